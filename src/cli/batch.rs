@@ -1,11 +1,20 @@
-//! Running many compilations at once.
+//! Running many compilations at once, in worker processes.
+//!
+//! A panic, an abort or a kill for lack of memory ends one worker, and so costs one job its result.
 
-use super::output;
-use crate::{Error, Result};
+use super::job::{Answer, Job};
+use super::{output, worker};
+use crate::Error;
+use std::io::{self, BufRead, BufReader, PipeReader, Write};
 use std::num::NonZeroUsize;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+/// A worker may use this many times its share of the processors, so that they stay busy when only
+/// a few long jobs are left.
+const OVERSUBSCRIPTION: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Jobs {
@@ -15,63 +24,124 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    /// Maps `work` over `items` in order, behind a progress bar.
-    ///
-    /// These are plain threads: a rayon worker that waits inside one compilation would start
-    /// another, and so hold more than `--jobs` of them in memory.
-    pub fn map<T: Sync, R: Send + Sync>(
-        &self,
-        items: &[T],
-        work: impl Fn(&T) -> R + Sync,
-    ) -> Vec<R> {
-        let jobs = self.jobs.map_or_else(rayon::current_num_threads, NonZeroUsize::get);
-        let results: Vec<_> = items.iter().map(|_| OnceLock::new()).collect();
-        let (next, bar) = (AtomicUsize::new(0), output::progress(items.len()));
-        bar.enable_steady_tick(std::time::Duration::from_millis(500));
-        let worker = || {
+    /// The answers in the order of `jobs`. `finished` hears of each as it comes, with its index.
+    pub fn run(&self, jobs: &[&Job], finished: impl Fn(usize, &Answer) + Sync) -> Vec<Answer> {
+        let processors = rayon::current_num_threads();
+        let workers = self.jobs.map_or(processors, NonZeroUsize::get).min(jobs.len());
+        let answers: Vec<_> = jobs.iter().map(|_| OnceLock::new()).collect();
+        let (next, bar) = (AtomicUsize::new(0), output::progress(jobs.len()));
+        bar.enable_steady_tick(Duration::from_millis(500));
+        let take_jobs = || {
+            let threads = (OVERSUBSCRIPTION * processors).div_ceil(workers).min(processors);
+            let mut slot = Slot { worker: None, threads };
             let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            for index in claims.take_while(|&index| index < items.len()) {
-                results[index].get_or_init(|| work(&items[index]));
+            for index in claims.take_while(|&index| index < jobs.len()) {
+                finished(index, answers[index].get_or_init(|| slot.answer(jobs[index])));
                 bar.inc(1);
             }
         };
         std::thread::scope(|scope| {
-            for _ in 0..jobs.min(items.len()) {
-                std::thread::Builder::new()
-                    .stack_size(MAIN_THREAD_STACK)
-                    .spawn_scoped(scope, worker)
-                    .expect("a thread can be started");
+            for _ in 0..workers {
+                scope.spawn(take_jobs);
             }
         });
-        results.into_iter().filter_map(OnceLock::into_inner).collect()
+        answers.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 }
 
-/// What compiles alone must also compile in a batch.
-const MAIN_THREAD_STACK: usize = 8 << 20;
-
-/// Turns a panic into an error, so that one model's fault does not cost the others their results.
-pub fn contained<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
-        Err(Error::Internal(text.to_owned()))
-    })
+/// The place of one worker, which is filled again when that dies.
+struct Slot {
+    worker: Option<Worker>,
+    threads: usize,
 }
 
-/// A bundle that exists only to be executed, and is removed when dropped.
-pub struct TemporaryBundle(tempfile::TempDir);
-
-impl TemporaryBundle {
-    pub fn write(compiled: crate::Compiled) -> Result<Self> {
-        let folder =
-            tempfile::tempdir().map_err(|cause| Error::io(&std::env::temp_dir(), cause))?;
-        let bundle = Self(folder);
-        compiled.write(bundle.path())?;
-        Ok(bundle)
+impl Slot {
+    fn answer(&mut self, job: &Job) -> Answer {
+        let start = Instant::now();
+        let answer = self.ask(job).unwrap_or_else(|cause| {
+            Answer::failed(&Error::Internal(format!("the process that compiled it {cause}")))
+        });
+        Answer { seconds: start.elapsed().as_secs_f64(), ..answer }
     }
 
-    pub fn path(&self) -> std::path::PathBuf {
-        self.0.path().join("bundle")
+    fn ask(&mut self, job: &Job) -> Result<Answer, String> {
+        let mut worker = match self.worker.take() {
+            Some(worker) => worker,
+            None => self.start().map_err(|cause| format!("could not start: {cause}"))?,
+        };
+        let answer = worker.ask(job)?;
+        self.worker = Some(worker);
+        Ok(answer)
+    }
+
+    fn start(&self) -> io::Result<Worker> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg(worker::COMMAND).env("RAYON_NUM_THREADS", self.threads.to_string());
+        Worker::start(command)
+    }
+}
+
+struct Worker {
+    process: Child,
+    /// Its standard output and standard error.
+    output: BufReader<PipeReader>,
+}
+
+impl Worker {
+    fn start(mut command: Command) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
+        Ok(Self { process: command.spawn()?, output: BufReader::new(reader) })
+    }
+
+    /// The error tells how the process ended.
+    fn ask(&mut self, job: &Job) -> Result<Answer, String> {
+        // Only a dead worker cannot be written to, and reading finds out how it died.
+        let _ = self.send(job);
+        let mut remarks = Vec::new();
+        for line in (&mut self.output).split(b'\n').map_while(Result::ok) {
+            if let Ok(mut answer) = serde_json::from_slice::<Answer>(&line) {
+                answer.notices.extend(remarks);
+                return Ok(answer);
+            } else if !line.is_empty() {
+                remarks.push(String::from_utf8_lossy(&line).into_owned());
+            }
+        }
+        let status = self.process.wait().map_err(|cause| format!("was lost: {cause}"))?;
+        Err(match remarks.is_empty() {
+            true => format!("ended with {status}; if memory ran out, try fewer --jobs"),
+            false => format!("ended with {status}: {}", remarks.join("\n")),
+        })
+    }
+
+    fn send(&mut self, job: &Job) -> io::Result<()> {
+        let input = self.process.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        input.write_all((serde_json::to_string(job)? + "\n").as_bytes())
+    }
+}
+
+impl Drop for Worker {
+    /// Waiting closes the worker's input, which ends it.
+    fn drop(&mut self) {
+        let _ = self.process.wait();
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    fn ending(script: &str) -> String {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]);
+        let job = Job { model: "model.onnx".into(), flags: Vec::new() };
+        Worker::start(shell).unwrap().ask(&job).err().unwrap()
+    }
+
+    #[test]
+    fn a_dead_worker_is_described_by_its_status_and_last_words() {
+        let panic = ending("read job; echo 'panicked at pack.rs' >&2; exit 101");
+        assert_eq!(panic, "ended with exit status: 101: panicked at pack.rs");
+        assert!(ending("kill -9 $$").contains("(SIGKILL); if memory ran out"));
     }
 }

@@ -1,17 +1,16 @@
 //! `pimc check`: compile many models, and compare them with a baseline.
 
-use super::batch::{Jobs, TemporaryBundle, contained};
-use super::flags::CompileFlags;
+use super::batch::Jobs;
+use super::job::{Answer, Job, JobFlags};
+use super::streams::Streams;
+use super::typed::Typed;
 use super::{output, values};
 use crate::report::Versioned;
 use crate::report::check::{Check, Checked};
-use crate::report::outcome::{Figures, Status};
 use crate::report::text::{counted, one_line};
-use crate::verify::VerifyOptions;
-use crate::{Chip, Error, LoadOptions, Model, Options, Result};
+use crate::{Error, Result};
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
-use std::time::Instant;
 use walkdir::WalkDir;
 
 #[derive(clap::Args)]
@@ -43,23 +42,13 @@ pub struct Args {
     #[command(flatten)]
     jobs: Jobs,
     #[command(flatten)]
-    flags: CompileFlags,
+    flags: Typed<JobFlags>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let paths = find_models(&args.paths)?;
     let baseline = args.baseline.as_deref().map(|file| read_baseline(file, &paths)).transpose()?;
-    let recipe = Recipe {
-        load: args.flags.loading.load_options(),
-        chip: args.flags.chip.chip()?,
-        options: args.flags.options.options()?,
-        comparison: args.flags.verify_options()?,
-    };
-    let (models, notices): (_, Vec<_>) =
-        args.jobs.map(&paths, |path| recipe.check(path)).into_iter().unzip();
-    output::notices(notices.concat());
-
-    let mut check = Check::new(models);
+    let mut check = Check::new(compile_all(&args, &paths)?);
     let next_baseline = check.as_baseline();
     if let Some(baseline) = &baseline {
         check.compare(baseline, args.max_regression);
@@ -81,48 +70,38 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-/// What is done to every model.
-struct Recipe {
-    load: LoadOptions,
-    chip: Chip,
-    options: Options,
-    comparison: Option<VerifyOptions>,
+fn compile_all(args: &Args, paths: &[PathBuf]) -> Result<Vec<Checked>> {
+    let mut streams = Streams::default();
+    let common = streams.shared_flags(&args.flags)?;
+    // A slip in the flags that all models share is no model's failure.
+    let chip = common.flags.plan()?.chip;
+    output::notices(chip.notices());
+
+    let job =
+        |path: &PathBuf| Ok(Job { model: streams.shared(path)?.into(), flags: common.words() });
+    let jobs = paths.iter().map(job).collect::<Result<Vec<_>>>()?;
+    let answers = args.jobs.run(&jobs.iter().collect::<Vec<_>>(), |_, _| {});
+    for (path, answer) in paths.iter().zip(&answers) {
+        let own = answer.notices.iter().filter(|notice| !chip.notices().contains(notice));
+        output::notices(own.map(|notice| format!("{}: {notice}", one_line(&key(path)))));
+    }
+    Ok(paths.iter().zip(answers).map(|(path, answer)| checked(path, answer)).collect())
 }
 
-impl Recipe {
-    /// The model's result, and its notices.
-    fn check(&self, path: &Path) -> (Checked, Vec<String>) {
-        let start = Instant::now();
-        let (mut figures, mut notices) = (None, Vec::new());
-        let result = contained(|| {
-            let model = Model::load(path, &self.load)?;
-            notices.extend_from_slice(model.notices());
-            let compiled = crate::compile(&model, &self.chip, &self.options)?;
-            notices.extend_from_slice(compiled.notices());
-            figures = Some(Figures::of(compiled.report()));
-            let Some(comparison) = &self.comparison else { return Ok(()) };
-            let bundle = TemporaryBundle::write(compiled)?;
-            crate::verify::verify(&model, &bundle.path(), comparison).map(drop)
-        });
-        let checked = Checked {
-            path: key(path),
-            status: result.as_ref().map_or_else(Status::of, |()| Status::Ok),
-            known_failure: false,
-            message: result.err().map(|error| without_path(&error, path)),
-            figures,
-            seconds: Some(start.elapsed().as_secs_f64()),
-        };
-        notices.retain(|notice| !self.chip.notices().contains(notice));
-        let name = one_line(&checked.path);
-        let notices = notices.iter().map(|notice| format!("{name}: {notice}")).collect();
-        (checked, notices)
+fn checked(path: &Path, answer: Answer) -> Checked {
+    Checked {
+        path: key(path),
+        status: answer.status,
+        known_failure: false,
+        message: answer.message.map(|message| without_path(&message, path)),
+        figures: answer.figures,
+        seconds: Some(answer.seconds),
     }
 }
 
 /// The path is shown beside the message already.
-fn without_path(error: &Error, path: &Path) -> String {
-    let message = error.to_string();
-    message.strip_prefix(&format!("{}: ", path.display())).unwrap_or(&message).to_owned()
+fn without_path(message: &str, path: &Path) -> String {
+    message.strip_prefix(&format!("{}: ", path.display())).unwrap_or(message).to_owned()
 }
 
 /// Each model once, in the order of the arguments and then by name.

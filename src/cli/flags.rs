@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 pub struct CompileFlags {
     /// Execute what was compiled, and compare it with the model
     #[arg(long)]
-    verify: bool,
+    pub verify: bool,
     #[command(flatten)]
-    comparison: verify::Flags,
+    pub comparison: verify::Flags,
     #[command(flatten)]
     pub loading: ModelFlags,
     #[command(flatten)]
@@ -31,7 +31,7 @@ impl CompileFlags {
 }
 
 /// How to read a model.
-#[derive(clap::Args)]
+#[derive(Clone, PartialEq, clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
     /// Give a symbolic dimension its size

@@ -9,14 +9,18 @@ mod diff;
 mod fill;
 mod flags;
 mod inspect;
+mod job;
 mod ops;
 mod output;
 mod report;
 mod run;
+mod streams;
 mod sweep;
 mod time;
+mod typed;
 mod values;
 mod verify;
+mod worker;
 
 use crate::Error;
 use clap::{Parser, Subcommand};
@@ -60,6 +64,8 @@ enum Command {
     Fill(fill::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
+    #[command(name = worker::COMMAND, hide = true)]
+    Worker,
 }
 
 const AFTER_HELP: &str = "\
@@ -99,6 +105,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<()> {
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Diff(args)) => diff::run(args),
         Some(Command::Completions(args)) => completions::run(args),
+        Some(Command::Worker) => worker::run(),
     }
 }
 

@@ -1,16 +1,18 @@
 //! `pimc sweep`: one model on many chips.
 
-use super::batch::{Jobs, TemporaryBundle, contained};
+use super::batch::Jobs;
 use super::flags::{ChipFlags, ModelFlags, OptionFlags};
+use super::job::{Answer, Job, JobFlags, Scoring};
+use super::streams::Streams;
+use super::typed::{Typed, flag};
 use super::{output, values};
-use crate::report::outcome::{Figures, Status};
+use crate::report::outcome::Status;
 use crate::report::sweep::{Point, Sweep};
 use crate::report::text::counted;
 use crate::report::{Versioned, html};
-use crate::sim::{self, Device};
-use crate::{Chip, Compiled, Error, Model, Options, Result, limits};
+use crate::{Error, Result, limits};
 use std::collections::BTreeSet;
-use std::num::NonZeroUsize;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -43,6 +45,13 @@ pub struct Args {
     jobs: Jobs,
     #[command(flatten)]
     axes: Axes,
+    #[command(flatten)]
+    common: Typed<Common>,
+}
+
+/// The flags that all points share.
+#[derive(clap::Args)]
+struct Common {
     #[command(flatten)]
     test_set: TestSet,
     #[command(flatten)]
@@ -80,15 +89,8 @@ struct TestSet {
     /// Samples to execute at every point (.npy or .npz)
     #[arg(long, value_name = "X", requires = "labels")]
     input: Option<PathBuf>,
-    /// Their classes; top-1 accuracy then joins the Pareto front
-    #[arg(long, value_name = "FILE", requires = "input")]
-    labels: Option<PathBuf>,
-    /// Analog faults for the crossbars
-    #[arg(long, value_name = "FILE", requires = "labels")]
-    device: Option<PathBuf>,
-    /// Draws of the faults to average over
-    #[arg(long, value_name = "N", default_value = "1", requires = "device")]
-    trials: NonZeroUsize,
+    #[command(flatten)]
+    scoring: Scoring,
     /// Seed of the faults
     #[arg(long, value_name = "N", default_value_t = 0, requires = "device")]
     seed: u64,
@@ -122,68 +124,63 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn explore(path: &Path, args: &Args) -> Result<Sweep> {
-    let all = args.axes.combinations()?;
-    let (base, options) = (all[0].base()?, args.options.options()?);
+    let mut streams = Streams::default();
+    let chip = args.axes.chip.as_deref().map(|chip| streams.shared(chip)).transpose()?;
+    let all = args.axes.combinations(chip)?;
+    let common = streams.shared_flags(&args.common)?.words();
+    Typed::<JobFlags>::parse(&common)?.flags.plan()?;
     // A value that no chip can have is a slip, best found before any time is spent.
-    let mut notices = BTreeSet::new();
-    for flags in &all {
-        notices.extend(flags.applied_to(base.clone())?.notices().iter().cloned());
+    let base = all[0].base()?;
+    let (mut points, mut notices) = (Vec::new(), BTreeSet::new());
+    for (index, flags) in all.iter().enumerate() {
+        let chip = flags.applied_to(base.clone())?;
+        notices.extend(chip.notices().iter().cloned());
+        points.push(Point::on(&chip, index, flags.set.clone()));
     }
-    output::notices(notices);
-    let device = args.test_set.device.as_deref().map(Device::load).transpose()?;
-    let model = args.model_flags.load(path)?;
-    let experiment = Experiment { model, options, test_set: &args.test_set, device };
+    output::notices(&notices);
 
     // Taking every N-th point spreads the large chips over the shards.
     let (shard, shards) = args.shard;
-    let own: Vec<_> = all.iter().enumerate().skip(shard - 1).step_by(shards).collect();
-    let points = args.jobs.map(&own, |&(index, flags)| {
-        let chip = flags.applied_to(base.clone())?;
-        experiment.measure(Point::on(&chip, index, flags.set.clone()), &chip)
-    });
+    let own: Vec<_> = points.into_iter().skip(shard - 1).step_by(shards).collect();
+    let model = OsString::from(streams.shared(path)?);
+    let job = |point: &Point| Job {
+        model: model.clone(),
+        flags: [common.clone(), chip_words(&all[point.index])].concat(),
+    };
+    let jobs: Vec<_> = own.iter().map(job).collect();
+    let answers = args.jobs.run(&jobs.iter().collect::<Vec<_>>(), |_, _| {});
+    if let Some(first) = answers.first().filter(|_| answers.iter().all(|a| a.unloadable)) {
+        return Err(first.status.error(first.message.clone().unwrap_or_default()));
+    }
+    let said = answers.iter().flat_map(|answer| answer.notices.iter().cloned());
+    output::notices(said.filter(|notice| notices.insert(notice.clone())));
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    Ok(Sweep::new(name, all.len(), points.into_iter().collect::<Result<_>>()?))
+    Ok(Sweep::new(name, all.len(), own.into_iter().zip(answers).map(measured).collect()))
 }
 
-/// What all points share.
-struct Experiment<'a> {
-    model: Model,
-    options: Options,
-    test_set: &'a TestSet,
-    device: Option<Device>,
+fn measured((point, answer): (Point, Answer)) -> Point {
+    Point {
+        cores: answer.chip_cores.or(point.cores),
+        area_mm2: answer.area_mm2.or(point.area_mm2),
+        status: answer.status,
+        message: answer.message,
+        figures: answer.figures,
+        accuracy: answer.accuracy,
+        ..point
+    }
 }
 
-impl Experiment<'_> {
-    /// Fills the point in. An error is one that would be met on any chip.
-    fn measure(&self, mut point: Point, chip: &Chip) -> Result<Point> {
-        let result = contained(|| {
-            let compiled = crate::compile(&self.model, chip, &self.options)?;
-            let cores = compiled.report().chip.cores;
-            point.cores = Some(cores);
-            point.area_mm2 = chip.with_cores(cores)?.area_mm2();
-            point.figures = Some(Figures::of(compiled.report()));
-            point.accuracy = self.accuracy(compiled)?;
-            Ok(())
-        });
-        match result {
-            Ok(()) => {}
-            Err(error @ (Error::Unsupported(_) | Error::Invalid(_))) => return Err(error),
-            Err(error) => {
-                (point.status, point.message) = (Status::of(&error), Some(error.to_string()))
-            }
-        }
-        Ok(point)
-    }
-
-    fn accuracy(&self, compiled: Compiled) -> Result<Option<f64>> {
-        let TestSet { input: Some(input), labels: Some(labels), trials, seed, .. } = self.test_set
-        else {
-            return Ok(None);
-        };
-        let bundle = TemporaryBundle::write(compiled)?;
-        let device = self.device.as_ref();
-        Ok(Some(sim::accuracy(&bundle.path(), input, labels, device, trials.get(), *seed)?.mean))
-    }
+fn chip_words(flags: &ChipFlags) -> Vec<OsString> {
+    let values = [
+        ("cores", flags.cores.map(|cores| cores.to_string())),
+        ("xbar", flags.xbar.map(|[rows, cols]| format!("{rows}x{cols}"))),
+        ("xbars-per-core", flags.xbars_per_core.map(|count| count.to_string())),
+        ("local-memory", flags.local_memory.map(|bytes| bytes.to_string())),
+    ];
+    let chip = flags.chip.iter().map(|chip| flag("chip", chip));
+    let values = values.into_iter().filter_map(|(name, value)| Some(flag(name, value?)));
+    let set = flags.set.iter().map(|(key, value)| flag("set", format!("{key}={value}")));
+    chip.chain(values).chain(set).flatten().collect()
 }
 
 /// A point that does not fit is a result. Any other failure fails the sweep, once it is printed.
@@ -193,7 +190,7 @@ fn conclude(sweep: &Sweep) -> Result<()> {
     let Some(first) = failed.first() else { return Ok(()) };
     let cause = first.message.as_deref().unwrap_or_default();
     let text = format!("{} failed; the first: {cause}", counted(failed.len(), "point"));
-    Err(if first.status == Status::NeedsOptions { Error::Usage(text) } else { Error::Check(text) })
+    Err(first.status.error(text))
 }
 
 fn merge(files: &[PathBuf]) -> Result<Sweep> {
@@ -221,8 +218,8 @@ fn merge(files: &[PathBuf]) -> Result<Sweep> {
 
 impl Axes {
     /// The flags of each point's single compile. The last axis varies fastest.
-    fn combinations(&self) -> Result<Vec<ChipFlags>> {
-        let mut all = vec![ChipFlags { chip: self.chip.clone(), ..ChipFlags::default() }];
+    fn combinations(&self, chip: Option<PathBuf>) -> Result<Vec<ChipFlags>> {
+        let mut all = vec![ChipFlags { chip, ..ChipFlags::default() }];
         vary(&mut all, &self.cores, |flags, &cores| flags.cores = Some(cores))?;
         vary(&mut all, &self.xbar, |flags, &size| flags.xbar = Some(size))?;
         vary(&mut all, &self.xbars_per_core, |flags, &count| flags.xbars_per_core = Some(count))?;

@@ -1,13 +1,15 @@
 //! How one of many compilations ended, and the figures by which they are compared.
 
 use super::Report;
+use super::summary::largest_bound;
 use super::text::{count, duration, energy};
-use crate::Error;
+use crate::{Error, Numerics};
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    #[default]
     Ok,
     /// It compiles, but a figure is worse than the baseline allows.
     Regressed,
@@ -29,6 +31,17 @@ impl Status {
             Error::Unsupported(_) => Self::Unsupported,
             Error::DoesNotFit(_) => Self::DoesNotFit,
             Error::Internal(_) => Self::InternalError,
+        }
+    }
+
+    /// An error whose exit status is the one that this status had alone.
+    pub fn error(self, text: String) -> Error {
+        match self {
+            Self::NeedsOptions => Error::Usage(text),
+            Self::Invalid => Error::Invalid(text),
+            Self::Unsupported => Error::Unsupported(text),
+            Self::DoesNotFit => Error::DoesNotFit(text),
+            _ => Error::Check(text),
         }
     }
 
@@ -90,6 +103,56 @@ impl Figures {
             real("energy", self.energy_pj, energy),
             real("bound distance", self.bound_ratio, |ratio| format!("{ratio:.2}x")),
         ]
+    }
+}
+
+/// What the summary of a compilation shows besides its [`Figures`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub mesh_columns: usize,
+    pub mesh_rows: usize,
+    pub physical_crossbars: usize,
+    pub noc_bytes: u64,
+    pub global_read_bytes: u64,
+    pub global_write_bytes: u64,
+    pub spill_bytes: u64,
+    pub crossbar_multiply_adds: u64,
+    pub vector_multiply_adds: u64,
+    pub host_multiply_adds: u64,
+    pub host_before: Vec<String>,
+    pub host_after: Vec<String>,
+    pub numerics: Numerics,
+    pub bits: u32,
+    /// The name of the largest lower bound.
+    pub bound: Option<String>,
+    pub bound_ns: Option<f64>,
+    pub zero_energy: Vec<String>,
+}
+
+impl Summary {
+    pub fn of(report: &Report) -> Self {
+        let Report { totals, timing, multiply_adds, host, .. } = report;
+        let [mesh_columns, mesh_rows] = report.chip.mesh;
+        let bound = largest_bound(timing);
+        Self {
+            mesh_columns,
+            mesh_rows,
+            physical_crossbars: totals.physical_crossbars,
+            noc_bytes: totals.noc_bytes,
+            global_read_bytes: totals.global_read_bytes,
+            global_write_bytes: totals.global_write_bytes,
+            spill_bytes: totals.spill_bytes,
+            crossbar_multiply_adds: multiply_adds.crossbar,
+            vector_multiply_adds: multiply_adds.vector,
+            host_multiply_adds: multiply_adds.host,
+            host_before: host.before.clone(),
+            host_after: host.after.clone(),
+            numerics: report.numerics,
+            bits: report.bits,
+            bound: bound.map(|bound| bound.name.clone()),
+            bound_ns: bound.map(|bound| bound.latency_ns),
+            zero_energy: timing.zero_energy.clone(),
+        }
     }
 }
 

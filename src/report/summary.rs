@@ -1,6 +1,7 @@
 //! The summary that a compilation prints for people.
 
 use super::Report;
+use super::data::{Bound, Timing};
 use super::text::{bytes, count, counted, duration, energy, one_line, table};
 use crate::bundle::Numerics;
 
@@ -107,7 +108,7 @@ fn numerics(report: &Report) -> String {
 
 fn latency(Report { timing, .. }: &Report) -> String {
     let latency = duration(timing.latency_ns);
-    match timing.bounds.iter().max_by(|a, b| a.latency_ns.total_cmp(&b.latency_ns)) {
+    match largest_bound(timing) {
         Some(bound) => format!(
             "{latency}, {:.2} times the lower bound of {} ({})",
             timing.bound_ratio,
@@ -116,6 +117,10 @@ fn latency(Report { timing, .. }: &Report) -> String {
         ),
         None => latency,
     }
+}
+
+pub fn largest_bound(timing: &Timing) -> Option<&Bound> {
+    timing.bounds.iter().max_by(|a, b| a.latency_ns.total_cmp(&b.latency_ns))
 }
 
 fn energy_use(Report { timing, .. }: &Report) -> String {

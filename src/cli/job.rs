@@ -1,0 +1,180 @@
+//! One compilation of a batch: what is asked, how it is done, and what comes back.
+
+use super::flags::{CompileFlags, ModelFlags};
+use super::typed::Typed;
+use crate::report::outcome::{Figures, Status, Summary};
+use crate::sim::{self, Device};
+use crate::verify::VerifyOptions;
+use crate::{Chip, Compiled, Error, Model, Options, Result};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub model: OsString,
+    /// The words of its [`JobFlags`].
+    pub flags: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct JobFlags {
+    #[command(flatten)]
+    pub compile: CompileFlags,
+    #[command(flatten)]
+    scoring: Scoring,
+}
+
+/// How to measure top-1 accuracy. It goes beside flags named `input` and `seed`.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Accuracy")]
+pub struct Scoring {
+    /// The classes of the --input samples, on which top-1 accuracy is measured
+    #[arg(long, value_name = "FILE", requires = "input")]
+    labels: Option<PathBuf>,
+    /// Analog faults for the crossbars, drawn from --seed
+    #[arg(long, value_name = "FILE", requires = "labels")]
+    device: Option<PathBuf>,
+    /// Draws of the faults to average over
+    #[arg(long, value_name = "N", default_value = "1", requires = "device")]
+    trials: NonZeroUsize,
+}
+
+/// All that was learnt, up to the step that failed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Answer {
+    pub status: Status,
+    pub message: Option<String>,
+    /// It failed in reading the model, as it would on any chip.
+    pub unloadable: bool,
+    pub figures: Option<Figures>,
+    pub summary: Option<Summary>,
+    /// The chip's cores, which are known only now if the count was left open.
+    pub chip_cores: Option<usize>,
+    pub area_mm2: Option<f64>,
+    pub accuracy: Option<f64>,
+    pub notices: Vec<String>,
+    pub seconds: f64,
+}
+
+impl Answer {
+    pub fn failed(error: &Error) -> Self {
+        Self::default().ending_in(error)
+    }
+
+    fn ending_in(self, error: &Error) -> Self {
+        Self { status: Status::of(error), message: Some(error.to_string()), ..self }
+    }
+}
+
+impl Job {
+    pub fn answer(&self, last_model: &mut LastModel) -> Answer {
+        let mut answer = Answer::default();
+        match self.fill(&mut answer, last_model) {
+            Ok(()) => answer,
+            Err(error) => answer.ending_in(&error),
+        }
+    }
+
+    fn fill(&self, answer: &mut Answer, last_model: &mut LastModel) -> Result<()> {
+        let flags = Typed::<JobFlags>::parse(&self.flags)?.flags;
+        let plan = flags.plan()?;
+        let model = last_model.load(self.model.as_ref(), &flags.compile.loading);
+        let model = model.inspect_err(|_| answer.unloadable = true)?;
+        answer.notices.extend_from_slice(model.notices());
+
+        let compiled = crate::compile(model, &plan.chip, &plan.options)?;
+        let report = compiled.report();
+        answer.notices.extend_from_slice(compiled.notices());
+        answer.figures = Some(Figures::of(report));
+        answer.summary = Some(Summary::of(report));
+        answer.chip_cores = Some(report.chip.cores);
+        answer.area_mm2 = plan.chip.with_cores(report.chip.cores)?.area_mm2();
+        answer.accuracy = plan.execute(model, compiled)?;
+        Ok(())
+    }
+}
+
+/// A job's flags, with the small files that they name read.
+pub struct Plan {
+    pub chip: Chip,
+    options: Options,
+    comparison: Option<VerifyOptions>,
+    test_set: Option<TestSet>,
+}
+
+struct TestSet {
+    input: PathBuf,
+    labels: PathBuf,
+    device: Option<Device>,
+    trials: usize,
+    seed: u64,
+}
+
+impl JobFlags {
+    pub fn plan(&self) -> Result<Plan> {
+        let CompileFlags { chip, options, verify, .. } = &self.compile;
+        let (chip, options) = (chip.applied_to(chip.base()?)?, options.options()?);
+        let VerifyOptions { input, seed, tolerance, .. } = self.compile.comparison.options();
+        let Scoring { labels, device, trials } = &self.scoring;
+        let device = device.as_deref().map(Device::load).transpose()?;
+        let test_set = input.zip(labels.clone()).map(|(input, labels)| TestSet {
+            input,
+            labels,
+            device,
+            trials: trials.get(),
+            seed,
+        });
+        let only_scores = test_set.is_some() && !verify && tolerance.is_none();
+        let comparison = if only_scores { None } else { self.compile.verify_options()? };
+        Ok(Plan { chip, options, comparison, test_set })
+    }
+}
+
+impl Plan {
+    /// Verifies and scores a temporary bundle, as far as was asked. Gives the accuracy.
+    fn execute(&self, model: &Model, compiled: Compiled) -> Result<Option<f64>> {
+        if self.comparison.is_none() && self.test_set.is_none() {
+            return Ok(None);
+        }
+        let folder =
+            tempfile::tempdir().map_err(|cause| Error::io(&std::env::temp_dir(), cause))?;
+        let bundle = folder.path().join("bundle");
+        compiled.write(&bundle)?;
+        drop(compiled);
+        if let Some(comparison) = &self.comparison {
+            crate::verify::verify(model, &bundle, comparison)?;
+        }
+        self.test_set.as_ref().map(|test_set| test_set.accuracy(&bundle)).transpose()
+    }
+}
+
+impl TestSet {
+    fn accuracy(&self, bundle: &Path) -> Result<f64> {
+        let Self { input, labels, device, trials, seed } = self;
+        Ok(sim::accuracy(bundle, input, labels, device.as_ref(), *trials, *seed)?.mean)
+    }
+}
+
+/// A sweep asks for one model many times running.
+#[derive(Default)]
+pub struct LastModel(Option<Loaded>);
+
+struct Loaded {
+    path: PathBuf,
+    flags: ModelFlags,
+    model: Result<Model>,
+}
+
+impl LastModel {
+    fn load(&mut self, path: &Path, flags: &ModelFlags) -> Result<&Model> {
+        self.0.take_if(|last| last.path != path || last.flags != *flags);
+        let loaded = self.0.get_or_insert_with(|| Loaded {
+            path: path.into(),
+            flags: flags.clone(),
+            model: Model::load(path, &flags.load_options()),
+        });
+        loaded.model.as_ref().map_err(Error::clone)
+    }
+}
