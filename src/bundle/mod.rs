@@ -125,7 +125,5 @@ fn read_file(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = map_file(path)?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    serde_json::from_slice(text).map_err(|cause| damaged(path, cause))
+    crate::json::parse(&map_file(path)?).map_err(|cause| damaged(path, cause))
 }

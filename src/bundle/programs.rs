@@ -31,7 +31,7 @@ impl Programs {
     pub fn read(dir: &Path) -> Result<Self> {
         require_folder(dir)?;
         open_file(&dir.join(CHIP))?;
-        Self::read_for(dir, Chip::load(dir.join(CHIP))?)
+        Self::read_for(dir, Chip::load_written(&dir.join(CHIP))?)
     }
 
     /// For a folder that has no chip file of its own, as other compilers write them.
@@ -93,7 +93,8 @@ fn read_core(dir: &Path, core: usize, groups: &[Vec<u32>]) -> Result<Vec<Instruc
     let (program, path) = if binary.exists() || !json.exists() {
         (isa::decode_program(&map_file(&binary)?), binary)
     } else {
-        let objects: Vec<serde_json::Value> = read_json(&json)?;
+        let mut objects: Vec<serde_json::Value> = read_json(&json)?;
+        objects.iter_mut().for_each(crate::json::make_whole);
         let decode = |(index, object)| {
             Instruction::from_json(object).map_err(|e| format!("instruction {index}: {e}"))
         };

@@ -2,19 +2,19 @@
 
 use super::contents::{self, MARKER};
 use super::{CONFIG, MANIFEST};
+use crate::interrupt::{Temporary, undisturbed};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use tempfile::TempDir;
 
 const PREFIX: &str = ".pimc-partial-";
 /// A younger staging folder may belong to a process that is just about to lock it.
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Staging {
-    folder: TempDir,
+    folder: Temporary,
     target: PathBuf,
     /// Held while this process lives, so that others can tell abandoned folders from live ones.
     _lock: Option<File>,
@@ -40,7 +40,20 @@ impl Staging {
         self.folder.path()
     }
 
+    /// `name` may have folders in it.
+    pub fn create_file(&self, name: &str) -> io::Result<File> {
+        let path = self.path().join(name);
+        undisturbed(|| {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            File::create(&path)
+        })
+    }
+
     pub fn commit(self) -> io::Result<()> {
+        undisturbed(|| self.put_in_place())
+    }
+
+    fn put_in_place(&self) -> io::Result<()> {
         let (new, old) = (self.path(), &self.target);
         if new.starts_with(old) {
             return replace_files(new, old);
@@ -69,10 +82,10 @@ fn can_be_renamed(target: &Path) -> bool {
     !Path::new(".").canonicalize().is_ok_and(|current| current.starts_with(target))
 }
 
-fn fresh_folder(parent: &Path) -> io::Result<TempDir> {
+fn fresh_folder(parent: &Path) -> io::Result<Temporary> {
     fs::create_dir_all(parent)?;
     remove_abandoned(parent);
-    tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)
+    Temporary::folder(parent, PREFIX)
 }
 
 /// Clears up after compiles that were killed. Failing to is no reason to stop this one.

@@ -46,9 +46,7 @@ impl Writer {
 
     /// `name` may have folders in it. Flush the file: dropping it would hide a full disk.
     pub fn file(&self, name: &str) -> Result<BufWriter<File>> {
-        let path = self.staging.path().join(name);
-        let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
-        let file = folder.and_then(|()| File::create(&path)).map_err(|e| self.failed(name, e))?;
+        let file = self.staging.create_file(name).map_err(|e| self.failed(name, e))?;
         Ok(BufWriter::with_capacity(BUFFER_BYTES, file))
     }
 
@@ -74,7 +72,7 @@ impl Writer {
         let crossbars = |group: &super::Group| group.cols.div_ceil(chip.crossbar_cols()) as u32;
         let groups = manifest.groups.iter().map(|own| own.iter().map(crossbars).collect());
         self.json(CONFIG, &Config::new(groups.collect()))?;
-        chip.write_files(self.staging.path())?;
+        chip.write_with(|name, fill| self.write(name, fill))?;
         self.json(MANIFEST, manifest)?;
         self.write(DEBUG, |out| Ok(serde_json::to_writer(out, debug)?))
     }

@@ -13,10 +13,27 @@ const NETWORK_FILE: &str = "network.json";
 /// A chip file is a few kilobytes; anything past this is some other file.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
+type Fill<'a> = &'a dyn Fn(&mut BufWriter<File>) -> std::io::Result<()>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum MissingTable {
+    MeshRule,
+    Refuse,
+}
+
 impl Chip {
     /// Reads a pimsim-nn configuration file, and the network table that it names.
+    /// A table that does not exist is made from the mesh rule, with a notice.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::read(path.as_ref(), MissingTable::MeshRule)
+    }
+
+    /// A bundle's chip, whose table was written with it.
+    pub(crate) fn load_written(path: &Path) -> Result<Self> {
+        Self::read(path, MissingTable::Refuse)
+    }
+
+    fn read(path: &Path, missing: MissingTable) -> Result<Self> {
         if fs::metadata(path).is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
             return Err(Error::io(path, "too large to be a chip file"));
         }
@@ -45,11 +62,11 @@ impl Chip {
         let mut chip = Self::on_mesh(config);
         chip.notices
             .extend(unknown.iter().map(|key| format!("{place}unknown key `{key}` is ignored")));
-        chip.load_network(path)?;
+        chip.load_network(path, missing)?;
         Ok(chip)
     }
 
-    fn load_network(&mut self, chip_file: &Path) -> Result<()> {
+    fn load_network(&mut self, chip_file: &Path, missing: MissingTable) -> Result<()> {
         let (place, [columns, rows]) = (chip_file.display(), self.mesh());
         let section = &self.config.network_config;
         if section.layout.is_some_and(|layout| layout != [columns, rows]) {
@@ -58,10 +75,12 @@ impl Chip {
                 self.config.core_cnt
             ));
         }
+        let table = chip_file.with_file_name(&section.net_config_file_path);
         if section.net_config_file_path.is_empty() {
             self.note_new_table(&format!("{place} has no net_config_file_path"));
+        } else if missing == MissingTable::MeshRule && matches!(table.try_exists(), Ok(false)) {
+            self.note_new_table(&format!("{place} names {}, which is missing", table.display()));
         } else {
-            let table = chip_file.with_file_name(&section.net_config_file_path);
             self.network = Network::load(&table, &self.config)?;
         }
         Ok(())
@@ -69,19 +88,23 @@ impl Chip {
 
     /// Writes `chip.json` and `network.json`.
     pub(crate) fn write_files(&self, dir: &Path) -> Result<()> {
+        self.write_with(|name, fill| {
+            let path = dir.join(name);
+            let write = || {
+                let mut file = BufWriter::new(File::create(&path)?);
+                fill(&mut file).and_then(|()| file.flush())
+            };
+            write().map_err(|cause| Error::io(&path, cause))
+        })
+    }
+
+    /// Has `save` create each of the two files by name, and fill it.
+    pub(crate) fn write_with(&self, save: impl Fn(&str, Fill) -> Result<()>) -> Result<()> {
         if self.open {
             return Err(Error::Internal("a chip with no core count cannot be written".into()));
         }
-        let path = dir.join("chip.json");
-        fs::write(&path, self.to_json(Some(NETWORK_FILE)))
-            .map_err(|cause| Error::io(&path, cause))?;
-        let path = dir.join(NETWORK_FILE);
-        let write = || {
-            let mut file = BufWriter::new(File::create(&path)?);
-            self.network.write(&self.config, &mut file)?;
-            file.flush()
-        };
-        write().map_err(|cause| Error::io(&path, cause))
+        save("chip.json", &|out| out.write_all(self.to_json(Some(NETWORK_FILE)).as_bytes()))?;
+        save(NETWORK_FILE, &|out| self.network.write(&self.config, out))
     }
 
     /// The text of a chip file. Without a table's name it stands alone, on the mesh rule.
@@ -93,7 +116,7 @@ impl Chip {
         // Whatever the user's file asked of pimsim-nn, a bundle asks for one sample's latency.
         let run = json!({ "sim_mode": 1, "sim_time": 200, "report_verbose_level": 0 });
         let mut file = json!({ "chip_config": config, "sim_config": run });
-        keys::make_whole(&mut file);
+        crate::json::make_whole(&mut file);
         drop_unset(&mut file);
         format!("{file:#}\n")
     }

@@ -4,6 +4,7 @@ use super::Chip;
 use super::config::ChipConfig;
 use super::network::Network;
 use crate::error::{Error, Result};
+use crate::json::make_whole;
 use serde_json::{Value, json};
 
 impl Chip {
@@ -81,20 +82,6 @@ fn require_sections(tree: &Value) -> Result<(), String> {
 }
 
 const WHOLE: &str = "a whole number, not negative";
-
-/// Scripts write 128.0 for a count, and pimsim-nn takes it.
-pub fn make_whole(value: &mut Value) {
-    match value {
-        Value::Object(section) => section.values_mut().for_each(make_whole),
-        Value::Array(items) => items.iter_mut().for_each(make_whole),
-        Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number.as_f64().filter(|x| x.fract() == 0.0 && x.abs() < 9e15) {
-                *value = json!(whole as i64);
-            }
-        }
-        _ => {}
-    }
-}
 
 fn resolve(config: &ChipConfig, key: &str) -> Result<String> {
     let wanted = key.strip_prefix("chip_config.").unwrap_or(key);

@@ -3,7 +3,7 @@
 use super::flags::{CompileFlags, ModelFlags};
 use super::typed::Typed;
 use crate::report::outcome::{Figures, Status, Summary};
-use crate::sim::{self, Device};
+use crate::sim::Device;
 use crate::verify::VerifyOptions;
 use crate::{Chip, Compiled, Error, Model, Options, Result};
 use serde::{Deserialize, Serialize};
@@ -153,7 +153,7 @@ impl Plan {
 impl TestSet {
     fn accuracy(&self, bundle: &Path) -> Result<f64> {
         let Self { input, labels, device, trials, seed } = self;
-        Ok(sim::accuracy(bundle, input, labels, device.as_ref(), *trials, *seed)?.mean)
+        Ok(crate::runner::accuracy(bundle, input, labels, device.as_ref(), *trials, *seed)?.mean)
     }
 }
 

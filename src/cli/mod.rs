@@ -81,6 +81,7 @@ file; 4 a valid model that pimc does not support; 5 it does not fit the chip or 
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    crate::interrupt::clear_up_on_signals();
     match dispatch(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

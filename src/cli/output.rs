@@ -55,23 +55,7 @@ pub fn progress(steps: usize) -> ProgressBar {
 
 /// Writes a file whole or not at all.
 pub fn save(path: &Path, contents: impl AsRef<[u8]>) -> crate::Result<()> {
-    replace(path, contents.as_ref()).map_err(|cause| Error::io(path, cause))
-}
-
-fn replace(path: &Path, contents: &[u8]) -> std::io::Result<()> {
-    // A rename would destroy a link, a pipe or a device such as /dev/stdout.
-    if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-        return std::fs::write(path, contents);
-    }
-    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-    let folder = folder.unwrap_or(Path::new("."));
-    std::fs::create_dir_all(folder)?;
-    // Unlike `tempfile_in`, this gives the file the usual permissions.
-    let mut staged =
-        tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-    staged.write_all(contents)?;
-    staged.persist(path)?;
-    Ok(())
+    crate::interrupt::replace_file(path, contents.as_ref()).map_err(|cause| Error::io(path, cause))
 }
 
 /// Shows what is being done, on a terminal, for as long as it takes.

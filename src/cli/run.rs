@@ -2,9 +2,10 @@
 
 use super::output;
 use crate::bundle::Probe;
-use crate::frontend::{Array, Arrays};
 use crate::report::text::table;
-use crate::sim::{Accuracy, Device, Labels, Outcome, Run, Simulator};
+use crate::runner::{Accuracy, Labels, Outcome, Runner};
+use crate::sim::{Device, Run};
+use crate::tensor::{Array, Arrays};
 use crate::{Error, Result, npy};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -47,21 +48,23 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let simulator = Simulator::open(&args.dir)?;
+    let runner = Runner::open(&args.dir)?;
     refuse_to_overwrite_inputs(&args)?;
-    let samples = npy::read_samples(&args.input, &simulator.manifest().model_inputs)?;
+    args.output.as_deref().map(Format::of).transpose()?;
+    let samples = runner.read_samples(&args.input)?;
+    output::notices(&samples.notices);
     let labels = args.labels.as_deref().map(Labels::read).transpose()?;
     let device = args.device.as_deref().map(Device::load).transpose()?;
-    let probes = probes(&simulator, &args.dump_tensor)?;
+    let probes = probes(&runner, &args.dump_tensor)?;
 
     let (mut trials, mut scores) = (Vec::new(), Vec::new());
     let progress = output::progress(args.trials as usize);
     for trial in progress.wrap_iter(0..args.trials as usize) {
-        let crossbars = device.map(|d| simulator.program(&d, args.seed, trial)).transpose()?;
+        let crossbars = device.map(|d| runner.program(&d, args.seed, trial)).transpose()?;
         let run = Run { probes: &probes, crossbars: crossbars.as_ref() };
-        let outcomes = simulator.run(&samples.samples, run)?;
+        let outcomes = runner.run(&samples.samples, run)?;
         if let Some(labels) = &labels {
-            scores.push(labels.score(&outcomes, simulator.manifest())?);
+            scores.push(labels.score(&outcomes, runner.manifest())?);
         }
         trials.push(samples.join(outcomes.into_iter().map(arrays)));
     }
@@ -92,11 +95,11 @@ fn refuse_to_overwrite_inputs(args: &Args) -> Result<()> {
 }
 
 /// A probe for each name, which its tensor is then saved under.
-fn probes(simulator: &Simulator, names: &[String]) -> Result<Vec<Probe>> {
+fn probes(runner: &Runner, names: &[String]) -> Result<Vec<Probe>> {
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let debug = simulator.debug_info()?;
+    let debug = runner.debug_info()?;
     let find = |name: &String| {
         let tensor = debug.tensors.iter().find(|probe| probe.name == *name);
         let layer = debug.tensors.iter().rfind(|probe| debug.layers[probe.layer as usize] == *name);
@@ -120,9 +123,29 @@ fn arrays(outcome: Outcome) -> Arrays {
     tensors.chain(outcome.outputs).collect()
 }
 
+#[derive(PartialEq)]
+enum Format {
+    Npy,
+    Npz,
+}
+
+impl Format {
+    /// A name with no ending, such as /dev/stdout, gets the format that holds any outputs.
+    fn of(path: &Path) -> Result<Self> {
+        match path.extension() {
+            Some(ending) if ending.eq_ignore_ascii_case("npy") => Ok(Self::Npy),
+            Some(ending) if !ending.eq_ignore_ascii_case("npz") => Err(Error::Usage(format!(
+                "pimc cannot write {}; give -o a name that ends in .npz or .npy",
+                path.display()
+            ))),
+            _ => Ok(Self::Npz),
+        }
+    }
+}
+
 fn save(path: &Path, arrays: &Arrays) -> Result<()> {
     let bytes = match Vec::from_iter(arrays.values())[..] {
-        _ if path.extension().is_none_or(|extension| extension != "npy") => npy::encode_npz(arrays),
+        _ if Format::of(path)? == Format::Npz => npy::encode_npz(arrays),
         [array] => npy::encode_npy(array),
         _ => {
             let cause = format!("an .npy file cannot hold {} arrays", arrays.len());

@@ -77,7 +77,7 @@ fn read_bounds(dir: &Path) -> Vec<Bound> {
     if !path.is_file() {
         return Vec::new();
     }
-    let read = || anyhow::Ok(serde_json::from_slice::<Report>(&std::fs::read(&path)?)?);
+    let read = || anyhow::Ok(crate::json::parse::<Report>(&std::fs::read(&path)?)?);
     read().map(|report| report.timing.bounds).unwrap_or_else(|cause| {
         output::notice(format_args!("no lower bounds are shown: {}: {cause}", path.display()));
         Vec::new()

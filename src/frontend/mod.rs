@@ -3,7 +3,6 @@
 #[macro_use]
 mod errors;
 
-mod array;
 mod builder;
 mod import;
 mod indexing;
@@ -13,7 +12,6 @@ mod quantized;
 mod reference;
 mod tract;
 
-pub use array::{Array, ArrayData, Arrays, DataType};
 pub use onnx::Maps;
 pub use onnx::write_filled;
 pub use operators::{Support, supported};
@@ -22,9 +20,11 @@ use crate::Result;
 use crate::bundle::Numerics;
 use crate::graph::quantize::Ranges;
 use crate::graph::{self, Graph};
+use crate::npy::Wanted;
+use crate::tensor::{Array, ArrayData, Arrays, DataType};
 use errors::Context;
 use onnx::Onnx;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// An ONNX model with concrete shapes, ready to compile.
@@ -122,6 +122,13 @@ impl Model {
         self.original.maps.clone()
     }
 
+    fn wanted_inputs(&self) -> Wanted<'_> {
+        let mut unread: BTreeSet<_> = self.inputs.keys().cloned().collect();
+        let read = self.original.nodes.iter().flat_map(onnx::NodeExt::reads);
+        read.for_each(|name| _ = unread.remove(name));
+        Wanted { shapes: &self.inputs, unread }
+    }
+
     pub(crate) fn input_types(&self) -> &BTreeMap<String, DataType> {
         &self.input_types
     }
@@ -136,4 +143,10 @@ impl Model {
 pub fn run_host(onnx: &[u8], known: &Arrays) -> Result<Arrays> {
     let part = Onnx::from_bytes(onnx.to_vec().into());
     part.and_then(|part| reference::run(&part, known, &[])).at(|| "host part".into())
+}
+
+/// The names of the arrays that a host part takes.
+pub fn host_inputs(onnx: &[u8]) -> Result<Vec<String>> {
+    let part = Onnx::from_bytes(onnx.to_vec().into()).at(|| "host part".into())?;
+    Ok(part.inputs.into_iter().map(|input| input.name).collect())
 }

@@ -2,10 +2,10 @@
 
 mod samples;
 
-pub use samples::{read_samples, stack};
+pub use samples::{Samples, Wanted, read_samples, stack};
 
-use crate::frontend::{Array, ArrayData, Arrays};
 use crate::strided::offsets;
+use crate::tensor::{Array, ArrayData, Arrays};
 use crate::{Error, Result};
 use npyz::{DType, NpyFile, TypeChar, WriterBuilder};
 use std::io::{self, Cursor, Read};
@@ -17,21 +17,47 @@ const ZIP_MAGIC: &[u8] = b"PK";
 const MAX_HEADER_BYTES: usize = 10_000;
 const MAX_HEADER_BRACKETS: usize = 2;
 
-/// The arrays of a file, whatever its extension. That of an `.npy` file has an empty name.
-pub fn read(path: &Path) -> Result<Arrays> {
+/// The arrays of a file, whatever its extension: those that are `wanted`, or else its only one.
+/// That of an `.npy` file has an empty name.
+fn read(path: &Path, wanted: impl Fn(&str) -> bool) -> Result<Contents> {
     let decode = |bytes: Vec<u8>| match &bytes {
-        bytes if bytes.starts_with(NPY_MAGIC) => Ok([(String::new(), decode_npy(bytes)?)].into()),
-        bytes if bytes.starts_with(ZIP_MAGIC) => decode_npz(bytes),
+        bytes if bytes.starts_with(NPY_MAGIC) => {
+            Ok(Contents { arrays: [(String::new(), decode_npy(bytes)?)].into(), count: 1 })
+        }
+        bytes if bytes.starts_with(ZIP_MAGIC) => decode_npz(bytes, wanted),
         _ => Err(io::Error::other("not a NumPy file; write it with numpy.save or numpy.savez")),
     };
     std::fs::read(path).and_then(decode).map_err(|cause| Error::io(path, cause))
 }
 
+struct Contents {
+    arrays: Arrays,
+    /// With those that were not read.
+    count: usize,
+}
+
+impl Contents {
+    fn only(&self) -> Option<&Array> {
+        self.arrays.values().next().filter(|_| self.count == 1)
+    }
+}
+
 pub fn read_one(path: &Path) -> Result<Array> {
-    let arrays: Vec<_> = read(path)?.into_values().collect();
-    let one = <[Array; 1]>::try_from(arrays);
-    one.map(|[array]| array)
-        .map_err(|all| Error::io(path, format!("holds {} arrays, where one is needed", all.len())))
+    let contents = read(path, |_| false)?;
+    let Some(array) = contents.only() else {
+        return Err(Error::io(
+            path,
+            format!("holds {} arrays, where one is needed", contents.count),
+        ));
+    };
+    require_elements(path, array).cloned()
+}
+
+fn require_elements<'a>(path: &Path, array: &'a Array) -> Result<&'a Array> {
+    if array.shape.contains(&0) {
+        return Err(Error::io(path, format!("the array is empty: its shape is {:?}", array.shape)));
+    }
+    Ok(array)
 }
 
 pub fn encode_npy(array: &Array) -> io::Result<Vec<u8>> {
@@ -64,18 +90,21 @@ pub fn encode_npz(arrays: &Arrays) -> io::Result<Vec<u8>> {
     Ok(archive.finish()?.into_inner())
 }
 
-fn decode_npz(bytes: &[u8]) -> io::Result<Arrays> {
+fn decode_npz(bytes: &[u8], wanted: impl Fn(&str) -> bool) -> io::Result<Contents> {
     let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
-    let count = archive.len();
-    let decode = |index| {
+    let (mut arrays, count) = (Arrays::new(), archive.len());
+    for index in 0..count {
         let mut entry = archive.by_index(index)?;
-        let mut bytes = Vec::new();
-        entry.read_to_end(&mut bytes)?;
-        let name = String::from_utf8_lossy(entry.name_raw());
-        let array = decode_npy(&bytes).map_err(|e| io::Error::other(format!("{name}: {e}")))?;
-        Ok((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), array))
-    };
-    (0..count).map(decode).collect()
+        let file = String::from_utf8_lossy(entry.name_raw()).into_owned();
+        let name = file.strip_suffix(".npy").unwrap_or(&file);
+        if count == 1 || wanted(name) {
+            let mut bytes = Vec::new();
+            entry.read_to_end(&mut bytes)?;
+            let array = decode_npy(&bytes).map_err(|e| io::Error::other(format!("{file}: {e}")))?;
+            arrays.insert(name.to_owned(), array);
+        }
+    }
+    Ok(Contents { arrays, count })
 }
 
 fn decode_npy(bytes: &[u8]) -> io::Result<Array> {
@@ -86,9 +115,7 @@ fn decode_npy(bytes: &[u8]) -> io::Result<Array> {
     let unsupported = format!("its elements are {}, not numbers", file.dtype().descr());
     let DType::Plain(element) = file.dtype() else { return Err(io::Error::other(unsupported)) };
     let needed = shape.iter().fold(element.size_field(), |n, &size| n.saturating_mul(size as u64));
-    if needed == 0 {
-        return Err(io::Error::other(format!("the array is empty: its shape is {shape:?}")));
-    } else if needed > data_bytes as u64 {
+    if needed > data_bytes as u64 {
         let cause = format!("cut short: shape {shape:?} needs {needed} bytes, not {data_bytes}");
         return Err(io::Error::other(cause));
     }
@@ -129,6 +156,11 @@ fn header_end(bytes: &[u8]) -> io::Result<usize> {
     let header = header.ok_or_else(|| io::Error::other("its header is damaged or cut short"))?;
     if header.iter().filter(|byte| b"{[(".contains(byte)).count() > MAX_HEADER_BRACKETS {
         return Err(io::Error::other("its elements are records, not numbers"));
+    }
+    if String::from_utf8_lossy(header).contains("|O") {
+        return Err(io::Error::other(
+            "its elements are Python objects, not numbers; stack them into one numeric array",
+        ));
     }
     Ok(start + length)
 }

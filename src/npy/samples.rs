@@ -1,13 +1,14 @@
 //! Splitting a file's arrays into a model's samples, and joining the results in the same way.
 
-use crate::frontend::{Array, ArrayData, Arrays};
+use crate::tensor::{Array, ArrayData, Arrays};
 use crate::{Error, Result};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 pub struct Samples {
     /// At least one.
     pub samples: Vec<Arrays>,
+    pub notices: Vec<String>,
     layout: Layout,
 }
 
@@ -21,26 +22,30 @@ enum Layout {
     Batched(usize),
 }
 
-/// Reads an array for each of `inputs`. A model's only input takes a file's only array, whatever
-/// its name.
-pub fn read_samples(path: &Path, inputs: &BTreeMap<String, Vec<usize>>) -> Result<Samples> {
+/// The inputs that a file of samples is to give.
+pub struct Wanted<'a> {
+    pub shapes: &'a BTreeMap<String, Vec<usize>>,
+    /// Those whose values no result depends on. They are zeros, whatever the file holds.
+    pub unread: BTreeSet<String>,
+}
+
+/// Reads an array for each input. A model's only input takes a file's only array, whatever its
+/// name. An empty input may be left out.
+pub fn read_samples(path: &Path, wanted: &Wanted) -> Result<Samples> {
     let refuse = |cause: String| Error::Usage(format!("{}: {cause}", path.display()));
-    let arrays = super::read(path)?;
-    let mut agreed = None;
+    let contents = super::read(path, |name| wanted.shapes.contains_key(name))?;
+    let needed = Vec::from_iter(wanted.needed().map(|(name, _)| name.as_str()));
+    let (mut agreed, mut notices) = (None, Vec::new());
     let mut samples = vec![Arrays::new()];
-    for (name, shape) in inputs {
-        let only = arrays.values().next().filter(|_| arrays.len() == 1 && inputs.len() == 1);
-        let array = arrays.get(name).or(only).ok_or_else(|| {
-            let names = Vec::from_iter(inputs.keys().map(String::as_str)).join(", ");
+    for (name, shape) in wanted.needed() {
+        let array = contents.arrays.get(name).or(contents.only().filter(|_| needed.len() == 1));
+        let array = array.ok_or_else(|| {
+            let names = needed.join(", ");
             refuse(format!("has no array {name}; give an .npz file with the arrays {names}"))
         })?;
-        let found = &array.shape;
-        let (layout, count) = layout_of(found, shape).ok_or_else(|| {
-            refuse(format!(
-                "input {name} has shape {found:?}, but the model was compiled for {shape:?}; an \
-                 extra leading axis may hold several samples"
-            ))
-        })?;
+        let found = &super::require_elements(path, array)?.shape;
+        let (layout, count) =
+            layout_of(found, shape).ok_or_else(|| refuse(wrong_shape(name, found, shape)))?;
         let (first, _, expected) = *agreed.get_or_insert((name, layout, count));
         if count != expected {
             return Err(refuse(format!("{first} has {expected} samples, but {name} has {count}")));
@@ -50,7 +55,37 @@ pub fn read_samples(path: &Path, inputs: &BTreeMap<String, Vec<usize>>) -> Resul
             sample.insert(name.clone(), part(array, shape, index));
         }
     }
-    Ok(Samples { samples, layout: agreed.map_or(Layout::Single, |(_, layout, _)| layout) })
+    for (name, shape) in wanted.shapes.iter().filter(|(name, _)| !needed.contains(&name.as_str())) {
+        match contents.arrays.get(name).map(|array| &array.shape) {
+            Some(found) if layout_of(found, shape).is_some() => {}
+            Some(found) if shape.contains(&0) => {
+                return Err(refuse(wrong_shape(name, found, shape)));
+            }
+            Some(found) => notices.push(format!(
+                "no result depends on the values of {name}, so its array of shape {found:?} is \
+                 ignored; the model was compiled for {shape:?}"
+            )),
+            None => {}
+        }
+        let zeros = Array::floats(shape.clone(), vec![0.0; shape.iter().product()]);
+        samples.iter_mut().for_each(|sample| _ = sample.insert(name.clone(), zeros.clone()));
+    }
+    Ok(Samples { samples, notices, layout: agreed.map_or(Layout::Single, |(_, layout, _)| layout) })
+}
+
+fn wrong_shape(name: &str, found: &[usize], shape: &[usize]) -> String {
+    format!(
+        "input {name} has shape {found:?}, but the model was compiled for {shape:?}; an extra \
+         leading axis may hold several samples"
+    )
+}
+
+impl Wanted<'_> {
+    fn needed(&self) -> impl Iterator<Item = (&String, &Vec<usize>)> {
+        self.shapes
+            .iter()
+            .filter(|(name, shape)| !self.unread.contains(*name) && !shape.contains(&0))
+    }
 }
 
 impl Samples {
@@ -65,10 +100,24 @@ pub fn stack(parts: Vec<Arrays>) -> Arrays {
     join(parts, Layout::Stacked)
 }
 
+/// Arrays whose shapes differ, as detections do, stay apart as `NAME.0`, `NAME.1` and so on.
 fn join(parts: Vec<Arrays>, layout: Layout) -> Arrays {
     let count = parts.len();
     let mut joined = Arrays::new();
-    for (name, mut array) in parts.into_iter().flatten() {
+    let is_ragged = |name: &String| {
+        let mut shapes = parts.iter().map(|part| part.get(name).map(|array| &array.shape));
+        shapes.next().is_some_and(|first| shapes.any(|shape| shape != first))
+    };
+    let ragged: BTreeSet<_> =
+        parts.iter().flatten().map(|(name, _)| name.clone()).filter(is_ragged).collect();
+    let numbered = parts.into_iter().enumerate();
+    let arrays =
+        numbered.flat_map(|(index, part)| part.into_iter().map(move |named| (index, named)));
+    for (index, (name, mut array)) in arrays {
+        if ragged.contains(&name) {
+            joined.insert(format!("{name}.{index}"), array);
+            continue;
+        }
         match (joined.get_mut(&name).map(|whole| &mut whole.data), &array.data) {
             (Some(ArrayData::F32(whole)), ArrayData::F32(more)) => whole.extend(more),
             (Some(ArrayData::I64(whole)), ArrayData::I64(more)) => whole.extend(more),
@@ -90,7 +139,7 @@ fn layout_of(found: &[usize], wanted: &[usize]) -> Option<(Layout, usize)> {
         _ if found == wanted => Some((Layout::Single, 1)),
         ([count, each @ ..], _) if each == wanted => Some((Layout::Stacked, *count)),
         ([all, each @ ..], [batch, rest @ ..]) if each == rest && all.is_multiple_of(*batch) => {
-            Some((Layout::Batched(*batch), all / batch))
+            Some((Layout::Batched(*batch), all / batch.max(&1)))
         }
         _ => None,
     }

@@ -1,7 +1,7 @@
 //! Reading back the JSON files that pimc writes.
 
 use super::Report;
-use crate::{Error, Result};
+use crate::{Error, Result, json};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use std::path::Path;
@@ -22,14 +22,13 @@ pub trait Versioned: DeserializeOwned {
         };
         let bytes = std::fs::read(path).map_err(|cause| wrong(&cause))?;
         let text = std::str::from_utf8(&bytes).map_err(|_| wrong(&"the text is not UTF-8"))?;
-        let text = text.trim_start_matches('\u{feff}');
-        let Header { format_version } = serde_json::from_str(text).map_err(|e| wrong(&e))?;
+        let Header { format_version } = json::parse(text.as_bytes()).map_err(|e| wrong(&e))?;
         if format_version != Self::VERSION {
             let known = Self::VERSION;
             let cause = format!("format_version is {format_version}, and this pimc reads {known}");
             return Err(Error::io(path, cause + "; upgrade pimc, or make the file again"));
         }
-        serde_json::from_str(text).map_err(|cause| wrong(&cause))
+        json::parse(text.as_bytes()).map_err(|cause| wrong(&cause))
     }
 }
 

@@ -2,12 +2,10 @@
 
 pub mod timing;
 
-mod accuracy;
 mod analog;
 mod functional;
 mod simulator;
 
-pub use accuracy::{Accuracy, Labels, accuracy};
 pub use analog::Device;
-pub use functional::Observed;
-pub use simulator::{Outcome, Run, Simulator};
+pub use functional::{Observed, Results};
+pub use simulator::{Run, Simulator};

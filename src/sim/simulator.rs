@@ -1,12 +1,10 @@
-//! Running a whole bundle: the host's part before the chip, the chip, and the host's part after.
+//! Running a bundle's programs, from its input ports to its output ports.
 
 use super::analog::{Crossbars, Device};
-use super::functional::{self, Feed, Observed};
+use super::functional::{self, Feed, Results};
 use crate::bundle::{Bundle, DebugInfo, Manifest, Numerics, Probe};
-use crate::frontend::{Arrays, run_host};
+use crate::tensor::Arrays;
 use crate::{Error, Result};
-use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub struct Simulator {
@@ -23,16 +21,6 @@ pub struct Run<'a> {
     pub crossbars: Option<&'a Crossbars>,
 }
 
-/// What became of one sample.
-pub struct Outcome {
-    /// The model's outputs.
-    pub outputs: Arrays,
-    /// The chip's outputs, which the host may still have finished.
-    pub ports: BTreeMap<String, Observed>,
-    /// The probed tensors.
-    pub tensors: BTreeMap<String, Observed>,
-}
-
 impl Simulator {
     pub fn open(dir: &Path) -> Result<Self> {
         Ok(Self { dir: dir.to_owned(), bundle: Bundle::read(dir)? })
@@ -40,6 +28,10 @@ impl Simulator {
 
     pub fn manifest(&self) -> &Manifest {
         &self.bundle.manifest
+    }
+
+    pub fn bundle(&self) -> &Bundle {
+        &self.bundle
     }
 
     /// Empty for a bundle without `debug.json`.
@@ -60,27 +52,11 @@ impl Simulator {
     }
 
     /// Samples overlap: no core waits for the others before it starts the next one.
-    pub fn run(&self, samples: &[Arrays], run: Run) -> Result<Vec<Outcome>> {
-        let prepared = samples.iter().map(|inputs| self.prepare(inputs));
-        let prepared = prepared.collect::<Result<Vec<_>>>()?;
-        let feeds = prepared.iter().map(|known| self.feed(known)).collect::<Result<Vec<_>>>()?;
-        let results = functional::execute(&self.bundle, &feeds, run.probes, run.crossbars);
-        let results = results.map_err(|fault| {
+    pub fn execute(&self, samples: &[Arrays], run: Run) -> Result<Vec<Results>> {
+        let feeds = samples.iter().map(|known| self.feed(known)).collect::<Result<Vec<_>>>()?;
+        functional::execute(&self.bundle, &feeds, run.probes, run.crossbars).map_err(|fault| {
             fault.into_error(&self.bundle.programs, self.debug_info().ok().as_ref())
-        })?;
-        let outcomes = prepared.iter().zip(results).map(|(known, results)| {
-            let outputs = self.finish(known, &results.ports)?;
-            Ok(Outcome { outputs, ports: results.ports, tensors: results.tensors })
-        });
-        outcomes.collect()
-    }
-
-    fn prepare<'a>(&self, inputs: &'a Arrays) -> Result<Cow<'a, Arrays>> {
-        let mut known = Cow::Borrowed(inputs);
-        if let Some(onnx) = &self.bundle.host_before {
-            known.to_mut().extend(run_host(onnx, inputs)?);
-        }
-        Ok(known)
+        })
     }
 
     fn feed<'a>(&self, known: &'a Arrays) -> Result<Feed<'a>> {
@@ -96,26 +72,7 @@ impl Simulator {
         feed.collect()
     }
 
-    fn finish(&self, known: &Arrays, ports: &BTreeMap<String, Observed>) -> Result<Arrays> {
-        let mut made: Arrays =
-            ports.iter().map(|(name, port)| (name.clone(), port.real())).collect();
-        let mut last_made: Vec<_> = made.keys().cloned().collect();
-        if let Some(onnx) = &self.bundle.host_after {
-            let finished =
-                run_host(onnx, &known.clone().into_iter().chain(made.clone()).collect())?;
-            last_made = finished.keys().cloned().collect();
-            made.extend(finished);
-        }
-        let listed = &self.manifest().model_outputs;
-        let names = if listed.is_empty() { &last_made } else { listed };
-        let outputs = names.iter().map(|name| {
-            let array = made.get(name).or_else(|| known.get(name));
-            Ok((name.clone(), array.ok_or_else(|| self.nothing_makes(name))?.clone()))
-        });
-        outputs.collect()
-    }
-
-    fn nothing_makes(&self, name: &str) -> Error {
+    pub fn nothing_makes(&self, name: &str) -> Error {
         let cause = format!("the bundle is damaged: nothing gives {name} as its manifest says");
         Error::io(&self.dir, cause)
     }

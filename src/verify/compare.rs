@@ -1,6 +1,6 @@
 //! How far one array is from another.
 
-use crate::frontend::Array;
+use crate::tensor::Array;
 use std::fmt;
 
 /// The element at which two arrays differ most.

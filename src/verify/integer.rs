@@ -4,10 +4,12 @@
 use super::real::counterpart;
 use super::{Verification, VerifyOptions, compare, overlapping};
 use crate::bundle::{DebugInfo, Quantization};
-use crate::frontend::{Array, Arrays, Model};
+use crate::frontend::Model;
 use crate::graph::{Element, NodeId, View};
 use crate::report::text::{counted, table};
-use crate::sim::{Observed, Outcome, Run, Simulator};
+use crate::runner::{Outcome, Runner};
+use crate::sim::{Observed, Run};
+use crate::tensor::{Array, Arrays};
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -43,18 +45,18 @@ struct Sums {
 
 pub fn verify(
     model: &Model,
-    simulator: &Simulator,
+    runner: &Runner,
     samples: &[Arrays],
     options: &VerifyOptions,
 ) -> Result<Verification> {
-    let debug = simulator.debug_info()?;
+    let debug = runner.debug_info()?;
     let names: Vec<_> = debug.tensors.iter().map(|probe| probe.name.clone()).collect();
     let mut layers = vec![Sums::default(); names.len()];
     let mut outputs = vec![Sums::default(); model.outputs.len()];
     let mut error: f64 = 0.0;
     for (group, start) in samples.chunks(SAMPLES_AT_ONCE).zip((0..).step_by(SAMPLES_AT_ONCE)) {
         let run = Run { probes: &debug.tensors, ..Run::default() };
-        let outcomes = simulator.run(&overlapping(group), run)?;
+        let outcomes = runner.run(&overlapping(group), run)?;
         for ((inputs, outcome), index) in group.iter().zip(&outcomes).zip(start..) {
             if let Some(difference) =
                 first_difference(model, &model.evaluate(inputs)?, outcome, &debug)

@@ -5,10 +5,11 @@ mod integer;
 mod real;
 
 use crate::bundle::{Manifest, Numerics};
-use crate::frontend::{Array, Arrays, DataType, Model};
+use crate::frontend::Model;
 use crate::graph::Quantization;
-use crate::sim::Simulator;
-use crate::{Error, Result, npy};
+use crate::runner::Runner;
+use crate::tensor::{Array, Arrays, DataType};
+use crate::{Error, Result};
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use serde::Serialize;
@@ -42,17 +43,17 @@ pub struct Verification {
 
 /// A fault in the simulator, or a difference past the tolerance, is an [`Error::Check`].
 pub fn verify(model: &Model, dir: &Path, options: &VerifyOptions) -> Result<Verification> {
-    let simulator = Simulator::open(dir)?;
-    require_same_inputs(model, simulator.manifest())?;
+    let runner = Runner::open(dir)?;
+    require_same_inputs(model, runner.manifest())?;
     let samples = match &options.input {
-        Some(path) => npy::read_samples(path, &model.inputs)?.samples,
+        Some(path) => runner.read_samples(path)?.samples,
         None => random_samples(model, options.seed),
     };
-    match (model.numerics, simulator.manifest().numerics) {
+    match (model.numerics, runner.manifest().numerics) {
         (Numerics::Ideal, Numerics::Ideal) => {
-            real::verify(model, &simulator, &samples, options.tolerance.unwrap_or(IDEAL_TOLERANCE))
+            real::verify(model, &runner, &samples, options.tolerance.unwrap_or(IDEAL_TOLERANCE))
         }
-        (Numerics::Int8, Numerics::Int8) => integer::verify(model, &simulator, &samples, options),
+        (Numerics::Int8, Numerics::Int8) => integer::verify(model, &runner, &samples, options),
         _ => Err(Error::Check("the bundle is not this model's: only one of them is int8".into())),
     }
 }

@@ -2,24 +2,26 @@
 
 use super::compare::difference;
 use super::{Verification, overlapping};
-use crate::frontend::{Array, Arrays, Model};
-use crate::sim::{Run, Simulator};
+use crate::frontend::Model;
+use crate::runner::Runner;
+use crate::sim::Run;
+use crate::tensor::{Array, Arrays};
 use crate::{Error, Result};
 
 pub fn verify(
     model: &Model,
-    simulator: &Simulator,
+    runner: &Runner,
     samples: &[Arrays],
     tolerance: f64,
 ) -> Result<Verification> {
-    let outcomes = simulator.run(&overlapping(samples), Run::default())?;
+    let outcomes = runner.run(&overlapping(samples), Run::default())?;
     let mut error = 0.0;
     for (index, (inputs, outcome)) in samples.iter().zip(&outcomes).enumerate() {
         for (name, expected) in &model.reference(inputs, &[])? {
             let worst =
                 difference(counterpart(name, expected, &outcome.outputs)?, expected, |_| true);
             if worst.error > tolerance {
-                let culprit = first_wrong_layer(model, simulator, inputs, tolerance)
+                let culprit = first_wrong_layer(model, runner, inputs, tolerance)
                     .unwrap_or_else(|cause| format!("the first wrong layer is unknown: {cause}"));
                 return Err(Error::Check(format!(
                     "the bundle differs from the model by more than the tolerance {tolerance:e}\n  \
@@ -49,18 +51,18 @@ pub fn counterpart<'a>(name: &str, expected: &Array, outputs: &'a Arrays) -> Res
 /// Runs the sample again, this time looking at every tensor on the chip.
 fn first_wrong_layer(
     model: &Model,
-    simulator: &Simulator,
+    runner: &Runner,
     inputs: &Arrays,
     tolerance: f64,
 ) -> Result<String> {
-    let debug = simulator.debug_info()?;
+    let debug = runner.debug_info()?;
     if debug.tensors.is_empty() {
         return Err(Error::Check("the bundle has no debug information".into()));
     }
     let names: Vec<_> = debug.tensors.iter().map(|probe| probe.name.clone()).collect();
     let reference = model.reference(inputs, &names)?;
     let run = Run { probes: &debug.tensors, ..Run::default() };
-    let seen = simulator.run(std::slice::from_ref(inputs), run)?.remove(0).tensors;
+    let seen = runner.run(std::slice::from_ref(inputs), run)?.remove(0).tensors;
     let culprit = debug.tensors.iter().find_map(|probe| {
         let (name, layer) = (&probe.name, &debug.layers[probe.layer as usize]);
         let (found, expected) = (seen.get(name)?, reference.get(name)?);

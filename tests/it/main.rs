@@ -24,4 +24,5 @@ mod run;
 mod simulator;
 mod support;
 mod timing;
+mod typed_files;
 mod verification;

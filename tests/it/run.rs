@@ -1,9 +1,8 @@
 //! The files that `pimc run` reads and writes.
 
-use crate::support::arrays::npy;
+use crate::support::arrays::{npy, npz};
 use crate::support::assembly::{Assembly, X, Y, program};
 use crate::support::{Outcome, Sandbox};
-use std::io::Write;
 
 fn copying_bundle() -> Sandbox {
     Assembly::ideal(2, 2, &[program().ld(0, X, 2).st(Y, 0, 2)]).write()
@@ -35,15 +34,12 @@ fn any_numeric_array_that_numpy_writes_is_read() {
     let sandbox = copying_bundle();
     let values = [1u8, 2, 3, 4];
     let columns_first = "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 2)}";
-    let mut compressed = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    compressed.start_file("arr_0.npy", zip::write::SimpleFileOptions::default()).unwrap();
-    compressed.write_all(&npy(&[2, 2], &values)).unwrap();
     let files = [
         npy(&[2, 2], &values.map(f64::from)),
         npy(&[2, 2], &values.map(half::f16::from)),
         npy(&[2, 2], &values.map(i64::from)),
         with_header(columns_first, &[0, 1, 0, 3, 0, 2, 0, 4]),
-        compressed.finish().unwrap().into_inner(),
+        npz(&[("arr_0", npy(&[2, 2], &values))]),
     ];
     for file in files {
         run(&sandbox, &file).ok();
@@ -66,6 +62,7 @@ fn a_bad_array_is_refused_by_cause() {
         (array("'<f4'", "(100000, 100000)"), "cut short"),
         (array("'<f4'", "(4294967296, 4294967296)"), "cut short"),
         (array("'<f4'", "(0, 2)"), "empty"),
+        (array("'|O'", "(1, 2)"), "Python objects"),
         (array("'<U1'", "(1, 2)"), "not numbers"),
         (array("[('a', '<f4')]", "(1, 2)"), "not numbers"),
     ];
@@ -81,4 +78,22 @@ fn the_input_is_never_overwritten() {
     sandbox.pimc(&["run", "b", "--input", "x.npy", "-o", "./x.npy"]).fails(2, "would overwrite");
     sandbox.pimc(&["run", "b", "--input", "x.npy", "-o", "y.npy"]).ok();
     assert_eq!(std::fs::read(sandbox.path("y.npy")).unwrap(), npy(&[1, 2], &[1f32, 2.0]));
+}
+
+#[test]
+fn arrays_that_the_model_does_not_take_are_ignored() {
+    let sandbox = copying_bundle();
+    let names = with_header("{'descr': '|O', 'fortran_order': False, 'shape': (1,)}", b"pickle");
+    run(&sandbox, &npz(&[("names", names), ("x", npy(&[1, 2], &[1f32, 2.0]))])).ok();
+    assert_eq!(sandbox.array("y.npz", "y").1, [1.0, 2.0]);
+}
+
+#[test]
+fn the_ending_chooses_the_format_in_either_case() {
+    let (sandbox, array) = (copying_bundle(), npy(&[1, 2], &[1f32, 2.0]));
+    sandbox.write("x.npy", &array);
+    sandbox.line("run b --input x.npy -o Y.NPY").ok();
+    assert_eq!(std::fs::read(sandbox.path("Y.NPY")).unwrap(), array);
+    sandbox.line("run b --input x.npy -o y.csv").fails(2, ".npz or .npy");
+    assert!(!sandbox.path("y.csv").exists());
 }

@@ -6,7 +6,6 @@ use crate::frontend::{Context, DataType, LoadOptions};
 use crate::{Error, Result};
 use bytes::Bytes;
 use prost::Message;
-use std::io::Write;
 use std::path::Path;
 
 /// A whole model that computes in `f32`, whatever float types its pieces had.
@@ -56,16 +55,8 @@ fn in_f32(node: &NodeProto) -> NodeProto {
 /// Copies the model at `from` into one ordinary file, with seeded values for left-out weights.
 pub fn write_filled(from: &Path, seed: u64, to: &Path) -> Result<()> {
     let filled = filled(from, seed).at(|| from.display().to_string())?;
-    let folder = to.parent().filter(|folder| !folder.as_os_str().is_empty());
-    let write = || {
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut staged = builder.tempfile_in(folder.unwrap_or(Path::new(".")))?;
-        staged.write_all(&filled.encode_to_vec())?;
-        staged.persist(to).map_err(|failure| failure.error)
-    };
-    write().map(drop).map_err(|cause| Error::io(to, cause))
+    crate::interrupt::replace_file(to, &filled.encode_to_vec())
+        .map_err(|cause| Error::io(to, cause))
 }
 
 fn filled(path: &Path, seed: u64) -> Result<ModelProto> {

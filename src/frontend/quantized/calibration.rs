@@ -11,7 +11,9 @@ pub fn ranges(model: &Model, path: &Path) -> Result<Ranges> {
     let mut computed = graph.order();
     computed.retain(|&id| !matches!(graph[id].op, Op::Constant(_)));
     let mut ranges = Ranges::new();
-    for (index, sample) in npy::read_samples(path, &model.inputs)?.samples.iter().enumerate() {
+    for (index, sample) in
+        npy::read_samples(path, &model.wanted_inputs())?.samples.iter().enumerate()
+    {
         let place = || format!("sample {index} of {}", path.display());
         let values = model.evaluate(sample).at(place)?;
         for &id in &computed {

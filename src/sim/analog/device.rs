@@ -49,8 +49,8 @@ impl Device {
         // As a map first, because serde would also take a list for a struct.
         let object: serde_json::Map<_, _> =
             serde_json::from_str(text).map_err(|cause| refuse(cause.to_string()))?;
-        let device: Self = serde_path_to_error::deserialize(serde_json::Value::Object(object))
-            .map_err(|cause| refuse(cause.to_string()))?;
+        let device: Self =
+            crate::json::from_value(object.into()).map_err(|cause| refuse(cause.to_string()))?;
         device.flaw().map_or(Ok(device), |flaw| Err(Error::io(path, flaw)))
     }
 

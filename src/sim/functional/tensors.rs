@@ -3,8 +3,8 @@
 use super::Step;
 use super::memory::Memory;
 use crate::bundle::{Manifest, Numerics, Piece, Probe, Quantization};
-use crate::frontend::Array;
 use crate::strided::offsets;
+use crate::tensor::Array;
 
 /// A NaN that no `f32` widens to. It marks an element that the program had no need to compute.
 const SKIPPED: f64 = f64::from_bits(0x7ff8_0000_0000_0001);

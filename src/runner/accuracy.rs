@@ -1,8 +1,9 @@
 //! Top-1 accuracy of a bundle, and its spread over differently faulty chips.
 
-use super::{Device, Outcome, Run, Simulator};
+use super::{Outcome, Runner};
 use crate::bundle::Manifest;
-use crate::frontend::ArrayData;
+use crate::sim::{Device, Run};
+use crate::tensor::ArrayData;
 use crate::{Error, Result, npy};
 use serde::Serialize;
 use std::fmt;
@@ -28,13 +29,13 @@ pub fn accuracy(
     trials: usize,
     seed: u64,
 ) -> Result<Accuracy> {
-    let simulator = Simulator::open(dir)?;
-    let samples = npy::read_samples(inputs, &simulator.manifest().model_inputs)?.samples;
+    let runner = Runner::open(dir)?;
+    let samples = runner.read_samples(inputs)?.samples;
     let labels = Labels::read(labels)?;
     let scores = (0..device.map_or(1, |_| trials.max(1))).map(|trial| {
-        let crossbars = device.map(|device| simulator.program(device, seed, trial)).transpose()?;
+        let crossbars = device.map(|device| runner.program(device, seed, trial)).transpose()?;
         let run = Run { crossbars: crossbars.as_ref(), ..Run::default() };
-        labels.score(&simulator.run(&samples, run)?, simulator.manifest())
+        labels.score(&runner.run(&samples, run)?, runner.manifest())
     });
     Ok(Accuracy::new(scores.collect::<Result<_>>()?, &labels))
 }
