@@ -5,11 +5,14 @@ mod check;
 mod chips;
 mod compile;
 mod completions;
+mod deliver;
 mod diff;
 mod fill;
 mod flags;
+mod flags_file;
 mod inspect;
 mod job;
+mod models;
 mod ops;
 mod output;
 mod report;
@@ -52,7 +55,7 @@ enum Command {
     Report(report::Args),
     /// Compare two bundles layer by layer
     Diff(diff::Args),
-    /// Compile one model for many chips, and mark the Pareto front
+    /// Compile models for many chips, and mark the Pareto front
     Sweep(sweep::Args),
     /// Compile many models, and compare them with a baseline
     Check(check::Args),

@@ -63,10 +63,38 @@ pub fn percent(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "expected a percentage of 0 or more, such as 2".into())
 }
 
-/// `2/8`, as the shard's number from 1 and the count of shards.
-pub fn shard(text: &str) -> Result<(usize, usize), String> {
-    let pair = text.split_once('/').and_then(|(i, n)| Some((i.parse().ok()?, n.parse().ok()?)));
-    pair.filter(|&(i, n)| (1..=n).contains(&i))
+/// `97` or `97%`. A bare `0.97` is more likely a share, and as a percentage would pass anything.
+pub fn accuracy(text: &str) -> Result<f64, String> {
+    match percent(text) {
+        Ok(number) if number > 0.0 && number <= 1.0 && !text.ends_with('%') => {
+            Err(format!("expected a percentage such as 97; write {text}% if that is meant"))
+        }
+        Ok(number) if number <= 100.0 => Ok(number),
+        _ => Err("expected a percentage from 0 to 100, such as 97".into()),
+    }
+}
+
+/// One of several equal parts of a sweep.
+#[derive(Clone, Copy)]
+pub struct Shard {
+    /// From 1.
+    number: usize,
+    count: usize,
+}
+
+impl Shard {
+    /// Taking every N-th point spreads the large chips over the shards.
+    pub fn points(self, total: usize) -> impl Iterator<Item = usize> {
+        (self.number - 1..total).step_by(self.count)
+    }
+}
+
+/// `2/8`.
+pub fn shard(text: &str) -> Result<Shard, String> {
+    let parse =
+        |(i, n): (&str, &str)| Some(Shard { number: i.parse().ok()?, count: n.parse().ok()? });
+    (text.split_once('/').and_then(parse))
+        .filter(|shard| (1..=shard.count).contains(&shard.number))
         .ok_or_else(|| "expected I/N with I from 1 to N, such as 2/8".into())
 }
 

@@ -15,6 +15,10 @@ pub enum Status {
     Regressed,
     /// It compiles, but the bundle does not compute what the model does.
     Wrong,
+    /// It compiles, but its accuracy is below the least that was asked.
+    Inaccurate,
+    /// It is in the baseline, and was not in the run.
+    Missing,
     NeedsOptions,
     Invalid,
     Unsupported,
@@ -50,6 +54,8 @@ impl Status {
             Self::Ok => "ok",
             Self::Regressed => "regressed",
             Self::Wrong => "wrong",
+            Self::Inaccurate => "inaccurate",
+            Self::Missing => "missing",
             Self::NeedsOptions => "needs options",
             Self::Invalid => "invalid",
             Self::Unsupported => "unsupported",

@@ -2,33 +2,71 @@
 
 use super::Report;
 use crate::{Error, Result, json};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::path::Path;
 
 /// A JSON file with a `format_version`.
-pub trait Versioned: DeserializeOwned {
+pub trait Versioned: Serialize + DeserializeOwned {
+    /// The newest. Every earlier one is read too.
     const VERSION: u32;
     /// What the file should be, for the user who gave another.
     const ORIGIN: &str;
 
     fn read(path: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            format_version: u32,
+        parse(path, &text_of::<Self>(path)?)
+    }
+
+    /// Also adds a notice for each key that means nothing to this pimc.
+    fn read_noting(path: &Path, notices: &mut Vec<String>) -> Result<Self> {
+        let text = text_of::<Self>(path)?;
+        let file: Self = parse(path, &text)?;
+        let given = json::parse(text.as_bytes()).map_err(|cause| wrong::<Self>(path, cause))?;
+        let unknown = keys_not_kept(&given, &json!(file)).into_iter();
+        notices.extend(unknown.map(|key| format!("{}: unknown key `{key}`", path.display())));
+        Ok(file)
+    }
+}
+
+fn wrong<T: Versioned>(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::io(path, format_args!("{cause}; expected {}", T::ORIGIN))
+}
+
+fn text_of<T: Versioned>(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).map_err(|cause| wrong::<T>(path, cause))
+}
+
+fn parse<T: Versioned>(path: &Path, text: &str) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Header {
+        format_version: u32,
+    }
+    let Header { format_version } =
+        json::parse(text.as_bytes()).map_err(|e| wrong::<T>(path, e))?;
+    if !(1..=T::VERSION).contains(&format_version) {
+        let known = T::VERSION;
+        let cause =
+            format!("format_version is {format_version}, and this pimc reads up to {known}");
+        return Err(Error::io(path, cause + "; upgrade pimc, or make the file again"));
+    }
+    json::parse(text.as_bytes()).map_err(|cause| wrong::<T>(path, cause))
+}
+
+/// A key that is null or false says nothing, and known ones are left out when they are.
+fn keys_not_kept<'a>(given: &'a Value, kept: &Value) -> BTreeSet<&'a str> {
+    let of_entry = |(key, value): (&'a String, &'a Value)| match (kept.get(key), value) {
+        (Some(kept), _) => keys_not_kept(value, kept),
+        (None, Value::Null | Value::Bool(false)) => BTreeSet::new(),
+        (None, _) => BTreeSet::from([key.as_str()]),
+    };
+    match (given, kept) {
+        (Value::Object(given), _) => given.iter().flat_map(of_entry).collect(),
+        (Value::Array(given), Value::Array(kept)) => {
+            given.iter().zip(kept).flat_map(|(given, kept)| keys_not_kept(given, kept)).collect()
         }
-        let wrong = |cause: &dyn std::fmt::Display| {
-            Error::io(path, format_args!("{cause}; expected {}", Self::ORIGIN))
-        };
-        let bytes = std::fs::read(path).map_err(|cause| wrong(&cause))?;
-        let text = std::str::from_utf8(&bytes).map_err(|_| wrong(&"the text is not UTF-8"))?;
-        let Header { format_version } = json::parse(text.as_bytes()).map_err(|e| wrong(&e))?;
-        if format_version != Self::VERSION {
-            let known = Self::VERSION;
-            let cause = format!("format_version is {format_version}, and this pimc reads {known}");
-            return Err(Error::io(path, cause + "; upgrade pimc, or make the file again"));
-        }
-        json::parse(text.as_bytes()).map_err(|cause| wrong(&cause))
+        _ => BTreeSet::new(),
     }
 }
 

@@ -69,6 +69,11 @@ pub fn energy(pj: f64) -> String {
     scaled(pj, ["pJ", "nJ", "µJ", "mJ"])
 }
 
+/// `97.50%`, from a share of 1.
+pub fn accuracy(share: f64) -> String {
+    format!("{:.2}%", 100.0 * share)
+}
+
 /// Four significant digits, in the largest of the units that keeps the number at 1 or more.
 fn scaled(mut value: f64, units: [&str; 4]) -> String {
     let mut unit = 0;

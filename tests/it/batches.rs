@@ -1,16 +1,13 @@
 //! In `pimc check` and `pimc sweep`, one compilation's failure costs no other its result.
 #![cfg(unix)]
 
-use crate::support::{Outcome, Sandbox, repo};
+use crate::support::{Outcome, Sandbox, repo, statuses};
 use serde_json::Value;
 use std::process::Command;
 
 fn with_digits() -> Sandbox {
-    let sandbox = Sandbox::new();
-    for name in ["tiny.onnx", "digits.onnx", "digits-images.npy", "digits-labels.npy"] {
-        sandbox.write(name, std::fs::read(repo(&format!("models/{name}"))).unwrap());
-    }
-    sandbox
+    let names = ["tiny.onnx", "digits.onnx", "digits-images.npy", "digits-labels.npy"];
+    Sandbox::new().with_models(&names)
 }
 
 /// Runs a shell script in which `$0` is pimc.
@@ -23,10 +20,6 @@ fn shell(sandbox: &Sandbox, script: &str) -> Outcome {
 /// The system kills a process that writes a file past a megabyte or two, as a bundle's network
 /// table for 400 cores is.
 const SMALL_FILES: &str = "ulimit -c 0; ulimit -f 2000;";
-
-fn statuses(rows: &Value) -> Vec<&str> {
-    rows.as_array().unwrap().iter().map(|row| row["status"].as_str().unwrap()).collect()
-}
 
 #[test]
 fn a_check_outlives_a_killed_compilation() {
@@ -64,5 +57,35 @@ fn a_chip_from_a_pipe_reaches_every_worker() {
         let flags = "--chip /dev/stdin --cores 4 --effort low --json";
         let result = shell(&sandbox, &format!("$0 chips reference | $0 {command} {flags}")).json();
         assert_eq!(statuses(&result[rows]), ["ok", "ok"]);
+    }
+}
+
+#[test]
+fn a_pipe_is_named_as_it_was_typed_and_its_points_are_resumed() {
+    let sandbox = with_digits();
+    let sweep = "$0 sweep tiny.onnx --chip /dev/stdin --cores 4 --effort low --json --resume kept";
+    let piped = |preset| shell(&sandbox, &format!("$0 chips {preset} | {sweep}"));
+    let point = &piped("isaac").json()["points"][0];
+    assert_eq!(point["chip"], "/dev/stdin");
+    assert!(point["command"].as_array().unwrap().contains(&"/dev/stdin".into()), "{point}");
+    assert!(piped("isaac").stderr.contains("has 1 of the 1 point"));
+    assert!(piped("puma").stderr.contains("has 0 of the 1 point"));
+    for command in ["check", "sweep"] {
+        let script = format!("echo '{{' | $0 {command} tiny.onnx --chip /dev/stdin");
+        shell(&sandbox, &script).fails(3, "/dev/stdin: ");
+    }
+}
+
+#[test]
+fn an_output_that_cannot_be_written_costs_no_other() {
+    let sandbox = with_digits();
+    for command in [
+        "check tiny.onnx --junit tiny.onnx/lost --save-baseline kept",
+        "sweep tiny.onnx --csv tiny.onnx/lost --html kept",
+    ] {
+        let table = sandbox.line(command).fails(3, "tiny.onnx/lost");
+        assert!(table.contains("latency"), "{table}");
+        assert!(sandbox.read("kept").contains("latency_ns"));
+        std::fs::remove_file(sandbox.path("kept")).unwrap();
     }
 }

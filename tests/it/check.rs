@@ -1,6 +1,6 @@
 //! `pimc check`.
 
-use crate::support::{Sandbox, repo};
+use crate::support::{self, Sandbox, repo};
 use serde_json::{Value, json};
 
 /// A folder of models, of which `b/broken.onnx` is none.
@@ -16,7 +16,7 @@ fn with_models() -> Sandbox {
 }
 
 fn statuses(check: &Value) -> Vec<&str> {
-    check["models"].as_array().unwrap().iter().map(|m| m["status"].as_str().unwrap()).collect()
+    support::statuses(&check["models"])
 }
 
 #[test]
@@ -107,4 +107,105 @@ fn a_check_that_would_watch_nothing_is_refused() {
         sandbox.write("baseline.json", baseline);
         sandbox.line("check models --baseline baseline.json").fails(status, message);
     }
+}
+
+#[test]
+fn a_model_that_has_gone_fails_only_when_asked() {
+    let sandbox = with_models();
+    sandbox.line("check models --save-baseline baseline.json").fails(1, "1 of 3");
+    std::fs::remove_file(sandbox.path("models/c.onnx")).unwrap();
+    let check = "check models --baseline baseline.json";
+    let lenient = sandbox.line(check);
+    assert!(lenient.stderr.contains("models/c.onnx is in the baseline, but not in this run"));
+    lenient.ok();
+
+    let outputs = "--json --junit junit.xml --save-baseline baseline.json";
+    let printed = sandbox.line(&format!("{check} --fail-on-missing {outputs}")).fails(1, "1 of 3");
+    assert_eq!(statuses(&serde_json::from_str(&printed).unwrap()), ["ok", "invalid", "missing"]);
+    assert!(sandbox.read("junit.xml").contains(r#"<failure message="missing">"#));
+    sandbox.line(&format!("{check} --fail-on-missing")).ok();
+}
+
+#[test]
+fn a_misspelt_key_of_a_baseline_gets_a_notice() {
+    let sandbox = with_models();
+    let saved = sandbox.line("check models/a.onnx --json").ok();
+    let notices = |baseline: &str| {
+        sandbox.write("baseline.json", baseline);
+        sandbox.line("check models/a.onnx --baseline baseline.json").stderr
+    };
+    assert_eq!(notices(&saved), "");
+    assert!(notices(&saved.replace("figures", "figurs")).contains("unknown key `figurs`"));
+}
+
+#[test]
+fn each_model_gets_the_flags_of_its_lines() {
+    let sandbox = with_models();
+    std::fs::rename(sandbox.path("models/c.onnx"), sandbox.path("models/c d.onnx")).unwrap();
+    let lines = [
+        "\u{feff}# Later lines override earlier ones, and all override the command line.",
+        "./models         --xbars-per-core 2",
+        "",
+        "'models/c d.onnx' --cores 12   # a comment",
+        "models/c*.onnx\t--cores 9 --verify --tolerance 1e-12",
+        "models/gone.onnx --cores 1",
+    ];
+    sandbox.write("models.flags", lines.join("\r\n"));
+    let outcome = sandbox.line("check models --cores 6 --flags-file models.flags --json");
+    assert!(outcome.stderr.contains("line 6: no file is `models/gone.onnx`"), "{outcome:?}");
+    let check: Value = serde_json::from_str(&outcome.fails(1, "2 of 3")).unwrap();
+    assert_eq!(statuses(&check), ["ok", "invalid", "wrong"]);
+    for (model, cores) in [(0, 6), (2, 9)] {
+        let alone = sandbox.on_tiny("", &format!("--xbars-per-core 2 --cores {cores} --json"));
+        let latency = &check["models"][model]["figures"]["latency_ns"];
+        assert_eq!(*latency, alone.json()["timing"]["latency_ns"]);
+    }
+}
+
+#[test]
+fn a_slip_in_a_flags_file_is_named_with_its_line() {
+    let sandbox = with_models();
+    for (text, message) in [
+        ("\nmodels/a.onnx --tolerence 1", "line 2: unexpected argument '--tolerence'"),
+        ("models/a.onnx --cores many", "line 1: invalid value 'many' for '--cores"),
+        ("models/a.onnx --min-accuracy 90", "--labels"),
+        ("models/a.onnx --min-accuracy 0.97", "write 0.97% if that is meant"),
+        ("models/a.onnx --min-accuracy 970", "from 0 to 100"),
+        ("models/a.onnx --dim 'n=1", "line 1: a quote is left open"),
+        ("--cores 4", "expected a model before `--cores`"),
+        ("a.onnx --cores 4", "paths start from the current folder"),
+    ] {
+        sandbox.write("models.flags", text);
+        sandbox.line("check models --flags-file models.flags").fails(3, message);
+    }
+}
+
+#[test]
+fn accuracy_is_held_to_a_floor_and_to_the_baseline() {
+    let names = ["digits.onnx", "digits-calibration.npy", "digits-images.npy", "digits-labels.npy"];
+    let sandbox = Sandbox::new().with_models(&names);
+    let compile = "digits.onnx --calibrate digits-calibration.npy --effort low";
+    let test_set = "--input digits-images.npy --labels digits-labels.npy";
+    sandbox.write("models.flags", format!("{compile} {test_set}"));
+    let check =
+        |flags| sandbox.line(&format!("check digits.onnx --flags-file models.flags {flags}"));
+
+    sandbox.line(compile).ok();
+    let run = sandbox.line(&format!("run digits.pimc {test_set} --json")).json();
+    let percent = 100.0 * run["accuracy"]["mean"].as_f64().unwrap();
+    let floor = |least| format!("{compile} {test_set} --min-accuracy {least}");
+    sandbox.line(&format!("check {} --save-baseline baseline.json", floor(percent))).ok();
+    let table = sandbox.line(&format!("check {}", floor(percent + 0.01))).fails(1, "1 of 1");
+    assert!(table.contains("inaccurate") && table.contains(&format!("{percent:.2}%")), "{table}");
+
+    let mut baseline = sandbox.json("baseline.json");
+    assert_eq!(baseline["models"][0]["accuracy"], run["accuracy"]["mean"]);
+    baseline["models"][0]["accuracy"] = json!((percent + 0.5) / 100.0);
+    sandbox.write("baseline.json", baseline.to_string());
+    let table = check("--baseline baseline.json --max-accuracy-drop 0.4").fails(1, "1 of 1");
+    assert!(table.contains("accuracy fell from"), "{table}");
+    check("--baseline baseline.json --max-accuracy-drop 0.5").ok();
+
+    let unscored = sandbox.line(&format!("check {compile} --baseline baseline.json"));
+    assert!(unscored.stderr.contains("has an accuracy only in the baseline"), "{unscored:?}");
 }

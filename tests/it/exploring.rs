@@ -1,6 +1,6 @@
 //! `pimc sweep`, `pimc diff` and `pimc report`. tests/browser/ drives the pages themselves.
 
-use crate::support::{Sandbox, repo};
+use crate::support::Sandbox;
 use serde_json::{Value, json};
 
 const AXES: &str = "--cores 1,4 --xbars-per-core 2,16 --set rob_size=1,16";
@@ -142,11 +142,8 @@ fn a_report_needs_a_sound_bundle_and_does_not_block_the_next_compile() {
 
 #[test]
 fn a_points_accuracy_is_that_of_running_its_bundle() {
-    let sandbox = Sandbox::new();
-    for name in [".onnx", "-calibration.npy", "-images.npy", "-labels.npy"] {
-        let name = format!("digits{name}");
-        sandbox.write(&name, std::fs::read(repo(&format!("models/{name}"))).unwrap());
-    }
+    let names = ["digits.onnx", "digits-calibration.npy", "digits-images.npy", "digits-labels.npy"];
+    let sandbox = Sandbox::new().with_models(&names);
     sandbox.write("device.json", r#"{ "programming_variation": 0.1 }"#);
     let compile = "digits.onnx --numerics int8 --calibrate digits-calibration.npy";
     let test = "--input digits-images.npy --labels digits-labels.npy --json";

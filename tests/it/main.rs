@@ -22,6 +22,7 @@ mod released_formats;
 mod replacing_bundles;
 mod run;
 mod simulator;
+mod studies;
 mod support;
 mod timing;
 mod typed_files;

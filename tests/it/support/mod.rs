@@ -13,6 +13,11 @@ pub fn repo(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// The `status` of each model of a check, or each point of a sweep.
+pub fn statuses(rows: &Value) -> Vec<&str> {
+    rows.as_array().unwrap().iter().map(|row| row["status"].as_str().unwrap()).collect()
+}
+
 /// A temporary working folder, removed when dropped.
 pub struct Sandbox(tempfile::TempDir);
 
@@ -29,6 +34,14 @@ impl Sandbox {
         let path = self.path(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, contents).unwrap();
+    }
+
+    /// Copies files of the repository's models/ into the folder.
+    pub fn with_models(self, names: &[&str]) -> Self {
+        for name in names {
+            self.write(name, std::fs::read(repo(&format!("models/{name}"))).unwrap());
+        }
+        self
     }
 
     pub fn read(&self, name: &str) -> String {

@@ -1,0 +1,109 @@
+//! `--flags-file`: flags for some models only, written as on the command line.
+//!
+//! ```text
+//! models/bert.onnx   --dim sequence=32    # a model,
+//! models/vit*.onnx   --tolerance 1e-3     # a pattern, or a folder
+//! ```
+
+use super::output;
+use super::typed::Typed;
+use crate::{Error, Result};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct FlagsFile {
+    /// Flags for some models only: each line is a model, folder or pattern, then its flags
+    #[arg(long, value_name = "FILE")]
+    flags_file: Option<PathBuf>,
+}
+
+struct Line {
+    /// From 1.
+    number: usize,
+    pattern: String,
+    /// The files and folders that the pattern names.
+    places: Vec<PathBuf>,
+    words: Vec<OsString>,
+}
+
+impl FlagsFile {
+    /// Each model's flags: the common ones, then those of every line that names it.
+    pub fn flags_of<T: clap::Args>(
+        &self,
+        models: &[PathBuf],
+        common: &Typed<T>,
+    ) -> Result<Vec<Typed<T>>> {
+        let file = self.flags_file.as_deref();
+        let lines = file.map(read).transpose()?.unwrap_or_default();
+        let of_model = |model: &PathBuf| {
+            let own: Vec<_> = lines.iter().filter(|line| line.names(model)).collect();
+            let mut words = common.words();
+            words.extend(own.iter().flat_map(|line| line.words.clone()));
+            Typed::parse(&words).map_err(|cause| match file {
+                Some(file) => Error::io(file, format_args!("line {}: {cause}", numbers(&own))),
+                None => cause,
+            })
+        };
+        models.iter().map(of_model).collect()
+    }
+}
+
+fn numbers(lines: &[&Line]) -> String {
+    lines.iter().map(|line| line.number.to_string()).collect::<Vec<_>>().join(" or ")
+}
+
+fn read(file: &Path) -> Result<Vec<Line>> {
+    let text = std::fs::read_to_string(file).map_err(|cause| Error::io(file, cause))?;
+    let mut lines = Vec::new();
+    for (text, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        let wrong = |cause| Error::io(file, format_args!("line {number}: {cause}"));
+        lines.extend(Line::parse(text, number).map_err(wrong)?);
+    }
+    let idle: Vec<_> = lines.iter().filter(|line| line.places.is_empty()).collect();
+    if let Some(first) = idle.first().filter(|_| idle.len() == lines.len()) {
+        let cause = format!("neither `{}` nor any other line names a file", first.pattern);
+        return Err(Error::io(file, cause + "; paths start from the current folder"));
+    }
+    for Line { number, pattern, .. } in idle {
+        output::notice(format_args!("{}: line {number}: no file is `{pattern}`", file.display()));
+    }
+    Ok(lines)
+}
+
+impl Line {
+    /// `None` for a blank line or a comment.
+    fn parse(text: &str, number: usize) -> Result<Option<Self>, String> {
+        let words = shlex::split(text.trim()).ok_or(
+            "a quote is left open, or the line ends in a backslash; \
+             for more flags, name the model again on another line",
+        )?;
+        let Some((pattern, words)) = words.split_first() else { return Ok(None) };
+        if pattern.starts_with('-') {
+            return Err(format!("expected a model before `{pattern}`, or `.` for all models"));
+        }
+        let words = words.iter().map(Into::into).collect();
+        Ok(Some(Self { number, pattern: pattern.clone(), places: places(pattern)?, words }))
+    }
+
+    fn names(&self, model: &Path) -> bool {
+        place(model).is_some_and(|model| self.places.iter().any(|place| model.starts_with(place)))
+    }
+}
+
+fn places(pattern: &str) -> Result<Vec<PathBuf>, String> {
+    if Path::new(pattern).exists() {
+        return Ok(place(pattern.as_ref()).into_iter().collect());
+    }
+    let found = glob::glob(pattern).map_err(|cause| format!("`{pattern}`: {cause}"))?;
+    Ok(found.filter_map(|path| place(&path.ok()?)).collect())
+}
+
+/// The same however a path is spelled. A link to a model is a model of its own.
+fn place(path: &Path) -> Option<PathBuf> {
+    if path.is_dir() {
+        return path.canonicalize().ok();
+    }
+    let folder = std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?;
+    Some(folder.join(path.file_name()?))
+}

@@ -1,0 +1,140 @@
+//! The values that a sweep varies, and the chips that they combine into.
+
+use crate::cli::streams::Streams;
+use crate::cli::typed::flag;
+use crate::cli::values;
+use crate::report::text::counted;
+use crate::{Error, Result, limits};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Chips (every combination is a point)")]
+pub struct Axes {
+    /// The presets or pimsim-nn configurations that supply all other values
+    #[arg(long, value_name = "PRESET|FILE,...")]
+    chip: Vec<PathBuf>,
+    /// Core counts
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    cores: Vec<usize>,
+    /// Crossbar sizes, each N or ROWSxCOLS
+    #[arg(long, value_name = "SIZE,...", value_delimiter = ',', value_parser = values::crossbar)]
+    xbar: Vec<[usize; 2]>,
+    /// Counts of crossbars in each core
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    xbars_per_core: Vec<usize>,
+    /// Scratchpad sizes
+    #[arg(long, value_name = "SIZE,...", value_delimiter = ',', value_parser = values::bytes)]
+    local_memory: Vec<u64>,
+    /// Values for any key of the chip file; may be repeated
+    #[arg(long, value_name = "KEY=V1,V2", value_parser = values::choices)]
+    set: Vec<(String, Vec<String>)>,
+    /// Flags above, or keys of --set, whose values move in step; may be repeated
+    #[arg(long, value_name = "NAME,NAME,...")]
+    together: Vec<String>,
+}
+
+struct Axis {
+    /// That of its flag, or its key of the chip file.
+    name: String,
+    /// For each value, the words that give it to a single compile.
+    choices: Vec<Vec<OsString>>,
+    /// The first of the axes that it moves with, which may be itself.
+    leader: usize,
+}
+
+impl Axes {
+    /// The chip flags of each combination. The last axis varies fastest.
+    pub fn combinations(&self, models: usize, streams: &mut Streams) -> Result<Vec<Vec<OsString>>> {
+        let mut axes = self.axes(streams)?;
+        self.together.iter().try_for_each(|names| tie(&mut axes, names))?;
+        let steps = |(index, axis): (usize, &Axis)| match axis.leader == index {
+            true => axis.choices.len(),
+            false => 1,
+        };
+        let steps: Vec<_> = axes.iter().enumerate().map(steps).collect();
+        let count = steps.iter().copied().fold(1, usize::saturating_mul);
+        if count.saturating_mul(models) > limits::MAX_SWEEP_POINTS {
+            let limit = counted(limits::MAX_SWEEP_POINTS, "point");
+            return Err(Error::DoesNotFit(format!(
+                "a sweep may have at most {limit}; give fewer values"
+            )));
+        }
+        let choice = |number: usize, Axis { choices, leader, .. }: &Axis| {
+            let period: usize = steps[leader + 1..].iter().product();
+            choices[number / period % choices.len()].clone()
+        };
+        let words = |number| axes.iter().flat_map(|axis| choice(number, axis)).collect();
+        Ok((0..count).map(words).collect())
+    }
+
+    fn axes(&self, streams: &mut Streams) -> Result<Vec<Axis>> {
+        let mut axes = Vec::new();
+        let mut add = |name: &str, long: &str, values: Vec<OsString>| {
+            if !values.is_empty() {
+                let choices = values.iter().map(|value| flag(long, value)).collect();
+                axes.push(Axis { name: name.into(), choices, leader: axes.len() });
+            }
+        };
+        let chips = self.chip.iter().flat_map(|list| split_chips(list));
+        let chips = chips.map(|chip| Ok(streams.shared(&chip)?.into()));
+        for (long, values) in [
+            ("chip", chips.collect::<Result<_>>()?),
+            ("cores", spelled(&self.cores, usize::to_string)),
+            ("xbar", spelled(&self.xbar, |[rows, cols]| format!("{rows}x{cols}"))),
+            ("xbars-per-core", spelled(&self.xbars_per_core, usize::to_string)),
+            ("local-memory", spelled(&self.local_memory, size)),
+        ] {
+            add(long, long, values);
+        }
+        for (key, values) in &self.set {
+            add(key, "set", spelled(values, |value| format!("{key}={value}")));
+        }
+        Ok(axes)
+    }
+}
+
+/// Makes the axes that one `--together` names follow the first of them.
+fn tie(axes: &mut [Axis], names: &str) -> Result<()> {
+    let wrong = |cause: String| Error::Usage(format!("--together {names}: {cause}"));
+    let find = |name: &str| {
+        let is_it = |axis: &Axis| axis.name.replace('-', "_") == name.trim().replace('-', "_");
+        axes.iter().position(is_it).ok_or_else(|| {
+            let known: Vec<_> = axes.iter().map(|axis| axis.name.as_str()).collect();
+            wrong(format!("`{name}` is given no values; the sweep has [{}]", known.join(", ")))
+        })
+    };
+    let named = names.split(',').map(find).collect::<Result<Vec<_>>>()?;
+    let (first, leaders) = (&axes[named[0]], named.iter().map(|&index| axes[index].leader));
+    if named.iter().all(|&index| index == named[0]) {
+        return Err(wrong("name two or more, with commas between them".into()));
+    }
+    let mut others = named.iter().map(|&index| &axes[index]);
+    if let Some(other) = others.find(|other| other.choices.len() != first.choices.len()) {
+        let has =
+            |axis: &Axis| format!("{} has {}", axis.name, counted(axis.choices.len(), "value"));
+        return Err(wrong(format!("{} and {}; give them as many", has(first), has(other))));
+    }
+    let leaders: Vec<_> = leaders.collect();
+    let leader = leaders.iter().copied().fold(usize::MAX, usize::min);
+    for axis in axes.iter_mut().filter(|axis| leaders.contains(&axis.leader)) {
+        axis.leader = leader;
+    }
+    Ok(())
+}
+
+/// A file may have a comma in its name.
+fn split_chips(list: &Path) -> Vec<PathBuf> {
+    match list.to_str() {
+        Some(text) if !list.exists() => text.split(',').map(Into::into).collect(),
+        _ => vec![list.into()],
+    }
+}
+
+fn spelled<T>(values: &[T], spell: impl Fn(&T) -> String) -> Vec<OsString> {
+    values.iter().map(|value| spell(value).into()).collect()
+}
+
+fn size(bytes: &u64) -> String {
+    if bytes.is_multiple_of(1024) { format!("{}KiB", bytes / 1024) } else { bytes.to_string() }
+}

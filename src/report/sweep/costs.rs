@@ -1,0 +1,57 @@
+//! What design points are compared by, and which of them nothing beats.
+
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Costs {
+    pub latency_ns: f64,
+    pub interval_ns: f64,
+    pub energy_pj: f64,
+    pub area_mm2: Option<f64>,
+    pub chip_crossbars: f64,
+    pub accuracy: Option<f64>,
+}
+
+impl Costs {
+    /// An area or an accuracy is left out unless all have one.
+    pub fn geometric_mean(all: &[Self]) -> Self {
+        let of = |value: fn(&Self) -> f64| geometric_mean(all.iter().map(value).collect());
+        let of_optional = |value: fn(&Self) -> Option<f64>| {
+            all.iter().map(value).collect::<Option<_>>().map(geometric_mean)
+        };
+        Self {
+            latency_ns: of(|costs| costs.latency_ns),
+            interval_ns: of(|costs| costs.interval_ns),
+            energy_pj: of(|costs| costs.energy_pj),
+            area_mm2: of_optional(|costs| costs.area_mm2),
+            chip_crossbars: of(|costs| costs.chip_crossbars),
+            accuracy: of_optional(|costs| costs.accuracy),
+        }
+    }
+}
+
+fn geometric_mean(values: Vec<f64>) -> f64 {
+    match values[..] {
+        // A chip's size is the same for every model, and should come out unrounded.
+        [first, ..] if values.iter().all(|&value| value == first) => first,
+        _ => (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp(),
+    }
+}
+
+/// Crossbars stand for the size of every chip unless all give an area, so like meets like.
+pub fn all_have_areas<'a>(mut all: impl Iterator<Item = &'a Costs>) -> bool {
+    all.all(|costs| costs.area_mm2.is_some())
+}
+
+/// For each, whether no other is at least as good in every way and better in one.
+pub fn front(all: &[Option<Costs>]) -> Vec<bool> {
+    let by_area = all_have_areas(all.iter().flatten());
+    let less_is_better = |costs: &Costs| {
+        let size = costs.area_mm2.filter(|_| by_area).unwrap_or(costs.chip_crossbars);
+        [costs.latency_ns, costs.energy_pj, size, -costs.accuracy.unwrap_or(0.0)]
+    };
+    let rivals: Vec<_> = all.iter().flatten().map(less_is_better).collect();
+    let beats = |a: &[f64; 4], b: &[f64; 4]| a != b && a.iter().zip(b).all(|(a, b)| a <= b);
+    let is_unbeaten = |own: [f64; 4]| !rivals.iter().any(|rival| beats(rival, &own));
+    all.iter().map(|own| own.as_ref().map(less_is_better).is_some_and(is_unbeaten)).collect()
+}

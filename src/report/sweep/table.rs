@@ -1,0 +1,111 @@
+//! A sweep as text: a table for each model, and one for their mean.
+
+use super::costs::{Costs, all_have_areas};
+use super::{Design, MEAN, Mean, Point, Sweep};
+use crate::report::outcome::Status;
+use crate::report::text::{accuracy, bytes, count, duration, energy, one_line, table};
+
+struct Row<'a> {
+    design: &'a Design,
+    area_mm2: Option<f64>,
+    costs: Option<Costs>,
+    /// A star, or why there are no costs.
+    remark: String,
+}
+
+/// The columns that not every table has.
+#[derive(Clone, Copy)]
+struct Shown {
+    chip: bool,
+    area: bool,
+    accuracy: bool,
+}
+
+impl Sweep {
+    pub fn text(&self) -> String {
+        if self.models.len() == 1 {
+            return self.table(self.points.iter().map(Row::of_point).collect());
+        }
+        let section = |title: &str, rows| format!("{}\n{}", one_line(title), self.table(rows));
+        let by_model = self.points.chunk_by(|a, b| a.model == b.model);
+        let mut sections: Vec<_> = by_model
+            .map(|own| section(&own[0].model, own.iter().map(Row::of_point).collect()))
+            .collect();
+        if !self.means.is_empty() {
+            sections.push(section(MEAN, self.means.iter().map(Row::of_mean).collect()));
+        }
+        sections.join("\n\n")
+    }
+
+    fn table(&self, rows: Vec<Row>) -> String {
+        let costs = || rows.iter().flat_map(|row| &row.costs);
+        let some_have_areas = rows.iter().any(|row| row.area_mm2.is_some());
+        let shown = Shown {
+            chip: rows.iter().any(|row| row.design.chip.is_some()),
+            area: some_have_areas && all_have_areas(costs()),
+            accuracy: costs().any(|costs| costs.accuracy.is_some()),
+        };
+        let mut header = Vec::from_iter(shown.chip.then_some("chip"));
+        header.extend([">cores", ">xbar", ">xbars/core", ">scratchpad"]);
+        header.extend(self.set_keys());
+        header.push(if shown.area { ">area, mm²" } else { ">crossbars" });
+        header.extend([">latency", ">interval", ">energy"]);
+        header.extend(shown.accuracy.then_some(">accuracy"));
+        header.push("");
+        let size = match (shown.area, some_have_areas) {
+            (true, _) => "area",
+            (false, true) => "crossbars (not every chip gives areas)",
+            (false, false) => "crossbars (the chip gives no areas)",
+        };
+        format!(
+            "{}\n\n* the Pareto front of latency, energy{} and {size}",
+            table(&header, rows.iter().map(|row| row.cells(shown))),
+            if shown.accuracy { ", accuracy" } else { "" },
+        )
+    }
+}
+
+impl<'a> Row<'a> {
+    fn of_point(point: &'a Point) -> Self {
+        let why = point.message.as_deref().and_then(|message| message.lines().next());
+        let remark = match point.status {
+            Status::Ok => star(point.pareto),
+            status => format!("{}: {}", status.label(), why.unwrap_or_default()),
+        };
+        Self { design: &point.design, area_mm2: point.area_mm2, costs: point.costs(), remark }
+    }
+
+    fn of_mean(mean: &'a Mean) -> Self {
+        Self {
+            design: &mean.design,
+            area_mm2: mean.costs.and_then(|costs| costs.area_mm2),
+            costs: mean.costs,
+            remark: mean.message.clone().unwrap_or_else(|| star(mean.pareto)),
+        }
+    }
+
+    fn cells(&self, shown: Shown) -> Vec<String> {
+        let Self { design, costs, .. } = self;
+        let crossbars = costs.map(|costs| costs.chip_crossbars).or(design.crossbars());
+        let size = match shown.area {
+            true => self.area_mm2.map(|area| format!("{area:.2}")),
+            false => crossbars.map(|crossbars| count(crossbars.round() as u64)),
+        };
+        let mut cells = Vec::from_iter(shown.chip.then(|| design.chip.clone()));
+        cells.push(design.cores.map(|cores| cores.to_string()));
+        let per_core = design.xbars_per_core.to_string();
+        cells.extend([design.xbar_text(), per_core, bytes(design.local_memory)].map(Some));
+        cells.extend(design.set_values().map(Some));
+        cells.push(size);
+        cells.push(costs.map(|costs| duration(costs.latency_ns)));
+        cells.push(costs.map(|costs| duration(costs.interval_ns)));
+        cells.push(costs.map(|costs| energy(costs.energy_pj)));
+        cells.extend(shown.accuracy.then(|| costs.and_then(|costs| costs.accuracy).map(accuracy)));
+        cells.push(Some(self.remark.clone()));
+        cells.into_iter().map(Option::unwrap_or_default).collect()
+    }
+}
+
+fn star(is_on_front: bool) -> String {
+    if is_on_front { "*".into() } else { String::new() }
+}
