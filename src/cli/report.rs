@@ -1,7 +1,7 @@
 //! `pimc report`.
 
 use super::output;
-use crate::report::{Report, Timeline, html};
+use crate::report::html::{self, Placement};
 use crate::{Error, bundle};
 use std::path::PathBuf;
 
@@ -22,10 +22,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let report = Report::of_bundle(&args.bundle)?;
-    let timeline = output::during("timing", || Timeline::of_bundle(&args.bundle))?;
+    let placement = output::during("timing", || Placement::of_bundle(&args.bundle))?;
     let file = args.output.clone().unwrap_or_else(|| args.bundle.join(PAGE));
-    output::save(&file, html::report_page(report, &timeline)?)?;
+    output::save(&file, html::report_page(&placement)?)?;
     if args.output.is_none() {
         bundle::record_view(&args.bundle, PAGE).map_err(|cause| Error::io(&args.bundle, cause))?;
     }

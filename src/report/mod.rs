@@ -4,10 +4,12 @@ pub mod check;
 pub mod data;
 pub mod diff;
 pub mod html;
+mod links;
 pub mod outcome;
 mod read;
 #[cfg(test)]
 mod schema;
+mod stages;
 pub mod summary;
 pub mod sweep;
 pub mod text;

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::bundle::{DebugInfo, Programs};
-use crate::sim::timing::{self, Analysis, TimingModel};
+use crate::sim::timing::{self, Analysis, Cause, TimingModel};
 use serde::Serialize;
 use std::path::Path;
 
@@ -26,14 +26,19 @@ pub struct LayerTime {
     pub start_ns: f64,
     pub end_ns: f64,
     pub critical_ns: f64,
+    /// The largest cause of that time.
+    cause: Option<&'static str>,
     /// The stretches in which the critical path is in this layer.
     critical: Vec<[f64; 2]>,
 }
 
 impl Timeline {
     pub fn of_bundle(dir: &Path) -> Result<Self> {
-        let (programs, debug) = (Programs::read(dir)?, DebugInfo::read(dir)?);
-        Ok(Self::of(timing::analyse(&programs, debug.as_ref(), TimingModel::Strict)?))
+        Self::of_programs(&Programs::read(dir)?, DebugInfo::read(dir)?.as_ref())
+    }
+
+    pub fn of_programs(programs: &Programs, debug: Option<&DebugInfo>) -> Result<Self> {
+        Ok(Self::of(timing::analyse(programs, debug, TimingModel::Strict)?))
     }
 
     fn of(analysis: Analysis) -> Self {
@@ -52,7 +57,8 @@ impl Timeline {
         }
         let layers = analysis.layers.iter().zip(stretches).map(|(layer, critical)| {
             let (start_ns, end_ns, critical_ns) = (layer.start_ns, layer.end_ns, layer.critical_ns);
-            (end_ns > 0.0).then_some(LayerTime { start_ns, end_ns, critical_ns, critical })
+            let cause = layer.cause.map(Cause::describe);
+            (end_ns > 0.0).then_some(LayerTime { start_ns, end_ns, critical_ns, cause, critical })
         });
         let busy = analysis.cores.iter().map(|core| {
             [

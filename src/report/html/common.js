@@ -4,6 +4,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const $ = (selector) => document.querySelector(selector);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
+const smallest = (numbers) => numbers.reduce((a, b) => Math.min(a, b), Infinity);
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -36,6 +37,7 @@ const count = new Intl.NumberFormat("en-US").format;
 const bytes = (n) => scaled(n, 1024, ["B", "KiB", "MiB", "GiB"]);
 const duration = (ns) => scaled(ns, 1000, ["ns", "µs", "ms", "s"]);
 const energy = (pj) => scaled(pj, 1000, ["pJ", "nJ", "µJ", "mJ"]);
+const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
 function setTitle(text) {
@@ -74,23 +76,16 @@ function sortableTable(columns, items, rowAttributes) {
         return (descending ? -1 : 1) * (column.format ? a - b : collator.compare(a, b));
       });
       fill(body, {}, rows.map((row) => row.node));
+      header.closest(".scroll")?.scrollTo({ top: 0 });
     };
     return header;
   });
   return html("table", {}, html("thead", {}, html("tr", {}, headers)), body);
 }
 
-// Calls `choose(number)` when an element with the attribute `data-<kind>` is clicked or entered.
-function onChoice(kind, choose) {
-  const listener = (event) => {
-    const node = event.target.closest(`[data-${kind}]`);
-    if (node && (event.type === "click" || event.key === "Enter")) choose(Number(node.dataset[kind]));
-  };
-  document.addEventListener("click", listener);
-  document.addEventListener("keydown", listener);
+// A bar from `start` to `end`, on a track that is `whole` long.
+function bar(start, end, whole, { colour, ...attributes }) {
+  const place = `left:${(100 * start) / whole}%;width:${(100 * (end - start)) / whole}%`;
+  return html("i", { style: colour ? `${place};background:${colour}` : place, ...attributes });
 }
 
-function markChosen(kind, number) {
-  for (const node of document.querySelectorAll(`.chosen[data-${kind}]`)) node.classList.remove("chosen");
-  for (const node of document.querySelectorAll(`[data-${kind}="${number}"]`)) node.classList.add("chosen");
-}

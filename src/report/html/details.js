@@ -1,36 +1,31 @@
-// The panel that describes the chosen layer and the chosen core.
+// The panel that describes the chosen layer, stage and core.
 
 const MOST_CROSSBARS_DRAWN = 1024;
-const instructionsOf = (core) => sum(Object.values(core.instructions));
-const swatch = (layer) => html("span", { class: "swatch", style: `background:${layerColour(layer)}` });
-const layerLabel = (layer) => [swatch(layer), report.layers[layer].name];
+const MOST_LAYERS_RANKED = 6;
 
-// A bar from `start` to `end`, on a track that is `whole` long.
-function bar(start, end, whole, { colour, ...attributes }) {
-  const place = `left:${(100 * start) / whole}%;width:${(100 * (end - start)) / whole}%`;
-  return html("i", { style: colour ? `${place};background:${colour}` : place, ...attributes });
-}
-
-function trackRow(layer, bars) {
-  const { name } = report.layers[layer];
-  // Long names share their beginnings, so the end is the part to keep.
-  const label = name.length > 30 ? `…${name.slice(-29)}` : name;
-  const attributes = { class: "span", "data-layer": layer, title: name };
+function trackRow(layer, label, bars) {
+  const attributes = { class: "span", "data-layer": layer, title: report.layers[layer].name };
   return html("div", attributes, html("span", {}, label), html("div", { class: "track" }, bars));
 }
 
-function axisRow(whole, format) {
-  const ticks = [0, 1, 2, 3, 4].map((quarter) => html("span", {}, format((whole * quarter) / 4)));
+function axisRow(whole, format, parts) {
+  const ticks = Array.from({ length: parts + 1 }, (_, part) => html("span", {}, format((whole * part) / parts)));
   return html("div", { class: "span axis" }, html("span"), html("div", { class: "track" }, ticks));
 }
 
-function ranges(ids) {
-  const runs = [];
-  for (const id of [...ids].sort((a, b) => a - b)) {
-    if (runs.at(-1)?.[1] === id - 1) runs.at(-1)[1] = id;
-    else runs.push([id, id]);
-  }
-  return runs.map(([first, last]) => (first === last ? first : `${first}–${last}`)).join(", ");
+const criticalTime = (layer) => timing.layers[layer]?.critical_ns ?? 0;
+const criticalShare = (layer) => percent(criticalTime(layer) / timing.latency_ns);
+const byCriticalTime = layerIndices.filter(criticalTime).sort((a, b) => criticalTime(b) - criticalTime(a));
+const stageFact = (stage) => (stage < 0 ? [] : [["stage", choice("stage", stage, stageName(stage))]]);
+
+function linkTable({ count: all, heaviest }) {
+  if (!all) return [];
+  const end = (title) => ({ title, value: (link) => link[title], cell: (link) => choice("core", link[title], `core ${link[title]}`) });
+  const columns = [end("from"), end("to"), { title: "bytes", value: (link) => link.carried, format: count }];
+  return [
+    html("h3", {}, heaviest.length < all ? `The ${heaviest.length} heaviest of ${count(all)} links` : "Links"),
+    html("div", { class: "links scroll" }, sortableTable(columns, heaviest, () => ({ tabindex: null }))),
+  ];
 }
 
 function layerDetails(index) {
@@ -42,13 +37,33 @@ function layerDetails(index) {
     ["copies", count(layer.replicas)],
     ["crossbars", count(layer.crossbars)],
     ["cores", ranges(layer.cores)],
+    ...stageFact(stageOfLayer(index)),
     ["instructions", count(layer.instructions)],
   ];
   if (time) {
     facts.push(["runs", `from ${duration(time.start_ns)} to ${duration(time.end_ns)}`]);
-    facts.push(["critical path", duration(time.critical_ns)]);
+    const cause = time.cause ? `, mostly ${time.cause}` : "";
+    facts.push(["critical path", `${duration(time.critical_ns)} (${criticalShare(index)})${cause}`]);
   }
-  return [html("h2", {}, layerLabel(index)), html("dl", {}, definitions(facts))];
+  const links = linksOfLayer(index);
+  if (links.count) facts.push(["traffic", `${bytes(links.bytes)} over ${counted(links.count, "link")}`]);
+  return [html("h2", {}, layerLabel(index)), html("dl", {}, definitions(facts)), ...linkTable(links)];
+}
+
+function stageDetails(index) {
+  const { layers, cores, time_ns } = stages[index];
+  const facts = [
+    ["time", `${duration(time_ns)} a sample${index === slowestStage ? ", the longest of all stages" : ""}`],
+    ["cores", ranges(cores)],
+  ];
+  const own = layerIndices.slice(layers.start, layers.end);
+  const instructions = { title: "instructions", value: (layer) => report.layers[layer].instructions, format: count };
+  return [html("h2", {}, stageName(index)), html("dl", {}, definitions(facts)), layerTable(own, instructions)];
+}
+
+function layerTable(layers, column) {
+  const name = { title: "layer", value: (layer) => layer, cell: layerLabel };
+  return sortableTable([name, column], layers, (layer) => ({ "data-layer": layer }));
 }
 
 function crossbarMap(core) {
@@ -61,27 +76,31 @@ function crossbarMap(core) {
   return html("div", { class: "crossbars" }, used, Array.from({ length: free }, () => html("i")));
 }
 
+// Buffers overlap, so each has a row of its own.
 function scratchpadMap(core) {
-  const rows = core.units.filter((unit) => unit.buffers.length).map(({ layer, buffers }) => {
-    const spans = buffers.map(([buffer, address, size]) => {
-      const title = `${buffer}: ${count(size)} bytes from address ${count(address)}`;
-      const look = { colour: layerColour(layer), class: "buffer", title };
-      return fill(bar(address, address + size, core.local_bytes, look), {}, [buffer]);
-    });
-    return trackRow(layer, spans);
-  });
-  return html("div", { class: "scratchpad" }, axisRow(core.local_bytes, bytes), rows);
+  const bufferRow = (layer, { name, address, size }) => {
+    const title = `${name}: ${count(size)} bytes from address ${count(address)}`;
+    const look = { colour: layerColour(layer), class: "buffer", title };
+    return trackRow(layer, `${name}, ${bytes(size)}`, bar(address, address + size, core.local_bytes, look));
+  };
+  const rows = core.units.filter((unit) => unit.buffers.length).flatMap(({ layer, buffers }) => [
+    html("div", { class: "owner", "data-layer": layer }, layerLabel(layer)),
+    ...buffers.map((buffer) => bufferRow(layer, buffer)),
+  ]);
+  return html("div", { class: "scratchpad scroll" }, axisRow(core.local_bytes, bytes, 2), rows);
 }
 
 function coreDetails(id) {
   const core = coresById.get(id);
-  const moved = (end) => sum(links.filter((link) => link[end] === id).map((link) => link[2]));
+  const links = linksOfCore(id);
+  const moved = (end) => sum(links.heaviest.filter((link) => link[end] === id).map((link) => link.carried));
   const facts = [
     ["position", `column ${core.position[0]}, row ${core.position[1]}`],
+    ...stageFact(stageOfCore(id)),
     ["crossbars", `${count(core.crossbars)} of ${count(report.chip.crossbars_per_core)}`],
     ["scratchpad", `${count(core.local_bytes)} of ${count(report.chip.local_bytes)} bytes`],
     ["instructions", count(instructionsOf(core))],
-    ["traffic", `${bytes(moved(0))} sent, ${bytes(moved(1))} received`],
+    ["traffic", `${bytes(moved("from"))} sent, ${bytes(moved("to"))} received`],
     ["busy", busyShares(core).map(([unit, share]) => `${unit} ${percent(share)}`).join(", ")],
   ];
   const heading = [html("h2", {}, `Core ${id}`), html("dl", {}, definitions(facts))];
@@ -95,6 +114,7 @@ function coreDetails(id) {
     ...heading,
     html("h3", {}, "Crossbars"),
     crossbarMap(core),
+    ...linkTable(links),
     html("h3", {}, "Scratchpad addresses (buffers that overlap are live at different times)"),
     scratchpadMap(core),
     html("h3", {}, "Layers"),
@@ -104,9 +124,12 @@ function coreDetails(id) {
 
 function overview() {
   const bounds = report.timing.bounds.map((bound) => [bound.name, `${duration(bound.latency_ns)}. ${bound.assumes}`]);
+  const share = { title: "share", value: (layer) => criticalTime(layer) / timing.latency_ns, format: percent };
   return [
     html("h2", {}, "What takes the time"),
     html("p", { class: "hint" }, "Click a core, or a layer anywhere on the page, to see it here."),
+    html("h3", {}, "Critical path, by layer"),
+    layerTable(byCriticalTime.slice(0, MOST_LAYERS_RANKED), share),
     html("h3", {}, "Critical path, by cause"),
     html("dl", {}, definitions(timing.causes.map(([cause, ns]) => [cause, duration(ns)]))),
     html("h3", {}, "Lower bounds on the latency"),
@@ -114,7 +137,17 @@ function overview() {
   ];
 }
 
-function updateDetails({ layer, core }) {
-  replace("#layer-details", layer != null ? layerDetails(layer) : core == null ? overview() : []);
-  replace("#core-details", core == null ? [] : coreDetails(core));
+const PANELS = { layer: layerDetails, stage: stageDetails, core: coreDetails };
+
+function updateDetails(view, changed) {
+  const chosen = Object.keys(PANELS).filter((kind) => view[kind] != null);
+  for (const [kind, details] of Object.entries(PANELS)) {
+    if (changed.has(kind)) replace(`#${kind}-details`, chosen.includes(kind) ? details(view[kind]) : []);
+  }
+  replace("#overview", chosen.length ? [] : overview());
+  const panel = $("#details");
+  panel.classList.toggle("in-use", chosen.length > 0);
+  const latest = chosen.find((kind) => changed.has(kind));
+  if (latest) panel.scrollTop = latest === chosen[0] ? 0 : $(`#${latest}-details`).offsetTop;
 }
+

@@ -1,30 +1,6 @@
 // The mesh of cores, and the traffic between them.
 
-const { report, timing, links } = data;
-report.cores.forEach((core, index) => {
-  core.units = data.units[index].map(([layer, crossbars, instructions, buffers]) => {
-    return { layer, crossbars, instructions, buffers };
-  });
-});
-const coresById = new Map(report.cores.map((core) => [core.id, core]));
-const MOST_LINKS_DRAWN = 300;
-
-// Hue follows depth, and lightness tells neighbours apart.
-const layerColour = (layer) => `hsl(${(290 * layer) / report.layers.length} 65% ${layer % 2 ? 72 : 58}%)`;
-const heatColour = (share) => `hsl(${50 - 45 * share} 90% ${92 - 42 * share}%)`;
-const busyShares = (core) => timing.busy[core.id] ?? [];
-
-const HEAT = {
-  crossbars: {
-    legend: "From pale to red: none to all of the core's crossbars hold weights.",
-    share: (core) => core.crossbars / report.chip.crossbars_per_core,
-  },
-  busy: {
-    legend: "From pale to red: the core's busiest unit works none to all of the time.",
-    share: (core) => largest(busyShares(core).map(([, share]) => share)),
-  },
-};
-
+const isLabelled = report.cores.length <= 256;
 const SIDE = 0.88;
 const corner = (core) => core.position.map((place) => place + (1 - SIDE) / 2);
 
@@ -52,31 +28,44 @@ function layerStripes() {
   return paths.map((d, layer) => svg("path", { d, fill: layerColour(layer) }));
 }
 
+// The work fills a core from the bottom, and stops short of the core's number.
 function oneLayer(layer) {
   const cores = report.layers[layer].cores.map((id) => coresById.get(id));
   const work = cores.map((core) => core.units.find((unit) => unit.layer === layer)?.instructions ?? 0);
   const most = largest(work) || 1;
-  const d = cores.map((core, index) => band(core, 0.9 * (1 - work[index] / most), 1)).join("");
+  const top = isLabelled ? 0.33 : 0;
+  const d = cores.map((core, index) => band(core, top + (0.9 - top) * (1 - work[index] / most), 1)).join("");
   return [svg("path", { d, fill: layerColour(layer) })];
 }
 
-function heatMap({ share }, cores) {
-  return cores.map((core) => svg("path", { d: band(core, 0, 1), fill: heatColour(share(core)) }));
+function heatMap(scale, cores) {
+  return cores.map((core) => svg("path", { d: band(core, 0, 1), fill: heatColour(scale.level(core)) }));
 }
 
 function coreTile(core) {
   const [x, y] = corner(core);
-  const title = svg("title", {}, `core ${core.id}: ${core.crossbars} crossbars, ${core.units.length} layers`);
+  const facts = [counted(core.crossbars, "crossbar"), counted(core.units.length, "layer"), `busy ${percent(HEAT.busy.share(core))}`];
+  const title = svg("title", {}, `core ${core.id}: ${facts.join(", ")}`);
   return svg("rect", { "data-core": core.id, x, y, width: SIDE, height: SIDE }, title);
 }
 
-function coreLabel(core) {
-  const [x, y] = corner(core);
-  return svg("text", { x: x + 0.05, y: y + 0.22 }, core.id);
+// `paintOf(core)` says whether the text lies on "light" or "dark" paint, or on none.
+function coreLabels(paintOf) {
+  return report.cores.map((core) => {
+    const [x, y] = corner(core);
+    return svg("text", { x: x + 0.06, y: y + 0.24, class: paintOf(core) }, core.id);
+  });
+}
+
+function shareLabels({ share }, cores, paintOf) {
+  return cores.map((core) => {
+    const [x, y] = corner(core);
+    const place = { x: x + SIDE / 2, y: y + 0.68 };
+    return svg("text", { ...place, class: `share ${paintOf(core)}` }, `${Math.round(100 * share(core))}%`);
+  });
 }
 
 const tiles = new Map(report.cores.map((core) => [core.id, coreTile(core)]));
-const allLayers = layerStripes();
 
 function drawMesh() {
   const [columns, rows] = report.chip.mesh;
@@ -87,42 +76,66 @@ function drawMesh() {
     svg("path", { id: "ground", d: report.cores.map((core) => band(core, 0, 1)).join("") }),
     svg("g", { id: "paint", "shape-rendering": "crispEdges" }),
     [...tiles.values()],
-    report.cores.length <= 256 ? report.cores.map(coreLabel) : [],
     svg("g", { id: "traffic" }),
+    svg("g", { id: "labels" }),
+    svg("g", { id: "outlines" }, stageOutlines()),
+    svg("g", { id: "tags" }, stageTags()),
   );
 }
 
-function linkCurve([from, to, carried], heaviest) {
+function linkCurve({ from, to, carried }, heaviest) {
   const centre = (id) => coresById.get(id).position.map((p) => p + 0.5);
   const [[x0, y0], [x1, y1]] = [centre(from), centre(to)];
   // Bending to one side separates the two directions of a pair.
   const bend = [(x0 + x1) / 2 + (y1 - y0) / 8, (y0 + y1) / 2 - (x1 - x0) / 8];
   const weight = Math.sqrt(carried / heaviest);
   const d = `M${x0},${y0} Q${bend} ${x1},${y1}`;
-  return svg("path", { d, "stroke-width": 0.01 + 0.06 * weight, opacity: 0.15 + 0.4 * weight });
+  return svg("path", { d, "data-link": `${from}-${to}`, "stroke-width": 0.01 + 0.06 * weight, opacity: 0.15 + 0.4 * weight });
 }
 
 // Returns a sentence on what was drawn.
-function drawTraffic(focus) {
-  const touches = (link) => !focus || focus.has(link[0]) || focus.has(link[1]);
-  const wanted = $("#show-traffic").checked ? links.filter(touches) : [];
-  const drawn = wanted.slice(0, MOST_LINKS_DRAWN);
-  const heaviest = drawn[0]?.[2];
+function drawTraffic({ layer, core, traffic }) {
+  const [links, whose] =
+    core != null ? [linksOfCore(core), "this core's"] : layer != null ? [linksOfLayer(layer), "this layer's"] : [allLinks, "the"];
+  const drawn = traffic ? links.heaviest.slice(0, data.most_links_drawn) : [];
+  const heaviest = drawn[0]?.carried;
   replace("#traffic", drawn.map((link) => linkCurve(link, heaviest)));
   if (!drawn.length) return "";
-  const which = drawn.length < wanted.length ? `the ${drawn.length} heaviest of ` : "";
-  return `Lines are ${which}${count(wanted.length)} links; the thickest carries ${bytes(heaviest)}.`;
+  const which = drawn.length < links.count ? `the ${drawn.length} heaviest of ` : "";
+  return `Lines are ${which}${whose} ${counted(links.count, "link")}; the thickest carries ${bytes(heaviest)}.`;
 }
 
-function updateMesh({ layer, core }) {
-  const heat = HEAT[$("#colouring").value];
-  const involved = layer == null ? null : new Set(report.layers[layer].cores);
-  for (const [id, tile] of tiles) tile.classList.toggle("involved", involved?.has(id) ?? false);
-  const [paint, legend] = heat
-    ? [heatMap(heat, report.cores.filter(({ id }) => involved?.has(id) ?? true)), heat.legend]
-    : involved
-      ? [oneLayer(layer), "The fuller a core, the more of this layer's instructions it runs."]
-      : [allLayers, "Stripes are the layers' shares of a core's instructions, from first (red) to last (violet)."];
-  replace("#paint", paint);
-  $("#mesh-legend").textContent = `${legend} ${drawTraffic(core == null ? involved : new Set([core]))}`;
+// Each look gives the `paint`, the `labels`, a `legend` and any colour `bar`.
+function heatLook(heat, cores) {
+  const scale = heatScale(heat, cores);
+  const painted = new Set(cores);
+  const paintOf = (core) => (!painted.has(core) ? null : scale.level(core) > 0.65 ? "dark" : "light");
+  const labels = () => [...coreLabels(paintOf), ...shareLabels(heat, cores, paintOf)];
+  return { paint: heatMap(scale, cores), labels, legend: heat.legend, bar: colourBar(scale) };
 }
+
+const oneLayerLook = (layer) => ({
+  paint: oneLayer(layer),
+  labels: () => coreLabels(() => null),
+  legend: "The fuller a core, the more of this layer's instructions it runs.",
+});
+
+const allLayersLook = {
+  paint: layerStripes(),
+  labels: () => coreLabels((core) => (core.units.length ? "light" : null)),
+  legend: "Stripes are the layers' shares of a core's instructions, from first (red) to last (violet).",
+};
+
+function updateMesh(view) {
+  const involved = new Set(report.layers[view.layer]?.cores ?? stages[view.stage]?.cores);
+  for (const [id, tile] of tiles) tile.classList.toggle("involved", involved.has(id));
+  const heat = HEAT[view.colouring];
+  const shown = report.cores.filter((core) => (involved.size ? involved.has(core.id) : core.units.length));
+  const look = heat ? heatLook(heat, shown) : view.layer != null ? oneLayerLook(view.layer) : allLayersLook;
+  replace("#paint", look.paint);
+  replace("#labels", isLabelled ? look.labels() : []);
+  replace("#colour-bar", look.bar ?? []);
+  const outlines = stages.length ? "Stages are outlined and numbered, the slowest in red." : "";
+  $("#mesh-legend").textContent = [look.legend, drawTraffic(view), outlines].join(" ");
+}
+

@@ -1,18 +1,28 @@
 // The timeline, the tables, and the selection that every view shares.
 
-const layerIndices = report.layers.map((_, index) => index);
+function headline() {
+  const [layer] = byCriticalTime;
+  if (layer == null) return [timing.verdict];
+  const [cause, ns] = timing.causes[0];
+  return [
+    "Layer ",
+    choice("layer", layer, report.layers[layer].name),
+    ` has the largest share of the critical path: ${criticalShare(layer)}, mostly ${timing.layers[layer].cause}.`,
+    ` Over all layers, the largest cause is ${cause}: ${percent(ns / timing.latency_ns)}.`,
+  ];
+}
 
 function drawTimeline() {
   const whole = timing.latency_ns;
   const rows = layerIndices.filter((index) => timing.layers[index]).map((index) => {
     const { start_ns, end_ns, critical } = timing.layers[index];
     const title = `${duration(start_ns)} to ${duration(end_ns)}`;
-    return trackRow(index, [
+    return trackRow(index, shortName(report.layers[index].name), [
       bar(start_ns, end_ns, whole, { colour: layerColour(index), title }),
       ...critical.map(([start, end]) => bar(start, end, whole, { class: "critical" })),
     ]);
   });
-  replace("#timeline", axisRow(whole, duration), rows);
+  replace("#timeline", axisRow(whole, duration, 4), rows);
 }
 
 function drawLayers() {
@@ -21,15 +31,15 @@ function drawLayers() {
   const columns = [
     { title: "layer", value: (index) => index, cell: layerLabel },
     { title: "op", value: of((layer) => layer.op) },
-    { title: "unfolding", value: of((layer) => layer.unfolding) },
+    { title: "critical", value: timed("critical_ns"), format: duration },
+    { title: "start", value: timed("start_ns"), format: duration },
+    { title: "end", value: timed("end_ns"), format: duration },
     { title: "copies", value: of((layer) => layer.replicas), format: count },
     { title: "crossbars", value: of((layer) => layer.crossbars), format: count },
     { title: "cores", value: of((layer) => layer.cores.length), format: count },
     { title: "instructions", value: of((layer) => layer.instructions), format: count },
     { title: "program bytes", value: of((layer) => layer.instructions * data.record_bytes), format: count },
-    { title: "start", value: timed("start_ns"), format: duration },
-    { title: "end", value: timed("end_ns"), format: duration },
-    { title: "critical", value: timed("critical_ns"), format: duration },
+    { title: "unfolding", value: of((layer) => layer.unfolding) },
   ];
   replace("#layers", sortableTable(columns, layerIndices, (index) => ({ "data-layer": index })));
 }
@@ -46,55 +56,26 @@ function drawPrograms() {
   replace("#programs", sortableTable(columns, report.cores, (core) => ({ "data-core": core.id })));
 }
 
-function flowStop({ level, buffer, bytes: moved, noc_bytes }) {
-  const place = level === buffer ? level : `${level}/${buffer}`;
-  const title = `${count(moved)} bytes, ${count(noc_bytes)} of them from other cores`;
-  return html("span", { class: "stop", title }, html("b", {}, place), moved ? ` ${bytes(moved)}` : "");
-}
-
-function drawTensors() {
-  const total = (key) => (tensor) => sum(tensor.flow.map((stop) => stop[key]));
-  const columns = [
-    { title: "tensor", value: (tensor) => tensor.name, cell: (tensor) => [swatch(tensor.layer), tensor.name] },
-    { title: "bytes moved", value: total("bytes"), format: bytes },
-    { title: "between cores", value: total("noc_bytes"), format: bytes },
-    { title: "flow", value: (tensor) => tensor.flow.length, cell: (tensor) => tensor.flow.map(flowStop) },
-  ];
-  replace("#tensors", sortableTable(columns, report.tensors, (tensor) => ({ "data-layer": tensor.layer })));
-}
-
-const selection = { layer: null, core: null };
-
-// Scrolls a list, but not the page, so that its chosen row can be seen.
-function reveal(list) {
-  const row = list.querySelector(".chosen");
-  if (!row) return;
-  const top = row.getBoundingClientRect().top - list.getBoundingClientRect().top;
-  if (top < 0 || top > list.clientHeight - row.offsetHeight) list.scrollTop += top - list.clientHeight / 2;
-}
-
-function select(change) {
-  Object.assign(selection, change);
-  updateMesh(selection);
-  updateDetails(selection);
-  markChosen("layer", selection.layer);
-  markChosen("core", selection.core);
-  if ("layer" in change) ["#timeline", "#layers", "#tensors"].map($).forEach(reveal);
-  if ("core" in change) reveal($("#programs"));
+function draw(view, changed) {
+  updateMesh(view);
+  updateDetails(view, changed);
+  for (const kind of Object.keys(PANELS)) markChosen(kind, view[kind]);
+  if (changed.has("layer")) ["#timeline", "#layers", "#tensors"].map($).forEach(reveal);
+  if (changed.has("stage")) reveal($("#stages"));
+  if (changed.has("core")) reveal($("#programs"));
 }
 
 setTitle(report.model);
 replace("#facts", definitions(data.facts));
-$("#verdict").textContent = timing.verdict;
+replace("#verdict", headline());
+replace("#slowest", stageHeadline());
 drawMesh();
+drawStages();
 drawTimeline();
 drawLayers();
 drawPrograms();
 drawTensors();
-select({});
 
-for (const kind of ["layer", "core"]) {
-  onChoice(kind, (number) => select({ [kind]: selection[kind] === number ? null : number }));
-}
-$("#colouring").onchange = $("#show-traffic").onchange = () => updateMesh(selection);
-$("#clear").onclick = () => select({ layer: null, core: null });
+const exists = { layer: (n) => n in report.layers, stage: (n) => n in stages, core: (id) => coresById.has(id) };
+const changeView = keepView(exists, draw);
+$("#clear").onclick = () => changeView({ layer: null, stage: null, core: null });

@@ -1,77 +1,142 @@
-// A scatter plot and a table of a sweep's points.
+// A sweep's points: their plot, their table, and the values and command of the chosen one.
 
-const { points } = data;
-const figure = (key) => (point) => point.figures?.[key];
-const chipCrossbars = (point) => point.cores && point.cores * point.xbars_per_core;
+const MEAN = "geometric mean";
+
+// Points and means as rows of one form. Means are numbered after all the points.
+const pointRow = (point) => ({
+  ...point,
+  ...point.figures,
+  cores: point.cores,
+  chip_crossbars: point.cores && point.cores * point.xbars_per_core,
+  outcome: point.status.replaceAll("_", " "),
+});
+const meanRow = (mean, number) => ({
+  ...mean,
+  ...mean.costs,
+  index: data.total_points + number,
+  model: MEAN,
+  outcome: mean.costs ? "ok" : "incomplete",
+});
+const rows = [...data.points.map(pointRow), ...data.means.map(meanRow)];
+const rowsByIndex = new Map(rows.map((row) => [row.index, row]));
+const field = (key) => (row) => row[key];
+const isKnown = ({ value }) => rows.some((row) => value(row) != null);
+
+// A file from before commands were recorded does not say which chip it started from.
+const knowsChips = data.points.some((point) => point.command.length);
+const chipName = (row) => row.chip ?? (knowsChips ? "default (the reference chip's values)" : "not recorded");
+const chips = [...new Set(rows.map(chipName))];
 
 const MEASURES = [
-  { title: "area", value: (point) => point.area_mm2, format: (area) => `${area.toPrecision(3)} mm²` },
-  { title: "crossbars", value: chipCrossbars, format: (n) => count(Math.round(n)) },
-  { title: "latency", value: figure("latency_ns"), format: duration },
-  { title: "interval", value: figure("interval_ns"), format: duration },
-  { title: "energy", value: figure("energy_pj"), format: energy },
-  { title: "accuracy", value: (point) => point.accuracy, format: percent },
-].filter((measure) => points.some((point) => measure.value(point) != null));
+  { title: "area", value: field("area_mm2"), format: (area) => `${Number(area.toPrecision(4))} mm²` },
+  { title: "crossbars", value: field("chip_crossbars"), format: (n) => count(Number(n.toFixed(1))) },
+  { title: "latency", value: field("latency_ns"), format: duration },
+  { title: "interval", value: field("interval_ns"), format: duration },
+  { title: "energy", value: field("energy_pj"), format: energy },
+  { title: "accuracy", value: field("accuracy"), format: (share) => `${(100 * share).toFixed(2)}%`, moreIsBetter: true },
+].filter(isKnown);
 
+const CHIP = { title: "chip", value: chipName };
 const SETTINGS = [
-  { title: "cores", value: (point) => point.cores },
-  { title: "crossbar", value: (point) => point.xbar.join("x") },
-  { title: "crossbars a core", value: (point) => point.xbars_per_core, format: count },
-  { title: "scratchpad", value: (point) => point.local_memory, format: bytes },
-  ...(points[0]?.set ?? []).map(([title], index) => ({ title, value: (point) => point.set[index]?.[1] })),
+  { title: "cores", value: field("cores"), format: count },
+  { title: "crossbar", value: (row) => row.xbar.join("x") },
+  { title: "crossbars a core", value: field("xbars_per_core"), format: count },
+  { title: "scratchpad", value: field("local_memory"), format: bytes },
+  ...(rows[0]?.set ?? []).map(([title], index) => ({ title, value: (row) => row.set[index]?.[1] })),
 ];
 
-// Round ticks from zero to past the largest value, and where a value lies between two pixels.
-function axis(values, from, to) {
-  const top = largest(values) || 1;
-  const power = 10 ** Math.floor(Math.log10(top / 5));
-  const step = power * [1, 2, 5, 10].find((factor) => factor * power * 6 >= top);
-  const ticks = Array.from({ length: Math.floor(top / step) + 2 }, (_, index) => index * step);
-  return { ticks, place: (value) => from + ((to - from) * value) / ticks.at(-1) };
+const varies = ({ value }) => rows.some((row) => value(row) !== value(rows[0]));
+
+const FURTHER = [
+  { title: "cores used", value: (row) => row.figures?.cores, format: count },
+  { title: "crossbars used", value: (row) => row.figures?.crossbars, format: count },
+  { title: "instructions", value: field("instructions"), format: count },
+  { title: "between cores", value: (row) => row.summary?.noc_bytes, format: bytes },
+  { title: "over the lower bound", value: field("bound_ratio"), format: (ratio) => `${ratio.toFixed(2)} times` },
+];
+
+const OUTCOME = { title: "outcome", value: (row) => (row.pareto ? "Pareto front" : row.outcome) };
+const WHY = { title: "why", value: field("message") };
+
+function valuesOf(row, columns) {
+  const known = columns.filter(({ value }) => value(row) != null);
+  return known.map(({ title, value, format = String }) => [title, format(value(row))]);
 }
 
-function describe(point) {
-  const line = ({ title, value, format = String }) => `${title}: ${format(value(point))}`;
-  return [...SETTINGS, ...MEASURES].filter(({ value }) => value(point) != null).map(line).join("\n");
-}
-
-let chosenPoint = null;
-
-function drawPlot() {
-  const [across, up] = [MEASURES[$("#across").selectedIndex], MEASURES[$("#up").selectedIndex]];
-  const shown = points.filter((point) => point.status === "ok");
-  if (!shown.length) return replace("#plot", svg("text", { x: 450, y: 240 }, "No point fits."));
-  const [left, right, top, bottom] = [90, 960, 15, 445];
-  const x = axis(shown.map(across.value), left, right);
-  const y = axis(shown.map(up.value), bottom, top);
-  const columns = x.ticks.flatMap((tick) => [
-    svg("line", { x1: x.place(tick), x2: x.place(tick), y1: top, y2: bottom }),
-    svg("text", { x: x.place(tick), y: bottom + 20, "text-anchor": "middle" }, across.format(tick)),
-  ]);
-  const rows = y.ticks.flatMap((tick) => [
-    svg("line", { x1: left, x2: right, y1: y.place(tick), y2: y.place(tick) }),
-    svg("text", { x: left - 8, y: y.place(tick) + 4, "text-anchor": "end" }, up.format(tick)),
-  ]);
-  const dots = shown.sort((a, b) => a.pareto - b.pareto).map((point) => {
-    const centre = { cx: x.place(across.value(point)), cy: y.place(up.value(point)), r: 6 };
-    const kind = { class: point.pareto ? "pareto" : null, "data-point": point.index };
-    return svg("circle", { ...centre, ...kind }, svg("title", {}, describe(point)));
+function drawPlot(view) {
+  const [across, up] = [view.across, view.up].map((title) => MEASURES.find((measure) => measure.title === title));
+  const sound = rows.filter((row) => row.model === view.model && row.outcome === "ok");
+  const all = (key) => sound.every((row) => row[key] != null);
+  const costs = ["latency", "energy", all("accuracy") && "accuracy"].filter(Boolean);
+  drawScatter($("#plot"), sound.filter((row) => across.value(row) != null && up.value(row) != null), {
+    across,
+    up,
+    scale: view.scale,
+    series: (row) => `chip: ${chipName(row)}`,
+    describe: (row) => valuesOf(row, [...SETTINGS, ...MEASURES]).map((pair) => pair.join(": ")).join("\n"),
+    frontName: `${costs.join(", ")} and ${all("area_mm2") ? "area" : "crossbars"}`,
   });
-  replace("#plot", columns, rows, dots);
-  markChosen("point", chosenPoint);
 }
 
-setTitle(`${data.model}: ${points.length} design points`);
-for (const [selector, initial] of [["#across", MEASURES[0]?.title], ["#up", "latency"]]) {
-  replace(selector, MEASURES.map(({ title }) => html("option", {}, title)));
-  $(selector).value = initial;
-  $(selector).onchange = drawPlot;
+function drawTable(model) {
+  const columns = [...[CHIP, ...SETTINGS].filter(varies), ...MEASURES, OUTCOME, ...[WHY].filter(isKnown)];
+  const own = rows.filter((row) => row.model === model);
+  replace("#points", sortableTable(columns, own, (row) => ({ "data-point": row.index, title: row.message })));
 }
-const outcome = {
-  title: "outcome",
-  value: (point) => (point.pareto ? "Pareto front" : point.status.replaceAll("_", " ")),
-};
-const rowAttributes = (point) => ({ "data-point": point.index, title: point.message });
-replace("#points", sortableTable([...SETTINGS, ...MEASURES, outcome], points, rowAttributes));
-drawPlot();
-onChoice("point", (index) => markChosen("point", (chosenPoint = index)));
+
+const shellWord = (word) => (/^[\w@%+:,./-][\w@%+=:,./-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+function commandBox(point) {
+  const text = html("code", { class: "command" }, point.command.map(shellWord).join(" "));
+  const button = html("button", { class: "copy" }, "Copy");
+  button.onclick = async () => {
+    // Selected, it can still be copied where the browser keeps the clipboard from the page.
+    getSelection().selectAllChildren(text);
+    const copied = await navigator.clipboard?.writeText(text.textContent).then(() => true, () => false);
+    button.textContent = copied ? "Copied" : "Press Ctrl+C";
+  };
+  return [html("h3", {}, `To compile ${point.model} for this chip`), text, button];
+}
+
+function drawDetails(row) {
+  $("#details").classList.toggle("in-use", Boolean(row));
+  if (!row) return replace("#details", html("p", { class: "hint" }, "Click a point or a row for its values, and the command that compiles it."));
+  const points = (row.points ?? [row.index]).map((index) => rowsByIndex.get(index));
+  replace(
+    "#details",
+    html("h2", {}, row.model),
+    html("dl", {}, definitions(valuesOf(row, [CHIP, ...SETTINGS]))),
+    html("h3", {}, "Results"),
+    html("dl", {}, definitions(valuesOf(row, [OUTCOME, WHY, ...MEASURES, ...FURTHER]))),
+    points.filter((point) => point.command.length).flatMap(commandBox),
+  );
+}
+
+function draw(view, changed) {
+  if (["model", "across", "up", "scale"].some((key) => changed.has(key))) drawPlot(view);
+  if (changed.has("model")) drawTable(view.model);
+  const chosen = rowsByIndex.get(view.point);
+  // The choice follows its chip from one model to another.
+  const designs = data.total_points / data.models.length;
+  const design = (row) => (row.points?.[0] ?? row.index) % designs;
+  const row = chosen && rows.find((row) => row.model === view.model && design(row) === design(chosen));
+  drawDetails(row);
+  markChosen("point", row?.index);
+  reveal($("#points"));
+}
+
+function offer(selector, names, initial) {
+  replace(selector, names.map((name) => html("option", { value: name, selected: name === initial ? "" : null }, name)));
+}
+
+setTitle(`${data.model}: ${count(data.points.length)} design points`);
+const fixed = rows.length ? valuesOf(rows[0], SETTINGS.filter((setting) => !varies(setting))) : [];
+replace("#base", definitions([["base chip", chips.join(", ")], ...fixed]));
+$("#model-label").hidden = data.models.length === 1;
+offer("#model", data.means.length ? [MEAN, ...data.models] : data.models);
+const measureTitles = MEASURES.map(({ title }) => title);
+const allHaveAreas = rows.every((row) => row.outcome !== "ok" || row.area_mm2 != null);
+offer("#across", measureTitles, allHaveAreas ? "area" : "crossbars");
+offer("#up", measureTitles, "latency");
+keepView({ point: (index) => rowsByIndex.has(index) }, draw);
+$("#save").onclick = () => saveAsSvg($("#plot"), "sweep.svg");

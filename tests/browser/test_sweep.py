@@ -1,0 +1,134 @@
+"""The sweep page, against the sweep's JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import shutil
+import subprocess
+from typing import Any
+from xml.etree import ElementTree
+
+from pages import PIMC, ROOT, TINY, PageTest, contrast, numbers, pimc, term
+from playwright.sync_api import Page, expect
+
+AXES = ["--cores", "1,4,9,36", "--xbars-per-core", "2,16"]
+
+
+class SweepPage(PageTest):
+    def sweep(self, *args: object) -> tuple[Page, dict[str, Any]]:
+        plot = self.folder / "sweep.html"
+        sweep = json.loads(pimc("sweep", *args, "--effort", "low", "--json", "--html", plot))
+        return self.open(plot), sweep
+
+    def test_the_plot_marks_both_fronts(self) -> None:
+        page, sweep = self.sweep(TINY, *AXES)
+        fitting = {point["index"]: point for point in sweep["points"] if point["status"] == "ok"}
+        front = [index for index, point in fitting.items() if point["pareto"]]
+        self.assertEqual(sorted(numbers(page, "circle[data-point]", "point")), list(fitting))
+        self.assertEqual(numbers(page, "circle.pareto", "point"), front)
+        page.click(f'circle[data-point="{front[-1]}"]')
+        self.assertEqual(numbers(page, "#points .chosen", "point"), front[-1:])
+        self.assertIn(sweep["points"][0]["message"], page.inner_text('#points [data-point="0"]'))
+
+        page.select_option("#across", "energy")
+        costs = {
+            index: (point["figures"]["energy_pj"], point["figures"]["latency_ns"])
+            for index, point in fitting.items()
+        }
+        unbeaten = [
+            index
+            for index, own in costs.items()
+            if not any(o != own and o[0] <= own[0] and o[1] <= own[1] for o in costs.values())
+        ]
+        self.assertEqual(sorted(numbers(page, "circle.front", "point")), unbeaten)
+
+    def test_an_axis_is_titled_and_logarithmic_where_the_data_spans_it(self) -> None:
+        page, _ = self.sweep(TINY, "--cores", "2,8,32")
+
+        def middle() -> float:
+            places = [page.get_attribute(f'circle[data-point="{i}"]', "cx") for i in range(3)]
+            low, between, high = (float(place) for place in places)
+            return (between - low) / (high - low)
+
+        expect(page.locator("#plot .title").first).to_have_text("crossbars (logarithmic)")
+        self.assertAlmostEqual(middle(), 0.5)
+        page.select_option("#scale", "linear")
+        expect(page.locator("#plot .title")).to_have_text(["crossbars", "latency"])
+        self.assertAlmostEqual(middle(), 0.2)
+
+    def test_the_copied_command_gives_the_figures_shown(self) -> None:
+        model = shutil.copy(TINY, self.folder / "it's $tiny.onnx")
+        page, sweep = self.sweep(model, "--chip", "puma,isaac", *AXES, "--set", "rob_size=4")
+        self.assertEqual(term(page, "#base", "base chip"), "puma, isaac")
+        point = sweep["points"][-1]
+        page.click(f'#points [data-point="{point["index"]}"] td')
+        page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        page.click(".copy")
+        expect(page.locator(".copy")).to_have_text("Copied")
+        command = page.evaluate("navigator.clipboard.readText()")
+        self.assertEqual(command, page.inner_text(".command"))
+
+        path = {**os.environ, "PATH": f"{PIMC.parent}{os.pathsep}{os.environ['PATH']}"}
+        report = subprocess.check_output(f"{command} --json", shell=True, cwd=self.folder, env=path)
+        timing = json.loads(report)["timing"]
+        for key in ("latency_ns", "interval_ns", "energy_pj"):
+            self.assertEqual(timing[key], point["figures"][key])
+            self.assert_shows(term(page, "#details", key.split("_")[0]), timing[key])
+        self.assertEqual(term(page, "#details", "chip"), "isaac")
+
+    def test_a_chosen_chip_is_followed_from_the_mean_to_a_model(self) -> None:
+        page, sweep = self.sweep(TINY, ROOT / "models/digits.onnx", "--cores", "2,4")
+        page.click("#points tbody tr:last-child td")
+        latencies = [point["figures"]["latency_ns"] for point in sweep["points"][1::2]]
+        self.assert_shows(term(page, "#details", "latency"), math.sqrt(math.prod(latencies)))
+        self.assertEqual(page.locator(".command").count(), 2)
+        page.select_option("#model", "digits.onnx")
+        self.assertEqual(numbers(page, "circle.chosen", "point"), [3])
+        self.assert_shows(term(page, "#details", "latency"), latencies[1])
+
+    def test_controls_and_plot_agree_after_back_and_forward(self) -> None:
+        page, _ = self.sweep(TINY, *AXES)
+
+        def shows(measure: str) -> None:
+            expect(page.locator("#up")).to_have_value(measure)
+            expect(page.locator("#plot .title").last).to_contain_text(measure)
+
+        page.select_option("#up", "energy")
+        page.select_option("#up", "interval")
+        page.goto("about:blank")
+        for step, measure in [
+            (page.go_back, "interval"),
+            (page.go_back, "energy"),
+            (page.go_back, "latency"),
+            (page.go_forward, "energy"),
+            (page.reload, "energy"),
+        ]:
+            step()
+            shows(measure)
+
+    def test_the_saved_plot_is_black_on_white_even_from_a_dark_page(self) -> None:
+        page, _ = self.sweep(TINY, *AXES)
+        page.emulate_media(color_scheme="dark")
+        colours = [("#plot .title", "fill"), ("#plot .paper", "fill")]
+        self.assertGreater(contrast(page, *colours), 4.5)
+        dots = page.locator("circle").count()
+        with page.expect_download() as download:
+            page.click("#save")
+        saved = self.folder / download.value.suggested_filename
+        download.value.save_as(saved)
+        self.assertEqual(ElementTree.parse(saved).getroot().tag, "{http://www.w3.org/2000/svg}svg")
+        picture = self.open(saved)
+        self.assertEqual(picture.locator("circle").count(), dots)
+        self.assertEqual(picture.get_attribute(".paper", "fill"), "#fff")
+        self.assertGreater(contrast(picture, *colours), 4.5)
+
+    def test_a_stored_sweep_without_commands_is_shown(self) -> None:
+        plot = self.folder / "sweep.html"
+        pimc("sweep", "--merge", ROOT / "tests/fixtures/sweep-v1.json", "--html", plot)
+        page = self.open(plot)
+        page.click('circle[data-point="3"]')
+        self.assertEqual(term(page, "#details", "accuracy"), "76.39%")
+        self.assertEqual(term(page, "#details", "chip"), "not recorded")
+        self.assertEqual(page.locator(".command").count(), 0)
