@@ -55,10 +55,14 @@ fn numbers(lines: &[&Line]) -> String {
 
 fn read(file: &Path) -> Result<Vec<Line>> {
     let text = std::fs::read_to_string(file).map_err(|cause| Error::io(file, cause))?;
+    let texts = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
     let mut lines = Vec::new();
-    for (text, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+    for (text, number) in texts.zip(1..) {
         let wrong = |cause| Error::io(file, format_args!("line {number}: {cause}"));
         lines.extend(Line::parse(text, number).map_err(wrong)?);
+    }
+    if lines.is_empty() {
+        output::notice(format_args!("{}: it gives no model any flags", file.display()));
     }
     let idle: Vec<_> = lines.iter().filter(|line| line.places.is_empty()).collect();
     if let Some(first) = idle.first().filter(|_| idle.len() == lines.len()) {

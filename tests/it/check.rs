@@ -163,6 +163,20 @@ fn each_model_gets_the_flags_of_its_lines() {
 }
 
 #[test]
+fn a_flags_file_may_end_its_lines_in_any_way_and_is_not_empty_in_silence() {
+    let sandbox = with_models();
+    let check = |text: &str| {
+        sandbox.write("models.flags", text);
+        sandbox.line("check models/a.onnx --effort low --flags-file models.flags --json")
+    };
+    for end in ["\n", "\r\n", "\r"] {
+        let text = format!("# comment{end}models --cores 2{end}");
+        assert_eq!(check(&text).json()["models"][0]["figures"]["cores"], 2, "{end:?}");
+    }
+    check("").fails(0, "it gives no model any flags");
+}
+
+#[test]
 fn a_slip_in_a_flags_file_is_named_with_its_line() {
     let sandbox = with_models();
     for (text, message) in [

@@ -30,7 +30,7 @@ fn each_points_command_gives_its_figures() {
     sandbox.write("models.flags", "digits.onnx --bits 4 --without placement,pipelining");
     let flags = "--effort low --bits 16 --cores 6 --xbar 64x32 --local-memory 48KiB \
                  --set rob_size=2 --flags-file models.flags --json";
-    let mut args = vec!["sweep", "tiny.onnx", "digits.onnx", "--chip", "isaac,my chip.json"];
+    let mut args = vec!["sweep", "tiny.onnx", "digits.onnx", "--chip", "isaac, my chip.json"];
     args.extend(flags.split_whitespace());
     let points = &sandbox.pimc(&args).json()["points"];
     assert_eq!(column(points, "chip"), json!(["isaac", "my chip.json", "isaac", "my chip.json"]));
@@ -141,6 +141,28 @@ fn shards_of_a_study_merge_and_its_table_says_why_a_point_does_not_fit() {
     assert!(table.contains(&format!("does not fit: {why}")), "{table}");
     let titles = ["tiny.onnx", "digits.onnx", "geometric mean"];
     assert!(table.lines().filter(|line| titles.contains(line)).eq(titles), "{table}");
+}
+
+#[test]
+fn a_shard_made_with_other_flags_gets_a_notice() {
+    let sandbox = Sandbox::new();
+    let shard = |flags| sandbox.on_tiny("sweep", &format!("--effort low --json {flags}")).ok();
+    sandbox.write("1.json", shard("--cores 2,3 --shard 1/2"));
+    for (flags, is_other) in [
+        ("--shard 2/2 -j 1 --cores 2,3", false),
+        ("--shard 2/2 --cores 2,4", true),
+        ("--shard 2/2 --cores 2,3 --bits 4", true),
+    ] {
+        sandbox.write("2.json", shard(flags));
+        let notices = sandbox.line("sweep --merge 1.json 2.json").stderr;
+        assert_eq!(notices.contains("2.json was made with other flags"), is_other, "{flags}");
+    }
+}
+
+#[test]
+fn a_key_that_is_swept_twice_gets_a_notice() {
+    let outcome = Sandbox::new().on_tiny("sweep", "--effort low --set rob_size=1 --set rob_size=4");
+    outcome.fails(0, "--set rob_size is repeated");
 }
 
 #[test]

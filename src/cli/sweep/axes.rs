@@ -2,9 +2,10 @@
 
 use crate::cli::streams::Streams;
 use crate::cli::typed::flag;
-use crate::cli::values;
+use crate::cli::{output, values};
 use crate::report::text::counted;
 use crate::{Error, Result, limits};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -87,7 +88,11 @@ impl Axes {
         ] {
             add(long, long, values);
         }
+        let mut keys = BTreeSet::new();
         for (key, values) in &self.set {
+            if !keys.insert(key) {
+                output::notice(format_args!("--set {key} is repeated, and only its last holds"));
+            }
             add(key, "set", spelled(values, |value| format!("{key}={value}")));
         }
         Ok(axes)
@@ -126,7 +131,7 @@ fn tie(axes: &mut [Axis], names: &str) -> Result<()> {
 /// A file may have a comma in its name.
 fn split_chips(list: &Path) -> Vec<PathBuf> {
     match list.to_str() {
-        Some(text) if !list.exists() => text.split(',').map(Into::into).collect(),
+        Some(text) if !list.exists() => text.split(',').map(|name| name.trim().into()).collect(),
         _ => vec![list.into()],
     }
 }

@@ -157,6 +157,10 @@ fn merge(files: &[PathBuf]) -> Result<Sweep> {
         if part.points.iter().any(|point| known.contains(&point.index)) {
             return Err(Error::io(file, "repeats points of an earlier file; give each shard once"));
         }
+        if part.flags_checksum.zip(whole.flags_checksum).is_some_and(|(a, b)| a != b) {
+            let (file, first) = (file.display(), files[0].display());
+            notices.push(format!("{file} was made with other flags than {first}"));
+        }
         whole.points.extend(part.points);
     }
     output::notices(notices);
@@ -164,5 +168,5 @@ fn merge(files: &[PathBuf]) -> Result<Sweep> {
         let (have, all) = (whole.points.len(), whole.total_points);
         output::notice(format_args!("these files hold only {have} of the sweep's {all} points"));
     }
-    Ok(Sweep::new(whole.models, whole.total_points, whole.points))
+    Ok(Sweep::new(whole.models, whole.total_points, whole.flags_checksum, whole.points))
 }

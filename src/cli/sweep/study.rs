@@ -62,7 +62,7 @@ pub fn run(args: &Args, streams: &mut Streams) -> Result<Sweep> {
     output::notices(study.model_notices(&indices, &answers));
     let points = indices.into_iter().zip(answers).map(|(index, answer)| study.point(index, answer));
     let names = study.subjects.iter().map(|subject| subject.name.clone()).collect();
-    Ok(Sweep::new(names, total, points.collect()))
+    Ok(Sweep::new(names, total, Some(study.flags_checksum()), points.collect()))
 }
 
 impl Study<'_> {
@@ -104,6 +104,17 @@ impl Study<'_> {
             accuracy: answer.accuracy,
             pareto: false,
         }
+    }
+
+    /// The models' own paths are left out, since each machine of a cluster may have its copy.
+    fn flags_checksum(&self) -> u32 {
+        let of_models = self.subjects.iter().flat_map(|subject| &subject.all_words);
+        let of_chips = self.candidates.iter().flat_map(|candidate| &candidate.words);
+        let mut hasher = crc32fast::Hasher::new();
+        for word in of_models.chain(of_chips) {
+            hasher.update((self.streams.as_typed(&word.to_string_lossy()) + "\0").as_bytes());
+        }
+        hasher.finalize()
     }
 
     fn chip_notices(&self) -> BTreeSet<&String> {

@@ -26,6 +26,9 @@ pub struct Sweep {
     pub models: Vec<String>,
     /// The points of all shards together: each model in turn, on the same chips.
     pub total_points: usize,
+    /// Tells the shards of one sweep from those of another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flags_checksum: Option<u32>,
     pub points: Vec<Point>,
     /// With several models, one for each chip on which all were tried.
     #[serde(skip_deserializing)]
@@ -90,7 +93,12 @@ struct Mean {
 
 impl Sweep {
     /// Orders the points, takes their means, and marks the fronts.
-    pub fn new(models: Vec<String>, total_points: usize, mut points: Vec<Point>) -> Self {
+    pub fn new(
+        models: Vec<String>,
+        total_points: usize,
+        flags_checksum: Option<u32>,
+        mut points: Vec<Point>,
+    ) -> Self {
         points.sort_by_key(|point| point.index);
         for own in points.chunk_by_mut(|a, b| a.model == b.model) {
             let front = costs::front(&own.iter().map(Point::costs).collect::<Vec<_>>());
@@ -100,7 +108,15 @@ impl Sweep {
             1 => (1, Vec::new()),
             count => (2, means(&points, count, total_points / count)),
         };
-        Self { format_version, model: models.join(", "), models, total_points, points, means }
+        Self {
+            format_version,
+            model: models.join(", "),
+            models,
+            total_points,
+            flags_checksum,
+            points,
+            means,
+        }
     }
 
     /// Reads a stored sweep. The first ones named their one model only at the top.
