@@ -274,9 +274,11 @@ class PlacementPage(PageTest):
         ]
         flow = [{"level": stop["buffer"], "bytes": 0, "noc_bytes": 0, **stop} for stop in stops]
         data["report"]["tensors"] = [{"name": "x", "layer": 0, "bytes": 2048, "flow": flow}]
+        data["report"]["kernels"] = {"cells": 4000, "stored": 70}
         file.write_text(file.read_text().replace(stored, json.dumps(data)))
         page.reload()
         lines = [" ".join(line.split()) for line in page.locator(".flow").all_inner_texts()]
         expected = ["1 DDR load, mesh → 2 L1", "↳ 1 DDR load → 3 UB", "↳ 2 L1 + 3 UB → 4 L0A"]
         self.assertEqual(lines, expected)
         self.assert_shows(page.inner_text("#tensors tbody tr"), 2048)
+        self.assertIn("store 70 of their 4,000 cells", page.inner_text("#kernels"))

@@ -88,6 +88,14 @@ class SweepPage(PageTest):
         self.assertEqual(numbers(page, "circle.chosen", "point"), [3])
         self.assert_shows(term(page, "#details", "latency"), latencies[1])
 
+    def test_a_study_with_no_mean_opens_on_a_model_that_fits(self) -> None:
+        models = [ROOT / "models/peer/squeezenet.onnx", TINY]
+        page, _ = self.sweep(*models, "--random-weights", "--cores", "1")
+        expect(page.locator("#model")).to_have_value("tiny.onnx")
+        self.assertEqual(numbers(page, "circle.front", "point"), [1])
+        line = page.locator("#front").bounding_box()
+        self.assertGreater(min(line["width"], line["height"]), 20)
+
     def test_controls_and_plot_agree_after_back_and_forward(self) -> None:
         page, _ = self.sweep(TINY, *AXES)
 

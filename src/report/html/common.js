@@ -49,6 +49,8 @@ function definitions(pairs) {
   return pairs.flatMap(([term, text]) => [html("dt", {}, term), html("dd", { "data-term": term }, text)]);
 }
 
+const breakable = (name) => name.split(/(?<=_)/).flatMap((part) => [part, html("wbr")]);
+
 // A column has a `title` and a `value(item)` to sort by. A numeric one has `format(value)`;
 // any other may have `cell(item)`. A missing value shows as an empty cell and sorts last.
 function sortableTable(columns, items, rowAttributes) {
@@ -64,7 +66,7 @@ function sortableTable(columns, items, rowAttributes) {
   const body = html("tbody", {}, rows.map((row) => row.node));
   const collator = new Intl.Collator("en", { numeric: true });
   const headers = columns.map((column) => {
-    const header = html("th", kind(column), html("button", {}, column.title));
+    const header = html("th", kind(column), html("button", {}, breakable(column.title)));
     header.onclick = () => {
       const order = header.getAttribute("aria-sort");
       const descending = order ? order === "ascending" : Boolean(column.format);

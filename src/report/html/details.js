@@ -33,7 +33,7 @@ function layerDetails(index) {
   const time = timing.layers[index];
   const facts = [
     ["operation", layer.unfolding ? `${layer.op}, ${layer.unfolding}` : layer.op],
-    ["ONNX nodes", layer.onnx_nodes.join(", ")],
+    ...(layer.onnx_nodes.length ? [["ONNX nodes", layer.onnx_nodes.join(", ")]] : []),
     ["copies", count(layer.replicas)],
     ["crossbars", count(layer.crossbars)],
     ["cores", ranges(layer.cores)],

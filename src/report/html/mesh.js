@@ -133,6 +133,7 @@ function updateMesh(view) {
   const shown = report.cores.filter((core) => (involved.size ? involved.has(core.id) : core.units.length));
   const look = heat ? heatLook(heat, shown) : view.layer != null ? oneLayerLook(view.layer) : allLayersLook;
   replace("#paint", look.paint);
+  $("#traffic").classList.toggle("on-stripes", look === allLayersLook);
   replace("#labels", isLabelled ? look.labels() : []);
   replace("#colour-bar", look.bar ?? []);
   const outlines = stages.length ? "Stages are outlined and numbered, the slowest in red." : "";

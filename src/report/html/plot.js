@@ -53,6 +53,13 @@ function frontOf(rows, across, up) {
   return front;
 }
 
+// The line runs on to the frame's worst edges, so that a front of one point shows too.
+function staircase(centres, across, up) {
+  const start = `M${centres[0].cx},${up.moreIsBetter ? FRAME.bottom : FRAME.top}`;
+  const steps = centres.map(({ cx, cy }) => `H${cx}V${cy}`).join("");
+  return `${start}${steps}H${across.moreIsBetter ? FRAME.left : FRAME.right}`;
+}
+
 const label = (text, attributes) => svg("text", { fill: INK.text, ...attributes }, text);
 
 function axes(x, y) {
@@ -112,7 +119,7 @@ function scatter(rows, { across, up, scale, series, describe, frontName }) {
   const colour = (name) => SERIES_COLOURS[names.indexOf(name) % SERIES_COLOURS.length];
 
   const front = new Set(frontOf(rows, across, up));
-  const steps = [...front].map(centre).map(({ cx, cy }, index) => (index ? `H${cx}V${cy}` : `M${cx},${cy}`));
+  const steps = staircase([...front].map(centre), across, up);
   const dots = rows.toSorted((a, b) => a.pareto - b.pareto).map((row) => {
     const kind = [row.pareto && "pareto", front.has(row) && "front"].filter(Boolean).join(" ");
     const attributes = { isFilled: row.pareto, class: kind, "data-point": row.index };
@@ -124,7 +131,7 @@ function scatter(rows, { across, up, scale, series, describe, frontName }) {
   ];
   const colours = names.map((text) => ({ text, mark: (at) => dot(at, colour(text), { isFilled: true }) }));
   const key = legend([...meanings, ...colours]);
-  return { parts: [...axes(x, y), frontLine(steps.join(""), { id: "front" }), ...dots, ...key.parts], top: key.top };
+  return { parts: [...axes(x, y), frontLine(steps, { id: "front" }), ...dots, ...key.parts], top: key.top };
 }
 
 function saveAsSvg(plot, name) {

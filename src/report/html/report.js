@@ -54,6 +54,8 @@ function drawPrograms() {
     ...opcodes.map((title) => ({ title, value: (core) => core.instructions[title], format: count })),
   ];
   replace("#programs", sortableTable(columns, report.cores, (core) => ({ "data-core": core.id })));
+  const { cells, stored } = report.kernels ?? {};
+  if (cells) replace("#kernels", `The compute kernels' grids store ${count(stored)} of their ${count(cells)} cells.`);
 }
 
 function draw(view, changed) {

@@ -87,7 +87,9 @@ function drawTable(model) {
 const shellWord = (word) => (/^[\w@%+:,./-][\w@%+=:,./-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
 function commandBox(point) {
-  const text = html("code", { class: "command" }, point.command.map(shellWord).join(" "));
+  // A line that broke inside `--effort` would be retyped wrongly.
+  const words = point.command.flatMap((word) => [" ", html("span", {}, shellWord(word))]).slice(1);
+  const text = html("code", { class: "command" }, words);
   const button = html("button", { class: "copy" }, "Copy");
   button.onclick = async () => {
     // Selected, it can still be copied where the browser keeps the clipboard from the page.
@@ -133,7 +135,8 @@ setTitle(`${data.model}: ${count(data.points.length)} design points`);
 const fixed = rows.length ? valuesOf(rows[0], SETTINGS.filter((setting) => !varies(setting))) : [];
 replace("#base", definitions([["base chip", chips.join(", ")], ...fixed]));
 $("#model-label").hidden = data.models.length === 1;
-offer("#model", data.means.length ? [MEAN, ...data.models] : data.models);
+const views = data.means.length ? [MEAN, ...data.models] : data.models;
+offer("#model", views, views.find((model) => rows.some((row) => row.model === model && row.outcome === "ok")));
 const measureTitles = MEASURES.map(({ title }) => title);
 const allHaveAreas = rows.every((row) => row.outcome !== "ok" || row.area_mm2 != null);
 offer("#across", measureTitles, allHaveAreas ? "area" : "crossbars");
