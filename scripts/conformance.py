@@ -10,28 +10,24 @@ from __future__ import annotations
 
 import argparse
 import enum
-import json
-import subprocess
 import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from cases import UNSUPPORTED_STATUS, Array, Case, Pimc, is_float
+from onnx import numpy_helper
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 LEAST_COMPILED = 0.95
-UNSUPPORTED_STATUS = 4
-# Of an output's largest magnitude. A float16 result was rounded at every step.
-TOLERANCES = {"float16": 2e-3, "float32": 1e-4, "float64": 1e-4}
-WINDOWED = {"Conv", "ConvTranspose", "MaxPool", "AveragePool"}
-
-Array = np.ndarray[Any, Any]
+# Later onnx releases corrected these outputs, and against_runtime.py runs the corrected cases.
+SUPERSEDED = {
+    "resize_downsample_scales_cubic_align_corners",
+    "resize_downsample_scales_linear_align_corners",
+}
 
 
 class Verdict(enum.Enum):
@@ -39,14 +35,6 @@ class Verdict(enum.Enum):
     REFUSED = "refused"
     LEFT_OUT = "left out"
     FAILED = "FAILED"
-
-
-@dataclass
-class Case:
-    name: str
-    model: onnx.ModelProto
-    inputs: list[Array]
-    outputs: list[Array]
 
 
 def read_case(folder: Path, operators: set[str]) -> Case | None:
@@ -69,81 +57,36 @@ def read_case(folder: Path, operators: set[str]) -> Case | None:
     return Case(folder.name.removeprefix("test_"), model, inputs, outputs)
 
 
-def is_float(array: Array) -> bool:
-    return array.dtype.name in TOLERANCES
-
-
 def is_left_out(case: Case) -> bool:
     """Whether the case is of a kind that pimc does not set out to compile."""
-    if any(array.size == 0 for array in [case.inputs[0], *case.outputs]):
-        return True
-    if not all(map(is_float, case.outputs)) or "training" in case.name:
-        return True
-    for node in case.model.graph.node:
-        values = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        if node.op_type in WINDOWED and case.inputs[0].ndim > 4:
-            return True
-        if node.op_type == "Resize" and (
-            values.get("mode") == b"cubic"
-            or values.get("antialias")
-            or values.get("coordinate_transformation_mode") == b"tf_crop_and_resize"
-        ):
-            return True
-    return False
+    is_empty = any(array.size == 0 for array in [case.inputs[0], *case.outputs])
+    return is_empty or not all(map(is_float, case.outputs)) or "training" in case.name
 
 
-def frozen(case: Case) -> onnx.ModelProto:
-    model = onnx.ModelProto()
-    model.CopyFrom(case.model)
-    for port, value in zip(model.graph.input[1:], case.inputs[1:], strict=True):
-        model.graph.initializer.append(numpy_helper.from_array(value, port.name))
-    del model.graph.input[1:]
-    return model
-
-
-def difference(got: Array, want: Array) -> str | None:
-    if got.shape != want.shape:
-        return f"shape {got.shape}, not {want.shape}"
-    # The suite's own tolerance, which some cases need since they state few digits.
-    if np.allclose(got, want, rtol=1e-3, atol=1e-7, equal_nan=True):
-        return None
-    tolerance, want = TOLERANCES.get(want.dtype.name, 0.0), want.astype(np.float64)
-    largest = np.abs(want[np.isfinite(want)]).max(initial=0.0)
-    if np.allclose(got, want, rtol=0, atol=tolerance * largest, equal_nan=True):
-        return None
-    return f"off by {np.nanmax(np.abs(got - want)):.3g}, of {largest:.3g}"
-
-
-def judge(case: Case, pimc: Path, verify: bool) -> tuple[Verdict, str]:
+def judge(case: Case, pimc: Pimc, verify: bool) -> tuple[Verdict, str]:
+    if case.name in SUPERSEDED:
+        return Verdict.LEFT_OUT, ""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-
-        def run(line: str) -> tuple[int, str]:
-            done = subprocess.run(
-                [pimc, *line.split()], cwd=folder, capture_output=True, text=True, check=False
-            )
-            return done.returncode, " ".join(done.stderr.split())
-
-        onnx.save(frozen(case), folder / "model.onnx")
+        onnx.save(case.frozen(1), folder / "model.onnx")
         np.savez(
             folder / "x.npz", allow_pickle=False, **{case.model.graph.input[0].name: case.inputs[0]}
         )
-        status, message = run("model.onnx -o bundle")
-        names = [node.op_type for node in case.model.graph.node] + ["empty tensors"]
-        if status == UNSUPPORTED_STATUS and any(name in message for name in names):
-            return (Verdict.LEFT_OUT if is_left_out(case) else Verdict.REFUSED), message
-        if status == 0:
-            status, message = run("run bundle --input x.npz -o y.npz")
-        if status != 0:
-            return Verdict.FAILED, message
-        with np.load(folder / "y.npz") as results:
-            for port, want in zip(case.model.graph.output, case.outputs, strict=True):
-                if fault := difference(results[port.name], want):
-                    return Verdict.FAILED, f"{port.name}: {fault}"
-        if verify and all(np.isfinite(want).all() for want in case.outputs):
-            status, message = run("verify model.onnx bundle --input x.npz")
-            if status != 0:
-                return Verdict.FAILED, f"right, but verify says: {message}"
+        done = pimc.run(folder, "model.onnx -o bundle")
+        names = [node.op_type for node in case.model.graph.node] + ["no work for the chip"]
+        if done.status == UNSUPPORTED_STATUS and any(name in done.message for name in names):
+            return (Verdict.LEFT_OUT if is_left_out(case) else Verdict.REFUSED), done.message
+        if done.status == 0:
+            done = pimc.run(folder, "run bundle --input x.npz -o y.npz")
+        is_finite = all(np.isfinite(want).all() for want in case.outputs)
+        if "is valid from" in done.message and not is_finite:
+            return Verdict.REFUSED, done.message
+        if fault := done.message if done.status else case.fault(folder / "y.npz"):
+            return Verdict.FAILED, fault
+        if verify and is_finite:
+            done = pimc.run(folder, "verify model.onnx bundle --input x.npz")
+            if done.status != 0:
+                return Verdict.FAILED, f"right, but verify says: {done.message}"
     return Verdict.PASSED, ""
 
 
@@ -154,9 +97,8 @@ def main() -> int:
     parser.add_argument("--expanded", action="store_true", help="also spelled-out functions")
     parser.add_argument("--verify", action="store_true", help="also test pimc verify's reference")
     args = parser.parse_args()
-    pimc = args.pimc.resolve()
-    table = json.loads(subprocess.check_output([pimc, "ops", "--json"]))
-    operators = {row["operator"] for row in table if row["runs_on"] == "chip"}
+    pimc = Pimc(args.pimc.resolve())
+    operators = {row["operator"] for row in pimc.operators() if row["runs_on"] == "chip"}
     folders = sorted(f for f in CASES.glob("test_*") if args.match in f.name)
     folders = [f for f in folders if args.expanded or "_expanded" not in f.name]
     cases = [case for f in folders if (case := read_case(f, operators | {"Constant"}))]

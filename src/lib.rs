@@ -18,6 +18,7 @@
 //! ```
 
 mod bundle;
+mod channels;
 mod chip;
 #[doc(hidden)]
 pub mod cli;

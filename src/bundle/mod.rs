@@ -16,6 +16,7 @@ pub use manifest::{
     Constant, FORMAT_VERSION, Group, Host, Manifest, Numerics, Port, Quantization, RangeCheck,
 };
 pub use programs::Programs;
+pub use staging::before_commit;
 pub use writer::Writer;
 
 use crate::{Error, Result};

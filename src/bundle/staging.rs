@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 const PREFIX: &str = ".pimc-partial-";
@@ -22,6 +23,15 @@ pub struct Staging {
 
 pub fn is_staging(name: &OsStr) -> bool {
     name.to_string_lossy().starts_with(PREFIX)
+}
+
+type Check = Box<dyn Fn() -> crate::Result<()> + Send + Sync>;
+
+static LAST_CHECK: OnceLock<Check> = OnceLock::new();
+
+/// For a process that writes one bundle: it takes no old one's place unless `check` passes.
+pub fn before_commit(check: impl Fn() -> crate::Result<()> + Send + Sync + 'static) {
+    LAST_CHECK.get_or_init(|| Box::new(check));
 }
 
 impl Staging {
@@ -50,6 +60,7 @@ impl Staging {
     }
 
     pub fn commit(self) -> io::Result<()> {
+        LAST_CHECK.get().map_or(Ok(()), |check| check().map_err(io::Error::other))?;
         undisturbed(|| self.put_in_place())
     }
 

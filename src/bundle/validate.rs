@@ -24,7 +24,9 @@ pub fn manifest(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Ve
     let present = programs.chip.global_bytes().unwrap_or(u64::MAX);
     require!(global_bytes <= present, "{global_bytes} bytes of global memory exceed the chip's");
     for (name, shape) in &manifest.model_inputs {
-        elements(shape).map_err(|cause| format!("input {name}: {cause}"))?;
+        // An input may be empty, as a cache is before the first token.
+        let bound = Vec::from_iter(shape.iter().map(|&size| size.max(1)));
+        elements(&bound).map_err(|cause| format!("input {name}: {cause}"))?;
     }
     for each in manifest.inputs.iter().chain(&manifest.outputs) {
         port(each, manifest).map_err(|cause| format!("port {}: {cause}", each.name))?;

@@ -2,7 +2,7 @@
 
 use super::flags::CompileFlags;
 use super::output;
-use crate::bundle::Writer;
+use crate::bundle::{self, Writer};
 use crate::compile::View;
 use crate::report::summary::summary;
 use crate::report::text::one_line;
@@ -34,6 +34,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let comparison = args.flags.verify_options()?;
     Writer::check(&dir)?;
     let model = args.flags.loading.load(&path)?;
+    // The weights stay in their file until they are written out.
+    let files = model.maps();
+    bundle::before_commit(move || files.require_unchanged());
 
     let compiled = output::during("compiling", || crate::compile(&model, &chip, &options))?;
     output::notices(compiled.notices().iter().filter(|&notice| !chip.notices().contains(notice)));

@@ -35,10 +35,10 @@ impl CompileFlags {
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
     /// Give a symbolic dimension its size
-    #[arg(long, value_name = "NAME=VALUE", value_parser = values::named_size)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = size_from_zero)]
     dim: Vec<(String, usize)>,
     /// Give an input its whole shape
-    #[arg(long, value_name = "NAME=1x3x224x224", value_parser = values::named_shape)]
+    #[arg(long, value_name = "NAME=1x3x224x224", value_parser = shape_from_zero)]
     input_shape: Vec<(String, Vec<usize>)>,
     /// Fill a model stored without weights with seeded random ones
     #[arg(long, value_name = "SEED", num_args = 0..=1, require_equals = true)]
@@ -172,4 +172,20 @@ impl OptionFlags {
             without: self.without.clone(),
         })
     }
+}
+
+/// A cache of past tokens has the length 0 before the first.
+fn size_from_zero(text: &str) -> Result<(String, usize), String> {
+    match shape_from_zero(text) {
+        Ok((name, sizes)) if sizes == [0] => Ok((name, 0)),
+        _ => values::named_size(text),
+    }
+}
+
+fn shape_from_zero(text: &str) -> Result<(String, Vec<usize>), String> {
+    let with_zeros = || {
+        let (name, sizes) = text.rsplit_once('=').filter(|(name, _)| !name.is_empty())?;
+        Some((name.into(), sizes.split('x').map(|size| size.parse().ok()).collect::<Option<_>>()?))
+    };
+    values::named_shape(text).or_else(|cause| with_zeros().ok_or(cause))
 }

@@ -16,11 +16,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if args.json {
         return output::print_json(&rows);
     }
-    let width = rows.iter().map(|row| row.operator.len()).max().unwrap_or(0);
+    let name = |row: &Support| match row.domain {
+        "" => row.operator.to_string(),
+        domain => format!("{} ({domain})", row.operator),
+    };
+    let width = rows.iter().map(|row| name(row).len()).max().unwrap_or(0);
     let line = |operator: &str, runs_on: &str, needs: &str| {
         format!("{operator:width$}  {runs_on:7}  {needs}").trim_end().to_string()
     };
-    let row = |row: &Support| line(row.operator, row.runs_on, &row.needs.join("; "));
+    let row = |row: &Support| line(&name(row), row.runs_on, &row.needs.join("; "));
     let lines: Vec<_> = rows.iter().map(row).collect();
     output::print(format_args!(
         "{}\n{}\n\n{FOOTNOTE}",

@@ -1,30 +1,31 @@
-//! ONNX in and out: the only place that names tract or protobuf types.
+//! ONNX in and out: the only place that names protobuf types.
 
 #[macro_use]
 mod errors;
 
 mod builder;
+mod equation;
 mod import;
 mod indexing;
+mod interpreter;
 mod onnx;
 mod operators;
 mod quantized;
-mod reference;
-mod tract;
 
 pub use onnx::Maps;
 pub use onnx::write_filled;
 pub use operators::{Support, supported};
 
-use crate::Result;
 use crate::bundle::Numerics;
 use crate::graph::quantize::Ranges;
 use crate::graph::{self, Graph};
 use crate::npy::Wanted;
 use crate::tensor::{Array, ArrayData, Arrays, DataType};
+use crate::{Error, Result};
 use errors::Context;
+use interpreter::Request;
 use onnx::Onnx;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// An ONNX model with concrete shapes, ready to compile.
@@ -92,8 +93,23 @@ impl Model {
         let mut notices = Vec::new();
         let mut original = Onnx::read(path, options, &mut notices)?;
         quantized::expand(&mut original)?;
-        let imported = import::import(&original)?;
-        let float_only = quantized::float_only_nodes(&original, &imported.graph);
+        let maps = original.maps.clone();
+        let model = Self::import(path, original, options, notices);
+        maps.release();
+        maps.require_unchanged().and(model)
+    }
+
+    fn import(
+        path: &Path,
+        original: Onnx,
+        options: &LoadOptions,
+        notices: Vec<String>,
+    ) -> Result<Self> {
+        let is_calibrated = options.calibration.is_some() || !options.ranges.is_empty();
+        let settings = import::Settings { is_calibrated, ranges: &options.ranges };
+        let plain = import::unrolled(&original, settings)?;
+        let imported = import::import(&plain, settings)?;
+        let float_only = quantized::float_only_nodes(&plain, &imported.graph, is_calibrated);
         let inputs = || original.inputs.iter();
         let model = Self {
             name: path.file_stem().unwrap_or_default().to_string_lossy().into(),
@@ -108,9 +124,7 @@ impl Model {
             notices,
             original,
         };
-        let model = model.with_numerics(options, &float_only)?;
-        model.original.maps.release();
-        Ok(model)
+        model.with_numerics(options, &float_only)
     }
 
     /// What was assumed while loading, for the user to read.
@@ -123,9 +137,9 @@ impl Model {
     }
 
     fn wanted_inputs(&self) -> Wanted<'_> {
-        let mut unread: BTreeSet<_> = self.inputs.keys().cloned().collect();
-        let read = self.original.nodes.iter().flat_map(onnx::NodeExt::reads);
-        read.for_each(|name| _ = unread.remove(name));
+        let used = self.original.used_names();
+        let unread =
+            self.inputs.keys().filter(|name| !used.contains(name.as_str())).cloned().collect();
         Wanted { shapes: &self.inputs, unread }
     }
 
@@ -133,16 +147,33 @@ impl Model {
         &self.input_types
     }
 
-    /// The model's outputs and the `extra` tensors, computed by tract from the original nodes.
+    /// The model's outputs and the `extra` tensors, computed from the original nodes.
     pub(crate) fn reference(&self, inputs: &Arrays, extra: &[String]) -> Result<Arrays> {
-        reference::run(&self.original, inputs, extra).at(|| "reference".into())
+        self.interpret(Request { inputs, extra, replaced: None })
+    }
+
+    /// The model's outputs, were the tensors of `replaced` to have these values.
+    pub(crate) fn reference_from(&self, inputs: &Arrays, replaced: &Arrays) -> Result<Arrays> {
+        self.interpret(Request { inputs, extra: &[], replaced: Some(replaced) })
+    }
+
+    /// The model has been imported, so a failure here is no fault of its file.
+    fn interpret(&self, request: Request) -> Result<Arrays> {
+        let outcome = interpreter::run(&self.original, request).map_err(|error| match error {
+            Error::Invalid(cause) | Error::Unsupported(cause) => Error::Unsupported(format!(
+                "pimc's reference cannot compute the model, so the bundle is not verified: {cause}"
+            )),
+            other => other,
+        });
+        self.original.maps.require_unchanged().and(outcome)
     }
 }
 
 /// The outputs of a host part. Arrays that it does not take are ignored.
 pub fn run_host(onnx: &[u8], known: &Arrays) -> Result<Arrays> {
+    let request = Request { inputs: known, extra: &[], replaced: None };
     let part = Onnx::from_bytes(onnx.to_vec().into());
-    part.and_then(|part| reference::run(&part, known, &[])).at(|| "host part".into())
+    part.and_then(|part| interpreter::run(&part, request)).at(|| "host part".into())
 }
 
 /// The names of the arrays that a host part takes.

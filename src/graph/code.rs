@@ -79,6 +79,17 @@ impl Code {
         self.mul(value, -1.0)
     }
 
+    pub fn abs(&mut self, value: &Operand) -> Operand {
+        let negated = self.neg(value);
+        self.max(value, negated)
+    }
+
+    /// With the largest floats in place of the infinities.
+    pub fn finite(&mut self, value: &Operand) -> Operand {
+        let raised = self.max(value, f64::from(f32::MIN));
+        self.min(raised, f64::from(f32::MAX))
+    }
+
     pub fn max(&mut self, left: impl Into<Operand>, right: impl Into<Operand>) -> Operand {
         let (left, right) = constant_last(left.into(), right.into());
         match whole(&right) {

@@ -4,11 +4,12 @@ mod accuracy;
 
 pub use accuracy::{Accuracy, Labels, accuracy};
 
-use crate::Result;
+use crate::bundle::Port;
 use crate::frontend::{host_inputs, run_host};
 use crate::npy::{self, Samples, Wanted};
 use crate::sim::{Observed, Results, Run, Simulator};
 use crate::tensor::Arrays;
+use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -65,6 +66,15 @@ impl Runner {
         let mut known = inputs.clone();
         if let Some(onnx) = &self.bundle().host_before {
             known.extend(run_host(onnx, inputs)?);
+        }
+        for Port { name, shape, .. } in &self.manifest().inputs {
+            if let Some(found) =
+                known.get(name).map(|array| &array.shape).filter(|&own| own != shape)
+            {
+                return Err(Error::Check(format!(
+                    "these inputs give {name} the shape {found:?}, but the chip takes {shape:?}"
+                )));
+            }
         }
         Ok(known)
     }

@@ -1,9 +1,10 @@
 //! Verification under `int8`: the bundle must equal a plain evaluation of the quantized graph bit
 //! for bit. Its distance from the original model is then measured.
 
-use super::real::counterpart;
+use super::real::{counterpart, makes_choices};
 use super::{Verification, VerifyOptions, compare, overlapping};
 use crate::bundle::{DebugInfo, Quantization};
+use crate::channels::{Channel, ChannelErrors};
 use crate::frontend::Model;
 use crate::graph::{Element, NodeId, View};
 use crate::report::text::{counted, table};
@@ -25,6 +26,15 @@ pub struct Accuracy {
     pub outputs: Vec<Distance>,
     /// Empty for a bundle without debug information.
     pub layers: Vec<Distance>,
+    /// Absent if every output is zero.
+    pub worst_channel: Option<WorstChannel>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct WorstChannel {
+    pub output: String,
+    #[serde(flatten)]
+    pub channel: Channel,
 }
 
 /// How far a tensor is from the original model's.
@@ -53,6 +63,7 @@ pub fn verify(
     let names: Vec<_> = debug.tensors.iter().map(|probe| probe.name.clone()).collect();
     let mut layers = vec![Sums::default(); names.len()];
     let mut outputs = vec![Sums::default(); model.outputs.len()];
+    let mut channels = vec![ChannelErrors::default(); outputs.len()];
     let mut error: f64 = 0.0;
     for (group, start) in samples.chunks(SAMPLES_AT_ONCE).zip((0..).step_by(SAMPLES_AT_ONCE)) {
         let run = Run { probes: &debug.tensors, ..Run::default() };
@@ -67,11 +78,25 @@ pub fn verify(
                 )));
             }
             let reference = model.reference(inputs, &names)?;
-            for (name, sums) in model.outputs.iter().zip(&mut outputs) {
+            for ((name, sums), channels) in
+                model.outputs.iter().zip(&mut outputs).zip(&mut channels)
+            {
                 let expected = &reference[name];
+                // Rounding has changed a choice, such as how many boxes are kept.
+                if makes_choices(model)
+                    && outcome.outputs.get(name).is_some_and(|found| found.shape != expected.shape)
+                {
+                    error = error.max(1.0);
+                    sums.add(
+                        &Array::floats(expected.shape.clone(), vec![0.0; expected.to_f32().len()]),
+                        expected,
+                    );
+                    continue;
+                }
                 let found = counterpart(name, expected, &outcome.outputs)?;
                 error = error.max(compare::difference(found, expected, |_| true).error);
                 sums.add(found, expected);
+                channels.add(found, expected);
             }
             for (name, sums) in names.iter().zip(&mut layers) {
                 if let (Some(found), Some(expected)) =
@@ -91,6 +116,7 @@ pub fn verify(
     let layers = debug.tensors.iter().zip(layers).filter(|(_, sums)| sums.expected_squares > 0.0);
     let accuracy = Accuracy {
         random_samples: options.input.is_none(),
+        worst_channel: worst_channel(&model.outputs, &channels),
         outputs: model
             .outputs
             .iter()
@@ -107,6 +133,14 @@ pub fn verify(
         tolerance: options.tolerance,
         int8: Some(accuracy),
     })
+}
+
+fn worst_channel(names: &[String], errors: &[ChannelErrors]) -> Option<WorstChannel> {
+    let worst = |(name, errors): (&String, &ChannelErrors)| {
+        Some(WorstChannel { output: name.clone(), channel: errors.worst()? })
+    };
+    let error = |worst: &WorstChannel| worst.channel.relative_rms_error;
+    names.iter().zip(errors).filter_map(worst).max_by(|a, b| error(a).total_cmp(&error(b)))
 }
 
 /// The earliest tensor on the chip, or else the first output, that has a wrong integer.
@@ -134,10 +168,14 @@ fn first_difference(
         Some(format!("{found} as element {at}, where it should have {expected}"))
     };
     let held = |id: NodeId| graph[id].value.as_ref().map(|view| (&view.name, (id, view)));
-    let holders: FxHashMap<_, _> = graph.order().into_iter().filter_map(held).collect();
+    // A name that several nodes have, such as none at all, does not say which one was probed.
+    let mut holders = FxHashMap::default();
+    for (name, holder) in graph.order().into_iter().filter_map(held) {
+        holders.entry(name).and_modify(|only| *only = None).or_insert(Some(holder));
+    }
     let wrong_layer = debug.tensors.iter().find_map(|probe| {
         let (name, layer) = (&probe.name, &debug.layers[probe.layer as usize]);
-        let (id, view) = holders.get(name)?;
+        let (id, view) = holders.get(name)?.as_ref()?;
         let fault = differs(*id, view, outcome.tensors.get(name)?)?;
         Some(format!("the first wrong layer is {layer}, whose tensor {name} has {fault}"))
     });
@@ -155,10 +193,11 @@ fn first_difference(
 }
 
 impl Sums {
-    /// Leaves out the elements that the program had no need to compute, which are NaN.
+    /// Leaves out the elements that the program had no need to compute, which are NaN, and those
+    /// that a mask has made infinite.
     fn add(&mut self, found: &Array, expected: &Array) {
         for (&found, &expected) in found.to_f32().iter().zip(&*expected.to_f32()) {
-            if !found.is_nan() {
+            if !found.is_nan() && expected.is_finite() {
                 let (found, expected) = (f64::from(found), f64::from(expected));
                 self.found_squares += found * found;
                 self.expected_squares += expected * expected;
@@ -199,6 +238,9 @@ impl Accuracy {
         writeln!(f, "verified on {samples}: bit for bit the integer evaluation of the model\n")?;
         writeln!(f, "{}", table(&["against the original", ">RMS error", ">cosine"], rows))?;
         write!(f, "\nworst output element: relative error {error:.1e}")?;
+        if let Some(WorstChannel { output, channel }) = &self.worst_channel {
+            write!(f, "\nworst output channel: in {output}, {channel}")?;
+        }
         if self.random_samples {
             write!(
                 f,

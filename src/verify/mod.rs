@@ -102,7 +102,39 @@ fn random_samples(model: &Model, seed: u64) -> Vec<Arrays> {
         };
         (name.clone(), array)
     };
-    (0..OVERLAPPING_SAMPLES).map(|_| model.inputs.iter().map(&mut draw).collect()).collect()
+    let drawn = (0..OVERLAPPING_SAMPLES).map(|_| model.inputs.iter().map(&mut draw).collect());
+    drawn.map(|sample| with_filled_bags(model, sample)).collect()
+}
+
+/// Offsets of 0 and 1 leave bags of embeddings empty, with no finite mean or maximum. Then
+/// integer inputs count up along their last axis, wherever that leaves fewer such values.
+fn with_filled_bags(model: &Model, mut sample: Arrays) -> Arrays {
+    let may_pool =
+        |op: &String| matches!(&**op, "Div" | "If" | "Loop" | "ReduceMax" | "ReduceMean");
+    if !model.host_before.iter().flat_map(|part| &part.operators).any(may_pool) {
+        return sample;
+    }
+    let flaws = |sample: &Arrays| {
+        let count = |array: &Array| array.to_f32().iter().filter(|x| !x.is_finite()).count();
+        model.prepared(sample).map_or(usize::MAX, |known| known.values().map(count).sum())
+    };
+    let mut fewest = flaws(&sample);
+    for (name, shape) in
+        model.inputs.iter().filter(|(name, _)| !model.input_types()[*name].is_float())
+    {
+        if fewest == 0 {
+            break;
+        }
+        let counting =
+            (0..shape.iter().product()).map(|at: usize| (at % shape.last().unwrap_or(&1)) as i64);
+        let mut candidate = sample.clone();
+        candidate.insert(name.clone(), Array::integers(shape.clone(), counting.collect()));
+        let found = flaws(&candidate);
+        if found < fewest {
+            (sample, fewest) = (candidate, found);
+        }
+    }
+    sample
 }
 
 fn input_quantization(model: &Model, name: &str) -> Option<Quantization> {

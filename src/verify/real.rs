@@ -1,9 +1,9 @@
 //! Verification under `ideal` numerics: the bundle must agree with the model within a tolerance.
 
-use super::compare::difference;
+use super::compare::{Difference, difference};
 use super::{Verification, overlapping};
 use crate::frontend::Model;
-use crate::runner::Runner;
+use crate::runner::{Outcome, Runner};
 use crate::sim::Run;
 use crate::tensor::{Array, Arrays};
 use crate::{Error, Result};
@@ -17,10 +17,10 @@ pub fn verify(
     let outcomes = runner.run(&overlapping(samples), Run::default())?;
     let mut error = 0.0;
     for (index, (inputs, outcome)) in samples.iter().zip(&outcomes).enumerate() {
-        for (name, expected) in &model.reference(inputs, &[])? {
-            let worst =
-                difference(counterpart(name, expected, &outcome.outputs)?, expected, |_| true);
-            if worst.error > tolerance {
+        let own = match compare(&outcome.outputs, &model.reference(inputs, &[])?, tolerance) {
+            Ok(Comparison::Within(own)) => own,
+            _ if let Some(own) = error_before_choices(model, inputs, outcome, tolerance)? => own,
+            Ok(Comparison::Beyond { name, worst }) => {
                 let culprit = first_wrong_layer(model, runner, inputs, tolerance)
                     .unwrap_or_else(|cause| format!("the first wrong layer is unknown: {cause}"));
                 return Err(Error::Check(format!(
@@ -28,10 +28,64 @@ pub fn verify(
                      output {name} of sample {index} has {worst}\n  {culprit}"
                 )));
             }
-            error = worst.error.max(error);
-        }
+            Err(error) => return Err(error),
+        };
+        error = own.max(error);
     }
     Ok(Verification { samples: samples.len(), error, tolerance: Some(tolerance), int8: None })
+}
+
+enum Comparison {
+    /// With the largest error.
+    Within(f64),
+    Beyond {
+        name: String,
+        worst: Difference,
+    },
+}
+
+fn compare(found: &Arrays, expected: &Arrays, tolerance: f64) -> Result<Comparison> {
+    let mut error = 0.0;
+    for (name, expected) in expected {
+        let worst = difference(counterpart(name, expected, found)?, expected, |_| true);
+        if worst.error > tolerance {
+            return Ok(Comparison::Beyond { name: name.clone(), worst });
+        }
+        error = worst.error.max(error);
+    }
+    Ok(Comparison::Within(error))
+}
+
+/// Whether the host's part can turn the least difference in a value into another result.
+pub fn makes_choices(model: &Model) -> bool {
+    const CHOICES: &str = "ArgMax ArgMin Binarizer Ceil Equal Floor Greater GreaterOrEqual Hardmax If \
+        Less LessOrEqual Loop Mod NonMaxSuppression NonZero Round Sign TopK Unique";
+    let mut operators = model.host_after.iter().flat_map(|part| &part.operators);
+    operators.any(|operator| CHOICES.split(' ').any(|choice| choice == operator))
+}
+
+/// Two scores that all but tie may be ranked either way. The bundle is then right if the chip's
+/// results are, and the model makes the bundle's outputs from those very results.
+fn error_before_choices(
+    model: &Model,
+    inputs: &Arrays,
+    outcome: &Outcome,
+    tolerance: f64,
+) -> Result<Option<f64>> {
+    if !makes_choices(model) {
+        return Ok(None);
+    }
+    let ports =
+        Arrays::from_iter(outcome.ports.iter().map(|(name, port)| (name.clone(), port.real())));
+    let mut expected = model.reference(inputs, &Vec::from_iter(ports.keys().cloned()))?;
+    expected.retain(|name, _| ports.contains_key(name));
+    let Comparison::Within(on_chip) = compare(&ports, &expected, tolerance)? else {
+        return Ok(None);
+    };
+    Ok(match compare(&outcome.outputs, &model.reference_from(inputs, &ports)?, tolerance)? {
+        Comparison::Within(on_host) => Some(on_chip.max(on_host)),
+        Comparison::Beyond { .. } => None,
+    })
 }
 
 /// The bundle's output that is to be compared with one of the model's.

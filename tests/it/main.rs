@@ -8,6 +8,7 @@ mod compile_command;
 mod damaged_bundles;
 mod devices;
 mod exploring;
+mod exports;
 mod graph_rewrites;
 mod inspect;
 mod int8;

@@ -2,6 +2,7 @@
 
 use crate::support::arrays::npy;
 use crate::support::onnx::Net;
+use crate::support::values::{assert_close, outputs};
 use crate::support::{Sandbox, repo};
 
 /// Each line is a model of its own, after `start`.
@@ -12,20 +13,6 @@ fn verify_each(start: &str, lines: &str) {
         let outcome = Sandbox::with_model(&net).compile_model("--verify");
         assert_eq!(outcome.status, Some(0), "{line}\n{}", outcome.stderr);
     }
-}
-
-fn outputs(model: &str, shape: &[u64], input: &[f32]) -> Vec<f32> {
-    let sandbox = Sandbox::with_model(&Net::parse(model));
-    sandbox.write("x.npy", npy(shape, input));
-    sandbox.compile_model("").ok();
-    sandbox.line("run m.pimc --input x.npy -o y.npz").ok();
-    sandbox.array("y.npz", "y").1
-}
-
-#[track_caller]
-fn assert_close(got: &[f32], want: &[f32]) {
-    let is_close = |(got, want): (&f32, &f32)| (got - want).abs() < 1e-5;
-    assert!(got.len() == want.len() && got.iter().zip(want).all(is_close), "{got:?}, not {want:?}");
 }
 
 const IMAGE: &str = "x = input 2x4x6x7";
@@ -155,6 +142,111 @@ fn attention() {
 }
 
 #[test]
+fn attention_windows_and_padded_caches() {
+    // With no queries to tell them apart, each row is the mean of the values that it sees.
+    let means = |rest: &str| {
+        let model = format!(
+            "opset 25; x = input 1x1x4x1; q = Slice x [0] [2] [2]; k = Mul x 0.0; y = Attention {rest}"
+        );
+        outputs(&model, &[1, 1, 4, 1], &[1.0, 2.0, 6.0, 10.0])
+    };
+    assert_close(&means("x k x left_window_size=1 right_window_size=0"), &[1.0, 1.5, 4.0, 8.0]);
+    assert_close(&means("x k x left_window_size=0 right_window_size=1"), &[1.5, 4.0, 8.0, 10.0]);
+    assert_close(&means("q k x _ _ _ [3] is_causal=1"), &[1.5, 3.0]);
+}
+
+#[test]
+fn space_to_depth_has_two_orders() {
+    let input = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0];
+    let moved = |mode| {
+        let model =
+            format!("opset 28; x = input 1x2x2x2; y = SpaceToDepth x blocksize=2 mode={mode}");
+        outputs(&model, &[1, 2, 2, 2], &input)
+    };
+    assert_close(&moved("DCR"), &[0.0, 4.0, 1.0, 5.0, 2.0, 6.0, 3.0, 7.0]);
+    assert_close(&moved("CRD"), &input);
+}
+
+#[test]
+fn a_nearest_resize_breaks_ties_as_it_is_told() {
+    let input = Vec::from_iter((0..20u8).map(f32::from));
+    let picks = |mode| {
+        outputs(&format!("x = input 20; y = Resize x _ _ [6] nearest_mode={mode}"), &[20], &input)
+    };
+    assert_close(&picks("round_prefer_ceil"), &[1.0, 5.0, 8.0, 11.0, 15.0, 18.0]);
+    assert_close(&picks("round_prefer_floor"), &[1.0, 4.0, 8.0, 11.0, 14.0, 18.0]);
+}
+
+#[test]
+fn forms_that_few_runtimes_compute() {
+    verify_each(
+        IMAGE,
+        "y = ConvTranspose x w4x2x4x4 strides=[2,2] output_shape=[12,13]
+        opset 19; y = Pad x [0,0,1,2,0,0,3,1] mode=wrap
+        p = Pad x [0,0,-8,0,0,0,8,0] 1.5; y = Add x p
+        opset 24; y = Swish x alpha=2.0
+        y = Mean w6x7 x
+        opset 10; y = Resize x f[1,1,0.6,2.5]
+        opset 7; y = BatchNormalization x w4x6x7 w4x6x7 w4x6x7 p4x6x7 spatial=0
+        y = MaxPool x kernel_shape=[3,3] strides=[2,2] auto_pad=VALID ceil_mode=1
+        s = Sub x 14.0; y = Sigmoid s
+        y,unused = Dropout x; output y",
+    );
+}
+
+#[test]
+fn between_two_layers() {
+    let lines = "m = Elu x alpha=0.5
+        m = Selu x
+        m = Celu x alpha=2.0
+        m = Softplus x
+        m = Softsign x
+        m = Mish x
+        m = ThresholdedRelu x alpha=0.2
+        a = Abs x; m = Log a
+        m = LogSoftmax x axis=1
+        m = GroupNormalization x p4 w4 num_groups=2
+        a = LpNormalization x axis=1; m = LpNormalization a p=1
+        a = ReduceL1 x [2]; b = ReduceSumSquare x [3]; m = Add a b
+        a = ReduceLogSumExp x [2]; p = Abs x; b = ReduceLogSum p [3]; m = Add a b
+        m = ReduceProd x [3]
+        r = Relu x; m = Pow r 0.3
+        m = Pow 2.0 x
+        g = Greater x 0.0; l = LessOrEqual x w7; n = Not l; k = And g n; t = Tanh x; m = Where k x t
+        at = Reshape [0,-1,0,1] [2,2]; u = GatherND x at; n = Neg u; m = ScatterND x at n
+        m = Einsum x x equation=bcij,bckj->bcik
+        m = Resize x _ f[1,1,1.5,2] mode=cubic
+        m = Resize x _ f[1,1,0.5,0.5] mode=linear antialias=1
+        m = Resize x _ f[1,1,1.5,1.5] mode=linear coordinate_transformation_mode=align_corners
+        m = com.microsoft:FusedConv x w4x4x1x1 w4 x activation=Clip activation_params=f[0,1]
+        m = com.microsoft:Gelu x
+        m = ai.onnx.ml:Scaler x offset=f[1] scale=f[1,2,3,4,5,6,7]";
+    let lines = lines.lines().map(|line| format!("{line}; y = Conv m w2x4x1x1\n"));
+    verify_each("opset 21; i = input 2x3x6x7; x = Conv i w4x3x1x1", &String::from_iter(lines));
+}
+
+#[test]
+fn three_spatial_axes() {
+    verify_each(
+        "x = input 2x4x5x3x4",
+        "y = Conv x w6x2x3x2x3 w6 group=2 strides=[2,1,1] pads=[1,0,1,1,1,0]
+        y = ConvTranspose x w4x3x3x2x2 w3 strides=[2,2,1] pads=[1,0,0,0,1,0]
+        y = MaxPool x kernel_shape=[2,2,2] strides=[2,1,2] ceil_mode=1
+        y = AveragePool x kernel_shape=[3,1,2] pads=[1,0,1,1,0,0]",
+    );
+}
+
+#[test]
+fn recipes_take_very_small_and_very_large_values() {
+    let quotients =
+        outputs("x = input 4; n = Mul x 3.0; y = Div n x", &[4], &[1e-15, -1e20, 1e-30, 1e30]);
+    assert_close(&quotients, &[3.0; 4]);
+    let rows =
+        outputs("x = input 2x2; y = LayerNormalization x f[1,1]", &[2, 2], &[-4e3, 4e3, 0.0, 1e15]);
+    assert_close(&rows, &[-1.0, 1.0, -1.0, 1.0]);
+}
+
+#[test]
 fn masked_scores_get_no_weight() {
     for mask in [-1e4, f32::MIN, f32::NEG_INFINITY] {
         let weights = outputs("x = input 1x4; y = Softmax x", &[1, 4], &[2.0, mask, 2.0, mask]);
@@ -181,10 +273,11 @@ fn variances_from_zero_to_a_million_are_normalised() {
 fn an_input_outside_a_recipe_is_reported() {
     let cases = [
         ("Sqrt x", -1.0, "square root"),
+        ("Log x", 0.0, "logarithm"),
         ("Exp x", 100.0, "exponential"),
         ("Reciprocal x", 0.0, "reciprocal"),
         ("Softmax x", f32::NEG_INFINITY, "softmax"),
-        ("RMSNormalization x 1.0", 1e5, "standard deviation"),
+        ("RMSNormalization x 1.0", 1e19, "standard deviation"),
     ];
     for (node, value, recipe) in cases {
         let sandbox = Sandbox::with_model(&Net::parse(&format!("x = input 1x2; y = {node}")));
@@ -200,7 +293,10 @@ fn the_operators_page_is_current() {
     const HEADER: &str = "| Operator | Needs |\n|---|---|\n";
     let rows = Sandbox::new().line("ops --json").json();
     let on = |place| rows.as_array().unwrap().iter().filter(move |row| row["runs_on"] == place);
-    let name = |row: &serde_json::Value| row["operator"].as_str().unwrap().to_string();
+    let name = |row: &serde_json::Value| {
+        let [domain, operator] = ["domain", "operator"].map(|key| row[key].as_str().unwrap());
+        if domain.is_empty() { operator.to_string() } else { format!("{operator} ({domain})") }
+    };
     let mut table = String::from(HEADER);
     for row in on("chip") {
         let needs: Vec<_> =

@@ -58,3 +58,32 @@ fn a_write_that_fails_or_is_killed_leaves_the_previous_bundle() {
         assert!(files(&sandbox, "b") == before);
     }
 }
+
+#[test]
+#[cfg(unix)]
+fn a_model_that_changes_during_the_compile_leaves_the_previous_bundle() {
+    use crate::support::onnx::Net;
+    use std::io::Read;
+
+    // The notice about this dimension overfills a pipe, which holds the compile up after loading.
+    let model = Net::parse(&format!("x = input {}x64; y = MatMul x w64x64", "N".repeat(1 << 18)));
+    let mut retrained = model.encode();
+    let weights =
+        retrained.windows(16).position(|bytes| *bytes == model.graph.initializer[0].raw_data[..16]);
+    retrained[weights.unwrap()] ^= 1;
+    for replacement in [retrained, Vec::new()] {
+        let sandbox = Sandbox::with_model(&model);
+        sandbox.compile_model("").ok();
+        let before = files(&sandbox, "m.pimc");
+        let mut child =
+            sandbox.command(&["m.onnx"]).stderr(std::process::Stdio::piped()).spawn().unwrap();
+        let (mut stderr, mut message) = (child.stderr.take().unwrap(), String::new());
+        stderr.read_exact(&mut [0]).unwrap();
+        sandbox.write("m.onnx", replacement);
+        stderr.read_to_string(&mut message).unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(3));
+        assert!(message.contains("m.onnx: the file changed while pimc was reading it"));
+        assert!(files(&sandbox, "m.pimc") == before);
+        assert_eq!(sandbox.listing(), ["m.onnx", "m.pimc"]);
+    }
+}

@@ -20,10 +20,14 @@ impl Builder {
         Ok(value.with(axes.join()))
     }
 
-    pub fn swap_last_axes(&mut self, value: &Value) -> Result<Value> {
+    pub fn swap_axes(&mut self, value: &Value, first: usize, second: usize) -> Result<Value> {
         let mut order: Vec<_> = (0..value.rank()).collect();
-        order.swap(value.rank() - 2, value.rank() - 1);
+        order.swap(first, second);
         self.transpose(value, &order)
+    }
+
+    pub fn swap_last_axes(&mut self, value: &Value) -> Result<Value> {
+        self.swap_axes(value, value.rank() - 2, value.rank() - 1)
     }
 
     pub fn broadcast(&mut self, value: &Value, shape: &[usize]) -> Result<Value> {

@@ -1,117 +1,142 @@
 //! The host's parts of a model, and the tensors that pass between them and the chip.
 
-use super::{Imported, Importer, Slot};
+use super::tensors::{Side, Slot};
+use super::{Imported, Importer};
 use crate::frontend::builder::Value;
-use crate::frontend::indexing::checked_elements;
+use crate::frontend::interpreter::Item;
 use crate::frontend::onnx::{NodeExt, NodeProto, encode, live_in_order, value_info};
-use crate::frontend::tract::Fact;
+use crate::frontend::operators::Scope;
 use crate::frontend::{Context, DataType, HostPart};
+use crate::graph::place_of;
 use crate::{Error, Result};
 use std::collections::BTreeSet;
 
 /// Each float element that one of these makes counts as a multiply-add.
 const ARITHMETIC: [&str; 7] = ["Add", "Sub", "Mul", "Div", "Sum", "Softmax", "LogSoftmax"];
 
-impl<'a> Importer<'a> {
-    pub(super) fn on_host(&mut self, node: &NodeProto, side: fn(Fact) -> Slot) -> Result<()> {
-        let mut facts = self.infer(node)?;
-        facts.resize(node.writes().count(), Fact::default());
-        for shape in facts.iter().filter_map(|fact| fact.shape.as_ref()) {
-            checked_elements(shape)?;
+/// A host's part, and the tensors that it takes.
+#[derive(Default)]
+struct Written {
+    part: Option<HostPart>,
+    inputs: Vec<String>,
+}
+
+impl Importer<'_> {
+    pub(super) fn on_host(&mut self, node: &NodeProto, side: Side) -> Result<()> {
+        let results = self.try_out(node, side)?;
+        self.define(node, results.into_iter().map(Slot::Host).collect())?;
+        match side {
+            // Only a MatMul that sums nothing comes here.
+            Side::Before if node.is("MatMul") => {
+                self.before.push(NodeProto { op_type: "Mul".into(), ..node.clone() });
+            }
+            Side::Before => self.before.push(node.clone()),
+            Side::After => self.after.push(node.clone()),
         }
-        match side(Fact::default()) {
-            Slot::Before(_) => self.before.push(node.clone()),
-            _ => self.after.push(node.clone()),
-        }
-        self.define(node, facts.into_iter().map(side));
         Ok(())
     }
 
     /// Gives `name` a port, if the host prepares it.
-    pub(super) fn send_to_chip(&mut self, name: &'a str) -> Result<()> {
-        let Slot::Before(fact) = self.tensors.slots[name].clone() else { return Ok(()) };
-        if self.tensors.ports.contains_key(name) {
-            return Ok(());
-        }
-        let Some(shape) = fact.shape else {
-            unsupported!("the shape of {name:?} depends on the input's values");
+    pub(super) fn send_to_chip(&mut self, name: &str) -> Result<()> {
+        let is_new = !self.tensors.ports.contains_key(name);
+        let Some(hosted) = self.tensors.hosted(name).filter(|_| is_new) else { return Ok(()) };
+        let Some(shape) = hosted.tensors().next().map(|trial| trial.shape.clone()) else {
+            unsupported!("{name:?} is not a tensor");
         };
         let mut port = name.to_string();
-        if fact.kind != Some(DataType::F32) {
-            port = self.fresh_name(name, "as_float");
-            let cast = NodeProto::new("Cast", &[name], &port);
-            self.before.push(cast.with_int("to", DataType::F32.code().into()));
-            let fact = Fact { kind: Some(DataType::F32), shape: Some(shape.clone()) };
-            self.tensors.slots.insert(port.clone(), Slot::Before(fact));
+        if self.tensors.kind(name) != Some(DataType::F32) {
+            port = self.tensors.fresh_name(name, "as_float");
+            self.on_host(&cast(name, &port, DataType::F32), Side::Before)?;
         }
         let value = self.chip_input(&port, name, &shape)?;
-        self.tensors.ports.insert(name, value);
+        self.tensors.ports.insert(name.into(), value);
         Ok(())
     }
 
-    fn fresh_name(&self, name: &str, suffix: &str) -> String {
-        let mut fresh = format!("{name}.{suffix}");
-        while self.tensors.slots.contains_key(&fresh)
-            || self.tensors.topology.producer(&fresh).is_some()
-        {
-            fresh.push('_');
-        }
-        fresh
-    }
-
     pub(super) fn finish(mut self) -> Result<Imported> {
-        let mut finished = Vec::new();
-        for name in &self.onnx.outputs {
-            if let Some(value) = self.tensors.constant(name).cloned() {
-                let source = self.fresh_name(name, "constant");
-                self.after.push(NodeProto::new("Identity", &[&source], name));
-                self.tensors.slots.insert(name.clone(), Slot::After(self.tensors.fact(name)));
-                self.tensors.slots.insert(source, Slot::Value(value));
-            }
-            if matches!(self.tensors.slots[name], Slot::After(_)) {
-                finished.push(name.clone());
-            }
-        }
+        self.output_constants();
+        self.repeat_sequences();
+        self.restore_types();
         let nodes = std::mem::take(&mut self.after);
-        let (host_after, mut needed) = self.host_part(nodes, &finished)?;
+        let made: BTreeSet<_> = nodes.iter().flat_map(NodeExt::writes).map(String::from).collect();
+        let (finished, mut needed): (Vec<_>, Vec<_>) =
+            self.onnx.outputs.iter().cloned().partition(|name| made.contains(name));
+        let after = self.host_part(nodes, &finished)?;
         let is_input = |name: &String| self.onnx.inputs.iter().any(|input| input.name == *name);
-        needed.retain(|name| !is_input(name) && !self.tensors.topology.is_output(name));
+        let is_new = |name: &String| !is_input(name) && !self.tensors.topology.is_output(name);
+        needed.extend(after.inputs.into_iter().filter(is_new));
 
-        let mut prepared = Vec::new();
-        for name in self.onnx.outputs.iter().chain(&needed) {
-            match &self.tensors.slots[name] {
-                Slot::Value(value) => {
-                    let origin = self.tensors.topology.producer(name).map(|node| node.name.clone());
-                    (self.builder.layer, self.builder.origins) =
-                        (name.clone(), Vec::from_iter(origin));
-                    self.builder.output(name, value).at(|| format!("output {name:?}"))?;
-                }
-                Slot::Before(_) => prepared.push(name.clone()),
-                Slot::After(_) | Slot::Unknown => {}
-            }
-        }
-        if self.builder.graph.outputs.is_empty() {
-            unsupported!(
-                "the model has no work for the chip: no output depends on a float input or a layer"
-            );
-        }
+        let (mut prepared, on_chip): (Vec<_>, Vec<_>) =
+            needed.into_iter().partition(|name| self.tensors.hosted(name).is_some());
+        self.add_outputs(&on_chip)?;
         prepared.extend(self.builder.graph.inputs.iter().map(|port| port.view.name.clone()));
         prepared.retain(|name| !is_input(name));
         prepared.sort_unstable();
         prepared.dedup();
         let nodes = std::mem::take(&mut self.before);
-        let (host_before, _) = self.host_part(nodes, &prepared)?;
-        Ok(Imported { graph: self.builder.graph, host_before, host_after })
+        let host_before = self.host_part(nodes, &prepared)?.part;
+        Ok(Imported { graph: self.builder.graph, host_before, host_after: after.part })
     }
 
-    /// The model that makes `outputs` with `nodes`, and its inputs' names.
-    fn host_part(
-        &self,
-        nodes: Vec<NodeProto>,
-        outputs: &[String],
-    ) -> Result<(Option<HostPart>, Vec<String>)> {
+    fn output_constants(&mut self) {
+        for name in &self.onnx.outputs {
+            let is_made = || self.after.iter().flat_map(NodeExt::writes).any(|made| made == name);
+            if let Some(value) = self.tensors.constant(name).filter(|_| !is_made()).cloned() {
+                let source = self.tensors.fresh_name(name, "constant");
+                self.after.push(NodeProto::new("Identity", &[&source], name));
+                self.tensors.slots.insert(source, Slot::Value(value));
+            }
+        }
+    }
+
+    /// Only tensors pass between the host's parts, so the second makes any sequence again.
+    fn repeat_sequences(&mut self) {
+        let is_sequence = |name| {
+            self.tensors
+                .hosted(name)
+                .is_some_and(|made| matches!(made.trials[..], [Item::Sequence(_), ..]))
+        };
+        self.after
+            .extend(self.before.iter().filter(|node| node.writes().all(is_sequence)).cloned());
+    }
+
+    /// Masks and doubles leave the chip as floats, under another name.
+    fn restore_types(&mut self) {
+        let is_mask = |name: &&String| self.tensors.kind(name) == Some(DataType::Bool);
+        let masks = self.onnx.outputs.iter().filter(is_mask).map(String::as_str);
+        let names = self.after.iter().flat_map(NodeExt::reads).chain(masks);
+        let names = BTreeSet::from_iter(names.map(String::from));
+        for name in names.iter().filter(|name| self.tensors.topology.producer(name).is_some()) {
+            if let Some(&kind) = self.tensors.model_kinds.get(name)
+                && self.tensors.is_on_chip(name)
+            {
+                let port = self.tensors.fresh_name(name, "as_float");
+                self.after.push(cast(&port, name, kind));
+                self.tensors.slots.insert(port, self.tensors.slots[name].clone());
+            }
+        }
+    }
+
+    fn add_outputs(&mut self, names: &[String]) -> Result<()> {
+        if names.is_empty() {
+            unsupported!(
+                "the model has no work for the chip: no output depends on a float input or a layer"
+            );
+        }
+        for name in names {
+            let missing = || Error::Internal(format!("nothing makes the output {name:?}"));
+            let value = self.tensors.value(name).ok_or_else(missing)?;
+            let origin = self.tensors.topology.producer(name).map(|node| node.name.clone());
+            (self.builder.layer, self.builder.origins) = (name.clone(), Vec::from_iter(origin));
+            self.builder.output(name, value).at(|| format!("output {name:?}"))?;
+        }
+        Ok(())
+    }
+
+    /// The model that makes `outputs` with `nodes`.
+    fn host_part(&self, nodes: Vec<NodeProto>, outputs: &[String]) -> Result<Written> {
         if outputs.is_empty() {
-            return Ok((None, Vec::new()));
+            return Ok(Written::default());
         }
         let made: BTreeSet<_> = nodes.iter().flat_map(NodeExt::writes).map(String::from).collect();
         let wanted = outputs.iter().map(String::as_str);
@@ -122,7 +147,11 @@ impl<'a> Importer<'a> {
         let (mut constants, mut inputs) = (Vec::new(), Vec::new());
         for name in read.into_iter().filter(|&name| !made.contains(name)) {
             match self.tensors.constant(name).and_then(Value::stored) {
-                Some(stored) if stored.floats().any(f32::is_nan) => {
+                Some(stored)
+                    if self.onnx.constants.contains_key(name)
+                        && stored.elements() > 1
+                        && stored.floats().any(f32::is_nan) =>
+                {
                     invalid!("{name:?} holds NaN; export the model from a sound checkpoint")
                 }
                 Some(stored) => constants.push((name, stored)),
@@ -131,23 +160,37 @@ impl<'a> Importer<'a> {
         }
         let describe = |names: &[String]| -> Result<Vec<_>> {
             let info = |name: &String| {
-                let Fact { kind, shape } = self.tensors.fact(name);
-                let unknown = || Error::Unsupported(format!("the type of {name:?} is unknown"));
-                Ok(value_info(name, kind.ok_or_else(unknown)?, shape.as_deref()))
+                Ok(value_info(name, self.port_kind(name)?, self.tensors.shape(name)))
             };
             names.iter().map(info).collect()
         };
         let onnx =
             encode(self.onnx.opset, &nodes, &constants, describe(&inputs)?, describe(outputs)?);
-
         let mut operators = Vec::new();
-        nodes
-            .iter()
-            .for_each(|node| _ = crate::graph::place_of(&mut operators, node.op_type.clone()));
-        let arithmetic = nodes.iter().filter(|node| ARITHMETIC.contains(&&*node.op_type));
-        let facts = arithmetic.flat_map(NodeExt::writes).map(|name| self.tensors.fact(name));
-        let shapes = facts.filter(|fact| fact.kind == Some(DataType::F32)).filter_map(|f| f.shape);
-        let multiply_adds = shapes.map(|shape| shape.iter().product::<usize>() as u64).sum();
-        Ok((Some(HostPart { onnx, operators, multiply_adds }), inputs))
+        nodes.iter().for_each(|node| _ = place_of(&mut operators, node.op_type.clone()));
+        let multiply_adds = self.multiply_adds(&nodes);
+        Ok(Written { part: Some(HostPart { onnx, operators, multiply_adds }), inputs })
     }
+
+    fn port_kind(&self, name: &str) -> Result<DataType> {
+        let declared = || Some(self.onnx.output_kinds.get(name)?.computed());
+        match self.tensors.kind(name).or_else(declared) {
+            Some(kind) => Ok(kind),
+            None => {
+                unsupported!("{name:?} leaves the host's part, and is not a tensor of a known type")
+            }
+        }
+    }
+
+    fn multiply_adds(&self, nodes: &[NodeProto]) -> u64 {
+        let arithmetic = nodes.iter().filter(|node| ARITHMETIC.contains(&&*node.op_type));
+        let is_float = |name: &&str| self.tensors.kind(name).is_some_and(DataType::is_float);
+        let results = arithmetic.flat_map(NodeExt::writes).filter(is_float);
+        let shapes = results.filter_map(|name| self.tensors.shape(name));
+        shapes.map(|shape| shape.iter().product::<usize>() as u64).sum()
+    }
+}
+
+fn cast(from: &str, to: &str, kind: DataType) -> NodeProto {
+    NodeProto::new("Cast", &[from], to).with_int("to", kind.code().into())
 }

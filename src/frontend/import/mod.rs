@@ -1,18 +1,27 @@
-//! Walks the nodes, and decides for each whether it is a constant, the chip's or the host's.
+//! Walks the nodes, and makes each a constant, a part of the chip's graph, or the host's.
 
 mod constants;
 mod host;
 mod names;
+mod placement;
+mod tensors;
 mod topology;
+mod trials;
+mod unroll;
+
+pub use unroll::unrolled;
 
 use super::builder::{Builder, Frame, Value};
-use super::onnx::{NodeExt, NodeProto, Onnx, Stored};
-use super::operators::{self, Call, Operator, Role, Scope};
-use super::tract::{self, Argument, Fact};
+use super::indexing::checked_elements;
+use super::onnx::{Input, NodeExt, NodeProto, Onnx, Stored};
+use super::operators::{self, Call, Operator, Scope};
 use super::{Context, DataType, HostPart};
 use crate::graph::Graph;
+use crate::graph::quantize::Ranges;
 use crate::{Error, Result};
+use placement::Placement;
 use rustc_hash::FxHashMap;
+use tensors::{Hosted, Side, Slot, Tensors};
 use topology::Topology;
 
 pub struct Imported {
@@ -22,126 +31,136 @@ pub struct Imported {
     pub host_after: Option<HostPart>,
 }
 
-#[derive(Debug, Clone)]
-enum Slot {
-    Value(Value),
-    /// An integer input, or what the host makes from those.
-    Before(Fact),
-    After(Fact),
-    /// The result of a refused node, whose shape tract could not infer.
-    Unknown,
+#[derive(Clone, Copy)]
+pub struct Settings<'a> {
+    /// Whether the graph is to be rounded to 8 bits by its ranges.
+    pub is_calibrated: bool,
+    /// Those of the bundle that the model is loaded to verify.
+    pub ranges: &'a Ranges,
 }
 
-struct Tensors<'a> {
-    topology: Topology<'a>,
-    slots: FxHashMap<String, Slot>,
-    /// The chip's copies of tensors that the host prepares.
-    ports: FxHashMap<&'a str, Value>,
+struct Refusal {
+    /// The label of the node at fault.
+    node: String,
+    reason: String,
 }
 
 struct Importer<'a> {
     onnx: &'a Onnx,
+    settings: Settings<'a>,
     tensors: Tensors<'a>,
     builder: Builder,
     before: Vec<NodeProto>,
     after: Vec<NodeProto>,
-    refusals: Vec<String>,
+    refusals: Vec<Refusal>,
 }
 
-pub fn import(onnx: &Onnx) -> Result<Imported> {
-    let constant =
-        |(name, stored): (&String, &Stored)| (name.clone(), Slot::Value(stored.clone().into()));
-    let slots = onnx.constants.iter().map(constant).collect();
-    let mut importer = Importer {
-        onnx,
-        tensors: Tensors { topology: Topology::of(onnx), slots, ports: FxHashMap::default() },
-        builder: Builder::default(),
-        before: Vec::new(),
-        after: Vec::new(),
-        refusals: Vec::new(),
-    };
-    for input in &onnx.inputs {
-        let slot = match input.kind.is_float() {
-            true => Slot::Value(importer.chip_input(&input.name, &input.name, &input.shape)?),
-            false => {
-                Slot::Before(Fact { kind: Some(input.kind), shape: Some(input.shape.clone()) })
-            }
-        };
-        importer.tensors.slots.insert(input.name.clone(), slot);
-    }
-    for (index, node) in onnx.nodes.iter().enumerate() {
-        match importer.node(index, node) {
-            Ok(()) => {}
-            Err(Error::Unsupported(reason)) => importer.refuse(node, &reason),
-            // What follows a refused node rests on guesses, so the refusals are the better report.
-            Err(_) if !importer.refusals.is_empty() => importer.define(node, []),
-            Err(error) => return Err(error).at(|| node.label()),
-        }
-    }
+pub fn import(onnx: &Onnx, settings: Settings) -> Result<Imported> {
+    let mut importer = Importer::new(onnx, settings)?;
+    onnx.nodes.iter().try_for_each(|node| importer.step(node))?;
+    let line = |Refusal { node, reason }: &Refusal| format!("\n  {node}: {reason}");
     if let count @ 1.. = importer.refusals.len() {
         unsupported!(
-            "{count} {} not supported (`pimc ops` lists what is):\n  {}",
+            "{count} {} not supported (`pimc ops` lists what is):{}",
             if count == 1 { "node is" } else { "nodes are" },
-            importer.refusals.join("\n  ")
+            String::from_iter(importer.refusals.iter().map(line))
         );
     }
     importer.finish()
 }
 
 impl<'a> Importer<'a> {
-    fn node(&mut self, index: usize, node: &'a NodeProto) -> Result<()> {
-        let Some(operator) = operators::find(node) else {
-            match node.is_standard() {
-                true => unsupported!("pimc lacks this operator"),
-                false => unsupported!("its domain is foreign; export standard ONNX operators only"),
-            }
+    fn new(onnx: &'a Onnx, settings: Settings<'a>) -> Result<Self> {
+        let constant =
+            |(name, stored): (&String, &Stored)| (name.clone(), Slot::Value(stored.clone().into()));
+        let tensors = Tensors {
+            topology: Topology::of(onnx),
+            slots: onnx.constants.iter().map(constant).collect(),
+            ports: FxHashMap::default(),
+            model_kinds: FxHashMap::default(),
+            is_calibrated: settings.is_calibrated,
         };
-        let slots: Vec<_> = node.reads().map(|name| &self.tensors.slots[name]).collect();
-        let any = |test: fn(&Slot) -> bool| slots.iter().any(|slot| test(slot));
-        if any(|slot| matches!(slot, Slot::Unknown)) {
-            self.define(node, []);
-            return Ok(());
-        }
-        let follows_host = any(|slot| matches!(slot, Slot::After(_)));
-        let on_chip = any(|slot| matches!(slot, Slot::Value(value) if !value.is_constant()));
-        if let Some(values) = self.fold(node, operator)? {
-            self.define(node, values.into_iter().map(Slot::Value));
-            return Ok(());
-        }
-        let can_finish = self.tensors.topology.can_finish(index);
-        let is_integer = |name| self.tensors.kind(name).is_some_and(|kind| !kind.is_float());
-        let prepares = match operator.role {
-            Role::Layer | Role::Conversion => false,
-            Role::Function => node.reads().all(is_integer),
-            Role::Arithmetic | Role::View | Role::Host => true,
-        };
-        if follows_host && operator.role == Role::Layer {
-            unsupported!("it follows work that only the host can do");
-        } else if follows_host || self.tensors.topology.is_final_softmax(index) {
-            self.on_host(node, Slot::After)
-        } else if prepares && !on_chip {
-            self.on_host(node, Slot::Before)
+        let (builder, before, after, refusals) = Default::default();
+        let mut importer = Self { onnx, settings, tensors, builder, before, after, refusals };
+        onnx.inputs.iter().try_for_each(|input| importer.add_input(input))?;
+        Ok(importer)
+    }
+
+    fn add_input(&mut self, Input { name, kind, shape }: &Input) -> Result<()> {
+        let filled = |fill| Stored::filled(*kind, shape.clone(), fill);
+        let slot = if shape.contains(&0) {
+            Slot::Value(filled(0.0).into())
+        } else if kind.is_float() {
+            self.tensors.note_kind(name, Some(*kind));
+            Slot::Value(self.chip_input(name, name, shape)?)
         } else {
-            match self.on_chip(node, operator) {
-                Err(Error::Unsupported(_)) if can_finish && operator.is_for_host() => {
-                    self.on_host(node, Slot::After)
-                }
+            let trials = trials::FILLS.map(filled).map(super::interpreter::Item::Tensor).into();
+            let first_node = format!("input {name:?}").into();
+            Slot::Host(Hosted { side: Side::Before, trials, varies_from: None, first_node })
+        };
+        self.tensors.slots.insert(name.clone(), slot);
+        Ok(())
+    }
+
+    /// A node that is not supported is noted, so that one error can list them all.
+    fn step(&mut self, node: &NodeProto) -> Result<()> {
+        match self.node(node) {
+            Ok(()) => {}
+            Err(Error::Unsupported(reason)) => {
+                self.refuse(Refusal { node: node.label(), reason });
+                self.stand_in(node);
+            }
+            // What follows a refused node rests on guesses, so the refusals are the better report.
+            Err(_) if !self.refusals.is_empty() => {}
+            Err(error) => return Err(error).at(|| node.label()),
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, node: &NodeProto) -> Result<()> {
+        let operator = operators::understood(node)?;
+        if node.reads().any(|name| self.tensors.is_unknown(name)) {
+            return Ok(());
+        }
+        if let Some(values) = self.fold(node, operator)? {
+            return self.define(node, values.into_iter().map(Slot::Value).collect());
+        }
+        match self.placement(node, operator) {
+            Placement::Host(side) => self.on_host(node, side),
+            Placement::Chip { can_finish } => match self.on_chip(node, operator) {
+                Err(Error::Unsupported(_)) if can_finish => self.on_host(node, Side::After),
                 outcome => outcome,
+            },
+            Placement::Blocked(refusal) => {
+                self.refuse(refusal);
+                Ok(())
             }
         }
     }
 
-    fn on_chip(&mut self, node: &'a NodeProto, operator: &'static Operator) -> Result<()> {
-        for name in node.reads() {
-            self.send_to_chip(name)?;
+    fn on_chip(&mut self, node: &NodeProto, operator: &'static Operator) -> Result<()> {
+        if operator.has_lowering() {
+            node.reads().try_for_each(|name| self.send_to_chip(name))?;
         }
         let input = |name: &String| self.tensors.value(name).cloned();
         let values = self.lower(node, operator, node.input.iter().map(input).collect())?;
+        let kind = self.model_kind(node);
         for (name, value) in node.output.iter().zip(&values).filter(|(name, _)| !name.is_empty()) {
             self.builder.label(name, value);
+            self.tensors.note_kind(name, kind.filter(|_| !value.is_constant()));
         }
-        self.define(node, written(node, values).map(Slot::Value));
-        Ok(())
+        self.define(node, written(node, values).map(Slot::Value).collect())
+    }
+
+    /// The type that the model gives the results of a node on the chip.
+    fn model_kind(&self, node: &NodeProto) -> Option<DataType> {
+        match &*node.op_type {
+            "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" => Some(DataType::Bool),
+            "Cast" => DataType::from_code(node.int("to")?).ok(),
+            "CastLike" | "Where" => self.tensors.kind(node.input.get(1)?),
+            "Scaler" => None,
+            _ => self.tensors.kind(node.input.first()?),
+        }
     }
 
     fn lower(
@@ -162,86 +181,49 @@ impl<'a> Importer<'a> {
         self.builder.input(port, &Frame::around(shape, channel))
     }
 
-    /// `slots` are for the outputs that are not left out. Any that they do not reach are unknown.
-    fn define(&mut self, node: &NodeProto, slots: impl IntoIterator<Item = Slot>) {
-        let slots = slots.into_iter().chain(std::iter::repeat(Slot::Unknown));
-        self.tensors.slots.extend(node.writes().map(String::from).zip(slots));
-    }
-
-    /// Stands inputs in for the node's results, so that the nodes after it can be checked too.
-    fn refuse(&mut self, node: &NodeProto, reason: &str) {
-        self.refusals.push(format!("{}: {reason}", node.label()));
-        let facts = node.is_standard().then(|| self.infer(node).ok()).flatten();
-        let stand_in = |fact: Fact| match (fact.kind, &fact.shape) {
-            (Some(DataType::F32), Some(shape)) => {
-                self.chip_input("", "", shape).map_or(Slot::Unknown, Slot::Value)
-            }
-            _ => Slot::Unknown,
-        };
-        let slots: Vec<_> = facts.into_iter().flatten().map(stand_in).collect();
-        self.define(node, slots);
-    }
-
-    /// tract sees only the shapes of large constants.
-    fn infer(&self, node: &NodeProto) -> Result<Vec<Fact>> {
-        let argument = |name| {
-            let small = self.tensors.value(name).filter(|value| value.elements() <= tract::SMALL);
-            match small.and_then(Value::stored) {
-                Some(stored) => Argument::Constant(stored),
-                None => Argument::Unknown(self.tensors.fact(name)),
-            }
-        };
-        let arguments: Vec<_> = node.reads().map(argument).collect();
-        if arguments.iter().all(|argument| matches!(argument, Argument::Constant(_))) {
-            // tract would compute the result, however large it is.
-            return Ok(Vec::new());
+    /// `slots` are for the leading outputs that are not left out. An empty tensor is a constant.
+    fn define(&mut self, node: &NodeProto, slots: Vec<Slot>) -> Result<()> {
+        if node.writes().skip(slots.len()).any(|name| self.tensors.is_used(name)) {
+            unsupported!("it needs {}", operators::ONLY_VALUES.0);
         }
-        tract::infer(node, self.onnx.opset, &arguments)
+        for (name, slot) in node.writes().zip(slots) {
+            self.tensors.slots.insert(name.into(), slot);
+            if let (Some(kind), Some(shape)) = (self.tensors.kind(name), self.tensors.shape(name))
+                && shape.contains(&0)
+            {
+                checked_elements(shape)?;
+                let empty = Stored::filled(kind, shape.into(), 0.0);
+                self.tensors.slots.insert(name.into(), Slot::Value(empty.into()));
+            }
+        }
+        Ok(())
+    }
+
+    fn refuse(&mut self, refusal: Refusal) {
+        if self.refusals.last().is_none_or(|last| last.node != refusal.node) {
+            self.refusals.push(refusal);
+        }
+    }
+
+    /// Stands inputs in for a refused node's activations, so that later nodes can be checked too.
+    fn stand_in(&mut self, node: &NodeProto) {
+        let is_activation = node.reads().any(|name| self.tensors.is_on_chip(name));
+        if !is_activation || operators::understood(node).is_err() {
+            return;
+        }
+        let results = self.try_out(node, Side::After).unwrap_or_default();
+        for (name, result) in node.writes().zip(results.iter().filter(|r| r.varies_from.is_none()))
+        {
+            if let Some(tensor) = result.tensors().next().filter(|tensor| tensor.kind.is_float())
+                && let Ok(value) = self.chip_input("", "", &tensor.shape)
+            {
+                self.tensors.slots.insert(name.into(), Slot::Value(value));
+            }
+        }
     }
 }
 
 /// Of a value for each of the node's outputs, those that it does not leave out.
 fn written(node: &NodeProto, values: Vec<Value>) -> impl Iterator<Item = Value> {
     node.output.iter().zip(values).filter(|(name, _)| !name.is_empty()).map(|(_, value)| value)
-}
-
-impl Tensors<'_> {
-    fn fact(&self, name: &str) -> Fact {
-        match self.slots.get(name) {
-            Some(Slot::Value(value)) => {
-                Fact { kind: Some(value.kind().computed()), shape: Some(value.shape().into()) }
-            }
-            Some(Slot::Before(fact) | Slot::After(fact)) => fact.clone(),
-            Some(Slot::Unknown) | None => Fact::default(),
-        }
-    }
-
-    fn constant(&self, name: &str) -> Option<&Value> {
-        self.value(name).filter(|value| value.is_constant())
-    }
-}
-
-impl Scope for Tensors<'_> {
-    fn producer(&self, name: &str) -> Option<&NodeProto> {
-        self.topology.producer(name)
-    }
-
-    fn readers(&self, name: &str) -> &[&NodeProto] {
-        self.topology.readers(name)
-    }
-
-    fn is_used(&self, name: &str) -> bool {
-        self.topology.is_used(name)
-    }
-
-    fn kind(&self, name: &str) -> Option<DataType> {
-        self.fact(name).kind
-    }
-
-    fn value(&self, name: &str) -> Option<&Value> {
-        match self.slots.get(name)? {
-            Slot::Value(value) => Some(value),
-            _ => self.ports.get(name),
-        }
-    }
 }

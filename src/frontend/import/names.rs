@@ -4,7 +4,8 @@ use super::Topology;
 use crate::frontend::onnx::{NodeExt, NodeProto};
 
 pub fn layer(node: &NodeProto, topology: &Topology) -> String {
-    let has_weights = ["Conv", "ConvTranspose", "Gemm", "MatMul"].contains(&&*node.op_type)
+    let has_weights = ["Conv", "ConvTranspose", "FusedConv", "FusedGemm", "Gemm", "MatMul"]
+        .contains(&&*node.op_type)
         || node.op_type.ends_with("Normalization");
     let module = |name: &str| name.rsplit_once(".weight").map(|(module, _)| module.to_owned());
     // The weight of a MatMul is renamed when it is transposed, but the bias after it is not.

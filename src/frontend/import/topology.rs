@@ -1,5 +1,6 @@
 //! How a model's nodes are connected, and what follows from that alone.
 
+use crate::frontend::DataType;
 use crate::frontend::onnx::{NodeExt, NodeProto, Onnx};
 use crate::frontend::operators::{self, Role};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -8,25 +9,44 @@ use rustc_hash::{FxHashMap, FxHashSet};
 const LOOK_AHEAD: usize = 16;
 
 pub struct Topology<'a> {
-    nodes: &'a [NodeProto],
-    opset: i64,
+    onnx: &'a Onnx,
     producers: FxHashMap<&'a str, usize>,
     readers: FxHashMap<&'a str, Vec<&'a NodeProto>>,
     outputs: FxHashSet<&'a str>,
     places: Vec<Place>,
+    has_stages: bool,
 }
 
+/// What lies before and after a node. Constants, and readers of its shape alone, do not count.
 #[derive(Clone, Copy, Default)]
 struct Place {
-    follows_layer: bool,
-    /// Whether a later node must run on the chip.
-    feeds_layer: bool,
-    /// Whether a later node computes, and could do so on the chip.
+    is_constant: bool,
+    follows_stage: bool,
+    feeds_weights: bool,
+    feeds_stage: bool,
+    /// Whether a later node computes, and would do so on the chip.
     feeds_arithmetic: bool,
+    /// Whether a node that only the host can do comes before the next stage.
+    feeds_host_only: bool,
 }
 
 fn role(node: &NodeProto) -> Role {
-    operators::find(node).map_or(Role::Layer, |operator| operator.role)
+    operators::find(node).map_or(Role::Host, |operator| operator.role)
+}
+
+/// A weight layer, a pool, a normalization or a Relu.
+fn is_stage(node: &NodeProto) -> bool {
+    matches!(role(node), Role::Layer | Role::Stage) || holds_layer(node)
+}
+
+fn holds_layer(node: &NodeProto) -> bool {
+    let mut inner = node.subgraphs().flat_map(|graph| &graph.node);
+    inner.any(|node| role(node) == Role::Layer || holds_layer(node))
+}
+
+fn is_host_only(node: &NodeProto) -> bool {
+    let is_integer = |code| DataType::from_code(code).is_ok_and(|kind| !kind.is_float());
+    role(node) == Role::Host || (node.is("Cast") && node.int("to").is_some_and(is_integer))
 }
 
 fn reads_values(node: &NodeProto) -> bool {
@@ -42,29 +62,60 @@ impl<'a> Topology<'a> {
             producers.extend(node.writes().map(|name| (name, index)));
             node.reads().for_each(|name| readers.entry(name).or_default().push(node));
         }
-        let mut places = vec![Place::default(); nodes.len()];
-        let sources = |index: usize| {
-            let names = nodes[index].reads().filter(move |_| reads_values(&nodes[index]));
-            names.filter_map(|name| producers.get(name).copied())
-        };
-        for index in 0..nodes.len() {
-            places[index].follows_layer = sources(index)
-                .any(|source| places[source].follows_layer || role(&nodes[source]) == Role::Layer);
-        }
-        for index in (0..nodes.len()).rev() {
-            let (own, role) = (places[index], role(&nodes[index]));
-            for source in sources(index) {
-                places[source].feeds_layer |= own.feeds_layer || role == Role::Layer;
-                places[source].feeds_arithmetic |= own.feeds_arithmetic
-                    || !matches!(role, Role::View | Role::Conversion | Role::Host);
-            }
-        }
         let outputs = onnx.outputs.iter().map(String::as_str).collect();
-        Self { nodes, opset: onnx.opset, producers, readers, outputs, places }
+        let places = vec![Place::default(); nodes.len()];
+        let has_stages = nodes.iter().any(is_stage);
+        let mut topology = Self { onnx, producers, readers, outputs, places, has_stages };
+        (0..nodes.len()).for_each(|index| topology.look_back(index));
+        (0..nodes.len()).rev().for_each(|index| topology.tell_sources(index));
+        topology
+    }
+
+    fn sources(&self, node: &NodeProto) -> Vec<usize> {
+        let names = node.reads().filter(|_| reads_values(node));
+        let indices = names.filter_map(|name| self.producers.get(name).copied());
+        indices.filter(|&index| !self.places[index].is_constant).collect()
+    }
+
+    fn is_constant(&self, name: &str) -> bool {
+        self.onnx.constants.contains_key(name)
+            || self.producers.get(name).is_some_and(|&index| self.places[index].is_constant)
+    }
+
+    fn look_back(&mut self, index: usize) {
+        let nodes = &self.onnx.nodes;
+        let node = &nodes[index];
+        let leads_on =
+            |source: usize| self.places[source].follows_stage || is_stage(&nodes[source]);
+        self.places[index] = Place {
+            is_constant: !reads_values(node) || node.reads().all(|name| self.is_constant(name)),
+            follows_stage: self.sources(node).into_iter().any(leads_on),
+            ..Place::default()
+        };
+    }
+
+    fn tell_sources(&mut self, index: usize) {
+        let (node, own) = (&self.onnx.nodes[index], self.places[index]);
+        let has_weights = self.has_weights(node);
+        let computes =
+            !matches!(role(node), Role::View | Role::Conversion | Role::Finish | Role::Host);
+        for source in self.sources(node) {
+            let place = &mut self.places[source];
+            place.feeds_weights |= own.feeds_weights || has_weights;
+            place.feeds_stage |= own.feeds_stage || is_stage(node);
+            place.feeds_arithmetic |= own.feeds_arithmetic || computes;
+            place.feeds_host_only |= !is_stage(node) && (own.feeds_host_only || is_host_only(node));
+        }
+    }
+
+    /// A node that unrolling has only just made has no place.
+    fn place(&self, node: &NodeProto) -> Place {
+        let index = node.writes().find_map(|name| self.producers.get(name));
+        index.map_or(Place::default(), |&index| self.places[index])
     }
 
     pub fn producer(&self, name: &str) -> Option<&'a NodeProto> {
-        self.producers.get(name).map(|&index| &self.nodes[index])
+        self.producers.get(name).map(|&index| &self.onnx.nodes[index])
     }
 
     pub fn readers(&self, name: &str) -> &[&'a NodeProto] {
@@ -79,15 +130,32 @@ impl<'a> Topology<'a> {
         self.is_output(name) || self.readers.contains_key(name)
     }
 
-    /// Whether the node comes after the last layer on every path through it.
-    pub fn can_finish(&self, index: usize) -> bool {
-        self.places[index].follows_layer && !self.places[index].feeds_layer
+    /// Whether the node is one that the host never does after the chip.
+    pub fn has_weights(&self, node: &NodeProto) -> bool {
+        match &*node.op_type {
+            "MatMul" | "Einsum" => node.reads().any(|name| self.is_constant(name)),
+            _ => role(node) == Role::Layer || holds_layer(node),
+        }
     }
 
-    pub fn is_final_softmax(&self, index: usize) -> bool {
-        self.nodes[index].is("Softmax")
-            && self.can_finish(index)
-            && !self.places[index].feeds_arithmetic
+    /// Whether the host may do the node: no weights follow it, and the chip still has its work.
+    pub fn can_finish(&self, node: &NodeProto) -> bool {
+        let place = self.place(node);
+        let is_aside = self.has_stages && !place.feeds_stage && !is_stage(node);
+        !self.has_weights(node) && !place.feeds_weights && (place.follows_stage || is_aside)
+    }
+
+    /// Whether the node comes after the last stage on every path through it.
+    pub fn is_in_tail(&self, node: &NodeProto) -> bool {
+        self.place(node).follows_stage && !self.place(node).feeds_stage && !is_stage(node)
+    }
+
+    pub fn feeds_arithmetic(&self, node: &NodeProto) -> bool {
+        self.place(node).feeds_arithmetic
+    }
+
+    pub fn feeds_host_only(&self, node: &NodeProto) -> bool {
+        self.place(node).feeds_host_only
     }
 
     /// The axis of the tensor `name` that the first layer to read it takes as its channels.
@@ -106,8 +174,8 @@ impl<'a> Topology<'a> {
                     }
                 },
                 op if is_channel_first(op) => wanted = 1,
-                "Gemm" if node.flag("transA") => wanted = 0,
-                "Softmax" if self.opset >= 13 => wanted = node.int("axis").unwrap_or(-1),
+                "Gemm" | "FusedGemm" if node.flag("transA") => wanted = 0,
+                "Softmax" if self.onnx.opset >= 13 => wanted = node.int("axis").unwrap_or(-1),
                 op if changes_axes(op) => break,
                 _ => {}
             }
@@ -122,12 +190,13 @@ impl<'a> Topology<'a> {
 }
 
 fn is_channel_first(op: &str) -> bool {
-    const OTHERS: &str = "BatchNormalization InstanceNormalization LRN DepthToSpace SpaceToDepth";
+    const OTHERS: &str = "BatchNormalization GroupNormalization InstanceNormalization LRN \
+        DepthToSpace SpaceToDepth FusedConv";
     op.starts_with("Conv") || op.ends_with("Pool") || OTHERS.split(' ').any(|other| other == op)
 }
 
 fn changes_axes(op: &str) -> bool {
-    const ALL: &str = "Attention Flatten Gather Gemm LayerNormalization MatMul RMSNormalization \
-        Reshape Softmax Squeeze Unsqueeze";
+    const ALL: &str = "Attention Einsum Flatten FusedGemm Gather Gemm LayerNormalization MatMul \
+        RMSNormalization Reshape Softmax Squeeze Unsqueeze";
     ALL.split(' ').any(|other| other == op)
 }

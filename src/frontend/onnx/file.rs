@@ -1,43 +1,18 @@
-//! Mapping a model's files into memory, and saying what a file is when it is not a model.
+//! Opening a model's files, and saying what a file is when it is not a model.
 
+use super::Maps;
 use super::proto::{Census, ModelProto, StringStringEntryProto};
 use crate::limits::MAX_NODES;
 use crate::{Error, Result};
 use bytes::Bytes;
-use memmap2::Mmap;
 use prost::Message;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 
 /// The size of the largest protobuf message.
 const MAX_PIPED_BYTES: u64 = 1 << 31;
-
-/// The files that are mapped for one model.
-#[derive(Debug, Clone, Default)]
-pub struct Maps(Vec<Arc<Mmap>>);
-
-struct SharedMap(Arc<Mmap>);
-
-impl AsRef<[u8]> for SharedMap {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Maps {
-    /// Gives back the pages read so far. Each weight is read once to check it and once to write it.
-    pub fn release(&self) {
-        #[cfg(unix)]
-        for map in &self.0 {
-            // SAFETY: the map is a read-only view of a file, so its pages come back unchanged.
-            // Failing only keeps them resident.
-            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-        }
-    }
-}
 
 pub fn map(path: &Path, maps: &mut Maps) -> std::io::Result<Bytes> {
     let file = File::open(path)?;
@@ -50,10 +25,7 @@ pub fn map(path: &Path, maps: &mut Maps) -> std::io::Result<Bytes> {
         }
         return Ok(bytes.into());
     }
-    // SAFETY: the map is read-only. As with any mapped file, nobody may change it meanwhile.
-    let map = Arc::new(unsafe { Mmap::map(&file)? });
-    maps.0.push(map.clone());
-    Ok(Bytes::from_owner(SharedMap(map)))
+    maps.add(file, path)
 }
 
 /// The tag of `ir_version`, which every exporter writes first.

@@ -1,10 +1,12 @@
 //! Gives every input a concrete shape.
 
+use super::formula;
 use super::proto::ValueInfoProto;
 use crate::Result;
 use crate::frontend::indexing::checked_elements;
 use crate::frontend::{Context, DataType, LoadOptions};
-use std::collections::BTreeMap;
+use crate::graph::place_of;
+use std::collections::{BTreeMap, HashSet};
 use tract_onnx::pb::tensor_shape_proto::{Dimension, dimension};
 use tract_onnx::pb::{TensorShapeProto, TypeProto, type_proto};
 
@@ -21,9 +23,19 @@ enum Size<'a> {
     Unknown,
 }
 
-pub fn tensor_type(info: &ValueInfoProto) -> Option<&type_proto::Tensor> {
+fn tensor_type(info: &ValueInfoProto) -> Option<&type_proto::Tensor> {
     let type_proto::Value::TensorType(tensor) = info.r#type.as_ref()?.value.as_ref()?;
     Some(tensor)
+}
+
+pub fn element_type(info: &ValueInfoProto) -> Result<DataType> {
+    let name = &info.name;
+    let Some(tensor) = tensor_type(info) else { unsupported!("input {name:?} is not a tensor") };
+    DataType::from_code(tensor.elem_type.into()).at(|| format!("input {name:?}"))
+}
+
+pub fn is_scalar(info: &ValueInfoProto) -> bool {
+    declared(info).is_some_and(|sizes| sizes.is_empty())
 }
 
 pub fn value_info(name: &str, kind: DataType, shape: Option<&[usize]>) -> ValueInfoProto {
@@ -47,58 +59,39 @@ fn declared(info: &ValueInfoProto) -> Option<Vec<Size<'_>>> {
     Some(sizes.collect())
 }
 
+fn symbol_names(infos: &[ValueInfoProto]) -> Vec<&str> {
+    let mut names: Vec<_> = (infos.iter().filter_map(declared).flatten())
+        .filter_map(|size| if let Size::Named(name) = size { Some(name) } else { None })
+        .collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+/// An input that is not `used` is left out, unless its type and shape are known anyway.
 pub fn resolve(
     infos: &[ValueInfoProto],
+    used: &HashSet<&str>,
     options: &LoadOptions,
     notices: &mut Vec<String>,
 ) -> Result<Vec<Input>> {
-    let mut symbols = given_symbols(infos, options)?;
-    let open = || infos.iter().filter(|info| !options.input_shapes.contains_key(&info.name));
-    for sizes in open().filter_map(declared) {
-        if let Some(Size::Named(name)) = sizes.first()
-            && !symbols.contains_key(name)
-        {
-            symbols.insert(name, 1);
-            notices.push(format!("dimension {name:?} is taken as 1; set it with --dim {name}=N"));
-        }
-    }
-    let mut missing = Vec::new();
-    let mut inputs = Vec::new();
+    let mut symbols = Symbols { names: symbol_names(infos), sizes: given_symbols(infos, options)? };
+    let is_used = |info: &&ValueInfoProto| used.contains(&*info.name);
+    let open = infos.iter().filter(|info| !options.input_shapes.contains_key(&info.name));
+    open.filter(is_used).for_each(|info| symbols.assume_batch(info, notices));
+
+    let (mut inputs, mut missing) = (Vec::new(), Vec::new());
     for info in infos {
-        let name = &info.name;
-        let Some(tensor) = tensor_type(info) else {
-            unsupported!("input {name:?} is not a tensor");
-        };
-        let kind = DataType::from_code(tensor.elem_type.into()).at(|| format!("input {name:?}"))?;
-        let whole = format!("--input-shape {name}=AxBx...");
-        let mut ask = |flag: String| {
-            if !missing.contains(&flag) {
-                missing.push(flag);
-            }
-            1
-        };
-        let shape = match (options.input_shapes.get(name), declared(info)) {
-            (Some(shape), _) => shape.clone(),
-            (None, None) => vec![ask(whole)],
-            (None, Some(sizes)) => (sizes.iter().enumerate())
-                .map(|(axis, size)| match size {
-                    Size::Fixed(size) => *size,
-                    Size::Named(symbol) => (symbols.get(symbol).copied())
-                        .unwrap_or_else(|| ask(format!("--dim {symbol}=N"))),
-                    Size::Unknown if axis == 0 => {
-                        notices.push(format!(
-                            "the first dimension of {name:?} is taken as 1; set it with {whole}"
-                        ));
-                        1
-                    }
-                    Size::Unknown => ask(whole.clone()),
-                })
-                .collect(),
-        };
-        if checked_elements(&shape).at(|| format!("input {name:?}"))? == 0 {
-            unsupported!("input {name:?} has the shape {shape:?}; empty tensors are not supported");
+        let (name, mut flags) = (&info.name, Vec::new());
+        let given = options.input_shapes.get(name).cloned();
+        let shape = given.unwrap_or_else(|| symbols.shape(info, &mut flags));
+        let fits = checked_elements(&shape).at(|| format!("input {name:?}"));
+        match element_type(info).and_then(|kind| fits.map(|_| kind)) {
+            Ok(kind) if flags.is_empty() => inputs.push(Input { name: name.clone(), kind, shape }),
+            _ if !is_used(&info) => {}
+            Ok(_) => flags.into_iter().for_each(|flag| _ = place_of(&mut missing, flag)),
+            Err(error) => return Err(error),
         }
-        inputs.push(Input { name: name.clone(), kind, shape });
     }
     if !missing.is_empty() {
         usage!("the model's input sizes are not fixed; give {}", missing.join(" "));
@@ -106,23 +99,83 @@ pub fn resolve(
     Ok(inputs)
 }
 
+fn shape_flag(info: &ValueInfoProto) -> String {
+    format!("--input-shape {}=AxBx...", info.name)
+}
+
+struct Symbols<'a> {
+    /// Every dimension's text, whether it is one name or a formula.
+    names: Vec<&'a str>,
+    sizes: BTreeMap<&'a str, usize>,
+}
+
+impl<'a> Symbols<'a> {
+    /// A name such as `batch-size` is no formula, since its parts are not the model's symbols.
+    fn is_formula(&self, text: &str) -> bool {
+        let is_symbol = |part: &str| self.names.contains(&part) || self.sizes.contains_key(part);
+        formula::parts(text).all(|part| part != text && (part == "floor" || is_symbol(part)))
+            && formula::evaluate(text, &|_| Some(1 << 10)).is_some()
+    }
+
+    fn assume_batch(&mut self, info: &'a ValueInfoProto, notices: &mut Vec<String>) {
+        match declared(info).unwrap_or_default().first() {
+            Some(&Size::Named(name))
+                if !self.sizes.contains_key(name) && !self.is_formula(name) =>
+            {
+                self.sizes.insert(name, 1);
+                notices
+                    .push(format!("dimension {name:?} is taken as 1; set it with --dim {name}=N"));
+            }
+            Some(Size::Unknown) => notices.push(format!(
+                "the first dimension of {:?} is taken as 1; set it with {}",
+                info.name,
+                shape_flag(info)
+            )),
+            _ => {}
+        }
+    }
+
+    /// Where a size is open, the flag that would fix it goes into `flags`.
+    fn shape(&self, info: &ValueInfoProto, flags: &mut Vec<String>) -> Vec<usize> {
+        let Some(sizes) = declared(info) else {
+            flags.push(shape_flag(info));
+            return Vec::new();
+        };
+        let size = |(axis, size): (usize, Size)| match size {
+            Size::Fixed(size) => size,
+            Size::Named(text) => self.size(text, flags),
+            Size::Unknown => {
+                flags.extend((axis > 0).then(|| shape_flag(info)));
+                1
+            }
+        };
+        sizes.into_iter().enumerate().map(size).collect()
+    }
+
+    fn size(&self, text: &str, flags: &mut Vec<String>) -> usize {
+        let known = |name: &str| self.sizes.get(name).copied();
+        known(text).or_else(|| formula::evaluate(text, &known)).unwrap_or_else(|| {
+            let mut open = Vec::from_iter(formula::parts(text));
+            open.retain(|&part| part != "floor" && known(part).is_none());
+            if open.is_empty() || !self.is_formula(text) {
+                open = vec![text];
+            }
+            flags.extend(open.into_iter().map(|name| format!("--dim {name}=N")));
+            1
+        })
+    }
+}
+
 /// The symbols that the options fix, directly or through a whole shape.
 fn given_symbols<'a>(
     infos: &'a [ValueInfoProto],
     options: &'a LoadOptions,
 ) -> Result<BTreeMap<&'a str, usize>> {
-    let mut known: Vec<_> = (infos.iter().filter_map(declared).flatten())
-        .filter_map(|size| if let Size::Named(name) = size { Some(name) } else { None })
-        .collect();
-    known.sort_unstable();
-    known.dedup();
+    let known = symbol_names(infos);
     let mut symbols = BTreeMap::new();
     for (name, &size) in &options.dims {
-        if !known.contains(&&**name) {
+        if !known.iter().any(|&all| all == name || formula::parts(all).any(|part| part == name)) {
             usage!("--dim names {name:?}, but the model's symbolic dimensions are {known:?}");
-        }
-        if size == 0 {
-            usage!("--dim {name} must be at least 1");
         }
         symbols.insert(&**name, size);
     }
@@ -131,9 +184,6 @@ fn given_symbols<'a>(
             let names: Vec<_> = infos.iter().map(|info| &info.name).collect();
             usage!("--input-shape names {name:?}, but the model's inputs are {names:?}");
         };
-        if shape.contains(&0) {
-            usage!("every size in --input-shape {name} must be at least 1");
-        }
         let Some(sizes) = declared(info) else { continue };
         if sizes.len() != shape.len() {
             usage!(

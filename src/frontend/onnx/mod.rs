@@ -1,34 +1,38 @@
 //! An ONNX file as plain data: sorted nodes, constants that stay in the file, and concrete inputs.
 
 mod file;
+mod formula;
 mod functions;
 mod inputs;
+mod maps;
 mod node;
 mod proto;
 mod random;
 mod sort;
 mod stored;
+mod subgraphs;
 mod write;
 
-pub use file::Maps;
 pub use inputs::{Input, value_info};
+pub use maps::Maps;
 pub use node::NodeExt;
-pub use proto::NodeProto;
+pub use proto::{AttributeProto, NodeProto, Subgraph};
 pub use sort::live_in_order;
 pub use stored::Stored;
+pub use subgraphs::mark_locals;
 pub use write::{encode, write_filled};
 
 use super::{Context, DataType, LoadOptions};
 use crate::{Error, Result};
 use bytes::Bytes;
 use prost::Message;
-use proto::{ModelProto, PackedTensor, TensorProto};
+use proto::{GraphProto, ModelProto, NamedTensor, PackedTensor, TensorProto, ValueInfoProto};
 use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 /// The versions of the standard operator set whose meaning pimc knows.
-pub const OPSETS: RangeInclusive<i64> = 7..=27;
+pub const OPSETS: RangeInclusive<i64> = 7..=29;
 
 #[derive(Debug, Clone)]
 pub struct Onnx {
@@ -38,62 +42,109 @@ pub struct Onnx {
     pub constants: BTreeMap<String, Stored>,
     pub inputs: Vec<Input>,
     pub outputs: Vec<String>,
-    pub maps: file::Maps,
+    /// The element types that the file declares for its outputs.
+    pub output_kinds: BTreeMap<String, DataType>,
+    pub maps: Maps,
 }
 
 impl Onnx {
     pub fn read(path: &Path, options: &LoadOptions, notices: &mut Vec<String>) -> Result<Self> {
         let mut files = file::ExternalFiles::beside(path);
-        Self::parse(open(path, &mut files.maps)?, files, options, notices)
+        let outcome = open(path, &mut files.maps).and_then(|model| {
+            let (mut onnx, infos) = Self::parse(model, &mut files, options, notices)?;
+            onnx.inputs = inputs::resolve(&infos, &onnx.used_names(), options, notices)?;
+            Ok(onnx)
+        });
+        files.maps.require_unchanged().and(outcome)
     }
 
-    /// A model that has no external data and no symbolic sizes.
+    /// A host's part, which has no external data and takes arrays of any shape.
     pub fn from_bytes(bytes: Bytes) -> Result<Self> {
-        let files = file::ExternalFiles::beside(Path::new(""));
-        Self::parse(file::decode(bytes)?, files, &LoadOptions::default(), &mut Vec::new())
+        let (model, mut files) = (file::decode(bytes)?, file::ExternalFiles::beside(Path::new("")));
+        let (mut onnx, infos) =
+            Self::parse(model, &mut files, &LoadOptions::default(), &mut Vec::new())?;
+        let input = |info: ValueInfoProto| {
+            Ok(Input { kind: inputs::element_type(&info)?, name: info.name, shape: Vec::new() })
+        };
+        onnx.inputs = infos.into_iter().map(input).collect::<Result<_>>()?;
+        Ok(onnx)
     }
 
+    pub fn used_names(&self) -> HashSet<&str> {
+        used_names(&self.nodes, &self.outputs)
+    }
+
+    /// The model without its inputs, and those as the file describes them.
     fn parse(
         model: ModelProto,
-        mut files: file::ExternalFiles,
+        files: &mut file::ExternalFiles,
         options: &LoadOptions,
         notices: &mut Vec<String>,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Vec<ValueInfoProto>)> {
         let opset = opset(&model, notices)?;
-        let graph = model.graph.unwrap_or_default();
-        if !graph.sparse_initializer.is_empty() {
-            unsupported!("sparse initializers are not supported; store them as dense tensors");
-        }
-        let mut outputs: Vec<_> = graph.output.into_iter().map(|info| info.name).collect();
-        let mut seen = HashSet::new();
-        outputs.retain(|name| seen.insert(name.clone()));
-        if outputs.is_empty() {
-            invalid!("the model has no outputs; export it again");
-        }
-        let mut nodes = functions::inline(graph.node, &model.functions)?;
-        for node in nodes.iter_mut().filter(|node| node.name.is_empty()) {
-            node.name = node.output.first().cloned().unwrap_or_default();
-        }
-        let mut constants = initializers(&graph.initializer, &nodes, &mut files, options)?;
-
-        let mut infos = graph.input;
-        infos.retain(|info| !constants.contains_key(&info.name));
+        let mut graph = model.graph.unwrap_or_default();
+        let outputs = output_names(&graph)?;
+        let declared =
+            |info: &ValueInfoProto| Some((info.name.clone(), inputs::element_type(info).ok()?));
+        let output_kinds = graph.output.iter().filter_map(declared).collect();
+        let stored = initializer_names(&graph)?;
+        let mut infos = std::mem::take(&mut graph.input);
+        infos.retain(|info| !stored.contains(&info.name));
         let names: HashSet<_> = infos.iter().map(|info| &*info.name).collect();
         if names.len() < infos.len() {
             invalid!("two inputs have the same name; rename one");
         }
-        let given = |name: &str| constants.contains_key(name) || names.contains(name);
-        let mut nodes = sort::live_in_order(nodes, outputs.iter().map(|name| &**name), given)?;
-        for mut node in nodes.extract_if(.., |node| node.is("Constant")) {
-            let value = constant_node(&mut node, &mut files).at(|| node.label())?;
-            constants.extend(node.writes().next().map(|name| (name.into(), value)));
-        }
-        let inputs = inputs::resolve(&infos, options, notices)?;
-        Ok(Self { opset, nodes, constants, inputs, outputs, maps: files.maps })
+
+        let inliner = functions::Inliner::of(&model.functions)?;
+        let mut hoisting =
+            subgraphs::Hoisting { inliner, files, constants: BTreeMap::new(), graphs: 0, depth: 0 };
+        let mut nodes = hoisting.inliner.inline(std::mem::take(&mut graph.node))?;
+        nodes.iter_mut().try_for_each(|node| hoisting.node(node))?;
+        let is_given = |name: &str| {
+            stored.contains(name) || names.contains(name) || hoisting.constants.contains_key(name)
+        };
+        let mut nodes = sort::live_in_order(nodes, outputs.iter().map(|name| &**name), is_given)?;
+        hoisting.take_constants(&mut nodes)?;
+        let mut constants = hoisting.constants;
+        constants.extend(initializers(&graph, &nodes, files, options)?);
+        let (inputs, maps) = (Vec::new(), files.maps.clone());
+        Ok((Self { opset, nodes, constants, inputs, outputs, output_kinds, maps }, infos))
     }
 }
 
-fn open(path: &Path, maps: &mut file::Maps) -> Result<ModelProto> {
+fn used_names<'a>(nodes: &'a [NodeProto], outputs: &'a [String]) -> HashSet<&'a str> {
+    nodes.iter().flat_map(NodeExt::reads).chain(outputs.iter().map(String::as_str)).collect()
+}
+
+fn output_names(graph: &GraphProto) -> Result<Vec<String>> {
+    if graph.output.is_empty() {
+        invalid!("the model has no outputs; export it again");
+    }
+    let mut seen = HashSet::new();
+    Ok(graph
+        .output
+        .iter()
+        .map(|info| info.name.clone())
+        .filter(|n| seen.insert(n.clone()))
+        .collect())
+}
+
+fn name_of(initializer: &Bytes) -> Result<String> {
+    match NamedTensor::decode(initializer.clone()) {
+        Ok(tensor) => Ok(tensor.name),
+        Err(_) => invalid!("an initializer is damaged; download or export the model again"),
+    }
+}
+
+fn sparse_names(graph: &GraphProto) -> impl Iterator<Item = &str> {
+    graph.sparse_initializer.iter().filter_map(|sparse| Some(&*sparse.values.as_ref()?.name))
+}
+
+fn initializer_names(graph: &GraphProto) -> Result<HashSet<String>> {
+    graph.initializer.iter().map(name_of).chain(sparse_names(graph).map(|n| Ok(n.into()))).collect()
+}
+
+fn open(path: &Path, maps: &mut Maps) -> Result<ModelProto> {
     if path.is_dir() {
         invalid!("this is a folder; name the .onnx file in it");
     }
@@ -122,15 +173,24 @@ fn opset(model: &ModelProto, notices: &mut Vec<String>) -> Result<i64> {
     Ok(version)
 }
 
+/// Those that `nodes` or the outputs use. The others are never looked at.
 fn initializers(
-    encoded: &[Bytes],
+    graph: &GraphProto,
     nodes: &[NodeProto],
     files: &mut file::ExternalFiles,
     options: &LoadOptions,
 ) -> Result<BTreeMap<String, Stored>> {
+    let outputs = output_names(graph)?;
+    let used = used_names(nodes, &outputs);
+    if let Some(name) = sparse_names(graph).find(|name| used.contains(name)) {
+        unsupported!("initializer {name:?} is sparse; store it as a dense tensor");
+    }
     let mut constants = BTreeMap::new();
     let mut left_out = Vec::new();
-    for bytes in encoded {
+    for bytes in &graph.initializer {
+        if !used.contains(&*name_of(bytes)?) {
+            continue;
+        }
         let (name, stored) = match packed(bytes) {
             Some(tensor) => {
                 (tensor.name, Stored::from_bytes(tensor.data_type, &tensor.dims, tensor.raw_data))

@@ -1,6 +1,8 @@
 //! Reading and making nodes.
 
-use super::proto::{AttributeProto, NodeProto};
+use super::proto::{AttributeProto, NodeProto, Subgraph};
+use super::subgraphs::captures;
+use crate::{Error, Result};
 use tract_onnx::pb::attribute_proto::AttributeType;
 
 pub trait NodeExt: Sized {
@@ -8,7 +10,7 @@ pub trait NodeExt: Sized {
     fn is_standard(&self) -> bool;
     /// Whether this is the standard operator `op`.
     fn is(&self, op: &str) -> bool;
-    /// The inputs that are not left out.
+    /// The inputs that are not left out, and what its subgraphs take from outside.
     fn reads(&self) -> impl Iterator<Item = &str>;
     fn writes(&self) -> impl Iterator<Item = &str>;
     /// How messages name the node.
@@ -16,6 +18,13 @@ pub trait NodeExt: Sized {
 
     fn attribute(&self, name: &str) -> Option<&AttributeProto>;
     fn set(&mut self, name: &str, kind: AttributeType, value: AttributeProto);
+
+    fn subgraphs(&self) -> impl Iterator<Item = &Subgraph>;
+
+    fn subgraph(&self, name: &str) -> Result<&Subgraph> {
+        let graph = self.attribute(name).and_then(|found| found.g.as_ref());
+        graph.ok_or_else(|| Error::Invalid(format!("it has no {name}")))
+    }
 
     fn int(&self, name: &str) -> Option<i64> {
         self.attribute(name).map(|found| found.i)
@@ -33,6 +42,10 @@ pub trait NodeExt: Sized {
         self.attribute(name).map(|found| found.f.into())
     }
 
+    fn floats(&self, name: &str) -> Option<&[f32]> {
+        self.attribute(name).map(|found| &*found.floats)
+    }
+
     fn text(&self, name: &str) -> Option<&str> {
         self.attribute(name).map(|found| str::from_utf8(&found.s).unwrap_or("(not UTF-8)"))
     }
@@ -47,9 +60,8 @@ pub trait NodeExt: Sized {
         self
     }
 
-    fn with_text(mut self, name: &str, text: &str) -> Self {
-        let value = AttributeProto { s: text.into(), ..Default::default() };
-        self.set(name, AttributeType::String, value);
+    fn with_float(mut self, name: &str, f: f32) -> Self {
+        self.set(name, AttributeType::Float, AttributeProto { f, ..Default::default() });
         self
     }
 }
@@ -74,7 +86,12 @@ impl NodeExt for NodeProto {
     }
 
     fn reads(&self) -> impl Iterator<Item = &str> {
-        self.input.iter().map(String::as_str).filter(|name| !name.is_empty())
+        let given = self.input.iter().map(String::as_str).filter(|name| !name.is_empty());
+        given.chain(self.subgraphs().flat_map(captures))
+    }
+
+    fn subgraphs(&self) -> impl Iterator<Item = &Subgraph> {
+        self.attribute.iter().filter_map(|attribute| attribute.g.as_ref())
     }
 
     fn writes(&self) -> impl Iterator<Item = &str> {

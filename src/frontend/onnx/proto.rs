@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 pub use tract_onnx::pb::{
-    AttributeProto, NodeProto, OperatorSetIdProto, StringStringEntryProto, TensorProto,
-    ValueInfoProto,
+    AttributeProto, GraphProto as Subgraph, NodeProto, OperatorSetIdProto, SparseTensorProto,
+    StringStringEntryProto, TensorProto, ValueInfoProto,
 };
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -33,8 +33,8 @@ pub struct GraphProto {
     pub input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
     pub output: Vec<ValueInfoProto>,
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializer: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializer: Vec<SparseTensorProto>,
 }
 
 /// A model's nodes, counted without being stored.
@@ -48,6 +48,13 @@ pub struct Census {
 pub struct GraphCensus {
     #[prost(message, repeated, tag = "1")]
     pub node: Vec<()>,
+}
+
+/// Of a `TensorProto`, only the name.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct NamedTensor {
+    #[prost(string, tag = "8")]
+    pub name: String,
 }
 
 /// The forms of `TensorProto` whose data is already little-endian elements.

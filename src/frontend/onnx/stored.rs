@@ -5,6 +5,7 @@ use crate::frontend::{Array, ArrayData, DataType};
 use crate::{Error, Result};
 use bytes::Bytes;
 use half::{bf16, f16};
+use std::ops::RangeInclusive;
 
 #[derive(Debug, Clone)]
 pub struct Stored {
@@ -58,16 +59,28 @@ impl DataType {
         }
     }
 
-    /// The type in which pimc computes.
+    /// The type in which constants are folded and the host computes.
     pub(in crate::frontend) fn computed(self) -> Self {
-        if self.is_float() { Self::F32 } else { self }
+        if self == Self::F16 { Self::F32 } else { self }
+    }
+
+    pub(in crate::frontend) fn integer_range(self) -> Option<RangeInclusive<i64>> {
+        let spare_bits = 64 - 8 * self.bytes();
+        match self {
+            Self::F16 | Self::F32 | Self::F64 => None,
+            Self::Bool => Some(0..=1),
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::U64 => {
+                Some(i64::MIN >> spare_bits..=i64::MAX >> spare_bits)
+            }
+            Self::U8 | Self::U16 | Self::U32 => Some(0..=(u64::MAX >> spare_bits) as i64),
+        }
     }
 }
 
 impl Stored {
     pub fn from_floats(shape: Vec<usize>, values: impl IntoIterator<Item = f32>) -> Self {
-        let bytes: Vec<u8> = values.into_iter().flat_map(f32::to_le_bytes).collect();
-        Self { kind: DataType::F32, shape, bytes: bytes.into() }
+        let elements: Vec<_> = values.into_iter().map(f32::to_le_bytes).collect();
+        Self { kind: DataType::F32, shape, bytes: elements.into_flattened().into() }
     }
 
     /// `values` are cut to the width of `kind`.
@@ -84,17 +97,43 @@ impl Stored {
         Self::from_ints(DataType::I64, vec![values.len()], values.iter().copied())
     }
 
+    pub fn from_int(value: i64) -> Self {
+        Self::from_ints(DataType::I64, vec![], [value])
+    }
+
+    pub fn from_flag(value: bool) -> Self {
+        Self::from_ints(DataType::Bool, vec![], [value.into()])
+    }
+
+    /// `F16` stands for `F32`, and integers are rounded toward zero.
+    pub fn from_reals(
+        kind: DataType,
+        shape: Vec<usize>,
+        values: impl IntoIterator<Item = f64>,
+    ) -> Self {
+        let values = values.into_iter();
+        match kind {
+            DataType::F16 | DataType::F32 => Self::from_floats(shape, values.map(|x| x as f32)),
+            DataType::F64 => {
+                Self { kind, shape, bytes: values.flat_map(f64::to_le_bytes).collect() }
+            }
+            DataType::Bool => Self::from_ints(kind, shape, values.map(|x| (x != 0.0).into())),
+            _ => Self::from_ints(kind, shape, values.map(|x| x as i64)),
+        }
+    }
+
+    pub fn filled(kind: DataType, shape: Vec<usize>, value: f64) -> Self {
+        let count = shape.iter().product();
+        Self::from_reals(kind, shape, std::iter::repeat_n(value, count))
+    }
+
     pub fn from_array(array: &Array, kind: DataType) -> Self {
         let shape = array.shape.clone();
-        let values = || array.to_f32().into_owned().into_iter();
-        match &array.data {
-            _ if kind.is_float() => Self::from_floats(shape, values()),
-            _ if kind == DataType::Bool => {
-                Self::from_ints(kind, shape, values().map(|value| (value != 0.0).into()))
-            }
-            ArrayData::F32(_) => Self::from_ints(kind, shape, values().map(|value| value as i64)),
-            ArrayData::I64(values) => Self::from_ints(kind, shape, values.iter().copied()),
-        }
+        let given = match &array.data {
+            ArrayData::F32(values) => Self::from_floats(shape, values.iter().copied()),
+            ArrayData::I64(values) => Self::from_ints(DataType::I64, shape, values.iter().copied()),
+        };
+        given.cast(kind)
     }
 
     pub fn to_array(&self) -> Array {
@@ -163,7 +202,7 @@ impl Stored {
 
     pub fn int(&self, index: usize) -> i64 {
         match self.kind {
-            DataType::F16 | DataType::F32 | DataType::F64 => self.float(index) as i64,
+            DataType::F16 | DataType::F32 | DataType::F64 => self.real(index) as i64,
             DataType::Bool => (self.bytes[index] != 0).into(),
             DataType::U8 => self.bytes[index].into(),
             DataType::I8 => (self.bytes[index] as i8).into(),
@@ -187,9 +226,37 @@ impl Stored {
         (0..self.elements()).map(|index| self.int(index))
     }
 
-    /// With any float type turned into `F32`.
+    pub fn real(&self, index: usize) -> f64 {
+        match self.kind {
+            DataType::F64 => f64::from_le_bytes(self.element(index)),
+            DataType::F16 | DataType::F32 => self.float(index).into(),
+            DataType::U64 => self.int(index) as u64 as f64,
+            _ => self.int(index) as f64,
+        }
+    }
+
+    pub fn reals(&self) -> impl Iterator<Item = f64> {
+        (0..self.elements()).map(|index| self.real(index))
+    }
+
+    /// Other values, with this type and shape.
+    pub fn like(&self, values: impl IntoIterator<Item = f64>) -> Self {
+        Self::from_reals(self.kind, self.shape.clone(), values)
+    }
+
+    /// As a Cast, except that `F16` stands for `F32`.
+    pub fn cast(&self, kind: DataType) -> Self {
+        match kind.computed() {
+            kind if kind == self.kind => self.clone(),
+            kind if kind.is_float() || self.kind.is_float() || kind == DataType::Bool => {
+                Self::from_reals(kind, self.shape.clone(), self.reals())
+            }
+            kind => Self::from_ints(kind, self.shape.clone(), self.ints()),
+        }
+    }
+
     pub fn computed(&self) -> Self {
-        if self.kind.is_float() { self.as_f32() } else { self.clone() }
+        self.cast(self.kind)
     }
 
     pub fn as_f32(&self) -> Self {

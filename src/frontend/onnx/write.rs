@@ -1,14 +1,16 @@
 //! Writing ONNX files.
 
 use super::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
-use super::{NodeExt, Stored, file, functions, initializers, open};
+use super::subgraphs::subgraphs_mut;
+use super::{NodeExt, Stored, file, functions, initializer_names, initializers, inputs, open};
 use crate::frontend::{Context, DataType, LoadOptions};
 use crate::{Error, Result};
 use bytes::Bytes;
 use prost::Message;
+use std::collections::BTreeSet;
 use std::path::Path;
 
-/// A whole model that computes in `f32`, whatever float types its pieces had.
+/// A whole model, in which `float` takes the place of the narrower float types.
 pub fn encode(
     opset: i64,
     nodes: &[NodeProto],
@@ -16,9 +18,17 @@ pub fn encode(
     input: Vec<ValueInfoProto>,
     output: Vec<ValueInfoProto>,
 ) -> Vec<u8> {
+    let mut nodes = nodes.to_vec();
+    let mut domains = BTreeSet::from([String::new()]);
+    nodes.iter_mut().for_each(|node| widen(node, &mut domains));
+    // Every operator that pimc knows in another domain is in its first version.
+    let import = |domain: String| {
+        let version = if domain.is_empty() { opset } else { 1 };
+        OperatorSetIdProto { domain, version }
+    };
     let tensor = |(name, stored): &(&str, Stored)| tensor(name, &stored.computed());
     let graph = GraphProto {
-        node: nodes.iter().map(in_f32).collect(),
+        node: nodes,
         name: "pimc".into(),
         initializer: constants.iter().map(tensor).collect(),
         input,
@@ -29,7 +39,7 @@ pub fn encode(
         ir_version: 8,
         producer_name: "pimc".into(),
         graph: Some(graph),
-        opset_import: vec![OperatorSetIdProto { domain: String::new(), version: opset }],
+        opset_import: domains.into_iter().map(import).collect(),
         functions: Vec::new(),
     };
     model.encode_to_vec()
@@ -39,16 +49,33 @@ fn tensor(name: &str, stored: &Stored) -> Bytes {
     stored.to_proto(name).encode_to_vec().into()
 }
 
-fn in_f32(node: &NodeProto) -> NodeProto {
-    let mut node = NodeProto { domain: String::new(), doc_string: String::new(), ..node.clone() };
-    for value in node.attribute.iter_mut().filter_map(|attribute| attribute.t.as_mut()) {
-        if let Ok(stored) = Stored::from_proto(value.clone()) {
+/// Also notes the domain of each node.
+fn widen(node: &mut NodeProto, domains: &mut BTreeSet<String>) {
+    if node.is_standard() {
+        node.domain.clear();
+    }
+    domains.insert(node.domain.clone());
+    node.doc_string.clear();
+    let states_type = |name: &str| matches!(name, "to" | "dtype" | "output_dtype");
+    for attribute in &mut node.attribute {
+        if let Some(value) = &mut attribute.t
+            && let Ok(stored) = Stored::from_proto(value.clone())
+        {
             *value = Message::decode(tensor(&value.name, &stored.computed())).unwrap_or_default();
+        } else if states_type(&attribute.name)
+            && let Ok(kind) = DataType::from_code(attribute.i)
+        {
+            attribute.i = kind.computed().code().into();
         }
     }
-    match node.int("to").map(DataType::from_code) {
-        Some(Ok(kind)) if node.is("Cast") => node.with_int("to", kind.computed().code().into()),
-        _ => node,
+    for graph in subgraphs_mut(node) {
+        graph.node.iter_mut().for_each(|inner| widen(inner, domains));
+        for port in graph.input.iter_mut().chain(&mut graph.output) {
+            // A runtime infers the rest: shapes, and the types of sequences.
+            let kind = inputs::element_type(port).ok().map(DataType::computed);
+            let scalar = inputs::is_scalar(port).then_some(&[][..]);
+            port.r#type = kind.and_then(|kind| inputs::value_info("", kind, scalar).r#type);
+        }
     }
 }
 
@@ -63,11 +90,14 @@ fn filled(path: &Path, seed: u64) -> Result<ModelProto> {
     let mut files = file::ExternalFiles::beside(path);
     let mut model = open(path, &mut files.maps)?;
     let graph = model.graph.get_or_insert_default();
-    let nodes = functions::inline(graph.node.clone(), &model.functions)?;
+    let nodes = functions::Inliner::of(&model.functions)?.inline(graph.node.clone())?;
     let options = LoadOptions { random_weights: Some(seed), ..Default::default() };
 
-    let constants = initializers(&graph.initializer, &nodes, &mut files, &options)?;
+    let (names, constants) =
+        (initializer_names(graph)?, initializers(graph, &nodes, &mut files, &options)?);
+    graph.input.retain(|info| constants.contains_key(&info.name) || !names.contains(&info.name));
     graph.initializer = constants.into_iter().map(|(name, data)| tensor(&name, &data)).collect();
+    files.maps.require_unchanged()?;
     if model.encoded_len() > i32::MAX as usize {
         too_large!("with its weights the model is past the 2 GiB that one ONNX file can hold");
     }

@@ -1,5 +1,6 @@
 //! Softmax, and the attention operator.
 
+use super::reductions::LogSum;
 use super::{Call, Rule, patterns};
 use crate::Result;
 use crate::frontend::DataType;
@@ -18,13 +19,24 @@ enum MaskedRow {
 }
 
 pub fn softmax(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let x = call.input(0)?;
-    let axes = match call.opset {
-        ..13 => (call.axis(1, x.rank())?..x.rank()).collect(),
-        _ => vec![call.axis(-1, x.rank())?],
-    };
+    let (x, axes) = (call.input(0)?, row_axes(call)?);
     let is_guarded = call.writes().any(|name| patterns::is_guarded(call.scope, name));
     normalised(builder, x, &axes, if is_guarded { MaskedRow::Zeros } else { MaskedRow::Fault })
+}
+
+pub fn log_softmax(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let LogSum { largest, rest } = LogSum::of(builder, x, &row_axes(call)?)?;
+    let below = builder.difference(x, &largest)?;
+    builder.difference(&below, &rest)
+}
+
+fn row_axes(call: &Call) -> Result<Vec<usize>> {
+    let rank = call.input(0)?.rank();
+    Ok(match call.opset {
+        ..13 => (call.axis(1, rank)?..rank).collect(),
+        _ => vec![call.axis(-1, rank)?],
+    })
 }
 
 fn normalised(builder: &mut Builder, x: &Value, axes: &[usize], row: MaskedRow) -> Result<Value> {
@@ -122,7 +134,7 @@ fn for_heads(builder: &mut Builder, value: &Value, heads: usize) -> Result<Value
     builder.take(value, 1, heads, |head| Some(head / (heads / own)))
 }
 
-/// What the mask, causality and the key lengths add to the scores.
+/// What the mask, causality, the window and the key lengths add to the scores.
 fn bias(builder: &mut Builder, call: &Call, queries: usize, keys: usize) -> Result<Value> {
     let mut bias = Value::scalar(0.0);
     let gate = |open: bool| if open { 0.0 } else { f64::NEG_INFINITY };
@@ -138,17 +150,23 @@ fn bias(builder: &mut Builder, call: &Call, queries: usize, keys: usize) -> Resu
             bias = builder.sum(&padded, &closed)?;
         }
     }
-    if call.flag("is_causal") {
-        let past = call.optional(4).map_or(0, |past| past.shape()[2]);
-        let cells = 0..checked_elements(&[queries, keys])?;
-        let causal = cells.map(|cell| gate(cell % keys <= cell / keys + past));
-        bias = builder.sum(&bias, &Value::floats(vec![queries, keys], causal))?;
+    let reach = |name| call.int(name).filter(|&size| size >= 0).unwrap_or(i64::MAX);
+    let behind = reach("left_window_size");
+    let ahead = if call.flag("is_causal") { 0 } else { reach("right_window_size") };
+    let lengths = call.ints_at(6, CONSTANT_LENGTHS)?;
+    if behind == i64::MAX && ahead == i64::MAX && lengths.is_none() {
+        return Ok(bias);
     }
-    if let Some(lengths) = call.ints_at(6, CONSTANT_LENGTHS)? {
-        let shape = vec![lengths.len(), 1, 1, keys];
-        let cells = 0..checked_elements(&shape)?;
-        let filled = cells.map(|cell| gate(((cell % keys) as i64) < lengths[cell / keys]));
-        bias = builder.sum(&bias, &Value::floats(shape, filled))?;
-    }
-    Ok(bias)
+    let shape = vec![lengths.as_ref().map_or(1, Vec::len), 1, queries, keys];
+    let cell = |cell: usize| {
+        let length = lengths.as_ref().map(|lengths| lengths[cell / keys / queries]);
+        // The queries are the last of the keys that a cache holds.
+        let cached = length.map_or(0, |length| length.saturating_sub(queries as i64));
+        let first = call.optional(4).map_or(cached, |past| past.shape()[2] as i64);
+        let (query, key) = ((cell / keys % queries) as i64, (cell % keys) as i64);
+        let distance = (key - query).saturating_sub(first);
+        gate((-behind..=ahead).contains(&distance) && length.is_none_or(|length| key < length))
+    };
+    let gates = (0..checked_elements(&shape)?).map(cell);
+    builder.sum(&bias, &Value::floats(shape, gates))
 }

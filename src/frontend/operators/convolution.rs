@@ -1,6 +1,6 @@
 //! The operators that have weights.
 
-use super::window::{as_image, like_input, list, plane};
+use super::window::{Slide, depth_as_samples, list, slides, spatial_sizes};
 use super::{Call, Rule};
 use crate::Result;
 use crate::frontend::builder::{Builder, Convolution, Value};
@@ -14,10 +14,10 @@ pub const COVERED_STRIDE: Rule =
 
 pub fn gemm(builder: &mut Builder, call: &Call) -> Result<Value> {
     let mut matrix = |place, flag| match call.input(place)? {
-        value if value.rank() != 2 => {
+        value if value.rank() != 2 && call.opset < 29 => {
             invalid!("a tensor of shape {:?} is no matrix", value.shape())
         }
-        value if call.flag(flag) => builder.swap_last_axes(value),
+        value if call.flag(flag) && value.rank() > 1 => builder.swap_last_axes(value),
         value => Ok(value.clone()),
     };
     let (left, right) = (matrix(0, "transA")?, matrix(1, "transB")?);
@@ -29,18 +29,102 @@ pub fn gemm(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.sum(&product, &bias)
 }
 
-/// The input and the weights with two spatial axes each, and the number of groups.
-fn operands(call: &Call) -> Result<(Value, Value, usize)> {
-    let (x, weights) = (call.input(0)?, call.input(1)?);
-    let image = as_image(call, x)?;
-    call.require(weights.is_constant(), CONSTANT_WEIGHTS)?;
-    let count = x.rank() - 2;
-    let stated =
-        call.ints("kernel_shape").map(|_| list(call, "kernel_shape", count, 1)).transpose()?;
-    if weights.rank() != x.rank() || stated.is_some_and(|stated| stated != weights.shape()[2..]) {
-        invalid!("its weights of shape {:?} do not fit its input or kernel_shape", weights.shape());
+/// A convolution's tensors, with any number of spatial axes.
+struct Layer {
+    input: Value,
+    weights: Value,
+    /// One value for each output channel, or one for all.
+    bias: Value,
+    groups: usize,
+}
+
+impl Layer {
+    fn of(call: &Call) -> Result<Self> {
+        let (input, weights) = (call.input(0)?.clone(), call.input(1)?.clone());
+        let count = spatial_sizes(&input)?.len();
+        call.require(weights.is_constant(), CONSTANT_WEIGHTS)?;
+        let stated =
+            call.ints("kernel_shape").map(|_| list(call, "kernel_shape", count, 1)).transpose()?;
+        if weights.rank() != input.rank()
+            || stated.is_some_and(|sizes| sizes != weights.shape()[2..])
+        {
+            invalid!(
+                "its weights of shape {:?} do not fit its input or kernel_shape",
+                weights.shape()
+            );
+        }
+        spatial_sizes(&weights)?;
+        let groups = call.positive("group", Some(1))?;
+        let (first, second) = (weights.shape()[0], weights.shape()[1]);
+        let (inputs, outputs) = match call.is("ConvTranspose") {
+            true => (first, second * groups),
+            false => (second * groups, first),
+        };
+        if inputs != input.shape()[1] || !first.is_multiple_of(groups) {
+            return wrong_channels(call, groups);
+        }
+        let bias = match call.optional(2) {
+            None => Value::scalar(0.0),
+            Some(bias) if bias.elements() == outputs => bias.reshape(vec![outputs])?,
+            Some(bias) => {
+                invalid!("its bias has {} values for {outputs} channels", bias.elements())
+            }
+        };
+        Ok(Self { input, weights, bias, groups })
     }
-    Ok((image, as_image(call, weights)?, call.positive("group", Some(1))?))
+
+    /// The bias, reshaped to `shape` if there is one.
+    fn bias_as(&self, shape: Vec<usize>) -> Result<Value> {
+        if self.bias.rank() == 0 { Ok(self.bias.clone()) } else { self.bias.reshape(shape) }
+    }
+
+    /// With a second spatial axis, of size 1, before the only one.
+    fn raised(self) -> Result<Self> {
+        let raised = |x: &Value| x.reshape([&x.shape()[..2], &[1], &x.shape()[2..]].concat());
+        Ok(Self { input: raised(&self.input)?, weights: raised(&self.weights)?, ..self })
+    }
+
+    /// The layer without its first spatial axis, whose outputs become samples and whose taps
+    /// become input channels. `source` gives the input that an output's tap reads.
+    fn flattened(
+        self,
+        builder: &mut Builder,
+        outputs: usize,
+        input_axis: usize,
+        source: impl Fn(usize, usize) -> Option<usize>,
+    ) -> Result<Self> {
+        let (shape, taps) = (self.input.shape(), self.weights.shape()[2]);
+        let sheets =
+            builder.take(&self.input, 2, outputs * taps, |at| source(at / taps, at % taps))?;
+        let (groups, each) = (self.groups, shape[1] / self.groups);
+        let sheets =
+            sheets.reshape([&[shape[0], groups, each, outputs, taps], &shape[3..]].concat())?;
+        let order = Vec::from_iter([0, 1, 4, 2, 3].into_iter().chain(5..sheets.rank()));
+        let sheets = builder.transpose(&sheets, &order)?;
+        let sheets =
+            sheets.reshape([&[shape[0], shape[1] * taps, outputs], &shape[3..]].concat())?;
+
+        // Each group's input channels, with the taps outermost as they are in the sheets.
+        let stored = self.weights.shape();
+        let split = [&[groups, stored[0] / groups], &stored[1..]].concat();
+        let mut order = Vec::from_iter((0..split.len()).filter(|&axis| axis != 3));
+        order.insert(input_axis + 1, 3);
+        let mut shape = [&stored[..2], &stored[3..]].concat();
+        shape[input_axis] *= taps;
+        let weights = builder.transpose(&self.weights.reshape(split)?, &order)?.reshape(shape)?;
+        Ok(Self { input: depth_as_samples(builder, &sheets)?, weights, ..self })
+    }
+}
+
+/// Undoes [`depth_as_samples`].
+fn with_depth(builder: &mut Builder, sheets: &Value, depth: usize) -> Result<Value> {
+    let shape = [&[sheets.shape()[0] / depth, depth], &sheets.shape()[1..]].concat();
+    builder.swap_axes(&sheets.reshape(shape)?, 1, 2)
+}
+
+/// Undoes [`Layer::raised`].
+fn lowered(image: &Value) -> Result<Value> {
+    image.reshape([&image.shape()[..2], &image.shape()[3..]].concat())
 }
 
 fn wrong_channels<T>(call: &Call, groups: usize) -> Result<T> {
@@ -52,26 +136,31 @@ fn wrong_channels<T>(call: &Call, groups: usize) -> Result<T> {
     )
 }
 
-/// The bias, reshaped to `shape`.
-fn bias(call: &Call, shape: Vec<usize>) -> Result<Value> {
-    let outputs: usize = shape.iter().product();
-    match call.optional(2) {
-        None => Ok(Value::scalar(0.0)),
-        Some(bias) if bias.elements() == outputs => bias.reshape(shape),
-        Some(bias) => invalid!("its bias has {} values for {outputs} channels", bias.elements()),
-    }
+pub fn conv(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let layer = Layer::of(call)?;
+    let slides = slides(call, &layer.input.shape()[2..], &layer.weights.shape()[2..])?;
+    slid(builder, layer, &slides)
 }
 
-pub fn conv(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (image, weights, groups) = operands(call)?;
-    let (outputs, inputs) = (weights.shape()[0], weights.shape()[1]);
-    if inputs * groups != image.shape()[1] || !outputs.is_multiple_of(groups) {
-        return wrong_channels(call, groups);
+fn slid(builder: &mut Builder, layer: Layer, slides: &[Slide]) -> Result<Value> {
+    match *slides {
+        [x] => lowered(&slid(builder, layer.raised()?, &[Slide::FLAT, x])?),
+        [y, x] => {
+            let bias = layer.bias_as(vec![layer.weights.shape()[0], 1, 1])?;
+            let Layer { input, weights, groups, .. } = layer;
+            let (window, output) = (Window { y: y.axis, x: x.axis }, [y.output, x.output]);
+            let result =
+                builder.convolve(&input, Convolution { weights, groups, window, output })?;
+            builder.sum(&result, &bias)
+        }
+        _ => {
+            let Slide { axis, input, output, .. } = slides[0];
+            let source = |at, tap| usize::try_from(axis.input(at, tap)).ok().filter(|&i| i < input);
+            let layer = layer.flattened(builder, output, 1, source)?;
+            let sheets = slid(builder, layer, &slides[1..])?;
+            with_depth(builder, &sheets, output)
+        }
     }
-    let [y, x] = plane(call, &call.input(1)?.shape()[2..])?;
-    let (window, output) = (Window { y: y.axis, x: x.axis }, [y.output, x.output]);
-    let result = builder.convolve(&image, Convolution { weights, groups, window, output })?;
-    like_input(call, &builder.sum(&result, &bias(call, vec![outputs, 1, 1])?)?)
 }
 
 /// One axis of a transposed convolution: input `i` and tap `t` reach `i·stride + t·dilation − crop`.
@@ -125,16 +214,35 @@ fn spreads(call: &Call, image: &[usize], kernel: &[usize]) -> Result<Vec<Spread>
     (0..count).map(spread).collect()
 }
 
-/// A convolution that makes all the outputs of one stride at once, as channels, and then a view.
 pub fn conv_transpose(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (image, weights, groups) = operands(call)?;
-    let &[inputs, outputs, rows, columns] = weights.shape() else { unreachable!("it is an image") };
-    if inputs != image.shape()[1] || !inputs.is_multiple_of(groups) {
-        return wrong_channels(call, groups);
+    let layer = Layer::of(call)?;
+    let spreads = spreads(call, &layer.input.shape()[2..], &layer.weights.shape()[2..])?;
+    spread_out(builder, layer, &spreads)
+}
+
+fn spread_out(builder: &mut Builder, layer: Layer, spreads: &[Spread]) -> Result<Value> {
+    const FLAT: Spread = Spread { taps: 1, stride: 1, dilation: 1, crop: 0, output: 1 };
+    match *spreads {
+        [x] => lowered(&by_phases(builder, &layer.raised()?, FLAT, x)?),
+        [y, x] => by_phases(builder, &layer, y, x),
+        _ => {
+            let (Spread { stride, dilation, crop, output, .. }, depth) =
+                (spreads[0], layer.input.shape()[2]);
+            let source = |at: usize, tap: usize| {
+                let reach = (at + crop).checked_sub(tap * dilation)?;
+                Some(reach / stride).filter(|&input| input * stride == reach && input < depth)
+            };
+            let layer = layer.flattened(builder, output, 0, source)?;
+            let sheets = spread_out(builder, layer, &spreads[1..])?;
+            with_depth(builder, &sheets, output)
+        }
     }
-    let spreads = spreads(call, &call.input(0)?.shape()[2..], &call.input(1)?.shape()[2..])?;
-    let flat = Spread { taps: 1, stride: 1, dilation: 1, crop: 0, output: 1 };
-    let [y, x] = [if spreads.len() == 2 { spreads[0] } else { flat }, spreads[spreads.len() - 1]];
+}
+
+/// A convolution that makes all the outputs of one stride at once, as channels, and then a view.
+fn by_phases(builder: &mut Builder, layer: &Layer, y: Spread, x: Spread) -> Result<Value> {
+    let (image, weights, groups) = (&layer.input, &layer.weights, layer.groups);
+    let &[inputs, outputs, rows, columns] = weights.shape() else { unreachable!("it is an image") };
     let [py, px] = [y, x].map(Phases::of);
 
     let mut weights = weights.reshape(vec![groups, inputs / groups, outputs, rows, columns])?;
@@ -155,18 +263,18 @@ pub fn conv_transpose(builder: &mut Builder, call: &Call) -> Result<Value> {
     let weights = weights.reshape(vec![channels, inputs / groups, ty, tx])?;
 
     let (window, output) = (Window { y: py.axis, x: px.axis }, [py.count, px.count]);
-    let result = builder.convolve(&image, Convolution { weights, groups, window, output })?;
+    let result = builder.convolve(image, Convolution { weights, groups, window, output })?;
     let n = image.shape()[0];
     let result =
         result.reshape(vec![n, groups, y.stride, x.stride, outputs, py.count, px.count])?;
-    let result = builder.sum(&result, &bias(call, vec![groups, 1, 1, outputs, 1, 1])?)?;
+    let result = builder.sum(&result, &layer.bias_as(vec![groups, 1, 1, outputs, 1, 1])?)?;
     let result = builder.transpose(&result, &[0, 1, 4, 5, 2, 6, 3])?;
     let mut result =
         result.reshape(vec![n, groups * outputs, py.count * y.stride, px.count * x.stride])?;
     for (axis, spread, phases) in [(2, y, py), (3, x, px)] {
         result = builder.slice(&result, axis, phases.skip..phases.skip + spread.output)?;
     }
-    like_input(call, &result)
+    Ok(result)
 }
 
 /// The window that makes `count` strides of outputs, of which the first `skip` are cropped.

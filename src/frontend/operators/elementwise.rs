@@ -1,7 +1,9 @@
 //! Element-wise operators that the instruction set can do exactly.
 
 use super::Call;
+use super::activations::FLOAT_OPERANDS;
 use crate::Result;
+use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Value, broadcast_shape};
 use crate::frontend::onnx::NodeExt;
 use crate::graph::{Code, Operand, StepOp, recipes};
@@ -32,13 +34,6 @@ pub fn fold(
 pub fn mean(builder: &mut Builder, call: &Call) -> Result<Value> {
     let sum = fold(builder, call, |code, x, y| code.add(x, y))?;
     builder.scaled(&sum, 1.0 / call.inputs.len() as f64)
-}
-
-pub fn abs(builder: &mut Builder, call: &Call) -> Result<Value> {
-    unary(builder, call, |code, x| {
-        let negated = code.neg(x);
-        code.max(x, negated)
-    })
 }
 
 pub fn clip(builder: &mut Builder, call: &Call) -> Result<Value> {
@@ -116,7 +111,13 @@ pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
     {
         return builder.broadcast(side, &shape);
     }
+    let is_real = |kind: DataType| kind.is_float() || kind == DataType::Bool;
+    call.require(call.scope.kind(&call.input[1]).is_none_or(is_real), FLOAT_OPERANDS)?;
     let inverse = builder.difference(&Value::scalar(1.0), mask)?;
+    if call.scope.is_calibrated() {
+        let (chosen, other) = (kept(builder, mask, chosen)?, kept(builder, &inverse, other)?);
+        return builder.sum(&chosen, &other);
+    }
     let mut side = |keep: &Value, value: &Value| match value.to_scalar() {
         Some(f64::NEG_INFINITY) => Ok(value.clone()),
         // −∞ + ∞ is NaN, so this side is a gate of its own: ∞ where kept, and −∞ elsewhere.
@@ -132,4 +133,11 @@ pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
     let (chosen, other) = (side(mask, chosen)?, side(&inverse, other)?);
     let result = builder.map([&chosen, &other], |code, [a, b]| code.max(a, b))?;
     builder.broadcast(&result, &shape)
+}
+
+/// `value` where `keep` is 1, and 0 elsewhere. Integers have no infinities to spoil the product.
+fn kept(builder: &mut Builder, keep: &Value, value: &Value) -> Result<Value> {
+    let value =
+        if value.is_constant() { builder.unary(value, Code::finite)? } else { value.clone() };
+    builder.product(&value, keep)
 }

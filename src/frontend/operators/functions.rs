@@ -9,9 +9,9 @@ use crate::frontend::onnx::NodeExt;
 use crate::graph::recipes::{self, INVERSE_ROOT, ROOT};
 use crate::graph::{Code, Operand};
 
-pub const SMALL_EXPONENT: Rule =
-    Rule("a constant exponent: one multiple of 1/4 from -16 to 16, or whole numbers from 0 to 16");
-const MAX_EXPONENT: f64 = 16.0;
+pub const CONSTANT_SIDE: Rule = Rule("a constant exponent, or a constant positive base");
+/// Past this, a whole exponent takes any base but 1 out of range.
+const MAX_EXPONENT: f64 = 1e9;
 
 pub fn mul(builder: &mut Builder, call: &Call) -> Result<Value> {
     let Some(gelu) = patterns::gelu(call) else {
@@ -50,8 +50,8 @@ pub fn div(builder: &mut Builder, call: &Call) -> Result<Value> {
 /// One over the input at `place`.
 pub fn inverse(builder: &mut Builder, call: &Call, place: usize) -> Result<Value> {
     let divisor = call.input(place)?;
-    if let Some(values) = divisor.to_floats() {
-        return Ok(Value::floats(divisor.shape().into(), values.into_iter().map(f64::recip)));
+    if divisor.is_constant() {
+        return Ok(mapped(divisor, f64::recip));
     }
     if let Some(root) = call.scope.producer(&call.input[place]).filter(|node| node.is("Sqrt"))
         && let Some(square) = call.scope.value(&root.input[0])
@@ -71,13 +71,43 @@ pub fn sqrt(builder: &mut Builder, call: &Call) -> Result<Value> {
 
 pub fn pow(builder: &mut Builder, call: &Call) -> Result<Value> {
     let (base, exponent) = (call.input(0)?, call.input(1)?);
-    let exponents = call.floats_at(1, SMALL_EXPONENT)?.unwrap_or_default();
-    let Some(&p) = exponents.first().filter(|&first| exponents.iter().all(|p| p == first)) else {
-        let is_small = |p: &f64| p.fract() == 0.0 && (0.0..=MAX_EXPONENT).contains(p);
-        call.require(exponents.iter().all(is_small), SMALL_EXPONENT)?;
-        return varying_power(builder, base, exponent.shape(), &exponents);
-    };
-    call.require((4.0 * p).fract() == 0.0 && p.abs() <= MAX_EXPONENT, SMALL_EXPONENT)?;
+    if let Some(bases) =
+        base.to_floats().filter(|all| all.iter().all(|&x| x > 0.0 && x.is_finite()))
+    {
+        let logarithms = Value::floats(base.shape().into(), bases.into_iter().map(f64::ln));
+        let scaled = builder.product(exponent, &logarithms)?;
+        return builder.unary(&scaled, recipes::exp);
+    }
+    let exponents = call.floats_at(1, CONSTANT_SIDE)?.unwrap_or_default();
+    let are_multiples =
+        |unit: f64| exponents.iter().all(|p| p % unit == 0.0 && p.abs() <= MAX_EXPONENT);
+    match exponents.first().filter(|&first| exponents.iter().all(|p| p == first)) {
+        Some(&p) if are_multiples(0.25) => by_roots(builder, call, p),
+        _ if are_multiples(1.0) => whole_powers(builder, base, exponent),
+        _ => by_logarithm(builder, base, exponent),
+    }
+}
+
+/// A constant with `change` applied to each element.
+fn mapped(constant: &Value, change: impl Fn(f64) -> f64) -> Value {
+    let values = constant.to_floats().unwrap_or_default();
+    Value::floats(constant.shape().into(), values.into_iter().map(change))
+}
+
+fn by_logarithm(builder: &mut Builder, base: &Value, exponent: &Value) -> Result<Value> {
+    let floor = mapped(exponent, |p| if p >= 0.0 { recipes::LEAST.into() } else { 0.0 });
+    let of_zero = mapped(exponent, |p| f64::from(p == 0.0));
+    builder.map([base, exponent, &floor, &of_zero], |code, [x, p, floor, of_zero]| {
+        let (power, is_positive) =
+            (recipes::power(code, x, p, floor), recipes::is_positive(code, x));
+        let gate = code.max(is_positive, of_zero);
+        code.mul(power, gate)
+    })
+}
+
+/// For an exponent that is a multiple of 1/4.
+fn by_roots(builder: &mut Builder, call: &Call, p: f64) -> Result<Value> {
+    let (base, exponent) = (call.input(0)?, call.input(1)?);
     let variance = patterns::variance_range(call.scope, &call.input[0]);
     builder.map([base, exponent], |code, [x, _]| {
         if p < 0.0 && p.fract() != 0.0 {
@@ -97,12 +127,23 @@ pub fn pow(builder: &mut Builder, call: &Call) -> Result<Value> {
     })
 }
 
+/// For whole exponents that differ, and so any sign of the base.
+fn whole_powers(builder: &mut Builder, base: &Value, exponent: &Value) -> Result<Value> {
+    let rising = by_bits(builder, base, &mapped(exponent, |p| p.max(0.0)))?;
+    if exponent.to_floats().unwrap_or_default().iter().all(|&p| p >= 0.0) {
+        return Ok(rising);
+    }
+    let falling = by_bits(builder, base, &mapped(exponent, |p| (-p).max(0.0)))?;
+    let inverse = builder.unary(&falling, recipes::reciprocal)?;
+    builder.product(&rising, &inverse)
+}
+
 /// Squares and multiplies, with a mask for each bit of the exponents.
-fn varying_power(builder: &mut Builder, x: &Value, shape: &[usize], all: &[f64]) -> Result<Value> {
-    let bits = all.iter().fold(0, |bits, &p| bits | p as u32);
+fn by_bits(builder: &mut Builder, x: &Value, exponent: &Value) -> Result<Value> {
+    let bits = exponent.to_floats().unwrap_or_default().iter().fold(0, |bits, &p| bits | p as u32);
     let mut power = Value::scalar(1.0);
     for bit in (0..=bits.max(1).ilog2()).rev() {
-        let mask = Value::floats(shape.into(), all.iter().map(|&p| f64::from(p as u32 >> bit & 1)));
+        let mask = mapped(exponent, |p| f64::from(p as u32 >> bit & 1));
         let clear = builder.difference(&Value::scalar(1.0), &mask)?;
         power = builder.map([x, &power, &mask, &clear], |code, [x, power, mask, clear]| {
             let chosen = code.mul(x, mask);

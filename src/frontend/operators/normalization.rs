@@ -1,8 +1,7 @@
-//! Reductions, and the normalizations that are built from them.
+//! The normalizations.
 
-use super::call::axes;
-use super::reshape::{CONSTANT_AXES, INFERENCE};
-use super::{Call, Rule};
+use super::reshape::INFERENCE;
+use super::{Call, Rule, reductions};
 use crate::Result;
 use crate::frontend::builder::{Builder, Reduction, Value};
 use crate::frontend::onnx::NodeExt;
@@ -11,37 +10,6 @@ use crate::graph::{Requirement, recipes};
 pub const CONSTANT_STATISTICS: Rule = Rule("a constant mean, variance and scale");
 pub const POSITIVE_RESPONSE: Rule =
     Rule("a positive bias and alpha, a beta from 0 to 16, and a size of at most 255");
-
-/// The largest mean square of neighbouring channels that LRN is built for.
-const MAX_MEAN_SQUARE: f64 = 1e8;
-
-pub fn reduce(builder: &mut Builder, call: &Call, x: &Value, kind: Reduction) -> Result<Value> {
-    let list = call.list(1, "axes", CONSTANT_AXES)?.filter(|list| !list.is_empty());
-    if list.is_none() && call.flag("noop_with_empty_axes") {
-        return Ok(x.clone());
-    }
-    let axes = axes(list.as_deref(), x.rank())?;
-    let reduced = builder.reduce(x, &axes, kind)?;
-    match call.int("keepdims") {
-        None | Some(1) => return Ok(reduced),
-        Some(0) => {}
-        Some(other) => invalid!("keepdims is {other}, and must be 0 or 1"),
-    }
-    let kept = (0..x.rank()).filter(|axis| !axes.contains(axis));
-    reduced.reshape(kept.map(|axis| x.shape()[axis]).collect())
-}
-
-pub fn reduce_min(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let negated = builder.scaled(call.input(0)?, -1.0)?;
-    let largest = reduce(builder, call, &negated, Reduction::Max)?;
-    builder.scaled(&largest, -1.0)
-}
-
-pub fn reduce_l2(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let squares = builder.product(call.input(0)?, call.input(0)?)?;
-    let sum = reduce(builder, call, &squares, Reduction::Sum)?;
-    builder.unary(&sum, |code, x| recipes::root(code, x, recipes::ROOT))
-}
 
 fn epsilon(call: &Call) -> Result<f64> {
     match call.float("epsilon").unwrap_or(1e-5) {
@@ -103,8 +71,13 @@ fn unit_power(builder: &mut Builder, call: &Call, x: &Value, axes: &[usize]) -> 
 }
 
 /// The input with mean 0 and variance 1, its mean, and its inverse deviation.
-fn standardised(builder: &mut Builder, call: &Call, axes: &[usize]) -> Result<[Value; 3]> {
-    let x = builder.ready_to_reduce(call.input(0)?, axes)?;
+fn standardised(
+    builder: &mut Builder,
+    call: &Call,
+    x: &Value,
+    axes: &[usize],
+) -> Result<[Value; 3]> {
+    let x = builder.ready_to_reduce(x, axes)?;
     let mean = builder.reduce(&x, axes, Reduction::Mean)?;
     let centred = builder.difference(&x, &mean)?;
     let [unit, factor] = unit_power(builder, call, &centred, axes)?;
@@ -117,7 +90,7 @@ fn trailing_axes(call: &Call) -> Result<Vec<usize>> {
 }
 
 pub fn layer(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
-    let [unit, mean, factor] = standardised(builder, call, &trailing_axes(call)?)?;
+    let [unit, mean, factor] = standardised(builder, call, call.input(0)?, &trailing_axes(call)?)?;
     let shift = call.optional(2).cloned().unwrap_or(Value::scalar(0.0));
     Ok(vec![scale_and_shift(builder, &unit, call.input(1)?, &shift)?, mean, factor])
 }
@@ -131,9 +104,45 @@ pub fn root_mean_square(builder: &mut Builder, call: &Call) -> Result<Value> {
 
 pub fn instance(builder: &mut Builder, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
-    let [unit, ..] = standardised(builder, call, &(2..x.rank()).collect::<Vec<_>>())?;
+    let [unit, ..] = standardised(builder, call, x, &(2..x.rank()).collect::<Vec<_>>())?;
     let (scale, shift) = (by_channel(x, call.input(1)?)?, by_channel(x, call.input(2)?)?);
     scale_and_shift(builder, &unit, &scale, &shift)
+}
+
+pub fn group(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let (x, groups) = (call.input(0)?, call.positive("num_groups", None)?);
+    let grouped = match x.shape() {
+        [samples, channels, rest @ ..] if channels.is_multiple_of(groups) => {
+            x.reshape([&[*samples, groups, channels / groups], rest].concat())?
+        }
+        shape => invalid!("a tensor of shape {shape:?} has no {groups} equal groups of channels"),
+    };
+    let [unit, ..] = standardised(builder, call, &grouped, &Vec::from_iter(2..grouped.rank()))?;
+    // Before opset 21 there is a parameter for each group, and not for each channel.
+    let is_by_group = call.input(1)?.elements() == groups;
+    let unit = if is_by_group { unit } else { unit.reshape(x.shape().into())? };
+    let (scale, shift) = (by_channel(&unit, call.input(1)?)?, by_channel(&unit, call.input(2)?)?);
+    scale_and_shift(builder, &unit, &scale, &shift)?.reshape(x.shape().into())
+}
+
+/// LpNormalization. A vector of zeros stays as it is.
+pub fn unit_length(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let axes = [call.axis(-1, call.input(0)?.rank())?];
+    let x = builder.ready_to_reduce(call.input(0)?, &axes)?;
+    let range = Requirement { recipe: "norm", ..recipes::ROOT };
+    let factor = match call.int("p").unwrap_or(2) {
+        1 => {
+            let norm = reductions::l1(builder, &x, &axes)?;
+            builder
+                .unary(&norm, |code, x| recipes::quotient(code, 1.0, x, recipes::LEAST, range))?
+        }
+        2 => {
+            let square = reductions::sum_square(builder, &x, &axes)?;
+            builder.unary(&square, |code, x| recipes::inverse_root(code, x, range))?
+        }
+        other => invalid!("its p is {other}, and must be 1 or 2"),
+    };
+    builder.product(&x, &factor)
 }
 
 pub fn local_response(builder: &mut Builder, call: &Call) -> Result<Value> {
@@ -154,8 +163,7 @@ pub fn local_response(builder: &mut Builder, call: &Call) -> Result<Value> {
         let neighbours = builder.slice(&padded, 1, shift..shift + channels)?;
         sum = builder.sum(&sum, &neighbours)?;
     }
-    let (min, max) = (bias as f32, (bias + alpha * MAX_MEAN_SQUARE) as f32);
-    let range = Requirement { recipe: "local response", min, max };
+    let range = Requirement { recipe: "local response", min: bias as f32, max: recipes::MOST };
     builder.map([x, &sum], |code, [x, sum]| {
         let scaled = code.mul(sum, alpha / size as f64);
         let base = code.add(scaled, bias);

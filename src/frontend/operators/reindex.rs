@@ -4,9 +4,8 @@ use super::call::{axes, size, sizes};
 use super::reshape::CONSTANT_SHAPE;
 use super::{Call, Rule};
 use crate::Result;
-use crate::frontend::Array;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::{NodeExt, Stored};
+use crate::frontend::onnx::NodeExt;
 
 pub const CONSTANT_INDICES: Rule = Rule("constant indices");
 pub const CONSTANT_PADS: Rule = Rule("constant pads, axes and fill value");
@@ -32,6 +31,9 @@ pub fn split(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let value = call.input(0)?;
     let axis = call.axis(0, value.rank())?;
     let (whole, count) = (value.shape()[axis], call.output.len());
+    if call.int("num_outputs").is_some_and(|stated| stated != count as i64) {
+        invalid!("its num_outputs is not the {count} outputs that it has");
+    }
     let lengths = match call.list(1, "split", CONSTANT_INDICES)?.filter(|list| !list.is_empty()) {
         Some(list) => sizes(&list, "split")?,
         None => {
@@ -126,8 +128,11 @@ pub fn pad(builder: &mut Builder, call: &Call) -> Result<Value> {
         let [before, after] = [pads[place], pads[padded.len() + place]];
         let cut = |pad: i64| size(pad.min(0).saturating_neg(), "pads");
         let end = value.shape()[axis].saturating_sub(cut(after)?);
+        let [spent_before, spent_after] =
+            [cut(after)?, cut(before)?].map(|cut| cut.saturating_sub(value.shape()[axis]));
         value = builder.slice(&value, axis, cut(before)?.min(end)..end)?;
-        let (before, after) = (size(before.max(0), "pads")?, size(after.max(0), "pads")?);
+        let before = size(before.max(0), "pads")?.saturating_sub(spent_before);
+        let after = size(after.max(0), "pads")?.saturating_sub(spent_after);
         value = match fill {
             Some(fill) => filled(builder, &value, axis, [before, after], fill)?,
             None => {
@@ -148,7 +153,7 @@ fn filled(
     pads: [usize; 2],
     fill: f64,
 ) -> Result<Value> {
-    let fill = Stored::from_array(&Array::floats(vec![], vec![fill as f32]), x.kind()).into();
+    let fill = Value::scalar(fill);
     let [before, after] = pads.map(|count| {
         let mut shape = x.shape().to_vec();
         shape[axis] = count;
@@ -183,5 +188,10 @@ pub fn depth_to_space(builder: &mut Builder, call: &Call) -> Result<Value> {
 pub fn space_to_depth(builder: &mut Builder, call: &Call) -> Result<Value> {
     let ([n, c, h, w], b) = blocks(call)?;
     let split = call.input(0)?.reshape(vec![n, c, h / b, b, w / b, b])?;
-    builder.transpose(&split, &[0, 3, 5, 1, 2, 4])?.reshape(vec![n, c * b * b, h / b, w / b])
+    let order = match call.text("mode").unwrap_or("DCR") {
+        "DCR" => [0, 3, 5, 1, 2, 4],
+        "CRD" => [0, 1, 3, 5, 2, 4],
+        other => invalid!("its mode {other:?} is not one that ONNX defines"),
+    };
+    builder.transpose(&split, &order)?.reshape(vec![n, c * b * b, h / b, w / b])
 }

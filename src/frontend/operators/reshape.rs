@@ -27,15 +27,17 @@ pub fn cast_like(_: &mut Builder, call: &Call) -> Result<Value> {
     converted(call, call.scope.kind(&call.input[1]).unwrap_or(like.kind()))
 }
 
-/// All float types are one here.
+/// On the chip all float types are one, and a mask is already the floats 0 and 1.
 fn converted(call: &Call, kind: DataType) -> Result<Value> {
     let value = call.input(0)?;
-    let is_unchanged = || quantized::integer_kind(call.scope, &call.input[0]) == Some(kind);
-    if value.kind().computed() == kind.computed() || (!value.is_constant() && is_unchanged()) {
+    if value.kind().computed() == kind.computed() && value.is_constant() {
         return Ok(value.clone());
+    } else if let Some(stored) = value.stored() {
+        return Ok(stored.cast(kind).into());
     }
-    let stored = value.stored().ok_or_else(|| call.breaks(FLOAT_RESULT))?;
-    Ok(Stored::from_array(&stored.to_array(), kind).into())
+    let is_unchanged = || quantized::integer_kind(call.scope, &call.input[0]) == Some(kind);
+    call.require(kind.is_float() || is_unchanged(), FLOAT_RESULT)?;
+    Ok(value.clone())
 }
 
 pub fn shape(_: &mut Builder, call: &Call) -> Result<Value> {
@@ -50,7 +52,7 @@ pub fn shape(_: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 pub fn size(_: &mut Builder, call: &Call) -> Result<Value> {
-    Ok(Stored::from_ints(DataType::I64, vec![], [call.input(0)?.elements() as i64]).into())
+    Ok(Stored::from_int(call.input(0)?.elements() as i64).into())
 }
 
 pub fn constant_of_shape(builder: &mut Builder, call: &Call) -> Result<Value> {

@@ -7,11 +7,12 @@ use crate::frontend::builder::{Builder, Value};
 use crate::frontend::indexing::checked_elements;
 use crate::frontend::onnx::NodeExt;
 
-const SIMPLE_MODE: Rule = Rule("mode nearest or linear, without antialias or tf_crop_and_resize");
-const CONSTANT_SIZES: Rule = Rule("constant scales or sizes");
-/// ONNX's own reference and ONNX Runtime disagree on the others.
-const WHOLE_CORNERS: Rule = Rule("scales that give whole sizes, under align_corners");
-pub const RULES: &[Rule] = &[SIMPLE_MODE, CONSTANT_SIZES, WHOLE_CORNERS];
+const CONSTANT_SIZES: Rule = Rule("constant scales, sizes and region");
+pub const RULES: &[Rule] = &[CONSTANT_SIZES];
+
+const CROP: &str = "tf_crop_and_resize";
+/// Rounding in `f32` moves a coordinate that is exactly a half by up to this.
+const TIE: f32 = 1e-6;
 
 /// The arithmetic is in `f32`, since ties must round as they do in ONNX Runtime.
 #[derive(Clone, Copy)]
@@ -20,47 +21,66 @@ struct Stretch {
     from: usize,
     to: usize,
     scale: f32,
+    /// The shares of the input at which a crop starts and ends.
+    start: f32,
+    end: f32,
+}
+
+/// An input that an output reads.
+#[derive(Clone, Copy)]
+struct Tap {
+    index: usize,
+    weight: f64,
 }
 
 pub fn resize(builder: &mut Builder, call: &Call) -> Result<Value> {
     let mut value = call.input(0)?.clone();
     let is_old = call.is("Upsample") || call.opset < 11;
-    let mode = call.text("mode").unwrap_or("nearest");
     let default = if is_old { "asymmetric" } else { "half_pixel" };
     let coordinates = call.text("coordinate_transformation_mode").unwrap_or(default);
-    let is_simple = !call.flag("antialias") && coordinates != "tf_crop_and_resize";
-    call.require(is_simple && matches!(mode, "nearest" | "linear" | "bilinear"), SIMPLE_MODE)?;
-
-    let stretches = stretches(call, value.shape(), is_old)?;
+    let mut stretches = stretches(call, value.shape(), is_old)?;
+    if coordinates == CROP {
+        crop(call, &mut stretches)?;
+    }
     let mut shape = value.shape().to_vec();
     stretches.iter().for_each(|stretch| shape[stretch.axis] = stretch.to);
     if checked_elements(&shape)? == 0 || value.elements() == 0 {
         unsupported!("empty tensors are not supported");
     }
-    for stretch in stretches.into_iter().filter(|s| s.from != s.to || s.scale != 1.0) {
-        let Stretch { axis, from, to, scale } = stretch;
-        let is_whole = (scale * from as f32 - to as f32).abs() < 1e-3;
-        let is_scaled = call.optional(3).is_none_or(|sizes| sizes.elements() == 0);
-        call.require(is_whole || !is_scaled || coordinates != "align_corners", WHOLE_CORNERS)?;
-        let places = (0..to).map(|output| stretch.source(coordinates, output as f32));
+    let mut inside = Value::scalar(1.0);
+    for stretch in
+        stretches.into_iter().filter(|s| s.scale != 1.0 || (s.start, s.end) != (0.0, 1.0))
+    {
+        let places = (0..stretch.to).map(|output| stretch.source(coordinates, output as f32));
         let places = places.collect::<Result<Vec<_>>>()?;
-        let index = |place: f32| Some((place as usize).min(from - 1));
-        if mode == "nearest" {
-            let round = rounding(call, is_old, scale)?;
-            value = builder.take(&value, axis, to, |output| index(round(places[output])))?;
-            continue;
+        value = stretch.resample(builder, call, &value, &places, is_old)?;
+        if coordinates == CROP {
+            let flags =
+                places.iter().map(|x| f64::from((0.0..=stretch.from as f32 - 1.0).contains(x)));
+            inside = builder
+                .product(&inside, &Value::along(stretch.axis, shape.len(), flags.collect()))?;
         }
-        let lower = builder.take(&value, axis, to, |output| index(places[output].floor()))?;
-        let upper = builder.take(&value, axis, to, |output| index(places[output].ceil()))?;
-        let shares = places.iter().map(|place| place.max(0.0).fract().into()).collect();
-        let shares = Value::along(axis, value.rank(), shares);
-        value = builder.map([&lower, &upper, &shares], |code, [lower, upper, share]| {
-            let rise = code.sub(upper, lower);
-            let part = code.mul(rise, share);
-            code.add(lower, part)
-        })?;
     }
-    Ok(value)
+    let fill = call.float("extrapolation_value").unwrap_or(0.0);
+    if inside.to_scalar() == Some(1.0) {
+        return Ok(value);
+    }
+    let outside =
+        inside.to_floats().into_iter().flatten().map(|flag| if flag == 0.0 { fill } else { 0.0 });
+    let kept = builder.product(&value, &inside)?;
+    builder.sum(&kept, &Value::floats(inside.shape().into(), outside))
+}
+
+fn crop(call: &Call, stretches: &mut [Stretch]) -> Result<()> {
+    let region = call.floats_at(1, CONSTANT_SIZES)?.unwrap_or_default();
+    if region.len() != 2 * stretches.len() {
+        invalid!("its roi needs a start and an end for each of its {} axes", stretches.len());
+    }
+    let (starts, ends) = region.split_at(stretches.len());
+    for (stretch, (&start, &end)) in stretches.iter_mut().zip(starts.iter().zip(ends)) {
+        (stretch.start, stretch.end) = (start as f32, end as f32);
+    }
+    Ok(())
 }
 
 fn stretches(call: &Call, shape: &[usize], is_old: bool) -> Result<Vec<Stretch>> {
@@ -72,7 +92,14 @@ fn stretches(call: &Call, shape: &[usize], is_old: bool) -> Result<Vec<Stretch>>
         if scale.is_nan() || scale <= 0.0 {
             invalid!("its scales and sizes must be positive");
         }
-        Ok(Stretch { axis, from: shape[axis], to: size(to, "result")?, scale })
+        Ok(Stretch {
+            axis,
+            from: shape[axis],
+            to: size(to, "result")?,
+            scale,
+            start: 0.0,
+            end: 1.0,
+        })
     };
     match (sizes, scales) {
         (Some(sizes), _) if sizes.len() == axes.len() => {
@@ -81,7 +108,10 @@ fn stretches(call: &Call, shape: &[usize], is_old: bool) -> Result<Vec<Stretch>>
             let common = match call.text("keep_aspect_ratio_policy").unwrap_or("stretch") {
                 "not_larger" => ratios.reduce(f32::min),
                 "not_smaller" => ratios.reduce(f32::max),
-                _ => None,
+                "stretch" => None,
+                other => {
+                    invalid!("its keep_aspect_ratio_policy {other:?} is not one that ONNX defines")
+                }
             };
             let one = |pair @ (&axis, &to): (&usize, &i64)| match common {
                 Some(scale) => stretch(axis, (scale * shape[axis] as f32).round() as i64, scale),
@@ -97,6 +127,80 @@ fn stretches(call: &Call, shape: &[usize], is_old: bool) -> Result<Vec<Stretch>>
 }
 
 impl Stretch {
+    /// `value` with this axis read at `places`.
+    fn resample(
+        self,
+        builder: &mut Builder,
+        call: &Call,
+        value: &Value,
+        places: &[f32],
+        is_old: bool,
+    ) -> Result<Value> {
+        let mut rounded = |round: fn(f32) -> f32| {
+            let index = |output: usize| Some((round(places[output]) as usize).min(self.from - 1));
+            builder.take(value, self.axis, self.to, index)
+        };
+        let is_smoothed = call.flag("antialias") && self.scale < 1.0;
+        match call.text("mode").unwrap_or("nearest") {
+            "nearest" => rounded(rounding(call, is_old, self.scale)?),
+            "linear" | "bilinear" if !is_smoothed => {
+                let (lower, upper) = (rounded(f32::floor)?, rounded(f32::ceil)?);
+                let shares = places.iter().map(|place| place.max(0.0).fract().into()).collect();
+                let shares = Value::along(self.axis, value.rank(), shares);
+                builder.map([&lower, &upper, &shares], |code, [lower, upper, share]| {
+                    let rise = code.sub(upper, lower);
+                    let part = code.mul(rise, share);
+                    code.add(lower, part)
+                })
+            }
+            "linear" | "bilinear" | "cubic" => {
+                let narrowing = if is_smoothed { self.scale.into() } else { 1.0 };
+                let taps = places.iter().map(|&place| self.taps(call, place.into(), narrowing));
+                self.filtered(builder, value, &Vec::from_iter(taps))
+            }
+            other => invalid!("its mode {other:?} is not one that ONNX defines"),
+        }
+    }
+
+    /// The filter is as many times wider as distances are `narrowing`.
+    fn taps(self, call: &Call, place: f64, narrowing: f64) -> Vec<Tap> {
+        let cubic = (call.text("mode") == Some("cubic"))
+            .then(|| call.float("cubic_coeff_a").unwrap_or(-0.75));
+        let reach = (if cubic.is_some() { 2.0 } else { 1.0 } / narrowing).ceil() as i64;
+        let last = self.from as i64 - 1;
+        let tap = |index: i64| {
+            let distance = (index as f64 - place).abs() * narrowing;
+            let weight = match cubic {
+                _ if call.flag("exclude_outside") && !(0..=last).contains(&index) => 0.0,
+                None => (1.0 - distance).max(0.0),
+                Some(a) if distance <= 1.0 => {
+                    ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0
+                }
+                Some(a) if distance < 2.0 => {
+                    a * (((distance - 5.0) * distance + 8.0) * distance - 4.0)
+                }
+                Some(_) => 0.0,
+            };
+            Tap { index: index.clamp(0, last) as usize, weight }
+        };
+        let below = place.floor().clamp(-1.0, last as f64 + 1.0) as i64;
+        let mut taps = Vec::from_iter((below + 1 - reach..=below + reach).map(tap));
+        let total: f64 = taps.iter().map(|tap| tap.weight).sum();
+        taps.iter_mut().filter(|_| total != 0.0).for_each(|tap| tap.weight /= total);
+        taps
+    }
+
+    /// Every output has the same number of taps.
+    fn filtered(self, builder: &mut Builder, value: &Value, taps: &[Vec<Tap>]) -> Result<Value> {
+        (0..taps[0].len()).try_fold(Value::scalar(0.0), |sum, tap| {
+            let inputs =
+                builder.take(value, self.axis, self.to, |output| Some(taps[output][tap].index))?;
+            let weights = taps.iter().map(|own| own[tap].weight).collect();
+            let term = builder.product(&inputs, &Value::along(self.axis, value.rank(), weights))?;
+            builder.sum(&sum, &term)
+        })
+    }
+
     /// Where an output lies among the inputs.
     fn source(self, coordinates: &str, output: f32) -> Result<f32> {
         let (from, to) = (self.from as f32, self.to as f32);
@@ -106,6 +210,11 @@ impl Stretch {
             "half_pixel" | "pytorch_half_pixel" => centred,
             "half_pixel_symmetric" => centred + from / 2.0 * (1.0 - to / (self.scale * from)),
             "align_corners" => output * (from - 1.0) / (to - 1.0),
+            CROP if self.to == 1 => 0.5 * (self.start + self.end) * (from - 1.0),
+            CROP => {
+                self.start * (from - 1.0)
+                    + output * (self.end - self.start) * (from - 1.0) / (to - 1.0)
+            }
             "asymmetric" => output / self.scale,
             "tf_half_pixel_for_nn" => (output + 0.5) / self.scale,
             other => invalid!(
@@ -118,8 +227,12 @@ impl Stretch {
 fn rounding(call: &Call, is_old: bool, scale: f32) -> Result<fn(f32) -> f32> {
     let old = if scale < 1.0 { "ceil" } else { "floor" };
     Ok(match call.text("nearest_mode").unwrap_or(if is_old { old } else { "round_prefer_floor" }) {
-        "round_prefer_floor" => |place| (place - 0.5).ceil(),
-        "round_prefer_ceil" => |place| (place + 0.5).floor(),
+        "round_prefer_floor" => {
+            |place| place.floor() + f32::from(place - place.floor() - 0.5 > TIE)
+        }
+        "round_prefer_ceil" => {
+            |place| place.floor() + f32::from(place - place.floor() - 0.5 >= -TIE)
+        }
         "floor" => f32::floor,
         "ceil" => f32::ceil,
         other => invalid!("its nearest_mode {other:?} is not one that ONNX defines"),

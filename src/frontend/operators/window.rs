@@ -8,7 +8,6 @@ use crate::frontend::indexing::checked_elements;
 use crate::frontend::onnx::{NodeExt, NodeProto};
 use crate::graph::{Axis, Op, PoolKind, Window};
 
-pub const ONE_OR_TWO_AXES: Rule = Rule("1 or 2 spatial axes");
 pub const TOUCHING_WINDOWS: Rule = Rule("no window that lies wholly in the padding");
 
 /// How a window moves along one axis.
@@ -35,7 +34,7 @@ pub fn list(node: &NodeProto, name: &str, count: usize, default: usize) -> Resul
 }
 
 /// The windows of a Conv or a pool over these spatial sizes.
-fn slides(node: &NodeProto, image: &[usize], kernel: &[usize]) -> Result<Vec<Slide>> {
+pub fn slides(node: &NodeProto, image: &[usize], kernel: &[usize]) -> Result<Vec<Slide>> {
     let count = image.len();
     let (strides, dilations) =
         (list(node, "strides", count, 1)?, list(node, "dilations", count, 1)?);
@@ -71,67 +70,104 @@ fn slides(node: &NodeProto, image: &[usize], kernel: &[usize]) -> Result<Vec<Sli
     (0..count).map(slide).collect()
 }
 
-/// Gives a tensor with one spatial axis a second one, of size 1, before it.
-pub fn as_image(call: &Call, value: &Value) -> Result<Value> {
-    if value.elements() == 0 {
-        unsupported!("empty tensors are not supported");
-    }
-    match *value.shape() {
-        [n, c, w] => value.reshape(vec![n, c, 1, w]),
-        [_, _, _, _] => Ok(value.clone()),
-        [] | [_] | [_, _] => invalid!("a tensor of shape {:?} has no spatial axes", value.shape()),
-        _ => Err(call.breaks(ONE_OR_TWO_AXES)),
-    }
-}
+impl Slide {
+    /// Along an axis of one element, which stands in for one that a tensor lacks.
+    pub const FLAT: Self = Self { axis: Axis::POINT, input: 1, output: 1, end_pad: 0 };
 
-/// Undoes [`as_image`].
-pub fn like_input(call: &Call, image: &Value) -> Result<Value> {
-    match (call.input(0)?.rank(), image.shape()) {
-        (3, &[n, c, _, w]) => image.reshape(vec![n, c, w]),
-        _ => Ok(image.clone()),
-    }
-}
-
-/// The slides for rows and for columns.
-pub fn plane(call: &Call, kernel: &[usize]) -> Result<[Slide; 2]> {
-    let slides = slides(call, &call.input(0)?.shape()[2..], kernel)?;
-    let flat = Slide { axis: Axis::POINT, input: 1, output: 1, end_pad: 0 };
-    Ok([if slides.len() == 2 { slides[0] } else { flat }, slides[slides.len() - 1]])
-}
-
-fn pool(builder: &mut Builder, call: &Call, kind: PoolKind) -> Result<(Value, [Slide; 2])> {
-    let image = as_image(call, call.input(0)?)?;
-    if call.ints("kernel_shape").is_none() {
-        invalid!("it has no kernel_shape");
-    }
-    let slides @ [y, x] = plane(call, &list(call, "kernel_shape", call.input(0)?.rank() - 2, 1)?)?;
-    let frame = Frame::around(image.shape(), 1);
-    let result = frame.resized(2, y.output).resized(3, x.output);
-    checked_elements(&result.shape().dims())?;
-    let touches = |s: &Slide| (0..s.output).all(|output| s.axis.inside(output, s.input) > 0);
-    call.require(slides.iter().all(touches), TOUCHING_WINDOWS)?;
-    let input = builder.place(&image, &frame)?;
-    let op = Op::Pool(kind, Window { y: y.axis, x: x.axis });
-    Ok((result.view(builder.add(op, result.shape(), &[input])?), slides))
-}
-
-pub fn max_pool(builder: &mut Builder, call: &Call) -> Result<Value> {
-    like_input(call, &pool(builder, call, PoolKind::Max)?.0)
-}
-
-pub fn average_pool(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (sums, slides) = pool(builder, call, PoolKind::Sum)?;
-    // Padding may count, but never the overhang that ceil_mode adds.
-    let [rows, columns] = slides.map(|Slide { axis, input, output, end_pad }| {
-        let (axis, size) = match call.flag("count_include_pad") {
+    /// How many taps of each window count in its average. Padding may, but never the overhang
+    /// that ceil_mode adds.
+    fn counts(self, with_padding: bool) -> Vec<f64> {
+        let Self { axis, input, output, end_pad } = self;
+        let (axis, size) = match with_padding {
             true => (Axis { pad: 0, ..axis }, axis.pad + input + end_pad),
             false => (axis, input),
         };
-        (0..output).map(|output| axis.inside(output, size) as f64).collect::<Vec<_>>()
-    });
-    let shares = rows.iter().flat_map(|row| columns.iter().map(move |column| 1.0 / (row * column)));
-    let shares = Value::floats(vec![rows.len(), columns.len()], shares);
-    like_input(call, &builder.product(&sums, &shares)?)
+        (0..output).map(|output| axis.inside(output, size) as f64).collect()
+    }
+}
+
+/// The sizes after those of the samples and the channels.
+pub fn spatial_sizes(value: &Value) -> Result<&[usize]> {
+    match value.shape() {
+        _ if value.elements() == 0 => unsupported!("empty tensors are not supported"),
+        [_, _, sizes @ ..] if !sizes.is_empty() => Ok(sizes),
+        shape => invalid!("a tensor of shape {shape:?} has no spatial axes"),
+    }
+}
+
+pub fn max_pool(builder: &mut Builder, call: &Call) -> Result<Value> {
+    pool(builder, call, PoolKind::Max)
+}
+
+pub fn average_pool(builder: &mut Builder, call: &Call) -> Result<Value> {
+    pool(builder, call, PoolKind::Sum)
+}
+
+fn pool(builder: &mut Builder, call: &Call, kind: PoolKind) -> Result<Value> {
+    let (x, image) = (call.input(0)?, spatial_sizes(call.input(0)?)?);
+    if call.ints("kernel_shape").is_none() {
+        invalid!("it has no kernel_shape");
+    }
+    let slides = slides(call, image, &list(call, "kernel_shape", image.len(), 1)?)?;
+    let shape =
+        [&x.shape()[..2], &Vec::from_iter(slides.iter().map(|slide| slide.output))].concat();
+    checked_elements(&shape)?;
+    let touches = |s: &Slide| (0..s.output).all(|output| s.axis.inside(output, s.input) > 0);
+    call.require(slides.iter().all(touches), TOUCHING_WINDOWS)?;
+    let pool = Pool { kind, counts_padding: call.flag("count_include_pad") };
+    pool.over(builder, x, &slides)?.reshape(shape)
+}
+
+struct Pool {
+    kind: PoolKind,
+    counts_padding: bool,
+}
+
+impl Pool {
+    /// A box is the product of its sides, so further axes are pooled one at a time.
+    fn over(&self, builder: &mut Builder, x: &Value, slides: &[Slide]) -> Result<Value> {
+        let (samples, channels) = (x.shape()[0], x.shape()[1]);
+        let (depth, inner) = match *slides {
+            [columns] => return self.plane(builder, x, Slide::FLAT, columns),
+            [rows, columns] => return self.plane(builder, x, rows, columns),
+            _ => (slides[0], &slides[1..]),
+        };
+        let sheets = depth_as_samples(builder, x)?;
+        let sheets = self.over(builder, &sheets, inner)?;
+        let area = sheets.shape()[2..].iter().product();
+        let stacked = sheets.reshape(vec![samples, depth.input, channels, area])?;
+        let stacked = builder.transpose(&stacked, &[0, 2, 1, 3])?;
+        self.plane(builder, &stacked, depth, Slide { input: area, output: area, ..Slide::FLAT })
+    }
+
+    fn plane(
+        &self,
+        builder: &mut Builder,
+        x: &Value,
+        rows: Slide,
+        columns: Slide,
+    ) -> Result<Value> {
+        let image = x.reshape([&x.shape()[..2], &[rows.input, columns.input]].concat())?;
+        let window = Window { y: rows.axis, x: columns.axis };
+        let frame = Frame::around(image.shape(), 1);
+        let result = frame.resized(2, rows.output).resized(3, columns.output);
+        let input = builder.place(&image, &frame)?;
+        let pooled =
+            result.view(builder.add(Op::Pool(self.kind, window), result.shape(), &[input])?);
+        if self.kind == PoolKind::Max {
+            return Ok(pooled);
+        }
+        let [rows, columns] = [rows, columns].map(|slide| slide.counts(self.counts_padding));
+        let shares =
+            rows.iter().flat_map(|row| columns.iter().map(move |column| 1.0 / (row * column)));
+        builder.product(&pooled, &Value::floats(vec![rows.len(), columns.len()], shares))
+    }
+}
+
+/// `[n, c, d, ..]` as `[n·d, c, ..]`.
+pub fn depth_as_samples(builder: &mut Builder, x: &Value) -> Result<Value> {
+    let shape = x.shape();
+    builder.swap_axes(x, 1, 2)?.reshape([&[shape[0] * shape[2], shape[1]], &shape[3..]].concat())
 }
 
 pub fn global_pool(builder: &mut Builder, call: &Call, kind: Reduction) -> Result<Value> {

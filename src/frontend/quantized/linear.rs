@@ -1,39 +1,14 @@
 //! `QuantizeLinear` and `DequantizeLinear` on known values.
-//!
-//! tract has neither per-axis scales nor ONNX's rounding of ties, so constants, host parts and the
-//! reference all come here.
 
 use crate::Result;
 use crate::frontend::DataType;
 use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
-use crate::frontend::tract::{Argument, Fact};
 
 pub const QUANTIZE: &str = "QuantizeLinear";
 pub const DEQUANTIZE: &str = "DequantizeLinear";
 
 pub fn is_conversion(node: &NodeProto) -> bool {
     node.is(QUANTIZE) || node.is(DEQUANTIZE)
-}
-
-/// The node's result, if it is one of the two.
-pub fn compute(node: &NodeProto, inputs: &[Stored]) -> Option<Result<Stored>> {
-    is_conversion(node).then(|| match inputs {
-        [data, scale, zero_point @ ..] => convert(node, data, scale, zero_point.first()),
-        _ => invalid!("it has no scale"),
-    })
-}
-
-/// The type and shape of the node's result, if it is one of the two.
-pub fn infer(node: &NodeProto, arguments: &[Argument]) -> Option<Result<Fact>> {
-    let fact = |place: usize| match arguments.get(place) {
-        Some(Argument::Constant(stored)) => {
-            Fact { kind: Some(stored.kind), shape: Some(stored.shape.clone()) }
-        }
-        Some(Argument::Unknown(fact)) => fact.clone(),
-        None => Fact::default(),
-    };
-    let kind = || result_kind(node, fact(2).kind);
-    is_conversion(node).then(|| Ok(Fact { kind: Some(kind()?), shape: fact(0).shape }))
 }
 
 pub fn result_kind(node: &NodeProto, zero_point: Option<DataType>) -> Result<DataType> {
@@ -47,17 +22,13 @@ pub fn result_kind(node: &NodeProto, zero_point: Option<DataType>) -> Result<Dat
 
 /// The least and the greatest integer of a quantized type.
 pub fn limits(kind: DataType) -> Result<[i64; 2]> {
-    Ok(match kind {
-        DataType::U8 => [u8::MIN.into(), u8::MAX.into()],
-        DataType::I8 => [i8::MIN.into(), i8::MAX.into()],
-        DataType::U16 => [u16::MIN.into(), u16::MAX.into()],
-        DataType::I16 => [i16::MIN.into(), i16::MAX.into()],
-        DataType::I32 => [i32::MIN.into(), i32::MAX.into()],
-        other => invalid!("{other:?} is not a type to quantize to"),
-    })
+    match kind.integer_range().filter(|_| kind != DataType::Bool && kind.bytes() <= 4) {
+        Some(range) => Ok([*range.start(), *range.end()]),
+        None => invalid!("{kind:?} is not a type to quantize to"),
+    }
 }
 
-fn convert(
+pub fn convert(
     node: &NodeProto,
     data: &Stored,
     scale: &Stored,

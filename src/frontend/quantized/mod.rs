@@ -5,7 +5,7 @@ mod linear;
 mod operators;
 mod pairs;
 
-pub use linear::{compute, infer};
+pub use linear::convert;
 pub use operators::expand;
 pub use pairs::{RULES, dequantize, integer_kind, quantize};
 
@@ -15,10 +15,12 @@ use crate::bundle::Numerics;
 use crate::graph::quantize::{self, Refusal};
 use crate::graph::{Graph, NodeId};
 use crate::{Error, Result};
+use calibration::Calibration;
 use rustc_hash::FxHashSet;
 
 /// Their recipes check no range, but rest on the precision or the infinities of floats.
-const FLOAT_ONLY: [&str; 3] = ["Erf", "Gelu", "Where"];
+const FLOAT_ONLY: &str =
+    "Equal Erf Gelu Greater GreaterOrEqual Less LessOrEqual Mish Softplus ThresholdedRelu";
 /// How many names a notice lists.
 const LISTED: usize = 3;
 
@@ -27,14 +29,17 @@ const SUPPLY: &str = "pass --calibrate SAMPLES.npy, a file of typical inputs sta
 
 /// The model's nodes that have no integer form, as messages name them. `graph` is not simplified
 /// yet, so that no node shares the blame of one merged with it.
-pub fn float_only_nodes(onnx: &Onnx, graph: &Graph) -> Vec<String> {
+pub fn float_only_nodes(onnx: &Onnx, graph: &Graph, is_calibrated: bool) -> Vec<String> {
     let origins = |ids: Vec<NodeId>| -> FxHashSet<_> {
         ids.into_iter().flat_map(|id| &graph[id].origins).collect()
     };
     let (blamed, on_chip) = (origins(quantize::float_only(graph)), origins(graph.order()));
     let is_refused = |node: &&NodeProto| {
-        let is_listed = FLOAT_ONLY.contains(&&*node.op_type) && on_chip.contains(&node.name);
-        (is_listed || blamed.contains(&node.name)) && !linear::is_conversion(node)
+        let op = node.text("activation").unwrap_or_default();
+        let is_listed = FLOAT_ONLY.split(' ').any(|listed| listed == node.op_type || listed == op)
+            || (node.is("Where") && !is_calibrated);
+        (is_listed && on_chip.contains(&node.name) || blamed.contains(&node.name))
+            && !linear::is_conversion(node)
     };
     onnx.nodes.iter().filter(is_refused).map(NodeExt::label).collect()
 }
@@ -67,13 +72,20 @@ impl Model {
                 float_only.join("\n  ")
             );
         }
-        self.ranges = match &options.calibration {
-            Some(path) => calibration::ranges(&self, path)?,
+        let samples = options.calibration.as_deref().map(|path| Calibration::read(&self, path));
+        let samples = samples.transpose()?;
+        self.ranges = match &samples {
+            Some(samples) => samples.ranges(&self.graph)?,
             None if is_quantized || has_ranges => options.ranges.clone(),
             None => usage!("int8 needs the ranges of a float model's tensors; {SUPPLY}"),
         };
-        let quantized = quantize::quantize(&self.graph, &self.ranges)
-            .map_err(|refusal| explain(&self.graph, refusal))?;
+        let mut saturated = self.graph.clone();
+        quantize::masks::saturate_fills(&mut saturated, &self.ranges);
+        let quantized = quantize::quantize(&saturated, &self.ranges)
+            .map_err(|refusal| explain(&saturated, refusal))?;
+        if let Some(samples) = samples {
+            self.notices.extend(samples.losses(&self.graph, &quantized.graph)?);
+        }
         if is_quantized && !quantized.rounded_layers.is_empty() {
             self.notices.push(rounding_notice(&quantized.rounded_layers));
         }

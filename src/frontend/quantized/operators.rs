@@ -4,18 +4,17 @@
 use super::linear::{DEQUANTIZE, QUANTIZE};
 use crate::Result;
 use crate::frontend::onnx::{NodeExt, NodeProto, Onnx};
+use crate::frontend::operators::RUNTIME;
 use crate::frontend::{Context, DataType};
 use rustc_hash::FxHashSet;
-
-/// The domain of ONNX Runtime's own operators.
-const RUNTIME: &str = "com.microsoft";
 
 /// The nodes that stand for a quantized operator all take its name.
 pub fn expand(onnx: &mut Onnx) -> Result<()> {
     let names = onnx.nodes.iter().flat_map(|node| node.reads().chain(node.writes()));
     let mut taken = names.map(String::from).collect();
     for node in std::mem::take(&mut onnx.nodes) {
-        let mut expansion = Expansion { node: &node, taken: &mut taken, nodes: &mut onnx.nodes };
+        let (opset, nodes) = (onnx.opset, &mut onnx.nodes);
+        let mut expansion = Expansion { node: &node, opset, taken: &mut taken, nodes };
         if !expansion.write().at(|| node.label())? {
             onnx.nodes.push(node);
         }
@@ -25,6 +24,7 @@ pub fn expand(onnx: &mut Onnx) -> Result<()> {
 
 struct Expansion<'a> {
     node: &'a NodeProto,
+    opset: i64,
     /// The names of tensors.
     taken: &'a mut FxHashSet<String>,
     nodes: &'a mut Vec<NodeProto>,
@@ -69,12 +69,12 @@ impl Expansion<'_> {
             | "QLinearAveragePool"
             | "QLinearSigmoid"
             | "QLinearLeakyRelu"
-            | "QLinearSoftmax"
                 if is_runtime =>
             {
                 let inputs = vec![self.dequantized(0, 1)?];
                 self.finish(self.float_node(plain, inputs), 3)?;
             }
+            "QLinearSoftmax" if is_runtime => self.softmax()?,
             "QLinearConcat" if is_runtime => {
                 let parts = (2..node.input.len().max(3)).step_by(3);
                 let inputs =
@@ -101,6 +101,21 @@ impl Expansion<'_> {
             return Ok(());
         }
         self.finish(gemm, 7)
+    }
+
+    /// It follows its own `opset`. Before 13, Softmax works on all axes from `axis` on together.
+    fn softmax(&mut self) -> Result<()> {
+        let (axis, x) = (self.node.int("axis").unwrap_or(-1), self.dequantized(0, 1)?);
+        let is_old = self.node.int("opset").unwrap_or(self.opset) < 13;
+        if axis == -1 || is_old == (self.opset < 13) {
+            return self.finish(self.float_node("Softmax", vec![x]).with_int("axis", axis), 3);
+        } else if !is_old {
+            unsupported!("its opset is 13 or later, and the model's is earlier; upgrade the model");
+        }
+        let rows = self.add(self.helper("Flatten", vec![x.clone()]).with_int("axis", axis));
+        let weights = self.add(self.float_node("Softmax", vec![rows]).with_int("axis", 1));
+        let shape = self.add(self.helper("Shape", vec![x]));
+        self.finish(self.helper("Reshape", vec![weights, shape]), 3)
     }
 
     /// Empty for one that is left out.

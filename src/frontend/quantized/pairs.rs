@@ -26,9 +26,7 @@ struct Grid {
 }
 
 pub fn quantize(builder: &mut Builder, call: &Call) -> Result<Value> {
-    if let Some(constant) = folded(call)? {
-        return Ok(constant);
-    }
+    call.input(1)?;
     let grid = Grid::of(call, call)?;
     let clamped = on_grid(builder, call.input(0)?, grid.of_reals(), &call.input[0])?;
     let integers = builder.unary(&clamped, |code, x| {
@@ -39,9 +37,7 @@ pub fn quantize(builder: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 pub fn dequantize(builder: &mut Builder, call: &Call) -> Result<Value> {
-    if let Some(constant) = folded(call)? {
-        return Ok(constant);
-    }
+    call.input(1)?;
     let grid = Grid::of(call, call)?;
     let partner = call.scope.producer(&call.input[0]).filter(|node| node.is(QUANTIZE));
     let partner = partner.filter(|node| Grid::of(call, node).is_ok_and(|other| other == grid));
@@ -78,14 +74,6 @@ pub fn integer_kind<'a>(scope: &'a dyn Scope, mut name: &'a str) -> Option<DataT
 
 fn first_output<'a>(call: &Call<'a>) -> &'a str {
     call.node.writes().next().unwrap_or_default()
-}
-
-fn folded(call: &Call) -> Result<Option<Value>> {
-    call.input(1)?;
-    let constants: Option<Vec<_>> = call.inputs.iter().flatten().map(Value::stored).collect();
-    call.require(constants.is_some() || !call.input(0)?.is_constant(), CONSTANT_SCALE)?;
-    let result = constants.and_then(|constants| linear::compute(call, &constants));
-    Ok(result.transpose()?.map(Value::from))
 }
 
 /// `value`, which is the model's tensor `name`, held by a node that states `quantization`.

@@ -7,6 +7,7 @@ mod accumulator;
 mod affine;
 mod fixed_point;
 mod interval;
+pub mod masks;
 mod merge;
 mod proof;
 mod requantize;

@@ -3,18 +3,29 @@
 //! Division and roots use Goldschmidt's form of Newton's iteration, with each step's constant
 //! chosen for the range that is left. That shrinks a wide range 4 or 6.75 times a step, not 2 or 2.25.
 
+mod lift;
+mod logarithm;
+
+pub use logarithm::{decay_less_one, is_positive, log, power, softplus};
+
 use super::{Code, Operand, Requirement, StepOp};
+use lift::{Lift, TOP_EXPONENT};
+
+/// The ends of a range of which the graph implies nothing. They leave a factor of about a
+/// thousand to those of `f32`, for the steps in between.
+pub const LEAST: f32 = 1e-35;
+pub const MOST: f32 = 1e35;
 
 /// Magnitudes of a divisor.
-pub const RECIPROCAL: Requirement = Requirement { recipe: "reciprocal", min: 1e-12, max: 1e12 };
-pub const INVERSE_ROOT: Requirement =
-    Requirement { recipe: "inverse square root", min: 1e-24, max: 1e12 };
-/// Below the range of [`INVERSE_ROOT`] the result is too small, but by less than 1e-12.
-pub const ROOT: Requirement = Requirement { recipe: "square root", min: 0.0, ..INVERSE_ROOT };
+pub const RECIPROCAL: Requirement = Requirement { recipe: "reciprocal", min: LEAST, max: MOST };
+pub const INVERSE_ROOT: Requirement = Requirement { recipe: "inverse square root", ..RECIPROCAL };
+/// Below the range of [`INVERSE_ROOT`] the result is too small, but by less than 1e-17.
+pub const ROOT: Requirement = Requirement { recipe: "square root", min: 0.0, max: MOST };
 pub const EXP: Requirement = Requirement { recipe: "exponential", min: f32::MIN, max: 88.0 };
-pub const MAX_VARIANCE: f32 = 4e6;
-const MIN_VARIANCE: f32 = 1e-12;
 
+/// A range of more octaves than this is first narrowed to [`NARROW_OCTAVES`].
+const WIDE_OCTAVES: f64 = 20.0;
+const NARROW_OCTAVES: f64 = 6.0;
 /// The relative width of the range at which an iteration stops.
 const TOLERANCE: f64 = 4e-6;
 /// Keeps a step's factor clear of zero at the top of the range, whatever the rounding.
@@ -78,16 +89,41 @@ pub fn quotient(
     least: f32,
     range: Requirement,
 ) -> Operand {
-    let iteration = Iteration::plan(1, f64::from(least) / f64::from(range.max), TOLERANCE);
+    over_root(code, numerator.into(), x, 1, least, range)
+}
+
+/// `numerator` over the first or second root of `x`.
+fn over_root(
+    code: &mut Code,
+    numerator: Operand,
+    x: &Operand,
+    power: i32,
+    least: f32,
+    range: Requirement,
+) -> Operand {
+    let root = |value: f64| value.powf(1.0 / f64::from(power));
+    let (least, most) = (f64::from(least), f64::from(range.max));
+    if (most / least).log2() <= WIDE_OCTAVES {
+        let iteration = Iteration::plan(power, least / most, TOLERANCE);
+        let tops = iteration.tops();
+        let g = code.checked_mul(x, tops[0] / most, range);
+        let y = code.mul(numerator, root(tops[0] / most));
+        return iteration.run(code, g, y, &tops);
+    }
+    let (most, high) = (most.max(1.0), 2f64.powi(TOP_EXPONENT));
+    let lift = Lift::plan(power, (most / least).log2(), NARROW_OCTAVES);
+    let iteration = Iteration::plan(power, (-lift.octaves).exp2(), TOLERANCE);
     let tops = iteration.tops();
-    let scale = tops[0] / f64::from(range.max);
-    let (g, y) = (code.checked_mul(x, scale, range), code.mul(numerator, scale));
+    let raised = code.checked_mul(x, high / most, range);
+    let mut y = code.mul(numerator, root(tops[0] / most));
+    let lifted = lift.run(code, raised, high, |code, factor| y = code.mul(&y, factor.value));
+    let g = code.mul(lifted, tops[0] / high);
     iteration.run(code, g, y, &tops)
 }
 
 /// `1 / x`, for either sign.
 pub fn reciprocal(code: &mut Code, x: &Operand) -> Operand {
-    let steep = code.mul(x, 1e20);
+    let steep = code.mul(x, 1e38);
     let sign = code.apply(StepOp::Tanh, steep);
     let magnitude = code.mul(x, &sign);
     quotient(code, sign, &magnitude, RECIPROCAL.min, RECIPROCAL)
@@ -95,18 +131,16 @@ pub fn reciprocal(code: &mut Code, x: &Operand) -> Operand {
 
 /// The range of a variance to which `epsilon` has been added.
 pub fn variance_range(epsilon: f64) -> Requirement {
-    let min = (epsilon as f32).max(MIN_VARIANCE);
-    Requirement { recipe: "inverse standard deviation", min, max: min + MAX_VARIANCE }
+    Requirement {
+        recipe: "inverse standard deviation",
+        min: (epsilon as f32).max(LEAST),
+        max: MOST,
+    }
 }
 
 /// `1 / √x`.
 pub fn inverse_root(code: &mut Code, x: &Operand, range: Requirement) -> Operand {
-    let least = f64::from(range.min.max(INVERSE_ROOT.min));
-    let iteration = Iteration::plan(2, least / f64::from(range.max), TOLERANCE);
-    let tops = iteration.tops();
-    let scale = tops[0] / f64::from(range.max);
-    let g = code.checked_mul(x, scale, range);
-    iteration.run(code, g, scale.sqrt().into(), &tops)
+    over_root(code, 1.0.into(), x, 2, range.min.max(LEAST), range)
 }
 
 pub fn root(code: &mut Code, x: &Operand, range: Requirement) -> Operand {
@@ -122,26 +156,20 @@ pub fn whole_power(code: &mut Code, x: &Operand, n: u32) -> Operand {
     })
 }
 
-/// `x⁻ᵖ` for a positive `p`, as a product of repeated roots.
+/// `x⁻ᵖ` for a positive `x` and `p`. Halves and quarters are roots, which cost less.
 pub fn inverse_power(code: &mut Code, x: &Operand, p: f64, range: Requirement) -> Operand {
-    // The roots are widened a little, so that rounding cannot put one outside its range.
-    let widened =
-        |min: f32, max: f32| Requirement { min: min * 0.9999, max: max * 1.0001, ..range };
-    let mut factor = inverse_root(code, x, range);
-    let mut range = widened(range.max.sqrt().recip(), range.min.sqrt().recip());
-    let mut power = whole_power(code, &factor, (2.0 * p) as u32);
-    let mut rest = (2.0 * p).fract();
-    let reach = |range: Requirement| f64::from(range.min.ln().abs().max(range.max.ln().abs()));
-    let mut logarithm = reach(range);
-    while rest * logarithm > TOLERANCE {
-        factor = root(code, &factor, range);
-        range = widened(range.min.sqrt(), range.max.sqrt());
-        if rest >= 0.5 {
-            power = code.mul(power, &factor);
-        }
-        (rest, logarithm) = ((2.0 * rest).fract(), logarithm / 2.0);
+    if (4.0 * p).fract() != 0.0 {
+        return power(code, x, &(-p).into(), &0.0.into());
     }
-    power
+    let half = inverse_root(code, x, range);
+    let halves = whole_power(code, &half, (2.0 * p) as u32);
+    if (2.0 * p).fract() == 0.0 {
+        return halves;
+    }
+    // A little wider, so that rounding cannot put the first root outside.
+    let (min, max) = (0.9999 / range.max.sqrt(), 1.0001 / range.min.sqrt());
+    let quarter = root(code, &half, Requirement { min, max, ..range });
+    code.mul(halves, quarter)
 }
 
 /// `k·eˣ` and the constant `k`, for `x ≤ 0`: `σ(x) / σ(−x)`, whose divisor lies in `[½, 1]`.
@@ -179,12 +207,17 @@ pub fn exp(code: &mut Code, x: &Operand) -> Operand {
 fn odd_polynomial(code: &mut Code, x: &Operand, q: &[f64], square_limit: f64) -> Operand {
     let square = code.mul(x, x);
     let square = code.min(square, square_limit);
-    let (&highest, lower) = q.split_last().unwrap_or((&0.0, &[]));
-    let sum = lower.iter().rev().fold(highest.into(), |sum: Operand, &coefficient| {
-        let product = code.mul(sum, &square);
-        code.add(product, coefficient)
-    });
+    let sum = polynomial(code, &square, q);
     code.mul(sum, x)
+}
+
+/// `coefficients` has the lowest power first.
+fn polynomial(code: &mut Code, x: &Operand, coefficients: &[f64]) -> Operand {
+    let (&highest, lower) = coefficients.split_last().unwrap_or((&0.0, &[]));
+    lower.iter().rev().fold(highest.into(), |sum: Operand, &coefficient| {
+        let product = code.mul(sum, x);
+        code.add(product, coefficient)
+    })
 }
 
 /// `Φ(x)`, the standard normal distribution function.

@@ -39,21 +39,21 @@ fn check(
 #[test]
 fn reciprocal_of_either_sign() {
     let points = geometrically(RECIPROCAL).flat_map(|x| [x, -x]);
-    check(&compile(reciprocal), (133, 2e-6), points, |x, y| y * x - 1.0);
+    check(&compile(reciprocal), (70, 2e-6), points, |x, y| y * x - 1.0);
 }
 
 #[test]
 fn roots() {
     let inverse = compile(|code, x| inverse_root(code, x, INVERSE_ROOT));
-    check(&inverse, (187, 2e-6), geometrically(INVERSE_ROOT), |x, y| y * x.sqrt() - 1.0);
+    check(&inverse, (62, 2e-6), geometrically(INVERSE_ROOT), |x, y| y * x.sqrt() - 1.0);
     let root = compile(|code, x| root(code, x, ROOT));
-    check(&root, (188, 2e-6), geometrically(INVERSE_ROOT), |x, y| y / x.sqrt() - 1.0);
-    check(&root, (188, 1e-12), [0.0, 1e-40, 1e-30, 1e-25].into_iter(), |x, y| y - x.sqrt());
+    check(&root, (63, 2e-6), geometrically(INVERSE_ROOT), |x, y| y / x.sqrt() - 1.0);
+    check(&root, (63, 1e-17), [0.0, 1e-44, 1e-40, 1e-36].into_iter(), |x, y| y - x.sqrt());
 }
 
 #[test]
 fn inverse_deviation_from_epsilon_up() {
-    for (epsilon, steps) in [(1e-5, 67), (1e-6, 75), (1e-12, 103)] {
+    for (epsilon, steps) in [(1e-5, 54), (1e-6, 54), (1e-12, 56)] {
         let range = variance_range(epsilon);
         assert!(range.min == epsilon as f32 && range.max > 1e6);
         let expr = compile(|code, x| inverse_root(code, x, range));
@@ -64,7 +64,7 @@ fn inverse_deviation_from_epsilon_up() {
 #[test]
 fn inverse_powers() {
     let range = Requirement { recipe: "test", min: 1.0, max: 1e4 };
-    for (p, steps) in [(0.5, 31), (0.75, 56), (1.0, 32), (0.6, 205)] {
+    for (p, steps) in [(0.5, 31), (0.75, 56), (1.0, 32), (0.6, 150)] {
         let expr = compile(|code, x| inverse_power(code, x, p, range));
         check(&expr, (steps, 1e-5), geometrically(range), |x, y| y * x.powf(p) - 1.0);
     }
@@ -84,6 +84,21 @@ fn exponentials() {
     for masked in [-1e4, f32::MIN, f32::NEG_INFINITY] {
         assert_eq!((run(&expr, masked).unwrap(), run(&decay, masked).unwrap()), (0.0, 0.0));
     }
+}
+
+#[test]
+fn logarithms() {
+    let points = geometrically(logarithm::LOGARITHM).chain(evenly(0.5, 2.0)).filter(|&x| x != 1.0);
+    check(&compile(log), (104, 1e-6), points, |x, y| y / x.ln() - 1.0);
+    check(&compile(softplus), (21, 1e-6), evenly(-80.0, 200.0), |x, y| y / x.exp().ln_1p() - 1.0);
+    let points = evenly(-100.0, -1e-3).chain([-1e-20]);
+    check(&compile(decay_less_one), (13, 3e-6), points, |x, y| y / x.exp_m1() - 1.0);
+}
+
+#[test]
+fn a_comparison_is_exact() {
+    let points = [f32::NEG_INFINITY, -1.0, -1e-45, 0.0, 1e-45, 1e-20, 1.0, f32::INFINITY];
+    check(&compile(is_positive), (4, 0.0), points.into_iter(), |x, y| y - f64::from(x > 0.0));
 }
 
 /// By Simpson's rule.
@@ -109,7 +124,7 @@ fn input_outside_a_range_is_reported() {
     let root = compile(|code, x| root(code, x, ROOT));
     let (reciprocal, exp) = (compile(reciprocal), compile(exp));
     let cases =
-        [(&root, -1.0), (&root, 1e13), (&reciprocal, 0.0), (&reciprocal, -1e13), (&exp, 89.0)];
+        [(&root, -1.0), (&root, 1e36), (&reciprocal, 0.0), (&reciprocal, -1e36), (&exp, 89.0)];
     for (expr, x) in cases {
         assert!(run(expr, x).is_err(), "{x} passed");
     }

@@ -4,6 +4,7 @@ mod calibrated;
 mod digits;
 mod net;
 mod quantized;
+mod ranges;
 
 use crate::support::Sandbox;
 use serde_json::Value;

@@ -2,8 +2,9 @@
 
 use super::net::Net;
 use super::{output_error, verified};
-use crate::support::Sandbox;
 use crate::support::arrays::npy;
+use crate::support::values::{assert_close, outputs};
+use crate::support::{Sandbox, onnx};
 use rand::RngExt;
 use tract_onnx::pb::tensor_proto::DataType::{self, Int8, Int32, Uint8};
 
@@ -184,5 +185,26 @@ fn bad_scales_are_refused_by_node() {
         let outcome = net.save(&last).line("net.onnx");
         assert!(outcome.stderr.contains(&last), "{}", outcome.stderr);
         outcome.fails(status, message);
+    }
+}
+
+#[test]
+fn tensors_that_have_no_name_can_be_verified() {
+    let model = "x = input 1x4x7x2; d = DepthToSpace x blocksize=2 mode=CRD; f = Flatten d
+        q = QuantizeLinear f 0.02; r = DequantizeLinear q 0.02; g = Gemm r w3x1 transA=1 transB=1
+        s = QuantizeLinear g 0.02; t = DequantizeLinear s 0.02; c = Concat t t axis=1
+        u = QuantizeLinear c 0.02; y = DequantizeLinear u 0.02";
+    Sandbox::with_model(&onnx::Net::parse(model)).compile_model("--verify").ok();
+}
+
+#[test]
+fn a_quantized_softmax_follows_its_own_opset() {
+    for (opset, weight) in [(11, 0.25), (13, 0.5)] {
+        let model = format!(
+            "x = input 1x2x2; r = Relu x; q = QuantizeLinear r 0.125
+            s = com.microsoft:QLinearSoftmax q 0.125 _ 0.125 axis=1 opset={opset}
+            y = DequantizeLinear s 0.125"
+        );
+        assert_close(&outputs(&model, &[1, 2, 2], &[1.0; 4]), &[weight; 4]);
     }
 }

@@ -3,6 +3,7 @@
 pub mod arrays;
 pub mod assembly;
 pub mod onnx;
+pub mod values;
 
 use serde_json::Value;
 use std::path::{Path, PathBuf};

@@ -60,6 +60,18 @@ impl Net {
         self.graph.initializer.iter_mut().find(|tensor| tensor.name == name).unwrap()
     }
 
+    /// Gives a node a subgraph, which may read this graph's tensors.
+    pub fn nest(&mut self, node: &str, name: &str, text: &str) {
+        let node = self.graph.node.iter_mut().find(|own| own.name == node).unwrap();
+        let (g, r#type) = (Some(Self::parse(text).graph), AttributeType::Graph as i32);
+        node.attribute.push(pb::AttributeProto {
+            name: name.into(),
+            g,
+            r#type,
+            ..Default::default()
+        });
+    }
+
     /// Makes an initializer external, and gives its data.
     pub fn move_out(&mut self, name: &str, location: &str) -> Vec<u8> {
         let tensor = self.initializer(name);

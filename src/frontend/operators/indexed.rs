@@ -1,0 +1,129 @@
+//! Gathers and scatters of single elements or slices, whose indices are constant.
+
+use super::reindex::CONSTANT_INDICES;
+use super::{Call, Rule};
+use crate::Result;
+use crate::frontend::builder::{Builder, Value};
+use crate::frontend::onnx::NodeExt;
+use crate::graph::{Code, Operand};
+use crate::strided;
+
+pub const PLAIN_REDUCTION: Rule = Rule("the reduction none, add, mul, max or min");
+
+/// The data as a list of slices along its first axis, and those that the indices name.
+struct Selection {
+    slices: Value,
+    picks: Vec<usize>,
+    /// That of the picked slices together.
+    shape: Vec<usize>,
+}
+
+fn resolved(index: i64, size: usize) -> Result<usize> {
+    if !(-(size as i64)..size as i64).contains(&index) {
+        invalid!("index {index} is outside an axis of {size} elements");
+    }
+    Ok(index.rem_euclid(size as i64) as usize)
+}
+
+fn misfit<T>(call: &Call) -> Result<T> {
+    let (data, indices) = (call.input(0)?.shape(), call.input(1)?.shape());
+    invalid!("indices of shape {indices:?} do not fit data of shape {data:?}")
+}
+
+fn selection(call: &Call) -> Result<Selection> {
+    let indices = call.required_list(1, "indices", CONSTANT_INDICES)?;
+    if call.op_type.ends_with("ND") { by_tuple(call, &indices) } else { by_element(call, &indices) }
+}
+
+fn by_tuple(call: &Call, indices: &[i64]) -> Result<Selection> {
+    let (data, batch) = (call.input(0)?, call.int("batch_dims").unwrap_or(0) as usize);
+    let Some((&depth @ 1.., outer)) = call.input(1)?.shape().split_last() else {
+        return misfit(call);
+    };
+    if batch > outer.len() || batch + depth > data.rank() || outer[..batch] != data.shape()[..batch]
+    {
+        return misfit(call);
+    }
+    let (named, rest) = data.shape().split_at(batch + depth);
+    let tuples_in_batch: usize = outer[batch..].iter().product();
+    let pick = |(number, tuple): (usize, &[i64])| {
+        let mut sized = tuple.iter().zip(&named[batch..]);
+        sized.try_fold(number / tuples_in_batch, |at, (&index, &size)| {
+            Ok(at * size + resolved(index, size)?)
+        })
+    };
+    Ok(Selection {
+        slices: data.reshape([&[named.iter().product()], rest].concat())?,
+        picks: indices.chunks(depth).enumerate().map(pick).collect::<Result<_>>()?,
+        shape: [outer, rest].concat(),
+    })
+}
+
+fn by_element(call: &Call, indices: &[i64]) -> Result<Selection> {
+    let (data, shape) = (call.input(0)?, call.input(1)?.shape());
+    let (sizes, axis) = (data.shape(), call.axis(0, data.rank())?);
+    if shape.len() != sizes.len() || (0..shape.len()).any(|a| a != axis && shape[a] > sizes[a]) {
+        return misfit(call);
+    }
+    let mut strides =
+        Vec::from_iter((1..=sizes.len()).map(|a| sizes[a..].iter().product::<usize>()));
+    let stride = std::mem::take(&mut strides[axis]);
+    let pick = |(start, &index): (usize, &i64)| Ok(start + stride * resolved(index, sizes[axis])?);
+    Ok(Selection {
+        slices: data.reshape(vec![data.elements()])?,
+        picks: strided::offsets(shape, &strides).zip(indices).map(pick).collect::<Result<_>>()?,
+        shape: shape.into(),
+    })
+}
+
+pub fn gather(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let Selection { slices, picks, shape } = selection(call)?;
+    builder.take(&slices, 0, picks.len(), |place| Some(picks[place]))?.reshape(shape)
+}
+
+type Join = fn(&mut Code, &Operand, &Operand) -> Operand;
+
+pub fn scatter(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let Selection { slices, picks, shape } = selection(call)?;
+    if call.input(2)?.shape() != shape {
+        invalid!("its updates have the shape {:?}, not {shape:?}", call.input(2)?.shape());
+    }
+    let updates = call.input(2)?.reshape([&[picks.len()], &slices.shape()[1..]].concat())?;
+    let mut arrivals = vec![Vec::new(); slices.shape()[0]];
+    picks.iter().enumerate().for_each(|(update, &target)| arrivals[target].push(update));
+    let mut combined =
+        |neutral, join: Join| accumulated(builder, &slices, &updates, &arrivals, neutral, join);
+    let result = match call.text("reduction").unwrap_or("none") {
+        "add" => combined(0.0, |code, x, y| code.add(x, y)),
+        "mul" => combined(1.0, |code, x, y| code.mul(x, y)),
+        "max" => combined(f64::NEG_INFINITY, |code, x, y| code.max(x, y)),
+        "min" => combined(f64::INFINITY, |code, x, y| code.min(x, y)),
+        "none" => {
+            let (count, both) = (arrivals.len(), builder.concat(&[slices, updates], 0)?);
+            builder.take(&both, 0, count, |at| {
+                Some(arrivals[at].last().map_or(at, |last| count + last))
+            })
+        }
+        _ => Err(call.breaks(PLAIN_REDUCTION)),
+    };
+    result?.reshape(call.input(0)?.shape().into())
+}
+
+/// Joins each slice with the updates that arrive at it, a round for each.
+fn accumulated(
+    builder: &mut Builder,
+    slices: &Value,
+    updates: &Value,
+    arrivals: &[Vec<usize>],
+    neutral: f64,
+    join: Join,
+) -> Result<Value> {
+    let idle =
+        builder.broadcast(&Value::scalar(neutral), &[&[1], &slices.shape()[1..]].concat())?;
+    let offered = builder.concat(&[idle, updates.clone()], 0)?;
+    (0..arrivals.iter().map(Vec::len).max().unwrap_or(0)).try_fold(slices.clone(), |all, round| {
+        let source = |at: usize| Some(arrivals[at].get(round).map_or(0, |update| update + 1));
+        let spread = builder.take(&offered, 0, arrivals.len(), source)?;
+        builder.map([&all, &spread], |code, [all, spread]| join(code, all, spread))
+    })
+}

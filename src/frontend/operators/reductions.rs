@@ -1,0 +1,106 @@
+//! The Reduce operators.
+
+use super::Call;
+use super::call::axes;
+use super::reshape::CONSTANT_AXES;
+use crate::Result;
+use crate::frontend::builder::{Builder, Reduction, Value};
+use crate::frontend::onnx::NodeExt;
+use crate::graph::recipes;
+
+/// Reduces a tensor over some axes, which stay with size 1.
+pub type Reducer = fn(&mut Builder, &Value, &[usize]) -> Result<Value>;
+
+pub fn reduce(builder: &mut Builder, call: &Call, reducer: Reducer) -> Result<Value> {
+    let x = call.input(0)?;
+    let axes = match call.list(1, "axes", CONSTANT_AXES)?.filter(|list| !list.is_empty()) {
+        None if call.flag("noop_with_empty_axes") => Vec::new(),
+        list => axes(list.as_deref(), x.rank())?,
+    };
+    let reduced = reducer(builder, x, &axes)?;
+    if call.int("keepdims") != Some(0) {
+        return Ok(reduced);
+    }
+    let kept = (0..x.rank()).filter(|axis| !axes.contains(axis));
+    reduced.reshape(kept.map(|axis| x.shape()[axis]).collect())
+}
+
+pub fn max(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    builder.reduce(x, axes, Reduction::Max)
+}
+
+pub fn mean(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    builder.reduce(x, axes, Reduction::Mean)
+}
+
+pub fn sum(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    builder.reduce(x, axes, Reduction::Sum)
+}
+
+pub fn min(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    let negated = builder.scaled(x, -1.0)?;
+    let largest = max(builder, &negated, axes)?;
+    builder.scaled(&largest, -1.0)
+}
+
+pub fn l1(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    let magnitudes = builder.unary(x, |code, x| code.abs(x))?;
+    sum(builder, &magnitudes, axes)
+}
+
+pub fn sum_square(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    let squares = builder.product(x, x)?;
+    sum(builder, &squares, axes)
+}
+
+pub fn l2(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    let total = sum_square(builder, x, axes)?;
+    builder.unary(&total, |code, x| recipes::root(code, x, recipes::ROOT))
+}
+
+pub fn log_sum(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    let total = sum(builder, x, axes)?;
+    builder.unary(&total, recipes::log)
+}
+
+/// A log-sum-exp in two parts, whose sum would round away the small one.
+pub struct LogSum {
+    pub largest: Value,
+    pub rest: Value,
+}
+
+impl LogSum {
+    pub fn of(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Self> {
+        if axes.iter().all(|&axis| x.shape()[axis] == 1) {
+            return Ok(Self { largest: x.clone(), rest: Value::scalar(0.0) });
+        }
+        let x = builder.ready_to_reduce(x, axes)?;
+        let largest = max(builder, &x, axes)?;
+        let powers = builder.map([&x, &largest], |code, [x, largest]| {
+            let below = code.sub(x, largest);
+            let (power, scale) = recipes::scaled_decay(code, &below);
+            code.mul(power, scale.recip())
+        })?;
+        Ok(Self { rest: log_sum(builder, &powers, axes)?, largest })
+    }
+}
+
+pub fn log_sum_exp(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    let LogSum { largest, rest } = LogSum::of(builder, x, axes)?;
+    builder.sum(&largest, &rest)
+}
+
+/// Multiplies the two halves of each axis until one element is left.
+pub fn product(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+    let mut x = x.clone();
+    for &axis in axes {
+        while let size @ 2.. = x.shape()[axis] {
+            let half = size / 2;
+            let [low, high, odd] =
+                [0..half, half..2 * half, 2 * half..size].map(|part| builder.slice(&x, axis, part));
+            let pairs = builder.product(&low?, &high?)?;
+            x = builder.concat(&[pairs, odd?], axis)?;
+        }
+    }
+    Ok(x)
+}

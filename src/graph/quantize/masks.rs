@@ -1,0 +1,73 @@
+//! Constants that stand for "nothing here", such as −10000 or −∞, and that no range should cover.
+//!
+//! Each is replaced by a value just far enough beyond its neighbours' ranges to have the same effect.
+
+use super::Ranges;
+use crate::graph::{Graph, NodeId, Op, Operand};
+use std::sync::Arc;
+
+/// The usual fill that is nearest to zero.
+pub const MASK_FILL: f64 = -1e4;
+/// How far below every real value a masked one stays, so that a sigmoid or Softmax gives it 0.
+const MARGIN: f32 = 12.0;
+
+/// Whether a value is a fill, or a fill and a real value together.
+pub fn is_masked(value: f64) -> bool {
+    value <= MASK_FILL / 2.0 || value >= 1e30
+}
+
+/// The key under which [`Ranges`] has the bounds of a node's constants.
+fn bounds_key(graph: &Graph, id: NodeId) -> String {
+    format!("{}.fill", graph[id].name)
+}
+
+/// The lists of constants in a node, other than weights.
+fn constants(op: &mut Op) -> Vec<&mut [f64]> {
+    match op {
+        Op::Constant(values) => vec![Arc::make_mut(values)],
+        Op::Linear(layer) => layer.bias.iter_mut().map(Arc::make_mut).collect(),
+        Op::Map(expr) => (expr.steps.iter_mut().flat_map(|step| step.operands_mut()))
+            .filter_map(|operand| match operand {
+                Operand::Scalar(value) => Some(std::slice::from_mut(value)),
+                Operand::Channel(values) => Some(Arc::make_mut(values)),
+                Operand::Input(_) | Operand::Step(_) => None,
+            })
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn is_fill(constant: f64) -> bool {
+    constant.abs() >= -MASK_FILL
+}
+
+/// A fill may also be subtracted, or multiply a mask, so its sign says nothing.
+pub fn holds_fill(graph: &Graph, id: NodeId) -> bool {
+    let mut op = graph[id].op.clone();
+    constants(&mut op).iter().any(|values| values.iter().copied().any(is_fill))
+}
+
+/// A magnitude that outweighs the real values in and around a node.
+pub fn fill_magnitude(graph: &Graph, id: NodeId, real: &Ranges) -> f32 {
+    let readers = graph.consumers(id).into_iter().chain([id]);
+    let meets_fill = |&reader: &NodeId| !matches!(graph[reader].op, Op::Linear(_));
+    let operands = readers.filter(meets_fill).flat_map(|reader| graph.operands(reader));
+    let ends = operands.chain([id]).filter_map(|near| real.get(&graph[near].name)).flatten();
+    2.0 * ends.fold(0.0, |largest: f32, end| largest.max(end.abs())) + MARGIN
+}
+
+/// Adds bounds for the fills of a node to ranges that leave masked values out.
+pub fn bound_fills(graph: &Graph, id: NodeId, real: &mut Ranges) {
+    let magnitude = fill_magnitude(graph, id, real);
+    real.insert(bounds_key(graph, id), [-magnitude, magnitude]);
+}
+
+/// Clamps the fills that `ranges` has bounds for.
+pub fn saturate_fills(graph: &mut Graph, ranges: &Ranges) {
+    for id in graph.order() {
+        if let Some(&[min, max]) = ranges.get(&bounds_key(graph, id)) {
+            let values = constants(&mut graph[id].op).into_iter().flatten();
+            values.filter(|x| is_fill(**x)).for_each(|x| *x = x.max(min.into()).min(max.into()));
+        }
+    }
+}
