@@ -108,4 +108,8 @@ pub enum Lever {
     Placement,
     /// Constants are loaded once and passed between cores
     SharedConstants,
+    /// The operations of different tasks and transfers overlap inside a core
+    Interleaving,
+    /// Kernel columns lie side by side, so that one read of the input serves them all
+    KernelColumns,
 }

@@ -101,7 +101,7 @@ fn groups(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Verdict 
     let counted = manifest.groups.len() == programs.groups.len();
     require!(counted, "groups disagrees with core_cnt in config.json");
     for (core, (groups, declared)) in manifest.groups.iter().zip(&programs.groups).enumerate() {
-        let crossbars = groups.iter().map(|group| group.cols.div_ceil(chip.crossbar_cols()));
+        let crossbars = groups.iter().map(|group| chip.cells().crossbars(group.cols));
         require!(
             crossbars.eq(declared.iter().map(|&count| count as usize)),
             "core {core}'s groups disagree with array_group_map in config.json"

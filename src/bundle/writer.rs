@@ -20,6 +20,24 @@ pub struct Writer {
     staging: Staging,
 }
 
+/// Close it: dropping it would hide a full disk.
+pub struct ProgramFile<'a> {
+    writer: &'a Writer,
+    name: String,
+    out: BufWriter<File>,
+}
+
+impl ProgramFile<'_> {
+    pub fn append(&mut self, instructions: &[Instruction]) -> Result<()> {
+        isa::encode_records(instructions, &mut self.out)
+            .map_err(|e| self.writer.failed(&self.name, e))
+    }
+
+    pub fn close(mut self) -> Result<()> {
+        self.out.flush().map_err(|e| self.writer.failed(&self.name, e))
+    }
+}
+
 impl Writer {
     /// Refuses a place that holds anything but a bundle or an empty folder. Writes nothing.
     pub fn check(dir: &Path) -> Result<()> {
@@ -40,12 +58,16 @@ impl Writer {
         Ok(Self { dir: dir.to_owned(), staging })
     }
 
-    pub fn program(&self, core: usize, program: &[Instruction]) -> Result<()> {
-        self.write(&format!("core_{core}.pim"), |out| isa::encode_program(program, out))
+    /// Starts the file of a core's `count` instructions.
+    pub fn program(&self, core: usize, count: u32) -> Result<ProgramFile<'_>> {
+        let name = format!("core_{core}.pim");
+        let mut out = self.file(&name)?;
+        isa::encode_header(count, &mut out).map_err(|e| self.failed(&name, e))?;
+        Ok(ProgramFile { writer: self, name, out })
     }
 
     /// `name` may have folders in it. Flush the file: dropping it would hide a full disk.
-    pub fn file(&self, name: &str) -> Result<BufWriter<File>> {
+    fn file(&self, name: &str) -> Result<BufWriter<File>> {
         let file = self.staging.create_file(name).map_err(|e| self.failed(name, e))?;
         Ok(BufWriter::with_capacity(BUFFER_BYTES, file))
     }
@@ -69,7 +91,7 @@ impl Writer {
 
     /// Writes `config.json`, `chip.json`, `network.json`, `manifest.json` and `debug.json`.
     pub fn describe(&self, chip: &Chip, manifest: &Manifest, debug: &DebugInfo) -> Result<()> {
-        let crossbars = |group: &super::Group| group.cols.div_ceil(chip.crossbar_cols()) as u32;
+        let crossbars = |group: &super::Group| chip.cells().crossbars(group.cols) as u32;
         let groups = manifest.groups.iter().map(|own| own.iter().map(crossbars).collect());
         self.json(CONFIG, &Config::new(groups.collect()))?;
         chip.write_with(|name, fill| self.write(name, fill))?;

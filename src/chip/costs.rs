@@ -1,8 +1,8 @@
-//! What each step of an instruction costs in time.
+//! The chip's figures, worked into the sizes and times from which operations are priced.
 
 use super::Chip;
 use super::config::{ChipConfig, MatrixConfig, MemoryConfig};
-use super::network::{Network, Node};
+use super::network::Network;
 
 /// Times are in ns and take no account of waiting.
 #[derive(Debug, Clone)]
@@ -10,7 +10,7 @@ pub struct Costs {
     pub(super) config: ChipConfig,
     pub(super) network: Network,
     /// Otherwise the arithmetic is pimsim-nn's, which rounds down in places.
-    strict: bool,
+    pub(super) strict: bool,
 }
 
 impl Chip {
@@ -55,12 +55,12 @@ impl Costs {
     }
 
     #[inline]
-    pub fn local_read(&self, bytes: u64) -> f64 {
+    pub(super) fn local_read(&self, bytes: u64) -> f64 {
         self.local().read(bytes)
     }
 
     #[inline]
-    pub fn local_write(&self, bytes: u64) -> f64 {
+    pub(super) fn local_write(&self, bytes: u64) -> f64 {
         self.local().write(bytes)
     }
 
@@ -71,19 +71,14 @@ impl Costs {
 
     /// Whatever the rows used.
     #[inline]
-    pub fn mvmul_read(&self, input_bits: u32) -> f64 {
-        self.local_read(self.mvmul_read_bytes(input_bits))
-    }
-
-    #[inline]
-    pub fn mvmul_read_bytes(&self, input_bits: u32) -> u64 {
+    pub(super) fn mvmul_read_bytes(&self, input_bits: u32) -> u64 {
         let matrix = self.matrix();
         let input = u64::from(matrix.xbar_size[0]) * u64::from(input_bits.div_ceil(8));
         input * u64::from(matrix.input_read_factor)
     }
 
     /// Each pass drives the DACs and reads the cells, and then the ADCs convert all columns.
-    pub fn mvmul_compute(&self, input_bits: u32) -> f64 {
+    pub(super) fn mvmul_compute(&self, input_bits: u32) -> f64 {
         let matrix = self.matrix();
         let (passes, conversions) = self.passes_and_conversions(input_bits);
         let drive = f64::from(matrix.input_buffer_latency_cycle)
@@ -102,15 +97,8 @@ impl Costs {
         cycles.max(0.0) * matrix.period
     }
 
-    /// Whole crossbars, whatever the columns used.
-    #[inline]
-    pub fn mvmul_write(&self, crossbars: usize, output_bits: u32) -> f64 {
-        let outputs = u64::from(self.matrix().xbar_size[1]) * crossbars as u64;
-        self.local_write(outputs * u64::from(output_bits.div_ceil(8)))
-    }
-
     /// How many results one crossbar gives, for weights of this width.
-    pub fn crossbar_outputs(&self, weight_bits: u32) -> u64 {
+    pub(super) fn crossbar_outputs(&self, weight_bits: u32) -> u64 {
         let matrix = self.matrix();
         let columns = u64::from(matrix.xbar_size[1]);
         let packed = columns * u64::from(matrix.cell_precision) / u64::from(weight_bits.max(1));
@@ -118,58 +106,34 @@ impl Costs {
     }
 
     #[inline]
-    pub fn vector_compute(&self, len: usize) -> f64 {
+    pub(super) fn vector_compute(&self, len: usize) -> f64 {
         let core = &self.config.core_config;
         let cycles = self.vector_steps(len) * f64::from(core.vector_latency_cycle);
         // pimsim-nn takes these cycles for nanoseconds.
         if self.strict { cycles * core.period } else { cycles }
     }
 
-    /// Reading `len` elements that start `stride` elements apart.
-    #[inline]
-    pub fn strided_read(&self, len: usize, stride: usize, element_bytes: u64) -> f64 {
-        self.local_read(self.strided_read_bytes(len, stride, element_bytes))
-    }
-
     /// The bytes of the memory words that a strided read touches.
     #[inline]
-    pub fn strided_read_bytes(&self, len: usize, stride: usize, element_bytes: u64) -> u64 {
+    pub(super) fn strided_read_bytes(&self, len: usize, stride: usize, element_bytes: u64) -> u64 {
         let Some(gaps) = (len as u64).checked_sub(1) else { return 0 };
         let span = (gaps * stride as u64 + 1).saturating_mul(element_bytes);
         span.min(len as u64 * element_bytes.next_multiple_of(self.local_word_bytes()))
     }
 
     #[inline]
-    pub fn global_read(&self, bytes: u64) -> f64 {
+    pub(super) fn global_read(&self, bytes: u64) -> f64 {
         self.config.global_memory_config.read(bytes)
     }
 
     #[inline]
-    pub fn global_write(&self, bytes: u64) -> f64 {
+    pub(super) fn global_write(&self, bytes: u64) -> f64 {
         self.config.global_memory_config.write(bytes)
     }
 
     #[inline]
     pub fn flits(&self, bytes: u64) -> u64 {
         bytes.div_ceil(self.config.network_config.bus_width.into())
-    }
-
-    /// The latency of one flit between two cores.
-    #[inline]
-    pub fn hop(&self, from: usize, to: usize) -> f64 {
-        self.network.latency_ns(Node::core(from), Node::core(to))
-    }
-
-    /// The latency of one flit from a core to global memory.
-    #[inline]
-    pub fn global_hop(&self, core: usize) -> f64 {
-        self.network.latency_ns(Node::core(core), Node::GLOBAL)
-    }
-
-    /// Flits follow one another, with no overlap.
-    pub fn message(&self, from: Node, to: Node, flits: u64) -> f64 {
-        let latency = flits as f64 * self.network.latency_ns(from, to);
-        if self.strict { latency } else { latency.floor() }
     }
 
     #[inline]

@@ -13,7 +13,7 @@ pub struct StaticPower {
 }
 
 /// Each lasts one cycle.
-#[derive(Default)]
+#[derive(Default, Clone, Copy)]
 pub struct ControlEvents {
     pub fetches: u64,
     pub decodes: u64,

@@ -1,5 +1,6 @@
 //! The hardware description, and the cost of each instruction on it.
 
+mod cells;
 mod check;
 mod config;
 mod costs;
@@ -7,18 +8,34 @@ mod energy;
 mod file;
 mod keys;
 mod network;
+mod phases;
 mod presets;
 #[cfg(test)]
 mod tests;
+mod time;
 
+pub(crate) use cells::Cells;
 pub(crate) use costs::Costs;
 pub(crate) use energy::ControlEvents;
 pub(crate) use network::Node;
+pub(crate) use phases::{Operation, Phases, Route, Widths};
 pub(crate) use presets::{PRESETS, Preset};
+pub(crate) use time::Time;
 
 use crate::error::{Error, Result};
 use config::{ChipConfig, MatrixConfig};
 use network::Network;
+
+index_vec::define_index_type! {
+    pub(crate) struct CoreId = u32;
+    DISPLAY_FORMAT = "core {}";
+}
+
+impl CoreId {
+    pub fn all_of(numbers: std::ops::Range<usize>) -> Vec<Self> {
+        numbers.map(Self::new).collect()
+    }
+}
 
 /// A crossbar PIM chip: a preset or a pimsim-nn configuration file, with any values changed.
 #[derive(Debug, Clone)]
@@ -152,6 +169,10 @@ impl Chip {
         self.matrix().xbar_size[1] as usize
     }
 
+    pub(crate) fn cells(&self) -> Cells {
+        Cells::new(self.crossbar_rows(), self.crossbar_cols())
+    }
+
     pub(crate) fn crossbars_per_core(&self) -> usize {
         self.matrix().xbar_array_count as usize
     }
@@ -166,6 +187,11 @@ impl Chip {
 
     pub(crate) fn local_bytes(&self) -> u64 {
         self.config.core_config.local_memory_config.memory_size.unwrap_or(1 << 20)
+    }
+
+    /// The part of a scratchpad that a register can address.
+    pub(crate) fn addressable_bytes(&self) -> usize {
+        self.local_bytes().min(i32::MAX as u64) as usize
     }
 
     /// `None` means as much as is needed.

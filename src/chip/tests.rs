@@ -54,11 +54,9 @@ fn flags_alone_give_the_reference_chip() {
     assert_eq!([&from_0["1"], &from_0["13"], &from_0["143"], &from_0["-10"]], [4, 6, 46, 15]);
     assert_eq!(table["energy"]["-10"]["7"], 46);
 
-    let costs = flagged.costs();
-    assert_eq!(
-        [costs.mvmul_read(8), costs.mvmul_compute(8), costs.mvmul_write(2, 8)],
-        [320.0, 1305.0, 120.0]
-    );
+    let widths = Widths { input: 8, output: 8 };
+    let mvmul = flagged.costs().phases(Operation::Mvmul { crossbars: 2, widths, weight_bits: 8 });
+    assert_eq!([mvmul.read, mvmul.compute, mvmul.write].map(Time::ns), [320.0, 1305.0, 120.0]);
 }
 
 #[test]
@@ -76,7 +74,7 @@ fn a_file_keeps_its_own_values_and_table() {
     let chip = chip.with_cores(2).unwrap().with_value("rob_size", "4").unwrap();
     assert!(chip.notices().is_empty());
     assert_eq!((chip.local_bytes(), chip.global_bytes(), chip.cell_bits()), (1 << 20, None, 2));
-    assert_eq!((chip.position(1), chip.costs().hop(0, 1)), ([0, 1], 2.5));
+    assert_eq!((chip.position(1), flit_ns(&chip, 1)), ([0, 1], 2.5));
     let (file, network, _) = written(&chip.with_global_bytes(99));
     assert_eq!(network, table());
     assert_eq!(file["chip_config"]["core_config"]["vector_width"], 8);
@@ -88,7 +86,7 @@ fn a_file_keeps_its_own_values_and_table() {
 #[test]
 fn a_new_core_count_makes_a_new_table() {
     let chip = load(two_cores().to_string(), &table()).unwrap().with_cores(5).unwrap();
-    assert_eq!((chip.mesh(), chip.costs().hop(0, 4)), ([3, 2], 6.0));
+    assert_eq!((chip.mesh(), flit_ns(&chip, 4)), ([3, 2], 6.0));
     assert!(chip.notices()[0].contains("made afresh"));
     assert_eq!(chip.with_cores(4096).unwrap().mesh(), [64, 64]);
     assert!(matches!(refused(chip.with_cores(4097), "4096"), Error::DoesNotFit(_)));
@@ -153,7 +151,7 @@ fn a_key_may_be_any_ending_that_is_unique() {
     assert_eq!(chip.with_value("xbar_size", "64x32").unwrap().crossbar_cols(), 32);
     assert_eq!(chip.with_value("core_cnt", "9").unwrap().mesh(), [3, 3]);
     let line = chip.with_cores(9).unwrap().with_value("layout", "9x1").unwrap();
-    assert_eq!(line.costs().hop(0, 8), 18.0);
+    assert_eq!(flit_ns(&line, 8), 18.0);
     refused(line.with_value("layout", "2x2"), "no room for 9 cores");
     refused(chip.with_value("data_width", "8"), "ambiguous");
     refused(chip.with_value("rob", "8"), "did you mean core_config.rob_size?");
@@ -174,4 +172,8 @@ fn the_area_is_the_sum_of_those_given() {
     let chip = chip.with_value("adc_area_mm2", "0.25").unwrap();
     let chip = chip.with_value("local_memory_config.area_mm2_per_kib", "0.5").unwrap();
     assert_eq!(chip.area_mm2(), Some(2.0 * (64.0 * 16.0 * 0.25 + 256.0 * 0.5)));
+}
+
+fn flit_ns(chip: &Chip, core: usize) -> f64 {
+    chip.costs().route(Node::core(0), Node::core(core)).flit_ns
 }

@@ -1,100 +1,156 @@
-//! Unrolling, register use and peepholes.
+//! Unrolls a core's program into a stream of instructions.
 
+mod encode;
 mod registers;
 
+use crate::chip::CoreId;
 use crate::isa::{Instruction, Opcode};
-use crate::pim::{Address, EXTERNAL, Op, Program};
-use registers::Registers;
+use crate::pim::{Burst, CallId, Carry, Op, Program, TaskId, Unit, Unrolling, Work};
+use crate::spatial::LayerId;
+use crate::{Error, Result};
+use encode::Encoder;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use std::collections::BTreeMap;
 
-/// The flags that apply an instruction's offset to its destination, and to its first source.
-const OFFSET_ON_RD: i32 = 1;
-const OFFSET_ON_RS1: i32 = 2;
+/// Instructions handed on at once.
+const CHUNK: usize = 2048;
 
-/// One core's instructions.
-pub struct Unrolled {
-    pub instructions: Vec<Instruction>,
-    /// For each of the core's invocations, the count of instructions up to its end.
-    pub ends: Vec<u32>,
-    /// Instructions whose first source has a valid range: the invocation, the step of its layer's
-    /// tail, and the instruction.
-    pub checks: Vec<(usize, u32, u32)>,
+pub type Sink<'a> = dyn FnMut(&[Instruction]) -> Result<()> + 'a;
+
+/// What is worth knowing of a core's instructions once they have gone by.
+#[derive(Debug, Default)]
+pub struct Outline {
+    pub instructions: u32,
+    /// A count for each opcode that occurs.
+    pub opcodes: BTreeMap<&'static str, u64>,
+    /// Runs of instructions that belong to one layer.
+    pub spans: Vec<LayerSpan>,
+    /// For each task and load, the count of instructions up to its last.
+    pub ends: FxHashMap<CallId, u32>,
+    pub checks: Vec<Check>,
 }
 
-pub fn unroll(program: &Program, core: usize, weight_bits: u32) -> Unrolled {
-    let order = &program.cores[core].order;
-    let mut emitter =
-        Emitter { out: Vec::new(), registers: Registers::new(), bits: None, weight_bits };
-    let (mut ends, mut checks, mut slots) =
-        (Vec::with_capacity(order.len()), Vec::new(), Vec::new());
-    for (index, call) in order.iter().enumerate() {
-        let kernel = &program.kernels[call.kernel as usize];
-        slots.clear();
-        slots.extend(
-            kernel.arguments.iter().map(|grid| grid.at(call.step as usize, call.lane as usize)),
-        );
-        for op in &program.body(kernel).ops {
-            emitter.emit(op, &slots);
-            checks.extend(op.check.map(|step| (index, step, emitter.out.len() as u32 - 1)));
-        }
-        ends.push(emitter.out.len() as u32);
-    }
-    emitter.out.shrink_to_fit();
-    Unrolled { instructions: emitter.out, ends, checks }
+#[derive(Debug, Clone, Copy)]
+pub struct LayerSpan {
+    pub start: u32,
+    pub layer: LayerId,
 }
 
-struct Emitter {
-    out: Vec<Instruction>,
-    registers: Registers,
-    /// What the last `setbw` set.
-    bits: Option<[u8; 2]>,
+/// An instruction whose first source must lie in the range of a step of a layer's tail.
+#[derive(Debug, Clone, Copy)]
+pub struct Check {
+    pub layer: LayerId,
+    pub step: u32,
+    pub instruction: u32,
+}
+
+struct Unroller<'a> {
+    program: &'a Program,
+    core: CoreId,
+    encoder: Encoder,
+    outline: Outline,
+    tasks: FxHashMap<TaskId, OpenTask<'a>>,
+    /// The stretches done of each transfer that has more.
+    transfers: FxHashMap<CallId, usize>,
+    counts: [u64; 1 << u8::BITS],
+}
+
+struct OpenTask<'a> {
+    bases: SmallVec<[Option<i64>; 8]>,
+    /// Where each unit has come to.
+    cursors: [Unrolling<'a>; Unit::ALL.len()],
+    left: u64,
+}
+
+pub fn unroll(
+    program: &Program,
+    core: CoreId,
     weight_bits: u32,
+    sink: &mut Sink,
+) -> Result<Outline> {
+    let mut unroller = Unroller {
+        program,
+        core,
+        encoder: Encoder::new(weight_bits),
+        outline: Outline::default(),
+        tasks: FxHashMap::default(),
+        transfers: FxHashMap::default(),
+        counts: [0; _],
+    };
+    for &burst in &program.schedule.orders[core] {
+        unroller.burst(burst)?;
+        if unroller.encoder.out.len() >= CHUNK {
+            unroller.flush(sink)?;
+        }
+    }
+    unroller.flush(sink)?;
+    let used = Opcode::ALL.map(|op| (op.name(), unroller.counts[op as usize]));
+    Ok(Outline {
+        opcodes: used.into_iter().filter(|(_, count)| *count > 0).collect(),
+        ..unroller.outline
+    })
 }
 
-impl Emitter {
-    fn emit(&mut self, op: &Op, slots: &[i64]) {
-        let at = |address: Address| slots[usize::from(address.slot)] + i64::from(address.offset);
-        let Self { out, registers, .. } = self;
-        registers.begin();
-        let computes = op.bits != [0; 2];
-        if computes && self.bits.replace(op.bits) != Some(op.bits) {
-            out.push(Instruction {
-                a: op.bits[0].into(),
-                b: op.bits[1].into(),
-                ..Instruction::new(Opcode::Setbw)
-            });
+impl Unroller<'_> {
+    fn burst(&mut self, burst: Burst) -> Result<()> {
+        let call = self.program.plan.calls[burst.call];
+        if self.outline.spans.last().is_none_or(|span| span.layer != call.layer) {
+            self.outline.spans.push(LayerSpan { start: self.position(), layer: call.layer });
         }
-        let mut record = Instruction { n: op.len as i32, ..Instruction::new(op.opcode) };
-        // Sources take no offsets, since pimsim-nn would miss dependencies that go through them.
-        record.rs1 = match op.opcode {
-            Opcode::Ld => registers.global(at(op.from), out),
-            Opcode::Recv | Opcode::Lldi => 0,
-            _ => registers.holding(at(op.from), out),
+        let has_ended = match call.work {
+            Work::Task(task) => self.compute(task, burst)?,
+            Work::Transfer(transfer) => {
+                let pattern = &self.program.plan.patterns[transfer.pattern];
+                let first = self.transfers.remove(&burst.call).unwrap_or(0);
+                let end = first + usize::from(burst.count);
+                for stretch in (first..end).map(|index| pattern.stretch(index)) {
+                    self.encoder.transfer(self.program, self.core, transfer.carry, stretch)?;
+                }
+                self.transfers.extend((end < pattern.len()).then_some((burst.call, end)));
+                end == pattern.len() && matches!(transfer.carry, Carry::Load { .. })
+            }
         };
-        record.arg = match (op.opcode, op.with) {
-            (Opcode::Mvmul, _) => self.weight_bits as i32,
-            (Opcode::Send | Opcode::Recv, _) => slots[usize::from(EXTERNAL)] as i32,
-            (Opcode::Vmv | Opcode::Vavg | Opcode::Vrsu | Opcode::Vrsl, _) => {
-                registers.holding(op.immediate.into(), out).into()
-            }
-            (_, Some(with)) => registers.holding(at(with), out).into(),
-            _ => op.immediate,
-        };
-        match op.opcode {
-            Opcode::St => record.rd = registers.global(at(op.to), out),
-            Opcode::Send => (record.rd, record.a) = (record.rs1, OFFSET_ON_RD | OFFSET_ON_RS1),
-            Opcode::Mvmul => {
-                record.rd = registers.holding(at(op.to), out);
-                (record.a, record.b, record.n) = (op.immediate, op.with.map_or(0, at) as i32, 0);
-            }
-            Opcode::Vmv | Opcode::Vavg | Opcode::Vvdmul => {
-                record.rd = registers.holding(at(op.to), out)
-            }
-            _ => {
-                (record.rd, record.b) = registers.reaching(at(op.to), op.widths()[1].max(1), out);
-                let is_always_set = matches!(op.opcode, Opcode::Recv | Opcode::Lldi);
-                record.a = if record.b != 0 || is_always_set { OFFSET_ON_RD } else { 0 };
+        if has_ended {
+            self.outline.ends.insert(burst.call, self.position());
+        }
+        Ok(())
+    }
+
+    /// Says whether the task has ended.
+    fn compute(&mut self, id: TaskId, Burst { unit, count, .. }: Burst) -> Result<bool> {
+        let routine = self.program.routine(id);
+        let task = self.tasks.entry(id).or_insert_with(|| OpenTask {
+            bases: self.program.bases(id).collect(),
+            cursors: Unit::ALL.map(|_| routine.unrolled()),
+            left: routine.operations(),
+        });
+        let own =
+            task.cursors[unit as usize].by_ref().filter(|instance| instance.op.unit() == unit);
+        for instance in own.take(count.into()) {
+            let unbound =
+                || Error::Internal(format!("`{}` names a slot that its task lacks", instance.op));
+            self.encoder.compute(instance, &task.bases).ok_or_else(unbound)?;
+            if let Op::Elementwise { check: Some(step), .. } = *instance.op {
+                let instruction = self.outline.instructions + self.encoder.out.len() as u32 - 1;
+                self.outline.checks.push(Check { layer: routine.layer, step, instruction });
             }
         }
-        out.push(record);
+        task.left -= u64::from(count);
+        Ok(task.left == 0 && self.tasks.remove(&id).is_some())
+    }
+
+    fn position(&self) -> u32 {
+        self.outline.instructions + self.encoder.out.len() as u32
+    }
+
+    fn flush(&mut self, sink: &mut Sink) -> Result<()> {
+        sink(&self.encoder.out)?;
+        self.outline.instructions = self.position();
+        self.encoder
+            .out
+            .drain(..)
+            .for_each(|instruction| self.counts[instruction.op as usize] += 1);
+        Ok(())
     }
 }

@@ -4,62 +4,105 @@ use crate::isa::{Instruction, Opcode, REGISTERS};
 
 /// The first pair holds a global address, high word first.
 const GLOBAL_PAIR: usize = 2;
-/// The most registers that one instruction names.
-const OPERANDS: usize = 3;
-/// pimsim-nn takes these bits of an offset for the flags that apply it to the sources, and would
-/// then look for dependencies in the wrong place.
-const MISREAD_OFFSET_BITS: i64 = 0b110;
+/// The flags that apply an instruction's offset to its destination and to each of its sources.
+pub const ON_RD: i32 = 0b001;
+pub const ON_RS1: i32 = 0b010;
+pub const ON_RS2: i32 = 0b100;
+/// pimsim-nn looks for the sources' flags in the offset itself. An offset that has the same bits
+/// there as the flags hides no dependency from it.
+const MISREAD_BITS: i32 = ON_RS1 | ON_RS2;
+/// A lasting value counts as used this many instructions later than it was.
+const HEAD_START: u32 = 24;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Value {
+    pub number: i32,
+    pub reuse: Reuse,
+}
+
+/// What the form of an operand's grid says of its value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reuse {
+    /// Later steps will want it again.
+    Lasting,
+    /// At most this step will.
+    Passing,
+}
 
 pub struct Registers {
     values: [i32; REGISTERS],
-    /// A bit for each register that has been set.
+    /// A bit for each register that has been set, and for each that the instruction in hand names.
     known: u32,
-    /// A bit for each register used of late. The hand looks for one without it to replace.
-    recent: u32,
-    hand: usize,
-    /// The register that the last destination was reached from.
-    base: Option<usize>,
+    named: u32,
+    /// The register that was used longest ago is the one to replace.
+    used_at: [u32; REGISTERS],
+    now: u32,
+}
+
+/// A register, and an offset from it in elements.
+#[derive(Debug, Clone, Copy)]
+pub struct Reach {
+    pub register: u8,
+    pub offset: i32,
+}
+
+impl Value {
+    pub fn lasting(number: i32) -> Self {
+        Self { number, reuse: Reuse::Lasting }
+    }
 }
 
 impl Registers {
     pub fn new() -> Self {
-        Self { values: [0; REGISTERS], known: 0, recent: 0, hand: GLOBAL_PAIR, base: None }
+        Self { values: [0; REGISTERS], known: 0, named: 0, used_at: [0; REGISTERS], now: 1 }
     }
 
-    pub fn holding(&mut self, value: i64, out: &mut Vec<Instruction>) -> u8 {
-        let register = self.find(value as i32).unwrap_or_else(|| {
-            let stale = self.next_stale();
-            self.set(stale, value as i32, out);
+    #[inline]
+    pub fn holding(&mut self, value: Value, out: &mut Vec<Instruction>) -> u8 {
+        let register = self.find(|held| held == value.number).unwrap_or_else(|| {
+            let stale = self.stalest();
+            self.set(stale, value.number, out);
             stale
         });
-        self.recent |= 1 << register;
-        register as u8
+        self.name(register, value.reuse)
     }
 
-    /// A register and an offset, in units of `width` bytes, that reach a destination. An offset
-    /// from the last destination's register saves a reload.
+    /// The register that has the value already.
+    #[inline]
+    pub fn held(&mut self, value: Value) -> Option<u8> {
+        self.find(|held| held == value.number).map(|register| self.name(register, value.reuse))
+    }
+
+    /// Reaches the address of elements of `width` bytes with an offset that `flags` will apply. Almost
+    /// any register that lies below it will do, so this seldom takes a load.
+    #[inline]
     pub fn reaching(
         &mut self,
-        address: i64,
+        to: Value,
         width: usize,
+        flags: i32,
         out: &mut Vec<Instruction>,
-    ) -> (u8, i32) {
-        if let Some(base) = self.base.filter(|_| self.find(address as i32).is_none()) {
-            let distance = address - i64::from(self.values[base]);
-            let offset = if width == 1 { distance } else { distance / width as i64 };
-            let is_exact = offset * width as i64 == distance && self.values[base] >= 0;
-            if is_exact && offset > 0 && offset & MISREAD_OFFSET_BITS == 0 {
-                self.recent |= 1 << base;
-                return (base as u8, offset as i32);
-            }
+    ) -> Reach {
+        let shift = width.trailing_zeros();
+        let (fixed, furthest) = (
+            MISREAD_BITS << shift | ((1 << shift) - 1),
+            to.number - ((flags & MISREAD_BITS) << shift),
+        );
+        if furthest < 0 || !width.is_power_of_two() {
+            return Reach { register: self.holding(to, out), offset: 0 };
         }
-        let register = self.holding(address, out);
-        self.base = Some(register.into());
-        (register, 0)
+        let is_base = |held: i32| {
+            (held as u32 <= furthest as u32) & (furthest.wrapping_sub(held) & fixed == 0)
+        };
+        let register = match self.find(is_base) {
+            Some(base) => self.name(base, Reuse::Passing),
+            None => self.holding(Value::lasting(furthest & fixed), out),
+        };
+        Reach { register, offset: (to.number - self.values[usize::from(register)]) >> shift }
     }
 
     /// The even register of a pair that holds `address`.
-    pub fn global(&mut self, address: i64, out: &mut Vec<Instruction>) -> u8 {
+    pub fn global(&mut self, address: u64, out: &mut Vec<Instruction>) -> u8 {
         for (register, word) in [(address >> 32) as i32, address as i32].into_iter().enumerate() {
             if self.known >> register & 1 == 0 || self.values[register] != word {
                 self.set(register, word, out);
@@ -68,31 +111,39 @@ impl Registers {
         0
     }
 
-    /// Call before each instruction, whose own registers must not replace each other.
-    pub fn begin(&mut self) {
-        if self.recent.count_zeros() as usize <= GLOBAL_PAIR + OPERANDS {
-            self.recent = 0;
-        }
+    /// Call after each instruction, whose own registers must not replace each other.
+    #[inline]
+    pub fn release(&mut self) {
+        (self.named, self.now) = (0, self.now + 1);
     }
 
-    fn find(&self, value: i32) -> Option<usize> {
-        let equal =
-            (0..REGISTERS).fold(0, |bits, r| bits | u32::from(self.values[r] == value) << r);
-        let found = (equal & self.known) >> GLOBAL_PAIR;
+    #[inline]
+    fn name(&mut self, register: usize, reuse: Reuse) -> u8 {
+        self.named |= 1 << register;
+        let used_at = self.now + if reuse == Reuse::Lasting { HEAD_START } else { 0 };
+        self.used_at[register] = self.used_at[register].max(used_at);
+        register as u8
+    }
+
+    #[inline]
+    fn find(&self, suits: impl Fn(i32) -> bool) -> Option<usize> {
+        let suited = (0..REGISTERS).fold(0, |bits, r| bits | u32::from(suits(self.values[r])) << r);
+        let found = (suited & self.known) >> GLOBAL_PAIR;
         (found != 0).then(|| GLOBAL_PAIR + found.trailing_zeros() as usize)
     }
 
-    fn next_stale(&mut self) -> usize {
-        loop {
-            self.hand = if self.hand + 1 == REGISTERS { GLOBAL_PAIR } else { self.hand + 1 };
-            if self.recent >> self.hand & 1 == 0 {
-                return self.hand;
-            }
-        }
+    #[inline]
+    fn stalest(&self) -> usize {
+        let age = |register: usize| {
+            if self.named >> register & 1 == 0 { self.used_at[register] } else { u32::MAX }
+        };
+        (GLOBAL_PAIR..REGISTERS)
+            .fold(GLOBAL_PAIR, |best, r| if age(r) < age(best) { r } else { best })
     }
 
     fn set(&mut self, register: usize, value: i32, out: &mut Vec<Instruction>) {
         (self.values[register], self.known) = (value, self.known | 1 << register);
+        self.used_at[register] = 0;
         out.push(Instruction { rd: register as u8, arg: value, ..Instruction::new(Opcode::Sldi) });
     }
 }

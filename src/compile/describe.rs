@@ -1,137 +1,62 @@
 //! The manifest and the debug information of a program.
 
+use super::data::Data;
+use super::timed::Timed;
 use crate::bundle::{self, DebugInfo, Manifest, Numerics, Piece, Probe, RangeCheck};
-use crate::codegen::Unrolled;
+use crate::codegen::{Check, Outline};
 use crate::frontend::Model;
 use crate::graph::{Element, View};
-use crate::pim::{ArrayGroup, Program, RESULT};
-use crate::spatial::{LayerId, Network};
-use rustc_hash::FxHashMap;
+use crate::pim::{Job, Slot, Work};
+use crate::spatial::{ByLayer, Dim, LayerId, Network, Port};
+use crate::{Error, Result};
 use std::collections::BTreeMap;
 
 pub const HOST_FILES: [&str; 2] = ["host_before.onnx", "host_after.onnx"];
 
-/// A stretch of `data.bin`.
-pub enum Data {
-    Values(Element, Vec<f64>),
-    Matrix(ArrayGroup),
-}
-
-/// The manifest, and the contents of `data.bin` in order.
-pub fn manifest(
-    model: &Model,
-    network: &Network,
-    program: &Program,
-    unrolled: &[Unrolled],
-) -> (Manifest, Vec<Data>) {
-    let (mut data, mut offset, mut constants) = (Vec::new(), 0, Vec::new());
-    let mut preload = |address: u64, element: Element, values: Vec<f64>| {
-        let bits = network.is_integer().then(|| network.bits_of(element));
-        constants.push(bundle::Constant { address, offset, count: values.len() as u64, bits });
-        offset += values.len() as u64 * u64::from(bits.unwrap_or(32) / 8);
-        data.push(Data::Values(element, values));
-    };
-    for (tensor, &address) in network.globals.iter().zip(&program.global.tensors) {
-        if let Some(values) = &tensor.values {
-            preload(address, tensor.element, values.to_vec());
-        }
-    }
-    for (start, block) in &program.global.constants {
-        let mut address = *start;
-        for runs in block.runs.chunk_by(|a, b| a.0 == b.0) {
-            let values: Vec<f64> =
-                runs.iter().flat_map(|run| &run.1).map(|&bits| f64::from_bits(bits)).collect();
-            let bytes = (values.len() * network.bytes_of(runs[0].0)) as u64;
-            preload(address, runs[0].0, values);
-            address += bytes;
-        }
-    }
-
-    let mut matrices: Vec<&ArrayGroup> =
-        program.cores.iter().flat_map(|core| &core.groups).collect();
-    let identity = |g: &ArrayGroup| {
-        (
-            g.layer,
-            [&g.slice.outputs, &g.slice.inputs, &g.slice.rows, &g.slice.columns, &g.rows]
-                .map(|range| range.start),
-        )
-    };
-    matrices.sort_by_key(|group| identity(group));
-    matrices.dedup_by_key(|group| identity(group));
-    let mut offsets = FxHashMap::default();
-    for group in matrices {
-        offsets.insert(identity(group), offset);
-        offset +=
-            (group.rows.len() * group.columns) as u64 * if network.is_integer() { 1 } else { 4 };
-        data.push(Data::Matrix(group.clone()));
-    }
-    let group = |g: &ArrayGroup| bundle::Group {
-        rows: g.rows.len(),
-        cols: g.columns,
-        offset: offsets[&identity(g)],
-    };
-
-    let port = |(view, global): &(View, usize)| bundle::Port {
+pub fn manifest(model: &Model, network: &Network, timed: &Timed, data: &Data) -> Manifest {
+    let global = &timed.program.plan.global;
+    let port = |Port { view, global: id }: &Port| bundle::Port {
         name: view.name.clone(),
         shape: view.shape.clone(),
-        address: program.global.tensors[*global],
+        address: global.tensors[*id],
         strides: view.strides.clone(),
-        quantization: quantization(view, network.globals[*global].element),
+        quantization: quantization(view, network.globals[*id].element),
     };
     let host = |is_there: bool, file: &str| is_there.then(|| file.to_owned());
-    let manifest = Manifest {
+    Manifest {
         format_version: bundle::FORMAT_VERSION,
         numerics: if network.is_integer() { Numerics::Int8 } else { Numerics::Ideal },
         bits: network.bits,
-        global_bytes: program.global.bytes,
+        global_bytes: global.bytes,
         model_inputs: model.inputs.clone(),
         model_outputs: model.outputs.clone(),
         inputs: network.inputs.iter().map(port).collect(),
         outputs: network.outputs.iter().map(port).collect(),
-        constants,
-        groups: program.cores.iter().map(|core| core.groups.iter().map(group).collect()).collect(),
+        constants: data.constants.clone(),
+        groups: data.groups.clone(),
         host: bundle::Host {
             before: host(model.host_before.is_some(), HOST_FILES[0]),
             after: host(model.host_after.is_some(), HOST_FILES[1]),
         },
-        range_checks: range_checks(network, program, unrolled),
+        range_checks: range_checks(network, timed),
         calibration: model.ranges.clone(),
-    };
-    (manifest, data)
+    }
 }
 
-pub fn debug_info(network: &Network, program: &Program, unrolled: &[Unrolled]) -> DebugInfo {
-    let mut pieces = vec![Vec::new(); network.layers.len()];
-    let mut spans = Vec::new();
-    for (core, (own, unrolled)) in program.cores.iter().zip(unrolled).enumerate() {
-        let starts = std::iter::once(0).chain(unrolled.ends.iter().copied());
-        let mut own_spans: Vec<(u32, u32)> = starts
-            .zip(&own.order)
-            .map(|(start, call)| (start, program.kernels[call.kernel as usize].layer.0 as u32))
-            .collect();
-        own_spans.dedup_by_key(|span| span.1);
-        spans.push(own_spans);
-        for &(index, block) in &own.results {
-            let call = own.order[index];
-            let kernel = &program.kernels[call.kernel as usize];
-            if block.origin[2] < network[kernel.layer].shape.w as isize {
-                pieces[kernel.layer.0].push(Piece {
-                    core: core as u32,
-                    after: unrolled.ends[index],
-                    address: kernel.arguments[usize::from(RESULT)]
-                        .at(call.step as usize, call.lane as usize)
-                        as u32,
-                    origin: block.origin.map(|start| start as u32),
-                    extent: [1, 2, 3].map(|axis| block.extent[axis] as u32),
-                });
-            }
+pub fn debug_info(network: &Network, timed: &Timed) -> Result<DebugInfo> {
+    let plan = &timed.program.plan;
+    let mut pieces: ByLayer<Vec<Piece>> = index_vec::index_vec![Vec::new(); network.layers.len()];
+    for job in plan.jobs.iter().filter(|job| job.is_final && job.result.is_some()) {
+        let layer = plan.calls[job.call].layer;
+        if job.block.columns.start < network[layer].shape.w as isize {
+            pieces[layer].push(piece(timed, job)?);
         }
     }
     let probe = |(id, pieces): (LayerId, Vec<Piece>)| {
         let (layer, view) = (&network[id], network[id].value.as_ref()?);
         Some(Probe {
             name: view.name.clone(),
-            layer: id.0 as u32,
+            layer: id.raw(),
             shape: view.shape.clone(),
             strides: view.strides.clone(),
             dims: layer.shape.dims(),
@@ -139,16 +64,39 @@ pub fn debug_info(network: &Network, program: &Program, unrolled: &[Unrolled]) -
             pieces,
         })
     };
-    let layers = network.layers.iter().map(|layer| layer.name.clone()).collect();
-    DebugInfo { layers, spans, tensors: network.ids().zip(pieces).filter_map(probe).collect() }
+    let spans = |outline: &Outline| {
+        outline.spans.iter().map(|span| (span.start, span.layer.raw())).collect()
+    };
+    Ok(DebugInfo {
+        layers: network.layers.iter().map(|layer| layer.name.clone()).collect(),
+        spans: timed.outlines.iter().map(spans).collect(),
+        tensors: pieces.into_iter_enumerated().filter_map(probe).collect(),
+    })
 }
 
-fn range_checks(network: &Network, program: &Program, unrolled: &[Unrolled]) -> Vec<RangeCheck> {
+/// Where and when a job's result can be seen.
+fn piece(Timed { program, outlines, .. }: &Timed, job: &Job) -> Result<Piece> {
+    let result = match program.plan.calls[job.call].work {
+        Work::Task(task) => program.plan.tasks[task].spot(Slot::Result),
+        Work::Transfer(transfer) => transfer.carry.to(),
+    };
+    let found = result.zip(outlines[job.core].ends.get(&job.call));
+    let (result, &after) =
+        found.ok_or_else(|| Error::Internal(format!("{} has no result", job.call)))?;
+    Ok(Piece {
+        core: job.core.raw(),
+        after,
+        address: program.address(result)?,
+        origin: Dim::ALL.map(|dim| job.block[dim].start as u32),
+        extent: [Dim::Row, Dim::Column, Dim::Channel].map(|dim| job.block[dim].len as u32),
+    })
+}
+
+fn range_checks(network: &Network, timed: &Timed) -> Vec<RangeCheck> {
     let mut sites = BTreeMap::<(LayerId, u32), Vec<(u32, u32)>>::new();
-    for (core, (own, unrolled)) in program.cores.iter().zip(unrolled).enumerate() {
-        for &(call, step, instruction) in &unrolled.checks {
-            let layer = program.kernels[own.order[call].kernel as usize].layer;
-            sites.entry((layer, step)).or_default().push((core as u32, instruction));
+    for (core, outline) in timed.outlines.iter_enumerated() {
+        for &Check { layer, step, instruction } in &outline.checks {
+            sites.entry((layer, step)).or_default().push((core.raw(), instruction));
         }
     }
     let check = |((layer, step), sites): ((LayerId, u32), _)| {

@@ -1,15 +1,28 @@
-//! The report's flows: the bytes that the kernels move through each stop.
+//! The report's flows, with the bytes that move into each stop.
 
-use crate::isa::Opcode;
-use crate::pim::{Cargo, EXTERNAL, Kernel, OPERANDS, Op, Place, Program, Purpose};
+use crate::pim::{
+    Cargo, CargoKind, Carry, EdgeId, Op, Place, Program, Slot, StopId, Transfer, Way,
+};
 use crate::report::data::{Stop, Tensor, Totals, Traffic};
-use crate::spatial::{Head, Mapping, Network};
+use crate::spatial::{LayerId, Mapping, Network};
+use index_vec::{IndexVec, index_vec};
+use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
-#[derive(Default, Clone, Copy)]
-struct Bytes {
-    all: u64,
+struct Ledger<'a> {
+    network: &'a Network,
+    program: &'a Program,
+    stops: IndexVec<StopId, Entry>,
+    /// The size of one copy of each layer's constants and weights.
+    sizes: BTreeMap<Cargo, u64>,
+}
+
+#[derive(Default, Clone)]
+struct Entry {
+    bytes: u64,
     over_mesh: u64,
+    from: Vec<StopId>,
+    via: Vec<Way>,
 }
 
 /// Also adds the bytes to `totals`.
@@ -19,108 +32,151 @@ pub fn tensors(
     program: &Program,
     totals: &mut Totals,
 ) -> Vec<Tensor> {
-    let mut flows = BTreeMap::<Cargo, BTreeMap<Place, Bytes>>::new();
-    for id in network.ids().filter(|&id| !matches!(network[id].head, Head::Store(_))) {
-        flows.insert(
-            Cargo::Result(id),
-            program.flows.stops(id).map(|stop| (stop, Bytes::default())).collect(),
-        );
+    let stops = index_vec![Entry::default(); program.flows.stops.len()];
+    let mut ledger = Ledger { network, program, stops, sizes: BTreeMap::new() };
+    program.flows.edges.indices().for_each(|edge| ledger.link(edge));
+    for transfer in program.plan.calls.iter().filter_map(|call| call.transfer()) {
+        ledger.transfer(transfer, totals);
     }
-    for kernel in &program.kernels {
-        let runs = kernel.runs();
-        for op in &program.body(kernel).ops {
-            let bytes = u64::from(op.len) * runs;
-            let (cargo, place) = destination(network, mapping, program, kernel, op);
-            let mut add = |cargo, place, all, over_mesh| {
-                let stop = flows.entry(cargo).or_default().entry(place).or_default();
-                *stop = Bytes { all: stop.all + all, over_mesh: stop.over_mesh + over_mesh };
-            };
-            match op.opcode {
-                Opcode::Ld => {
-                    totals.global_read_bytes += bytes;
-                    add(cargo, Place::Ddr, bytes, 0);
-                    add(cargo, place, bytes, 0);
+    ledger.copies_in_kernels();
+    ledger.weights(mapping);
+    for block in &program.plan.global.blocks {
+        *ledger
+            .sizes
+            .entry(Cargo { layer: block.layer, kind: CargoKind::Constants })
+            .or_default() += block.bytes as u64;
+    }
+    let mut flows = BTreeMap::<Cargo, Vec<StopId>>::new();
+    program
+        .flows
+        .stops
+        .iter_enumerated()
+        .for_each(|(id, at)| flows.entry(at.cargo).or_default().push(id));
+    flows.into_iter().map(|(cargo, stops)| ledger.tensor(cargo, &stops)).collect()
+}
+
+pub fn traffic(Program { plan, .. }: &Program) -> Vec<Traffic> {
+    let mut sent = BTreeMap::<_, u64>::new();
+    for Transfer { carry, pattern, .. } in plan.calls.iter().filter_map(|call| call.transfer()) {
+        if let Carry::Mesh { from, to } = carry {
+            *sent.entry([from, to].map(|end| end.core.index())).or_default() +=
+                plan.patterns[pattern].bytes();
+        }
+    }
+    sent.into_iter().map(|([from, to], bytes)| Traffic { from, to, bytes }).collect()
+}
+
+impl Ledger<'_> {
+    /// An edge that allows several ways shows those that some block takes.
+    fn link(&mut self, id: EdgeId) {
+        let edge = &self.program.flows.edges[id];
+        let ways = if edge.ways.len() > 1 { &self.program.plan.taken[id] } else { &edge.ways };
+        let entry = &mut self.stops[edge.to];
+        entry.from.extend((edge.from != edge.to).then_some(edge.from));
+        entry.via.extend(ways);
+        entry.via.sort_unstable();
+        entry.via.dedup();
+    }
+
+    fn transfer(&mut self, Transfer { edge, carry, pattern }: Transfer, totals: &mut Totals) {
+        let (edge, bytes) =
+            (&self.program.flows.edges[edge], self.program.plan.patterns[pattern].bytes());
+        match carry {
+            Carry::Fill { .. } => return,
+            Carry::Copy { .. } => {}
+            Carry::Mesh { .. } => {
+                totals.noc_bytes += bytes;
+                self.stops[edge.to].over_mesh += bytes;
+            }
+            Carry::Load { .. } => {
+                totals.global_read_bytes += bytes;
+                self.stops[edge.from].bytes += bytes;
+            }
+            Carry::Store { .. } => {
+                totals.global_write_bytes += bytes;
+                let is_spill = self.program.flows.stops[edge.to].stop.home.is_none();
+                totals.spill_bytes += if is_spill { bytes } else { 0 };
+            }
+        }
+        self.stops[edge.to].bytes += bytes;
+    }
+
+    fn copies_in_kernels(&mut self) {
+        let Program { plan, flows, launches, .. } = self.program;
+        for (routine, launch) in plan.routines.iter().zip(launches) {
+            let (junction, tasks) =
+                (&flows.layers[routine.layer], launch.lanes.iter().map(|l| l.turns).sum::<usize>());
+            for kernel in &routine.kernels {
+                for op in &kernel.body {
+                    let &Op::Copy { from, bytes, .. } = op else { continue };
+                    let bytes = (bytes * kernel.steps * tasks) as u64;
+                    match junction.made {
+                        _ if junction.gathers_windows() && from.slot == Slot::Operand(0) => {
+                            self.gathered(routine.layer, bytes)
+                        }
+                        made => {
+                            made.into_iter().for_each(|made| self.stops[made.result].bytes += bytes)
+                        }
+                    }
                 }
-                Opcode::St => {
-                    totals.global_write_bytes += bytes;
-                    add(cargo, Place::Ddr, bytes, 0);
-                }
-                Opcode::Recv => {
-                    totals.noc_bytes += bytes;
-                    add(cargo, place, bytes, bytes);
-                }
-                Opcode::Lmv => add(cargo, place, bytes, 0),
-                _ => {}
             }
         }
     }
 
-    let stop = |place: Place, bytes: Bytes| Stop {
-        level: place.level().into(),
-        buffer: place.buffer().into(),
-        bytes: bytes.all,
-        noc_bytes: bytes.over_mesh,
-    };
-    let tensor = |(cargo, stops): (Cargo, BTreeMap<Place, Bytes>)| {
-        let (name, layer) = match cargo {
-            Cargo::Result(id) => (
-                network[id].value.as_ref().map_or(&network[id].name, |view| &view.name).clone(),
-                id,
-            ),
-            Cargo::Constants(id) => (format!("{}.constants", network[id].name), id),
+    /// An input that joins several tensors shares the bytes out by their channels.
+    fn gathered(&mut self, layer: LayerId, bytes: u64) {
+        let (flows, source) = (&self.program.flows, &self.network[layer].sources[0]);
+        let up_to = |channel: usize| bytes * channel as u64 / source.shape.c as u64;
+        for (part, arrival) in source.parts.iter().zip(&flows.layers[layer].operands[0]) {
+            let share = up_to(part.at + part.channels.len()) - up_to(part.at);
+            arrival
+                .windows
+                .into_iter()
+                .for_each(|edge| self.stops[flows.edges[edge].to].bytes += share);
+        }
+    }
+
+    /// One copy leaves global memory, and all the copies reach their cores and crossbars.
+    fn weights(&mut self, mapping: &Mapping) {
+        let (mut all, mut seen) = (BTreeMap::<Cargo, u64>::new(), FxHashSet::default());
+        for group in self.program.plan.groups.iter().flatten() {
+            let cargo =
+                Cargo { layer: mapping.residents[group.resident].owner, kind: CargoKind::Weights };
+            let bytes = ((group.rows.len() * group.columns) as u64 * u64::from(self.network.bits))
+                .div_ceil(8);
+            *all.entry(cargo).or_default() += bytes;
+            *self.sizes.entry(cargo).or_default() += if seen.insert(group) { bytes } else { 0 };
+        }
+        for (id, at) in self.program.flows.stops.iter_enumerated() {
+            if let Some(&copies) = all.get(&at.cargo) {
+                self.stops[id].bytes =
+                    if at.stop.place == Place::Ddr { self.sizes[&at.cargo] } else { copies };
+            }
+        }
+    }
+
+    fn tensor(&self, cargo: Cargo, stops: &[StopId]) -> Tensor {
+        let stop = |&id: &StopId| {
+            let (at, entry) = (self.program.flows.stops[id].stop, &self.stops[id]);
+            Stop {
+                level: at.place.level().into(),
+                buffer: at.place.buffer().into(),
+                bytes: entry.bytes,
+                noc_bytes: entry.over_mesh,
+                layer: at.home.map(LayerId::index),
+                from: entry.from.iter().filter_map(|from| stops.binary_search(from).ok()).collect(),
+                via: entry.via.iter().map(|way| way.name().into()).collect(),
+            }
+        };
+        let bytes = match cargo.kind {
+            CargoKind::Result => Some(self.network.result_bytes(&self.network[cargo.layer]) as u64),
+            _ => self.sizes.get(&cargo).copied(),
         };
         Tensor {
-            name,
-            layer: layer.0,
-            flow: stops.into_iter().map(|(place, bytes)| stop(place, bytes)).collect(),
-        }
-    };
-    // Weights are programmed before the run, so no instruction moves them.
-    let weights =
-        network.ids().filter(|id| mapping.layers[id.0].layout.is_some()).map(|id| Tensor {
-            name: format!("{}.weights", network[id].name),
-            layer: id.0,
-            flow: [Place::Ddr, Place::L1, Place::L0b]
-                .map(|place| stop(place, Bytes::default()))
-                .into(),
-        });
-    let mut tensors: Vec<Tensor> = flows.into_iter().map(tensor).chain(weights).collect();
-    tensors.sort_by_key(|tensor| tensor.layer);
-    tensors
-}
-
-/// The tensor that an operation moves, and the stop that it moves it to.
-fn destination(
-    network: &Network,
-    mapping: &Mapping,
-    program: &Program,
-    kernel: &Kernel,
-    op: &Op,
-) -> (Cargo, Place) {
-    let id = kernel.layer;
-    let first_read = || Cargo::Result(network[id].producers().next().unwrap_or(id));
-    match kernel.purpose {
-        Purpose::Move(cargo, place) => (cargo, place),
-        Purpose::Compute if op.opcode == Opcode::St => (first_read(), Place::Ddr),
-        Purpose::Compute if mapping.layers[id.0].layout.is_some() && op.from.slot == OPERANDS => {
-            (first_read(), Place::Fractal)
-        }
-        Purpose::Compute => (Cargo::Result(id), program.flows.result(id)),
-    }
-}
-
-pub fn traffic(program: &Program) -> Vec<Traffic> {
-    let mut sent = BTreeMap::<(usize, usize), u64>::new();
-    for kernel in &program.kernels {
-        let sends = program.body(kernel).ops.iter().filter(|op| op.opcode == Opcode::Send);
-        let bytes: u64 = sends.map(|op| u64::from(op.len)).sum();
-        for (lane, &(core, steps)) in kernel.lanes.iter().enumerate().filter(|_| bytes > 0) {
-            for step in 0..steps {
-                *sent
-                    .entry((core, kernel.arguments[usize::from(EXTERNAL)].at(step, lane) as usize))
-                    .or_default() += bytes;
-            }
+            name: cargo.name(self.network),
+            layer: cargo.layer.index(),
+            bytes,
+            flow: stops.iter().map(stop).collect(),
         }
     }
-    sent.into_iter().map(|((from, to), bytes)| Traffic { from, to, bytes }).collect()
 }

@@ -1,22 +1,25 @@
 //! The whole pipeline, from a model to a bundle.
 
+mod data;
 mod describe;
 mod flows;
 mod report;
 mod search;
+mod space;
+mod timed;
 mod write;
 
 pub use write::View;
 
-use crate::bundle::{DebugInfo, Manifest, Programs};
-use crate::chip::Chip;
+use crate::bundle::{DebugInfo, Manifest};
+use crate::chip::{Chip, CoreId};
 use crate::frontend::{Maps, Model};
 use crate::options::{Options, Replication};
 use crate::report::Report;
-use crate::sim::timing::{self, TimingModel};
 use crate::spatial::{self, Catalogue, Mapping, Network, Planner};
-use crate::{Error, Result, codegen, limits, pim};
-use rayon::prelude::*;
+use crate::{Error, Result, limits, pim};
+use data::Data;
+use index_vec::IndexVec;
 
 /// A model compiled for a chip. Nothing is on disk until [`Compiled::write`].
 pub struct Compiled {
@@ -27,7 +30,9 @@ pub struct Compiled {
     chip: Chip,
     manifest: Manifest,
     debug: DebugInfo,
-    data: Vec<describe::Data>,
+    data: Data,
+    /// The count of each core's instructions.
+    lengths: IndexVec<CoreId, u32>,
     report: Report,
 }
 
@@ -43,12 +48,12 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     if !(1..=32).contains(&options.bits) {
         return Err(Error::Usage(format!("--bits must be from 1 to 32, not {}", options.bits)));
     }
-    let network = spatial::network(&model.graph, options.bits);
+    let network = spatial::network(&model.graph, options.bits, chip.addressable_bytes());
     if network.is_integer() && options.bits != 8 {
         return Err(Error::Usage("--bits applies to ideal numerics; int8 is always 8 bits".into()));
     }
     let chip = chip.for_weight_bits(options.bits);
-    check_instructions(spatial::fewest_instructions(&network, &chip))?;
+    spatial::size::check_network(&network, &chip)?;
     let catalogue = Catalogue::new(&network, &chip, options)?;
     let default_policy =
         if chip.cores().is_some() { Replication::Balanced } else { Replication::None };
@@ -56,22 +61,21 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     let chip = with_enough_cores(&chip, &catalogue, policy)?;
 
     let planner = Planner::new(&catalogue, &chip, policy);
-    let (mapping, program) = search::best(&network, &planner, &chip, (options, policy))?;
+    let (mapping, timed) = search::best(&planner, options)?;
     mapping.verify(&network, &chip)?;
-    program.verify(&chip)?;
-    let chip = with_enough_global_memory(chip, program.global.bytes)?;
+    let chip = with_enough_global_memory(chip, timed.program.plan.global.bytes)?;
 
-    let unrolled = unroll(&program, options.bits);
-    let (manifest, data) = describe::manifest(model, &network, &program, &unrolled);
-    let debug = describe::debug_info(&network, &program, &unrolled);
-    let mut report = report::report(model, &network, (&mapping, &program), &unrolled, &chip);
-    let figures = timing::measure(&programs(&program, unrolled, &chip), TimingModel::Strict)?;
-    report.timing = report::timing(figures, spatial::lower_bounds(&network, &chip));
+    let data = Data::new(&network, &timed.program.plan)?;
+    let manifest = describe::manifest(model, &network, &timed, &data);
+    let debug = describe::debug_info(&network, &timed)?;
+    let report = report::report(model, &network, &mapping, &timed, &chip)?;
+    let lengths = timed.outlines.iter().map(|outline| outline.instructions).collect();
+    let program = timed.program;
 
     let host =
         [&model.host_before, &model.host_after].map(|part| Some(part.as_ref()?.onnx.clone()));
     let model = ModelParts { graph: model.graph.to_string(), host, weights: model.maps() };
-    Ok(Compiled { model, network, mapping, program, chip, manifest, debug, data, report })
+    Ok(Compiled { model, network, mapping, program, chip, manifest, debug, data, lengths, report })
 }
 
 impl Compiled {
@@ -132,36 +136,5 @@ fn with_enough_global_memory(chip: Chip, needed: u64) -> Result<Chip> {
         ))),
         Some(_) => Ok(chip),
         None => Ok(chip.with_global_bytes(needed)),
-    }
-}
-
-fn check_instructions(instructions: u64) -> Result<()> {
-    if instructions > limits::MAX_INSTRUCTIONS {
-        return Err(Error::DoesNotFit(format!(
-            "the programs would have about {instructions} instructions, and the limit is {}; \
-             use a smaller input or larger crossbars",
-            limits::MAX_INSTRUCTIONS
-        )));
-    }
-    Ok(())
-}
-
-fn unroll(program: &pim::Program, bits: u32) -> Vec<codegen::Unrolled> {
-    (0..program.cores.len())
-        .into_par_iter()
-        .map(|core| codegen::unroll(program, core, bits))
-        .collect()
-}
-
-fn programs(program: &pim::Program, unrolled: Vec<codegen::Unrolled>, chip: &Chip) -> Programs {
-    let crossbars = |group: &pim::ArrayGroup| group.columns.div_ceil(chip.crossbar_cols()) as u32;
-    Programs {
-        chip: chip.clone(),
-        groups: program
-            .cores
-            .iter()
-            .map(|core| core.groups.iter().map(crossbars).collect())
-            .collect(),
-        cores: unrolled.into_iter().map(|core| core.instructions).collect(),
     }
 }

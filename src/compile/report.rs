@@ -1,64 +1,57 @@
 //! Fills in the placement report.
 
 use super::flows;
+use super::timed::Timed;
+use crate::Result;
 use crate::bundle::{FORMAT_VERSION, Numerics};
-use crate::chip::Chip;
-use crate::codegen::Unrolled;
+use crate::chip::{Chip, CoreId};
 use crate::frontend::{HostPart, Model};
-use crate::pim::{CoreProgram, Program};
+use crate::pim::Place;
 use crate::report::data::{
-    Bound, BufferSpan, ChipSummary, Core, HostWork, Layer, MultiplyAdds, Report, Timing, Totals,
-    Unit,
+    Bound, BufferSpan, ChipSummary, Core, HostWork, Kernels, Layer, MultiplyAdds, Report, Timing,
+    Totals, Unit,
 };
 use crate::sim::timing::Figures;
-use crate::spatial::{LayerId, Layout, Mapping, Network, Unfolding};
-use rayon::prelude::*;
+use crate::spatial::{self, LayerId, Mapping, Network, distinct};
+use index_vec::IndexVec;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-/// All but its timing.
+/// A layer's share of a core.
+#[derive(Default)]
+struct Share {
+    crossbars: usize,
+    instructions: u64,
+    buffers: BTreeMap<Place, Range<u64>>,
+}
+
 pub fn report(
     model: &Model,
     network: &Network,
-    (mapping, program): (&Mapping, &Program),
-    unrolled: &[Unrolled],
+    mapping: &Mapping,
+    timed: &Timed,
     chip: &Chip,
-) -> Report {
-    let cores: Vec<Core> = unrolled
-        .par_iter()
-        .enumerate()
-        .map(|(id, unrolled)| core(id, program, unrolled, chip))
-        .collect();
-    let mut layers: Vec<Layer> = network
-        .layers
-        .iter()
-        .zip(&mapping.layers)
-        .map(|(layer, placement)| Layer {
-            name: layer.name.clone(),
-            onnx_nodes: layer.origins.clone(),
-            op: layer.kind().into(),
-            replicas: placement.copies,
-            crossbars: 0,
-            cores: placement.distinct_cores(),
-            instructions: 0,
-            unfolding: placement.layout.as_ref().map(unfolding),
-        })
-        .collect();
+) -> Result<Report> {
+    let (program, shares) = (&timed.program, shares(mapping, timed, chip)?);
+    let cores: Vec<Core> =
+        shares.into_iter_enumerated().map(|(id, shares)| core(id, shares, timed, chip)).collect();
+    let mut layers: Vec<Layer> = network.ids().map(|id| layer(network, mapping, id)).collect();
     for unit in cores.iter().flat_map(|core| &core.units) {
         layers[unit.layer].crossbars += unit.crossbars;
         layers[unit.layer].instructions += unit.instructions;
     }
     let crossbars = cores.iter().map(|core| core.crossbars).sum();
     let mut totals = Totals {
-        cores: unrolled.iter().filter(|core| !core.instructions.is_empty()).count(),
+        cores: cores.iter().filter(|core| !core.instructions.is_empty()).count(),
         crossbars,
         physical_crossbars: crossbars * chip.physical_per_logical(),
         instructions: layers.iter().map(|layer| layer.instructions).sum(),
-        spill_bytes: program.cores.iter().map(|core| core.memory.spill_bytes).sum(),
         ..Totals::default()
     };
     let operators =
         |part: &Option<HostPart>| part.as_ref().map_or(vec![], |part| part.operators.clone());
-    Report {
+    let grids = program.grid_sizes(chip.cells());
+    Ok(Report {
         format_version: FORMAT_VERSION,
         model: model.name.clone(),
         numerics: if network.is_integer() { Numerics::Int8 } else { Numerics::Ideal },
@@ -80,76 +73,109 @@ pub fn report(
         layers,
         cores,
         totals,
-        timing: Timing::default(),
-    }
+        kernels: Some(Kernels { cells: grids.cells, stored: grids.stored }),
+        timing: timing(timed.figures.clone(), spatial::lower_bounds(network, chip)),
+    })
 }
 
-pub fn timing(figures: Figures, bounds: Vec<Bound>) -> Timing {
+fn timing(figures: Figures, bounds: Vec<spatial::Bound>) -> Timing {
     let Figures { latency_ns, interval_ns, energy_pj, zero_energy } = figures;
     let largest = bounds.iter().map(|bound| bound.latency_ns).fold(0.0, f64::max);
     let bound_ratio = if largest > 0.0 { latency_ns / largest } else { 1.0 };
+    let bound = |spatial::Bound { name, latency_ns, assumes }| Bound {
+        name: name.into(),
+        latency_ns,
+        assumes: assumes.into(),
+    };
+    let bounds = bounds.into_iter().map(bound).collect();
     Timing { latency_ns, interval_ns, energy_pj, zero_energy, bounds, bound_ratio }
 }
 
-fn core(id: usize, program: &Program, unrolled: &Unrolled, chip: &Chip) -> Core {
-    let CoreProgram { order, groups, memory, .. } = &program.cores[id];
-    let mut units = BTreeMap::new();
-    fn unit(units: &mut BTreeMap<LayerId, Unit>, id: LayerId) -> &mut Unit {
-        units.entry(id).or_insert(Unit {
-            layer: id.0,
-            crossbars: 0,
-            instructions: 0,
-            buffers: vec![],
-        })
-    }
-    let mut start = 0;
-    for (call, &end) in order.iter().zip(&unrolled.ends) {
-        unit(&mut units, program.kernels[call.kernel as usize].layer).instructions +=
-            u64::from(end - start);
-        start = end;
-    }
-    for group in groups {
-        unit(&mut units, group.layer).crossbars += group.columns.div_ceil(chip.crossbar_cols());
-    }
-    for (&(layer, place), span) in &memory.spans {
-        let span = BufferSpan {
-            buffer: place.buffer().into(),
-            address: span.start as u64,
-            bytes: span.len() as u64,
-        };
-        unit(&mut units, layer).buffers.push(span);
-    }
-    let mut counts = [(0, ""); 1 << u8::BITS];
-    for instruction in &unrolled.instructions {
-        let count = &mut counts[instruction.op as usize];
-        *count = (count.0 + 1, instruction.op.name());
-    }
-    Core {
-        id,
-        position: chip.position(id),
-        crossbars: units.values().map(|unit| unit.crossbars).sum(),
-        local_bytes: memory.spans.values().map(|span| span.end as u64).max().unwrap_or(0),
-        instructions: counts
-            .iter()
-            .filter(|count| count.0 > 0)
-            .map(|&(count, name)| (name.into(), count))
-            .collect(),
-        units: units.into_values().collect(),
+/// Less what its cores count.
+fn layer(network: &Network, mapping: &Mapping, id: LayerId) -> Layer {
+    let (layer, resident) = (&network[id], mapping.resident(id));
+    Layer {
+        name: layer.name.clone(),
+        onnx_nodes: layer.origins.clone(),
+        op: layer.kind().into(),
+        replicas: mapping.copies(id),
+        crossbars: 0,
+        cores: distinct(mapping.cores(id)).into_iter().map(CoreId::index).collect(),
+        instructions: 0,
+        unfolding: resident.map(|resident| resident.layout.to_string()),
+        crossbars_of: resident
+            .filter(|resident| resident.owner != id)
+            .map(|resident| resident.owner.index()),
     }
 }
 
-fn unfolding(layout: &Layout) -> String {
-    let kind = if layout.unfolding == Unfolding::Im2col { "im2col" } else { "rows" };
-    if layout.shift > 1 { format!("{kind}, shift {}", layout.shift) } else { kind.into() }
+fn shares(
+    mapping: &Mapping,
+    timed: &Timed,
+    chip: &Chip,
+) -> Result<IndexVec<CoreId, BTreeMap<LayerId, Share>>> {
+    let Timed { program, outlines, .. } = timed;
+    let mut cores: IndexVec<CoreId, BTreeMap<LayerId, Share>> =
+        outlines.iter().map(|_| BTreeMap::new()).collect();
+    for (core, outline) in outlines.iter_enumerated() {
+        let ends =
+            outline.spans.iter().skip(1).map(|span| span.start).chain([outline.instructions]);
+        for (span, end) in outline.spans.iter().zip(ends) {
+            cores[core].entry(span.layer).or_default().instructions += u64::from(end - span.start);
+        }
+        for group in &program.plan.groups[core] {
+            let owner = mapping.residents[group.resident].owner;
+            cores[core].entry(owner).or_default().crossbars +=
+                chip.cells().crossbars(group.columns);
+        }
+    }
+    for (id, buffer) in program.plan.buffers.iter_enumerated() {
+        let start = u64::from(program.address(program.plan.start_of(id))?);
+        let (end, place) =
+            (start + buffer.bytes as u64, program.flows.stops[buffer.stop].stop.place);
+        let span = cores[buffer.core]
+            .entry(buffer.layer)
+            .or_default()
+            .buffers
+            .entry(place)
+            .or_insert(start..end);
+        *span = span.start.min(start)..span.end.max(end);
+    }
+    Ok(cores)
+}
+
+fn core(id: CoreId, shares: BTreeMap<LayerId, Share>, timed: &Timed, chip: &Chip) -> Core {
+    let spans = shares.values().flat_map(|share| share.buffers.values());
+    let local_bytes = spans.map(|span| span.end).fold(0, u64::max);
+    let span = |(place, span): (Place, Range<u64>)| BufferSpan {
+        buffer: place.buffer().into(),
+        address: span.start,
+        bytes: span.end - span.start,
+    };
+    let unit = |(layer, Share { crossbars, instructions, buffers }): (LayerId, Share)| Unit {
+        layer: layer.index(),
+        crossbars,
+        instructions,
+        buffers: buffers.into_iter().map(span).collect(),
+    };
+    Core {
+        id: id.index(),
+        position: chip.position(id.index()),
+        crossbars: shares.values().map(|share| share.crossbars).sum(),
+        local_bytes,
+        instructions: timed.outlines[id]
+            .opcodes
+            .iter()
+            .map(|(&name, &count)| (name.into(), count))
+            .collect(),
+        units: shares.into_iter().map(unit).collect(),
+    }
 }
 
 fn multiply_adds(model: &Model, network: &Network, mapping: &Mapping) -> MultiplyAdds {
     let on = |crossbars: bool| {
-        let layers = network.layers.iter().zip(&mapping.layers);
-        layers
-            .filter(|(_, placement)| placement.layout.is_some() == crossbars)
-            .map(|(layer, _)| layer.multiply_adds())
-            .sum()
+        let layers = network.ids().filter(|&id| mapping.resident(id).is_some() == crossbars);
+        layers.map(|id| network[id].multiply_adds()).sum()
     };
     let host = [&model.host_before, &model.host_after]
         .into_iter()

@@ -1,25 +1,24 @@
-//! A deterministic search over strategies. Each is scheduled on the cost model, and the timing
-//! simulator chooses among the few that look best.
+//! A deterministic search over strategies. Each is scheduled, and judged by its schedule or, where
+//! that says too little, by the timing simulator.
 
-use crate::chip::Chip;
-use crate::options::{Effort, Lever, Objective, Options, Replication};
-use crate::pim::{self, Draft, Program};
-use crate::sim::timing::{self, TimingModel};
-use crate::spatial::{Mapping, Network, Planner, Priority, Strategy};
+use super::space::{Space, Stage};
+use super::timed::Timed;
+use crate::chip::Time;
+use crate::options::{Effort, Objective, Options};
+use crate::pim::{Context, Draft, Span};
+use crate::spatial::{self, Mapping, Planner, Strategy};
 use crate::{Error, Result};
 use rayon::prelude::*;
 use std::ops::Range;
 
-/// How far off a score can be, as a rule. Candidates this close go to the simulator.
-const ESTIMATE_ERROR: f64 = 0.03;
-/// Each extra wave packs the schedule tighter, and small delays then add up.
-const SLIPPAGE_PER_WAVE: f64 = 0.035;
+/// How far off a schedule's interval can be, as a rule. Candidates this close go to the simulator.
+const INTERVAL_ERROR: f64 = 0.05;
 
 /// The search stops at whichever of its first two limits it meets first.
 struct Budget {
     strategies: usize,
-    /// Tasks and transfers scheduled, over all strategies.
-    steps: usize,
+    /// Operations scheduled, over all strategies.
+    operations: u64,
     /// Candidates kept, and strategies tried at once. It is fixed, so that neither memory nor the
     /// result depends on threads.
     beam: usize,
@@ -28,13 +27,13 @@ struct Budget {
 
 impl Budget {
     fn new(options: &Options) -> Self {
-        let normal = Self { strategies: 6, steps: 3_000_000, beam: 2, simulates_all: false };
+        let normal = Self { strategies: 6, operations: 8_000_000, beam: 2, simulates_all: false };
         match (options.effort, options.objective) {
             (Effort::Low, _) => Self { strategies: 1, beam: 1, ..normal },
             (Effort::Normal, Objective::Latency) => normal,
             (Effort::Normal, Objective::Throughput) => Self { strategies: 14, ..normal },
             (Effort::High, _) => {
-                Self { strategies: 40, steps: 30_000_000, beam: 4, simulates_all: true }
+                Self { strategies: 40, operations: 100_000_000, beam: 4, simulates_all: true }
             }
         }
     }
@@ -43,219 +42,155 @@ impl Budget {
 struct Candidate {
     strategy: Strategy,
     mapping: Mapping,
-    draft: Draft,
+    stages: Vec<Stage>,
+    operations: u64,
+    program: Judged,
+    /// In ns.
     score: f64,
 }
 
+enum Judged {
+    BySchedule(Draft),
+    BySimulator(Timed),
+}
+
 struct Search<'a> {
-    network: &'a Network,
     planner: &'a Planner<'a>,
-    chip: &'a Chip,
     options: &'a Options,
     budget: Budget,
     tried: Vec<Strategy>,
-    steps: usize,
+    operations: u64,
     /// Best first.
     leaders: Vec<Candidate>,
-    failure: Option<Error>,
+    /// Why the first strategy that did not fit was refused.
+    refusal: Option<Error>,
 }
 
-pub fn best(
-    network: &Network,
-    planner: &Planner,
-    chip: &Chip,
-    (options, policy): (&Options, Replication),
-) -> Result<(Mapping, Program)> {
-    let budget = Budget::new(options);
+pub fn best(planner: &Planner, options: &Options) -> Result<(Mapping, Timed)> {
+    let (space, budget) = (Space::new(planner, options), Budget::new(options));
     let mut search = Search {
-        network,
         planner,
-        chip,
         options,
         budget,
         tried: vec![],
-        steps: 0,
+        operations: 0,
         leaders: vec![],
-        failure: None,
+        refusal: None,
     };
-    let space = Space::new(network, chip, options, policy);
-    while search.steps < search.budget.steps {
-        let room = search.budget.beam.min(search.budget.strategies - search.tried.len());
-        let near_leaders = search.leaders.iter().flat_map(|leader| space.neighbours(leader));
-        let mut next: Vec<Strategy> = Vec::new();
-        for strategy in space.starts().into_iter().chain(near_leaders) {
-            if next.len() < room && !search.tried.contains(&strategy) && !next.contains(&strategy) {
-                next.push(strategy);
-            }
-        }
+    while search.operations < search.budget.operations {
+        let next = search.untried(&space);
         if next.is_empty() {
             break;
         }
-        search.try_all(next);
+        search.try_all(next)?;
     }
-    if search.leaders.is_empty() {
-        search.try_all(vec![Strategy { stages: 1, ..space.starts().remove(0) }]);
+    let fallback = Strategy { stages: 1, ..space.starts().remove(0) };
+    if search.leaders.is_empty() && !search.tried.contains(&fallback) {
+        search.try_all(vec![fallback])?;
     }
     search.confirm()
 }
 
 impl Search<'_> {
-    fn try_all(&mut self, strategies: Vec<Strategy>) {
-        let drafts: Vec<_> =
-            strategies.par_iter().map(|strategy| self.draft(strategy.clone())).collect();
-        for draft in drafts {
-            match draft {
-                Ok(Some(candidate)) => {
-                    self.steps += candidate.draft.size();
-                    self.leaders.push(candidate);
+    fn untried(&self, space: &Space) -> Vec<Strategy> {
+        let room = self.budget.beam.min(self.budget.strategies - self.tried.len());
+        let near = self
+            .leaders
+            .iter()
+            .flat_map(|leader| space.neighbours(&leader.strategy, &leader.stages));
+        let mut next: Vec<Strategy> = Vec::new();
+        for strategy in space.starts().into_iter().chain(near) {
+            if next.len() < room && !self.tried.contains(&strategy) && !next.contains(&strategy) {
+                next.push(strategy);
+            }
+        }
+        next
+    }
+
+    /// A strategy may be too large for the chip or for a limit. Any other failure ends the search.
+    fn try_all(&mut self, strategies: Vec<Strategy>) -> Result<()> {
+        let outcomes: Vec<_> =
+            strategies.par_iter().map(|strategy| self.candidate(strategy)).collect();
+        for outcome in outcomes {
+            match outcome {
+                Ok(candidate) => {
+                    self.operations += candidate.as_ref().map_or(0, |one| one.operations);
+                    self.leaders.extend(candidate);
                 }
-                Ok(None) => {}
-                Err(error) => self.failure = self.failure.take().or(Some(error)),
+                Err(refusal @ Error::DoesNotFit(_)) => _ = self.refusal.get_or_insert(refusal),
+                Err(error) => return Err(error),
             }
         }
         self.leaders.sort_by(|a, b| a.score.total_cmp(&b.score));
         self.leaders.dedup_by(|a, b| a.mapping == b.mapping);
         self.leaders.truncate(self.budget.beam);
         self.tried.extend(strategies);
+        Ok(())
     }
 
-    fn draft(&self, strategy: Strategy) -> Result<Option<Candidate>> {
-        let Some(mapping) = self.planner.map(&strategy)? else { return Ok(None) };
-        if self.leaders.iter().any(|leader| leader.mapping == mapping) {
-            return Ok(None);
-        }
-        mapping.check_size(self.network)?;
-        let draft = pim::draft(self.network, &mapping, self.chip, self.options)?;
-        super::check_instructions(draft.operations())?;
-        let slippage = 1.0
-            + SLIPPAGE_PER_WAVE * ((strategy.waves - 1).min(4) as f64 + 4.0 * strategy.early_share);
+    fn candidate(&self, strategy: &Strategy) -> Result<Option<Candidate>> {
+        let Planner { network, chip, .. } = *self.planner;
+        let is_new =
+            |mapping: &Mapping| self.leaders.iter().all(|leader| leader.mapping != *mapping);
+        let Some(mapping) = self.planner.map(strategy)?.filter(is_new) else { return Ok(None) };
+        spatial::size::check_mapping(network, &mapping, chip)?;
+        let draft = Context::new(network, &mapping, chip, self.options).draft()?;
+        let spans = &draft.schedule.spans.raw;
+        let stage = |cores: &Range<usize>| Stage {
+            cores: cores.len(),
+            time: longest(&spans[cores.clone()]),
+        };
         let score = match self.options.objective {
-            _ if self.budget.simulates_all => self.simulate(&draft.roll())?,
-            Objective::Latency => {
-                slippage * draft.spans.iter().map(|span| span.1).fold(0.0, f64::max)
-            }
-            Objective::Throughput => slippage * longest(&draft.spans),
+            Objective::Latency => spans.iter().map(|span| span.end).fold(Time::ZERO, Time::max),
+            Objective::Throughput => longest(spans),
         };
-        Ok(Some(Candidate { strategy, mapping, draft, score }))
+        let candidate = Candidate {
+            strategy: strategy.clone(),
+            stages: mapping.stages.iter().map(stage).collect(),
+            operations: draft.plan.operations(),
+            score: score.ns(),
+            program: Judged::BySchedule(draft),
+            mapping,
+        };
+        Ok(Some(if self.budget.simulates_all { self.simulated(candidate)? } else { candidate }))
     }
 
-    fn simulate(&self, program: &Program) -> Result<f64> {
-        let programs =
-            super::programs(program, super::unroll(program, self.options.bits), self.chip);
-        match self.options.objective {
-            Objective::Latency => timing::latency_ns(&programs, TimingModel::Strict),
-            Objective::Throughput => {
-                Ok(timing::measure(&programs, TimingModel::Strict)?.interval_ns)
-            }
+    fn simulated(&self, candidate: Candidate) -> Result<Candidate> {
+        let timed = self.timed(candidate.program)?;
+        let score = match self.options.objective {
+            Objective::Latency => timed.figures.latency_ns,
+            Objective::Throughput => timed.figures.interval_ns,
+        };
+        Ok(Candidate { program: Judged::BySimulator(timed), score, ..candidate })
+    }
+
+    fn timed(&self, program: Judged) -> Result<Timed> {
+        match program {
+            Judged::BySchedule(draft) => Timed::new(draft, self.planner.chip, self.options.bits),
+            Judged::BySimulator(timed) => Ok(timed),
         }
     }
 
-    fn confirm(mut self) -> Result<(Mapping, Program)> {
-        let error = if self.budget.simulates_all { 0.0 } else { ESTIMATE_ERROR };
+    fn confirm(mut self) -> Result<(Mapping, Timed)> {
         let mut finalists = std::mem::take(&mut self.leaders);
-        let cutoff = finalists.first().map_or(0.0, |leader| leader.score * (1.0 + error));
-        finalists.retain(|leader| leader.score <= cutoff);
-        let is_contested = finalists.len() > 1;
-        let judge = |Candidate { mapping, draft, .. }| {
-            let program = draft.roll();
-            drop(draft);
-            Ok((if is_contested { self.simulate(&program)? } else { 0.0 }, mapping, program))
-        };
-        let judged: Vec<_> = finalists.into_par_iter().map(judge).collect::<Result<_>>()?;
-        let nothing =
-            || self.failure.unwrap_or_else(|| Error::Internal("no strategy gave a mapping".into()));
-        let best = judged.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
-        best.map(|(_, mapping, program)| (mapping, program)).ok_or_else(nothing)
-    }
-}
-
-/// The strategies that the options allow.
-struct Space {
-    objective: Objective,
-    stages: std::ops::RangeInclusive<usize>,
-    replicates: bool,
-}
-
-impl Space {
-    fn new(network: &Network, chip: &Chip, options: &Options, policy: Replication) -> Self {
-        let replicates = policy == Replication::Balanced;
-        let with_weights = network.layers.iter().filter(|layer| layer.linear().is_some()).count();
-        let most =
-            if replicates { with_weights.min(chip.cores().unwrap_or(1) / 2).max(1) } else { 1 };
-        let fewest = if options.uses(Lever::CoreSharing) { 1 } else { most };
-        Self { objective: options.objective, stages: fewest..=most, replicates }
-    }
-
-    fn starts(&self) -> Vec<Strategy> {
-        use Priority::{Leanest, Longest, Thriftiest};
-        let starts: &[(usize, usize, Priority)] = match self.objective {
-            _ if !self.replicates => &[(1, 16, Thriftiest), (1, 4, Thriftiest)],
-            Objective::Latency => {
-                &[(1, 1, Thriftiest), (1, 1, Leanest), (1, 3, Leanest), (1, 1, Longest)]
+        match (self.options.objective, finalists.first().map(|leader| leader.score)) {
+            (Objective::Throughput, Some(least)) => {
+                finalists.retain(|one| one.score <= least * (1.0 + INTERVAL_ERROR))
             }
-            Objective::Throughput => &[
-                (4, 1, Thriftiest),
-                (3, 1, Thriftiest),
-                (5, 1, Thriftiest),
-                (1, 1, Thriftiest),
-                (2, 1, Thriftiest),
-                (8, 1, Thriftiest),
-            ],
-        };
-        let start = |&(stages, waves, priority): &(usize, usize, Priority)| Strategy {
-            stages: stages.clamp(*self.stages.start(), *self.stages.end()),
-            shares: vec![],
-            waves,
-            early_share: 0.0,
-            priority,
-        };
-        let mut starts: Vec<Strategy> = starts.iter().map(start).collect();
-        starts.dedup();
-        starts
-    }
-
-    /// One change each, the likeliest to help first.
-    fn neighbours(&self, leader: &Candidate) -> Vec<Strategy> {
-        let from = &leader.strategy;
-        let with_stages = |stages| Strategy { stages, shares: vec![], ..from.clone() };
-        let with_waves = |waves| Strategy { waves, ..from.clone() };
-        let with_early =
-            |change: f64| Strategy { early_share: from.early_share + change, ..from.clone() };
-        let with_priority = |priority| Strategy { priority, ..from.clone() };
-        // Cores move to the stages that turned out slow.
-        let rebalanced = |boldness: f64| {
-            let share = |cores: &Range<usize>| {
-                cores.len() as f64 * longest(&leader.draft.spans[cores.clone()]).powf(boldness)
-            };
-            Strategy { shares: leader.mapping.stages.iter().map(share).collect(), ..from.clone() }
-        };
-        let (up, down) = (|n: usize| n + 1 + n / 3, |n: usize| n - 1 - n / 4);
-        let mut near = Vec::new();
-        if self.replicates && from.stages > 1 {
-            near.extend([rebalanced(1.0), rebalanced(0.5)]);
+            _ => finalists.truncate(1),
         }
-        near.push(with_waves(up(from.waves)));
-        if self.replicates {
-            near.extend([
-                with_early(0.125),
-                with_stages(up(from.stages)),
-                with_stages(down(from.stages)),
-            ]);
-            near.extend(
-                [Priority::Thriftiest, Priority::Leanest, Priority::Longest].map(with_priority),
-            );
+        let judged: Vec<_> =
+            finalists.into_par_iter().map(|one| self.simulated(one)).collect::<Result<_>>()?;
+        match judged.into_iter().min_by(|a, b| a.score.total_cmp(&b.score)) {
+            Some(best) => Ok((best.mapping, self.timed(best.program)?)),
+            None => Err(self
+                .refusal
+                .unwrap_or_else(|| Error::Internal("no strategy gave a mapping".into()))),
         }
-        near.extend([with_waves(down(from.waves)), with_early(-0.125)]);
-        near.retain(|to| {
-            self.stages.contains(&to.stages)
-                && (1..=128).contains(&to.waves)
-                && (0.0..=0.5).contains(&to.early_share)
-        });
-        near
     }
 }
 
 /// The longest that one of these cores spends on a sample.
-fn longest(spans: &[(f64, f64)]) -> f64 {
-    spans.iter().map(|(start, end)| end - start).fold(0.0, f64::max)
+fn longest(spans: &[Span]) -> Time {
+    spans.iter().map(|span| span.end - span.start).fold(Time::ZERO, Time::max)
 }

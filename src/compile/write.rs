@@ -1,10 +1,13 @@
 //! Streams a compiled model to disk.
 
 use super::Compiled;
-use super::describe::{Data, HOST_FILES};
+use super::data::Stretch;
+use super::describe::HOST_FILES;
 use crate::bundle::{self, Writer};
-use crate::graph::Element;
-use crate::{Result, codegen, pim, spatial};
+use crate::chip::CoreId;
+use crate::isa::Instruction;
+use crate::pim::print;
+use crate::{Result, codegen, spatial};
 use rayon::prelude::*;
 use std::io::{self, Write};
 use std::path::Path;
@@ -19,10 +22,16 @@ const RESIDENT_WEIGHT_BYTES: usize = 64 << 20;
 pub enum View {
     /// graph.txt: the IR after rewriting
     Graph,
+    /// network.txt: the layers
+    Network,
     /// mapping.json: each layer's choices, in the form that --mapping reads
     Mapping,
+    /// flows.txt: the stops and edges of each tensor
+    Flows,
     /// kernels.txt: the rolled kernels and their grids
     Kernels,
+    /// schedule.txt: each core's order of tasks and transfers
+    Schedule,
     /// asm/: each core's program as text
     Asm,
     /// json/: each core's program in pimsim-nn's JSON form
@@ -38,11 +47,8 @@ impl Compiled {
 
     pub(crate) fn write_with_views(&self, dir: &Path, views: &[View]) -> Result<()> {
         let writer = Writer::create(dir)?;
-        let programs = || {
-            (0..self.program.cores.len())
-                .into_par_iter()
-                .try_for_each(|core| self.write_core(&writer, core, views))
-        };
+        let cores = (0..self.lengths.len()).into_par_iter().map(CoreId::new);
+        let programs = || cores.try_for_each(|core| self.write_core(&writer, core, views));
         let data = || writer.write(bundle::DATA, |out| self.write_data(out));
         let (programs, data) = rayon::join(programs, data);
         programs.and(data)?;
@@ -51,46 +57,56 @@ impl Compiled {
         for (name, onnx) in HOST_FILES.iter().zip(&self.model.host) {
             onnx.as_ref().map_or(Ok(()), |onnx| writer.write(name, |out| out.write_all(onnx)))?;
         }
-        for view in views {
-            match view {
-                View::Graph => {
-                    writer.write("graph.txt", |out| out.write_all(self.model.graph.as_bytes()))?
-                }
-                View::Mapping => writer.write("mapping.json", |out| {
-                    write!(out, "{}", spatial::print(&self.mapping, &self.network))
-                })?,
-                View::Kernels => writer
-                    .write("kernels.txt", |out| pim::print(&self.program, &self.network, out))?,
-                View::Asm | View::Json => {}
-            }
-        }
+        views.iter().try_for_each(|&view| self.write_view(&writer, view))?;
         writer.commit()
     }
 
-    fn write_core(&self, writer: &Writer, core: usize, views: &[View]) -> Result<()> {
-        let instructions = codegen::unroll(&self.program, core, self.network.bits).instructions;
-        writer.program(core, &instructions)?;
+    fn write_view(&self, writer: &Writer, view: View) -> Result<()> {
+        let Self { program, network, mapping, .. } = self;
+        match view {
+            View::Graph => writer.write("graph.txt", |out| write!(out, "{}", self.model.graph)),
+            View::Network => writer.write("network.txt", |out| write!(out, "{network}")),
+            View::Mapping => writer.write("mapping.json", |out| {
+                write!(out, "{}", spatial::mapping_file(mapping, network))
+            }),
+            View::Flows => writer.write("flows.txt", |out| print::flows(program, network, out)),
+            View::Kernels => {
+                writer.write("kernels.txt", |out| print::kernels(program, network, out))
+            }
+            View::Schedule => writer.write("schedule.txt", |out| print::schedule(program, out)),
+            View::Asm | View::Json => Ok(()),
+        }
+    }
+
+    fn write_core(&self, writer: &Writer, core: CoreId, views: &[View]) -> Result<()> {
+        let (is_listed, mut kept) =
+            (views.iter().any(|v| matches!(v, View::Asm | View::Json)), Vec::new());
+        let mut file = writer.program(core.index(), self.lengths[core])?;
+        codegen::unroll(&self.program, core, self.network.bits, &mut |some| {
+            kept.extend(some.iter().filter(|_| is_listed));
+            file.append(some)
+        })?;
+        file.close()?;
         if views.contains(&View::Asm) {
-            let listing = bundle::listing(&instructions, core, Some(&self.debug));
-            writer.write(&format!("asm/{core}.s"), |out| write!(out, "{listing}"))?;
+            let listing = bundle::listing(&kept, core.index(), Some(&self.debug));
+            writer.write(&format!("asm/{}.s", core.index()), |out| write!(out, "{listing}"))?;
         }
         if views.contains(&View::Json) {
-            writer.write(&format!("json/{core}.json"), |out| {
-                write!(out, "[")?;
-                for (index, instruction) in instructions.iter().enumerate() {
-                    write!(out, "{}\n{}", if index > 0 { "," } else { "" }, instruction.to_json())?;
-                }
-                writeln!(out, "\n]")
-            })?;
+            writer.write(&format!("json/{}.json", core.index()), |out| write_json(&kept, out))?;
         }
         Ok(())
     }
 
     fn write_data(&self, out: &mut impl Write) -> io::Result<()> {
         let mut read = 0;
-        for stretches in self.data.chunks(MATRICES_IN_HAND) {
-            let encoded: Vec<Vec<u8>> =
-                stretches.par_iter().map(|data| self.encode(data)).collect();
+        for stretches in self.data.stretches.chunks(MATRICES_IN_HAND) {
+            let encode =
+                |data: &Stretch| data.encode(&self.network, &self.mapping, self.chip.cells());
+            let encoded: Vec<Vec<u8>> = stretches
+                .par_iter()
+                .map(encode)
+                .collect::<Result<_>>()
+                .map_err(io::Error::other)?;
             encoded.iter().try_for_each(|bytes| out.write_all(bytes))?;
             read += encoded.iter().map(Vec::len).sum::<usize>();
             if read > RESIDENT_WEIGHT_BYTES {
@@ -100,38 +116,12 @@ impl Compiled {
         }
         Ok(())
     }
+}
 
-    fn encode(&self, data: &Data) -> Vec<u8> {
-        match data {
-            Data::Values(Element::Real, values) => {
-                values.iter().flat_map(|&value| (value as f32).to_le_bytes()).collect()
-            }
-            Data::Values(element, values) => {
-                let width = self.network.bytes_of(*element);
-                values
-                    .iter()
-                    .flat_map(|&value| (value as i64).to_le_bytes().into_iter().take(width))
-                    .collect()
-            }
-            Data::Matrix(group) => {
-                let (layer, crossbar) = (
-                    &self.network[group.layer],
-                    [self.chip.crossbar_rows(), self.chip.crossbar_cols()],
-                );
-                let Some(layout) = &self.mapping.layers[group.layer.0].layout else {
-                    return vec![];
-                };
-                let matrix = layout.matrix(
-                    layer,
-                    &group.slice,
-                    &layout.unfold(layer, &group.slice, crossbar),
-                    group.rows.clone(),
-                );
-                match self.network.is_integer() {
-                    true => matrix.into_iter().map(|weight| weight as i8 as u8).collect(),
-                    false => matrix.into_iter().flat_map(f32::to_le_bytes).collect(),
-                }
-            }
-        }
+fn write_json(instructions: &[Instruction], out: &mut impl Write) -> io::Result<()> {
+    write!(out, "[")?;
+    for (index, instruction) in instructions.iter().enumerate() {
+        write!(out, "{}\n{}", if index > 0 { "," } else { "" }, instruction.to_json())?;
     }
+    writeln!(out, "\n]")
 }

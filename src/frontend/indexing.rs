@@ -4,18 +4,13 @@
 //! A reshape therefore changes nothing, and a slice or a padding touches only one axis.
 
 use crate::Result;
+use crate::graph::IndexRule;
 use crate::limits::MAX_TENSOR_ELEMENTS;
 use std::sync::Arc;
 
-/// The offset of an element that is zero and is stored nowhere. Any sum with it stays negative.
-pub const HOLE: i64 = -(1 << 44);
-const MAX_RANK: usize = 32;
+pub use crate::graph::{Digit, HOLE};
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Digit {
-    Step { size: usize, stride: usize },
-    List(Arc<[i64]>),
-}
+const MAX_RANK: usize = 32;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Indexing {
@@ -51,20 +46,6 @@ pub fn checked_elements(shape: &[usize]) -> Result<usize> {
 }
 
 impl Digit {
-    pub fn size(&self) -> usize {
-        match self {
-            Digit::Step { size, .. } => *size,
-            Digit::List(offsets) => offsets.len(),
-        }
-    }
-
-    fn at(&self, index: usize) -> i64 {
-        match self {
-            Digit::Step { stride, .. } => (index * stride) as i64,
-            Digit::List(offsets) => offsets[index],
-        }
-    }
-
     /// The least distance in storage between neighbours, or 0 if they all coincide.
     pub fn pitch(&self) -> usize {
         match self {
@@ -115,6 +96,10 @@ impl Indexing {
     /// Whether the elements are the first ones of the storage, in order.
     pub fn is_dense(&self) -> bool {
         self.offset == 0 && matches!(*self.digits, [] | [Digit::Step { stride: 1, .. }])
+    }
+
+    pub fn rule(&self) -> IndexRule {
+        IndexRule::Digits { offset: self.offset, digits: self.digits[..].into() }
     }
 
     /// Each element's offset, in row-major order. It is negative for a hole.

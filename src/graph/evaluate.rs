@@ -2,7 +2,7 @@
 
 use super::{
     ChannelReduction, Element, Expr, Graph, Linear, NodeId, Op, Operand, PoolKind, Shape, StepOp,
-    View, Window, ZERO_SOURCE,
+    Stretch, View, Window,
 };
 use crate::isa::{fixed_sigmoid, fixed_tanh};
 use crate::{Error, Result};
@@ -113,10 +113,10 @@ fn node_values(graph: &Graph, id: NodeId, values: &[Vec<f64>]) -> Result<Vec<f64
     match &graph[id].op {
         Op::Input => Ok(values[id.index()].clone()),
         Op::Constant(values) => Ok(values.to_vec()),
-        Op::Gather(table) => {
+        Op::Gather(rule) => {
             let all: Vec<_> = operands.iter().flat_map(|operand| operand.values).collect();
-            let pick = |&at: &u32| if at == ZERO_SOURCE { 0.0 } else { *all[at as usize] };
-            Ok(table.iter().map(pick).collect())
+            let sources = rule.stretches(0..rule.len()).flat_map(Stretch::sources);
+            Ok(sources.map(|source| source.map_or(0.0, |at| *all[at])).collect())
         }
         Op::Linear(layer) => linear(layer, operands[0], shape),
         Op::Pool(kind, window) => by_position(shape, |at, channels| {

@@ -5,6 +5,7 @@
 mod code;
 mod evaluate;
 mod expr;
+mod index_rule;
 mod op;
 mod print;
 pub mod quantize;
@@ -16,7 +17,8 @@ mod weights;
 pub use code::{Code, place_of};
 pub use evaluate::evaluate;
 pub use expr::{Expr, Operand, Requirement, Step, StepOp};
-pub use op::{Axis, ChannelReduction, Linear, Op, PoolKind, Window, ZERO_SOURCE};
+pub use index_rule::{Digit, HOLE, IndexRule, Share, Stretch};
+pub use op::{Axis, ChannelReduction, Linear, Op, PoolKind, Window};
 pub use rewrite::simplify;
 pub use verify::verify;
 pub use weights::{WeightFormat, Weights};

@@ -1,11 +1,8 @@
 //! The IR's primitives.
 
-use super::{Expr, Weights};
+use super::{Expr, IndexRule, Weights};
 use std::ops::Range;
 use std::sync::Arc;
-
-/// In a [`Op::Gather`] table, an element that is zero.
-pub const ZERO_SOURCE: u32 = u32::MAX;
 
 #[derive(Debug, Clone)]
 pub enum Op {
@@ -25,9 +22,8 @@ pub enum Op {
     Map(Expr),
     /// These channels of each operand, side by side. It costs nothing: consumers read the parts.
     Concat(Vec<Range<usize>>),
-    /// Any other re-indexing. For each element of the result, its index among the elements of all
-    /// operands laid end to end, or [`ZERO_SOURCE`].
-    Gather(Arc<[u32]>),
+    /// Any other re-indexing.
+    Gather(IndexRule),
     /// `[n, h, m, k]` and `[n, h, p, k]` give `[n, h, m, p]`: the dot product of each pair of rows.
     Product,
 }

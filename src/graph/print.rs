@@ -57,10 +57,7 @@ fn details(op: &Op, f: &mut fmt::Formatter) -> fmt::Result {
         Op::Pool(kind, window) => write!(f, " {} {window}", lowercase(kind)),
         Op::ReduceChannels(kind) => write!(f, " {}", lowercase(kind)),
         Op::Concat(ranges) => write!(f, " {ranges:?}"),
-        Op::Gather(table) => {
-            let runs = table.chunk_by(|a, b| a.saturating_add(1) == *b).count();
-            write!(f, " {runs} runs")
-        }
+        Op::Gather(rule) => write!(f, " {rule}"),
         Op::Input | Op::Constant(_) | Op::Map(_) | Op::Product => Ok(()),
     }
 }

@@ -5,7 +5,6 @@
 //! - a step reads only inputs that exist and earlier steps, and not only constants;
 //! - weights, ports and views stay inside their storage, and each input node has one port.
 
-use super::ZERO_SOURCE;
 use super::{Axis, Expr, Graph, Linear, NodeId, Op, Operand, Shape, StepOp, View, WeightFormat};
 use crate::{Error, Result};
 use rustc_hash::FxHashSet;
@@ -75,10 +74,9 @@ fn primitive(graph: &Graph, id: NodeId) -> Finding {
                     && !range.is_empty()
             }))
         }
-        (Op::Gather(table), [_, ..]) => {
+        (Op::Gather(rule), [_, ..]) => {
             let sources: usize = operands.iter().map(|operand| operand.elements()).sum();
-            let exists = |&at: &u32| at == ZERO_SOURCE || (at as usize) < sources;
-            fits(table.len() == shape.elements() && table.iter().all(exists))
+            fits(rule.len() == shape.elements() && rule.reach() <= sources)
         }
         (Op::Product, &[left, right]) => {
             fits(Shape { w: left.w, ..right } == left && shape == Shape { c: right.w, ..left })

@@ -25,6 +25,20 @@ pub struct Weights {
 }
 
 impl Weights {
+    /// Without the bytes past the last weight, where the four indices have these sizes.
+    pub fn trimmed(&self, mut sizes: [usize; 4]) -> Self {
+        if let Some(order) = &self.input_order {
+            sizes[1] = order.iter().map(|&input| input as usize + 1).fold(0, usize::max);
+        }
+        let last: usize = sizes.iter().zip(self.strides).map(|(size, by)| (size - 1) * by).sum();
+        let width = match self.format {
+            WeightFormat::F32 => 4,
+            WeightFormat::F16 => 2,
+            WeightFormat::I8 => 1,
+        };
+        Self { bytes: self.bytes.slice(..(last + 1) * width), ..self.clone() }
+    }
+
     #[inline]
     pub fn at(&self, output: usize, input: usize, y: usize, x: usize) -> f32 {
         let input = self.input_order.as_ref().map_or(input, |order| order[input] as usize);
@@ -36,6 +50,14 @@ impl Weights {
             WeightFormat::I8 => f32::from(self.bytes[index] as i8),
         };
         self.scale.as_ref().map_or(stored, |scale| stored * scale[output])
+    }
+}
+
+impl PartialEq for Weights {
+    fn eq(&self, other: &Self) -> bool {
+        (self.format, self.strides, &self.input_order, &self.scale)
+            == (other.format, other.strides, &other.input_order, &other.scale)
+            && (std::ptr::eq(&*self.bytes, &*other.bytes) || self.bytes == other.bytes)
     }
 }
 

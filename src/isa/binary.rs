@@ -8,10 +8,12 @@ const VERSION: u32 = 1;
 pub const HEADER_BYTES: usize = 12;
 pub const RECORD_BYTES: usize = 20;
 
-pub fn encode_program(program: &[Instruction], out: &mut impl Write) -> io::Result<()> {
-    let count = u32::try_from(program.len()).map_err(io::Error::other)?;
-    out.write_all(&[*MAGIC, VERSION.to_le_bytes(), count.to_le_bytes()].concat())?;
-    program.iter().try_for_each(|i| {
+pub fn encode_header(count: u32, out: &mut impl Write) -> io::Result<()> {
+    out.write_all(&[*MAGIC, VERSION.to_le_bytes(), count.to_le_bytes()].concat())
+}
+
+pub fn encode_records(instructions: &[Instruction], out: &mut impl Write) -> io::Result<()> {
+    instructions.iter().try_for_each(|i| {
         let [arg, a, b, n] = [i.arg, i.a, i.b, i.n].map(i32::to_le_bytes);
         out.write_all([[i.op as u8, i.rd, i.rs1, 0], arg, a, b, n].as_flattened())
     })

@@ -6,7 +6,7 @@ mod json;
 mod opcode;
 mod text;
 
-pub use binary::{HEADER_BYTES, RECORD_BYTES, decode_program, encode_program};
+pub use binary::{HEADER_BYTES, RECORD_BYTES, decode_program, encode_header, encode_records};
 pub use fixed::{fixed_sigmoid, fixed_tanh};
 pub use opcode::{Opcode, Unit};
 
@@ -57,7 +57,8 @@ mod tests {
         let program =
             Opcode::ALL.map(|op| Instruction { op, rd: 2, rs1: 4, arg: 6, a: 3, b: -7, n: 9 });
         let mut bytes = Vec::new();
-        encode_program(&program, &mut bytes).unwrap();
+        encode_header(program.len() as u32, &mut bytes).unwrap();
+        encode_records(&program, &mut bytes).unwrap();
         assert_eq!(decode_program(&bytes).unwrap(), program);
         for instruction in program {
             let again = Instruction::from_json(&instruction.to_json()).unwrap();

@@ -1,89 +1,109 @@
-//! Integer grids: an operand of a kernel, for every step of every lane, in its smallest form.
+//! Integer grids: a number for every step of every lane, kept in its smallest form.
 
+use crate::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::fmt;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Grid {
     Uniform(i64),
     Affine(Affine),
     ByStep(Box<[i64]>),
     ByLane(Box<[i64]>),
-    /// A base, with at most a quarter of the cells overridden: (lane, step, value), sorted.
-    Sparse(i64, Box<[(u32, u32, i64)]>),
-    /// A column for each lane.
-    Dense(Box<[Box<[i64]>]>),
+    /// At most a quarter of the cells differ from the base. They are in order.
+    Sparse {
+        base: i64,
+        others: Box<[Cell]>,
+    },
+    /// A row of `lanes` cells for each step.
+    Dense {
+        lanes: usize,
+        cells: Box<[i64]>,
+    },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Affine {
-    base: i64,
-    per_step: i64,
-    per_lane: i64,
+    pub base: i64,
+    pub per_step: i64,
+    pub per_lane: i64,
 }
 
-impl Affine {
-    /// `None` on overflow.
-    fn at(self, step: usize, lane: usize) -> Option<i64> {
-        let stepped = self.per_step.checked_mul(step.try_into().ok()?)?;
-        self.base
-            .checked_add(stepped)?
-            .checked_add(self.per_lane.checked_mul(lane.try_into().ok()?)?)
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Cell {
+    lane: usize,
+    step: usize,
+    value: i64,
+}
 
-    fn through(columns: &[Vec<i64>]) -> Option<Self> {
-        let slope = |pair: &[i64]| pair[1].checked_sub(pair[0]);
-        let per_step =
-            columns.iter().find(|column| column.len() > 1).map_or(Some(0), |c| slope(c))?;
-        let base = *columns.first()?.first()?;
-        let per_lane =
-            columns.get(1).and_then(|c| c.first()).map_or(Some(0), |&v| slope(&[base, v]))?;
-        Some(Self { base, per_step, per_lane })
-    }
+#[derive(Debug, Clone, Copy)]
+pub struct Extent {
+    pub steps: usize,
+    pub lanes: usize,
+}
+
+/// Adjacent lanes with one value at every step.
+#[derive(Debug, Clone, Copy)]
+pub struct Interval {
+    pub lanes: usize,
+    pub value: i64,
 }
 
 impl Grid {
-    /// From each lane's values by step. Columns may be ragged: cells past a column's end are never
-    /// read, so they take whatever value gives the smallest form.
-    pub fn from_columns(columns: Vec<Vec<i64>>) -> Self {
-        let cells = || {
-            let lanes = columns.iter().enumerate();
-            lanes.flat_map(|(lane, column)| {
-                column.iter().enumerate().map(move |(step, &v)| (step, lane, v))
-            })
-        };
-        let Some((.., first)) = cells().next() else { return Self::Uniform(0) };
-        if cells().all(|(.., value)| value == first) {
-            return Self::Uniform(first);
+    /// From a row of `lanes` cells for each step.
+    pub fn from_rows(cells: &[i64], lanes: usize) -> Self {
+        let column = |lane: usize| cells.iter().skip(lane).step_by(lanes).copied().collect();
+        Self::from_columns(&(0..lanes).map(column).collect::<Vec<_>>(), 0)
+    }
+
+    /// From each lane's values by step. Cells past a column's end are never read: they take whatever
+    /// gives the smallest form, and `default` where that is free.
+    pub fn from_columns(columns: &[Vec<i64>], default: i64) -> Self {
+        let Some(first) = cells(columns).next() else { return Self::Uniform(default) };
+        let longest = columns.iter().map(Vec::len).fold(0, usize::max);
+        let at = |step: usize| move |column: &Vec<i64>| column.get(step).copied();
+        let row = |step: usize| columns.iter().map(at(step)).map(|cell| cell.unwrap_or(default));
+        let by_step = (0..longest).filter_map(|step| columns.iter().find_map(at(step)));
+        let regular = [
+            Some(Self::Uniform(first.value)),
+            Affine::through(columns).map(Self::Affine),
+            Some(Self::ByStep(by_step.collect())),
+            Some(Self::ByLane(row(0).collect())),
+        ];
+        let holds = |grid: &Self| cells(columns).all(|c| grid.at(c.step, c.lane) == c.value);
+        match regular.into_iter().flatten().filter(holds).min_by_key(Self::stored) {
+            Some(grid) if grid.stored() <= Affine::STORED => grid,
+            found => {
+                let cells = (0..longest).flat_map(row).collect();
+                let plain = found.unwrap_or(Self::Dense { lanes: columns.len(), cells });
+                Self::sparse(columns).filter(|s| s.stored() < plain.stored()).unwrap_or(plain)
+            }
         }
-        let fits =
-            |rule: &Affine| cells().all(|(step, lane, value)| rule.at(step, lane) == Some(value));
-        if let Some(rule) = Affine::through(&columns).filter(fits) {
-            return Self::Affine(rule);
+    }
+
+    pub fn from_intervals(intervals: impl Iterator<Item = Interval>) -> Self {
+        let row: Vec<i64> =
+            intervals.flat_map(|one| std::iter::repeat_n(one.value, one.lanes)).collect();
+        // One row has no slope by step, and must hold at every step.
+        match Self::from_rows(&row, row.len()) {
+            Self::Sparse { .. } => Self::ByLane(row.into()),
+            grid => grid,
         }
-        let longest = columns.iter().max_by_key(|column| column.len()).map_or(&[][..], |c| c);
-        if cells().all(|(step, _, value)| value == longest[step]) {
-            return Self::ByStep(longest.into());
+    }
+
+    pub fn from_rule(rule: Affine, extent: Extent) -> Result<Self> {
+        if !rule.reaches(extent) {
+            return Err(Error::Internal(format!("the grid `{}` overflows", Self::Affine(rule))));
         }
-        if cells().all(|(_, lane, value)| value == columns[lane][0]) {
-            return Self::ByLane(
-                columns.iter().map(|column| column.first().copied().unwrap_or(0)).collect(),
-            );
-        }
-        let mut counts = FxHashMap::<i64, usize>::default();
-        cells().for_each(|(.., value)| *counts.entry(value).or_default() += 1);
-        let total: usize = counts.values().sum();
-        if let Some((&base, _)) = counts.iter().find(|(_, count)| 4 * (total - **count) <= total) {
-            let others = cells().filter(|cell| cell.2 != base);
-            return Self::Sparse(
-                base,
-                others.map(|(step, lane, v)| (lane as u32, step as u32, v)).collect(),
-            );
-        }
-        Self::Dense(columns.into_iter().map(Vec::into_boxed_slice).collect())
+        let is_flat = |slope: i64, count: usize| slope == 0 || count <= 1;
+        Ok(match is_flat(rule.per_step, extent.steps) && is_flat(rule.per_lane, extent.lanes) {
+            true => Self::Uniform(rule.base),
+            false => Self::Affine(rule),
+        })
     }
 
     /// For a cell that the grid was built with.
+    #[inline]
     pub fn at(&self, step: usize, lane: usize) -> i64 {
         match self {
             Self::Uniform(value) => *value,
@@ -92,12 +112,64 @@ impl Grid {
             }
             Self::ByStep(values) => values[step],
             Self::ByLane(values) => values[lane],
-            Self::Sparse(base, others) => others
-                .binary_search_by_key(&(lane as u32, step as u32), |cell| (cell.0, cell.1))
-                .map_or(*base, |found| others[found].2),
-            Self::Dense(columns) => columns[lane][step],
+            Self::Sparse { base, others } => others
+                .binary_search_by_key(&(lane, step), |cell| (cell.lane, cell.step))
+                .map_or(*base, |found| others[found].value),
+            Self::Dense { lanes, cells } => cells[step * lanes + lane],
         }
     }
+
+    /// The numbers that it keeps.
+    pub fn stored(&self) -> usize {
+        match self {
+            Self::Uniform(_) => 1,
+            Self::Affine(_) => Affine::STORED,
+            Self::ByStep(cells) | Self::ByLane(cells) | Self::Dense { cells, .. } => cells.len(),
+            Self::Sparse { others, .. } => 1 + 3 * others.len(),
+        }
+    }
+
+    fn sparse(columns: &[Vec<i64>]) -> Option<Self> {
+        let mut counts = FxHashMap::<i64, usize>::default();
+        cells(columns).for_each(|cell| *counts.entry(cell.value).or_default() += 1);
+        let total: usize = counts.values().sum();
+        let (&base, _) = counts.iter().find(|(_, count)| 4 * (total - **count) <= total)?;
+        Some(Self::Sparse { base, others: cells(columns).filter(|c| c.value != base).collect() })
+    }
+}
+
+impl Affine {
+    const STORED: usize = 3;
+
+    /// The only rule that the first cells allow.
+    fn through(columns: &[Vec<i64>]) -> Option<Self> {
+        let base = *columns.first()?.first()?;
+        let stepping = columns.iter().find(|column| column.len() > 1);
+        let beside = columns.get(1).and_then(|column| column.first());
+        let rule = Self {
+            base,
+            per_step: stepping.map_or(Some(0), |column| column[1].checked_sub(column[0]))?,
+            per_lane: beside.map_or(Some(0), |value| value.checked_sub(base))?,
+        };
+        let steps = columns.iter().map(Vec::len).max()?;
+        rule.reaches(Extent { steps, lanes: columns.len() }).then_some(rule)
+    }
+
+    /// Whether every cell, and every sum on the way to it, fits an `i64`.
+    fn reaches(self, extent: Extent) -> bool {
+        let travel = |slope: i64, count: usize| {
+            u128::from(slope.unsigned_abs()) * count.saturating_sub(1) as u128
+        };
+        let moved =
+            travel(self.per_step, extent.steps).saturating_add(travel(self.per_lane, extent.lanes));
+        moved.saturating_add(self.base.unsigned_abs().into()) <= i64::MAX as u128
+    }
+}
+
+fn cells(columns: &[Vec<i64>]) -> impl Iterator<Item = Cell> {
+    columns.iter().enumerate().flat_map(|(lane, column)| {
+        column.iter().enumerate().map(move |(step, &value)| Cell { lane, step, value })
+    })
 }
 
 impl fmt::Display for Grid {
@@ -109,10 +181,15 @@ impl fmt::Display for Grid {
             }
             Self::ByStep(values) => write!(f, "by step {values:?}"),
             Self::ByLane(values) => write!(f, "by lane {values:?}"),
-            Self::Sparse(base, others) => {
-                write!(f, "sparse {base} but (lane, step, value) {others:?}")
+            Self::Sparse { base, others } => {
+                write!(f, "sparse {base}")?;
+                others.iter().try_for_each(|Cell { lane, step, value }| {
+                    write!(f, ", {value} at step {step} of lane {lane}")
+                })
             }
-            Self::Dense(columns) => write!(f, "dense {columns:?}"),
+            Self::Dense { lanes, cells } => {
+                write!(f, "dense {:?}", cells.chunks(*lanes).collect::<Vec<_>>())
+            }
         }
     }
 }
@@ -126,14 +203,34 @@ mod tests {
     #[test]
     fn each_grid_takes_its_smallest_form() {
         let form = |columns: &[&[i64]]| {
-            Grid::from_columns(columns.iter().map(|c| c.to_vec()).collect()).to_string()
+            let columns: Vec<_> = columns.iter().map(|column| column.to_vec()).collect();
+            Grid::from_columns(&columns, -1).to_string()
         };
         assert_eq!(form(&[&[7, 7], &[7]]), "uniform 7");
         assert_eq!(form(&[&[1, 4, 7], &[11, 14]]), "affine 1 +3*step +10*lane");
         assert_eq!(form(&[&[1, 5], &[1, 5, 2]]), "by step [1, 5, 2]");
         assert_eq!(form(&[&[1, 1], &[5], &[2, 2]]), "by lane [1, 5, 2]");
-        assert_eq!(form(&[&[3, 3], &[3, 9]]), "sparse 3 but (lane, step, value) [(1, 1, 9)]");
-        assert_eq!(form(&[&[3, 4], &[3, 9]]), "dense [[3, 4], [3, 9]]");
+        assert_eq!(form(&[&[3, 3, 3], &[3, 9, 3]]), "sparse 3, 9 at step 1 of lane 1");
+        assert_eq!(form(&[&[3, 4], &[5, 9], &[1]]), "dense [[3, 5, 1], [4, 9, -1]]");
+    }
+
+    #[test]
+    fn rows_and_intervals_reach_the_same_forms() {
+        assert_eq!(
+            Grid::from_rows(&[0, 9, 2, 11, 4, 13], 2).to_string(),
+            "affine 0 +2*step +9*lane"
+        );
+        let intervals = [Interval { lanes: 7, value: 4 }, Interval { lanes: 1, value: 0 }];
+        let grid = Grid::from_intervals(intervals.into_iter());
+        assert_eq!([grid.at(0, 6), grid.at(0, 7), grid.at(5, 7)], [4, 0, 0]);
+    }
+
+    #[test]
+    fn a_rule_that_overflows_is_refused() {
+        let rule = Affine { base: 1, per_step: i64::MAX / 2, per_lane: 0 };
+        assert!(Grid::from_rule(rule, Extent { steps: 3, lanes: 9 }).is_ok());
+        let error = Grid::from_rule(rule, Extent { steps: 4, lanes: 1 }).unwrap_err();
+        assert!(error.to_string().contains("overflows"), "{error}");
     }
 
     proptest! {
@@ -142,15 +239,13 @@ mod tests {
         #[test]
         fn a_grid_gives_back_its_cells(
             columns in prop::collection::vec(
-                prop::collection::vec(prop_oneof![8 => 0i64..2, 1 => Just(i64::MAX), 1 => Just(i64::MIN)], 0..4),
-                0..4,
+                prop::collection::vec(prop_oneof![8 => 0i64..2, 1 => Just(i64::MAX), 1 => Just(i64::MIN)], 0..5),
+                0..5,
             )
         ) {
-            let grid = Grid::from_columns(columns.clone());
-            for (lane, column) in columns.iter().enumerate() {
-                for (step, &value) in column.iter().enumerate() {
-                    prop_assert_eq!(grid.at(step, lane), value);
-                }
+            let grid = Grid::from_columns(&columns, 0);
+            for cell in cells(&columns) {
+                prop_assert_eq!(grid.at(cell.step, cell.lane), cell.value);
             }
         }
     }

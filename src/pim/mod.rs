@@ -1,97 +1,41 @@
-//! Dataflows, buffers, kernels and their order on each core.
+//! From a mapping to what every core does: flows, then the plan, then the schedule.
 //!
-//! Layers are cut into tasks, the tasks and their transfers are given times, their buffers are
-//! given addresses, and the result is rolled up into kernels.
+//! The flows say where each tensor goes. The plan cuts layers into tasks, whose routines are rolled
+//! kernels, and makes buffers and transfers from the flows. The schedule orders every operation and
+//! gives every buffer its address.
 
+mod check;
 mod flow;
 mod grid;
 mod kernel;
-mod layout;
-mod memory;
-mod order;
-mod print;
-mod roll;
+mod plan;
+pub mod print;
+mod program;
 mod schedule;
-mod tasks;
-mod timeline;
-mod verify;
+#[cfg(test)]
+mod tests;
 
-pub use flow::{Cargo, Flows, Place};
+pub use flow::{Cargo, CargoKind, EdgeId, Flows, Place, StopId, Way};
 pub use grid::Grid;
-pub use kernel::{Address, Body, BodyId, EXTERNAL, OPERANDS, Op, RESULT};
-pub use layout::GlobalLayout;
-pub use memory::CoreMemory;
-pub use print::print;
+pub use kernel::{Address, Instance, Op, Slot, Unit, Unrolling};
+pub use plan::{ArrayGroup, CallId, Carry, Job, Plan, Spot, Stretch, TaskId, Transfer, Work};
+pub use program::Program;
+pub use schedule::{Burst, Schedule, Span};
 
 use crate::Result;
 use crate::chip::{Chip, Costs};
+use crate::limits::{INSTRUCTIONS, TRANSFERS};
 use crate::options::Options;
-use crate::spatial::{Block, LayerId, Mapping, Network, Slice};
-use std::ops::Range;
+use crate::spatial::{Mapping, Network};
 
-/// What every core does for one sample.
-#[derive(Debug, Clone)]
-pub struct Program {
-    pub bodies: Vec<Body>,
-    pub kernels: Vec<Kernel>,
-    pub cores: Vec<CoreProgram>,
-    pub global: GlobalLayout,
-    pub flows: Flows,
-}
-
-/// A body that each lane runs once for each of its steps.
-#[derive(Debug, Clone)]
-pub struct Kernel {
-    pub layer: LayerId,
-    pub body: BodyId,
-    pub purpose: Purpose,
-    /// Each lane's core and count of steps.
-    pub lanes: Vec<(usize, usize)>,
-    /// The value of each of the body's slots.
-    pub arguments: Vec<Grid>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Purpose {
-    Compute,
-    /// Brings this to, or spills it from, this stop of its flow.
-    Move(Cargo, Place),
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Invocation {
-    pub kernel: u32,
-    pub lane: u32,
-    pub step: u32,
-}
-
-#[derive(Debug, Clone)]
-pub struct CoreProgram {
-    pub order: Vec<Invocation>,
-    /// The invocations that finish a block of their layer's result, by index into `order`.
-    pub results: Vec<(usize, Block)>,
-    pub groups: Vec<ArrayGroup>,
-    pub memory: CoreMemory,
-}
-
-/// Some rows of a slice's unfolded matrix.
-#[derive(Debug, Clone)]
-pub struct ArrayGroup {
-    pub layer: LayerId,
-    pub slice: Slice,
-    pub rows: Range<usize>,
-    pub columns: usize,
-}
-
-/// A scheduled and allocated program that has not been rolled up yet.
+/// A scheduled plan, which is all that the search needs in order to judge a mapping.
 pub struct Draft {
-    /// For each core, when the scheduler expects it to start on a sample's data, and to finish.
-    pub spans: Vec<(f64, f64)>,
-    calls: Vec<Vec<memory::Call>>,
-    program: Program,
+    pub flows: Flows,
+    pub plan: Plan,
+    pub schedule: Schedule,
 }
 
-struct Context<'a> {
+pub struct Context<'a> {
     network: &'a Network,
     mapping: &'a Mapping,
     chip: &'a Chip,
@@ -100,80 +44,37 @@ struct Context<'a> {
     cores: usize,
 }
 
-impl Context<'_> {
-    fn crossbar(&self) -> [usize; 2] {
-        [self.chip.crossbar_rows(), self.chip.crossbar_cols()]
-    }
-}
-
-pub fn draft(
-    network: &Network,
-    mapping: &Mapping,
-    chip: &Chip,
-    options: &Options,
-) -> Result<Draft> {
-    let context = Context {
-        network,
-        mapping,
-        chip,
-        options,
-        costs: chip.costs(),
-        cores: chip.cores().unwrap_or(1),
-    };
-    let (flows, mut global) = (Flows::analyse(network, mapping), GlobalLayout::new(network));
-    let mut cut = tasks::cut(&context, &flows, &mut global);
-    let mut schedule = schedule::schedule(&context, &mut cut, &global);
-    let (calls, memories): (Vec<_>, Vec<_>) =
-        memory::allocate(&context, &mut schedule, &mut global)?.into_iter().unzip();
-
-    let delay: f64 = memories.iter().map(|memory| memory.delay).sum();
-    let spans = schedule.spans.iter().map(|&(start, end)| (start, end + delay)).collect();
-
-    let core = |((calls, memory), groups): ((&Vec<memory::Call>, _), _)| {
-        let tasks = calls
-            .iter()
-            .enumerate()
-            .filter_map(|(index, call)| Some((index, &cut.tasks[call.task? as usize])));
-        let results = tasks
-            .filter(|(_, task)| task.is_final)
-            .map(|(index, task)| (index, task.block))
-            .collect();
-        CoreProgram { order: vec![], results, groups, memory }
-    };
-    let cores = calls.iter().zip(memories).zip(std::mem::take(&mut cut.groups)).map(core).collect();
-    let program = Program { bodies: schedule.bodies.all, kernels: vec![], cores, global, flows };
-    Ok(Draft { spans, calls, program })
-}
-
-impl Draft {
-    /// Tasks and transfers, which the time to schedule it grows with.
-    pub fn size(&self) -> usize {
-        self.calls.iter().map(Vec::len).sum()
+impl<'a> Context<'a> {
+    pub fn new(
+        network: &'a Network,
+        mapping: &'a Mapping,
+        chip: &'a Chip,
+        options: &'a Options,
+    ) -> Self {
+        Self {
+            network,
+            mapping,
+            chip,
+            options,
+            costs: chip.costs(),
+            cores: chip.cores().unwrap_or(1),
+        }
     }
 
-    /// Each becomes at least one instruction.
-    pub fn operations(&self) -> u64 {
-        let ops = |call: &memory::Call| self.program.bodies[call.body.0 as usize].ops.len() as u64;
-        self.calls.iter().flatten().map(ops).sum()
+    pub fn draft(&self) -> Result<Draft> {
+        self.draft_from(flow::analyse(self))
     }
 
-    pub fn roll(&self) -> Program {
-        let (kernels, orders) = roll::roll(&self.calls);
-        let mut program = Program { kernels, ..self.program.clone() };
-        program.cores.iter_mut().zip(orders).for_each(|(core, order)| core.order = order);
-        program
+    fn draft_from(&self, mut flows: Flows) -> Result<Draft> {
+        let mut plan = plan::plan(self, &flows)?;
+        TRANSFERS.check((plan.calls.len() - plan.tasks.len()) as u64)?;
+        INSTRUCTIONS.check(plan.operations())?;
+        let schedule = schedule::schedule(self, &mut flows, &mut plan)?;
+        Ok(Draft { flows, plan, schedule })
     }
-}
 
-impl Program {
-    pub fn body(&self, kernel: &Kernel) -> &Body {
-        &self.bodies[kernel.body.0 as usize]
-    }
-}
-
-impl Kernel {
-    /// Steps of all lanes together.
-    pub fn runs(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.1 as u64).sum()
+    /// The bytes of the narrowest element.
+    fn element_bytes(&self) -> usize {
+        self.network.bits.div_ceil(8) as usize
     }
 }

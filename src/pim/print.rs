@@ -1,34 +1,96 @@
-//! The text form of a rolled program, for `--emit kernels`.
+//! The text forms of a program's flows, kernels and schedule, for `--emit`.
 
-use super::{Address, Cargo, Program, Purpose};
+use super::{Burst, CallId, Carry, EdgeId, Program, Slot, Spot, StopId, Unit, Way, Work};
 use crate::spatial::Network;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-pub fn print(program: &Program, network: &Network, out: &mut impl Write) -> io::Result<()> {
-    let mut kernels: Vec<_> = program.kernels.iter().enumerate().collect();
-    kernels.sort_by_key(|(_, kernel)| (kernel.layer, kernel.purpose == Purpose::Compute));
-    for (index, kernel) in kernels {
-        write!(out, "k{index} of {:?}: ", network[kernel.layer].name)?;
-        match kernel.purpose {
-            Purpose::Compute => writeln!(out, "compute")?,
-            Purpose::Move(Cargo::Result(of), to) => {
-                writeln!(out, "{:?} to {}", network[of].name, to.buffer())?
-            }
-            Purpose::Move(Cargo::Constants(_), to) => {
-                writeln!(out, "constants to {}", to.buffer())?
-            }
+/// Each edge of each tensor, with the ways that it allows.
+pub fn flows(program: &Program, network: &Network, out: &mut impl Write) -> io::Result<()> {
+    let flows = &program.flows;
+    let mut by_cargo = BTreeMap::<_, Vec<EdgeId>>::new();
+    for (id, edge) in flows.edges.iter_enumerated() {
+        by_cargo.entry(flows.stops[edge.to].cargo).or_default().push(id);
+    }
+    for (cargo, edges) in by_cargo {
+        writeln!(out, "{} {:?}", cargo.layer, cargo.name(network))?;
+        for edge in edges.into_iter().map(|id| &flows.edges[id]) {
+            let ways: Vec<_> = edge.ways.iter().copied().map(Way::name).collect();
+            let (from, to) = (stop(program, edge.from), stop(program, edge.to));
+            writeln!(out, "  {from} -> {to}: {}", ways.join(", "))?;
         }
-        writeln!(out, "  lanes (core, steps) {:?}", kernel.lanes)?;
-        let ops = &program.body(kernel).ops;
-        let is_used = |slot: u16| {
-            ops.iter().any(|op| {
-                [Some(op.to), Some(op.from), op.with].iter().flatten().any(|a| a.slot == slot)
-            })
-        };
-        for (slot, grid) in (0..).zip(&kernel.arguments).filter(|(slot, _)| is_used(*slot)) {
-            writeln!(out, "  {} = {grid}", Address::of(slot))?;
-        }
-        ops.iter().try_for_each(|op| writeln!(out, "    {op}"))?;
     }
     Ok(())
+}
+
+/// Each routine: its lanes, the grids of its slots, and its kernels with their walks.
+pub fn kernels(program: &Program, network: &Network, out: &mut impl Write) -> io::Result<()> {
+    for ((id, routine), launch) in program.plan.routines.iter_enumerated().zip(&program.launches) {
+        writeln!(out, "{id} of {} {:?}", routine.layer, network[routine.layer].name)?;
+        let lanes: Vec<_> =
+            launch.lanes.iter().map(|lane| format!("{} x{}", lane.core, lane.turns)).collect();
+        writeln!(out, "  lanes: {}", lanes.join(", "))?;
+        for (slot, grid) in Slot::all().zip(&launch.bases) {
+            grid.iter().try_for_each(|grid| writeln!(out, "  {slot} = {grid}"))?;
+        }
+        for (id, kernel) in routine.kernels.iter_enumerated() {
+            writeln!(out, "  {id} {} x{}", kernel.name, kernel.steps)?;
+            kernel
+                .walks
+                .iter_enumerated()
+                .try_for_each(|(id, walk)| writeln!(out, "    {id} = {walk}"))?;
+            kernel.body.iter().try_for_each(|op| writeln!(out, "    {op}"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Each core's order. A call is described where it first appears.
+pub fn schedule(program: &Program, out: &mut impl Write) -> io::Result<()> {
+    for (core, order) in
+        program.schedule.orders.iter_enumerated().filter(|(_, order)| !order.is_empty())
+    {
+        writeln!(out, "{core}")?;
+        let mut described = rustc_hash::FxHashSet::default();
+        for &Burst { call, unit, count } in order {
+            let unit = match unit {
+                Unit::Transfer => "transfer",
+                Unit::Vector => "vector",
+                Unit::Matrix => "matrix",
+            };
+            match described.insert(call) {
+                true => writeln!(out, "  {call} {unit} x{count}: {}", describe(program, call))?,
+                false => writeln!(out, "  {call} {unit} x{count}")?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn describe(program: &Program, call: CallId) -> String {
+    let plan = &program.plan;
+    let at = |spot: Spot| {
+        let address = program.address(spot).map_or("nowhere".into(), |address| address.to_string());
+        format!("{} at {address} of {}", stop(program, plan.buffers[spot.buffer].stop), spot.core)
+    };
+    let transfer = match plan.calls[call].work {
+        Work::Task(task) => {
+            return format!("{} of {}", plan.tasks[task].routine, plan.calls[call].layer);
+        }
+        Work::Transfer(transfer) => transfer,
+    };
+    let ends = match transfer.carry {
+        Carry::Copy { from, to } | Carry::Mesh { from, to } => {
+            format!("{} -> {}", at(from), at(to))
+        }
+        Carry::Load { address, to } => format!("DDR at {address} -> {}", at(to)),
+        Carry::Store { from, address } => format!("{} -> DDR at {address}", at(from)),
+        Carry::Fill { byte, to } => format!("{byte} -> {}", at(to)),
+    };
+    format!("{} {}, {ends}", transfer.carry.way().name(), plan.patterns[transfer.pattern])
+}
+
+fn stop(program: &Program, id: StopId) -> String {
+    let stop = program.flows.stops[id].stop;
+    stop.home.map_or(stop.place.buffer().into(), |layer| format!("{layer}.{}", stop.place.buffer()))
 }

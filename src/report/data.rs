@@ -23,6 +23,8 @@ pub struct Report {
     pub host: HostWork,
     pub multiply_adds: MultiplyAdds,
     pub totals: Totals,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernels: Option<Kernels>,
     pub timing: Timing,
 }
 
@@ -50,6 +52,9 @@ pub struct Layer {
     pub instructions: u64,
     /// How windows reach the crossbars, for a layer that uses them.
     pub unfolding: Option<String>,
+    /// The index of the earlier layer whose crossbars it shares, and under which they are counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crossbars_of: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -88,6 +93,10 @@ pub struct Tensor {
     pub name: String,
     /// The index of the layer that makes it or, for weights and constants, uses it.
     pub layer: usize,
+    /// Its own size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    /// In the order in which the data moves.
     pub flow: Vec<Stop>,
 }
 
@@ -96,10 +105,29 @@ pub struct Tensor {
 pub struct Stop {
     pub level: String,
     pub buffer: String,
-    /// Bytes that instructions move into this buffer; for DDR, into it and out of it.
+    /// Bytes that instructions move into this buffer; for DDR, into it and out of it. Weights move
+    /// before the run.
     pub bytes: u64,
     /// The part of `bytes` that crosses the mesh from another core.
     pub noc_bytes: u64,
+    /// The index of the layer that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layer: Option<usize>,
+    /// The indices of the stops from which the data comes here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from: Vec<usize>,
+    /// How it comes: view, copy, mesh, load, store, fill, compute or programming.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<String>,
+}
+
+/// The grids of all compute kernels.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Kernels {
+    /// Steps times lanes.
+    pub cells: u64,
+    /// The numbers kept.
+    pub stored: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

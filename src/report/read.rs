@@ -85,12 +85,18 @@ impl Report {
         let links = report.traffic.iter().flat_map(|link| [link.from, link.to]);
         let mut cores = links.chain(report.layers.iter().flat_map(|layer| layer.cores.clone()));
         let listed = |id| report.cores.binary_search_by_key(&id, |core| core.id).is_ok();
-        if layers.all(|layer| layer < report.layers.len()) && cores.all(listed) {
+        let is_linked = |tensor: &super::data::Tensor| {
+            tensor.flow.iter().flat_map(|stop| &stop.from).all(|&from| from < tensor.flow.len())
+        };
+        if layers.all(|layer| layer < report.layers.len())
+            && cores.all(listed)
+            && report.tensors.iter().all(is_linked)
+        {
             Ok(report)
         } else {
             Err(Error::io(
                 &path,
-                "refers to a layer or core that it lacks; compile the model again",
+                "refers to a layer, core or stop that it lacks; compile the model again",
             ))
         }
     }

@@ -1,31 +1,33 @@
 //! Lower bounds on the latency of a network on a chip, whatever its mapping.
 
-use super::{Head, Layer, Network};
-use crate::chip::{Chip, Costs};
-use crate::graph::{ChannelReduction, Element};
-use crate::report::data::Bound;
+use super::{ByLayer, Convolution, Head, Layer, Network, Unfolding};
+use crate::chip::{Cells, Chip, Costs, Operation, Phases, Route, Widths};
+use crate::graph::{Axis, ChannelReduction, Element, Step, Window};
 
 /// The most shifted kernel copies that the scratchpad bound allows for.
 const MOST_SHIFT: usize = 8;
 
+#[derive(Debug, Clone, Copy)]
+pub struct Bound {
+    pub name: &'static str,
+    pub latency_ns: f64,
+    pub assumes: &'static str,
+}
+
 pub fn lower_bounds(network: &Network, chip: &Chip) -> Vec<Bound> {
-    let meter = Meter {
-        network,
-        costs: chip.costs(),
-        crossbar: [chip.crossbar_rows(), chip.crossbar_cols()],
-    };
-    let global: f64 = network.layers.iter().map(|layer| meter.global_port(layer)).sum();
+    let meter = Meter { network, costs: chip.costs(), cells: chip.cells() };
+    let global: f64 = network
+        .layers
+        .iter()
+        .map(|layer| meter.global_port(layer, network.result_bytes(layer)))
+        .sum();
     let ports: f64 = network.layers.iter().map(|layer| meter.scratchpad_port(layer)).sum();
-    let mut finish = vec![0.0; network.layers.len()];
-    for (index, layer) in network.layers.iter().enumerate() {
-        finish[index] =
-            layer.producers().map(|p| finish[p.0]).fold(0.0, f64::max) + meter.one_element(layer);
+    let mut finish = ByLayer::<f64>::new();
+    for layer in &network.layers {
+        let start = layer.producers().map(|producer| finish[producer]).fold(0.0, f64::max);
+        finish.push(start + meter.one_element(layer));
     }
-    let bound = |name: &str, latency_ns: f64, assumes: &str| Bound {
-        name: name.into(),
-        latency_ns,
-        assumes: assumes.into(),
-    };
+    let bound = |name, latency_ns, assumes| Bound { name, latency_ns, assumes };
     vec![
         bound(
             "global-memory port",
@@ -50,30 +52,36 @@ pub fn lower_bounds(network: &Network, chip: &Chip) -> Vec<Bound> {
 struct Meter<'a> {
     network: &'a Network,
     costs: Costs,
-    crossbar: [usize; 2],
+    cells: Cells,
 }
 
 impl Meter<'_> {
-    fn global_port(&self, layer: &Layer) -> f64 {
-        let bytes = (layer.shape.elements() * self.network.bytes_of(layer.element)) as u64;
+    fn global_port(&self, layer: &Layer, bytes: usize) -> f64 {
+        let route = Route { flit_ns: 0.0 };
         match layer.head {
-            Head::Load(_) => self.costs.global_read(bytes),
-            Head::Store(_) => self.costs.global_write(bytes),
+            Head::Load(_) => self.costs.phases(Operation::Load { bytes, route }).compute.ns(),
+            Head::Store(_) => self.costs.phases(Operation::Store { bytes, route }).compute.ns(),
             _ => 0.0,
         }
     }
 
     fn scratchpad_port(&self, layer: &Layer) -> f64 {
         let (elements, sum) = (layer.shape.elements() as f64, layer.head_element);
-        let reduced = layer.sources.first().map_or(0, |source| source.shape.c);
-        let head = match &layer.head {
-            Head::Linear(linear) if layer.is_depthwise() => {
-                let on_vectors = (2 * linear.window.taps() - 1) as f64
-                    * self.streamed(2, layer.sources[0].element);
-                elements * on_vectors.min(self.on_crossbars(layer))
+        let head = match (layer.convolution(), &layer.head) {
+            (Some(conv), _) if layer.is_depthwise() => {
+                // Taps on padding are left out.
+                let (Window { y, x }, input) = (conv.linear.window, conv.input().shape);
+                let mean = |slide: Axis, outputs: usize, size: usize| {
+                    (0..outputs).map(|at| slide.inside(at, size) as f64).sum::<f64>()
+                        / outputs as f64
+                };
+                let taps = mean(y, layer.shape.h, input.h) * mean(x, layer.shape.w, input.w);
+                let passes = (2.0 * taps - 1.0).max(0.0);
+                elements
+                    * (passes * self.streamed(2, conv.input().element)).min(self.on_crossbars(conv))
             }
-            Head::Linear(_) => elements * self.on_crossbars(layer),
-            Head::Pool(_, window) => {
+            (Some(conv), _) => elements * self.on_crossbars(conv),
+            (_, Head::Pool(_, window)) => {
                 // Each input under a window is read at least once.
                 let covered =
                     window.y.taps.min(window.y.stride) * window.x.taps.min(window.x.stride);
@@ -83,116 +91,96 @@ impl Meter<'_> {
                     if window.taps() > 1 { (inputs - elements).max(elements) } else { 0.0 };
                 passes * self.streamed(2, sum)
             }
-            Head::ReduceChannels(_) => elements * self.instruction(1, reduced, sum).0,
-            Head::Product => {
-                let by_rows = (3 * reduced - 1) as f64 * self.streamed(1, sum);
-                elements * self.instruction(2, reduced, sum).0.min(by_rows)
+            (_, Head::ReduceChannels { span, .. }) => elements * self.reduction(1, *span, sum),
+            (_, Head::Product) => {
+                let depth = layer.sources[0].shape.c;
+                let by_columns = (3 * depth - 1) as f64 * self.streamed(1, sum);
+                elements * self.reduction(2, depth, sum).min(by_columns)
             }
             _ => 0.0,
         };
         let tail =
-            self.paid_steps(layer).map(|step| self.streamed(step.operands().count(), step.element));
+            paid_steps(layer).map(|step| self.streamed(step.operands().count(), step.element));
         head + elements * tail.sum::<f64>()
     }
 
     /// Port time for each output element, at the best count of shifts and of groups side by side.
-    fn on_crossbars(&self, layer: &Layer) -> f64 {
-        let Some(linear) = layer.linear() else { return 0.0 };
-        let (input, sum) = (layer.sources[0].element, layer.head_element);
-        let (inputs, outputs) =
-            (layer.sources[0].shape.c / linear.groups, layer.shape.c / linear.groups);
-        let shifts = if linear.window.x.dilation == 1 { MOST_SHIFT.min(layer.shape.w) } else { 1 };
+    fn on_crossbars(&self, conv: Convolution) -> f64 {
+        let (window, groups) = (conv.linear.window, conv.linear.groups);
+        let shifts = if window.x.dilation == 1 { MOST_SHIFT.min(conv.layer.shape.w) } else { 1 };
+        let addition = self.streamed(2, conv.layer.head_element);
         let cost = |shift: usize, packed: usize| {
-            let width = if shift == 1 { linear.window.x.taps } else { linear.window.x.span(shift) };
-            let groups =
-                (linear.window.y.taps * width * inputs * packed).div_ceil(self.crossbar[0]) as f64;
-            let columns = shift * outputs * packed;
-            let mvmul = self.costs.mvmul_read(self.network.bits_of(input))
-                + self
-                    .costs
-                    .mvmul_write(columns.div_ceil(self.crossbar[1]), self.network.bits_of(sum));
-            groups * mvmul / columns as f64 + (groups - 1.0) * self.streamed(2, sum)
+            let width = if shift == 1 { window.x.taps } else { window.x.span(shift) };
+            let terms =
+                self.cells.groups(window.y.taps * width * conv.group_inputs() * packed) as f64;
+            let columns = shift * conv.group_outputs() * packed;
+            let mvmul = self.mvmul(conv, self.cells.crossbars(columns)).port().ns();
+            terms * mvmul / columns as f64 + (terms - 1.0) * addition
         };
-        let packings = 1..=linear.groups.min(self.crossbar[1]);
-        packings
-            .flat_map(|packed| (1..=shifts).map(move |shift| cost(shift, packed)))
-            .fold(f64::MAX, f64::min)
+        let packings = 1..=groups.min(self.cells.weights_across());
+        let shifted =
+            packings.clone().flat_map(|packed| (1..=shifts).map(move |shift| cost(shift, packed)));
+        let spread = packings.filter(|_| Unfolding::Columns.suits(window.x));
+        shifted.chain(spread.map(|packed| self.side_by_side(conv, packed))).fold(f64::MAX, f64::min)
+    }
+
+    /// The same for kernel columns that lie side by side, which multiply no padding.
+    fn side_by_side(&self, conv: Convolution, packed: usize) -> f64 {
+        let (Window { y, x }, outputs) = (conv.linear.window, conv.group_outputs() * packed);
+        let terms = self.cells.groups(y.taps * conv.group_inputs() * packed);
+        let mvmul = self.mvmul(conv, self.cells.crossbars(x.taps * outputs)).port().ns();
+        let additions = (terms * x.taps - 1) as f64 * self.streamed(2, conv.layer.head_element);
+        let inputs_per_output = (conv.input().shape.w as f64 / conv.layer.shape.w as f64).min(1.0);
+        inputs_per_output * (terms as f64 * mvmul / outputs as f64 + additions)
     }
 
     fn one_element(&self, layer: &Layer) -> f64 {
-        let step = |operands: usize| self.instruction(operands, 1, layer.head_element).1;
+        let step = |operands: usize| self.pass(operands, 1, layer.head_element).total().ns();
         let tree = |terms: usize| f64::from(terms.next_power_of_two().ilog2()) * step(2);
-        let reduced = layer.sources.first().map_or(0, |source| source.shape.c);
-        let head = match &layer.head {
-            Head::Load(_) => self.costs.global_read(1),
-            Head::Store(_) => self.costs.global_write(1),
-            Head::Linear(linear) => {
-                let bits = self.network.bits_of(layer.sources[0].element);
-                let terms =
-                    (linear.window.taps() * reduced / linear.groups).div_ceil(self.crossbar[0]);
-                let mvmul = self.costs.mvmul_read(bits)
-                    + self.costs.mvmul_compute(bits)
-                    + self.costs.mvmul_write(1, bits);
-                let on_vectors = if layer.is_depthwise() {
-                    step(2) + tree(linear.window.taps())
-                } else {
-                    f64::MAX
-                };
-                (mvmul + tree(terms)).min(on_vectors)
+        let head = match (layer.convolution(), &layer.head) {
+            (Some(conv), _) => {
+                let mvmul = self.mvmul(conv, 1).total().ns();
+                let on_crossbars = mvmul + tree(self.cells.groups(conv.fan_in()));
+                if layer.is_depthwise() { on_crossbars.min(step(2)) } else { on_crossbars }
             }
-            Head::Pool(_, window) => tree(window.taps()),
-            Head::ReduceChannels(ChannelReduction::Max) => tree(reduced),
-            Head::ReduceChannels(ChannelReduction::Mean) | Head::Product => step(1),
-            Head::Gather(_) | Head::Elementwise => 0.0,
+            (_, Head::Load(_) | Head::Store(_)) => self.global_port(layer, 1),
+            (_, Head::Pool(_, window)) => tree(window.taps()),
+            (_, &Head::ReduceChannels { reduction: ChannelReduction::Max, span }) => tree(span),
+            (_, Head::ReduceChannels { .. } | Head::Product) => step(1),
+            _ => 0.0,
         };
         // One vector unit runs a tile's steps in turn.
-        head + self.paid_steps(layer).map(|s| step(s.operands().count())).sum::<f64>()
+        head + paid_steps(layer).map(|paid| step(paid.operands().count())).sum::<f64>()
     }
 
-    fn paid_steps<'l>(&self, layer: &'l Layer) -> impl Iterator<Item = &'l crate::graph::Step> {
-        let bias = usize::from(layer.bias().is_some());
-        let free =
-            if layer.linear().is_some() { bias + usize::from(layer.relu_follows(bias)) } else { 0 };
-        layer.tail.steps.iter().skip(free)
+    fn mvmul(&self, conv: Convolution, crossbars: usize) -> Phases {
+        let widths = Widths {
+            input: self.network.bits_of(conv.input().element),
+            output: self.network.bits_of(conv.layer.head_element),
+        };
+        self.costs.phases(Operation::Mvmul { crossbars, widths, weight_bits: self.network.bits })
     }
 
     /// Port time for each element of a long vector instruction.
     fn streamed(&self, operands: usize, element: Element) -> f64 {
-        let word = self.costs.local_word_bytes();
-        let per_word = operands as f64 * self.costs.local_read(word) + self.costs.local_write(word);
-        per_word * self.network.bytes_of(element) as f64 / word as f64
+        let len = self.costs.local_word_bytes() as usize;
+        self.pass(operands, len, element).port().ns() / len as f64
     }
 
-    /// The port time and the whole time of an instruction that reduces `len` elements to one.
-    fn instruction(&self, operands: usize, len: usize, element: Element) -> (f64, f64) {
-        let bytes = (len * self.network.bytes_of(element)) as u64;
-        let port = operands as f64 * self.costs.local_read(bytes) + self.costs.local_write(1);
-        (port, port + self.costs.vector_compute(len))
+    /// The port time of reading `len` elements of each operand and writing one.
+    fn reduction(&self, operands: usize, len: usize, element: Element) -> f64 {
+        (self.pass(operands, len, element).read + self.pass(0, 1, element).write).ns()
+    }
+
+    fn pass(&self, operands: usize, len: usize, element: Element) -> Phases {
+        let widths = Widths::both(self.network.bits_of(element));
+        self.costs.phases(Operation::Elementwise { operands, len, widths })
     }
 }
 
-/// A quick estimate, on the low side, for refusing programs too large to build.
-pub fn fewest_instructions(network: &Network, chip: &Chip) -> u64 {
-    let each = |layer: &Layer| {
-        let (positions, elements) = (layer.shape.positions() as u64, layer.shape.elements() as u64);
-        let operations = match &layer.head {
-            Head::Linear(linear) if layer.is_depthwise() => {
-                linear.window.taps() as u64 * elements / 1024
-            }
-            Head::Linear(linear) => {
-                let rows = linear.window.taps() * layer.sources[0].shape.c / linear.groups;
-                let passes = layer
-                    .shape
-                    .c
-                    .div_ceil(chip.crossbar_cols().saturating_mul(chip.crossbars_per_core()));
-                (rows.div_ceil(chip.crossbar_rows()) * passes) as u64 * positions / 2
-            }
-            Head::Pool(_, window) => (window.y.taps + window.x.taps) as u64 * elements / 1024,
-            Head::Product => elements.min(positions * layer.sources[0].shape.c as u64),
-            _ => 0,
-        };
-        // Each operation takes about two more to load its addresses.
-        3 * (operations + layer.tail.steps.len() as u64 * elements / 1024)
-    };
-    network.layers.iter().map(each).fold(0, u64::saturating_add)
+/// The steps of the tail that crossbars cannot do.
+fn paid_steps(layer: &Layer) -> impl Iterator<Item = &Step> {
+    let bias = usize::from(layer.bias().is_some());
+    let free = layer.convolution().map_or(0, |_| bias + usize::from(layer.relu_follows(bias)));
+    layer.tail.steps.iter().skip(free)
 }

@@ -1,51 +1,92 @@
 //! What each layer could be on this kind of core, and the fewest cores that hold them all.
 
-use super::cost::Estimator;
-use super::pack::{self, Demand};
+use super::estimate::Estimator;
+use super::pack::{self, Demand, Overfull};
 use super::pins::{self, Form, Pin};
-use super::variants::{self, Variant};
-use super::{Layer, LayerId, Network, tiles};
-use crate::chip::Chip;
+use super::singles::{Single, singles};
+use super::{ByLayer, Convolution, Head, Layer, LayerId, Network, Tile, footprint};
+use crate::chip::{Cells, Chip, CoreId};
+use crate::limits::MAX_CORES;
 use crate::options::{Depthwise, Options, Replication};
 use crate::{Error, Result};
+use index_vec::IndexVec;
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+index_vec::define_index_type! {
+    pub struct FamilyId = u32;
+}
 
 pub struct Catalogue<'a> {
     pub network: &'a Network,
     pub options: &'a Options,
-    pub(super) pins: Vec<Pin>,
-    /// For each layer, its layouts as one copy each. Empty if it uses no crossbars.
-    pub(super) singles: Vec<Vec<Variant>>,
-    pub(super) may_use_vector: Vec<bool>,
-    /// The densest mapping found: each crossbar layer, its variant and the core of each lane.
-    pub(super) densest: Vec<(LayerId, Variant, Vec<usize>)>,
+    pub(super) cells: Cells,
+    pub(super) pins: ByLayer<Pin>,
+    pub(super) families: IndexVec<FamilyId, Family<'a>>,
+    /// `None` for a layer that cannot use crossbars.
+    pub(super) family_of: ByLayer<Option<FamilyId>>,
+    pub(super) may_use_vector: ByLayer<bool>,
+    /// The densest packing found.
+    pub(super) densest: Vec<Assignment>,
+}
+
+/// Layers that can share crossbars: they have the same weights, and their pins agree.
+pub(super) struct Family<'a> {
+    pub users: Vec<LayerId>,
+    /// The user with the most positions, by which the family is timed.
+    pub lead: Convolution<'a>,
+    /// The layouts that suit all the users.
+    pub singles: Vec<Single>,
+}
+
+/// Crossbars for some layers of one family.
+#[derive(Debug, Clone)]
+pub(super) struct Assignment {
+    pub users: Vec<LayerId>,
+    pub single: Single,
+    pub copies: usize,
+    /// The core of each lane.
+    pub cores: Vec<CoreId>,
+}
+
+/// What one layer could be.
+struct Forms {
+    singles: Vec<Single>,
+    may_use_vector: bool,
 }
 
 impl<'a> Catalogue<'a> {
     pub fn new(network: &'a Network, chip: &Chip, options: &'a Options) -> Result<Self> {
         let estimator = Estimator::new(network, chip);
         let pins = pins::parse(options.mapping.as_deref(), network)?;
-        let forms = network
-            .layers
-            .par_iter()
-            .zip(&pins)
-            .map(|(layer, pin)| forms(&estimator, layer, pin, options));
-        let (singles, may_use_vector) =
-            forms.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
-        let mut catalogue =
-            Self { network, options, pins, singles, may_use_vector, densest: vec![] };
-        catalogue.densest = catalogue.pack_densely(&estimator)?;
+        let layers = network.layers.raw.par_iter().zip(&pins.raw);
+        // Collected whole, so that the error is the first layer's whatever the thread count.
+        let forms: Vec<_> =
+            layers.map(|(layer, pin)| forms(&estimator, layer, pin, options)).collect();
+        let mut catalogue = Self {
+            network,
+            options,
+            cells: chip.cells(),
+            pins,
+            families: IndexVec::new(),
+            family_of: ByLayer::new(),
+            may_use_vector: ByLayer::new(),
+            densest: vec![],
+        };
+        for (id, forms) in network.ids().zip(forms) {
+            catalogue.enter(id, forms?);
+        }
+        catalogue.densest = catalogue.pack_densely(chip.crossbars_per_core())?;
         Ok(catalogue)
     }
 
     pub fn fewest_cores(&self) -> usize {
         let pinned = self.pins.iter().filter_map(|pin| pin.cores.as_ref());
-        let used = self.densest.iter().map(|(_, _, cores)| cores).chain(pinned);
+        let used = self.densest.iter().map(|assignment| &assignment.cores).chain(pinned);
         // A copy of a layer with no crossbars is a core.
-        let on_vectors =
-            self.pins.iter().zip(&self.singles).filter(|(_, singles)| singles.is_empty());
-        let spread = on_vectors.filter_map(|(pin, _)| pin.copies);
-        used.flatten().map(|core| core + 1).chain(spread).max().unwrap_or(1)
+        let on_vectors = self.network.ids().filter(|&id| self.family_of[id].is_none());
+        let spread = on_vectors.filter_map(|id| self.pins[id].copies);
+        spread.fold(pack::cores_up_to(used.flatten()), usize::max).max(1)
     }
 
     /// The policy that decides what the pins leave open.
@@ -64,129 +105,147 @@ impl<'a> Catalogue<'a> {
         self.pins.iter().any(|pin| !pin.is_empty())
     }
 
-    /// Narrow slices pack better but may round up to more crossbars, so try each width.
-    fn pack_densely(&self, estimator: &Estimator) -> Result<Vec<(LayerId, Variant, Vec<usize>)>> {
-        let needy: Vec<LayerId> =
-            self.network.ids().filter(|id| !self.may_use_vector[id.0]).collect();
-        let mut best: Option<(usize, Vec<Variant>, Vec<Vec<usize>>)> = None;
-        let mut failure = None;
-        for widest in std::iter::successors(Some(estimator.per_core), |&w| (w > 1).then_some(w / 2))
-        {
-            let choose = |id: &LayerId| {
-                let key = |v: &&Variant| (v.widest.max(widest), v.crossbars, v.lanes);
-                let single = *self.singles[id.0].iter().min_by_key(key)?;
-                let copies = self.pins[id.0].copies.unwrap_or(1);
-                Some(Variant {
-                    copies,
-                    lanes: copies * single.lanes,
-                    crossbars: copies * single.crossbars,
-                    ..single
-                })
-            };
-            let chosen: Vec<Variant> = needy.iter().filter_map(choose).collect();
-            let crossbars: usize = chosen.iter().map(|variant| variant.crossbars).sum();
-            let least = crossbars.div_ceil(estimator.per_core);
-            if least > crate::limits::MAX_CORES {
-                failure = Some(too_many_cores(least));
-                continue;
-            }
-            if best.as_ref().is_some_and(|best| best.0 <= least) {
-                continue;
-            }
-            let demands: Vec<Demand> = needy
-                .iter()
-                .zip(&chosen)
-                .map(|(&id, variant)| self.demand(estimator, id, variant))
-                .collect();
-            match pack::densely(&demands, estimator.per_core) {
-                Ok(cores) => {
-                    let count = cores.iter().flatten().max().map_or(0, |last| last + 1);
-                    if best.as_ref().is_none_or(|best| count < best.0) {
-                        best = Some((count, chosen, cores));
-                    }
-                }
-                Err(index) => failure = Some(overfull(&self.network[needy[index]], estimator)),
-            }
-        }
-        match (best, failure) {
-            (Some((count, ..)), _) if count > crate::limits::MAX_CORES => {
-                Err(too_many_cores(count))
-            }
-            (Some((_, chosen, cores)), _) => Ok(needy
-                .into_iter()
-                .zip(chosen)
-                .zip(cores)
-                .map(|((id, v), cores)| (id, v, cores))
-                .collect()),
-            (None, failure) => {
-                Err(failure.unwrap_or_else(|| Error::Internal("nothing was packed".into())))
-            }
-        }
+    /// All of a family's pins say the same of its crossbars.
+    pub(super) fn pin_of(&self, family: FamilyId) -> &Pin {
+        &self.pins[self.families[family].users[0]]
     }
 
-    pub(super) fn demand(&self, estimator: &Estimator, id: LayerId, variant: &Variant) -> Demand {
-        let layer = &self.network[id];
-        let one_copy: Vec<usize> =
-            variant.layout.zip(layer.linear()).map_or(vec![], |(layout, linear)| {
-                let slices = layout.slices(layer, linear);
-                slices
-                    .iter()
-                    .map(|slice| layout.crossbars(layer, slice, estimator.crossbar))
-                    .collect()
-            });
-        Demand { lanes: one_copy.repeat(variant.copies), pinned: self.pins[id.0].cores.clone() }
+    pub(super) fn demand(&self, family: FamilyId, single: &Single, copies: usize) -> Demand {
+        let one_copy = single.layout.slice_crossbars(self.families[family].lead, self.cells);
+        Demand { lanes: one_copy.repeat(copies), pinned: self.pin_of(family).cores.clone() }
+    }
+
+    fn enter(&mut self, id: LayerId, Forms { singles, may_use_vector }: Forms) {
+        let conv = self.network[id].convolution().filter(|_| !singles.is_empty());
+        let family = conv.map(|conv| {
+            self.join(id, conv, &singles).unwrap_or_else(|| {
+                self.families.push(Family { users: vec![id], lead: conv, singles })
+            })
+        });
+        self.family_of.push(family);
+        self.may_use_vector.push(may_use_vector);
+    }
+
+    /// Adds a layer to the family of an earlier one, if it can. A depthwise layer stays alone, since
+    /// it may yet leave the crossbars.
+    fn join(&mut self, id: LayerId, conv: Convolution<'a>, own: &[Single]) -> Option<FamilyId> {
+        let earlier = self.network.users[conv.weights].iter().take_while(|&&user| user < id);
+        let mut agreeing =
+            earlier.filter(|&&user| self.pins[user].has_crossbars_of(&self.pins[id]));
+        let found = agreeing
+            .find_map(|&user| self.family_of[user])
+            .filter(|_| !conv.layer.is_depthwise())?;
+        let (family, suits): (_, FxHashSet<_>) =
+            (&mut self.families[found], own.iter().map(|single| single.layout).collect());
+        if !family.singles.iter().any(|single| suits.contains(&single.layout)) {
+            return None;
+        }
+        family.singles.retain(|single| suits.contains(&single.layout));
+        family.users.push(id);
+        if conv.layer.shape.positions() > family.lead.layer.shape.positions() {
+            family.lead = conv;
+        }
+        Some(found)
+    }
+
+    /// Narrow slices pack better but may round up to more crossbars, so try each width.
+    fn pack_densely(&self, per_core: usize) -> Result<Vec<Assignment>> {
+        let widths =
+            std::iter::successors(Some(per_core), |&width| (width > 1).then_some(width / 2));
+        let count = |all: &[Assignment]| pack::cores_up_to(all.iter().flat_map(|one| &one.cores));
+        let mut best = Err(Error::Internal("nothing was packed".into()));
+        for widest in widths {
+            let (families, mut chosen): (Vec<_>, Vec<_>) = self.leanest(widest).unzip();
+            let crossbars: usize = chosen.iter().map(|one| one.copies * one.single.crossbars).sum();
+            let least = crossbars.div_ceil(per_core);
+            if least > MAX_CORES {
+                best = best.or(Err(too_many_cores(least)));
+            } else if best.as_deref().map_or(true, |best| count(best) > least) {
+                match self.pack(&families, &mut chosen, per_core) {
+                    Ok(()) if best.as_deref().is_ok_and(|best| count(best) <= count(&chosen)) => {}
+                    Ok(()) => best = Ok(chosen),
+                    Err(error) => best = best.or(Err(error)),
+                }
+            }
+        }
+        best.and_then(|best| match count(&best) {
+            ..=MAX_CORES => Ok(best),
+            needed => Err(too_many_cores(needed)),
+        })
+    }
+
+    /// For each family that needs crossbars, the fewest in slices of at most `widest`, with no cores.
+    fn leanest(&self, widest: usize) -> impl Iterator<Item = (FamilyId, Assignment)> {
+        let needy =
+            self.families.iter_enumerated().filter(|(_, f)| !self.may_use_vector[f.users[0]]);
+        needy.filter_map(move |(id, family)| {
+            let size =
+                |single: &&Single| (single.widest.max(widest), single.crossbars, single.slices);
+            let single = *family.singles.iter().min_by_key(size)?;
+            let copies = self.pin_of(id).copies.unwrap_or(1);
+            Some((id, Assignment { users: family.users.clone(), single, copies, cores: vec![] }))
+        })
+    }
+
+    fn pack(
+        &self,
+        families: &[FamilyId],
+        chosen: &mut [Assignment],
+        per_core: usize,
+    ) -> Result<()> {
+        let demand = |(&id, one): (_, &Assignment)| self.demand(id, &one.single, one.copies);
+        let demands: Vec<Demand> = families.iter().zip(&*chosen).map(demand).collect();
+        let placed = pack::densely(&demands, per_core).map_err(|Overfull(index)| {
+            Error::DoesNotFit(format!(
+                "the cores that the mapping gives `{}` cannot hold it: each has {per_core} crossbars",
+                self.network[chosen[index].users[0]].name
+            ))
+        })?;
+        chosen.iter_mut().zip(placed).for_each(|(one, cores)| one.cores = cores);
+        Ok(())
     }
 }
 
-/// A layer's crossbar layouts, and whether it may do without them.
-fn forms(
-    estimator: &Estimator,
-    layer: &Layer,
-    pin: &Pin,
-    options: &Options,
-) -> Result<(Vec<Variant>, bool)> {
+fn forms(estimator: &Estimator, layer: &Layer, pin: &Pin, options: &Options) -> Result<Forms> {
     let wish = match (pin.unfolding, pin.asks_for_crossbars()) {
-        _ if layer.linear().is_none() => Depthwise::Vector,
+        _ if layer.convolution().is_none() => Depthwise::Vector,
         _ if !layer.is_depthwise() => Depthwise::Crossbar,
         (Some(Form::Vector), _) => Depthwise::Vector,
         (_, true) => Depthwise::Crossbar,
         _ => options.depthwise,
     };
-    let singles = match layer.linear() {
-        Some(linear) if wish != Depthwise::Vector => {
-            variants::single_copies(estimator, layer, linear, (pin, options))
-        }
+    let singles = match layer.convolution() {
+        Some(conv) if wish != Depthwise::Vector => singles(estimator, conv, pin, options),
         _ => vec![],
     };
-    let may_use_vector = wish != Depthwise::Crossbar
-        && (matches!(layer.head, super::Head::Load(_))
-            || tiles::every_tile_fits(estimator, layer, pin.tile.unwrap_or([1; 3])));
-    if singles.is_empty() && !may_use_vector {
-        let (name, capacity) = (&layer.name, estimator.capacity);
-        return Err(Error::DoesNotFit(if pin.is_empty() {
-            format!(
-                "the smallest step of `{name}` needs more than a scratchpad's {capacity} bytes; raise --local-memory"
-            )
-        } else {
-            format!(
-                "the mapping of `{name}` needs more than a core's {} crossbars or its {capacity} bytes of scratchpad",
-                estimator.per_core
-            )
-        }));
+    let may_use_vector = wish != Depthwise::Crossbar && fits_vector_unit(estimator, layer, pin);
+    if !singles.is_empty() || may_use_vector {
+        return Ok(Forms { singles, may_use_vector });
     }
-    Ok((singles, may_use_vector))
+    let (name, capacity) = (&layer.name, estimator.capacity);
+    Err(Error::DoesNotFit(if pin.is_empty() {
+        format!(
+            "the smallest step of `{name}` needs more than a scratchpad's {capacity} bytes; raise --local-memory"
+        )
+    } else {
+        format!(
+            "the mapping of `{name}` needs more than a core's {} crossbars or its {capacity} bytes of scratchpad",
+            estimator.crossbars_per_core
+        )
+    }))
 }
 
-fn overfull(layer: &Layer, estimator: &Estimator) -> Error {
-    let (name, crossbars) = (&layer.name, estimator.per_core);
-    Error::DoesNotFit(format!(
-        "the cores that the mapping gives `{name}` cannot hold it: each has {crossbars} crossbars"
-    ))
+fn fits_vector_unit(estimator: &Estimator, layer: &Layer, pin: &Pin) -> bool {
+    let Estimator { network, capacity, .. } = *estimator;
+    matches!(layer.head, Head::Load(_))
+        || footprint::of_vector_task(network, layer, pin.tile.unwrap_or(Tile::ELEMENT)) <= capacity
+        || pin
+            .tile
+            .is_some_and(|t| footprint::of_largest_vector_task(network, layer, t) <= capacity)
 }
 
 fn too_many_cores(needed: usize) -> Error {
     Error::DoesNotFit(format!(
-        "the model needs at least {needed} cores, and the limit is {}; raise --xbars-per-core or --xbar",
-        crate::limits::MAX_CORES
+        "the model needs at least {needed} cores, and the limit is {MAX_CORES}; raise --xbars-per-core or --xbar"
     ))
 }

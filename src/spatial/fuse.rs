@@ -1,51 +1,34 @@
 //! Turns the graph into layers: views disappear, and element-wise work joins the layer before it.
 
-use super::Reindex;
-use super::network::{GlobalTensor, HEAD, Head, Layer, LayerId, Network, Source};
-use crate::graph::{
-    Axis, Expr, Graph, Node, NodeId, Op, Operand, PoolKind, Shape, Step, StepOp, Window,
-};
+use super::network::{GlobalId, GlobalTensor, HEAD, Head, Layer, Network, Part, Port, Source};
+use super::weights::Identities;
+use super::{Gather, Span, rounds};
+use crate::graph::{Expr, Graph, Linear, Node, NodeId, Op, Operand, Step, StepOp};
+use index_vec::IndexVec;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
-/// A reduction over a whole axis longer than this is done in rounds, so that cores share it.
-const LONGEST_REDUCTION: usize = 8;
-
-pub fn network(graph: &Graph, bits: u32) -> Network {
+/// `capacity` is the bytes of a scratchpad. A reduction that is too long for it takes rounds.
+pub fn network(graph: &Graph, bits: u32, capacity: usize) -> Network {
     let order = live_nodes(graph);
-    let host_of = fusions(graph, &order);
-    let fused: FxHashSet<NodeId> = host_of.values().copied().collect();
-    let empty = Network { layers: vec![], globals: vec![], inputs: vec![], outputs: vec![], bits };
-    let mut builder = Builder {
-        graph,
-        network: empty,
-        sources: FxHashMap::default(),
-        names: FxHashSet::default(),
-    };
-
-    let mut global_of = FxHashMap::default();
-    for port in &graph.inputs {
-        let global = *global_of.entry(port.node).or_insert_with(|| builder.global(port.node, None));
-        builder.network.inputs.push((port.view.clone(), global));
+    let mut port_of = FxHashMap::default();
+    for port in graph.outputs.iter().rev() {
+        port_of.insert(port.node, port.view.name.as_str());
     }
+    let host_of = fusions(graph, &order, &port_of);
+    let fused: FxHashSet<NodeId> = host_of.values().copied().collect();
+    let mut builder = Builder::new(graph, bits, capacity);
     let mut stored = FxHashMap::default();
     for &id in order.iter().filter(|id| !fused.contains(id)) {
-        let source = match (&graph[id].op, host_of.get(&id)) {
-            (Op::Concat(_), _) => builder.concat(id),
-            (_, host) => {
-                let mut layer = builder.layer(*host.unwrap_or(&id), global_of.get(&id).copied());
-                builder.append_tail(&mut layer, id, host.copied());
-                builder.push(layer)
-            }
-        };
-        builder.sources.insert(id, source);
-        if let Some(port) = graph.outputs.iter().find(|port| port.node == id) {
-            stored.insert(id, builder.store(id, &port.view.name));
+        builder.add(id, host_of.get(&id).copied());
+        if let Some(name) = port_of.get(&id) {
+            stored.insert(id, builder.store(id, name));
         }
     }
-    builder.network.outputs =
-        graph.outputs.iter().map(|port| (port.view.clone(), stored[&port.node])).collect();
-    builder.network
+    let output =
+        |port: &crate::graph::Port| Port { view: port.view.clone(), global: stored[&port.node] };
+    Network { outputs: graph.outputs.iter().map(output).collect(), ..builder.network }
 }
 
 fn live_nodes(graph: &Graph) -> Vec<NodeId> {
@@ -62,18 +45,27 @@ fn live_nodes(graph: &Graph) -> Vec<NodeId> {
 
 /// For each element-wise node that can be fused, the operand that it joins: the deepest one,
 /// since the others are ready sooner.
-fn fusions(graph: &Graph, order: &[NodeId]) -> FxHashMap<NodeId, NodeId> {
+fn fusions(
+    graph: &Graph,
+    order: &[NodeId],
+    port_of: &FxHashMap<NodeId, &str>,
+) -> FxHashMap<NodeId, NodeId> {
+    let mut readers = vec![0; graph.id_bound()];
+    for &id in order {
+        let distinct: FxHashSet<NodeId> = graph.operands(id).into_iter().collect();
+        distinct.iter().for_each(|operand| readers[operand.index()] += 1);
+    }
     let mut depth = vec![0; graph.id_bound()];
     let mut host_of = FxHashMap::default();
     for &id in order {
         let operands = graph.operands(id);
-        depth[id.index()] = operands.iter().map(|o| depth[o.index()] + 1).max().unwrap_or(0);
+        depth[id.index()] = operands.iter().map(|o| depth[o.index()] + 1).fold(0, usize::max);
         let can_host = |&operand: &NodeId| {
             let node = &graph[operand];
             matches!(node.op, Op::Linear(_) | Op::Pool(..) | Op::ReduceChannels(_) | Op::Product)
                 && node.shape == graph[id].shape
-                && !graph.is_output(operand)
-                && graph.consumers(operand) == [id]
+                && !port_of.contains_key(&operand)
+                && readers[operand.index()] == 1
         };
         if matches!(graph[id].op, Op::Map(_)) {
             let host = operands.into_iter().filter(can_host).max_by_key(|o| depth[o.index()]);
@@ -85,100 +77,106 @@ fn fusions(graph: &Graph, order: &[NodeId]) -> FxHashMap<NodeId, NodeId> {
 
 struct Builder<'a> {
     graph: &'a Graph,
+    capacity: usize,
     network: Network,
     sources: FxHashMap<NodeId, Source>,
+    inputs: FxHashMap<NodeId, GlobalId>,
     names: FxHashSet<String>,
+    weights: Identities,
 }
 
-impl Builder<'_> {
-    fn global(&mut self, id: NodeId, values: Option<Arc<[f64]>>) -> usize {
-        let Node { shape, element, .. } = self.graph[id];
-        self.network.globals.push(GlobalTensor { shape, element, values });
-        self.network.globals.len() - 1
-    }
-
-    fn operands(&self, id: NodeId) -> Vec<Source> {
-        self.graph.operands(id).iter().map(|operand| self.sources[operand].clone()).collect()
-    }
-
-    fn concat(&self, id: NodeId) -> Source {
-        let Node { op: Op::Concat(ranges), shape, element, .. } = &self.graph[id] else {
-            unreachable!("only called for a concatenation")
+impl<'a> Builder<'a> {
+    fn new(graph: &'a Graph, bits: u32, capacity: usize) -> Self {
+        let network = Network {
+            layers: IndexVec::new(),
+            globals: IndexVec::new(),
+            users: IndexVec::new(),
+            inputs: vec![],
+            outputs: vec![],
+            bits,
         };
-        let mut parts = Vec::new();
-        for (operand, wanted) in self.operands(id).iter().zip(ranges) {
-            let mut at = 0;
-            for (layer, channels) in &operand.parts {
-                let (from, to) = (wanted.start.max(at), wanted.end.min(at + channels.len()));
-                if from < to {
-                    parts.push((*layer, channels.start + from - at..channels.start + to - at));
+        let mut builder = Self {
+            graph,
+            capacity,
+            network,
+            sources: FxHashMap::default(),
+            inputs: FxHashMap::default(),
+            names: FxHashSet::default(),
+            weights: Identities::default(),
+        };
+        for port in &graph.inputs {
+            let global = builder.input(port.node);
+            builder.network.inputs.push(Port { view: port.view.clone(), global });
+        }
+        builder
+    }
+
+    /// `host` is the node that `id` is the tail of.
+    fn add(&mut self, id: NodeId, host: Option<NodeId>) {
+        let source = match &self.graph[id].op {
+            Op::Concat(ranges) => self.concat(id, ranges),
+            _ => {
+                let mut layer = self.layer(host.unwrap_or(id));
+                self.append_tail(&mut layer, id, host);
+                while let Some(round) = rounds::split_off(&mut layer, &self.network, self.capacity)
+                {
+                    layer.sources[0] = self.push(round);
                 }
-                at += channels.len();
+                self.push(layer)
+            }
+        };
+        self.sources.insert(id, source);
+    }
+
+    fn input(&mut self, id: NodeId) -> GlobalId {
+        let global = self.inputs.get(&id).copied().unwrap_or_else(|| self.global(id, None));
+        self.inputs.insert(id, global);
+        global
+    }
+
+    fn global(&mut self, id: NodeId, values: Option<Arc<[f64]>>) -> GlobalId {
+        let Node { shape, element, .. } = self.graph[id];
+        self.network.globals.push(GlobalTensor { shape, element, values })
+    }
+
+    fn concat(&self, id: NodeId, ranges: &[Range<usize>]) -> Source {
+        let (mut parts, mut at) = (Vec::new(), 0);
+        for (operand, wanted) in self.graph.operands(id).iter().zip(ranges) {
+            let wanted = Span::from(wanted.clone());
+            for part in self.sources[operand].parts_in(wanted) {
+                let channels = wanted.shifted(-part.shift()).overlap(part.channels.clone().into());
+                parts.push(Part { layer: part.layer, channels: channels.range(), at });
+                at += channels.len;
             }
         }
-        Source { shape: *shape, element: *element, parts }
+        Source { shape: self.graph[id].shape, element: self.graph[id].element, parts }
     }
 
-    fn layer(&mut self, id: NodeId, port: Option<usize>) -> Layer {
+    fn layer(&mut self, id: NodeId) -> Layer {
         let node = &self.graph[id];
-        let mut sources = if matches!(node.op, Op::Map(_)) { vec![] } else { self.operands(id) };
+        let operands = if matches!(node.op, Op::Map(_)) { vec![] } else { self.graph.operands(id) };
+        let sources: Vec<Source> = operands.iter().map(|id| self.sources[id].clone()).collect();
         let mut tail = Expr::default();
         let head = match &node.op {
-            Op::Input => Head::Load(port.unwrap_or_else(|| self.global(id, None))),
+            Op::Input => Head::Load(self.input(id)),
             Op::Constant(values) => Head::Load(self.global(id, Some(values.clone()))),
             Op::Linear(linear) => {
-                let bias = linear.bias.clone().filter(|bias| bias.iter().any(|&b| b != 0.0));
-                tail.steps.extend(bias.map(|bias| Step {
-                    op: StepOp::Add,
-                    left: Operand::Input(HEAD),
-                    right: Some(Operand::Channel(bias)),
-                    element: node.element,
-                    requires: None,
-                }));
-                Head::Linear(linear.clone())
+                tail.steps.extend(bias_step(linear, node));
+                let weights = self.weights.of(linear, sources[0].shape, node.shape, node.element);
+                Head::Linear(linear.clone(), weights)
             }
-            Op::Pool(kind, window) => self.pool(node, *kind, *window, &mut sources[0]),
-            Op::ReduceChannels(reduction) => Head::ReduceChannels(*reduction),
-            Op::Gather(table) => {
-                let shapes: Vec<Shape> = sources.iter().map(|source| source.shape).collect();
-                Head::Gather(Arc::new(Reindex::new(table, node.shape, &shapes)))
+            Op::Pool(kind, window) => Head::Pool(*kind, *window),
+            Op::ReduceChannels(reduction) => {
+                Head::ReduceChannels { reduction: *reduction, span: sources[0].shape.c }
+            }
+            Op::Gather(rule) => {
+                let shapes = sources.iter().map(|source| source.shape);
+                Head::Gather(Arc::new(Gather::new(rule.clone(), node.shape, shapes)))
             }
             Op::Product => Head::Product,
             Op::Map(_) | Op::Concat(_) => Head::Elementwise,
         };
         Layer { tail, ..bare_layer(node, head, sources) }
-    }
-
-    /// Adds the earlier rounds of a long reduction, and gives the last.
-    fn pool(
-        &mut self,
-        node: &Node,
-        kind: PoolKind,
-        mut window: Window,
-        source: &mut Source,
-    ) -> Head {
-        loop {
-            let (mut round, mut shape) = (Window::POINT, source.shape);
-            let axes = [
-                (&mut window.y, &mut round.y, &mut shape.h, node.shape.h),
-                (&mut window.x, &mut round.x, &mut shape.w, node.shape.w),
-            ];
-            for (rest, first, size, outputs) in axes {
-                let is_whole = outputs == 1 && rest.dilation == 1 && rest.taps >= *size + rest.pad;
-                if is_whole && *size > LONGEST_REDUCTION {
-                    let taps = if *size > 4 * LONGEST_REDUCTION { LONGEST_REDUCTION } else { 4 };
-                    *first = Axis { taps, stride: taps, ..Axis::POINT };
-                    *size = size.div_ceil(taps);
-                    *rest = Axis { taps: *size, ..Axis::POINT };
-                }
-            }
-            if round == Window::POINT {
-                return Head::Pool(kind, window);
-            }
-            let name = format!("{}.partial", node.name);
-            let layer = bare_layer(node, Head::Pool(kind, round), vec![source.clone()]);
-            *source = self.push(Layer { name, shape, value: None, ..layer });
-        }
     }
 
     fn append_tail(&self, layer: &mut Layer, id: NodeId, host: Option<NodeId>) {
@@ -191,7 +189,7 @@ impl Builder<'_> {
         let operands = self.graph.operands(id);
         for step in &expr.steps {
             let mut step = step.clone();
-            for operand in std::iter::once(&mut step.left).chain(&mut step.right) {
+            for operand in step.operands_mut() {
                 match operand {
                     Operand::Step(index) => *index += earlier,
                     Operand::Input(place) => {
@@ -213,7 +211,7 @@ impl Builder<'_> {
         (layer.element, layer.value) = (node.element, node.value.clone());
     }
 
-    fn store(&mut self, id: NodeId, port: &str) -> usize {
+    fn store(&mut self, id: NodeId, port: &str) -> GlobalId {
         let global = self.global(id, None);
         let layer =
             bare_layer(&self.graph[id], Head::Store(global), vec![self.sources[&id].clone()]);
@@ -229,12 +227,26 @@ impl Builder<'_> {
             }
             layer.name = format!("{stem}.{suffix}");
         }
-        let id = LayerId(self.network.layers.len());
-        let parts = vec![(id, 0..layer.shape.c)];
-        let source = Source { shape: layer.shape, element: layer.element, parts };
-        self.network.layers.push(layer);
-        source
+        let Network { layers, users, .. } = &mut self.network;
+        if let Some(conv) = layer.convolution() {
+            users.resize(users.len().max(conv.weights.index() + 1), vec![]);
+            users[conv.weights].push(layers.next_idx());
+        }
+        let (shape, element) = (layer.shape, layer.element);
+        let whole = Part { layer: layers.push(layer), channels: 0..shape.c, at: 0 };
+        Source { shape, element, parts: vec![whole] }
     }
+}
+
+fn bias_step(linear: &Linear, node: &Node) -> Option<Step> {
+    let bias = linear.bias.clone().filter(|bias| bias.iter().any(|&value| value != 0.0))?;
+    Some(Step {
+        op: StepOp::Add,
+        left: Operand::Input(HEAD),
+        right: Some(Operand::Channel(bias)),
+        element: node.element,
+        requires: None,
+    })
 }
 
 fn bare_layer(node: &Node, head: Head, sources: Vec<Source>) -> Layer {

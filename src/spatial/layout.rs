@@ -1,18 +1,21 @@
 //! How one copy of a linear layer's weights lies on crossbars.
 
-use super::{Block, Layer};
-use crate::graph::{Axis, Element, Linear, Window};
+use super::{Block, Convolution, Dim, Span, Tile, pieces};
+use crate::chip::Cells;
+use crate::graph::{Axis, Element, Window};
 use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::ops::Range;
 
 /// How a window of the input reaches the crossbars.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Unfolding {
     /// Gathered into one vector, which fills the crossbars' rows with no waste.
     Im2col,
     /// Each kernel row is read where it lies, by array groups of its own.
     Rows,
+    /// The kernel's columns lie side by side, so that one read of an input column serves them all.
+    Columns,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -22,14 +25,24 @@ pub struct Layout {
     pub shift: usize,
     /// Times that a slice is repeated inside its core, so that as many windows compute at once.
     pub in_core_copies: usize,
-    /// The largest slice, in output channels, input channels, kernel rows and kernel columns.
-    pub slice: [usize; 4],
+    /// The largest slice.
+    pub slice: SliceSize,
     /// Whether a spare crossbar row may hold the bias.
     pub folds_bias: bool,
 }
 
+/// Output channels, input channels, kernel rows and kernel columns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SliceSize {
+    pub outputs: usize,
+    pub inputs: usize,
+    pub rows: usize,
+    pub columns: usize,
+}
+
 /// The part of the weights that one core holds. It is itself a smaller convolution.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Slice {
     pub outputs: Range<usize>,
     pub inputs: Range<usize>,
@@ -47,21 +60,31 @@ pub struct Unfolded {
     /// each this long.
     pub segment: usize,
     pub columns: usize,
+    /// The kernel columns that lie side by side, the last first.
+    pub spread: usize,
     pub is_gathered: bool,
     /// The window is followed by a 1, and the matrix by the bias.
     pub has_bias_row: bool,
-    crossbar: [usize; 2],
+    pub cells: Cells,
+}
+
+impl Unfolding {
+    /// Adjacent inputs must reach adjacent outputs for kernel columns to lie side by side.
+    pub fn suits(self, x: Axis) -> bool {
+        self != Self::Columns || (x.stride == 1 && x.dilation == 1)
+    }
 }
 
 impl Layout {
     /// Slices that add up to the same outputs are adjacent.
-    pub fn slices(&self, layer: &Layer, linear: &Linear) -> Vec<Slice> {
+    pub fn slices(&self, conv: Convolution) -> Vec<Slice> {
+        let (size, window) = (self.slice, conv.linear.window);
         let mut slices = Vec::new();
-        for outputs in pieces(0..layer.shape.c, self.slice[0]) {
+        for outputs in pieces(0..conv.layer.shape.c, size.outputs) {
             let first = slices.len();
-            for inputs in pieces(layer.inputs_of(&outputs), self.slice[1]) {
-                for rows in pieces(0..linear.window.y.taps, self.slice[2]) {
-                    for columns in pieces(0..linear.window.x.taps, self.slice[3]) {
+            for inputs in pieces(conv.inputs_of(&outputs), size.inputs) {
+                for rows in pieces(0..window.y.taps, size.rows) {
+                    for columns in pieces(0..window.x.taps, size.columns) {
                         let (outputs, inputs, rows) =
                             (outputs.clone(), inputs.clone(), rows.clone());
                         slices.push(Slice { outputs, inputs, rows, columns, terms: 0 });
@@ -74,71 +97,105 @@ impl Layout {
         slices
     }
 
-    pub fn unfold(&self, layer: &Layer, slice: &Slice, crossbar: [usize; 2]) -> Unfolded {
-        let x = slice.window(layer).x;
-        let (per_row, width) = if x.dilation == 1 { (1, x.span(self.shift)) } else { (x.taps, 1) };
+    /// No other slice is larger.
+    pub fn first_slice(&self, conv: Convolution) -> Slice {
+        let (size, window) = (self.slice, conv.linear.window);
+        let outputs = 0..size.outputs.min(conv.layer.shape.c);
+        let inputs = conv.inputs_of(&outputs).len();
+        Slice {
+            outputs,
+            inputs: 0..size.inputs.min(inputs),
+            rows: 0..size.rows.min(window.y.taps),
+            columns: 0..size.columns.min(window.x.taps),
+            terms: inputs.div_ceil(size.inputs)
+                * window.y.taps.div_ceil(size.rows)
+                * window.x.taps.div_ceil(size.columns),
+        }
+    }
+
+    pub fn unfold(&self, conv: Convolution, slice: &Slice, cells: Cells) -> Unfolded {
+        let x = slice.window(conv).x;
+        let spread = if self.unfolding == Unfolding::Columns { x.taps } else { 1 };
+        let (per_row, width) = match self.unfolding {
+            Unfolding::Columns => (1, 1),
+            _ if x.dilation == 1 => (1, x.span(self.shift)),
+            _ => (x.taps, 1),
+        };
         let (segments, segment) = (slice.rows.len() * per_row, width * slice.inputs.len());
+        let saves_groups = cells.groups(segments * segment) < segments * cells.groups(segment);
         let is_gathered = self.unfolding == Unfolding::Im2col;
         let has_bias_row = self.folds_bias
             && is_gathered
             && slice.terms == 1
-            && segments * segment % crossbar[0] != 0
-            && layer.head_element == Element::Real
-            && layer.bias().is_some();
-        let is_gathered = is_gathered && (segments > 1 || has_bias_row);
-        let columns = self.shift * slice.outputs.len();
-        Unfolded { segments, segment, columns, is_gathered, has_bias_row, crossbar }
+            && segments * segment % cells.rows() != 0
+            && conv.layer.head_element == Element::Real
+            && conv.layer.bias().is_some();
+        let is_gathered = match self.unfolding {
+            Unfolding::Columns => saves_groups,
+            _ => is_gathered && (segments > 1 || has_bias_row),
+        };
+        let columns = self.shift * spread * slice.outputs.len();
+        Unfolded { segments, segment, columns, spread, is_gathered, has_bias_row, cells }
     }
 
-    pub fn crossbars(&self, layer: &Layer, slice: &Slice, crossbar: [usize; 2]) -> usize {
-        let unfolded = self.unfold(layer, slice, crossbar);
+    /// The block of the input that a slice needs for `tile`. Kernel columns that lie side by side
+    /// leave out the columns of padding, unless that is not zero.
+    pub fn reads(&self, conv: Convolution, slice: &Slice, tile: Block) -> Block {
+        let under = slice.reads(conv, tile);
+        let inside = under.columns.overlap(Span::first(conv.input().shape.w));
+        if self.skips_padding(conv, slice) { Block { columns: inside, ..under } } else { under }
+    }
+
+    /// How often a slice's crossbars multiply for a tile, at most.
+    pub fn windows(&self, conv: Convolution, slice: &Slice, tile: Tile) -> usize {
+        let under = tile.columns + slice.columns.len() - 1;
+        tile.rows
+            * match self.unfolding {
+                _ if self.skips_padding(conv, slice) => under.min(conv.input().shape.w),
+                Unfolding::Columns => under,
+                _ => tile.columns / self.shift,
+            }
+    }
+
+    fn skips_padding(&self, conv: Convolution, slice: &Slice) -> bool {
+        self.unfolding == Unfolding::Columns && slice.columns.len() > 1 && conv.linear.padding == 0
+    }
+
+    pub fn crossbars(&self, conv: Convolution, slice: &Slice, cells: Cells) -> usize {
+        let unfolded = self.unfold(conv, slice, cells);
         unfolded.group_count() * unfolded.width() * self.in_core_copies
     }
 
-    /// The row-major matrix of the array group that holds `rows` of the unfolded window.
-    pub fn matrix(
-        &self,
-        layer: &Layer,
-        slice: &Slice,
-        unfolded: &Unfolded,
-        rows: Range<usize>,
-    ) -> Vec<f32> {
-        let Some(linear) = layer.linear() else { return vec![] };
-        let (x, channels) = (slice.window(layer).x, slice.inputs.len());
-        let positions = unfolded.segments * unfolded.segment / channels / slice.rows.len();
-        let window_rows = unfolded.segments * unfolded.segment;
-        let taps: Vec<[usize; 3]> = (rows.start..rows.end.min(window_rows))
-            .map(|row| [row / channels / positions, row / channels % positions, row % channels])
-            .collect();
-        let (inputs, outputs) = (layer.sources[0].shape.c, layer.shape.c);
-        let (per_input_group, per_output_group) = (inputs / linear.groups, outputs / linear.groups);
+    /// The crossbars of each slice.
+    pub fn slice_crossbars(&self, conv: Convolution, cells: Cells) -> Vec<usize> {
+        self.slices(conv).iter().map(|slice| self.crossbars(conv, slice, cells)).collect()
+    }
+}
 
-        let mut matrix = vec![0.0; rows.len() * unfolded.columns];
-        for column in 0..unfolded.columns {
-            let output = slice.outputs.start + column % slice.outputs.len();
-            let shifted_by = column / slice.outputs.len() * x.stride;
-            let first_input = output / per_output_group * per_input_group;
-            for (row, &[y, position, channel]) in taps.iter().enumerate() {
-                let tap = position.wrapping_sub(shifted_by);
-                let input = (slice.inputs.start + channel).wrapping_sub(first_input);
-                if tap < x.taps && input < per_input_group {
-                    let (y, x) = (slice.rows.start + y, slice.columns.start + tap);
-                    matrix[row * unfolded.columns + column] =
-                        linear.weights.at(output, input, y, x);
-                }
-            }
-            if let Some(bias) = layer.bias().filter(|_| rows.end > window_rows) {
-                matrix[taps.len() * unfolded.columns + column] = bias[output] as f32;
-            }
-        }
-        matrix
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self.unfolding {
+            Unfolding::Im2col => "im2col",
+            Unfolding::Rows => "rows",
+            Unfolding::Columns => "columns",
+        })?;
+        if self.shift > 1 { write!(f, ", shift {}", self.shift) } else { Ok(()) }
     }
 }
 
 impl Slice {
+    pub fn size(&self) -> SliceSize {
+        SliceSize {
+            outputs: self.outputs.len(),
+            inputs: self.inputs.len(),
+            rows: self.rows.len(),
+            columns: self.columns.len(),
+        }
+    }
+
     /// The layer's window, cut down to this slice's taps. Its padding is in [`Slice::reads`].
-    pub fn window(&self, layer: &Layer) -> Window {
-        let whole = layer.linear().map_or(Window::POINT, |linear| linear.window);
+    pub fn window(&self, conv: Convolution) -> Window {
+        let whole = conv.linear.window;
         let cut = |axis: Axis, taps: usize| Axis {
             taps,
             dilation: if taps == 1 { 1 } else { axis.dilation },
@@ -148,45 +205,95 @@ impl Slice {
         Window { y: cut(whole.y, self.rows.len()), x: cut(whole.x, self.columns.len()) }
     }
 
-    /// The block of the input that this slice needs for `tile`.
-    pub fn reads(&self, layer: &Layer, tile: Block) -> Block {
-        let (whole, own) = (layer.linear().map_or(Window::POINT, |l| l.window), self.window(layer));
-        let [_, y, x, _] = tile.origin.map(|i| i as usize);
-        tile.with(1, whole.y.input(y, self.rows.start), own.y.span(tile.extent[1]))
-            .with(2, whole.x.input(x, self.columns.start), own.x.span(tile.extent[2]))
-            .with(3, self.inputs.start as isize, self.inputs.len())
+    /// The block of the input that this slice needs for `tile`, padding included.
+    pub fn reads(&self, conv: Convolution, tile: Block) -> Block {
+        let (whole, own) = (conv.linear.window, self.window(conv));
+        Block {
+            images: tile.images,
+            rows: Span {
+                start: whole.y.input(tile.rows.start as usize, self.rows.start),
+                len: own.y.span(tile.rows.len),
+            },
+            columns: Span {
+                start: whole.x.input(tile.columns.start as usize, self.columns.start),
+                len: own.x.span(tile.columns.len),
+            },
+            channels: self.inputs.clone().into(),
+        }
     }
+}
+
+/// What one row of a slice's matrix multiplies.
+struct Input {
+    kernel_row: usize,
+    /// Counted along the window, which is wider than the kernel where that is shifted.
+    position: usize,
+    channel: usize,
 }
 
 impl Unfolded {
     /// Crossbars in one array group.
     pub fn width(&self) -> usize {
-        self.columns.div_ceil(self.crossbar[1])
+        self.cells.crossbars(self.columns)
     }
 
     pub fn group_count(&self) -> usize {
-        let (vectors, len) = self.vectors();
-        vectors * len.div_ceil(self.crossbar[0])
+        self.vector_count() * self.cells.groups(self.vector_len())
     }
 
     /// For each array group, the rows of the unfolded window that it holds.
     pub fn groups(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let ((vectors, len), height) = (self.vectors(), self.crossbar[0]);
-        (0..vectors).flat_map(move |vector| pieces(vector * len..(vector + 1) * len, height))
+        let (len, height) = (self.vector_len(), self.cells.rows());
+        let groups_of = move |vector: usize| pieces(vector * len..(vector + 1) * len, height);
+        (0..self.vector_count()).flat_map(groups_of)
     }
 
-    /// The count and length of the contiguous vectors that the crossbars read.
-    fn vectors(&self) -> (usize, usize) {
+    /// The row-major matrix of the array group that holds `rows` of the unfolded window.
+    pub fn matrix(&self, conv: Convolution, slice: &Slice, rows: Range<usize>) -> Vec<f32> {
+        let (x, channels) = (slice.window(conv).x, slice.inputs.len());
+        let window_rows = self.segments * self.segment;
+        let positions = window_rows / channels / slice.rows.len();
+        let input = |row: usize| Input {
+            kernel_row: slice.rows.start + row / channels / positions,
+            position: row / channels % positions,
+            channel: slice.inputs.start + row % channels,
+        };
+        let inputs: Vec<Input> = (rows.start..rows.end.min(window_rows)).map(input).collect();
+        let bias = conv.layer.bias().filter(|_| rows.end > window_rows);
+        let (group_inputs, group_outputs) = (conv.group_inputs(), conv.group_outputs());
+
+        let mut matrix = vec![0.0; rows.len() * self.columns];
+        for column in 0..self.columns {
+            let output = slice.outputs.start + column % slice.outputs.len();
+            let shifted_by = column / slice.outputs.len() * x.stride;
+            let first_input = output / group_outputs * group_inputs;
+            for (row, input) in inputs.iter().enumerate() {
+                let tap = (input.position + self.spread - 1).wrapping_sub(shifted_by);
+                let channel = input.channel.wrapping_sub(first_input);
+                if tap < x.taps && channel < group_inputs {
+                    let kernel_column = slice.columns.start + tap;
+                    matrix[row * self.columns + column] =
+                        conv.linear.weights.at(output, channel, input.kernel_row, kernel_column);
+                }
+            }
+            if let Some(bias) = bias {
+                matrix[inputs.len() * self.columns + column] = bias[output] as f32;
+            }
+        }
+        matrix
+    }
+
+    /// The contiguous vectors that the crossbars read.
+    fn vector_count(&self) -> usize {
+        if self.is_gathered { 1 } else { self.segments }
+    }
+
+    fn vector_len(&self) -> usize {
         match self.is_gathered {
-            true => (1, self.segments * self.segment + usize::from(self.has_bias_row)),
-            false => (self.segments, self.segment),
+            true => self.segments * self.segment + usize::from(self.has_bias_row),
+            false => self.segment,
         }
     }
-}
-
-pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    let end = range.end;
-    range.step_by(size).map(move |start| start..end.min(start.saturating_add(size)))
 }
 
 /// Where the terms of a tile are added up: one part of it for each of at most `terms` cores.
@@ -194,14 +301,11 @@ pub fn reduction_parts(tile: Block, terms: usize) -> Vec<Block> {
     const FEWEST_CHANNELS: usize = 32;
     let mut parts = vec![tile];
     let mut left = terms;
-    for (axis, grain) in [(1, 1), (2, 1), (3, FEWEST_CHANNELS)] {
-        let (extent, grains) = (tile.extent[axis], tile.extent[axis].div_ceil(grain));
-        let size = grains.div_ceil(left) * grain;
-        left /= extent.div_ceil(size);
+    for (dim, grain) in [(Dim::Row, 1), (Dim::Column, 1), (Dim::Channel, FEWEST_CHANNELS)] {
+        let size = tile[dim].len.div_ceil(grain).div_ceil(left) * grain;
+        left /= tile[dim].len.div_ceil(size);
         let cut = |part: Block| {
-            pieces(0..extent, size).map(move |piece| {
-                part.with(axis, part.origin[axis] + piece.start as isize, piece.len())
-            })
+            pieces(tile[dim].range(), size).map(move |piece| part.with(dim, piece.into()))
         };
         parts = parts.into_iter().flat_map(cut).collect();
     }

@@ -2,44 +2,67 @@
 //! layer lays its image over its cores the same way round.
 
 use super::Tiling;
-use crate::chip::Chip;
+use crate::chip::{Chip, CoreId};
+
+/// A lane in the image, or a core on the mesh.
+#[derive(Clone, Copy)]
+struct Located<T> {
+    item: T,
+    across: isize,
+    down: isize,
+}
 
 /// Reorders `cores`, whose `i`-th works on tile `i / per_tile`, so that the mesh mirrors the image.
-/// Only cores whose lanes have the same `sizes` are exchanged, which keeps the packing valid.
-pub fn align(chip: &Chip, cores: &mut [usize], sizes: &[usize], tiling: Tiling, per_tile: usize) {
-    let mut lanes: Vec<(usize, [isize; 2])> = (0..cores.len())
-        .map(|lane| {
-            let [n, y, x, _] = tiling.block((lane / per_tile).min(tiling.count() - 1)).origin;
-            (lane, [x, n * tiling.shape.h as isize + y])
-        })
-        .collect();
-    let size = |lane: usize| sizes.get(lane).copied().unwrap_or(0);
-    lanes.sort_by_key(|(lane, _)| size(*lane));
-    for alike in lanes.chunk_by_mut(|a, b| size(a.0) == size(b.0)) {
-        let mut places: Vec<_> =
-            alike.iter().map(|(lane, _)| (cores[*lane], chip.position(cores[*lane]))).collect();
+/// Only cores whose lanes are of the same `size` are exchanged, which keeps the packing valid.
+pub fn align(
+    chip: &Chip,
+    cores: &mut [CoreId],
+    size: impl Fn(usize) -> usize,
+    tiling: Tiling,
+    per_tile: usize,
+) {
+    let in_image = |lane: usize| {
+        let origin = tiling.block((lane / per_tile).min(tiling.count() - 1)).origin();
+        let down = origin.images * tiling.shape.h as isize + origin.rows;
+        Located { item: lane, across: origin.columns, down }
+    };
+    let on_mesh = |core: CoreId| {
+        let [across, down] = chip.position(core.index()).map(|at| at as isize);
+        Located { item: core, across, down }
+    };
+    let mut lanes: Vec<_> = (0..cores.len()).map(in_image).collect();
+    lanes.sort_by_key(|lane| size(lane.item));
+    for alike in lanes.chunk_by_mut(|a, b| size(a.item) == size(b.item)) {
+        let mut places: Vec<_> = alike.iter().map(|lane| on_mesh(cores[lane.item])).collect();
         bisect(alike, &mut places);
-        for ((lane, _), (core, _)) in alike.iter().zip(places) {
-            cores[*lane] = core;
+        for (lane, place) in alike.iter().zip(places) {
+            cores[lane.item] = place.item;
         }
     }
 }
 
 /// Sorts both so that they pair up: halve the cores across their longer side, and the lanes alike.
-fn bisect(lanes: &mut [(usize, [isize; 2])], places: &mut [(usize, [usize; 2])]) {
+fn bisect(lanes: &mut [Located<usize>], places: &mut [Located<CoreId>]) {
     if lanes.len() < 2 {
         return;
     }
-    let reach = |axis: usize| {
-        let along = || places.iter().map(|place| place.1[axis]);
-        along().max().unwrap_or(0) - along().min().unwrap_or(0)
+    let reach = |along: fn(&Located<CoreId>) -> isize| {
+        let all = || places.iter().map(along);
+        all().fold(isize::MIN, isize::max) - all().fold(isize::MAX, isize::min)
     };
-    let axis = usize::from(reach(1) >= reach(0));
-    lanes.sort_unstable_by_key(|(lane, at)| (at[axis], at[1 - axis], *lane));
-    places.sort_unstable_by_key(|(core, at)| (at[axis], at[1 - axis], *core));
+    let is_tall = reach(|place| place.down) >= reach(|place| place.across);
+    sort(lanes, is_tall);
+    sort(places, is_tall);
     let half = lanes.len() / 2;
     let ((near_lanes, far_lanes), (near, far)) =
         (lanes.split_at_mut(half), places.split_at_mut(half));
     bisect(near_lanes, near);
     bisect(far_lanes, far);
+}
+
+fn sort<T: Ord + Copy>(all: &mut [Located<T>], downwards: bool) {
+    all.sort_unstable_by_key(|&Located { item, across, down }| match downwards {
+        true => (down, across, item),
+        false => (across, down, item),
+    });
 }

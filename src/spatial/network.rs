@@ -1,35 +1,53 @@
 //! The graph as the chip sees it: layers, each one primitive with the vector work fused after it.
 
-use super::{Block, Reindex};
+use super::{Axes, Block, Dim, Gather, Span};
 use crate::graph::{
-    ChannelReduction, Element, Expr, Linear, Operand, PoolKind, Shape, StepOp, View, Window,
+    Axis, ChannelReduction, Element, Expr, Linear, Operand, PoolKind, Shape, Step, StepOp, View,
+    Window,
 };
-use std::fmt;
+use index_vec::IndexVec;
 use std::ops::Range;
 use std::sync::Arc;
 
 /// In a layer's tail, the `Operand::Input` that stands for the result of its head.
 pub const HEAD: usize = usize::MAX;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct LayerId(pub usize);
-
-impl fmt::Display for LayerId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "l{}", self.0)
-    }
+index_vec::define_index_type! {
+    pub struct LayerId = u32;
+    DISPLAY_FORMAT = "l{}";
 }
+
+index_vec::define_index_type! {
+    pub struct GlobalId = u32;
+    DISPLAY_FORMAT = "g{}";
+}
+
+index_vec::define_index_type! {
+    /// Layers with the same one apply the same matrices in the same way.
+    pub struct WeightId = u32;
+    DISPLAY_FORMAT = "w{}";
+}
+
+/// A side table with a value for each layer.
+pub type ByLayer<T> = IndexVec<LayerId, T>;
 
 #[derive(Debug, Clone)]
 pub struct Network {
     /// Each after the layers that it reads.
-    pub layers: Vec<Layer>,
-    pub globals: Vec<GlobalTensor>,
-    /// Ports, each a view of one of `globals`.
-    pub inputs: Vec<(View, usize)>,
-    pub outputs: Vec<(View, usize)>,
+    pub layers: ByLayer<Layer>,
+    pub globals: IndexVec<GlobalId, GlobalTensor>,
+    /// The layers that use each set of weights, in order.
+    pub users: IndexVec<WeightId, Vec<LayerId>>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
     /// The width of a weight, and of a real element.
     pub bits: u32,
+}
+
+#[derive(Debug, Clone)]
+pub struct Port {
+    pub view: View,
+    pub global: GlobalId,
 }
 
 /// A dense tensor in global memory.
@@ -59,15 +77,17 @@ pub struct Layer {
 
 #[derive(Debug, Clone)]
 pub enum Head {
-    /// From one of the network's globals.
-    Load(usize),
-    /// To one of the network's globals.
-    Store(usize),
+    Load(GlobalId),
+    Store(GlobalId),
     /// Its bias is the first step of the tail.
-    Linear(Linear),
+    Linear(Linear, WeightId),
     Pool(PoolKind, Window),
-    ReduceChannels(ChannelReduction),
-    Gather(Arc<Reindex>),
+    /// Each channel of the result reduces the next `span` channels of the source.
+    ReduceChannels {
+        reduction: ChannelReduction,
+        span: usize,
+    },
+    Gather(Arc<Gather>),
     Product,
     /// The tail is all of the layer.
     Elementwise,
@@ -78,12 +98,35 @@ pub enum Head {
 pub struct Source {
     pub shape: Shape,
     pub element: Element,
-    pub parts: Vec<(LayerId, Range<usize>)>,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Part {
+    pub layer: LayerId,
+    pub channels: Range<usize>,
+    /// The source's channel at which it starts.
+    pub at: usize,
+}
+
+/// A layer whose head is linear.
+#[derive(Debug, Clone, Copy)]
+pub struct Convolution<'a> {
+    pub layer: &'a Layer,
+    pub linear: &'a Linear,
+    pub weights: WeightId,
+}
+
+/// A block of one of a layer's sources.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Read {
+    pub source: usize,
+    pub block: Block,
 }
 
 impl Network {
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = LayerId> + use<> {
-        (0..self.layers.len()).map(LayerId)
+        (0..self.layers.len()).map(LayerId::new)
     }
 
     pub fn bits_of(&self, element: Element) -> u32 {
@@ -97,8 +140,21 @@ impl Network {
         self.bits_of(element).div_ceil(8) as usize
     }
 
+    pub fn result_bytes(&self, layer: &Layer) -> usize {
+        layer.shape.elements() * self.bytes_of(layer.element)
+    }
+
     pub fn is_integer(&self) -> bool {
         self.globals.iter().any(|global| global.element != Element::Real)
+    }
+
+    /// For each layer, those that read it, once for each part that they read.
+    pub fn readers(&self) -> ByLayer<Vec<LayerId>> {
+        let mut readers = index_vec::index_vec![Vec::new(); self.layers.len()];
+        for (id, layer) in self.layers.iter_enumerated() {
+            layer.producers().for_each(|producer| readers[producer].push(id));
+        }
+        readers
     }
 }
 
@@ -106,71 +162,96 @@ impl std::ops::Index<LayerId> for Network {
     type Output = Layer;
 
     fn index(&self, id: LayerId) -> &Layer {
-        &self.layers[id.0]
+        &self.layers[id]
+    }
+}
+
+impl Source {
+    /// The parts that hold some of these channels.
+    pub fn parts_in(&self, channels: Span) -> &[Part] {
+        let Range { start, end } = channels.range();
+        let first = self.parts.partition_point(|part| part.at + part.channels.len() <= start);
+        &self.parts[first..self.parts.partition_point(|part| part.at < end)]
+    }
+}
+
+impl Part {
+    /// What turns its layer's channels into the source's.
+    pub fn shift(&self) -> isize {
+        self.at as isize - self.channels.start as isize
+    }
+
+    /// What it holds of a block of the source, in its layer's own channels.
+    pub fn share_of(&self, block: Block) -> Block {
+        let channels = block.channels.shifted(-self.shift()).overlap(self.channels.clone().into());
+        Block { channels, ..block }
     }
 }
 
 impl Layer {
-    pub fn linear(&self) -> Option<&Linear> {
+    pub fn convolution(&self) -> Option<Convolution<'_>> {
         match &self.head {
-            Head::Linear(linear) => Some(linear),
+            Head::Linear(linear, weights) => {
+                Some(Convolution { layer: self, linear, weights: *weights })
+            }
             _ => None,
         }
     }
 
     pub fn is_depthwise(&self) -> bool {
-        self.linear().is_some_and(|l| l.groups > 1 && l.groups == self.sources[0].shape.c)
+        self.convolution().is_some_and(|conv| conv.linear.groups > 1 && conv.group_inputs() == 1)
+    }
+
+    pub fn is_fully_connected(&self) -> bool {
+        self.convolution().is_some_and(|Convolution { linear, .. }| {
+            linear.window == Window::POINT && linear.groups == 1 && self.shape.h == 1
+        })
+    }
+
+    pub fn window(&self) -> Window {
+        match &self.head {
+            Head::Linear(linear, _) => linear.window,
+            Head::Pool(_, window) => *window,
+            _ => Window::POINT,
+        }
     }
 
     pub fn producers(&self) -> impl Iterator<Item = LayerId> {
-        self.sources.iter().flat_map(|source| source.parts.iter().map(|part| part.0))
+        self.sources.iter().flat_map(|source| source.parts.iter().map(|part| part.layer))
     }
 
     pub fn kind(&self) -> &'static str {
         match &self.head {
             Head::Load(_) => "load",
             Head::Store(_) => "store",
-            Head::Linear(_) if self.is_depthwise() => "depthwise",
-            Head::Linear(_) if self.is_fully_connected() => "matmul",
-            Head::Linear(_) => "conv",
+            Head::Linear(..) if self.is_depthwise() => "depthwise",
+            Head::Linear(..) if self.is_fully_connected() => "matmul",
+            Head::Linear(..) => "conv",
             Head::Pool(PoolKind::Max, _) => "max pool",
             Head::Pool(PoolKind::Sum, _) => "sum pool",
-            Head::ReduceChannels(_) => "reduce",
+            Head::ReduceChannels { .. } => "reduce",
             Head::Gather(_) => "reindex",
             Head::Product => "product",
             Head::Elementwise => "elementwise",
         }
     }
 
-    pub fn is_fully_connected(&self) -> bool {
-        self.linear()
-            .is_some_and(|l| l.window == Window::POINT && l.groups == 1 && self.shape.h == 1)
-    }
-
     pub fn multiply_adds(&self) -> u64 {
-        let each = match &self.head {
-            Head::Linear(linear) => linear.window.taps() * self.sources[0].shape.c / linear.groups,
-            Head::Product => self.sources[0].shape.c,
+        let each = match (self.convolution(), &self.head) {
+            (Some(conv), _) => conv.fan_in(),
+            (None, Head::Product) => self.sources[0].shape.c,
             _ => 0,
         };
         each as u64 * self.shape.elements() as u64
     }
 
-    /// The input channels that some output channels of a linear layer depend on.
-    pub fn inputs_of(&self, outputs: &Range<usize>) -> Range<usize> {
-        let groups = self.linear().map_or(1, |linear| linear.groups);
-        let (inputs, per_group) = (self.sources[0].shape.c / groups, self.shape.c / groups);
-        outputs.start / per_group * inputs..outputs.end.div_ceil(per_group) * inputs
-    }
-
     /// The bias, if the tail starts by adding one to the head and reads the head nowhere else.
-    pub fn bias(&self) -> Option<&[f64]> {
+    pub fn bias(&self) -> Option<&Arc<[f64]>> {
         let (first, rest) = self.tail.steps.split_first()?;
         let head = Operand::Input(HEAD);
-        let alone = !rest.iter().any(|step| step.operands().any(|operand| *operand == head));
         match &first.right {
             Some(Operand::Channel(bias))
-                if first.op == StepOp::Add && first.left == head && alone =>
+                if first.op == StepOp::Add && first.left == head && !any_reads(rest, &head) =>
             {
                 Some(bias)
             }
@@ -178,44 +259,84 @@ impl Layer {
         }
     }
 
-    /// The block of each source that `tile` needs, when one task makes all of it.
-    pub fn reads(&self, tile: Block) -> Vec<Block> {
-        let channels = |operand: usize| self.sources[operand].shape.c;
-        let mut blocks = match &self.head {
-            Head::Load(_) | Head::Elementwise => vec![],
-            Head::Store(_) => vec![tile],
-            Head::Linear(linear) => {
-                let inputs = self.inputs_of(&(tile.origin[3] as usize..tile.end(3) as usize));
-                vec![under_window(tile, linear.window).with(3, inputs.start as isize, inputs.len())]
-            }
-            Head::Pool(_, window) => {
-                let inside =
-                    under_window(tile, *window).intersect(Block::whole(self.sources[0].shape));
-                vec![inside.unwrap_or(Block::EMPTY)]
-            }
-            Head::ReduceChannels(_) => vec![tile.with(3, 0, channels(0))],
-            Head::Gather(reindex) => reindex.reads(tile, self.head_sources),
-            Head::Product => {
-                let left = tile.with(3, 0, channels(0));
-                vec![left, left.with(2, tile.origin[3], tile.channels())]
-            }
-        };
-        blocks.extend(self.tail_reads(tile));
-        blocks
+    /// Whether, after `done` steps of the tail, all that is left starts with a ReLU of the result.
+    pub fn relu_follows(&self, done: usize) -> bool {
+        let so_far = done.checked_sub(1).map_or(Operand::Input(HEAD), Operand::Step);
+        self.tail.steps[done..].split_first().is_some_and(|(first, rest)| {
+            first.op == StepOp::Relu && first.left == so_far && !any_reads(rest, &so_far)
+        })
     }
 
-    pub fn tail_reads(&self, tile: Block) -> impl Iterator<Item = Block> {
-        self.sources[self.head_sources..].iter().map(move |source| {
-            let (from, to) = (source.shape.dims(), self.shape.dims());
-            let broadcast = (0..4).filter(|&axis| from[axis] < to[axis]);
-            broadcast.fold(tile, |block, axis| block.with(axis, 0, 1))
+    /// What `tile` needs when the vector unit makes it. Padding is left out, so a block may be empty.
+    pub fn reads(&self, tile: Block) -> Vec<Read> {
+        let windowed = |channels: Span| {
+            let (under, whole) = (self.under_window(tile), Block::whole(self.sources[0].shape));
+            Block { channels, ..Block::from_fn(|dim| under[dim].overlap(whole[dim])) }
+        };
+        let blocks = match (self.convolution(), &self.head) {
+            (Some(conv), _) => vec![windowed(conv.inputs_of(&tile.channels.range()).into())],
+            (_, Head::Gather(gather)) => return gather.picks(tile).reads,
+            (_, Head::Store(_)) => vec![tile],
+            (_, Head::Pool(..)) => vec![windowed(tile.channels)],
+            (_, Head::ReduceChannels { span, .. }) => {
+                let Range { start, end } = tile.channels.range();
+                let channels = (start * span..self.sources[0].shape.c.min(end * span)).into();
+                vec![Block { channels, ..tile }]
+            }
+            (_, Head::Product) => {
+                let left = Block { channels: Span::first(self.sources[0].shape.c), ..tile };
+                vec![left, Block { columns: tile.channels, ..left }]
+            }
+            (_, Head::Load(_) | Head::Elementwise | Head::Linear(..)) => vec![],
+        };
+        let own = blocks.into_iter().enumerate().map(|(source, block)| Read { source, block });
+        own.chain(self.tail_reads(tile)).collect()
+    }
+
+    pub fn tail_reads(&self, tile: Block) -> impl Iterator<Item = Read> {
+        (self.head_sources..self.sources.len()).map(move |source| {
+            let (from, to) = (Axes::from(self.sources[source].shape), Axes::from(self.shape));
+            let span = |dim: Dim| if from[dim] < to[dim] { Span::first(1) } else { tile[dim] };
+            Read { source, block: Block::from_fn(span) }
         })
+    }
+
+    /// The input positions that the window covers as it slides over `tile`, padding included.
+    pub fn under_window(&self, tile: Block) -> Block {
+        let covered = |outputs: Span, slide: Axis| Span {
+            start: slide.input(outputs.start as usize, 0),
+            len: slide.span(outputs.len),
+        };
+        let Window { y, x } = self.window();
+        Block { rows: covered(tile.rows, y), columns: covered(tile.columns, x), ..tile }
     }
 }
 
-/// The input positions that `window` covers as it slides over `tile`.
-fn under_window(tile: Block, window: Window) -> Block {
-    [(1, window.y), (2, window.x)].into_iter().fold(tile, |block, (axis, slide)| {
-        block.with(axis, slide.input(tile.origin[axis] as usize, 0), slide.span(tile.extent[axis]))
-    })
+fn any_reads(steps: &[Step], operand: &Operand) -> bool {
+    steps.iter().any(|step| step.operands().any(|read| read == operand))
+}
+
+impl<'a> Convolution<'a> {
+    pub fn input(self) -> &'a Source {
+        &self.layer.sources[0]
+    }
+
+    pub fn group_inputs(self) -> usize {
+        self.input().shape.c / self.linear.groups
+    }
+
+    pub fn group_outputs(self) -> usize {
+        self.layer.shape.c / self.linear.groups
+    }
+
+    /// The inputs of one output.
+    pub fn fan_in(self) -> usize {
+        self.linear.window.taps() * self.group_inputs()
+    }
+
+    /// The input channels that some output channels depend on.
+    pub fn inputs_of(self, outputs: &Range<usize>) -> Range<usize> {
+        let (inputs, per_group) = (self.group_inputs(), self.group_outputs());
+        outputs.start / per_group * inputs..outputs.end.div_ceil(per_group) * inputs
+    }
 }

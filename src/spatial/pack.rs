@@ -1,40 +1,53 @@
 //! Giving lanes to cores.
 
+use crate::chip::CoreId;
+use index_vec::{IndexVec, index_vec};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-/// What one layer asks for.
+/// What one set of weights asks for.
 pub struct Demand {
     /// The crossbars of each lane.
     pub lanes: Vec<usize>,
     /// A core for each lane or, if the count differs, the cores that the lanes may use.
-    pub pinned: Option<Vec<usize>>,
+    pub pinned: Option<Vec<CoreId>>,
 }
 
-/// Best fit, widest lane first, on as many cores as it takes. The error is the index of a demand
-/// whose pinned cores cannot hold it.
-pub fn densely(demands: &[Demand], per_core: usize) -> Result<Vec<Vec<usize>>, usize> {
+/// The pinned cores of the demand at this index cannot hold it.
+pub struct Overfull(pub usize);
+
+/// The crossbars that each core has left.
+type Free = IndexVec<CoreId, usize>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Room {
+    crossbars: usize,
+    core: CoreId,
+}
+
+/// Best fit, widest lane first, on as many cores as it takes. Gives each demand's cores.
+pub fn densely(demands: &[Demand], per_core: usize) -> Result<Vec<Vec<CoreId>>, Overfull> {
     let pinned = demands.iter().filter_map(|demand| demand.pinned.as_ref()).flatten();
-    let mut free = vec![per_core; pinned.max().map_or(0, |last| last + 1)];
-    let mut cores = place_pinned(demands, &mut free)?;
+    let mut free = index_vec![per_core; cores_up_to(pinned)];
+    let mut placed = place_pinned(demands, &mut free)?;
     let mut lanes = Vec::new();
     for (index, demand) in demands.iter().enumerate().filter(|(_, d)| d.pinned.is_none()) {
-        cores[index] = vec![0; demand.lanes.len()];
-        lanes.extend(
-            demand.lanes.iter().enumerate().map(|(lane, &size)| (Reverse(size), index, lane)),
-        );
+        placed[index] = vec![CoreId::new(0); demand.lanes.len()];
+        lanes.extend((0..demand.lanes.len()).map(|lane| (index, lane)));
     }
-    lanes.sort_unstable();
-    let mut by_room: BTreeSet<(usize, usize)> = free.iter().copied().zip(0..).collect();
-    for (Reverse(size), index, lane) in lanes {
-        let (room, core) =
-            by_room.range((size, 0)..).next().copied().unwrap_or((per_core, by_room.len()));
-        by_room.remove(&(room, core));
-        by_room.insert((room - size, core));
-        cores[index][lane] = core;
+    lanes.sort_by_key(|&(index, lane)| Reverse(demands[index].lanes[lane]));
+    let mut rooms: BTreeSet<Room> =
+        free.iter_enumerated().map(|(core, &crossbars)| Room { crossbars, core }).collect();
+    for (index, lane) in lanes {
+        let needed = Room { crossbars: demands[index].lanes[lane], core: CoreId::new(0) };
+        let fresh = Room { crossbars: per_core, core: CoreId::new(rooms.len()) };
+        let room = rooms.range(needed..).next().copied().unwrap_or(fresh);
+        rooms.remove(&room);
+        rooms.insert(Room { crossbars: room.crossbars - needed.crossbars, ..room });
+        placed[index][lane] = room.core;
     }
-    Ok(cores)
+    Ok(placed)
 }
 
 /// Each layer's lanes go to different cores where they can, the emptiest first, so that layers
@@ -45,16 +58,16 @@ pub fn evenly(
     cores: Range<usize>,
     per_core: usize,
     in_sequence: bool,
-) -> Option<Vec<Vec<usize>>> {
-    let mut free = vec![per_core; cores.end];
+) -> Option<Vec<Vec<CoreId>>> {
+    let mut free = index_vec![per_core; cores.end];
     let mut placed = place_pinned(demands, &mut free).ok()?;
     let mut order: Vec<usize> =
-        (0..demands.len()).filter(|&i| demands[i].pinned.is_none()).collect();
+        (0..demands.len()).filter(|&index| demands[index].pinned.is_none()).collect();
     let narrow = if in_sequence { per_core / 4 } else { 0 };
     order.sort_by_key(|&index| {
         Reverse(demands[index].lanes.iter().copied().fold(narrow, usize::max))
     });
-    let everywhere: Vec<usize> = cores.collect();
+    let everywhere = CoreId::all_of(cores);
     for index in order {
         placed[index] = deal(&demands[index].lanes, &everywhere, &mut free)?;
     }
@@ -62,23 +75,28 @@ pub fn evenly(
 }
 
 /// The most lanes that any one core has, and at least one.
-pub fn crowding(cores: &[usize]) -> usize {
+pub fn crowding(cores: &[CoreId]) -> usize {
     let mut cores = cores.to_vec();
     cores.sort_unstable();
-    cores.chunk_by(usize::eq).map(<[usize]>::len).max().unwrap_or(1)
+    cores.chunk_by(|a, b| a == b).map(<[CoreId]>::len).fold(1, usize::max)
 }
 
-fn place_pinned(demands: &[Demand], free: &mut [usize]) -> Result<Vec<Vec<usize>>, usize> {
+/// The core count of the smallest chip that has all of these.
+pub fn cores_up_to<'a>(cores: impl Iterator<Item = &'a CoreId>) -> usize {
+    cores.map(|core| core.index() + 1).fold(0, usize::max)
+}
+
+fn place_pinned(demands: &[Demand], free: &mut Free) -> Result<Vec<Vec<CoreId>>, Overfull> {
     let mut placed = vec![Vec::new(); demands.len()];
     for (index, demand) in demands.iter().enumerate() {
         placed[index] = match &demand.pinned {
             Some(cores) if cores.len() == demand.lanes.len() => {
                 for (&core, &size) in cores.iter().zip(&demand.lanes) {
-                    free[core] = free[core].checked_sub(size).ok_or(index)?;
+                    free[core] = free[core].checked_sub(size).ok_or(Overfull(index))?;
                 }
                 cores.clone()
             }
-            Some(cores) => deal(&demand.lanes, cores, free).ok_or(index)?,
+            Some(cores) => deal(&demand.lanes, cores, free).ok_or(Overfull(index))?,
             None => continue,
         };
     }
@@ -86,15 +104,12 @@ fn place_pinned(demands: &[Demand], free: &mut [usize]) -> Result<Vec<Vec<usize>
 }
 
 /// Deals lanes round the cores like cards.
-fn deal(lanes: &[usize], cores: &[usize], free: &mut [usize]) -> Option<Vec<usize>> {
+fn deal(lanes: &[usize], cores: &[CoreId], free: &mut Free) -> Option<Vec<CoreId>> {
     let mut order: Vec<usize> = (0..lanes.len()).collect();
     order.sort_by_key(|&lane| Reverse(lanes[lane]));
-    let (mut placed, mut round) = (vec![0; lanes.len()], Vec::new());
+    let (mut placed, mut round) = (vec![CoreId::new(0); lanes.len()], Vec::<CoreId>::new());
     for lane in order {
-        let has_room = |round: &[usize], free: &[usize]| {
-            round.last().is_some_and(|&core| free[core] >= lanes[lane])
-        };
-        if !has_room(&round, free) {
+        if round.last().is_none_or(|&core| free[core] < lanes[lane]) {
             round = cores.to_vec();
             round.sort_by_key(|&core| (free[core], Reverse(core)));
         }

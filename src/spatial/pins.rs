@@ -1,7 +1,7 @@
 //! The mapping file: what `--emit mapping` writes, and what `--mapping` pins.
 
-use super::layout::Unfolding;
-use super::{Head, Layer, Mapping, Network};
+use super::{ByLayer, Layer, Mapping, Network, SliceSize, Tile, Unfolding};
+use crate::chip::CoreId;
 use crate::limits::MAX_CORES;
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ struct File {
 }
 
 /// The choices made for one layer. Those left out are the policy's.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pin {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,9 +33,9 @@ pub struct Pin {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slice: Option<SliceSize>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub tile: Option<[usize; 3]>,
+    pub tile: Option<Tile>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub cores: Option<Vec<usize>>,
+    pub cores: Option<Vec<CoreId>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,21 +43,34 @@ pub struct Pin {
 pub enum Form {
     Im2col,
     Rows,
+    Columns,
     Vector,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct SliceSize {
-    outputs: usize,
-    inputs: usize,
-    rows: usize,
-    columns: usize,
+/// In a file, a tile is its rows, columns and channels.
+impl Serialize for Tile {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        [self.rows, self.columns, self.channels].serialize(serializer)
+    }
 }
 
-impl SliceSize {
-    pub fn sizes(self) -> [usize; 4] {
-        [self.outputs, self.inputs, self.rows, self.columns]
+impl<'de> Deserialize<'de> for Tile {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let [rows, columns, channels] = Deserialize::deserialize(deserializer)?;
+        Ok(Self { rows, columns, channels })
+    }
+}
+
+impl Serialize for CoreId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.index().serialize(serializer)
+    }
+}
+
+/// A number past the limit stays past it, and is refused by its layer's name.
+impl<'de> Deserialize<'de> for CoreId {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        usize::deserialize(deserializer).map(|number| Self::new(number.min(MAX_CORES)))
     }
 }
 
@@ -66,6 +79,7 @@ impl Pin {
         match self.unfolding? {
             Form::Im2col => Some(Unfolding::Im2col),
             Form::Rows => Some(Unfolding::Rows),
+            Form::Columns => Some(Unfolding::Columns),
             Form::Vector => None,
         }
     }
@@ -78,93 +92,90 @@ impl Pin {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.asks_for_crossbars()
-            && self.unfolding.is_none()
-            && self.copies.is_none()
-            && self.tile.is_none()
-            && self.cores.is_none()
+        *self == Self::default()
     }
 
-    fn check(&self, layer: &Layer) -> Result<(), String> {
+    /// Whether both say the same of the crossbars. Their tiles may differ.
+    pub fn has_crossbars_of(&self, other: &Self) -> bool {
+        *self == Self { tile: self.tile, ..other.clone() }
+    }
+
+    fn check(&self, layer: &Layer, network: &Network) -> Result<(), String> {
+        self.check_ranges(layer)?;
+        let Some(conv) = layer.convolution() else {
+            return match self.asks_for_crossbars() {
+                true => Err("it has no weights, so only `copies`, `tile` and `cores` apply".into()),
+                false => Ok(()),
+            };
+        };
+        let users = network.users[conv.weights].iter();
+        let positions =
+            || users.clone().map(|&user| network[user].shape.positions()).fold(0, usize::max);
+        let (is_vector, x) = (self.unfolding == Some(Form::Vector), conv.linear.window.x);
+        if self.copies.is_some_and(|copies| copies > positions()) && !layer.is_depthwise() {
+            Err(format!("it has {} output positions, so it cannot use more copies", positions()))
+        } else if is_vector && !layer.is_depthwise() {
+            Err("only a depthwise convolution can run on the vector unit".into())
+        } else if is_vector && self.asks_for_crossbars() {
+            Err("`shift`, `in_core_copies` and `slice` do not apply on the vector unit".into())
+        } else if self.unfolding == Some(Form::Columns)
+            && (self.shift > Some(1) || !Unfolding::Columns.suits(x))
+        {
+            Err("`columns` takes no shift, and needs a stride and a dilation of 1 along a row"
+                .into())
+        } else if self.shift > Some(1) && x.dilation > 1 && x.taps > 1 {
+            Err("a dilated kernel cannot be shifted".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_ranges(&self, layer: &Layer) -> Result<(), String> {
         let counts = [
             ("copies", self.copies),
             ("shift", self.shift),
             ("in_core_copies", self.in_core_copies),
         ];
-        if let Some((key, _)) =
-            counts.iter().find(|(_, n)| n.is_some_and(|n| n == 0 || n > LARGEST_COUNT))
-        {
+        let is_unusable = |count: usize| count == 0 || count > LARGEST_COUNT;
+        if let Some((key, _)) = counts.iter().find(|(_, count)| count.is_some_and(is_unusable)) {
             return Err(format!("`{key}` must be from 1 to {LARGEST_COUNT}"));
         }
-        if self.slice.is_some_and(|slice| slice.sizes().contains(&0)) {
+        if self.slice.is_some_and(|s| [s.outputs, s.inputs, s.rows, s.columns].contains(&0)) {
             return Err("`slice` has a zero in it".into());
         }
-        let shape = layer.shape;
-        let widest = shape.w.next_multiple_of(self.shift.unwrap_or(1));
-        let is_outside = |[h, w, c]: [usize; 3]| {
-            h * w.min(1) * c.min(1) == 0 || h > shape.h || w > widest || c > shape.c
+        let (rows, channels) = (layer.shape.h, layer.shape.c);
+        let columns = layer.shape.w.next_multiple_of(self.shift.unwrap_or(1));
+        let is_inside = |tile: Tile| {
+            (1..=rows).contains(&tile.rows)
+                && (1..=columns).contains(&tile.columns)
+                && (1..=channels).contains(&tile.channels)
         };
-        if self.tile.is_some_and(is_outside) {
+        if !self.tile.is_none_or(is_inside) {
             return Err(format!(
-                "`tile` must be from [1, 1, 1] to [{}, {widest}, {}]",
-                shape.h, shape.c
+                "`tile` must be from [1, 1, 1] to [{rows}, {columns}, {channels}]"
             ));
         }
-        if self
-            .cores
-            .as_ref()
-            .is_some_and(|cores| cores.is_empty() || cores.iter().any(|&c| c >= MAX_CORES))
-        {
+        let exist = |cores: &Vec<CoreId>| cores.iter().all(|core| core.index() < MAX_CORES);
+        if self.cores.as_ref().is_some_and(|cores| cores.is_empty() || !exist(cores)) {
             return Err(format!("`cores` must list at least one core, each below {MAX_CORES}"));
         }
-        if self.copies.is_some_and(|copies| copies > shape.positions())
-            && layer.linear().is_some()
-            && !layer.is_depthwise()
-        {
-            return Err(format!(
-                "it has {} output positions, so it cannot use more copies",
-                shape.positions()
-            ));
-        }
-        let is_vector = self.unfolding == Some(Form::Vector);
-        match &layer.head {
-            Head::Linear(_) if is_vector && !layer.is_depthwise() => {
-                Err("only a depthwise convolution can run on the vector unit".into())
-            }
-            Head::Linear(_) if is_vector && self.asks_for_crossbars() => {
-                Err("`shift`, `in_core_copies` and `slice` do not apply on the vector unit".into())
-            }
-            Head::Linear(linear)
-                if self.shift > Some(1)
-                    && linear.window.x.dilation > 1
-                    && linear.window.x.taps > 1 =>
-            {
-                Err("a dilated kernel cannot be shifted".into())
-            }
-            Head::Linear(_) => Ok(()),
-            _ if self.asks_for_crossbars() => {
-                Err("it has no weights, so only `copies`, `tile` and `cores` apply".into())
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 
 /// A pin for each layer.
-pub fn parse(text: Option<&str>, network: &Network) -> Result<Vec<Pin>> {
-    let Some(text) = text else { return Ok(vec![Pin::default(); network.layers.len()]) };
-    let mut json = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
+pub fn parse(text: Option<&str>, network: &Network) -> Result<ByLayer<Pin>> {
+    let Some(text) = text else { return Ok(network.ids().map(|_| Pin::default()).collect()) };
     let invalid =
         |cause: &dyn std::fmt::Display| Error::Invalid(format!("the mapping file: {cause}"));
-    let mut file: File = serde_path_to_error::deserialize(&mut json).map_err(|e| invalid(&e))?;
-    json.end().map_err(|e| invalid(&e))?;
+    let mut file: File = crate::json::parse(text.as_bytes()).map_err(|e| invalid(&e))?;
     if let Some(version) = file.format_version.filter(|&version| version != FORMAT_VERSION) {
         return Err(invalid(&format!("format {version} is not known to this release")));
     }
-    let mut pins = Vec::new();
+    let mut pins = ByLayer::new();
     for layer in &network.layers {
         let pin = file.layers.remove(&layer.name).unwrap_or_default();
-        pin.check(layer)
+        pin.check(layer, network)
             .map_err(|why| Error::Usage(format!("the mapping of `{}`: {why}", layer.name)))?;
         pins.push(pin);
     }
@@ -177,24 +188,22 @@ pub fn parse(text: Option<&str>, network: &Network) -> Result<Vec<Pin>> {
 }
 
 /// The file that pins all of `mapping`, a layer to a line.
-pub fn print(mapping: &Mapping, network: &Network) -> String {
-    let lines = network.layers.iter().zip(&mapping.layers).map(|(layer, placement)| {
-        let layout = placement.layout;
+pub fn mapping_file(mapping: &Mapping, network: &Network) -> String {
+    let lines = network.layers.iter_enumerated().map(|(id, layer)| {
+        let layout = mapping.resident(id).map(|resident| resident.layout);
         let form = layout.map(|layout| match layout.unfolding {
             Unfolding::Im2col => Form::Im2col,
             Unfolding::Rows => Form::Rows,
+            Unfolding::Columns => Form::Columns,
         });
         let pin = Pin {
-            copies: layout.map(|_| placement.copies),
+            copies: layout.map(|_| mapping.copies(id)),
             unfolding: form.or(layer.is_depthwise().then_some(Form::Vector)),
             shift: layout.map(|layout| layout.shift),
             in_core_copies: layout.map(|layout| layout.in_core_copies),
-            slice: layout.map(|layout| {
-                let [outputs, inputs, rows, columns] = layout.slice;
-                SliceSize { outputs, inputs, rows, columns }
-            }),
-            tile: Some(placement.tile),
-            cores: Some(placement.cores.clone()),
+            slice: layout.map(|layout| layout.slice),
+            tile: Some(mapping.layers[id].tile()),
+            cores: Some(mapping.cores(id).to_vec()),
         };
         format!("    {}: {}", serde_json::json!(layer.name), serde_json::json!(pin))
     });

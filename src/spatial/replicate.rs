@@ -1,11 +1,9 @@
 //! The priority queue that turns spare crossbars into copies.
 
+use super::estimate::factors::LEAST_GAIN;
 use super::variants::Variant;
-use std::cmp::Reverse;
+use std::cmp::Ordering;
 use std::collections::BinaryHeap;
-
-/// A gain below this share of the layer's time is not worth the crossbars' energy.
-const LEAST_GAIN: f64 = 0.01;
 
 /// Which layer is served next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,50 +16,102 @@ pub enum Priority {
     Leanest,
 }
 
-/// The variants that can be worth having on `cores`: more crossbars for ever less time.
-pub fn ladder(mut variants: Vec<Variant>, cores: usize) -> Vec<Variant> {
-    variants.sort_by(|a, b| {
-        a.crossbars.cmp(&b.crossbars).then(a.time_on(cores).total_cmp(&b.time_on(cores)))
-    });
-    variants.dedup_by(|next, kept| next.time_on(cores) > kept.time_on(cores) * (1.0 - LEAST_GAIN));
-    variants
+/// One way to run the layers that share some weights.
+#[derive(Debug, Clone, Copy)]
+pub enum Rung {
+    Vectors { time: f64 },
+    Crossbars(Variant),
+}
+
+/// Rungs with more crossbars for ever less time.
+pub struct Ladder(Vec<Rung>);
+
+impl Rung {
+    pub fn crossbars(&self) -> usize {
+        self.variant().map_or(0, |variant| variant.crossbars())
+    }
+
+    pub fn time_on(&self, cores: usize) -> f64 {
+        match self {
+            Self::Vectors { time } => *time,
+            Self::Crossbars(variant) => variant.time_on(cores),
+        }
+    }
+
+    pub fn variant(&self) -> Option<Variant> {
+        match self {
+            Self::Vectors { .. } => None,
+            Self::Crossbars(variant) => Some(*variant),
+        }
+    }
+}
+
+impl Ladder {
+    /// The rungs that can be worth having on `cores`. There is at least one.
+    pub fn new(mut rungs: Vec<Rung>, cores: usize) -> Self {
+        rungs.sort_by(|a, b| {
+            a.crossbars().cmp(&b.crossbars()).then(a.time_on(cores).total_cmp(&b.time_on(cores)))
+        });
+        rungs.dedup_by(|next, kept| next.time_on(cores) > kept.time_on(cores) * (1.0 - LEAST_GAIN));
+        Self(rungs)
+    }
+
+    pub fn least_crossbars(&self) -> usize {
+        self.0[0].crossbars()
+    }
+}
+
+/// A step up one ladder. The most urgent is the greatest, and on a tie the earliest ladder's.
+#[derive(PartialEq)]
+struct Step {
+    urgency: f64,
+    ladder: usize,
+    rung: usize,
+}
+
+impl Eq for Step {}
+
+impl Ord for Step {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by_place = other.ladder.cmp(&self.ladder).then(self.rung.cmp(&other.rung));
+        self.urgency.total_cmp(&other.urgency).then(by_place)
+    }
+}
+
+impl PartialOrd for Step {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// A rung of each ladder, with at most `budget` crossbars in all unless the lowest rungs need more.
-pub fn balanced(
-    ladders: &[Vec<Variant>],
-    cores: usize,
-    budget: usize,
-    priority: Priority,
-) -> Vec<Variant> {
-    let mut rungs = vec![0; ladders.len()];
-    let mut spare = budget.saturating_sub(ladders.iter().map(|ladder| ladder[0].crossbars).sum());
-    // Positive floats order as their bits do.
-    let next = |layer: usize, rung: usize, spare: usize| {
-        let (ladder, now) = (&ladders[layer], &ladders[layer][rung]);
-        let mut within_reach =
-            (rung + 1..ladder.len()).take_while(|&r| ladder[r].crossbars - now.crossbars <= spare);
-        let saving = |r: usize| {
-            (now.time_on(cores) - ladder[r].time_on(cores))
-                / (ladder[r].crossbars - now.crossbars) as f64
-        };
+pub fn balanced(ladders: &[Ladder], cores: usize, budget: usize, priority: Priority) -> Vec<Rung> {
+    let mut reached = vec![0; ladders.len()];
+    let mut spare = budget.saturating_sub(ladders.iter().map(Ladder::least_crossbars).sum());
+    let next = |ladder: usize, from: usize, spare: usize| {
+        let (rungs, now) = (&ladders[ladder].0, &ladders[ladder].0[from]);
+        let price = |rung: usize| rungs[rung].crossbars() - now.crossbars();
+        let mut within_reach = (from + 1..rungs.len()).take_while(|&rung| price(rung) <= spare);
+        let saving =
+            |rung: usize| (now.time_on(cores) - rungs[rung].time_on(cores)) / price(rung) as f64;
         match priority {
             Priority::Longest => {
-                within_reach.next().map(|r| (now.time_on(cores).to_bits(), Reverse(layer), r))
+                within_reach.next().map(|rung| Step { urgency: now.time_on(cores), ladder, rung })
             }
             Priority::Thriftiest | Priority::Leanest => {
-                within_reach.map(|r| (saving(r).to_bits(), Reverse(layer), r)).max()
+                within_reach.map(|rung| Step { urgency: saving(rung), ladder, rung }).max()
             }
         }
     };
-    let mut queue: BinaryHeap<_> =
-        (0..ladders.len()).filter_map(|layer| next(layer, 0, spare)).collect();
-    while let Some((_, Reverse(layer), rung)) = queue.pop() {
-        let price = ladders[layer][rung].crossbars - ladders[layer][rungs[layer]].crossbars;
+    let mut queue: BinaryHeap<Step> =
+        (0..ladders.len()).filter_map(|ladder| next(ladder, 0, spare)).collect();
+    while let Some(Step { ladder, rung, .. }) = queue.pop() {
+        let rungs = &ladders[ladder].0;
+        let price = rungs[rung].crossbars() - rungs[reached[ladder]].crossbars();
         if price <= spare {
-            (spare, rungs[layer]) = (spare - price, rung);
+            (spare, reached[ladder]) = (spare - price, rung);
         }
-        queue.extend(next(layer, rungs[layer], spare));
+        queue.extend(next(ladder, reached[ladder], spare));
     }
-    ladders.iter().zip(rungs).map(|(ladder, rung)| ladder[rung]).collect()
+    ladders.iter().zip(reached).map(|(ladder, rung)| ladder.0[rung]).collect()
 }

@@ -1,38 +1,110 @@
 //! Cutting the network into stages, each with cores of its own, so that stages overlap in time.
 
-use super::Network;
+use super::planner::Allotment;
+use super::replicate::{self, Priority};
+use super::{ByLayer, LayerId, Network, Planner, Strategy};
 use std::ops::Range;
 
-/// At most `count` runs of layers of about equal `work`, cut where little data crosses.
-pub fn cut(network: &Network, work: &[f64], count: usize) -> Vec<Range<usize>> {
-    let layers = network.layers.len();
-    let mut last_use: Vec<usize> = (0..layers).collect();
-    for (index, layer) in network.layers.iter().enumerate() {
-        layer.producers().for_each(|producer| last_use[producer.0] = index);
+const BALANCING_ROUNDS: usize = 6;
+/// A cut may lie this many stages' work from its even place,
+const FURTHEST_CUT: f64 = 0.6;
+/// and one that lets twice the data cross is as bad as one that lies this far.
+const WEIGHT_OF_CROSSING: f64 = 0.3;
+
+impl Planner<'_> {
+    pub(super) fn in_stages(&self, strategy: &Strategy) -> Option<Allotment> {
+        let work = self.work(strategy.stages);
+        let stages = cut(self.network, &work, strategy.stages);
+        let least: Vec<usize> = stages.iter().map(|layers| self.least_cores(layers)).collect();
+        let shares = match strategy.shares.len() == stages.len() {
+            true => apportion(&strategy.shares, &least, self.cores)?,
+            false => self.balance(&stages, &work, &least, strategy.priority)?,
+        };
+        let (mut allotment, mut first) = (Allotment::default(), 0);
+        for (layers, share) in stages.into_iter().zip(shares) {
+            let cores = first..first + share;
+            allotment.homes.resize(layers.end.index(), cores.clone());
+            allotment.assignments.extend(self.fill(layers, cores, strategy.priority)?);
+            first += share;
+        }
+        Some(allotment)
     }
+
+    /// With a twentieth to spare, since lanes do not pack perfectly.
+    fn least_cores(&self, layers: &Range<LayerId>) -> usize {
+        let tenants = self.tenants(layers.clone());
+        let needy =
+            tenants.iter().filter(|tenants| !self.catalogue.may_use_vector[tenants.users[0]]);
+        let least =
+            needy.filter_map(|t| self.variants[t.family].iter().map(|v| v.crossbars()).min());
+        (least.sum::<usize>() * 21 / 20).div_ceil(self.estimator.crossbars_per_core).max(1)
+    }
+
+    /// The cores of each stage, moved round by round to the stages that are slow.
+    fn balance(
+        &self,
+        stages: &[Range<LayerId>],
+        work: &ByLayer<f64>,
+        least: &[usize],
+        priority: Priority,
+    ) -> Option<Vec<usize>> {
+        let mut wishes: Vec<f64> =
+            stages.iter().map(|layers| work[layers.clone()].iter().sum()).collect();
+        let (mut best, mut shortest) = (None, f64::MAX);
+        for _ in 0..BALANCING_ROUNDS {
+            let shares = apportion(&wishes, least, self.cores)?;
+            let time = |(layers, &cores)| self.stage_time(layers, cores, priority);
+            let times: Vec<f64> = stages.iter().zip(&shares).map(time).collect();
+            wishes = shares.iter().zip(&times).map(|(&cores, time)| cores as f64 * time).collect();
+            let slowest = times.into_iter().fold(0.0, f64::max);
+            if slowest < shortest {
+                (best, shortest) = (Some(shares), slowest);
+            }
+        }
+        best
+    }
+
+    fn stage_time(&self, layers: &Range<LayerId>, cores: usize, priority: Priority) -> f64 {
+        let ladders = self.ladders(&self.tenants(layers.clone()), cores, Priority::Thriftiest);
+        let budget = cores * self.estimator.crossbars_per_core;
+        let chosen = replicate::balanced(&ladders, cores, budget, priority);
+        let ids = (layers.start.index()..layers.end.index()).map(LayerId::new);
+        let vector_only = ids.filter(|&id| self.catalogue.family_of[id].is_none());
+        let on_vectors = vector_only.filter_map(|id| self.vector_time(id, cores));
+        chosen.iter().map(|rung| rung.time_on(cores)).chain(on_vectors).sum()
+    }
+}
+
+/// At most `count` runs of layers of about equal `work`, cut where little data crosses.
+fn cut(network: &Network, work: &ByLayer<f64>, count: usize) -> Vec<Range<LayerId>> {
+    let layers = network.layers.len();
+    // For a cut before each layer: the work before it, and the elements that cross it.
     let (mut before, mut crossing) = (vec![0.0; layers + 1], vec![0.0; layers + 2]);
-    for (index, layer) in network.layers.iter().enumerate() {
-        before[index + 1] = before[index] + work[index];
-        crossing[index + 1] += crossing[index] + layer.shape.elements() as f64;
-        crossing[last_use[index] + 1] -= layer.shape.elements() as f64;
+    for (id, readers) in network.readers().iter_enumerated() {
+        let (index, elements) = (id.index(), network[id].shape.elements() as f64);
+        before[index + 1] = before[index] + work[id];
+        crossing[index + 1] += crossing[index] + elements;
+        crossing[readers.last().unwrap_or(&id).index() + 1] -= elements;
     }
     let each = before[layers] / count as f64;
-    let mut bounds = vec![0];
+    let (mut stages, mut start) = (Vec::new(), 0);
     for stage in 1..count {
         let distance = |at: usize| (before[at] / each - stage as f64).abs();
-        let near =
-            || (bounds[stage.min(bounds.len()) - 1] + 1..layers).filter(|&at| distance(at) < 0.6);
+        let near = || (start + 1..layers).filter(|&at| distance(at) < FURTHEST_CUT);
         let least = near().map(|at| crossing[at]).fold(f64::MAX, f64::min).max(1.0);
-        let badness = |at: usize| distance(at) + 0.3 * (crossing[at] / least).min(3.0);
-        let best = near().min_by(|&a, &b| badness(a).total_cmp(&badness(b)));
-        bounds.extend(best);
+        let badness =
+            |at: usize| distance(at) + WEIGHT_OF_CROSSING * (crossing[at] / least).min(3.0);
+        if let Some(end) = near().min_by(|&a, &b| badness(a).total_cmp(&badness(b))) {
+            stages.push(LayerId::new(start)..LayerId::new(end));
+            start = end;
+        }
     }
-    bounds.push(layers);
-    bounds.windows(2).map(|pair| pair[0]..pair[1]).collect()
+    stages.push(LayerId::new(start)..LayerId::new(layers));
+    stages
 }
 
 /// Shares out `cores` in proportion to `wishes`, with at least `least` for each.
-pub fn apportion(wishes: &[f64], least: &[usize], cores: usize) -> Option<Vec<usize>> {
+fn apportion(wishes: &[f64], least: &[usize], cores: usize) -> Option<Vec<usize>> {
     let mut shares = least.to_vec();
     for _ in 0..cores.checked_sub(least.iter().sum())? {
         let need = |stage: usize| wishes[stage] / (shares[stage] as f64 + 0.5);

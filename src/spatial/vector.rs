@@ -1,8 +1,11 @@
 //! Placing the layers that use no crossbars, which may go on any core.
 
-use super::cost::Estimator;
-use super::{Catalogue, Head, Layer, LayerId, Placement, Tiling, mesh, tiles};
-use crate::chip::Chip;
+use super::footprint::{self, COMFORTABLE_SHARE};
+use super::mapping::distinct;
+use super::place::{Placer, no_tile};
+use super::tiles::{self, VectorTile};
+use super::{Head, Layer, LayerId, Placement, Planner, Tile, Tiling, mesh};
+use crate::chip::CoreId;
 use crate::graph::Window;
 use crate::options::Lever;
 use crate::{Error, Result};
@@ -12,167 +15,172 @@ use std::ops::Range;
 const LOADERS: usize = 8;
 const LOAD_BYTES: usize = 1024;
 
-pub struct VectorPlacer<'a> {
-    catalogue: &'a Catalogue<'a>,
-    estimator: &'a Estimator<'a>,
-    chip: &'a Chip,
-    /// For each layer, the one layer that reads it, if there is just one.
-    sole_reader: Vec<Option<LayerId>>,
-    /// For each core, the vector work given to it so far.
-    load: Vec<f64>,
+struct Timed {
+    placement: Placement,
+    time: f64,
 }
 
-impl<'a> VectorPlacer<'a> {
-    pub fn new(catalogue: &'a Catalogue<'a>, estimator: &'a Estimator<'a>, chip: &'a Chip) -> Self {
-        let network = catalogue.network;
-        let mut readers = vec![Vec::new(); network.layers.len()];
-        for id in network.ids() {
-            network[id].producers().for_each(|producer| readers[producer.0].push(id));
-        }
-        let sole_reader =
-            readers.iter().map(|r| r.first().copied().filter(|_| r.len() == 1)).collect();
-        Self { catalogue, estimator, chip, sole_reader, load: vec![0.0; chip.cores().unwrap_or(1)] }
-    }
-
-    pub fn place(
-        &mut self,
-        id: LayerId,
-        placed: &[Option<Placement>],
-        home: Range<usize>,
-        waves: usize,
-    ) -> Result<Placement> {
-        let (layer, pin) = (&self.catalogue.network[id], &self.catalogue.pins[id.0]);
-        let spreads = self.catalogue.options.uses(Lever::VectorSpreading);
-        let allowed = pin.cores.as_ref().map_or(home.len(), Vec::len);
-        let crowd = pin.copies.unwrap_or(if spreads || pin.cores.is_some() { allowed } else { 1 });
-        if crowd > allowed {
-            return Err(Error::DoesNotFit(format!(
-                "the mapping spreads `{}` over {crowd} cores, but it has {allowed}",
-                layer.name
-            )));
-        }
+impl Placer<'_> {
+    pub(super) fn on_vectors(&mut self, id: LayerId, home: Range<usize>) -> Result<Placement> {
+        let Planner { network, catalogue, estimator, .. } = self.planner;
+        let (layer, pin) = (&network[id], &catalogue.pins[id]);
+        let crowd = self.crowd(id, &home)?;
         let pinned_cores = pin.cores.as_ref().map(|cores| cores[..crowd].to_vec());
         if matches!(layer.head, Head::Load(_)) {
             let tile = pin.tile.unwrap_or_else(|| self.load_tile(layer));
             let count = Tiling { shape: layer.shape, tile }.count();
-            let loaders = pin.copies.unwrap_or(LOADERS.min(allowed.div_ceil(2))).min(count);
+            let loaders = pin.copies.unwrap_or(LOADERS.min(home.len().div_ceil(2))).min(count);
             // The last cores make the image's last rows, so they have the longest to wait anyway.
-            return Ok(on_vectors(
-                tile,
-                pinned_cores.unwrap_or_else(|| (home.end - loaders..home.end).collect()),
-            ));
+            let cores =
+                pinned_cores.unwrap_or_else(|| CoreId::all_of(home.end - loaders..home.end));
+            return Ok(Placement::Vectors { tile, cores });
         }
         let own = match pin.tile {
-            Some(tile) => {
-                Some((tile, tiles::vector_layer_time(self.estimator, layer, tile, crowd, None).0))
-            }
-            None => tiles::vector_tile(self.estimator, layer, crowd, waves),
+            Some(tile) => VectorTile::timed(estimator, layer, tile, crowd, None),
+            None => tiles::vector_tile(estimator, layer, crowd, self.waves[id])
+                .ok_or_else(|| no_tile(&layer.name))?,
         };
-        let (tile, time) =
-            own.ok_or_else(|| Error::Internal(format!("no tile of `{}` fits", layer.name)))?;
-        if let Some(cores) = pinned_cores {
-            return Ok(on_vectors(tile, cores));
+        let placement = match pinned_cores {
+            Some(cores) => Placement::Vectors { tile: own.tile, cores },
+            None => match self.best_beside(id, &home).filter(|beside| beside.time <= own.time) {
+                Some(beside) => beside.placement,
+                None => self.on_least_loaded(layer, own, home, crowd),
+            },
+        };
+        // A mapping file says that a layer is fused by giving it its reader's tiles and cores.
+        let is_the_same = |ahead: &Placement| {
+            (ahead.tile(), ahead.cores(&self.residents))
+                == (placement.tile(), placement.cores(&self.residents))
+        };
+        Ok(self.ahead(id).filter(is_the_same).unwrap_or(placement))
+    }
+
+    /// How many cores may share the layer.
+    fn crowd(&self, id: LayerId, home: &Range<usize>) -> Result<usize> {
+        let pin = &self.planner.catalogue.pins[id];
+        let allowed = pin.cores.as_ref().map_or(home.len(), Vec::len);
+        let spreads = self.uses(Lever::VectorSpreading) || pin.cores.is_some();
+        match pin.copies.unwrap_or(if spreads { allowed } else { 1 }) {
+            crowd if crowd <= allowed => Ok(crowd),
+            crowd => Err(Error::DoesNotFit(format!(
+                "the mapping spreads `{}` over {crowd} cores, but it has {allowed}",
+                self.planner.network[id].name
+            ))),
         }
-        if pin.is_empty() && spreads {
-            let at_home = |(placement, _): &(Placement, f64)| {
-                placement.cores.iter().all(|core| home.contains(core))
-            };
-            let beside = self.beside_neighbours(id, placed).into_iter().filter(at_home);
-            if let Some((placement, _)) =
-                beside.filter(|(_, t)| *t <= time).min_by(|a, b| a.1.total_cmp(&b.1))
-            {
-                return Ok(placement);
-            }
-        }
+    }
+
+    fn on_least_loaded(
+        &mut self,
+        layer: &Layer,
+        VectorTile { tile, time }: VectorTile,
+        home: Range<usize>,
+        crowd: usize,
+    ) -> Placement {
         let tiling = Tiling { shape: layer.shape, tile };
-        let mut cores: Vec<usize> = home.collect();
+        let mut cores = CoreId::all_of(home);
         cores.sort_by(|&a, &b| self.load[a].total_cmp(&self.load[b]));
         cores.truncate(crowd.min(tiling.count()));
         cores.iter().for_each(|&core| self.load[core] += time);
-        if self.catalogue.options.uses(Lever::Placement) {
-            mesh::align(self.chip, &mut cores, &[], tiling, 1);
+        if self.uses(Lever::Placement) {
+            mesh::align(self.planner.chip, &mut cores, |_| 0, tiling, 1);
         }
-        Ok(on_vectors(tile, cores))
+        Placement::Vectors { tile, cores }
     }
 
-    /// Placements on the tiles and cores of a producer or of the consumer, which save a transfer.
-    fn beside_neighbours(
-        &self,
-        id: LayerId,
-        placed: &[Option<Placement>],
-    ) -> Vec<(Placement, f64)> {
-        let network = self.catalogue.network;
-        let layer = &network[id];
-        if !matches!(layer.head, Head::Elementwise | Head::ReduceChannels(_) | Head::Store(_)) {
-            return vec![];
-        }
-        let alongside = |other: LayerId, local: Option<usize>| {
-            let (placement, shape) = (placed[other.0].as_ref()?, network[other].shape);
-            let [rows, columns, channels] = placement.tile;
-            let channels = if channels == shape.c { layer.shape.c } else { channels };
-            let tile = [rows, columns.min(shape.w), channels];
-            let grids = [(shape, placement.tile), (layer.shape, tile)]
-                .map(|(shape, tile)| Tiling { shape, tile }.grid());
-            let is_split = placement.layout.is_some()
-                && placement.cores.len() > placement.copies * grids[0][3];
-            let is_small = || {
-                tiles::sampled_bytes(self.estimator, layer, tile)
-                    <= self.estimator.capacity / tiles::COMFORTABLE_SHARE
-            };
-            (shape.dims()[..3] == layer.shape.dims()[..3]
-                && grids[0] == grids[1]
-                && !is_split
-                && is_small())
-            .then(|| {
-                let time = tiles::vector_layer_time(
-                    self.estimator,
-                    layer,
-                    tile,
-                    placement.distinct_cores().len(),
-                    local,
-                )
-                .0;
-                (on_vectors(tile, placement.cores.clone()), time)
-            })
+    /// The placement that fuses a layer ahead of its reader, where each of the reader's tasks needs
+    /// just one of its tiles.
+    fn ahead(&self, id: LayerId) -> Option<Placement> {
+        let network = self.planner.network;
+        let (layer, reader) = (&network[id], self.pointwise_reader(id)?);
+        let Some(Placement::Crossbars { resident, tile }) = self.placed[reader] else {
+            return None;
         };
-        let mut found = Vec::new();
-        for (operand, source) in layer.sources.iter().enumerate() {
-            if let [(producer, channels)] = &source.parts[..]
-                && channels.len() == network[*producer].shape.c
-            {
-                found.extend(alongside(*producer, Some(operand)));
-            }
-        }
+        let (held, input) = (&self.residents[resident], &network[reader].sources[0]);
+        let is_fusible = matches!(layer.head, Head::Elementwise)
+            && input.parts.iter().all(|part| part.layer == id)
+            && input.shape == layer.shape
+            && network[reader].shape.dims()[..3] == layer.shape.dims()[..3]
+            && held.cores.len() == held.copies
+            && layer.shape.w.is_multiple_of(held.layout.shift);
+        let tile = Tile {
+            rows: tile.rows,
+            columns: tile.columns.min(layer.shape.w),
+            channels: layer.shape.c,
+        };
+        is_fusible.then_some(Placement::Ahead { reader, resident, tile })
+    }
+
+    fn pointwise_reader(&self, id: LayerId) -> Option<LayerId> {
+        let &[reader] = &self.readers[id][..] else { return None };
+        let conv = self.planner.network[reader].convolution()?;
+        (conv.linear.window == Window::POINT).then_some(reader)
+    }
+
+    /// The best placement on the tiles and cores of a producer or of the reader, which saves a
+    /// transfer.
+    fn best_beside(&self, id: LayerId, home: &Range<usize>) -> Option<Timed> {
+        let Planner { network, catalogue, estimator, .. } = self.planner;
+        let layer = &network[id];
         let is_pointwise =
-            |reader: &LayerId| network[*reader].linear().is_some_and(|l| l.window == Window::POINT);
-        if let Some(reader) = self.sole_reader[id.0].filter(is_pointwise)
-            && let Some((placement, time)) = alongside(reader, None)
-        {
-            let block = Tiling { shape: layer.shape, tile: placement.tile }.block(0);
-            found
-                .push((placement, time - self.estimator.fetch(&network[reader].sources[0], block)));
+            matches!(layer.head, Head::Elementwise | Head::ReduceChannels { .. } | Head::Store(_));
+        if !(is_pointwise && catalogue.pins[id].is_empty() && self.uses(Lever::VectorSpreading)) {
+            return None;
         }
-        found
+        let producers = layer.sources.iter().enumerate().filter_map(|(index, source)| {
+            let [part] = &source.parts[..] else { return None };
+            let is_whole = part.channels.len() == network[part.layer].shape.c;
+            is_whole.then(|| self.beside(layer, part.layer, Some(index)))?
+        });
+        let reader = self.pointwise_reader(id).and_then(|reader| {
+            let Timed { placement, time } = self.beside(layer, reader, None)?;
+            let block = Tiling { shape: layer.shape, tile: placement.tile() }.block(0);
+            Some(Timed {
+                placement,
+                time: time - estimator.fetch(&network[reader].sources[0], block),
+            })
+        });
+        let is_at_home = |timed: &Timed| {
+            timed.placement.cores(&self.residents).iter().all(|core| home.contains(&core.index()))
+        };
+        producers.chain(reader).filter(is_at_home).min_by(|a, b| a.time.total_cmp(&b.time))
+    }
+
+    /// `layer` on the tiles and cores of `other`, which holds its source `local`.
+    fn beside(&self, layer: &Layer, other: LayerId, local: Option<usize>) -> Option<Timed> {
+        let Planner { network, estimator, .. } = self.planner;
+        let placement = self.placed[other].as_ref()?;
+        let theirs = Tiling { shape: network[other].shape, tile: placement.tile() };
+        let is_all_channels = theirs.tile.channels == theirs.shape.c;
+        let tile = Tile {
+            rows: theirs.tile.rows,
+            columns: theirs.tile.columns.min(theirs.shape.w),
+            channels: if is_all_channels {
+                layer.shape.c
+            } else {
+                theirs.tile.channels.min(layer.shape.c)
+            },
+        };
+        let cores = placement.cores(&self.residents);
+        let is_summed = matches!(*placement, Placement::Crossbars { resident, .. }
+            if cores.len() > self.residents[resident].copies * theirs.grid().channels);
+        let suits = theirs.shape.dims()[..3] == layer.shape.dims()[..3]
+            && theirs.grid() == Tiling { shape: layer.shape, tile }.grid()
+            && !is_summed
+            && footprint::of_vector_task(network, layer, tile)
+                <= estimator.capacity / COMFORTABLE_SHARE;
+        suits.then(|| Timed {
+            time: VectorTile::timed(estimator, layer, tile, distinct(cores).len(), local).time,
+            placement: Placement::Vectors { tile, cores: cores.to_vec() },
+        })
     }
 
     /// Whole rows where they fit: an input is loaded once, in the order in which it is needed.
-    fn load_tile(&self, layer: &Layer) -> [usize; 3] {
-        let width = self.catalogue.network.bytes_of(layer.element);
-        let most = (self.estimator.capacity / 8 / width).clamp(1, 4 * LOAD_BYTES);
+    fn load_tile(&self, layer: &Layer) -> Tile {
+        let width = self.planner.network.bytes_of(layer.element);
+        let most = (self.planner.estimator.capacity / 8 / width).clamp(1, 4 * LOAD_BYTES);
         let (shape, wanted) = (layer.shape, (LOAD_BYTES / width).min(most));
         let channels = shape.c.min(most);
         let columns = if shape.w * channels <= most { shape.w } else { (wanted / channels).max(1) };
-        [(wanted / (shape.w * shape.c)).clamp(1, shape.h), columns, channels]
+        Tile { rows: (wanted / (shape.w * shape.c)).clamp(1, shape.h), columns, channels }
     }
-}
-
-impl Estimator<'_> {
-    pub fn load_time(&self, layer: &Layer) -> f64 {
-        self.costs
-            .global_read((layer.shape.elements() * self.network.bytes_of(layer.element)) as u64)
-    }
-}
-
-fn on_vectors(tile: [usize; 3], cores: Vec<usize>) -> Placement {
-    Placement { layout: None, copies: cores.len(), tile, cores }
 }

@@ -77,7 +77,7 @@ fn zero_padding_goes_into_the_next_window() {
 #[test]
 fn flattening_an_image_is_one_run() {
     let text = graph("i = input 1x3x4x4; x = Conv i w8x3x1x1; f = Flatten x; y = MatMul f w128x2");
-    assert!(text.contains(" 1 runs") && text.contains("reordered"), "{text}");
+    assert!(text.contains("gather(t1) 0 + 128*1 ") && text.contains("reordered"), "{text}");
 }
 
 #[test]

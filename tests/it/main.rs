@@ -23,6 +23,7 @@ mod released_formats;
 mod replacing_bundles;
 mod run;
 mod simulator;
+mod stages;
 mod studies;
 mod support;
 mod timing;

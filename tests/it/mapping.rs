@@ -2,7 +2,7 @@
 
 use crate::support::Sandbox;
 use crate::support::onnx::Net;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const BLOCK: &str = "
     x = input 1x8x16x16
@@ -119,6 +119,7 @@ fn assert_flows_match_instructions(sandbox: &Sandbox, report: &Value) {
             .as_array()
             .unwrap()
             .iter()
+            .filter(|tensor| !tensor["name"].as_str().unwrap().ends_with(".weights"))
             .flat_map(|tensor| tensor["flow"].as_array().unwrap());
         stops
             .filter(|stop| (stop["level"] == "DDR") == in_ddr)
@@ -203,6 +204,13 @@ fn every_unfolding_can_be_pinned_and_is_right() {
             r#"{"unfolding": "im2col", "shift": 1, "copies": 3, "cores": [4, 5], "in_core_copies": 2}"#,
             Some("im2col"),
         ),
+        (conv, r#"{"unfolding": "columns", "copies": 3}"#, Some("columns")),
+        (
+            conv,
+            r#"{"unfolding": "columns", "copies": 3, "tile": [3, 5, 24], "in_core_copies": 2}"#,
+            Some("columns"),
+        ),
+        (depthwise, r#"{"unfolding": "columns", "copies": 3}"#, Some("columns")),
         (depthwise, r#"{"unfolding": "rows", "shift": 2, "copies": 3}"#, Some("rows, shift 2")),
         (depthwise, r#"{"unfolding": "vector", "copies": 3}"#, None),
     ] {
@@ -220,7 +228,7 @@ fn every_unfolding_can_be_pinned_and_is_right() {
             "{choices}"
         );
         if choices.contains("\"cores\"") {
-            assert_eq!(pinned["cores"], serde_json::json!([4, 5]));
+            assert_eq!(pinned["cores"], json!([4, 5]));
         }
     }
 }
@@ -233,7 +241,7 @@ fn the_copies_of_a_layer_with_no_weights_are_cores() {
     assert_eq!(verified(&sandbox, "--mapping pins.json")["chip"]["cores"], 4);
     pin(&sandbox, layers_of(&free, "load")[0], r#"{"copies": 2, "cores": [1, 2, 3]}"#);
     let report = verified(&sandbox, "--mapping pins.json");
-    assert_eq!(layers_of(&report, "load")[0]["cores"], serde_json::json!([1, 2]));
+    assert_eq!(layers_of(&report, "load")[0]["cores"], json!([1, 2]));
 }
 
 #[test]
@@ -246,6 +254,7 @@ fn an_impossible_mapping_is_explained() {
         ("conv", r#"{"copies": 0}"#, 2, "`copies` must be from 1"),
         ("conv", r#"{"unfolding": "vector"}"#, 2, "only a depthwise"),
         ("conv", r#"{"tile": [99, 1, 1]}"#, 2, "`tile` must be"),
+        ("conv", r#"{"unfolding": "columns", "shift": 2}"#, 2, "`columns` takes no shift"),
         ("conv", r#"{"copys": 2}"#, 3, "unknown field `copys`"),
         ("conv", r#"{"copies": 40}"#, 5, "with this mapping, and the chip has 8"),
         ("conv", r#"{"cores": [8]}"#, 5, "needs 9 cores with this mapping"),
@@ -262,13 +271,94 @@ fn an_impossible_mapping_is_explained() {
 }
 
 #[test]
-fn a_program_is_right_with_any_lever_off() {
-    let sandbox = sandbox(BLOCK);
-    for levers in [
-        "timed-transfers,pipelining,placement",
-        "vector-spreading,in-place-rows,shifted-kernels",
-        "core-sharing,crossbar-epilogue,shared-constants",
-    ] {
-        verified(&sandbox, &format!("--cores 16 {SMALL_CORES} --without {levers}"));
+fn every_lever_changes_the_programs_and_leaves_them_right() {
+    // One narrow layer can leave its bias and ReLU to a crossbar, and one has a wide kernel.
+    let narrow = format!("{BLOCK}; n = Conv x w4x8x1x1 w4; z = Relu n");
+    let sandboxes =
+        [&narrow, "x = input 1x32x8x64; y = Conv x w4x32x1x7 pads=[0,3,0,3]"].map(sandbox);
+    let programs = |without: &str| {
+        sandboxes.each_ref().map(|sandbox| {
+            verified(
+                sandbox,
+                &format!("--cores 16 --xbar 32 --xbars-per-core 16 --effort low {without}"),
+            );
+            let mut files = files(sandbox, "m.pimc");
+            files.retain(|(name, _)| name.starts_with("core_"));
+            files
+        })
+    };
+    let with_all = programs("");
+    for lever in <pimc::Lever as clap::ValueEnum>::value_variants() {
+        let name = clap::ValueEnum::to_possible_value(lever).unwrap().get_name().to_owned();
+        assert!(
+            programs(&format!("--without {name}")) != with_all,
+            "--without {name} does nothing"
+        );
     }
+}
+
+#[test]
+fn a_matrix_used_32_times_takes_the_crossbars_of_one_use() {
+    let uses = (0..32).map(|n| format!("m{n} = MatMul t{n} w; t{} = Tanh m{n}", n + 1));
+    let sandbox =
+        sandbox(&format!("t0 = input 1x512; w = w512x512; {}", Vec::from_iter(uses).join(";")));
+    let report = verified(&sandbox, "--replication none");
+    assert_eq!(report["totals"]["crossbars"], 16);
+    let sharers = layers_of(&report, "matmul").into_iter().filter(|l| l["crossbars_of"] == 1);
+    assert_eq!(sharers.count(), 31);
+}
+
+#[test]
+fn a_report_gives_stops_in_the_order_of_the_data_with_their_branches_and_sizes() {
+    let sandbox = sandbox(
+        "x = input 1x4x6x6; a = Conv x w8x4x3x3 w8; r = Relu a
+         b = Conv r w2x8x3x3; p = MaxPool r kernel_shape=[2,2]",
+    );
+    let pins = r#"{"unfolding": "im2col", "shift": 1, "in_core_copies": 1, "copies": 2}"#;
+    sandbox.write("pins.json", format!(r#"{{"layers": {{"a": {pins}, "b": {pins}}}}}"#));
+    let report = verified(&sandbox, "--cores 2 --mapping pins.json");
+    let tensor = |name: &str| {
+        report["tensors"].as_array().unwrap().iter().find(|t| t["name"] == name).unwrap()
+    };
+    let stops = |name: &str, key: &str| -> Value {
+        tensor(name)["flow"].as_array().unwrap().iter().map(|stop| stop[key].clone()).collect()
+    };
+    assert_eq!(stops("r", "buffer"), json!(["L0C", "UBL0", "L1", "L1 fractal", "L0A", "UB"]));
+    assert_eq!(stops("r", "from"), json!([null, [0], [1], [2], [3], [1]]));
+    assert_eq!(tensor("r")["bytes"], 8 * 4 * 4);
+    assert_eq!(stops("b.weights", "bytes"), json!([144, 288, 288]));
+}
+
+#[test]
+fn a_depthwise_convolution_is_right_on_every_path() {
+    for window in [
+        "w6x1x3x3 pads=[1,1,1,1]",
+        "w6x1x3x2 pads=[4,3,0,2] strides=[2,3] dilations=[1,2]",
+        "w6x1x7x7 pads=[3,3,3,3]",
+        "w12x1x2x9 pads=[2,9,1,4] strides=[1,2]",
+    ] {
+        let sandbox = sandbox(&format!("x = input 1x6x9x10; y = Conv x {window} group=6"));
+        for flags in ["--cores 1", "--cores 7", "--local-memory 1KiB"] {
+            verified(&sandbox, &format!("--depthwise vector {flags}"));
+        }
+    }
+}
+
+#[test]
+fn a_larger_scratchpad_takes_what_a_smaller_one_does() {
+    let sandbox = sandbox(
+        "x = input 2x21x6x4; s = SpaceToDepth x blocksize=2; y = Softmax s axis=1; z = Mul y s",
+    );
+    let compiles = |bytes: &usize| {
+        sandbox.line(&format!("m.onnx --bits 16 --local-memory {bytes}")).status == Some(0)
+    };
+    let sizes: Vec<usize> = (20..900).step_by(37).collect();
+    let least = sizes.iter().position(compiles).unwrap();
+    assert!(least > 0 && sizes[least..].iter().all(compiles));
+}
+
+#[test]
+fn a_row_longer_than_a_scratchpad_is_reduced_in_rounds() {
+    let sandbox = sandbox("x = input 2x3001; s = Softmax x; y = Mul s x");
+    verified(&sandbox, "--local-memory 1KiB");
 }

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg32;
 
-/// A CNN under construction, as the text that `Net` reads.
+/// A network under construction, as the text that `Net` reads.
 struct Growing {
     random: Pcg32,
     text: String,
@@ -17,17 +17,15 @@ struct Growing {
 }
 
 impl Growing {
-    fn graph(seed: u64) -> String {
-        let mut net = Self {
-            random: Pcg32::seed_from_u64(seed),
-            text: String::new(),
-            batch: 1,
-            shapes: vec![],
-        };
+    /// Each step has a seed of its own, so that a failing graph shrinks by losing steps.
+    fn graph(input: u64, steps: &[u64]) -> String {
+        let random = Pcg32::seed_from_u64(input);
+        let mut net = Self { random, text: String::new(), batch: 1, shapes: vec![] };
         net.batch = net.pick(&[1, 1, 2]);
         let [c, h, w] = [net.pick(&[1, 3, 4, 12, 20]), net.up_to(14), net.up_to(14)];
         net.add(format!("input {}x{c}x{h}x{w}", net.batch), [c, h, w]);
-        for _ in 0..net.up_to(7) {
+        for &step in steps {
+            net.random = Pcg32::seed_from_u64(step);
             net.grow();
         }
         net.text
@@ -52,7 +50,7 @@ impl Growing {
         let alike: Vec<usize> =
             (0..self.shapes.len()).filter(|&t| self.shapes[t][1..] == [h, w]).collect();
         let other = self.pick(&alike);
-        match self.up_to(12) {
+        match self.up_to(16) {
             1..=4 => self.convolution(from),
             5 => {
                 let (attributes, [h, w]) = self.window([h, w], 1);
@@ -67,7 +65,7 @@ impl Growing {
                 .add(format!("Concat t{from} t{other} axis=1"), [c + self.shapes[other][0], h, w]),
             8 => {
                 self.add(format!("GlobalAveragePool t{from}"), [c, 1, 1]);
-                self.add(format!("Mul t{from} t{}", self.shapes.len() - 1), [c, h, w]);
+                self.add(format!("Mul t{from} t{}", self.last()), [c, h, w]);
             }
             9 => self.add(format!("BatchNormalization t{from} p{c} w{c} w{c} p{c}"), [c, h, w]),
             10 => self.add(format!("Transpose t{from} perm=[0,3,1,2]"), [w, c, h]),
@@ -75,11 +73,48 @@ impl Growing {
                 let op = self.pick(&["ReduceMax", "ReduceMean"]);
                 self.add(format!("{op} t{from} axes=[1]"), [1, h, w]);
             }
+            12 => {
+                let (bounded, axis) = (self.bounded(from), self.up_to(3));
+                self.add(format!("Softmax t{bounded} axis={axis}"), [c, h, w]);
+            }
+            13 => _ = self.scores(from),
+            14 => self.attention(from),
+            15 => {
+                let (weights, columns) = (format!("m{}", self.shapes.len()), self.up_to(20));
+                self.text += &format!("{weights} = w{w}x{columns}\n");
+                self.add(format!("MatMul t{from} {weights}"), [c, h, columns]);
+                self.add(format!("Tanh t{from}"), [c, h, w]);
+                self.add(format!("MatMul t{} {weights}", self.last()), [c, h, columns]);
+            }
             _ => {
                 let op = self.pick(&["Relu", "Sigmoid", "Tanh", "HardSwish", "LeakyRelu"]);
                 self.add(format!("{op} t{from}"), [c, h, w]);
             }
         }
+    }
+
+    fn last(&self) -> usize {
+        self.shapes.len() - 1
+    }
+
+    /// Keeps a Softmax well conditioned, whatever came before.
+    fn bounded(&mut self, from: usize) -> usize {
+        self.add(format!("Tanh t{from}"), self.shapes[from]);
+        self.last()
+    }
+
+    /// Each channel's rows times each other.
+    fn scores(&mut self, from: usize) -> usize {
+        let ([c, h, w], queries) = (self.shapes[from], self.bounded(from));
+        self.add(format!("Transpose t{queries} perm=[0,1,3,2]"), [c, w, h]);
+        self.add(format!("MatMul t{queries} t{}", self.last()), [c, h, h]);
+        self.last()
+    }
+
+    fn attention(&mut self, from: usize) {
+        let scores = self.scores(from);
+        self.add(format!("Softmax t{scores} axis=3"), self.shapes[scores]);
+        self.add(format!("MatMul t{} t{from}", self.last()), self.shapes[from]);
     }
 
     fn convolution(&mut self, from: usize) {
@@ -92,7 +127,7 @@ impl Growing {
         let weights = format!("w{outputs}x{}x{rows}x{columns}", c / groups);
         self.add(format!("Conv t{from} {weights} {bias} {attributes} group={groups} dilations=[{dilation},{dilation}]"), [outputs, h, w]);
         if self.up_to(2) == 1 {
-            self.add(format!("Relu t{}", self.shapes.len() - 1), [outputs, h, w]);
+            self.add(format!("Relu t{}", self.last()), [outputs, h, w]);
         }
     }
 
@@ -117,16 +152,17 @@ impl Growing {
     }
 }
 
+/// Each choice shrinks to its first value.
 fn flags() -> impl Strategy<Value = String> {
     let choice = |choices: &'static [&'static str]| prop::sample::select(choices);
     let flags = [
-        choice(&["--xbar 8", "--xbar 16x8", "--xbar 12x20", "--xbar 32", "--xbar 128"]),
-        choice(&["--xbars-per-core 1", "--xbars-per-core 5", "--xbars-per-core 16", ""]),
-        choice(&["--local-memory 6KiB", "--local-memory 16KiB", ""]),
-        choice(&["--set rob_size=1", "--set rob_size=4", ""]),
-        choice(&["--bits 4", "--bits 16", "--bits 24", "", ""]),
-        choice(&["--depthwise vector", "--depthwise crossbar", ""]),
-        choice(&["--replication width", "--objective throughput", "", ""]),
+        choice(&["", "--xbar 32", "--xbar 12x20", "--xbar 16x8", "--xbar 8"]),
+        choice(&["", "--xbars-per-core 1", "--xbars-per-core 5", "--xbars-per-core 16"]),
+        choice(&["", "--local-memory 6KiB", "--local-memory 16KiB"]),
+        choice(&["", "--set rob_size=1", "--set rob_size=4"]),
+        choice(&["", "", "--bits 4", "--bits 16", "--bits 24"]),
+        choice(&["", "--depthwise vector", "--depthwise crossbar"]),
+        choice(&["", "", "--replication width", "--objective throughput"]),
     ];
     flags.prop_map(|flags| flags.join(" "))
 }
@@ -135,19 +171,26 @@ proptest! {
     #![proptest_config(ProptestConfig {
         cases: std::env::var("PROPTEST_CASES").map_or(48, |cases| cases.parse().unwrap()),
         rng_seed: RngSeed::Fixed(2),
-        max_shrink_iters: 0,
+        max_shrink_iters: 200,
         failure_persistence: None,
         ..Default::default()
     })]
 
     #[test]
-    fn a_bundle_computes_its_model(seed: u64, flags in flags(), spare_cores in 0u64..12) {
-        let (sandbox, graph) = (Sandbox::new(), Growing::graph(seed));
+    fn a_bundle_computes_its_model(
+        input in any::<u64>().no_shrink(),
+        steps in prop::collection::vec(any::<u64>().no_shrink(), 1..8),
+        flags in flags(),
+        spare_cores in 0u64..12,
+    ) {
+        let (sandbox, graph) = (Sandbox::new(), Growing::graph(input, &steps));
         sandbox.write("m.onnx", Net::parse(&graph).encode());
         let compile = |cores: String| {
             let outcome = sandbox.line(&format!("m.onnx --verify --json --effort low {flags} {cores}"));
             assert_eq!(outcome.status, Some(0), "{graph}{flags} {cores}\n{}", outcome.stderr);
-            outcome.json()
+            let report = outcome.json();
+            assert!(report["timing"]["bound_ratio"].as_f64().unwrap() >= 1.0, "{graph}{flags} {cores}");
+            report
         };
         let fewest = compile(String::new())["chip"]["cores"].as_u64().unwrap();
         compile(format!("--cores {}", fewest + spare_cores));

@@ -22,3 +22,13 @@ fn format_1_runs_verifies_and_is_timed_and_inspected() {
     assert_eq!(sandbox.pimc(&["time", &bundle, "--json"]).json()["latency_ns"], 4890.0);
     assert!(sandbox.pimc(&["inspect", &bundle]).ok().ends_with("265 instructions on 3 cores\n"));
 }
+
+#[test]
+fn a_mapping_file_of_format_1_still_pins_every_layer() {
+    let (sandbox, mapping) = (Sandbox::new(), repo("tests/fixtures/mapping-v1.json"));
+    let flags = ["--cores", "6", "--xbar", "32", "--verify", "--emit", "mapping", "-o", "b"];
+    sandbox.pimc(&[&[&*repo("models/tiny.onnx"), "--mapping", &mapping][..], &flags].concat()).ok();
+    let stored: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(mapping).unwrap()).unwrap();
+    assert_eq!(sandbox.json("b/mapping.json")["layers"], stored["layers"]);
+}

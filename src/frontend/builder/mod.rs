@@ -17,14 +17,14 @@ pub use value::{Source, Value};
 
 use super::indexing::{Axes, Digit, Indexing, checked_elements};
 use crate::Result;
-use crate::graph::{Element, Graph, Node, NodeId, Op, Port, Shape, View, ZERO_SOURCE};
+use crate::graph::{Element, Graph, Node, NodeId, Op, Port, Shape, View};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 /// Channels of nodes, side by side.
 type Channels = Vec<(NodeId, Range<usize>)>;
 
-/// Entries of all gather tables and dense constants together.
+/// Elements of all gathers and dense constants together.
 const MAX_TABLE_ENTRIES: usize = 1 << 29;
 
 #[derive(Default)]
@@ -100,7 +100,7 @@ impl Builder {
         Ok(self.graph.add(node, operands))
     }
 
-    /// Counts a table with an entry for each element, before it is allocated.
+    /// Counts the elements of a gather or a constant, before it is made.
     fn reserve(&mut self, shape: &[usize]) -> Result<()> {
         self.table_entries += checked_elements(shape)?;
         if self.table_entries > MAX_TABLE_ENTRIES {
@@ -148,8 +148,7 @@ impl Builder {
             Some(channels) => self.concat_channels(channels)?,
             None => {
                 self.reserve(value.shape())?;
-                let table = value.indexing.offsets().map(|offset| table_entry(offset, 0));
-                self.add(Op::Gather(table.collect()), shape, &[source])?
+                self.add(Op::Gather(value.indexing.rule()), shape, &[source])?
             }
         };
         self.materialised.insert(key, node);
@@ -225,10 +224,6 @@ fn checked_shape(shape: Shape) -> Result<Shape> {
         unsupported!("empty tensors are not supported");
     }
     Ok(shape)
-}
-
-fn table_entry(offset: i64, base: usize) -> u32 {
-    if offset < 0 { ZERO_SOURCE } else { (offset as usize + base) as u32 }
 }
 
 /// A constant that the chip will compute with. Infinities pass, since masks hold them.

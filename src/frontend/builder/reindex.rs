@@ -1,11 +1,11 @@
 //! Operations that only move elements. They work alike on activations and on constants.
 
 use super::frame::C;
-use super::{Builder, Value, table_entry};
+use super::{Builder, Value};
 use crate::Result;
 use crate::frontend::indexing::{Digit, checked_elements};
 use crate::frontend::onnx::Stored;
-use crate::graph::Op;
+use crate::graph::{IndexRule, Op, Share};
 use std::ops::Range;
 
 impl Builder {
@@ -107,7 +107,9 @@ impl Builder {
         }
 
         self.reserve(&shape)?;
-        let (mut operands, mut tables, mut base) = (Vec::new(), Vec::new(), 0);
+        let outer = frame.groups.iter().flatten().take_while(|part| part.axis != axis);
+        let rounds: usize = outer.map(|part| part.size).product();
+        let (mut operands, mut shares) = (Vec::new(), Vec::new());
         for mut piece in pieces {
             let source = match piece.node() {
                 Some(node) => node,
@@ -117,16 +119,11 @@ impl Builder {
                     node
                 }
             };
-            tables.push(piece.indexing.offsets().map(|at| table_entry(at, base)).collect());
+            let (rule, len) = (piece.indexing.rule(), piece.elements() / rounds);
+            shares.push(Share { rule, len, operand_len: self.elements(source) });
             operands.push(source);
-            base += self.elements(source);
-            if base >= u32::MAX as usize {
-                too_large!("it joins parts of more than {} elements", u32::MAX);
-            }
         }
-        let outer = frame.groups.iter().flatten().take_while(|part| part.axis != axis);
-        let table = interleave::<u32, Vec<_>>(&tables, outer.map(|part| part.size).product());
-        Ok(frame.view(self.add(Op::Gather(table.into()), frame.shape(), &operands)?))
+        Ok(frame.view(self.add(Op::Gather(IndexRule::joined(shares)), frame.shape(), &operands)?))
     }
 }
 

@@ -7,8 +7,8 @@ use super::interval::Interval;
 use super::steps::{Integer, Steps};
 use super::{Quantized, Ranges, Refusal, scales};
 use crate::graph::{
-    ChannelReduction, Element, Expr, Graph, Node, NodeId, Op, Operand, PoolKind, Port,
-    Quantization, Shape, View, Window, ZERO_SOURCE,
+    ChannelReduction, Element, Expr, Graph, IndexRule, Node, NodeId, Op, Operand, PoolKind, Port,
+    Quantization, Shape, View, Window,
 };
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
@@ -272,13 +272,12 @@ impl Rewrite<'_> {
         }
         let mut op = self.real[id].op.clone();
         let zero_point = format.quantization.zero_point;
-        if let Op::Gather(table) = &mut op
+        if let Op::Gather(rule) = &mut op
             && zero_point != 0
-            && table.contains(&ZERO_SOURCE)
+            && rule.has_holes()
         {
             let end: usize = operands.iter().map(|&node| self.graph[node].shape.elements()).sum();
-            let redirect = |&source| if source == ZERO_SOURCE { end as u32 } else { source };
-            *table = table.iter().map(redirect).collect();
+            *rule = IndexRule::Filled { rule: rule.clone().into(), filler: end };
             let zero = Op::Constant(Arc::new([zero_point.into()]));
             let zero = self.add(id, Some("zero"), zero, format, &[]).node;
             self.graph[zero].shape = Shape { n: 1, h: 1, w: 1, c: 1 };

@@ -1,16 +1,20 @@
 //! Makes one gather of two in a row.
 
 use super::{Kept, absorb};
-use crate::graph::{Graph, Op, ZERO_SOURCE};
+use crate::graph::{Graph, IndexRule, Op};
+
+/// Each element passes through every rule, so a long chain is cut into gathers of this many.
+const DEEPEST: usize = 16;
 
 pub(super) fn compose(graph: &mut Graph, kept: &Kept) {
     for id in graph.order() {
         if let &[producer] = &*graph.operands(id)
             && let (Op::Gather(first), Op::Gather(second)) = (&graph[producer].op, &graph[id].op)
+            && first.depth() + second.depth() <= DEEPEST
             && kept.can_absorb(graph, producer)
         {
-            let through = |&at: &u32| if at == ZERO_SOURCE { at } else { first[at as usize] };
-            absorb(graph, producer, id, Op::Gather(second.iter().map(through).collect()));
+            let (first, second) = (first.clone().into(), second.clone().into());
+            absorb(graph, producer, id, Op::Gather(IndexRule::Composed { first, second }));
         }
     }
 }

@@ -1,147 +1,269 @@
-//! Collects a body's operations, temporaries and constants.
+//! Collects a routine's kernels, temporaries and constants.
 
-use super::{Address, Body, CONSTANTS, Op, SCRATCH, pipeline};
-use crate::chip::{Chip, Costs};
-use crate::graph::Element;
-use crate::isa::Opcode;
-use crate::spatial::{Layer, Network};
-
-/// Runs of constants that lie end to end. Values are kept as bits, so that equal blocks hash alike.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Constants {
-    pub runs: Vec<(Element, Vec<u64>)>,
-    pub bytes: usize,
-}
+use super::constants::{Constant, Values};
+use super::{Address, Kernel, KernelId, Op, Routine, Run, Slot, WalkId};
+use crate::Result;
+use crate::chip::Widths;
+use crate::graph::{Element, StepOp};
+use crate::pim::Context;
+use crate::pim::grid::{Affine, Extent, Grid};
+use crate::spatial::{Layer, LayerId};
+use index_vec::IndexVec;
+use rustc_hash::FxHashMap;
+use std::hash::Hash;
 
 pub struct Builder<'a> {
-    pub network: &'a Network,
+    pub context: &'a Context<'a>,
     pub layer: &'a Layer,
-    pub chip: &'a Chip,
-    pub costs: &'a Costs,
-    ops: Vec<Op>,
-    scratch_bytes: usize,
-    constants: Constants,
+    routine: Routine,
+    constants: Vec<Constant>,
+    constant_places: FxHashMap<Constant, Address>,
+    constant_bytes: usize,
+    /// The kernel in hand, and its walks.
+    kernel: Kernel,
+    walks: FxHashMap<Grid, WalkId>,
+    /// What runs once, before everything else.
+    prologue: Vec<Op>,
+}
+
+/// One step of a kernel that has been built.
+#[derive(Debug, Clone, Copy)]
+pub struct Step {
+    kernel: KernelId,
+    index: usize,
+}
+
+/// Temporaries of one size, evenly spaced.
+#[derive(Debug, Clone, Copy)]
+pub struct Ring {
+    pub first: Address,
+    pub count: usize,
+    pub spacing: usize,
+}
+
+/// Elements of one type, at some address.
+#[derive(Debug, Clone, Copy)]
+pub struct Vector {
+    pub len: usize,
+    pub element: Element,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(network: &'a Network, layer: &'a Layer, chip: &'a Chip, costs: &'a Costs) -> Self {
+    pub fn new(context: &'a Context<'a>, layer: LayerId) -> Self {
         Self {
-            network,
-            layer,
-            chip,
-            costs,
-            ops: vec![],
-            scratch_bytes: 0,
-            constants: Constants::default(),
+            context,
+            layer: &context.network[layer],
+            routine: Routine {
+                layer,
+                kernels: IndexVec::new(),
+                runs: vec![],
+                scratch_bytes: 0,
+                constants: [].into(),
+            },
+            constants: vec![],
+            constant_places: FxHashMap::default(),
+            constant_bytes: 0,
+            kernel: Kernel::default(),
+            walks: FxHashMap::default(),
+            prologue: vec![],
         }
     }
 
-    /// With `overlaps`, the operations are reordered to keep the core's units busy.
-    pub fn finish(self, overlaps: bool) -> (Body, Constants) {
-        let (ops, duration) = pipeline::order(self.ops, self.chip, self.costs, overlaps);
-        (Body { ops, scratch_bytes: self.scratch_bytes, duration }, self.constants)
+    pub fn finish(mut self) -> Routine {
+        if !self.prologue.is_empty() {
+            let prologue = Kernel { name: "setup", steps: 1, body: self.prologue, ..self.kernel };
+            let kernel = self.routine.kernels.push(prologue);
+            self.routine.runs.insert(0, Run { kernel, steps: 0..1 });
+        }
+        Routine { constants: self.constants.into(), ..self.routine }
+    }
+
+    /// A kernel of `steps` steps, whose addresses go by [`Self::striding`].
+    pub fn kernel(
+        &mut self,
+        name: &'static str,
+        steps: usize,
+        body: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Vec<Step>> {
+        self.kernel = Kernel { name, steps, ..Kernel::default() };
+        body(self)?;
+        let kernel = self.close();
+        Ok((0..steps).map(|index| Step { kernel, index }).collect())
+    }
+
+    /// A kernel for each kind of item, with a step for each item. `body` gets the items of one
+    /// kind, and its addresses go by [`Self::walking`].
+    pub fn kernels<T, Kind: Eq + Hash>(
+        &mut self,
+        name: &'static str,
+        items: &[T],
+        kind: impl Fn(&T) -> Kind,
+        mut body: impl FnMut(&mut Self, &[&T]),
+    ) -> Vec<Step> {
+        let (first, mut known) = (self.routine.kernels.next_idx(), FxHashMap::default());
+        let mut alike: Vec<Vec<&T>> = Vec::new();
+        let mut steps = Vec::with_capacity(items.len());
+        for item in items {
+            let which = *known.entry(kind(item)).or_insert(alike.len());
+            alike.resize_with(known.len(), Vec::new);
+            steps.push(Step { kernel: first + which, index: alike[which].len() });
+            alike[which].push(item);
+        }
+        for items in alike {
+            self.kernel = Kernel { name, steps: items.len(), ..Kernel::default() };
+            body(self, &items);
+            self.close();
+        }
+        steps
+    }
+
+    /// Gives the kernel in hand another name.
+    pub fn rename(&mut self, name: &'static str) {
+        self.kernel.name = name;
+    }
+
+    /// Puts a step next in the routine's order.
+    pub fn run(&mut self, Step { kernel, index }: Step) {
+        match self.routine.runs.last_mut() {
+            Some(last) if last.kernel == kernel && last.steps.end == index => last.steps.end += 1,
+            _ => self.routine.runs.push(Run { kernel, steps: index..index + 1 }),
+        }
+    }
+
+    /// Has `ops` go into the prologue, and not into the kernel in hand.
+    pub fn once(&mut self, ops: impl FnOnce(&mut Self)) {
+        std::mem::swap(&mut self.kernel.body, &mut self.prologue);
+        ops(self);
+        std::mem::swap(&mut self.kernel.body, &mut self.prologue);
+    }
+
+    /// An address that moves on by `per_step` bytes.
+    pub fn striding(&mut self, start: Address, per_step: usize) -> Result<Address> {
+        let rule = Affine { base: 0, per_step: per_step as i64, per_lane: 0 };
+        let grid = Grid::from_rule(rule, Extent { steps: self.kernel.steps, lanes: 1 })?;
+        Ok(self.with_walk(start, grid))
+    }
+
+    /// An address that is `offset` bytes past `base` for each item.
+    pub fn walking<T>(
+        &mut self,
+        base: Address,
+        items: &[&T],
+        offset: impl Fn(&T) -> usize,
+    ) -> Address {
+        // Counted from the first step, addresses that move together share a walk.
+        let first = offset(items[0]);
+        let rows: Vec<i64> = items.iter().map(|item| offset(item) as i64 - first as i64).collect();
+        self.with_walk(base.plus(first), Grid::from_rows(&rows, 1))
     }
 
     pub fn width(&self, element: Element) -> usize {
-        self.network.bytes_of(element)
+        self.context.network.bytes_of(element)
     }
 
-    /// One element is left after it, since pimsim-nn takes buffers that touch to overlap.
-    pub fn temporary(&mut self, len: usize, element: Element) -> Address {
-        let address = Address::of(SCRATCH).plus(self.scratch_bytes);
-        self.scratch_bytes += (len + 1) * self.width(element);
-        address
+    pub fn widths(&self, input: Element, output: Element) -> Widths {
+        let network = self.context.network;
+        Widths { input: network.bits_of(input), output: network.bits_of(output) }
     }
 
-    pub fn constant(&mut self, values: impl Iterator<Item = f64>, element: Element) -> Address {
-        let run = (element, values.map(f64::to_bits).collect::<Vec<u64>>());
-        let size = |run: &(Element, Vec<u64>)| run.1.len() * self.network.bytes_of(run.0);
-        let offset = self.constants.runs.iter().take_while(|known| **known != run).map(size).sum();
-        if offset == self.constants.bytes {
-            self.constants.bytes += size(&run);
-            self.constants.runs.push(run);
-        }
-        Address::of(CONSTANTS).plus(offset)
+    pub fn temporary(&mut self, vector: Vector) -> Address {
+        self.ring(1, vector).first
     }
 
-    pub fn push(&mut self, op: Op, [from, to]: [Element; 2]) {
-        let bits = [from, to].map(|element| self.network.bits_of(element) as u8);
-        self.ops.push(Op { bits, ..op });
+    /// One element is left after each, since pimsim-nn takes buffers that touch to overlap.
+    pub fn ring(&mut self, count: usize, Vector { len, element }: Vector) -> Ring {
+        let first = Slot::Scratch.start().plus(self.routine.scratch_bytes);
+        let spacing = (len + 1) * self.width(element);
+        self.routine.scratch_bytes += count * spacing;
+        Ring { first, count, spacing }
     }
 
-    pub fn binary(
-        &mut self,
-        opcode: Opcode,
-        [to, left, right]: [Address; 3],
-        len: usize,
-        element: Element,
-    ) {
-        self.push(Op { with: Some(right), ..Op::new(opcode, to, left, len) }, [element; 2]);
+    pub fn constant(&mut self, values: Values, element: Element) -> Address {
+        let constant = Constant { values, element };
+        let bytes = constant.elements() * self.width(element);
+        *self.constant_places.entry(constant).or_insert_with(|| {
+            self.constants.push(constant);
+            self.constant_bytes += bytes;
+            Slot::Constants.start().plus(self.constant_bytes - bytes)
+        })
     }
 
-    /// Combines `terms` into `to`, by way of `running`.
+    pub fn push(&mut self, op: Op) {
+        self.kernel.body.push(op);
+    }
+
+    pub fn binary(&mut self, op: StepOp, to: Address, [left, right]: [Address; 2], each: Vector) {
+        let widths = self.widths(each.element, each.element);
+        let right = Some(right);
+        self.push(Op::Elementwise { op, to, left, right, len: each.len, widths, check: None });
+    }
+
+    /// Combines `terms` into `to`, by way of `running`. No terms make zero.
     pub fn fold(
         &mut self,
-        opcode: Opcode,
-        [to, running]: [Address; 2],
+        op: StepOp,
+        to: Address,
+        running: Address,
         terms: &[Address],
-        len: usize,
-        element: Element,
+        each: Vector,
     ) {
         match terms {
-            [only] => self.copy(to, *only, len, element),
+            [] => self.fill(to, 0, each),
+            [only] => self.copy(to, *only, each),
             _ => (1..terms.len()).for_each(|index| {
                 let so_far = if index == 1 { terms[0] } else { running };
                 let to = if index + 1 == terms.len() { to } else { running };
-                self.binary(opcode, [to, so_far, terms[index]], len, element);
+                self.binary(op, to, [so_far, terms[index]], each);
             }),
         }
     }
 
     /// Joins the copy before it, if both sides run on from there.
-    pub fn copy(&mut self, to: Address, from: Address, len: usize, element: Element) {
-        let bytes = len * self.width(element);
-        match self.ops.last_mut() {
-            Some(last)
-                if last.opcode == Opcode::Lmv
-                    && from.slot != to.slot
-                    && [last.to, last.from].map(|start| start.plus(last.len as usize))
-                        == [to, from] =>
+    pub fn copy(&mut self, to: Address, from: Address, vector: Vector) {
+        let more = vector.len * self.width(vector.element);
+        match self.kernel.body.last_mut() {
+            Some(Op::Copy { to: last_to, from: last_from, bytes })
+                if from.slot != to.slot
+                    && (last_to.plus(*bytes), last_from.plus(*bytes)) == (to, from) =>
             {
-                last.len += bytes as u32;
+                *bytes += more;
             }
-            _ => self.ops.push(Op::new(Opcode::Lmv, to, from, bytes)),
+            _ => self.push(Op::Copy { to, from, bytes: more }),
         }
     }
 
-    /// Copies elements that are `stride` apart. A stride of zero repeats one.
-    pub fn pick(
-        &mut self,
-        to: Address,
-        from: Address,
-        (len, stride): (usize, isize),
-        element: Element,
-    ) {
-        if stride == 1 || len == 1 {
-            return self.copy(to, from, len, element);
+    pub fn pick(&mut self, to: Address, from: Address, stride: i32, vector: Vector) {
+        if stride == 1 || vector.len == 1 {
+            return self.copy(to, from, vector);
         }
-        self.push(
-            Op { immediate: stride as i32, ..Op::new(Opcode::Vmv, to, from, len) },
-            [element; 2],
-        );
+        let bits = self.context.network.bits_of(vector.element);
+        self.push(Op::Pick { to, from, len: vector.len, stride, bits });
     }
 
-    pub fn zero(&mut self, to: Address, len: usize, element: Element) {
-        let bytes = len * self.width(element);
-        match self.ops.last_mut() {
-            Some(last) if last.opcode == Opcode::Lldi && last.to.plus(last.len as usize) == to => {
-                last.len += bytes as u32
-            }
-            _ => self.ops.push(Op::new(Opcode::Lldi, to, to, bytes)),
-        }
+    pub fn fill(&mut self, to: Address, byte: i8, vector: Vector) {
+        self.push(Op::Fill { to, bytes: vector.len * self.width(vector.element), byte });
     }
 
-    pub fn extend(&mut self, transfers: impl Iterator<Item = Op>) {
-        self.ops.extend(transfers);
+    fn with_walk(&mut self, start: Address, grid: Grid) -> Address {
+        if grid == Grid::Uniform(0) {
+            return start;
+        }
+        let new = |grid: &Grid| self.kernel.walks.push(grid.clone());
+        Address { walk: Some(*self.walks.entry(grid).or_insert_with_key(new)), ..start }
+    }
+
+    fn close(&mut self) -> KernelId {
+        self.walks.clear();
+        self.routine.kernels.push(std::mem::take(&mut self.kernel))
+    }
+}
+
+impl Ring {
+    pub fn at(self, index: usize) -> Address {
+        self.first.plus(self.offset(index))
+    }
+
+    pub fn offset(self, index: usize) -> usize {
+        index % self.count * self.spacing
     }
 }

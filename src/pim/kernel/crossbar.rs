@@ -1,129 +1,250 @@
 //! A slice of a linear layer on crossbars, and the sum of several slices.
 
-use super::tail::Tail;
-use super::{Address, Builder, EXTERNAL, Op, RESULT};
-use crate::isa::Opcode;
-use crate::spatial::{Block, Layout, Slice, pieces};
+use super::builder::{Ring, Step, Vector};
+use super::constants::Values;
+use super::op::Matrix;
+use super::tail::{self, Batch, Progress, Tail};
+use super::{Address, Builder, Op, Slot, columns};
+use crate::graph::StepOp;
+use crate::options::Lever;
+use crate::spatial::forms::Rings;
+use crate::spatial::{Convolution, Layout, Slice, Tile, Unfolded, pieces};
+use crate::{Error, Result};
+use std::ops::Range;
 
-/// `tile` is a whole number of shifted windows wide. A slice that is one of several terms leaves
-/// the tail to [`partial_sums`].
-pub fn crossbar(builder: &mut Builder, layout: &Layout, slice: &Slice, tile: Block) {
-    let layer = builder.layer;
-    let (height, width) = (builder.chip.crossbar_rows(), builder.chip.crossbar_cols());
-    let unfolded = layout.unfold(layer, slice, [height, width]);
-    let groups: Vec<_> = unfolded.groups().collect();
-    let (input, sum) = (layer.sources[0].element, layer.head_element);
-    let (input_width, sum_width) = (builder.width(input), builder.width(sum));
-    let (columns, copies) = (unfolded.columns, layout.in_core_copies);
+/// One lane's work on one tile, which is a whole number of shifted windows wide.
+pub struct SliceWork<'a> {
+    pub conv: Convolution<'a>,
+    pub layout: &'a Layout,
+    pub slice: &'a Slice,
+    pub tile: Tile,
+    /// The columns under the tile's windows that the operand holds.
+    pub held: Range<usize>,
+    /// Whether the input's flow has an L1 fractal stop.
+    pub gathers: bool,
+}
 
-    let bias = usize::from(unfolded.has_bias_row);
-    let relu =
-        layout.folds_bias && slice.terms == 1 && groups.len() == 1 && layer.relu_follows(bias);
-    let skipped = bias + usize::from(relu);
-    let has_tail = slice.terms == 1 && layer.tail.steps.len() > skipped;
-    let is_direct = groups.len() == 1 && !has_tail;
+/// Where the terms of a sum lie.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Terms {
+    /// Each is an operand of its own.
+    pub in_place: usize,
+    /// They lie in the next operand, each with a spare element after it.
+    pub fetched: usize,
+}
 
-    // While one batch of windows is added up, the next is multiplied.
-    let windows = tile.positions() / layout.shift;
-    let batch = unfolded.batch(windows, copies);
-    let batches: Vec<_> = pieces(0..windows, batch).collect();
-    let room = (batch - 1) * columns + unfolded.width() * width;
-    let sums: Vec<Vec<Address>> = (0..if is_direct { 0 } else { batches.len().min(2 * copies) })
-        .map(|_| groups.iter().map(|_| builder.temporary(room, sum)).collect())
-        .collect();
-    let gathered: Vec<Address> =
-        (0..if unfolded.is_gathered { windows.min(3 * copies) } else { 0 })
-            .map(|_| builder.temporary(groups.len() * height, input))
-            .collect();
-    if unfolded.has_bias_row {
-        let one = builder.constant(std::iter::once(1.0), input);
-        for buffer in &gathered {
-            builder.copy(
-                buffer.plus(unfolded.segments * unfolded.segment * input_width),
-                one,
-                1,
-                input,
-            );
+struct Multiplier<'a> {
+    work: SliceWork<'a>,
+    unfolded: Unfolded,
+    groups: Vec<Range<usize>>,
+    rings: Rings,
+    relu: bool,
+    /// The steps of the tail that the crossbars do.
+    skipped: usize,
+    has_tail: bool,
+    /// A temporary for each group in each set. Without it, the crossbars write the result.
+    sums: Option<Ring>,
+    gathered: Option<Ring>,
+}
+
+/// One step of the kernel that multiplies.
+struct Window {
+    index: usize,
+    /// Its place in the order of the steps.
+    turn: usize,
+}
+
+impl SliceWork<'_> {
+    /// A slice that is one of several terms leaves the tail to [`partial_sums`].
+    pub fn build(self, builder: &mut Builder) -> Result<()> {
+        let unfolded = self.layout.unfold(self.conv, self.slice, builder.context.chip.cells());
+        if unfolded.is_gathered && !self.gathers {
+            return Err(Error::Internal(format!(
+                "no flow gathers the windows of `{}`",
+                builder.layer.name
+            )));
         }
+        match unfolded.spread {
+            1 => self.by_windows(builder, unfolded),
+            _ => columns::build(builder, self, unfolded),
+        }
+        Ok(())
     }
 
-    let (window, strides) = (slice.window(layer), slice.reads(layer, tile).strides());
-    let segment = |index: usize, segment: usize| {
-        let (across, per_row) =
-            (tile.extent[2] / layout.shift, unfolded.segments / slice.rows.len());
-        let y = index / across * window.y.stride + segment / per_row * window.y.dilation;
-        let x =
-            index % across * layout.shift * window.x.stride + segment % per_row * window.x.dilation;
-        Address::operand(0).plus((y * strides[1] + x * strides[2]) * input_width)
-    };
-    let result = |index: usize| Address::of(RESULT).plus(index * columns * sum_width);
-    let mut tail = Tail::new(builder, tile, skipped, 1, batch * layout.shift);
-    let mut buffers = gathered.iter().cycle();
-    for round in pieces(0..batches.len(), copies) {
-        for (nth, which) in (0..batch).flat_map(|nth| round.clone().map(move |which| (nth, which)))
-        {
-            let Some(index) = batches[which].clone().nth(nth) else { continue };
-            let buffer = buffers.next();
-            for (buffer, part) in buffer
-                .iter()
-                .flat_map(|buffer| (0..unfolded.segments).map(move |part| (buffer, part)))
-            {
-                builder.copy(
-                    buffer.plus(part * unfolded.segment * input_width),
-                    segment(index, part),
-                    unfolded.segment,
-                    input,
-                );
-            }
-            for (group, rows) in groups.iter().enumerate() {
-                let from = match buffer {
-                    Some(buffer) => buffer.plus(rows.start * input_width),
-                    None => segment(index, rows.start / unfolded.segment)
-                        .plus(rows.start % unfolded.segment * input_width),
-                };
-                let to = if is_direct {
-                    result(index)
-                } else {
-                    sums[which % sums.len()][group].plus(nth * columns * sum_width)
-                };
-                let with = Some(Address::of(EXTERNAL).plus(which % copies * groups.len() + group));
-                builder.push(
-                    Op {
-                        with,
-                        immediate: relu.into(),
-                        ..Op::new(Opcode::Mvmul, to, from, columns)
-                    },
-                    [input, sum],
-                );
-            }
+    /// What each group reads: a part of the window gathered into `buffer`, or of a segment where it lies.
+    pub(super) fn group_inputs(
+        &self,
+        builder: &mut Builder,
+        unfolded: &Unfolded,
+        buffer: Option<Address>,
+        segment: impl Fn(usize) -> Address,
+    ) -> Vec<Address> {
+        let (element, len) = (self.conv.input().element, unfolded.segment);
+        let (width, starts) = (builder.width(element), unfolded.groups().map(|rows| rows.start));
+        let Some(buffer) = buffer else {
+            return starts.map(|row| segment(row / len).plus(row % len * width)).collect();
+        };
+        for nth in 0..unfolded.segments {
+            builder.copy(buffer.plus(nth * len * width), segment(nth), Vector { len, element });
         }
-        for which in round.filter(|_| !is_direct) {
-            let (terms, windows) = (&sums[which % sums.len()], &batches[which]);
-            if terms.len() > 1 {
-                let to = if has_tail { terms[0] } else { result(windows.start) };
-                builder.fold(Opcode::Vvadd, [to, terms[0]], terms, windows.len() * columns, sum);
-            }
-            if has_tail {
-                tail.emit(
-                    builder,
-                    terms[0],
-                    windows.start * layout.shift..windows.end * layout.shift,
-                );
-            }
+        starts.map(|row| buffer.plus(row * width)).collect()
+    }
+
+    fn by_windows(self, builder: &mut Builder, unfolded: Unfolded) {
+        let (count, copies) =
+            (self.tile.positions() / self.layout.shift, self.layout.in_core_copies);
+        let multiplier = Multiplier::new(builder, self, unfolded, count);
+        let batch = multiplier.rings.batch;
+        // The copies in a core take a batch each, and their windows alternate.
+        let rounds = pieces(0..count, batch * copies);
+        let alternating = |round: Range<usize>| {
+            (0..batch).flat_map(move |nth| (round.start + nth..round.end).step_by(batch))
+        };
+        let order = rounds.clone().flat_map(alternating).enumerate();
+        let windows: Vec<Window> = order.map(|(turn, index)| Window { index, turn }).collect();
+        let multiplying = builder.kernels(
+            "multiply",
+            &windows,
+            |_| (),
+            |builder, windows| {
+                multiplier.multiply(builder, windows);
+            },
+        );
+        let mut finishing = multiplier.finishing(builder, count).into_iter();
+        for round in rounds {
+            multiplying[round].iter().for_each(|&step| builder.run(step));
+            finishing.by_ref().take(copies).for_each(|step| builder.run(step));
         }
     }
 }
 
-/// Adds the first `terms` operands, and runs the tail.
-pub fn partial_sums(builder: &mut Builder, terms: usize, part: Block) {
-    let operands: Vec<Address> = (0..terms).map(Address::operand).collect();
-    Tail::after(builder, part, terms, |builder, to| {
-        builder.fold(
-            Opcode::Vvadd,
-            [to, to],
-            &operands,
-            part.elements(),
-            builder.layer.head_element,
-        );
-    });
+impl<'a> Multiplier<'a> {
+    fn new(builder: &mut Builder, work: SliceWork<'a>, unfolded: Unfolded, windows: usize) -> Self {
+        let (layer, is_whole) = (builder.layer, work.slice.terms == 1);
+        let groups: Vec<_> = unfolded.groups().collect();
+        let bias = usize::from(unfolded.has_bias_row);
+        let relu = builder.context.options.uses(Lever::CrossbarEpilogue)
+            && is_whole
+            && groups.len() == 1
+            && layer.relu_follows(bias);
+        let skipped = bias + usize::from(relu);
+        let has_tail = is_whole && layer.tail.steps.len() > skipped;
+
+        let rings = Rings::new(&unfolded, windows, work.layout.in_core_copies);
+        let sum = Vector { len: rings.sum_len, element: layer.head_element };
+        let sums =
+            (groups.len() > 1 || has_tail).then(|| builder.ring(rings.sums * groups.len(), sum));
+        let window = Vector { len: rings.gathered_len, element: work.conv.input().element };
+        let gathered = work.gathers.then(|| builder.ring(rings.gathered, window));
+        let this = Self { work, unfolded, groups, rings, relu, skipped, has_tail, sums, gathered };
+        this.write_ones(builder);
+        this
+    }
+
+    /// The input that the bias row multiplies.
+    fn write_ones(&self, builder: &mut Builder) {
+        let Some(ring) = self.gathered.filter(|_| self.unfolded.has_bias_row) else { return };
+        let element = self.work.conv.input().element;
+        let one = builder.constant(Values::scalar(1.0), element);
+        let window_bytes = self.unfolded.segments * self.unfolded.segment * builder.width(element);
+        for buffer in 0..ring.count {
+            let to = ring.at(buffer).plus(window_bytes);
+            builder.once(|builder| builder.copy(to, one, Vector { len: 1, element }));
+        }
+    }
+
+    fn multiply(&self, builder: &mut Builder, windows: &[&Window]) {
+        let widths = builder.widths(self.work.conv.input().element, builder.layer.head_element);
+        let (batch, columns) = (self.rings.batch, self.unfolded.columns);
+        let (count, window_bytes) = (self.groups.len(), columns * widths.output_bytes());
+        let inputs = self.inputs(builder, windows);
+        let (first_sum, spacing) = match self.sums {
+            Some(ring) => {
+                let at = |w: &Window| {
+                    ring.offset(w.index / batch * count) + w.index % batch * window_bytes
+                };
+                (builder.walking(ring.first, windows, at), ring.spacing)
+            }
+            None => (builder.walking(Slot::Result.start(), windows, |w| w.index * window_bytes), 0),
+        };
+        let copy = |window: &Window| window.index / batch % self.work.layout.in_core_copies;
+        let first_group = builder.walking(Slot::Groups.start(), windows, |w| copy(w) * count);
+        for (nth, (rows, from)) in self.groups.iter().zip(inputs).enumerate() {
+            let (to, group) = (first_sum.plus(nth * spacing), first_group.plus(nth));
+            let matrix = Matrix { rows: rows.len(), columns };
+            builder.push(Op::Mvmul { to, from, group, matrix, relu: self.relu, widths });
+        }
+    }
+
+    fn inputs(&self, builder: &mut Builder, windows: &[&Window]) -> Vec<Address> {
+        let SliceWork { conv, layout, slice, tile, .. } = self.work;
+        let (width, window) = (builder.width(conv.input().element), slice.window(conv));
+        let strides = slice.reads(conv, tile.at_origin()).strides();
+        let offset = |y: usize, x: usize| (y * strides.rows + x * strides.columns) * width;
+        let (across, per_row) =
+            (tile.columns / layout.shift, self.unfolded.segments / slice.rows.len());
+        let corner = builder.walking(Address::operand(0), windows, |w| {
+            offset(
+                w.index / across * window.y.stride,
+                w.index % across * layout.shift * window.x.stride,
+            )
+        });
+        let segment = |nth: usize| {
+            corner
+                .plus(offset(nth / per_row * window.y.dilation, nth % per_row * window.x.dilation))
+        };
+        let buffer =
+            self.gathered.map(|ring| builder.walking(ring.first, windows, |w| ring.offset(w.turn)));
+        self.work.group_inputs(builder, &self.unfolded, buffer, segment)
+    }
+
+    /// A step for each batch, which adds up its groups' sums and runs the tail.
+    fn finishing(&self, builder: &mut Builder, windows: usize) -> Vec<Step> {
+        let Some(ring) = self.sums else { return vec![] };
+        let (tile, element) = (self.work.tile, builder.layer.head_element);
+        let (size, count) = (self.rings.batch * self.work.layout.shift, self.groups.len());
+        let batches: Vec<Batch> = pieces(0..windows * self.work.layout.shift, size).collect();
+        let mut tail = Tail::new(builder, tile, 1, size).skipping(self.skipped);
+        let position_bytes = tile.channels * builder.width(element);
+        builder.kernels("finish", &batches, Batch::len, |builder, batches| {
+            let first =
+                builder.walking(ring.first, batches, |b| ring.offset(b.start / size * count));
+            let to = match self.has_tail {
+                true => first,
+                false => {
+                    builder.walking(Slot::Result.start(), batches, |b| b.start * position_bytes)
+                }
+            };
+            if count > 1 {
+                let terms: Vec<_> = (0..count).map(|nth| first.plus(nth * ring.spacing)).collect();
+                let each = Vector { len: batches[0].len() * tile.channels, element };
+                builder.fold(StepOp::Add, to, first, &terms, each);
+            }
+            if self.has_tail {
+                tail.emit(builder, first, batches);
+            }
+        })
+    }
+}
+
+impl Terms {
+    pub fn operands(self) -> usize {
+        self.in_place + self.fetched.min(1)
+    }
+}
+
+/// Adds up the terms of a part of a tile, and runs the tail.
+pub fn partial_sums(builder: &mut Builder, terms: Terms, part: Tile) -> Result<()> {
+    let each = Vector { len: part.elements(), element: builder.layer.head_element };
+    let spacing = (each.len + 1) * builder.width(each.element);
+    let fetched =
+        (0..terms.fetched).map(|nth| Address::operand(terms.in_place).plus(nth * spacing));
+    let all: Vec<Address> = (0..terms.in_place).map(Address::operand).chain(fetched).collect();
+    tail::after(builder, part, terms.operands(), |builder, to| {
+        let steps = builder.kernel("sum", 1, |builder| {
+            builder.fold(StepOp::Add, to, to, &all, each);
+            Ok(())
+        })?;
+        Ok(Progress::evenly(steps, part.positions()))
+    })
 }

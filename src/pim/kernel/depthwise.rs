@@ -1,76 +1,333 @@
-//! The depth-first depthwise convolution, on the vector unit.
+//! The depthwise convolution on the vector unit.
 //!
-//! Edge tiles arrive with their padding filled in, so every tile takes the same direct path.
+//! A step whose windows lie inside the input takes the direct path. Any other takes a padded path,
+//! which leaves the missing taps out or, where padding is not zero, reads them from one buffer.
 
-use super::{Address, Builder, Op};
-use crate::graph::Linear;
-use crate::isa::Opcode;
-use crate::spatial::{Block, constant_repeats, pieces};
+use super::builder::{Step, Vector};
+use super::constants::{Repeated, Values};
+use super::tail::{self, Progress};
+use super::vector::Slide;
+use super::{Address, Builder, Geometry, Op};
+use crate::Result;
+use crate::chip::Widths;
+use crate::graph::{Element, Linear, StepOp};
+use crate::spatial::forms::DepthwiseForm;
+use crate::spatial::{Tile, pieces};
+use std::ops::Range;
 
-pub fn depthwise(builder: &mut Builder, linear: &Linear, [tile, read]: [Block; 2], to: Address) {
+struct Depthwise {
+    tile: Tile,
+    down: Slide,
+    across: Slide,
+    input_columns: usize,
+    /// The input, with as many channels as the tile.
+    input: Address,
+    /// Each tap, in row-major order.
+    taps: Vec<Address>,
+    padding: Option<Address>,
+    widths: Widths,
+    sum: Element,
+    result: Address,
+}
+
+/// One step: some outputs of a row, and the taps that they have inside the input.
+struct Outputs {
+    row: usize,
+    column: usize,
+    kernel_rows: Range<usize>,
+    kernel_columns: Range<usize>,
+}
+
+pub fn depthwise(
+    builder: &mut Builder,
+    linear: &Linear,
+    geometry: &Geometry,
+    result: Address,
+) -> Result<Vec<Progress>> {
+    let (layer, tile) = (builder.layer, geometry.tile);
+    let form = DepthwiseForm::of(linear.window, tile);
+    let (repeats, multiplied) = match form {
+        DepthwiseForm::ByTap { together } => (together, together),
+        DepthwiseForm::ByKernelRow => (1, linear.window.x.taps),
+    };
+    let element = layer.sources[0].element;
+    let padding = (linear.padding != 0).then(|| {
+        let vector = Vector { len: multiplied * tile.channels, element };
+        let buffer = builder.temporary(vector);
+        builder.once(|builder| builder.fill(buffer, linear.padding, vector));
+        buffer
+    });
+    let this = Depthwise {
+        tile,
+        down: geometry.down(layer),
+        across: geometry.across(layer),
+        input_columns: geometry.input.columns,
+        input: spread(builder, geometry)?,
+        taps: pack(builder, linear, tile, repeats),
+        padding,
+        widths: builder.widths(element, layer.head_element),
+        sum: layer.head_element,
+        result,
+    };
+    let steps = match form {
+        DepthwiseForm::ByTap { together } => this.by_tap(builder, together),
+        DepthwiseForm::ByKernelRow => this.by_kernel_row(builder),
+    };
+    Ok(Progress::evenly(steps, tile.positions()))
+}
+
+/// The parameters of a block of channels: the bias, then each tap.
+fn pack(builder: &mut Builder, linear: &Linear, tile: Tile, positions: usize) -> Vec<Address> {
     let layer = builder.layer;
-    let (input, sum) = (layer.sources[0].element, layer.head_element);
-    let (input_width, sum_width) = (builder.width(input), builder.width(sum));
-    let [_, rows, columns, channels] = tile.extent;
-    let (window, outputs) = (linear.window, tile.origin[3] as usize..tile.end(3) as usize);
-    let source = multiplied(builder, tile, read);
-
-    // With a stride of one, adjacent outputs read adjacent inputs and share an instruction.
-    let together = if window.x.stride == 1 { constant_repeats(channels).min(columns) } else { 1 };
-    let taps: Vec<(usize, usize, Address)> = (0..window.taps())
-        .map(|tap| {
-            let (y, x) = (tap / window.x.taps, tap % window.x.taps);
-            let weights = outputs.clone().map(|output| linear.weights.at(output, 0, y, x).into());
-            (y, x, builder.constant(weights.cycle().take(together * channels), input))
-        })
-        .collect();
-    let products = builder.temporary(columns * channels, sum);
-    for row in 0..rows {
-        let total = to.plus(row * columns * channels * sum_width);
-        for (nth, &(y, x, weights)) in taps.iter().enumerate() {
-            let into = if nth == 0 { total } else { products };
-            for run in pieces(0..columns, together) {
-                let y = row * window.y.stride + y * window.y.dilation;
-                let x = run.start * window.x.stride + x * window.x.dilation;
-                let from = source.plus((y * read.extent[2] + x) * channels * input_width);
-                let op = Op::new(
-                    Opcode::Vvmul,
-                    into.plus(run.start * channels * sum_width),
-                    from,
-                    run.len() * channels,
-                );
-                builder.push(Op { with: Some(weights), ..op }, [input, sum]);
-            }
-            if nth > 0 {
-                builder.binary(Opcode::Vvadd, [total, total, products], columns * channels, sum);
-            }
-        }
+    if layer.bias().is_some() {
+        let bias = Values::OfStep { step: 0, layout: tail::constant_layout(tile) };
+        builder.constant(bias, layer.head_element);
     }
+    let (layout, across) = (Repeated { channels: tile.channels, positions }, linear.window.x.taps);
+    let tap = |tap: usize| Values::Tap { row: tap / across, column: tap % across, layout };
+    (0..linear.window.taps()).map(|n| builder.constant(tap(n), layer.sources[0].element)).collect()
 }
 
 /// The input, with each channel repeated for each output channel that it feeds.
-fn multiplied(builder: &mut Builder, tile: Block, read: Block) -> Address {
-    let (layer, channels) = (builder.layer, tile.channels());
-    if channels == read.channels() {
-        return Address::operand(0);
+fn spread(
+    builder: &mut Builder,
+    Geometry { tile, input, phase, .. }: &Geometry,
+) -> Result<Address> {
+    if tile.channels == input.channels || input.elements() == 0 {
+        return Ok(Address::operand(0));
     }
-    let (element, multiplier) =
-        (layer.sources[0].element, layer.shape.c / layer.sources[0].shape.c);
-    let (spread, width) =
-        (builder.temporary(read.positions() * channels, element), builder.width(element));
-    let first = tile.origin[3] as usize;
-    for position in 0..read.positions() {
-        for channel in 0..read.channels() {
-            let fed = (read.origin[3] as usize + channel) * multiplier;
-            let (start, end) = (fed.max(first) - first, (fed + multiplier - first).min(channels));
-            let from = Address::operand(0).plus((position * read.channels() + channel) * width);
-            builder.pick(
-                spread.plus((position * channels + start) * width),
-                from,
-                (end - start, 0),
-                element,
+    let (layer, element) = (builder.layer, builder.layer.sources[0].element);
+    let (multiplier, width) = (layer.shape.c / layer.sources[0].shape.c, builder.width(element));
+    let spread = builder.temporary(Vector { len: input.positions() * tile.channels, element });
+    let steps = builder.kernel("spread", input.positions(), |builder| {
+        let from = builder.striding(Address::operand(0), input.channels * width)?;
+        let to = builder.striding(spread, tile.channels * width)?;
+        let start =
+            |channel: usize| (channel * multiplier).saturating_sub(*phase).min(tile.channels);
+        for channel in 0..input.channels {
+            let fed = Vector { len: start(channel + 1) - start(channel), element };
+            builder.pick(to.plus(start(channel) * width), from.plus(channel * width), 0, fed);
+        }
+        Ok(())
+    })?;
+    steps.into_iter().for_each(|step| builder.run(step));
+    Ok(spread)
+}
+
+impl Depthwise {
+    /// A step for each row of the tile.
+    fn by_tap(&self, builder: &mut Builder, together: usize) -> Vec<Step> {
+        let (columns, taps) = (self.tile.columns, self.across.axis.taps);
+        let products = builder.temporary(self.sums(columns));
+        let whole = |tap: &usize| self.across.outputs(*tap, columns).len() == columns;
+        let covering: Vec<usize> = (0..taps).filter(whole).collect();
+        let kernel_columns = covering.first().zip(covering.last()).map_or(0..0, |(a, b)| *a..b + 1);
+        let outputs = |row| Outputs {
+            row,
+            column: 0,
+            kernel_rows: self.down.taps(row),
+            kernel_columns: kernel_columns.clone(),
+        };
+        self.paths(builder, (0..self.tile.rows).map(outputs).collect(), |builder, steps| {
+            let total = self.outputs(builder, steps);
+            let mut is_started = false;
+            for (y, x) in self.taps_in_order(steps[0]) {
+                let inside = match steps[0].kernel_rows.contains(&y) {
+                    true => self.across.outputs(x, columns),
+                    false => 0..0,
+                };
+                let made = if self.padding.is_some() { 0..columns } else { inside.clone() };
+                if !is_started && made.len() < columns {
+                    builder.fill(total, 0, self.sums(columns));
+                    is_started = true;
+                }
+                let into = if is_started { products } else { total };
+                self.multiply_tap(builder, steps, Tap { y, x, inside, together }, into);
+                if std::mem::replace(&mut is_started, true) && !made.is_empty() {
+                    let [total, products] = [total, products].map(|at| self.sum_at(at, made.start));
+                    builder.binary(StepOp::Add, total, [total, products], self.sums(made.len()));
+                }
+            }
+        })
+    }
+
+    /// First a tap that every output of the step has, if there is one, since it needs no addition.
+    fn taps_in_order(&self, step: &Outputs) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let (across, all) = (self.across.axis.taps, self.taps.len());
+        let first = step.kernel_rows.start * across + step.kernel_columns.start;
+        (first..first + all).map(move |tap| (tap % all / across, tap % across))
+    }
+
+    fn multiply_tap(&self, builder: &mut Builder, steps: &[&Outputs], tap: Tap, into: Address) {
+        let weights = self.taps[tap.y * self.across.axis.taps + tap.x];
+        if !tap.inside.is_empty() {
+            let first =
+                self.inputs(builder, steps, tap.y, |_| self.across.input(tap.inside.start, tap.x));
+            for run in pieces(tap.inside.clone(), tap.together) {
+                let from =
+                    self.input_at(first, (run.start - tap.inside.start) * self.across.axis.stride);
+                self.multiply(builder, self.sum_at(into, run.start), [from, weights], run.len());
+            }
+        }
+        let Some(padding) = self.padding else { return };
+        for run in outside(&tap.inside, self.tile.columns).flat_map(|gap| pieces(gap, tap.together))
+        {
+            self.multiply(builder, self.sum_at(into, run.start), [padding, weights], run.len());
+        }
+    }
+
+    /// A step for each output.
+    fn by_kernel_row(&self, builder: &mut Builder) -> Vec<Step> {
+        let (columns, taps) = (self.tile.columns, self.across.axis.taps);
+        let [running, products] = [(); 2].map(|()| builder.temporary(self.sums(taps)));
+        let outputs = |position: usize| Outputs {
+            row: position / columns,
+            column: position % columns,
+            kernel_rows: self.down.taps(position / columns),
+            kernel_columns: self.across.taps(position % columns),
+        };
+        self.paths(builder, (0..self.tile.positions()).map(outputs).collect(), |builder, steps| {
+            let (rows, made) = match self.padding {
+                Some(_) => (0..self.down.axis.taps, 0..taps),
+                None => (steps[0].kernel_rows.clone(), steps[0].kernel_columns.clone()),
+            };
+            let total = self.outputs(builder, steps);
+            if rows.is_empty() || made.is_empty() {
+                return builder.fill(total, 0, self.sums(1));
+            }
+            let [sum, more] = [running, products].map(|at| self.sum_at(at, made.start));
+            for y in rows.clone() {
+                self.multiply_row(
+                    builder,
+                    steps,
+                    y,
+                    if y == rows.start { running } else { products },
+                );
+                if y > rows.start {
+                    builder.binary(StepOp::Add, sum, [sum, more], self.sums(made.len()));
+                }
+            }
+            self.add_across(builder, total, sum, made.len());
+        })
+    }
+
+    fn multiply_row(&self, builder: &mut Builder, steps: &[&Outputs], y: usize, into: Address) {
+        let taps = &self.taps[y * self.across.axis.taps..][..self.across.axis.taps];
+        let inside =
+            if steps[0].kernel_rows.contains(&y) { steps[0].kernel_columns.clone() } else { 0..0 };
+        if !inside.is_empty() {
+            let from =
+                self.inputs(builder, steps, y, |step| self.across.input(step.column, inside.start));
+            self.multiply(
+                builder,
+                self.sum_at(into, inside.start),
+                [from, taps[inside.start]],
+                inside.len(),
+            );
+        }
+        let Some(padding) = self.padding else { return };
+        for gap in outside(&inside, taps.len()) {
+            self.multiply(
+                builder,
+                self.sum_at(into, gap.start),
+                [padding, taps[gap.start]],
+                gap.len(),
             );
         }
     }
-    spread
+
+    /// Adds `count` adjacent positions into one, by halves.
+    fn add_across(&self, builder: &mut Builder, total: Address, sums: Address, mut count: usize) {
+        if count == 1 {
+            builder.copy(total, sums, self.sums(1));
+        }
+        while count > 1 {
+            let (kept, to) = (count.div_ceil(2), if count == 2 { total } else { sums });
+            builder.binary(StepOp::Add, to, [sums, self.sum_at(sums, kept)], self.sums(count / 2));
+            count = kept;
+        }
+    }
+
+    /// A kernel for the steps on the direct path, and one for each way of meeting the padding.
+    fn paths(
+        &self,
+        builder: &mut Builder,
+        steps: Vec<Outputs>,
+        body: impl Fn(&mut Builder, &[&Outputs]),
+    ) -> Vec<Step> {
+        let kind = |step: &Outputs| (step.kernel_rows.clone(), step.kernel_columns.clone());
+        builder.kernels("direct", &steps, kind, |builder, alike| {
+            if alike[0].kernel_rows.len() * alike[0].kernel_columns.len() < self.taps.len() {
+                builder.rename("padded");
+            }
+            body(builder, alike);
+        })
+    }
+
+    fn multiply(
+        &self,
+        builder: &mut Builder,
+        to: Address,
+        [left, right]: [Address; 2],
+        positions: usize,
+    ) {
+        let (len, widths) = (positions * self.tile.channels, self.widths);
+        builder.push(Op::Elementwise {
+            op: StepOp::Mul,
+            to,
+            left,
+            right: Some(right),
+            len,
+            widths,
+            check: None,
+        });
+    }
+
+    fn inputs(
+        &self,
+        builder: &mut Builder,
+        steps: &[&Outputs],
+        kernel_row: usize,
+        column: impl Fn(&Outputs) -> usize,
+    ) -> Address {
+        let position_bytes = self.tile.channels * self.widths.input_bytes();
+        builder.walking(self.input, steps, |step| {
+            (self.down.input(step.row, kernel_row) * self.input_columns + column(step))
+                * position_bytes
+        })
+    }
+
+    fn outputs(&self, builder: &mut Builder, steps: &[&Outputs]) -> Address {
+        let position_bytes = self.tile.channels * self.widths.output_bytes();
+        builder.walking(self.result, steps, |step| {
+            (step.row * self.tile.columns + step.column) * position_bytes
+        })
+    }
+
+    fn input_at(&self, first: Address, position: usize) -> Address {
+        first.plus(position * self.tile.channels * self.widths.input_bytes())
+    }
+
+    fn sum_at(&self, first: Address, position: usize) -> Address {
+        first.plus(position * self.tile.channels * self.widths.output_bytes())
+    }
+
+    fn sums(&self, positions: usize) -> Vector {
+        Vector { len: positions * self.tile.channels, element: self.sum }
+    }
+}
+
+/// One tap along a row of outputs.
+struct Tap {
+    y: usize,
+    x: usize,
+    /// The outputs for which it lies inside the input.
+    inside: Range<usize>,
+    /// The outputs that one multiplication covers.
+    together: usize,
+}
+
+/// What lies before and after `inside`, out of `count`.
+fn outside(inside: &Range<usize>, count: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    [0..inside.start, inside.end..count].into_iter().filter(|gap| !gap.is_empty())
 }

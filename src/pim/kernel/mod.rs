@@ -1,121 +1,124 @@
-//! Kernel bodies: the short sequence of operations that a task or a transfer runs.
+//! Kernels: short bodies that run once for each step, built rolled.
 //!
-//! A body addresses memory relative to slots, so all tiles of one size share it.
+//! A task runs a routine, which is a few kernels. Addresses are relative to slots, so all the lanes
+//! and tiles of one shape share a routine.
 
 mod builder;
+mod columns;
+mod constants;
 mod crossbar;
 mod depthwise;
-mod pipeline;
+mod op;
+mod pool;
 mod reduce;
 mod tail;
-mod transfer;
 mod vector;
 
-pub use builder::{Builder, Constants};
-pub use crossbar::{crossbar, partial_sums};
-pub use transfer::Pattern;
-pub use vector::vector;
+pub use builder::Builder;
+pub use constants::Constant;
+pub use crossbar::{SliceWork, Terms, partial_sums};
+pub use op::{Access, Address, Op, Slot, Unit, WalkId};
+pub use vector::{Geometry, vector};
 
-use crate::isa::Opcode;
-use std::fmt;
+use super::Grid;
+use crate::spatial::LayerId;
+use index_vec::IndexVec;
+use std::ops::Range;
+use std::sync::Arc;
 
-/// The result, or where a transfer lands.
-pub const RESULT: u16 = 0;
-pub const SCRATCH: u16 = 1;
-pub const CONSTANTS: u16 = 2;
-/// What is not in the scratchpad: a global address, the first array group, or the other core.
-pub const EXTERNAL: u16 = 3;
-/// The first operand, or where a transfer starts. Further operands follow.
-pub const OPERANDS: u16 = 4;
-
-/// Bytes from the start of a slot.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Address {
-    pub slot: u16,
-    pub offset: u32,
+index_vec::define_index_type! {
+    pub struct KernelId = u32;
+    DISPLAY_FORMAT = "k{}";
 }
-
-impl Address {
-    pub const fn of(slot: u16) -> Self {
-        Self { slot, offset: 0 }
-    }
-
-    pub fn operand(index: usize) -> Self {
-        Self::of(OPERANDS + index as u16)
-    }
-
-    pub fn plus(self, bytes: usize) -> Self {
-        Self { offset: self.offset + bytes as u32, ..self }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Op {
-    pub opcode: Opcode,
-    pub to: Address,
-    pub from: Address,
-    /// A vector operation's second operand; for `mvmul`, the array group.
-    pub with: Option<Address>,
-    /// Elements for a vector operation, bytes for a transfer, and columns for `mvmul`.
-    pub len: u32,
-    /// A stride, a bound, a fill byte, or the ReLU flag.
-    pub immediate: i32,
-    /// Input and output widths.
-    pub bits: [u8; 2],
-    /// The step of the layer's tail whose range `from` must lie in.
-    pub check: Option<u32>,
-}
-
-impl Op {
-    pub fn new(opcode: Opcode, to: Address, from: Address, len: usize) -> Self {
-        Self {
-            opcode,
-            to,
-            from,
-            with: None,
-            len: len as u32,
-            immediate: 0,
-            bits: [0; 2],
-            check: None,
-        }
-    }
-
-    pub fn widths(&self) -> [usize; 2] {
-        self.bits.map(|bits| usize::from(bits).div_ceil(8))
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct BodyId(pub u32);
 
 #[derive(Debug, Clone)]
-pub struct Body {
-    pub ops: Vec<Op>,
+pub struct Routine {
+    pub layer: LayerId,
+    pub kernels: IndexVec<KernelId, Kernel>,
+    /// An order of all the steps that gives the right result.
+    pub runs: Vec<Run>,
     pub scratch_bytes: usize,
-    /// Its time on a core with nothing else to do; zero for a transfer, whose time depends on the route.
-    pub duration: f64,
+    /// They lie end to end.
+    pub constants: Arc<[Constant]>,
 }
 
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.slot {
-            RESULT => write!(f, "result")?,
-            SCRATCH => write!(f, "scratch")?,
-            CONSTANTS => write!(f, "constants")?,
-            EXTERNAL => write!(f, "external")?,
-            slot => write!(f, "operand{}", slot - OPERANDS)?,
-        }
-        if self.offset > 0 { write!(f, "+{}", self.offset) } else { Ok(()) }
+#[derive(Debug, Clone, Default)]
+pub struct Kernel {
+    pub name: &'static str,
+    pub steps: usize,
+    pub body: Vec<Op>,
+    /// Offsets by step, the same for every lane.
+    pub walks: IndexVec<WalkId, Grid>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub kernel: KernelId,
+    pub steps: Range<usize>,
+}
+
+/// One operation at one step.
+#[derive(Clone, Copy)]
+pub struct Instance<'a> {
+    pub op: &'a Op,
+    kernel: &'a Kernel,
+    step: usize,
+}
+
+/// A routine's operations, in the order of its runs.
+#[derive(Clone)]
+pub struct Unrolling<'a> {
+    routine: &'a Routine,
+    run: usize,
+    steps_done: usize,
+    ops_done: usize,
+}
+
+impl Routine {
+    pub fn unrolled(&self) -> Unrolling<'_> {
+        Unrolling { routine: self, run: 0, steps_done: 0, ops_done: 0 }
+    }
+
+    pub fn uses(&self, unit: Unit) -> bool {
+        self.kernels.iter().flat_map(|kernel| &kernel.body).any(|op| op.unit() == unit)
+    }
+
+    pub fn operations(&self) -> u64 {
+        self.kernels.iter().map(|kernel| (kernel.steps * kernel.body.len()) as u64).sum()
     }
 }
 
-impl fmt::Display for Op {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {} <- {}", self.opcode.name(), self.to, self.from)?;
-        if let Some(with) = self.with {
-            write!(f, ", {with}")?;
+impl<'a> Instance<'a> {
+    /// From the start of the address's slot.
+    #[inline]
+    pub fn offset(&self, address: Address) -> i64 {
+        let walked = self.walk(address).map_or(0, |walk| walk.at(self.step, 0));
+        i64::from(address.offset) + walked
+    }
+
+    #[inline]
+    pub fn walk(&self, address: Address) -> Option<&'a Grid> {
+        address.walk.map(|walk| &self.kernel.walks[walk])
+    }
+}
+
+impl<'a> Iterator for Unrolling<'a> {
+    type Item = Instance<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Instance<'a>> {
+        loop {
+            let run = self.routine.runs.get(self.run)?;
+            let (kernel, step) =
+                (&self.routine.kernels[run.kernel], run.steps.start + self.steps_done);
+            if let Some(op) = kernel.body.get(self.ops_done) {
+                self.ops_done += 1;
+                return Some(Instance { op, kernel, step });
+            }
+            (self.ops_done, self.steps_done) = (0, self.steps_done + 1);
+            if self.steps_done == run.steps.len() {
+                (self.run, self.steps_done) = (self.run + 1, 0);
+            }
         }
-        write!(f, ", len {}", self.len)?;
-        if self.immediate != 0 { write!(f, ", {}", self.immediate) } else { Ok(()) }
     }
 }

@@ -1,14 +1,26 @@
-//! The element-wise work that ends a layer, applied to a run of a tile's positions at a time.
+//! The element-wise work that ends a layer, applied to a batch of a tile's positions at each step.
 
-use super::{Address, Builder, Op, RESULT};
-use crate::graph::{Element, Operand, Step, StepOp};
-use crate::isa::Opcode;
-use crate::spatial::{BATCH_ELEMENTS, Block, HEAD, constant_repeats, pieces};
+use super::builder::{Step, Vector};
+use super::constants::{Repeated, Values};
+use super::{Address, Builder, Op, Slot};
+use crate::Result;
+use crate::graph::{self, Element, Operand};
+use crate::spatial::forms::{constant_repeats, tail_batch};
+use crate::spatial::{HEAD, Tile, pieces};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// Scalars that keep a vector of their own for the whole tile.
 const MOST_HOISTED: usize = 5;
+
+/// Adjacent positions of a tile.
+pub type Batch = Range<usize>;
+
+/// A step of a head, and how many of the tile's positions are made once it has run.
+pub struct Progress {
+    pub step: Step,
+    pub positions: usize,
+}
 
 /// An operand in memory. Past `period` elements it starts again.
 #[derive(Debug, Clone, Copy)]
@@ -17,36 +29,83 @@ struct Value {
     period: usize,
 }
 
+pub struct Tail {
+    tile: Tile,
+    /// Steps that the head has done already.
+    skipped: usize,
+    /// The index of the first operand that is the tail's own.
+    first_operand: usize,
+    /// The size of each of those.
+    operands: Vec<Tile>,
+    /// What a temporary must hold.
+    largest: Vector,
+    /// For each step, the last step that reads it.
+    last_reader: Vec<usize>,
+    spare: Vec<Address>,
+    /// The temporaries that the step in hand is the last to use.
+    borrowed: Vec<Address>,
+    hoisted: FxHashMap<(Values, Element), Address>,
+}
+
+/// Has `head` make the tile at the address that it is given, and runs the tail on each batch as
+/// soon as that is made.
+pub fn after(
+    builder: &mut Builder,
+    tile: Tile,
+    first_operand: usize,
+    head: impl FnOnce(&mut Builder, Address) -> Result<Vec<Progress>>,
+) -> Result<()> {
+    let (layer, size) = (builder.layer, tail_batch(tile));
+    let made = match layer.head_element == layer.element {
+        true => Slot::Result.start(),
+        false => builder.temporary(Vector { len: tile.elements(), element: layer.head_element }),
+    };
+    let head = head(builder, made)?;
+    let positions = if layer.tail.steps.is_empty() { 0 } else { tile.positions() };
+    let batches: Vec<Batch> = pieces(0..positions, size).collect();
+    let mut tail = Tail::new(builder, tile, first_operand, size);
+    let position_bytes = tile.channels * builder.width(layer.head_element);
+    let steps = builder.kernels("tail", &batches, Batch::len, |builder, batches| {
+        let made = builder.walking(made, batches, |batch| batch.start * position_bytes);
+        tail.emit(builder, made, batches);
+    });
+    let mut waiting = batches.iter().zip(steps).peekable();
+    for Progress { step, positions } in head {
+        builder.run(step);
+        while let Some((_, step)) = waiting.next_if(|(batch, _)| batch.end <= positions) {
+            builder.run(step);
+        }
+    }
+    waiting.for_each(|(_, step)| builder.run(step));
+    Ok(())
+}
+
+/// How a tile's per-channel constants lie.
+pub fn constant_layout(tile: Tile) -> Repeated {
+    Repeated {
+        channels: tile.channels,
+        positions: constant_repeats(tile.channels, tile.positions()),
+    }
+}
+
+impl Progress {
+    /// For steps that make equal shares of a tile's `positions`, in order.
+    pub fn evenly(steps: Vec<Step>, positions: usize) -> Vec<Self> {
+        let count = steps.len();
+        let progress = |(step, done)| Self { step, positions: done * positions / count };
+        steps.into_iter().zip(1..).map(progress).collect()
+    }
+}
+
 impl Value {
     fn flat(address: Address) -> Self {
         Self { address, period: usize::MAX }
     }
 }
 
-pub struct Tail {
-    tile: Block,
-    /// Steps that the head has done already.
-    skipped: usize,
-    /// The slot index of the first operand that is the tail's own.
-    first_operand: usize,
-    reads: Vec<Block>,
-    /// The most elements in one call of `emit`.
-    batch: usize,
-    widest: Element,
-    /// For each step, the last step that reads it.
-    last_reader: Vec<usize>,
-    spare: Vec<Address>,
-    hoisted: FxHashMap<(u64, Element), Address>,
-}
-
 impl Tail {
-    pub fn new(
-        builder: &Builder,
-        tile: Block,
-        skipped: usize,
-        first_operand: usize,
-        positions: usize,
-    ) -> Self {
+    /// No batch has more than `positions`.
+    pub fn new(builder: &Builder, tile: Tile, first_operand: usize, positions: usize) -> Self {
         let layer = builder.layer;
         let mut last_reader = vec![0; layer.tail.steps.len()];
         for (index, step) in layer.tail.steps.iter().enumerate() {
@@ -57,176 +116,161 @@ impl Tail {
             }
         }
         let made = layer.tail.steps.iter().map(|step| step.element);
-        let elements = made
-            .chain(layer.sources.iter().map(|source| source.element))
-            .chain([layer.head_element]);
+        let wider = |a, b| std::cmp::max_by_key(a, b, |&element| builder.width(element));
+        let element =
+            made.chain(layer.sources.iter().map(|s| s.element)).fold(layer.head_element, wider);
         Self {
             tile,
-            skipped,
+            skipped: 0,
             first_operand,
-            reads: layer.tail_reads(tile).collect(),
-            batch: positions.min(tile.positions()) * tile.channels(),
-            widest: elements.max_by_key(|&element| builder.width(element)).unwrap_or(layer.element),
+            operands: layer.tail_reads(tile.at_origin()).map(|read| read.block.tile()).collect(),
+            largest: Vector { len: positions.min(tile.positions()) * tile.channels, element },
             last_reader,
             spare: vec![],
+            borrowed: vec![],
             hoisted: FxHashMap::default(),
         }
     }
 
-    /// Has `head` make the whole tile at the address that it is given, and then runs the tail.
-    pub fn after(
-        builder: &mut Builder,
-        tile: Block,
-        first_operand: usize,
-        head: impl FnOnce(&mut Builder, Address),
-    ) {
-        let layer = builder.layer;
-        let is_in_place = layer.head_element == layer.element;
-        let made = if is_in_place {
-            Address::of(RESULT)
-        } else {
-            builder.temporary(tile.elements(), layer.head_element)
-        };
-        head(builder, made);
-        let batch = (BATCH_ELEMENTS / tile.channels()).max(1);
-        let mut tail = Self::new(builder, tile, 0, first_operand, batch);
-        for positions in pieces(0..tile.positions(), batch) {
-            let skip = positions.start * tile.channels() * builder.width(layer.head_element);
-            tail.emit(builder, made.plus(skip), positions);
-        }
+    pub fn skipping(self, skipped: usize) -> Self {
+        Self { skipped, ..self }
     }
 
-    /// `head` holds the head's result for these positions.
-    pub fn emit(&mut self, builder: &mut Builder, head: Address, positions: Range<usize>) {
-        let layer = builder.layer;
-        let (steps, len) = (&layer.tail.steps, positions.len() * self.tile.channels());
+    /// The body for batches of one length. `head` holds the head's result for each.
+    pub fn emit(&mut self, builder: &mut Builder, head: Address, batches: &[&Batch]) {
+        let steps = &builder.layer.tail.steps;
         let mut results = vec![head; self.skipped];
         for (index, step) in steps.iter().enumerate().skip(self.skipped) {
             let element = operand_element(builder, step);
-            let mut borrowed = Vec::new();
+            let vector = Vector { len: batches[0].len() * self.tile.channels, element };
             let mut resolve = |operand: &Operand| match operand {
                 Operand::Input(HEAD) => Value::flat(head),
                 Operand::Step(earlier) => Value::flat(results[*earlier]),
-                Operand::Input(source) => self.source(builder, *source, &positions, &mut borrowed),
-                Operand::Scalar(value) => self.scalar(builder, *value, element, len, &mut borrowed),
-                Operand::Channel(values) => self.channels(builder, values, element),
+                Operand::Input(source) => self.source(builder, *source, batches),
+                Operand::Scalar(value) => Value::flat(self.scalar(builder, *value, vector)),
+                Operand::Channel(_) => self.per_channel(builder, index, element),
             };
             let (left, right) = (resolve(&step.left), step.right.as_ref().map(&mut resolve));
-            let to = match index + 1 == steps.len() {
-                true => Address::of(RESULT)
-                    .plus(positions.start * self.tile.channels() * builder.width(step.element)),
-                false => self.borrow(builder),
+            let to = if index + 1 == steps.len() {
+                let position_bytes = self.tile.channels * builder.width(step.element);
+                builder.walking(Slot::Result.start(), batches, |batch| batch.start * position_bytes)
+            } else {
+                self.temporary(builder)
             };
+            apply(builder, index, to, (left, right), vector);
             results.push(to);
-
-            let (opcode, immediate) = instruction(step.op);
-            let check = step.requires.map(|_| index as u32);
-            let (from_width, to_width) = (builder.width(element), builder.width(step.element));
-            let period = left.period.min(right.map_or(usize::MAX, |right| right.period));
-            for piece in pieces(0..len, period) {
-                let at = |value: Value| value.address.plus(piece.start % value.period * from_width);
-                let op = Op::new(opcode, to.plus(piece.start * to_width), at(left), piece.len());
-                builder.push(
-                    Op { with: right.map(at), immediate, check, ..op },
-                    [element, step.element],
-                );
-            }
-
-            for operand in step.operands() {
-                if let Operand::Step(earlier) = *operand
-                    && earlier >= self.skipped
-                    && self.last_reader[earlier] == index
-                    && !borrowed.contains(&results[earlier])
-                {
-                    borrowed.push(results[earlier]);
-                }
-            }
-            self.spare.extend(borrowed);
+            self.release(step, index, &results);
         }
+    }
+
+    fn release(&mut self, step: &graph::Step, index: usize, results: &[Address]) {
+        for operand in step.operands() {
+            if let Operand::Step(earlier) = *operand
+                && earlier >= self.skipped
+                && self.last_reader[earlier] == index
+                && !self.borrowed.contains(&results[earlier])
+            {
+                self.borrowed.push(results[earlier]);
+            }
+        }
+        self.spare.append(&mut self.borrowed);
+    }
+
+    fn temporary(&mut self, builder: &mut Builder) -> Address {
+        self.spare.pop().unwrap_or_else(|| builder.temporary(self.largest))
     }
 
     fn borrow(&mut self, builder: &mut Builder) -> Address {
-        self.spare.pop().unwrap_or_else(|| builder.temporary(self.batch, self.widest))
+        let address = self.temporary(builder);
+        self.borrowed.push(address);
+        address
     }
 
-    fn scalar(
-        &mut self,
-        builder: &mut Builder,
-        value: f64,
-        element: Element,
-        len: usize,
-        borrowed: &mut Vec<Address>,
-    ) -> Value {
-        let key = (value.to_bits(), element);
-        if let Some(&address) = self.hoisted.get(&key) {
-            return Value::flat(address);
+    fn scalar(&mut self, builder: &mut Builder, value: f64, vector: Vector) -> Address {
+        let key = (Values::scalar(value), vector.element);
+        let stored = builder.constant(key.0, key.1);
+        if self.largest.len == 1 {
+            return stored;
         }
-        let stored = builder.constant(std::iter::once(value), element);
-        if self.batch == 1 {
-            return Value::flat(stored);
-        }
-        let is_hoisted = self.hoisted.len() < MOST_HOISTED;
-        let address =
-            if is_hoisted { builder.temporary(self.batch, element) } else { self.borrow(builder) };
-        builder.pick(address, stored, (if is_hoisted { self.batch } else { len }, 0), element);
-        if is_hoisted {
+        if !self.hoisted.contains_key(&key) && self.hoisted.len() < MOST_HOISTED {
+            let whole = Vector { len: self.largest.len, ..vector };
+            let address = builder.temporary(whole);
+            builder.once(|builder| builder.pick(address, stored, 0, whole));
             self.hoisted.insert(key, address);
-        } else {
-            borrowed.push(address);
         }
-        Value::flat(address)
+        self.hoisted.get(&key).copied().unwrap_or_else(|| {
+            let address = self.borrow(builder);
+            builder.pick(address, stored, 0, vector);
+            address
+        })
     }
 
-    fn channels(&self, builder: &mut Builder, values: &[f64], element: Element) -> Value {
-        let own = &values[self.tile.origin[3] as usize..self.tile.end(3) as usize];
-        let period = self.period();
-        Value {
-            address: builder.constant(own.iter().copied().cycle().take(period), element),
-            period,
-        }
-    }
-
-    fn period(&self) -> usize {
-        self.tile.channels() * constant_repeats(self.tile.channels()).min(self.tile.positions())
+    fn per_channel(&self, builder: &mut Builder, step: usize, element: Element) -> Value {
+        let layout = constant_layout(self.tile);
+        let address = builder.constant(Values::OfStep { step, layout }, element);
+        Value { address, period: layout.channels * layout.positions }
     }
 
     /// An operand of the layer, spread out first if it is broadcast.
-    fn source(
-        &mut self,
-        builder: &mut Builder,
-        source: usize,
-        positions: &Range<usize>,
-        borrowed: &mut Vec<Address>,
-    ) -> Value {
+    fn source(&mut self, builder: &mut Builder, source: usize, batches: &[&Batch]) -> Value {
         let own = source - builder.layer.head_sources;
-        let (read, element) = (self.reads[own], builder.layer.sources[source].element);
+        let (held, element) = (self.operands[own], builder.layer.sources[source].element);
         let (start, width) = (Address::operand(self.first_operand + own), builder.width(element));
-        let [_, _, columns, channels] = self.tile.extent;
-        if read.extent == self.tile.extent {
-            return Value::flat(start.plus(positions.start * channels * width));
+        let Tile { columns, channels, .. } = self.tile;
+        if held == self.tile {
+            return Value::flat(builder.walking(start, batches, |b| b.start * channels * width));
         }
-        let is_per_channel = read.positions() == 1 && read.channels() == channels;
-        if is_per_channel && self.period() == channels {
+        let is_per_channel = held.positions() == 1 && held.channels == channels;
+        let repeats =
+            if is_per_channel { constant_layout(self.tile).positions } else { usize::MAX };
+        if repeats == 1 {
             return Value { address: start, period: channels };
         }
-        let spread = self.borrow(builder);
-        borrowed.push(spread);
-        if read.elements() == 1 {
-            builder.pick(spread, start, (positions.len() * channels, 0), element);
+        let (spread, positions) = (self.borrow(builder), batches[0].len());
+        if held.elements() == 1 {
+            builder.pick(spread, start, 0, Vector { len: positions * channels, element });
             return Value::flat(spread);
         }
-        let period = if is_per_channel { self.period() } else { usize::MAX };
-        for (nth, position) in positions.clone().take(period / channels).enumerate() {
-            let (y, x) = (position / columns % read.extent[1], position % columns % read.extent[2]);
-            let from = start.plus((y * read.extent[2] + x) * read.channels() * width);
-            let stride = isize::from(read.channels() == channels);
-            builder.pick(spread.plus(nth * channels * width), from, (channels, stride), element);
+        let offset = |position: usize| {
+            let (y, x) = (position / columns % held.rows, position % columns % held.columns);
+            (y * held.columns + x) * held.channels * width
+        };
+        for nth in 0..positions.min(repeats) {
+            let from = builder.walking(start, batches, |batch| offset(batch.start + nth));
+            let (to, stride) = (spread.plus(nth * channels * width), held.channels == channels);
+            builder.pick(to, from, stride.into(), Vector { len: channels, element });
         }
-        Value { address: spread, period }
+        Value { address: spread, period: repeats.saturating_mul(channels) }
     }
 }
 
-fn operand_element(builder: &Builder, step: &Step) -> Element {
+/// One step of the tail, in as many pieces as its operands' periods need.
+fn apply(
+    builder: &mut Builder,
+    index: usize,
+    to: Address,
+    (left, right): (Value, Option<Value>),
+    operand: Vector,
+) {
+    let step = &builder.layer.tail.steps[index];
+    let widths = builder.widths(operand.element, step.element);
+    let period = right.map_or(left.period, |right| right.period.min(left.period));
+    for piece in pieces(0..operand.len, period) {
+        let at =
+            |value: Value| value.address.plus(piece.start % value.period * widths.input_bytes());
+        builder.push(Op::Elementwise {
+            op: step.op,
+            to: to.plus(piece.start * widths.output_bytes()),
+            left: at(left),
+            right: right.map(at),
+            len: piece.len(),
+            widths,
+            check: step.requires.map(|_| index as u32),
+        });
+    }
+}
+
+fn operand_element(builder: &Builder, step: &graph::Step) -> Element {
     let layer = builder.layer;
     let element = |operand: &Operand| match operand {
         Operand::Input(HEAD) => Some(layer.head_element),
@@ -235,19 +279,4 @@ fn operand_element(builder: &Builder, step: &Step) -> Element {
         Operand::Scalar(_) | Operand::Channel(_) => None,
     };
     step.operands().find_map(element).unwrap_or(step.element)
-}
-
-fn instruction(op: StepOp) -> (Opcode, i32) {
-    match op {
-        StepOp::Add => (Opcode::Vvadd, 0),
-        StepOp::Sub => (Opcode::Vvsub, 0),
-        StepOp::Mul => (Opcode::Vvmul, 0),
-        StepOp::Max => (Opcode::Vvmax, 0),
-        StepOp::ShiftRight => (Opcode::Vvsra, 0),
-        StepOp::Relu => (Opcode::Vrelu, 0),
-        StepOp::Tanh => (Opcode::Vtanh, 0),
-        StepOp::Sigmoid => (Opcode::Vsigm, 0),
-        StepOp::AtMost(bound) => (Opcode::Vrsu, bound),
-        StepOp::AtLeast(bound) => (Opcode::Vrsl, bound),
-    }
 }

@@ -1,41 +1,118 @@
-//! The body of any layer that uses no crossbars.
+//! The routine of any layer that computes with no crossbars.
 
-use super::tail::Tail;
-use super::{Address, Builder, Pattern, depthwise, reduce};
-use crate::isa::Opcode;
-use crate::spatial::{Block, Head, Reindex};
+use super::builder::Vector;
+use super::tail::{self, Progress};
+use super::{Address, Builder, depthwise, pool, reduce};
+use crate::graph::Axis;
+use crate::spatial::{Block, Head, Layer, Pick, Read, Tile};
+use crate::{Error, Result};
+use std::ops::Range;
 
-pub fn vector(builder: &mut Builder, tile: Block, reads: &[Block]) {
-    let layer = builder.layer;
-    let (whole, width) = (Block::whole(layer.shape), builder.width(layer.element));
-    Tail::after(builder, tile, layer.head_sources, |builder, to| match &layer.head {
-        Head::Load(_) => {
-            builder.extend(Pattern::new(tile, [whole, tile], width).ops(Opcode::Ld, 0))
-        }
-        Head::Store(_) => {
-            builder.extend(Pattern::new(tile, [tile, whole], width).ops(Opcode::St, 0))
-        }
-        Head::Linear(linear) => depthwise::depthwise(builder, linear, [tile, reads[0]], to),
-        Head::Pool(kind, window) => reduce::pool(builder, (*kind, *window), [tile, reads[0]], to),
-        Head::ReduceChannels(reduction) => reduce::channels(builder, *reduction, reads[0], to),
-        Head::Gather(reindex) => gather(builder, reindex, tile, reads, to),
-        Head::Product => reduce::product(builder, tile, reads[0].channels(), to),
-        Head::Elementwise => {}
-    });
+/// All that the routine of a tile depends on. Tiles that agree in it share one.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Geometry {
+    pub tile: Tile,
+    /// The size of the first operand.
+    pub input: Tile,
+    /// The rows and the columns of padding before it.
+    above: usize,
+    left: usize,
+    /// For a channel multiplier, the outputs of the first input channel that come before the tile.
+    pub phase: usize,
+    picks: Vec<Pick>,
 }
 
-fn gather(builder: &mut Builder, reindex: &Reindex, tile: Block, reads: &[Block], mut to: Address) {
+/// A window's way along one axis of an operand.
+#[derive(Debug, Clone, Copy)]
+pub struct Slide {
+    pub axis: Axis,
+    inputs: usize,
+}
+
+impl Geometry {
+    pub fn of(layer: &Layer, tile: Block, reads: &[Read]) -> Self {
+        let (under, input) =
+            (layer.under_window(tile), reads.first().map_or(tile, |read| read.block));
+        let is_windowed = matches!(layer.head, Head::Linear(..) | Head::Pool(..));
+        let padding = |before: isize| if is_windowed { before as usize } else { 0 };
+        Self {
+            tile: tile.tile(),
+            input: input.tile(),
+            above: padding(input.rows.start - under.rows.start),
+            left: padding(input.columns.start - under.columns.start),
+            phase: layer
+                .convolution()
+                .map_or(0, |c| tile.channels.range().start % c.group_outputs()),
+            picks: vec![],
+        }
+    }
+
+    pub fn of_gather(tile: Tile, picks: Vec<Pick>) -> Self {
+        Self { tile, input: tile, above: 0, left: 0, phase: 0, picks }
+    }
+
+    pub fn down(&self, layer: &Layer) -> Slide {
+        Slide { axis: Axis { pad: self.above, ..layer.window().y }, inputs: self.input.rows }
+    }
+
+    pub fn across(&self, layer: &Layer) -> Slide {
+        Slide { axis: Axis { pad: self.left, ..layer.window().x }, inputs: self.input.columns }
+    }
+}
+
+impl Slide {
+    /// For a tap that is not in the padding.
+    pub fn input(self, output: usize, tap: usize) -> usize {
+        self.axis.input(output, tap) as usize
+    }
+
+    /// The taps of an output that are not in the padding.
+    pub fn taps(self, output: usize) -> Range<usize> {
+        self.inside(self.axis.input(output, 0), self.axis.dilation, self.axis.taps)
+    }
+
+    /// Of the first `outputs`, those whose tap is not in the padding.
+    pub fn outputs(self, tap: usize, outputs: usize) -> Range<usize> {
+        self.inside(self.axis.input(0, tap), self.axis.stride, outputs)
+    }
+
+    fn inside(self, first: isize, step: usize, count: usize) -> Range<usize> {
+        let before = |input: isize| ((input - first).max(0) as usize).div_ceil(step).min(count);
+        Some(before(0)..before(self.inputs as isize)).filter(|r| !r.is_empty()).unwrap_or(0..0)
+    }
+}
+
+pub fn vector(builder: &mut Builder, geometry: &Geometry) -> Result<()> {
+    let layer = builder.layer;
+    tail::after(builder, geometry.tile, layer.head_sources, |builder, to| match layer.head {
+        Head::Linear(ref linear, _) => depthwise::depthwise(builder, linear, geometry, to),
+        Head::Pool(kind, _) => Ok(pool::pool(builder, kind, geometry, to)),
+        Head::ReduceChannels { reduction, span } => {
+            Ok(reduce::channels(builder, reduction, span, geometry, to))
+        }
+        Head::Gather(_) => Ok(gather(builder, geometry, to)),
+        Head::Product => reduce::product(builder, geometry, to),
+        Head::Elementwise => Ok(vec![]),
+        Head::Load(_) | Head::Store(_) => {
+            Err(Error::Internal(format!("`{}` is a transfer, and has no kernel", layer.name)))
+        }
+    })
+}
+
+fn gather(builder: &mut Builder, geometry: &Geometry, result: Address) -> Vec<Progress> {
     let element = builder.layer.head_element;
     let width = builder.width(element);
-    for run in reindex.runs(tile) {
-        match run.operand() {
-            Some(operand) => {
-                let from =
-                    Address::operand(operand).plus(reads[operand].offset_of(run.source(0)) * width);
-                builder.pick(to, from, (run.len(), run.stride_in(reads[operand])), element);
-            }
-            None => builder.zero(to, run.len(), element),
-        }
-        to = to.plus(run.len() * width);
-    }
+    let kind = |pick: &Pick| (pick.len, pick.from.map(|from| (from.buffer, from.stride)));
+    let steps = builder.kernels("pick", &geometry.picks, kind, |builder, picks| {
+        let to = builder.walking(result, picks, |pick| pick.to as usize * width);
+        let vector = Vector { len: picks[0].len as usize, element };
+        let Some(first) = picks[0].from else { return builder.fill(to, 0, vector) };
+        let sources: Vec<_> = picks.iter().filter_map(|pick| pick.from.as_ref()).collect();
+        let operand = Address::operand(first.buffer as usize);
+        let from = builder.walking(operand, &sources, |from| from.offset as usize * width);
+        builder.pick(to, from, first.stride, vector);
+    });
+    let made = |pick: &Pick| (pick.to + pick.len) as usize / geometry.tile.channels;
+    let progress = |(step, pick)| Progress { step, positions: made(pick) };
+    steps.into_iter().zip(&geometry.picks).map(progress).collect()
 }

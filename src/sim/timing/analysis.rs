@@ -229,16 +229,14 @@ fn verdict(tally: &Tally, layer_names: &[String], latency: Time) -> String {
         return "The programs do no work.".into();
     };
     let what = if limit == Cause::Scratchpad { "the scratchpad port" } else { limit.describe() };
-    let places =
-        tally.ranked(|cause, layer, core| (resource(cause) == limit).then(|| layer.ok_or(core)));
-    let (place, part) = places[0];
+    let (place, part) = tally.ranked(|_, layer, core| Some(layer.ok_or(core)))[0];
     let place = match place {
         Ok(layer) => format!("in layer {}", layer_names[layer]),
         Err(core) => format!("on core {core}"),
     };
     format!(
         "This mapping is limited by {what}, which is {}% of the critical path; \
-         the largest part ({}% of the path) is {place}.",
+         the largest share of the whole path ({}%) is {place}.",
         percent(time),
         percent(part)
     )

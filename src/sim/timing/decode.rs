@@ -1,11 +1,11 @@
 //! Runs the scalar instructions ahead of time, leaving priced work and its dependencies.
 
+use super::energy::Control;
 use super::hazards::{Footprint, Operands};
 use super::record::Site;
 use super::window::Window;
 use super::work::{Shape, Times, Work};
-use super::{Time, TimingModel, ps};
-use crate::bundle::Programs;
+use super::{Source, Time, TimingModel, ps};
 use crate::chip::Costs;
 use crate::error::{Error, Result};
 use crate::isa::{Instruction, Opcode, REGISTERS, Unit};
@@ -16,11 +16,13 @@ use rustc_hash::FxHashMap;
 const MAX_TOTAL_PS: f64 = 2.5e16;
 
 pub struct Decoded<'a> {
-    pub programs: &'a Programs,
+    pub programs: &'a dyn Source,
     pub model: TimingModel,
     pub costs: Costs,
     pub cycle: Time,
     pub rob_size: usize,
+    crossbar_rows: u64,
+    local_bytes: u64,
     pub cores: Vec<Stream>,
     /// Shared by all cores: with a table each, the simulation mostly waits for the cache.
     pub times: Vec<Times>,
@@ -35,6 +37,8 @@ pub struct Stream {
     pub dependencies: Vec<u16>,
     /// The length of the whole program.
     pub instructions: usize,
+    /// Where the chip charges for it.
+    pub control: Option<Control>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,18 +73,26 @@ impl<'a> Job<'a> {
 }
 
 impl<'a> Decoded<'a> {
-    pub fn new(programs: &'a Programs, model: TimingModel) -> Result<Self> {
-        let chip = &programs.chip;
+    pub fn new(programs: &'a dyn Source, model: TimingModel) -> Result<Self> {
+        let chip = programs.chip();
         let costs = match model {
             TimingModel::Strict => chip.costs(),
             TimingModel::PimsimNn => chip.pimsim_nn_costs(),
         };
-        let (cycle, rob_size) = (ps(costs.cycle()), chip.rob_size());
-        let mut decoded =
-            Self { programs, model, costs, cycle, rob_size, cores: Vec::new(), times: Vec::new() };
+        let mut decoded = Self {
+            programs,
+            model,
+            cycle: ps(costs.cycle()),
+            costs,
+            rob_size: chip.rob_size(),
+            crossbar_rows: chip.crossbar_rows() as u64,
+            local_bytes: chip.local_bytes(),
+            cores: Vec::new(),
+            times: Vec::new(),
+        };
         // Collected whole, so that the error is the first core's whatever the thread count.
         let streams: Vec<_> =
-            (0..programs.cores.len()).into_par_iter().map(|core| decoded.stream(core)).collect();
+            (0..programs.groups().len()).into_par_iter().map(|core| decoded.stream(core)).collect();
         decoded.cores = streams.into_iter().collect::<Result<_>>()?;
         if decoded.serial_time() > MAX_TOTAL_PS {
             return Err(Error::DoesNotFit(
@@ -122,75 +134,121 @@ impl<'a> Decoded<'a> {
     }
 
     fn stream(&self, core: usize) -> Result<Stream> {
-        let (program, chip) = (&self.programs.cores[core], &self.programs.chip);
-        let (rows, strict) = (chip.crossbar_rows() as u64, self.model == TimingModel::Strict);
-        let mut stream = Stream { instructions: program.len(), ..Stream::default() };
-        let mut registers = Registers::new(self.model);
-        let mut known = FxHashMap::default();
-        let mut window = Window::new(self.rob_size - 1, program.len());
-        stream.ops.reserve(program.len());
-        for (pc, instruction) in program.iter().enumerate() {
-            let operands = registers.operands(instruction);
-            if instruction.op.unit() == Unit::Scalar {
-                registers.execute(instruction, operands);
-                continue;
-            }
-            let shape = Shape::of(instruction, registers.bits, operands[2]);
-            let index = *known.entry(shape).or_insert_with(|| {
-                let groups = &self.programs.groups[core];
-                stream.works.push(Work::new(shape, core, groups, &self.costs, self.model));
-                stream.works.len() - 1
-            });
-            let work = &mut stream.works[index];
-            work.count += 1;
-            let footprint = if strict {
-                Footprint::strict(instruction, operands, work, rows)
-            } else {
-                Footprint::pimsim_nn(instruction, operands, work, rows)
-            };
-            if strict && let Some(address) = footprint.outside(shape.op, chip.local_bytes()) {
-                return Err(Error::Check(format!(
-                    "core {core}, instruction {pc} ({instruction}) reaches address {address}, \
-                     outside the scratchpad of {} bytes; `--model pimsim-nn` does not check this",
-                    chip.local_bytes()
-                )));
-            }
-            window.push(&footprint);
-            stream.ops.push(Op {
-                pc: pc as u32,
-                times: index as u32,
-                dependencies_end: 0,
-                target: shape.target as u16,
-                opcode: shape.op,
-                unit: work.unit,
-            });
-        }
-        window.wrap_around();
-        stream.link(&window, strict);
-        Ok(stream)
+        let control = (!self.costs.control_is_free()).then(Control::default);
+        let mut decoder = Decoder {
+            decoded: self,
+            core,
+            stream: Stream { control, ..Stream::default() },
+            registers: Registers::new(self.model),
+            known: FxHashMap::default(),
+            window: Window::new(self.rob_size - 1),
+            opening: Vec::new(),
+        };
+        self.programs.stream(core, &mut |some| some.iter().try_for_each(|i| decoder.push(i)))?;
+        Ok(decoder.finish())
     }
 }
 
-impl Stream {
-    fn link(&mut self, window: &Window, overwrites_count: bool) {
-        let count = self.ops.len();
-        for index in 0..count {
-            let (mut vector_found, mut transfer_found) = (false, false);
-            window.conflicts(index, overwrites_count, |distance| {
-                let in_round_before = || (index + count - distance % count) % count;
-                let earlier = index.checked_sub(distance).unwrap_or_else(in_round_before);
-                // These two units finish in order, so the latest op of each stands for the rest.
-                let implied = match self.ops[earlier].unit {
-                    Unit::Vector => std::mem::replace(&mut vector_found, true),
-                    Unit::Transfer => std::mem::replace(&mut transfer_found, true),
-                    _ => false,
-                };
-                if !implied {
-                    self.dependencies.push(distance as u16);
-                }
-            });
-            self.ops[index].dependencies_end = self.dependencies.len() as u32;
+struct Decoder<'a> {
+    decoded: &'a Decoded<'a>,
+    core: usize,
+    stream: Stream,
+    registers: Registers,
+    known: FxHashMap<Shape, usize>,
+    window: Window,
+    /// The first ops, which may wait for the last of the round before.
+    opening: Vec<Footprint>,
+}
+
+impl Decoder<'_> {
+    #[inline]
+    fn push(&mut self, instruction: &Instruction) -> Result<()> {
+        let pc = self.stream.instructions;
+        self.stream.instructions += 1;
+        let operands = self.registers.operands(instruction);
+        let written = self.registers.execute(instruction, operands);
+        if let Some(control) = &mut self.stream.control {
+            control.note(instruction, operands, written, &self.registers);
         }
+        if instruction.op.unit() == Unit::Scalar {
+            return Ok(());
+        }
+        let index = self.work_of(Shape::of(instruction, self.registers.bits, operands[2]));
+        let footprint = self.footprint(instruction, operands, &self.stream.works[index])?;
+        let Work { shape, unit, .. } = self.stream.works[index];
+        self.window.push(&footprint, unit);
+        if self.opening.len() < self.window.depth() {
+            self.opening.push(footprint);
+        } else {
+            self.window.dependencies(self.is_strict(), &mut self.stream.dependencies);
+        }
+        self.stream.ops.push(Op {
+            pc: pc as u32,
+            times: index as u32,
+            dependencies_end: self.stream.dependencies.len() as u32,
+            target: shape.target as u16,
+            opcode: shape.op,
+            unit,
+        });
+        Ok(())
+    }
+
+    fn is_strict(&self) -> bool {
+        self.decoded.model == TimingModel::Strict
+    }
+
+    fn work_of(&mut self, shape: Shape) -> usize {
+        let (Decoded { programs, costs, .. }, works) = (self.decoded, &mut self.stream.works);
+        let index = *self.known.entry(shape).or_insert_with(|| {
+            works.push(Work::new(shape, self.core, &programs.groups()[self.core], costs));
+            works.len() - 1
+        });
+        works[index].count += 1;
+        index
+    }
+
+    #[inline]
+    fn footprint(
+        &self,
+        instruction: &Instruction,
+        operands: Operands,
+        work: &Work,
+    ) -> Result<Footprint> {
+        let Decoded { crossbar_rows, local_bytes, .. } = *self.decoded;
+        if !self.is_strict() {
+            return Ok(Footprint::pimsim_nn(instruction, operands, work, crossbar_rows));
+        }
+        let footprint = Footprint::strict(instruction, operands, work, crossbar_rows);
+        let Some(address) = footprint.outside(instruction.op, local_bytes) else {
+            return Ok(footprint);
+        };
+        Err(Error::Check(format!(
+            "core {}, instruction {} ({instruction}) reaches address {address}, outside the \
+             scratchpad of {local_bytes} bytes; `--model pimsim-nn` does not check this",
+            self.core,
+            self.stream.instructions - 1
+        )))
+    }
+
+    /// Finds what the opening ops wait for, by playing them again after the last.
+    fn finish(mut self) -> Stream {
+        let (is_strict, opening) = (self.is_strict(), self.opening.len());
+        let Stream { ops, dependencies, .. } = &mut self.stream;
+        // A program shorter than the window fills it with several rounds of itself.
+        let rounds = if ops.len() == opening { self.window.depth() / opening.max(1) } else { 0 };
+        for (footprint, op) in self.opening.iter().zip(&*ops).cycle().take(rounds * opening) {
+            self.window.push(footprint, op.unit);
+        }
+        let mut found = Vec::new();
+        for (footprint, op) in self.opening.iter().zip(ops.iter_mut()) {
+            self.window.push(footprint, op.unit);
+            self.window.dependencies(is_strict, &mut found);
+            op.dependencies_end = found.len() as u32;
+        }
+        ops[opening..].iter_mut().for_each(|op| op.dependencies_end += found.len() as u32);
+        dependencies.splice(..0, found);
+        ops.shrink_to_fit();
+        self.stream
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::decode::{Decoded, Registers};
 use super::fabric;
+use super::hazards::Operands;
 use super::record::Stalls;
 use super::work::Work;
 use crate::chip::ControlEvents;
@@ -48,7 +49,7 @@ pub fn by_component(decoded: &Decoded, latency_ns: f64) -> Result<Vec<ComponentE
         component: "control",
         dynamic_pj: control_pj(decoded)?,
         static_pj: leak.control * cores * latency_ns,
-        in_use: decoded.programs.cores.iter().any(|program| !program.is_empty()),
+        in_use: decoded.cores.iter().any(|stream| stream.instructions > 0),
     });
     Ok(parts)
 }
@@ -59,8 +60,8 @@ fn control_pj(decoded: &Decoded) -> Result<f64> {
     }
     let mut stalls = Stalls(vec![Vec::new(); decoded.cores.len()]);
     fabric::simulate(decoded, 1, &mut stalls)?;
-    let cores = decoded.programs.cores.iter().zip(&stalls.0);
-    let events = cores.map(|(program, stalls)| control_events(decoded, program, stalls));
+    let cores = decoded.cores.iter().zip(&stalls.0);
+    let events = cores.filter_map(|(stream, stalls)| Some(stream.control.as_ref()?.events(stalls)));
     Ok(events.map(|events| decoded.costs.control_pj(&events)).sum())
 }
 
@@ -69,35 +70,92 @@ fn uses_global_memory(work: &Work) -> bool {
 }
 
 /// pimsim-nn charges the decoder and the register file whenever one of their inputs changes.
-fn control_events(decoded: &Decoded, program: &[Instruction], stalls: &[u32]) -> ControlEvents {
-    let mut events = ControlEvents::default();
-    let mut registers = Registers::new(decoded.model);
-    let (mut last_names, mut last_write) = Default::default();
-    let mut last_operands = ([0; 3], false);
-    let mut write_lands_now = false;
-    for (pc, instruction) in (0..).zip(program) {
-        let operands = registers.operands(instruction);
-        let rs2 = if instruction.op.has_rs2() { instruction.arg } else { 0 };
-        let wide = matches!(instruction.op, Opcode::Ld | Opcode::St);
-        let names = (instruction.rd, instruction.rs1, rs2, wide);
-        events.fetches += 1;
-        events.decodes += 1 + u64::from((operands, wide) != last_operands);
-        events.register_reads += u64::from(names != last_names || write_lands_now);
-        (last_names, last_operands, write_lands_now) = (names, (operands, wide), false);
-        if let Some(value) = registers.execute(instruction, operands) {
-            events.scalar_operations += 1;
-            write_lands_now = (instruction.rd, value) != last_write;
-            events.register_writes += u64::from(write_lands_now);
-            events.register_reads += u64::from(write_lands_now);
-            last_write = (instruction.rd, value);
-            // Still in the decoder when its result lands, it is read and decoded again.
-            if write_lands_now && stalls.binary_search(&pc).is_ok() {
-                events.register_reads += 1;
-                last_operands.0 = registers.operands(instruction);
-                events.decodes += u64::from(last_operands.0 != operands);
-                write_lands_now = false;
-            }
+#[derive(Default)]
+pub struct Control {
+    /// As if the core never stalled.
+    events: ControlEvents,
+    last_names: Names,
+    last_inputs: Inputs,
+    last_write: Write,
+    /// The inputs of the last instruction once its result had landed, if that changed a register.
+    landed: Option<Inputs>,
+    if_stalled: Vec<Stall>,
+}
+
+/// What the register file is asked for.
+#[derive(Default, Clone, Copy, PartialEq)]
+struct Names {
+    rd: u8,
+    rs1: u8,
+    rs2: i32,
+    is_pair: bool,
+}
+
+/// What the decoder is given.
+#[derive(Default, Clone, Copy, PartialEq)]
+struct Inputs {
+    operands: Operands,
+    is_pair: bool,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+struct Write {
+    register: u8,
+    value: i32,
+}
+
+/// What changes if an instruction is still in the decoder when its result lands, and so is read
+/// and decoded again.
+struct Stall {
+    pc: u32,
+    reads: i8,
+    decodes: i8,
+}
+
+impl Control {
+    /// `registers` are as the instruction leaves them.
+    pub fn note(
+        &mut self,
+        instruction: &Instruction,
+        operands: Operands,
+        written: Option<i32>,
+        registers: &Registers,
+    ) {
+        let Instruction { op, rd, rs1, arg, .. } = *instruction;
+        let is_pair = matches!(op, Opcode::Ld | Opcode::St);
+        let names = Names { rd, rs1, rs2: if op.has_rs2() { arg } else { 0 }, is_pair };
+        let inputs = Inputs { operands, is_pair };
+        let (is_renamed, is_new) = (names != self.last_names, inputs != self.last_inputs);
+        let landed = self.landed.take();
+        if let Some((landed, stall)) = landed.zip(self.if_stalled.last_mut()) {
+            stall.reads -= i8::from(!is_renamed);
+            stall.decodes += i8::from(inputs != landed) - i8::from(is_new);
+        }
+        let pc = self.events.fetches as u32;
+        self.events.fetches += 1;
+        self.events.decodes += 1 + u64::from(is_new);
+        self.events.register_reads += u64::from(is_renamed || landed.is_some());
+        (self.last_names, self.last_inputs) = (names, inputs);
+
+        let Some(value) = written else { return };
+        self.events.scalar_operations += 1;
+        let write = Write { register: rd, value };
+        if std::mem::replace(&mut self.last_write, write) != write {
+            self.events.register_writes += 1;
+            self.events.register_reads += 1;
+            let landed = Inputs { operands: registers.operands(instruction), is_pair };
+            self.if_stalled.push(Stall { pc, reads: 1, decodes: (landed != inputs).into() });
+            self.landed = Some(landed);
         }
     }
-    events
+
+    /// `stalls` are the instructions that were held in the decoder, in order.
+    fn events(&self, stalls: &[u32]) -> ControlEvents {
+        let mut events = self.events;
+        for stall in self.if_stalled.iter().filter(|s| stalls.binary_search(&s.pc).is_ok()) {
+            events.register_reads = events.register_reads.wrapping_add_signed(stall.reads.into());
+            events.decodes = events.decodes.wrapping_add_signed(stall.decodes.into());
+        }
+        events
+    }
 }

@@ -21,7 +21,9 @@ pub use energy::ComponentEnergy;
 pub use record::Cause;
 
 use crate::bundle::{DebugInfo, Programs};
+use crate::chip::Chip;
 use crate::error::Result;
+use crate::isa::Instruction;
 use decode::Decoded;
 use record::{Log, Recorder, Silent};
 use serde::Serialize;
@@ -48,11 +50,37 @@ pub struct Figures {
     pub zero_energy: Vec<String>,
 }
 
-pub fn latency_ns(programs: &Programs, model: TimingModel) -> Result<f64> {
-    fabric::simulate(&Decoded::new(programs, model)?, 1, &mut Silent).map(|end| ns(end.at))
+/// Programs that come as streams, so that their instructions need never be in memory at once.
+pub trait Source: Sync {
+    fn chip(&self) -> &Chip;
+
+    /// For each core, the crossbar count of each of its array groups.
+    fn groups(&self) -> &[Vec<u32>];
+
+    /// Gives `take` all of a core's instructions, some at a time.
+    fn stream(&self, core: usize, take: &mut dyn FnMut(&[Instruction]) -> Result<()>)
+    -> Result<()>;
 }
 
-pub fn measure(programs: &Programs, model: TimingModel) -> Result<Figures> {
+impl Source for Programs {
+    fn chip(&self) -> &Chip {
+        &self.chip
+    }
+
+    fn groups(&self) -> &[Vec<u32>] {
+        &self.groups
+    }
+
+    fn stream(
+        &self,
+        core: usize,
+        take: &mut dyn FnMut(&[Instruction]) -> Result<()>,
+    ) -> Result<()> {
+        take(&self.cores[core])
+    }
+}
+
+pub fn measure(programs: &dyn Source, model: TimingModel) -> Result<Figures> {
     let decoded = Decoded::new(programs, model)?;
     Ok(figures(&decoded, &mut Silent)?.0)
 }
@@ -94,7 +122,7 @@ fn figures<R: Recorder + Send>(
 type Time = u64;
 
 fn ps(ns: f64) -> Time {
-    (ns * 1000.0).round() as Time
+    crate::chip::Time::from_ns(ns).ps()
 }
 
 fn ns(time: Time) -> f64 {

@@ -101,7 +101,7 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
             port_free: zero,
             vector_free: Some(zero),
             transfer_free: Some(zero),
-            groups_free: vec![Some(zero); decoded.programs.groups[core].len()],
+            groups_free: vec![Some(zero); decoded.programs.groups()[core].len()],
             latch: Latch::FreeFrom(zero),
             last_mvmul_end: 0,
             asking: None,

@@ -141,3 +141,7 @@ fn extreme_values_give_an_error_and_not_an_overflow() {
         }
     }
 }
+
+fn latency_ns(programs: &Programs, model: TimingModel) -> Result<f64> {
+    measure(programs, model).map(|figures| figures.latency_ns)
+}

@@ -1,51 +1,67 @@
 //! Finds the ops in flight that each op conflicts with.
 
 use super::hazards::Footprint;
+use crate::isa::Unit;
 
 /// Ops compared at once.
 const LANES: usize = 16;
+/// Ops that are kept past their use before the columns are cut back.
+const SLACK: usize = 1024;
 
 /// Footprints laid out as one column for each bound, so that the comparisons vectorise.
 pub struct Window {
     /// How many earlier ops can be in flight.
     depth: usize,
-    /// Entries ahead of the first op. They repeat the end of the program, as the round before.
+    /// The entries that a comparison may look back over.
     lead: usize,
     columns: [Vec<i32>; 6],
+    units: Vec<Unit>,
 }
 
 impl Window {
-    pub fn new(depth: usize, capacity: usize) -> Self {
+    pub fn new(depth: usize) -> Self {
         let lead = depth.next_multiple_of(LANES);
-        let column = |_| {
-            let mut column = Vec::with_capacity(lead + capacity);
-            column.resize(lead, 0);
-            column
-        };
-        Self { depth, lead, columns: std::array::from_fn(column) }
+        let columns = std::array::from_fn(|_| vec![0; lead]);
+        Self { depth, lead, columns, units: vec![Unit::Scalar; lead] }
+    }
+
+    pub fn depth(&self) -> usize {
+        self.depth
     }
 
     #[inline]
-    pub fn push(&mut self, footprint: &Footprint) {
+    pub fn push(&mut self, footprint: &Footprint, unit: Unit) {
+        if self.units.len() == self.lead + SLACK {
+            self.columns.iter_mut().for_each(|column| _ = column.drain(..SLACK));
+            self.units.drain(..SLACK);
+        }
         for (column, bound) in self.columns.iter_mut().zip(footprint.bounds()) {
             column.push(bound);
         }
+        self.units.push(unit);
     }
 
-    /// Call after the last `push`.
-    pub fn wrap_around(&mut self) {
-        for column in &mut self.columns {
-            let ops = column.len() - self.lead;
-            for index in (0..self.lead).rev() {
-                column[index] = column[index + ops];
+    /// Adds to `found` how many ops back lie those that the latest must wait for.
+    #[inline]
+    pub fn dependencies(&self, overwrites_count: bool, found: &mut Vec<u16>) {
+        let own = self.units.len() - 1;
+        let (mut vector_found, mut transfer_found) = (false, false);
+        self.conflicts(own, overwrites_count, |distance| {
+            // These two units finish in order, so the latest op of each stands for the rest.
+            let implied = match self.units[own - distance] {
+                Unit::Vector => std::mem::replace(&mut vector_found, true),
+                Unit::Transfer => std::mem::replace(&mut transfer_found, true),
+                _ => false,
+            };
+            if !implied {
+                found.push(distance as u16);
             }
-        }
+        });
     }
 
     /// Gives `found` the distance back to each op that conflicts with this one, nearest first.
     #[inline]
-    pub fn conflicts(&self, op: usize, overwrites_count: bool, mut found: impl FnMut(usize)) {
-        let own = self.lead + op;
+    fn conflicts(&self, own: usize, overwrites_count: bool, mut found: impl FnMut(usize)) {
         let [a, a_end, b, b_end, write, write_end] = std::array::from_fn(|k| self.columns[k][own]);
         let overwrite_end = if overwrites_count { write_end } else { i32::MIN };
         for passed in (0..self.depth).step_by(LANES) {

@@ -1,7 +1,7 @@
 //! What one instruction does and costs, wherever its operands lie.
 
-use super::{Time, TimingModel, ps};
-use crate::chip::{Costs, Node};
+use super::Time;
+use crate::chip::{Costs, Node, Operation, Route, Widths};
 use crate::isa::{Instruction, Opcode, Unit};
 
 /// All that an instruction's cost depends on. A program has few shapes, and each is priced once.
@@ -53,6 +53,30 @@ impl Shape {
         use Opcode::{Vvadd, Vvdmul, Vvmax, Vvmul, Vvsll, Vvsra, Vvsub};
         matches!(self.op, Vvadd | Vvsub | Vvmul | Vvdmul | Vvmax | Vvsll | Vvsra)
     }
+
+    fn operation(&self, crossbars: usize, route: Route) -> Operation {
+        let (len, stride) = (self.len as usize, self.detail.unsigned_abs() as usize);
+        let widths = Widths { input: self.input_bits, output: self.output_bits };
+        match self.op {
+            Opcode::Mvmul => Operation::Mvmul { crossbars, widths, weight_bits: self.len },
+            Opcode::Vmv => Operation::Pick { len, stride, bits: widths.input },
+            Opcode::Vavg => Operation::Mean { len, stride, widths },
+            Opcode::Vvdmul => Operation::Dot { len, widths },
+            Opcode::Lmv => Operation::Copy { bytes: len },
+            Opcode::Lldi => Operation::Fill { bytes: len },
+            Opcode::Ld => Operation::Load { bytes: len, route },
+            Opcode::St => Operation::Store { bytes: len, route },
+            Opcode::Send => Operation::Send { bytes: len, route },
+            Opcode::Recv => Operation::Recv { bytes: len, route },
+            Opcode::Sync => Operation::Sync { route },
+            Opcode::Wait => Operation::Wait,
+            _ => Operation::Elementwise {
+                operands: 1 + usize::from(self.reads_two_vectors()),
+                len,
+                widths: Widths { output: 8 * self.result_bytes() as u32, ..widths },
+            },
+        }
+    }
 }
 
 /// A shape with its prices on one core.
@@ -102,90 +126,47 @@ pub struct Energy {
 }
 
 impl Work {
-    pub fn new(
-        shape: Shape,
-        core: usize,
-        groups: &[u32],
-        costs: &Costs,
-        model: TimingModel,
-    ) -> Self {
+    pub fn new(shape: Shape, core: usize, groups: &[u32], costs: &Costs) -> Self {
         use Opcode::{Ld, Mvmul, Recv, Send, St, Sync, Wait};
         let len = u64::from(shape.len);
         let crossbars = if shape.op == Mvmul { groups[shape.target as usize] } else { 0 };
-        let (reads, read_bytes, written_bytes) = traffic(&shape, crossbars, costs, model);
-        let (compute, compute_energy) = match shape.op {
-            Mvmul => (
-                costs.mvmul_compute(shape.input_bits),
-                costs.crossbar_pj(shape.input_bits) * f64::from(crossbars),
-            ),
-            Ld => (costs.global_read(len), costs.global_read_pj(len)),
-            St => (costs.global_write(len), costs.global_write_pj(len)),
-            op if op.unit() == Unit::Vector => {
-                (costs.vector_compute(len as usize), costs.vector_pj(len as usize))
-            }
-            _ => (0.0, 0.0),
-        };
-        let (signals, flits) = match shape.op {
-            Send => (1, costs.flits(len)),
-            St => (0, costs.flits(len)),
-            Ld | Recv | Sync => (1, 0),
-            _ => (0, 0),
-        };
         let from = Node::core(core);
         let to = if shape.op.has_peer() { Node::core(shape.target as usize) } else { Node::GLOBAL };
+        let operation = shape.operation(crossbars as usize, costs.route(from, to));
+        let (phases, traffic) = (costs.phases(operation), costs.traffic(operation));
+        let compute_energy = match shape.op {
+            Mvmul => costs.crossbar_pj(shape.input_bits) * f64::from(crossbars),
+            Ld => costs.global_read_pj(len),
+            St => costs.global_write_pj(len),
+            op if op.unit() == Unit::Vector => costs.vector_pj(len as usize),
+            _ => 0.0,
+        };
+        let flits = match shape.op {
+            Send => 1 + costs.flits(len),
+            St => costs.flits(len),
+            Ld | Recv | Sync => 1,
+            _ => 0,
+        };
         Self {
             shape,
             unit: shape.op.unit(),
             count: 0,
-            written_bytes,
+            written_bytes: traffic.written_bytes,
             times: Times {
-                read: ps(costs.local_read(read_bytes)).saturating_mul(reads),
-                write: ps(costs.local_write(written_bytes)),
-                compute: ps(compute),
-                signal: ps(costs.message(from, to, signals)),
-                flight: ps(costs.message(from, to, flits)),
+                read: phases.read.ps(),
+                write: phases.write.ps(),
+                compute: phases.compute.ps(),
+                signal: phases.signal.ps(),
+                flight: phases.flight.ps(),
                 len: if matches!(shape.op, Send | Recv | Wait) { shape.len } else { 0 },
                 event: if matches!(shape.op, Sync | Wait) { shape.detail as u8 } else { 0 },
             },
             energy: Energy {
-                scratchpad: costs.local_read_pj(read_bytes) * reads as f64
-                    + costs.local_write_pj(written_bytes),
+                scratchpad: costs.local_read_pj(traffic.read_bytes) * traffic.reads as f64
+                    + costs.local_write_pj(traffic.written_bytes),
                 compute: compute_energy,
-                mesh: costs.message_pj(from, to, signals + flits),
+                mesh: costs.message_pj(from, to, flits),
             },
-        }
-    }
-}
-
-/// How many scratchpad reads, the bytes of each, and the bytes written.
-fn traffic(shape: &Shape, crossbars: u32, costs: &Costs, model: TimingModel) -> (u64, u64, u64) {
-    use Opcode::*;
-    let len = u64::from(shape.len);
-    match shape.op {
-        Mvmul => {
-            let outputs = costs.crossbar_outputs(shape.len) * u64::from(crossbars);
-            (1, costs.mvmul_read_bytes(shape.input_bits), outputs * shape.output_bytes())
-        }
-        Lmv => (1, len, len),
-        St | Send => (1, len, 0),
-        Ld | Lldi | Recv => (0, 0, len),
-        Wait | Sync => (0, 0, 0),
-        _ => {
-            let strict = model == TimingModel::Strict;
-            let operand = len * shape.input_bytes();
-            let read = if strict && matches!(shape.op, Vmv | Vavg) {
-                let stride = shape.detail.unsigned_abs() as usize;
-                costs.strided_read_bytes(len as usize, stride, shape.input_bytes())
-            } else {
-                operand
-            };
-            // pimsim-nn charges a reduction for writing a whole vector, and `strict` is no kinder.
-            let written = match shape.op {
-                Vvdmul | Vavg if strict => operand.max(shape.output_bytes()),
-                Vvdmul | Vavg => operand,
-                _ => len * shape.result_bytes(),
-            };
-            (1 + u64::from(shape.reads_two_vectors()), read, written)
         }
     }
 }

@@ -1,0 +1,228 @@
+//! One operation as an instruction, after the scalar instructions that set its registers.
+
+use super::registers::{ON_RD, ON_RS1, ON_RS2, Reach, Registers, Reuse, Value};
+use crate::Result;
+use crate::chip::{CoreId, Widths};
+use crate::graph::StepOp;
+use crate::isa::{Instruction, Opcode};
+use crate::pim::{Address, Carry, Grid, Instance, Op, Program, Spot, Stretch};
+
+pub struct Encoder {
+    pub out: Vec<Instruction>,
+    registers: Registers,
+    /// What the last `setbw` set.
+    widths: Option<Widths>,
+    weight_bits: u32,
+}
+
+/// What one of an instruction's three register fields must give.
+#[derive(Clone, Copy)]
+enum Field {
+    Unused,
+    /// Its register holds just this.
+    Exact(Value),
+    /// The address of elements of this many bytes, to which the instruction's offset may be added.
+    Near(Value, usize),
+}
+
+/// For rd, rs1 and rs2.
+type Fields = [Field; 3];
+const FLAGS: [i32; 3] = [ON_RD, ON_RS1, ON_RS2];
+
+impl Encoder {
+    pub fn new(weight_bits: u32) -> Self {
+        Self { out: Vec::new(), registers: Registers::new(), widths: None, weight_bits }
+    }
+
+    /// `None` if the operation names a slot that has no base.
+    #[inline]
+    pub fn compute(&mut self, instance: Instance, bases: &[Option<i64>]) -> Option<()> {
+        use Field::{Exact, Near, Unused};
+        let at = |address: Address| {
+            // An affine walk never comes back; a uniform operand, or one in a ring, does.
+            let is_affine = matches!(instance.walk(address), Some(Grid::Affine(_)));
+            let number = (*bases.get(address.slot.index())?)? + instance.offset(address);
+            Some(Value {
+                number: number as i32,
+                reuse: if is_affine { Reuse::Passing } else { Reuse::Lasting },
+            })
+        };
+        let source = |address, widths: Widths| Some(Near(at(address)?, widths.input_bytes()));
+        let number = |number| Exact(Value::lasting(number));
+        match *instance.op {
+            Op::Mvmul { to, from, group, relu, widths, .. } => {
+                let record = Instruction {
+                    arg: self.weight_bits as i32,
+                    ..self.computing(Opcode::Mvmul, 0, widths)
+                };
+                let record = Instruction { a: relu.into(), b: at(group)?.number, ..record };
+                self.push(record, [Exact(at(to)?), Exact(at(from)?), Unused]);
+            }
+            Op::Elementwise { op, to, left, right, len, widths, .. } => {
+                let (opcode, bound) = elementwise(op);
+                let second = if let Some(right) = right {
+                    source(right, widths)?
+                } else {
+                    bound.map_or(Unused, number)
+                };
+                let record = self.computing(opcode, len, widths);
+                self.push(
+                    record,
+                    [Near(at(to)?, widths.output_bytes()), source(left, widths)?, second],
+                );
+            }
+            Op::Pick { to, from, len, stride, bits } => {
+                let record = self.computing(Opcode::Vmv, len, Widths::both(bits));
+                self.push(record, [Exact(at(to)?), Exact(at(from)?), number(stride)]);
+            }
+            Op::Mean { to, from, len, widths } => {
+                let record = self.computing(Opcode::Vavg, len, widths);
+                self.push(record, [Exact(at(to)?), Exact(at(from)?), number(1)]);
+            }
+            Op::Dot { to, left, right, len, widths } => {
+                let (record, to) = (
+                    self.computing(Opcode::Vvdmul, len, widths),
+                    Value { reuse: Reuse::Passing, ..at(to)? },
+                );
+                self.push(record, [Exact(to), source(left, widths)?, source(right, widths)?]);
+            }
+            Op::Copy { to, from, bytes } => self.copy(at(to)?, at(from)?, bytes as i32),
+            Op::Fill { to, bytes, byte } => self.fill(at(to)?, byte, bytes as i32),
+        }
+        Some(())
+    }
+
+    /// `core`'s side of one stretch of a transfer.
+    #[inline]
+    pub fn transfer(
+        &mut self,
+        program: &Program,
+        core: CoreId,
+        carry: Carry,
+        stretch: Stretch,
+    ) -> Result<()> {
+        use Field::{Near, Unused};
+        let at = |spot: Spot, offset: u32| {
+            Ok(Value { number: (program.address(spot)? + offset) as i32, reuse: Reuse::Passing })
+        };
+        let record = |opcode| Instruction { n: stretch.bytes as i32, ..Instruction::new(opcode) };
+        let peer = |spot: Spot| spot.core.index() as i32;
+        match carry {
+            Carry::Copy { from, to } => {
+                self.copy(at(to, stretch.to)?, at(from, stretch.from)?, stretch.bytes as i32)
+            }
+            Carry::Fill { byte, to } => self.fill(at(to, stretch.to)?, byte, stretch.bytes as i32),
+            Carry::Mesh { from, to } if from.core == core => {
+                let source = Near(at(from, stretch.from)?, 1);
+                self.push(
+                    Instruction { arg: peer(to), a: ON_RD | ON_RS1, ..record(Opcode::Send) },
+                    [source, source, Unused],
+                );
+            }
+            Carry::Mesh { from, to } => {
+                let record = Instruction { arg: peer(from), a: ON_RD, ..record(Opcode::Recv) };
+                self.push(record, [Near(at(to, stretch.to)?, 1), Unused, Unused]);
+            }
+            Carry::Load { address, to } => {
+                let rs1 = self.registers.global(address + u64::from(stretch.from), &mut self.out);
+                self.push(
+                    Instruction { rs1, ..record(Opcode::Ld) },
+                    [Near(at(to, stretch.to)?, 1), Unused, Unused],
+                );
+            }
+            Carry::Store { from, address } => {
+                let rd = self.registers.global(address + u64::from(stretch.to), &mut self.out);
+                self.push(
+                    Instruction { rd, ..record(Opcode::St) },
+                    [Unused, Near(at(from, stretch.from)?, 1), Unused],
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, to: Value, from: Value, n: i32) {
+        let record = Instruction { n, ..Instruction::new(Opcode::Lmv) };
+        self.push(record, [Field::Near(to, 1), Field::Near(from, 1), Field::Unused]);
+    }
+
+    fn fill(&mut self, to: Value, byte: i8, n: i32) {
+        let record =
+            Instruction { arg: (byte as u8).into(), n, a: ON_RD, ..Instruction::new(Opcode::Lldi) };
+        self.push(record, [Field::Near(to, 1), Field::Unused, Field::Unused]);
+    }
+
+    /// The start of a matrix or vector instruction.
+    #[inline]
+    fn computing(&mut self, opcode: Opcode, len: usize, widths: Widths) -> Instruction {
+        if self.widths.replace(widths) != Some(widths) {
+            let (a, b) = (widths.input as i32, widths.output as i32);
+            self.out.push(Instruction { a, b, ..Instruction::new(Opcode::Setbw) });
+        }
+        Instruction { n: len as i32, ..Instruction::new(opcode) }
+    }
+
+    #[inline]
+    fn push(&mut self, mut record: Instruction, fields: Fields) {
+        let mut registers =
+            fields.map(|field| field.value().and_then(|value| self.registers.held(value)));
+        if let Some((value, width, flags)) = for_offset(fields, registers) {
+            let Reach { register, offset } =
+                self.registers.reaching(value, width, flags, &mut self.out);
+            (0..FLAGS.len())
+                .filter(|&n| flags & FLAGS[n] != 0)
+                .for_each(|n| registers[n] = Some(register));
+            (record.a, record.b) = (record.a | flags, offset);
+        }
+        let [rd, rs1, rs2] = std::array::from_fn(|n| {
+            registers[n].or_else(|| Some(self.registers.holding(fields[n].value()?, &mut self.out)))
+        });
+        let (rd, rs1, arg) =
+            (rd.unwrap_or(record.rd), rs1.unwrap_or(record.rs1), rs2.map_or(record.arg, i32::from));
+        self.out.push(Instruction { rd, rs1, arg, ..record });
+        self.registers.release();
+    }
+}
+
+impl Field {
+    #[inline]
+    fn value(self) -> Option<Value> {
+        match self {
+            Self::Unused => None,
+            Self::Exact(value) | Self::Near(value, _) => Some(value),
+        }
+    }
+}
+
+/// The address that the instruction's one offset should reach, its width, and the fields that name
+/// it: of those that no register holds, one that will not be wanted again.
+#[inline]
+fn for_offset(fields: Fields, held: [Option<u8>; 3]) -> Option<(Value, usize, i32)> {
+    let lacking = |n: usize| match fields[n] {
+        Field::Near(value, width) if held[n].is_none() => Some((value, width)),
+        _ => None,
+    };
+    let all = || (0..FLAGS.len()).filter_map(lacking);
+    let (value, width) =
+        all().find(|(value, _)| value.reuse == Reuse::Passing).or_else(|| all().next())?;
+    let names_it = |&n: &usize| {
+        lacking(n).is_some_and(|(other, w)| (other.number, w) == (value.number, width))
+    };
+    Some((value, width, (0..FLAGS.len()).filter(names_it).map(|n| FLAGS[n]).sum()))
+}
+
+/// The opcode, and the bound that it takes from a register.
+fn elementwise(op: StepOp) -> (Opcode, Option<i32>) {
+    match op {
+        StepOp::Add => (Opcode::Vvadd, None),
+        StepOp::Sub => (Opcode::Vvsub, None),
+        StepOp::Mul => (Opcode::Vvmul, None),
+        StepOp::Max => (Opcode::Vvmax, None),
+        StepOp::ShiftRight => (Opcode::Vvsra, None),
+        StepOp::Relu => (Opcode::Vrelu, None),
+        StepOp::Tanh => (Opcode::Vtanh, None),
+        StepOp::Sigmoid => (Opcode::Vsigm, None),
+        StepOp::AtMost(bound) => (Opcode::Vrsu, Some(bound)),
+        StepOp::AtLeast(bound) => (Opcode::Vrsl, Some(bound)),
+    }
+}

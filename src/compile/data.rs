@@ -1,0 +1,109 @@
+//! `data.bin`: where each constant and matrix lies in it, and their bytes.
+
+use crate::Result;
+use crate::bundle;
+use crate::chip::Cells;
+use crate::graph::Element;
+use crate::pim::{ArrayGroup, Plan};
+use crate::spatial::{Mapping, Network};
+use rustc_hash::FxHashMap;
+
+#[derive(Default)]
+pub struct Data {
+    /// In the order of the file.
+    pub stretches: Vec<Stretch>,
+    pub constants: Vec<bundle::Constant>,
+    /// For each core, its array groups.
+    pub groups: Vec<Vec<bundle::Group>>,
+    bytes: u64,
+}
+
+pub enum Stretch {
+    Values(Element, Vec<f64>),
+    Matrix(ArrayGroup),
+}
+
+impl Data {
+    pub fn new(network: &Network, plan: &Plan) -> Result<Self> {
+        let mut data = Self::default();
+        for (tensor, &address) in network.globals.iter().zip(&plan.global.tensors) {
+            if let Some(values) = &tensor.values {
+                data.preload(network, address, tensor.element, values.to_vec());
+            }
+        }
+        for block in &plan.global.blocks {
+            let mut address = block.address;
+            for alike in block.constants.chunk_by(|a, b| a.element == b.element) {
+                let values = alike
+                    .iter()
+                    .map(|one| one.for_channels(&network[block.layer], block.first_channel));
+                let values = values.collect::<Result<Vec<_>>>()?.concat();
+                let bytes = values.len() * network.bytes_of(alike[0].element);
+                data.preload(network, address, alike[0].element, values);
+                address += bytes as u64;
+            }
+        }
+        data.add_matrices(network, plan);
+        Ok(data)
+    }
+
+    fn preload(&mut self, network: &Network, address: u64, element: Element, values: Vec<f64>) {
+        let (bits, count) =
+            (network.is_integer().then(|| network.bits_of(element)), values.len() as u64);
+        self.constants.push(bundle::Constant { address, offset: self.bytes, count, bits });
+        self.bytes += count * bits.map_or(size_of::<f32>() as u64, |bits| u64::from(bits / 8));
+        self.stretches.push(Stretch::Values(element, values));
+    }
+
+    /// Copies share their matrices. They go in the order of the weights in the model's file.
+    fn add_matrices(&mut self, network: &Network, plan: &Plan) {
+        let mut matrices: Vec<&ArrayGroup> = plan.groups.iter().flatten().collect();
+        matrices.sort_by_key(|ArrayGroup { resident, slice, rows, .. }| {
+            (
+                *resident,
+                [&slice.outputs, &slice.inputs, &slice.rows, &slice.columns, rows]
+                    .map(|range| range.start),
+            )
+        });
+        matrices.dedup();
+        let weight_bytes = if network.is_integer() { 1 } else { size_of::<f32>() };
+        let mut placed = FxHashMap::default();
+        for group in matrices {
+            placed.insert(
+                group,
+                bundle::Group { rows: group.rows.len(), cols: group.columns, offset: self.bytes },
+            );
+            self.bytes += (group.rows.len() * group.columns * weight_bytes) as u64;
+            self.stretches.push(Stretch::Matrix(group.clone()));
+        }
+        self.groups =
+            plan.groups.iter().map(|own| own.iter().map(|group| placed[group]).collect()).collect();
+    }
+}
+
+impl Stretch {
+    pub fn encode(&self, network: &Network, mapping: &Mapping, cells: Cells) -> Result<Vec<u8>> {
+        Ok(match self {
+            Self::Values(Element::Real, values) => {
+                values.iter().flat_map(|&value| (value as f32).to_le_bytes()).collect()
+            }
+            Self::Values(element, values) => {
+                let width = network.bytes_of(*element);
+                values
+                    .iter()
+                    .flat_map(|&value| (value as i64).to_le_bytes().into_iter().take(width))
+                    .collect()
+            }
+            Self::Matrix(ArrayGroup { resident, slice, rows, .. }) => {
+                let resident = &mapping.residents[*resident];
+                let conv = resident.weights(network)?;
+                let matrix =
+                    resident.layout.unfold(conv, slice, cells).matrix(conv, slice, rows.clone());
+                match network.is_integer() {
+                    true => matrix.into_iter().map(|weight| weight as i8 as u8).collect(),
+                    false => matrix.into_iter().flat_map(f32::to_le_bytes).collect(),
+                }
+            }
+        })
+    }
+}

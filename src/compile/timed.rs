@@ -1,0 +1,58 @@
+//! A program, checked, and unrolled once: into the timing simulator, leaving an outline of each core.
+
+use crate::Result;
+use crate::chip::{Chip, CoreId};
+use crate::codegen::{self, Outline, Sink};
+use crate::pim::{ArrayGroup, Draft, Program};
+use crate::sim::timing::{self, Figures, Source, TimingModel};
+use index_vec::IndexVec;
+use std::sync::OnceLock;
+
+pub struct Timed {
+    pub program: Program,
+    pub outlines: IndexVec<CoreId, Outline>,
+    pub figures: Figures,
+}
+
+struct Streams<'a> {
+    program: &'a Program,
+    chip: &'a Chip,
+    weight_bits: u32,
+    groups: Vec<Vec<u32>>,
+    outlines: Vec<OnceLock<Outline>>,
+}
+
+impl Timed {
+    pub fn new(draft: Draft, chip: &Chip, weight_bits: u32) -> Result<Self> {
+        let program = Program::new(draft)?;
+        program.check(chip.local_bytes())?;
+        let crossbars = |group: &ArrayGroup| chip.cells().crossbars(group.columns) as u32;
+        let groups = program.plan.groups.iter().map(|own| own.iter().map(crossbars).collect());
+        let streams = Streams {
+            program: &program,
+            chip,
+            weight_bits,
+            groups: groups.collect(),
+            outlines: program.plan.groups.iter().map(|_| OnceLock::new()).collect(),
+        };
+        let figures = timing::measure(&streams, TimingModel::Strict)?;
+        let outlines = streams.outlines.into_iter().filter_map(OnceLock::into_inner).collect();
+        Ok(Self { program, outlines, figures })
+    }
+}
+
+impl Source for Streams<'_> {
+    fn chip(&self) -> &Chip {
+        self.chip
+    }
+
+    fn groups(&self) -> &[Vec<u32>] {
+        &self.groups
+    }
+
+    fn stream(&self, core: usize, take: &mut Sink) -> Result<()> {
+        let outline = codegen::unroll(self.program, CoreId::new(core), self.weight_bits, take)?;
+        self.outlines[core].get_or_init(|| outline);
+        Ok(())
+    }
+}

@@ -1,0 +1,257 @@
+//! Where each element of a gather comes from, as a rule whose size does not grow with the tensor.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// The offset of an element that is zero and is stored nowhere. Any sum with it stays negative.
+pub const HOLE: i64 = -(1 << 44);
+
+/// One digit of a position written in mixed radix, and what each of its values adds to an offset.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Digit {
+    Step { size: usize, stride: usize },
+    List(Arc<[i64]>),
+}
+
+/// Maps a position in the result to an index among the operands' elements, laid end to end.
+#[derive(Debug, Clone)]
+pub enum IndexRule {
+    /// Most significant first.
+    Digits { offset: i64, digits: Arc<[Digit]> },
+    /// The parts take turns, and each gives its next elements.
+    Joined(Arc<[Part]>),
+    /// `second` picks from the result of `first`.
+    Composed { first: Arc<Self>, second: Arc<Self> },
+    /// The holes of `rule` read the element at `filler`.
+    Filled { rule: Arc<Self>, filler: usize },
+}
+
+#[derive(Debug, Clone)]
+pub struct Part {
+    /// The elements that the earlier parts give in one round, and that this one gives.
+    before: usize,
+    len: usize,
+    /// Where its operand starts.
+    base: usize,
+    rule: IndexRule,
+}
+
+/// What one operand brings to [`IndexRule::joined`].
+pub struct Share {
+    pub rule: IndexRule,
+    /// The elements that it gives in each round.
+    pub len: usize,
+    /// The elements of its operand.
+    pub operand_len: usize,
+}
+
+/// Adjacent elements of the result whose sources are evenly spaced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stretch {
+    /// The first source, or `None` for zeros.
+    pub source: Option<usize>,
+    pub stride: isize,
+    pub len: usize,
+}
+
+impl IndexRule {
+    pub fn joined(shares: impl IntoIterator<Item = Share>) -> Self {
+        let (mut before, mut base) = (0, 0);
+        let part = |Share { rule, len, operand_len }| {
+            let part = Part { before, len, base, rule };
+            (before, base) = (before + len, base + operand_len);
+            part
+        };
+        Self::Joined(shares.into_iter().map(part).collect())
+    }
+
+    /// A stretch of from 1 to `most` elements that starts at `position`.
+    pub fn stretch(&self, position: usize, most: usize) -> Stretch {
+        match self {
+            Self::Digits { offset, digits } => digit_stretch(*offset, digits, position, most),
+            Self::Joined(parts) => {
+                let round_len = parts.last().map_or(1, |last| last.before + last.len);
+                let (round, place) = (position / round_len, position % round_len);
+                let part = &parts[parts.partition_point(|part| part.before <= place) - 1];
+                let own = place - part.before;
+                let stretch = part.rule.stretch(round * part.len + own, most.min(part.len - own));
+                Stretch { source: stretch.source.map(|source| source + part.base), ..stretch }
+            }
+            Self::Composed { first, second } => match second.stretch(position, most) {
+                Stretch { source: Some(source), stride: 0, len } => {
+                    Stretch { stride: 0, len, ..first.stretch(source, 1) }
+                }
+                Stretch { source: Some(source), stride, len } => {
+                    first.stretch(source, if stride == 1 { len } else { 1 })
+                }
+                zeros => zeros,
+            },
+            Self::Filled { rule, filler } => match rule.stretch(position, most) {
+                Stretch { source: None, len, .. } => {
+                    Stretch { source: Some(*filler), stride: 0, len }
+                }
+                stretch => stretch,
+            },
+        }
+    }
+
+    /// The stretches that make up `positions`, in order.
+    pub fn stretches(
+        &self,
+        mut positions: std::ops::Range<usize>,
+    ) -> impl Iterator<Item = Stretch> {
+        std::iter::from_fn(move || {
+            let stretch =
+                (!positions.is_empty()).then(|| self.stretch(positions.start, positions.len()))?;
+            positions.start += stretch.len;
+            Some(stretch)
+        })
+    }
+
+    /// The elements that it makes.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Digits { digits, .. } => digits.iter().map(Digit::size).product(),
+            Self::Joined(parts) => parts.iter().map(|part| part.rule.len()).sum(),
+            Self::Composed { second: rule, .. } | Self::Filled { rule, .. } => rule.len(),
+        }
+    }
+
+    /// One past the last index that it may read.
+    pub fn reach(&self) -> usize {
+        match self {
+            Self::Digits { offset, digits } => {
+                let last = digits.iter().fold(*offset, |sum, digit| sum + digit.largest());
+                usize::try_from(last).map_or(0, |last| last + 1)
+            }
+            Self::Joined(parts) => {
+                parts.iter().map(|part| part.base + part.rule.reach()).fold(0, usize::max)
+            }
+            Self::Composed { first, .. } => first.reach(),
+            Self::Filled { rule, filler } => rule.reach().max(filler + 1),
+        }
+    }
+
+    /// The rules that a position passes through.
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::Digits { .. } | Self::Joined(_) => 1,
+            Self::Composed { first, second } => first.depth() + second.depth(),
+            Self::Filled { rule, .. } => rule.depth(),
+        }
+    }
+
+    pub fn has_holes(&self) -> bool {
+        self.stretches(0..self.len()).any(|stretch| stretch.source.is_none())
+    }
+}
+
+fn digit_stretch(offset: i64, digits: &[Digit], position: usize, most: usize) -> Stretch {
+    let source = |offset: i64| usize::try_from(offset).ok();
+    let Some((last, outer)) = digits.split_last() else {
+        return Stretch { source: source(offset), stride: 0, len: 1 };
+    };
+    let (mut rest, index) = (position / last.size(), position % last.size());
+    let mut base = offset;
+    for digit in outer.iter().rev() {
+        base += digit.at(rest % digit.size());
+        rest /= digit.size();
+    }
+    let (first, most) = (base + last.at(index), most.min(last.size() - index));
+    match last {
+        Digit::Step { stride, .. } => {
+            Stretch { source: source(first), stride: *stride as isize, len: most }
+        }
+        Digit::List(offsets) => {
+            let own = &offsets[index..index + most];
+            let stride = own.get(1).map_or(0, |second| second - own[0]);
+            let continues = |pair: &&[i64]| match (first < 0, base + pair[1] < 0) {
+                (false, false) => pair[1] - pair[0] == stride,
+                (is_hole, next_is_hole) => is_hole && next_is_hole,
+            };
+            let len = 1 + own.windows(2).take_while(continues).count();
+            let stride = if len > 1 && first >= 0 { stride as isize } else { 0 };
+            Stretch { source: source(first), stride, len }
+        }
+    }
+}
+
+impl Stretch {
+    pub fn sources(self) -> impl Iterator<Item = Option<usize>> {
+        let nth = move |n: usize| Some(self.source?.wrapping_add_signed(n as isize * self.stride));
+        (0..self.len).map(nth)
+    }
+}
+
+impl Digit {
+    pub fn size(&self) -> usize {
+        match self {
+            Digit::Step { size, .. } => *size,
+            Digit::List(offsets) => offsets.len(),
+        }
+    }
+
+    pub fn at(&self, index: usize) -> i64 {
+        match self {
+            Digit::Step { stride, .. } => (index * stride) as i64,
+            Digit::List(offsets) => offsets[index],
+        }
+    }
+
+    fn largest(&self) -> i64 {
+        match self {
+            Digit::Step { size, .. } => self.at(size - 1),
+            Digit::List(offsets) => offsets.iter().copied().fold(HOLE, i64::max),
+        }
+    }
+}
+
+impl fmt::Display for IndexRule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Digits { offset, digits } => {
+                write!(f, "{offset}")?;
+                digits.iter().try_for_each(|digit| match digit {
+                    Digit::Step { size, stride } => write!(f, " + {size}*{stride}"),
+                    Digit::List(offsets) => write!(f, " + {} listed", offsets.len()),
+                })
+            }
+            Self::Joined(parts) => write!(f, "{} parts in turn", parts.len()),
+            Self::Composed { first, second } => write!(f, "{first}, then {second}"),
+            Self::Filled { rule, filler } => write!(f, "{rule}, holes from {filler}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn digits(offset: i64, digits: &[Digit]) -> IndexRule {
+        IndexRule::Digits { offset, digits: digits.into() }
+    }
+
+    /// A hole is -1.
+    fn table(rule: &IndexRule) -> Vec<isize> {
+        let sources = rule.stretches(0..rule.len()).flat_map(Stretch::sources);
+        sources.map(|source| source.map_or(-1, |index| index as isize)).collect()
+    }
+
+    #[test]
+    fn each_kind_of_rule_gives_its_table() {
+        let step = |size, stride| Digit::Step { size, stride };
+        let transpose = digits(0, &[step(3, 1), step(2, 3)]);
+        assert_eq!(table(&transpose), [0, 3, 1, 4, 2, 5]);
+        let padded = digits(1, &[Digit::List([HOLE, HOLE, 4, 2, 0, 1, HOLE].into())]);
+        assert_eq!(table(&padded), [-1, -1, 5, 3, 1, 2, -1]);
+        assert_eq!((padded.reach(), padded.has_holes(), transpose.has_holes()), (6, true, false));
+
+        let share = |rule: &IndexRule, len| Share { rule: rule.clone(), len, operand_len: 6 };
+        let joined = IndexRule::joined([share(&transpose, 3), share(&digits(4, &[step(2, 1)]), 1)]);
+        assert_eq!(table(&joined), [0, 3, 1, 10, 4, 2, 5, 11]);
+        let composed = IndexRule::Composed { first: transpose.into(), second: padded.into() };
+        assert_eq!(table(&composed), [-1, -1, 5, 4, 3, 1, -1]);
+        let filled = IndexRule::Filled { rule: composed.into(), filler: 6 };
+        assert_eq!(table(&filled), [6, 6, 5, 4, 3, 1, 6]);
+    }
+}

@@ -1,0 +1,166 @@
+//! Flows: the transfer plan. Every buffer is made for a stop, and every transfer for an edge.
+
+mod analysis;
+mod role;
+
+pub use analysis::analyse;
+pub use role::{Place, Stop};
+
+use crate::spatial::{ByLayer, LayerId, Network};
+use index_vec::IndexVec;
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+index_vec::define_index_type! {
+    pub struct StopId = u32;
+    DISPLAY_FORMAT = "s{}";
+}
+
+index_vec::define_index_type! {
+    pub struct EdgeId = u32;
+}
+
+/// What a flow carries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Cargo {
+    pub layer: LayerId,
+    pub kind: CargoKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum CargoKind {
+    Result,
+    /// What the vector unit needs besides activations.
+    Constants,
+    Weights,
+}
+
+/// How data gets from one stop to the next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Way {
+    /// It is used where it lies.
+    View,
+    Copy,
+    Mesh,
+    Load,
+    Store,
+    /// Padding is written around it.
+    Fill,
+    /// A kernel reads the one stop and writes the other.
+    Compute,
+    /// Before the run.
+    Programming,
+}
+
+pub type Ways = SmallVec<[Way; 8]>;
+
+#[derive(Debug, Clone)]
+pub struct Edge {
+    pub from: StopId,
+    pub to: StopId,
+    /// Each block takes the first of these that can carry it.
+    pub ways: Ways,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Waypoint {
+    pub cargo: Cargo,
+    pub stop: Stop,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Flows {
+    /// A stop comes after the one from which its data first arrives.
+    pub stops: IndexVec<StopId, Waypoint>,
+    pub edges: IndexVec<EdgeId, Edge>,
+    pub layers: ByLayer<Junction>,
+    stop_ids: FxHashMap<Waypoint, StopId>,
+    edge_ids: FxHashMap<[StopId; 2], EdgeId>,
+}
+
+/// Where the flows meet one layer.
+#[derive(Debug, Clone, Default)]
+pub struct Junction {
+    /// Where its work is first written, and where its result lies. A store has neither.
+    pub made: Option<Made>,
+    /// For each source, the way in of each of its parts.
+    pub operands: Vec<Vec<Arrival>>,
+    /// The load or store that is all of the layer's work.
+    pub port: Option<EdgeId>,
+    /// What brings the sums of its slices together.
+    pub terms: Option<EdgeId>,
+    pub constants: Option<Supply>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Made {
+    pub first: StopId,
+    pub result: StopId,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Arrival {
+    pub edge: EdgeId,
+    /// The copy that gathers its windows.
+    pub windows: Option<EdgeId>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Supply {
+    pub load: EdgeId,
+    /// From the cores that have the constants to those that lack them.
+    pub relay: Option<EdgeId>,
+}
+
+impl Cargo {
+    pub fn name(self, network: &Network) -> String {
+        let layer = &network[self.layer];
+        match self.kind {
+            CargoKind::Result => {
+                layer.value.as_ref().map_or(&layer.name, |view| &view.name).clone()
+            }
+            CargoKind::Constants => format!("{}.constants", layer.name),
+            CargoKind::Weights => format!("{}.weights", layer.name),
+        }
+    }
+}
+
+impl Way {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::View => "view",
+            Self::Copy => "copy",
+            Self::Mesh => "mesh",
+            Self::Load => "load",
+            Self::Store => "store",
+            Self::Fill => "fill",
+            Self::Compute => "compute",
+            Self::Programming => "programming",
+        }
+    }
+}
+
+impl Junction {
+    pub fn gathers_windows(&self) -> bool {
+        self.operands.iter().flatten().next().is_some_and(|arrival| arrival.windows.is_some())
+    }
+}
+
+impl Flows {
+    /// The edge by which a stop that lacks room is stored to global memory, or loaded back.
+    pub fn spill(&mut self, at: StopId, way: Way) -> EdgeId {
+        let ddr = self.stop(self.stops[at].cargo, Stop::DDR);
+        let [from, to] = if way == Way::Store { [at, ddr] } else { [ddr, at] };
+        self.edge(from, to, || smallvec![way])
+    }
+
+    fn stop(&mut self, cargo: Cargo, stop: Stop) -> StopId {
+        let waypoint = Waypoint { cargo, stop };
+        *self.stop_ids.entry(waypoint).or_insert_with(|| self.stops.push(waypoint))
+    }
+
+    fn edge(&mut self, from: StopId, to: StopId, ways: impl FnOnce() -> Ways) -> EdgeId {
+        let new = || self.edges.push(Edge { from, to, ways: ways() });
+        *self.edge_ids.entry([from, to]).or_insert_with(new)
+    }
+}

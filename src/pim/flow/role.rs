@@ -1,0 +1,169 @@
+//! The flow of each role, and how the flows of a tensor's producer and consumer merge.
+
+use crate::spatial::LayerId;
+use std::fmt;
+
+/// A buffer of some level.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Place {
+    Ddr,
+    Ub,
+    /// Vector work fused ahead of a crossbar layer.
+    UbAhead,
+    /// Vector work fused after one.
+    UbAfter,
+    /// Where the sums of several slices meet.
+    Terms,
+    L0c,
+    L1,
+    Fractal,
+    L0a,
+    L0b,
+}
+
+/// A place on the cores of one layer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Stop {
+    pub place: Place,
+    /// `None` for global memory that no layer has claimed.
+    pub home: Option<LayerId>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Role {
+    /// Its windows are gathered.
+    ConvolutionInput,
+    /// Also a convolution whose windows are contiguous as they lie.
+    ProductInput,
+    Weights,
+    ProductResult,
+    /// The result of a product whose weights are cut along their rows.
+    SummedResult,
+    Vector,
+}
+
+/// Stops from DDR inward.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Chain(Vec<Stop>);
+
+/// The stops that two chains share, then the rest of the producer's, then the consumer's.
+pub struct Merged {
+    pub chain: Chain,
+    /// How many of the stops are the producer's, the shared ones included.
+    produced: usize,
+}
+
+impl Place {
+    pub fn level(self) -> &'static str {
+        match self {
+            Self::Ub | Self::UbAhead | Self::UbAfter => "UB",
+            Self::Fractal => "L1",
+            Self::Terms => "L0C",
+            _ => self.buffer(),
+        }
+    }
+
+    pub fn buffer(self) -> &'static str {
+        match self {
+            Self::Ddr => "DDR",
+            Self::Ub => "UB",
+            Self::UbAhead => "UBL1",
+            Self::UbAfter => "UBL0",
+            Self::Terms => "L0C terms",
+            Self::L0c => "L0C",
+            Self::L1 => "L1",
+            Self::Fractal => "L1 fractal",
+            Self::L0a => "L0A",
+            Self::L0b => "L0B",
+        }
+    }
+
+    pub fn of(self, layer: LayerId) -> Stop {
+        Stop { place: self, home: Some(layer) }
+    }
+}
+
+impl Stop {
+    pub const DDR: Self = Self { place: Place::Ddr, home: None };
+}
+
+impl Role {
+    pub fn chain(self, layer: LayerId) -> Chain {
+        let inward: &[Place] = match self {
+            Self::ConvolutionInput => &[Place::L1, Place::Fractal, Place::L0a],
+            Self::ProductInput => &[Place::L1, Place::L0a],
+            Self::Weights => &[Place::L1, Place::L0b],
+            Self::ProductResult => &[Place::Ub, Place::L0c],
+            Self::SummedResult => &[Place::Ub, Place::Terms, Place::L0c],
+            Self::Vector => &[Place::Ub],
+        };
+        Chain(std::iter::once(Stop::DDR).chain(inward.iter().map(|p| p.of(layer))).collect())
+    }
+}
+
+impl Chain {
+    pub fn stops(&self) -> &[Stop] {
+        &self.0
+    }
+
+    /// With its UB marked as `fused`.
+    pub fn marked(mut self, fused: Place) -> Self {
+        for stop in self.0.iter_mut().filter(|stop| stop.place == Place::Ub) {
+            stop.place = fused;
+        }
+        self
+    }
+
+    pub fn merge(&self, consumer: &Self) -> Merged {
+        let shared = self.0.iter().zip(&consumer.0).take_while(|(a, b)| a == b).count();
+        Merged { chain: Self([&self.0, &consumer.0[shared..]].concat()), produced: self.0.len() }
+    }
+}
+
+impl Merged {
+    /// In the order in which the data moves: outward through its producer, and inward through its
+    /// consumer. It stays on the chip, so it loses its DDR stop.
+    pub fn path(&self) -> Vec<Stop> {
+        let (made, taken) = self.chain.0.split_at(self.produced);
+        made[1..].iter().rev().chain(taken).copied().collect()
+    }
+}
+
+impl fmt::Display for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let name = |stop: &Stop| match stop.place {
+            Place::Fractal => stop.place.level(),
+            place => place.buffer(),
+        };
+        f.write_str(&self.0.iter().map(name).collect::<Vec<_>>().join(" "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn places(merged: &Merged) -> Vec<Place> {
+        merged.path().iter().map(|stop| stop.place).collect()
+    }
+
+    #[test]
+    fn the_ubl1_merge_puts_fused_vector_work_ahead_of_l1() {
+        let ahead = Role::Vector.chain(LayerId::new(0)).marked(Place::UbAhead);
+        let input = Role::ConvolutionInput.chain(LayerId::new(1));
+        assert_eq!([&ahead, &input].map(Chain::to_string), ["DDR UBL1", "DDR L1 L1 L0A"]);
+        let merged = ahead.merge(&input);
+        assert_eq!(merged.chain.to_string(), "DDR UBL1 L1 L1 L0A");
+        assert_eq!(places(&merged), [Place::UbAhead, Place::L1, Place::Fractal, Place::L0a]);
+    }
+
+    #[test]
+    fn the_ubl0_merge_gives_a_product_and_its_tail_one_buffer() {
+        let result = Role::ProductResult.chain(LayerId::new(0)).marked(Place::UbAfter);
+        let tail = Role::Vector.chain(LayerId::new(0)).marked(Place::UbAfter);
+        assert_eq!([&result, &tail].map(Chain::to_string), ["DDR UBL0 L0C", "DDR UBL0"]);
+        let merged = result.merge(&tail);
+        assert_eq!(merged.chain.to_string(), "DDR UBL0 L0C");
+        assert_eq!(places(&merged), [Place::L0c, Place::UbAfter]);
+    }
+}

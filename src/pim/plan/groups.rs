@@ -1,0 +1,47 @@
+//! Numbers the array groups of each core.
+
+use crate::Result;
+use crate::chip::CoreId;
+use crate::pim::Context;
+use crate::spatial::{ResidentId, Slice};
+use index_vec::{IndexVec, index_vec};
+use std::ops::Range;
+
+/// Some rows of a slice's unfolded matrix.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct ArrayGroup {
+    pub resident: ResidentId,
+    pub slice: Slice,
+    pub rows: Range<usize>,
+    pub columns: usize,
+}
+
+pub struct Groups {
+    pub by_core: IndexVec<CoreId, Vec<ArrayGroup>>,
+    /// For each lane of each resident, the number of its first group.
+    pub firsts: IndexVec<ResidentId, Vec<usize>>,
+}
+
+pub fn number(context: &Context) -> Result<Groups> {
+    let mut groups = Groups { by_core: index_vec![vec![]; context.cores], firsts: IndexVec::new() };
+    for (id, resident) in context.mapping.residents.iter_enumerated() {
+        let (conv, layout) = (resident.weights(context.network)?, resident.layout);
+        let slices = layout.slices(conv);
+        let add = |(&core, slice): (&CoreId, &Slice)| {
+            let (own, unfolded) =
+                (&mut groups.by_core[core], layout.unfold(conv, slice, context.chip.cells()));
+            let first = own.len();
+            let group = |rows| ArrayGroup {
+                resident: id,
+                slice: slice.clone(),
+                rows,
+                columns: unfolded.columns,
+            };
+            own.extend((0..layout.in_core_copies).flat_map(|_| unfolded.groups()).map(group));
+            first
+        };
+        let firsts = resident.cores.iter().zip(slices.iter().cycle()).map(add).collect();
+        groups.firsts.push(firsts);
+    }
+    Ok(groups)
+}

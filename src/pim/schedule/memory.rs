@@ -1,0 +1,342 @@
+//! Scratchpad allocation, as the interleaver admits each core's calls in their coarse order.
+//!
+//! A buffer's place is given back when its last user has ended, so reuse makes nothing wait. When
+//! waiting would not make room, the buffer that is needed latest spills to global memory. Only its
+//! own core stores and reloads it, so spills need no signals and cannot race.
+
+use super::arena::Arena;
+use super::outlook::Outlook;
+use crate::chip::CoreId;
+use crate::pim::Context;
+use crate::pim::plan::{BufferId, CallId, Plan, Use, Work};
+use crate::{Error, Result};
+use index_vec::{IndexVec, index_vec};
+
+pub enum Admission {
+    Granted,
+    /// Until another of the core's calls has ended.
+    Wait,
+    /// Ask again when this has been done.
+    After(Exchange),
+}
+
+/// A whole buffer's way to or from global memory.
+#[derive(Debug, Clone, Copy)]
+pub struct Exchange {
+    pub buffer: BufferId,
+    pub is_store: bool,
+    /// `None` for constants, which have their own.
+    pub spill_offset: Option<usize>,
+}
+
+/// A core's calls, and how many of them it has admitted.
+#[derive(Default)]
+pub struct Queue {
+    pub calls: Vec<CallId>,
+    pub admitted: usize,
+}
+
+pub struct Memory<'a> {
+    context: &'a Context<'a>,
+    tenants: IndexVec<BufferId, Tenant>,
+    pads: IndexVec<CoreId, Scratchpad>,
+    /// A buffer that comes back from a spill takes a new id, so each id has one address.
+    addresses: IndexVec<BufferId, Option<u32>>,
+    originals: Vec<BufferId>,
+    renamings: Vec<Renaming>,
+    /// Left after each buffer, since pimsim-nn takes buffers that touch to overlap.
+    gap: usize,
+}
+
+/// What the plan has become.
+pub struct Allocation {
+    pub addresses: IndexVec<BufferId, Option<u32>>,
+    /// The global memory that each core's spills take.
+    pub spill_areas: IndexVec<CoreId, usize>,
+}
+
+struct Renaming {
+    call: CallId,
+    from: BufferId,
+    to: BufferId,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tenant {
+    /// Its id now, and its place among its core's residents.
+    residence: Option<Residence>,
+    /// Users that have yet to be admitted, and admitted ones that have yet to end.
+    to_come: u32,
+    at_work: u32,
+    is_written: bool,
+    /// Where it was spilled, and whether that copy is current.
+    spill_offset: Option<usize>,
+    is_saved: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Residence {
+    id: BufferId,
+    address: u32,
+    seat: u32,
+}
+
+struct Scratchpad {
+    arena: Arena,
+    residents: Vec<BufferId>,
+    /// The bytes of the residents that have users to come.
+    lasting: usize,
+    spills: Arena,
+    spill_area: usize,
+    /// The call in hand has its own buffers in each other's way, and needs an empty scratchpad.
+    is_clearing: bool,
+    /// Made for the first spill.
+    outlook: Option<Outlook>,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(context: &'a Context<'a>, plan: &Plan) -> Self {
+        let mut tenants: IndexVec<BufferId, Tenant> =
+            index_vec![Tenant::default(); plan.buffers.len()];
+        for one in plan.calls.indices().flat_map(|call| plan.uses(call)) {
+            tenants[one.spot.buffer].to_come += 1;
+        }
+        let pad = |_| Scratchpad {
+            arena: Arena::new(context.chip.addressable_bytes()),
+            residents: vec![],
+            lasting: 0,
+            spills: Arena::new(usize::MAX),
+            spill_area: 0,
+            is_clearing: false,
+            outlook: None,
+        };
+        Self {
+            context,
+            tenants,
+            pads: (0..context.cores).map(pad).collect(),
+            addresses: index_vec![None; plan.buffers.len()],
+            originals: vec![],
+            renamings: vec![],
+            gap: context.element_bytes(),
+        }
+    }
+
+    /// Finds places for the buffers of the next call in a core's queue.
+    pub fn admit(
+        &mut self,
+        plan: &Plan,
+        core: CoreId,
+        queue: &Queue,
+        is_idle: bool,
+    ) -> Result<Admission> {
+        let call = queue.calls[queue.admitted];
+        let uses = plan.uses_on(call, core);
+        if let Some(store) = self.clear(plan, core)? {
+            return Ok(Admission::After(store));
+        }
+        for Use { spot, .. } in uses.clone() {
+            while self.tenants[spot.buffer].residence.is_none() {
+                let size = self.size(plan, spot.buffer);
+                let outcome = match self.pads[core].arena.take(size) {
+                    Some(address) => self.move_in(plan, spot.buffer, address).map(Admission::After),
+                    None => self.make_room(plan, queue, spot.buffer, is_idle)?,
+                };
+                match outcome {
+                    Some(outcome) => return Ok(outcome),
+                    None if self.pads[core].is_clearing => {
+                        return self.admit(plan, core, queue, is_idle);
+                    }
+                    None => {}
+                }
+            }
+        }
+        for Use { spot, writes } in uses {
+            self.begin_use(call, spot.buffer);
+            let (size, tenant) = (self.size(plan, spot.buffer), &mut self.tenants[spot.buffer]);
+            tenant.to_come -= 1;
+            (tenant.is_written, tenant.is_saved) =
+                (tenant.is_written || writes, tenant.is_saved && !writes);
+            self.pads[core]
+                .outlook
+                .iter_mut()
+                .for_each(|outlook| outlook.note(spot.buffer, tenant.to_come));
+            self.pads[core].lasting -= if tenant.to_come == 0 { size } else { 0 };
+        }
+        Ok(Admission::Granted)
+    }
+
+    /// For a buffer that has a place.
+    pub fn begin_use(&mut self, call: CallId, buffer: BufferId) {
+        let tenant = &mut self.tenants[buffer];
+        tenant.at_work += 1;
+        let renamed = tenant.residence.filter(|residence| residence.id != buffer);
+        self.renamings.extend(renamed.map(|residence| Renaming {
+            call,
+            from: buffer,
+            to: residence.id,
+        }));
+    }
+
+    pub fn end_use(&mut self, plan: &Plan, buffer: BufferId) {
+        let tenant = &mut self.tenants[buffer];
+        tenant.at_work -= 1;
+        if tenant.at_work + tenant.to_come == 0 {
+            if let Some(offset) = tenant.spill_offset {
+                let held = &plan.buffers[buffer];
+                self.pads[held.core].spills.give(offset..offset + held.bytes);
+            }
+            self.move_out(plan, buffer);
+        }
+    }
+
+    /// Gives the plan the buffers that came back from spills.
+    pub fn finish(self, plan: &mut Plan) -> Allocation {
+        for original in self.originals {
+            plan.buffers.push(plan.buffers[original].clone());
+        }
+        for Renaming { call, from, to } in self.renamings {
+            let rename =
+                |buffer: &mut BufferId| *buffer = if *buffer == from { to } else { *buffer };
+            match &mut plan.calls[call].work {
+                Work::Task(task) => {
+                    plan.tasks[*task].slots.iter_mut().flatten().for_each(|s| rename(&mut s.buffer))
+                }
+                Work::Transfer(transfer) => {
+                    transfer.carry.spots_mut().for_each(|s| rename(&mut s.buffer))
+                }
+            }
+        }
+        Allocation {
+            addresses: self.addresses,
+            spill_areas: self.pads.iter().map(|pad| pad.spill_area).collect(),
+        }
+    }
+
+    /// `None` if room was made at once, or if the scratchpad must be cleared.
+    fn make_room(
+        &mut self,
+        plan: &Plan,
+        queue: &Queue,
+        buffer: BufferId,
+        is_idle: bool,
+    ) -> Result<Option<Admission>> {
+        let (core, call) = (plan.buffers[buffer].core, queue.calls[queue.admitted]);
+        let waiting_helps = self.pads[core].lasting + self.size(plan, buffer)
+            <= self.context.chip.addressable_bytes();
+        if waiting_helps && !is_idle {
+            return Ok(Some(Admission::Wait));
+        }
+        match self.needed_latest(plan, core, queue) {
+            Some(victim) if self.tenants[victim].at_work == 0 => {
+                Ok(self.evict(plan, victim)?.map(Admission::After))
+            }
+            _ if !is_idle => Ok(Some(Admission::Wait)),
+            _ => {
+                self.require_room(plan, core, call)?;
+                self.pads[core].is_clearing = true;
+                Ok(None)
+            }
+        }
+    }
+
+    /// Among the residents that the next call does not use.
+    fn needed_latest(&mut self, plan: &Plan, core: CoreId, queue: &Queue) -> Option<BufferId> {
+        let pad = &mut self.pads[core];
+        let to_come = |buffer: BufferId| {
+            self.tenants[buffer].residence.map_or(0, |_| self.tenants[buffer].to_come)
+        };
+        let outlook = pad.outlook.get_or_insert_with(|| {
+            let mut outlook = Outlook::new(plan, core, &queue.calls);
+            pad.residents.iter().for_each(|&buffer| outlook.note(buffer, to_come(buffer)));
+            outlook
+        });
+        outlook.furthest(to_come).filter(|next| next.place > queue.admitted).map(|next| next.buffer)
+    }
+
+    /// Goes on emptying a scratchpad that is being cleared, as far as the next store.
+    fn clear(&mut self, plan: &Plan, core: CoreId) -> Result<Option<Exchange>> {
+        while self.pads[core].is_clearing {
+            match self.pads[core].residents.last() {
+                None => self.pads[core].is_clearing = false,
+                Some(&buffer) => match self.evict(plan, buffer)? {
+                    None => {}
+                    store => return Ok(store),
+                },
+            }
+        }
+        Ok(None)
+    }
+
+    /// Frees the buffer's place, or else gives the store that must come first.
+    fn evict(&mut self, plan: &Plan, buffer: BufferId) -> Result<Option<Exchange>> {
+        let (tenant, held) = (&mut self.tenants[buffer], &plan.buffers[buffer]);
+        if !tenant.is_written || tenant.is_saved || held.block.is_some() {
+            self.move_out(plan, buffer);
+            return Ok(None);
+        }
+        let pad = &mut self.pads[held.core];
+        let offset = tenant.spill_offset.or_else(|| pad.spills.take(held.bytes));
+        let offset =
+            offset.ok_or_else(|| Error::Internal("spills have used up every address".into()))?;
+        (tenant.spill_offset, tenant.is_saved) = (Some(offset), true);
+        pad.spill_area = pad.spill_area.max(offset + held.bytes);
+        Ok(Some(Exchange { buffer, is_store: true, spill_offset: Some(offset) }))
+    }
+
+    /// Gives the load that brings its contents back, if it had any.
+    fn move_in(&mut self, plan: &Plan, buffer: BufferId, address: usize) -> Option<Exchange> {
+        let (size, address) = (self.size(plan, buffer), address as u32);
+        let (tenant, pad) = (&mut self.tenants[buffer], &mut self.pads[plan.buffers[buffer].core]);
+        let mut id = buffer;
+        if tenant.is_written {
+            self.originals.push(buffer);
+            id = self.addresses.push(None);
+        }
+        self.addresses[id] = Some(address);
+        tenant.residence = Some(Residence { id, address, seat: pad.residents.len() as u32 });
+        pad.residents.push(buffer);
+        pad.lasting += size;
+        pad.outlook.iter_mut().for_each(|outlook| outlook.note(buffer, tenant.to_come));
+        tenant.is_written.then_some(Exchange {
+            buffer,
+            is_store: false,
+            spill_offset: tenant.spill_offset,
+        })
+    }
+
+    fn move_out(&mut self, plan: &Plan, buffer: BufferId) {
+        let Some(Residence { address, seat, .. }) = self.tenants[buffer].residence.take() else {
+            return;
+        };
+        let size = self.size(plan, buffer);
+        let pad = &mut self.pads[plan.buffers[buffer].core];
+        pad.arena.give(address as usize..address as usize + size);
+        pad.lasting -= if self.tenants[buffer].to_come > 0 { size } else { 0 };
+        pad.residents.swap_remove(seat as usize);
+        if let Some(moved) =
+            pad.residents.get(seat as usize).and_then(|&b| self.tenants[b].residence.as_mut())
+        {
+            moved.seat = seat;
+        }
+    }
+
+    fn require_room(&self, plan: &Plan, core: CoreId, call: CallId) -> Result<()> {
+        let mut buffers: Vec<BufferId> =
+            plan.uses_on(call, core).map(|one| one.spot.buffer).collect();
+        buffers.sort_unstable();
+        buffers.dedup();
+        let needed: usize = buffers.into_iter().map(|buffer| self.size(plan, buffer)).sum();
+        if needed <= self.context.chip.addressable_bytes() {
+            return Ok(());
+        }
+        Err(Error::DoesNotFit(format!(
+            "a step of `{}` needs {needed} bytes of scratchpad, and a core has {}; raise --local-memory",
+            self.context.network[plan.calls[call].layer].name,
+            self.context.chip.local_bytes()
+        )))
+    }
+
+    fn size(&self, plan: &Plan, buffer: BufferId) -> usize {
+        plan.buffers[buffer].bytes + self.gap
+    }
+}

@@ -1,0 +1,93 @@
+//! Closed-form estimates of a task's time, in ns, for choosing between mappings.
+//!
+//! Every price comes from the chip. What is fitted is in [`factors`].
+
+mod crossbar;
+pub mod factors;
+mod vector;
+
+pub use crossbar::SliceEstimate;
+
+use super::{Block, Network, Source};
+use crate::chip::{Cells, Chip, Costs, Node, Operation, Route, Widths};
+use crate::graph::Element;
+
+pub struct Estimator<'a> {
+    pub network: &'a Network,
+    pub costs: Costs,
+    pub cells: Cells,
+    pub crossbars_per_core: usize,
+    /// The bytes of a scratchpad.
+    pub capacity: usize,
+    /// Instructions at work at once.
+    in_flight: f64,
+    typical_route: Route,
+}
+
+/// Time on the scratchpad port, and time from start to end.
+#[derive(Debug, Clone, Copy, Default)]
+struct Busy {
+    port: f64,
+    total: f64,
+}
+
+impl Busy {
+    fn plus(self, count: f64, each: Self) -> Self {
+        Self { port: self.port + count * each.port, total: self.total + count * each.total }
+    }
+}
+
+impl<'a> Estimator<'a> {
+    pub fn new(network: &'a Network, chip: &Chip) -> Self {
+        let costs = chip.costs();
+        Self {
+            network,
+            cells: chip.cells(),
+            crossbars_per_core: chip.crossbars_per_core(),
+            capacity: chip.addressable_bytes(),
+            in_flight: (chip.rob_size() as f64 * factors::WINDOW_AT_WORK).max(1.0),
+            typical_route: typical_route(chip, &costs),
+            costs,
+        }
+    }
+
+    /// The time to bring `block` of `source` from other cores.
+    pub fn fetch(&self, source: &Source, block: Block) -> f64 {
+        let bytes = block.elements() * self.network.bytes_of(source.element);
+        let is_whole = block.channels.len == source.shape.c && source.parts.len() == 1;
+        let parts = (source.parts.len() * block.channels.len).div_ceil(source.shape.c);
+        let rows = block.images.len * block.rows.len;
+        let runs =
+            if is_whole { rows * block.columns.len.min(2) } else { block.positions() * parts };
+        runs as f64 * self.message(bytes / runs.max(1)) * factors::EXCHANGE
+    }
+
+    /// In a stream of messages, whose requests overlap the writes before them.
+    fn message(&self, bytes: usize) -> f64 {
+        let message = self.costs.message(bytes.max(1), self.typical_route, self.typical_route);
+        (message.send.total() + message.recv.write + self.costs.turnaround()).ns()
+    }
+
+    fn busy(&self, operation: Operation) -> Busy {
+        let phases = self.costs.phases(operation);
+        Busy { port: phases.port().ns(), total: (phases.total() + self.costs.turnaround()).ns() }
+    }
+
+    /// One element-wise instruction.
+    fn pass(&self, operands: usize, len: usize, element: Element) -> Busy {
+        let widths = Widths::both(self.network.bits_of(element));
+        self.busy(Operation::Elementwise { operands, len, widths })
+    }
+}
+
+/// The mean route from a corner to the cores near it.
+fn typical_route(chip: &Chip, costs: &Costs) -> Route {
+    let is_near = |&core: &usize| {
+        let [column, row] = chip.position(core);
+        column < factors::NEAR_COLUMNS && row < factors::NEAR_ROWS
+    };
+    let near = (1..chip.cores().unwrap_or(1)).filter(is_near);
+    let flits: Vec<f64> =
+        near.map(|core| costs.route(Node::core(0), Node::core(core)).flit_ns).collect();
+    Route { flit_ns: flits.iter().sum::<f64>() / flits.len().max(1) as f64 }
+}

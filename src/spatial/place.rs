@@ -1,0 +1,102 @@
+//! From a policy's allotment to a mapping: tiles for the layers on crossbars, and then the rest.
+
+use super::catalogue::Assignment;
+use super::estimate::SliceEstimate;
+use super::planner::Allotment;
+use super::{
+    ByLayer, Convolution, LayerId, Mapping, Placement, Planner, Resident, ResidentId, Tile, Tiling,
+    mesh, variants,
+};
+use crate::chip::CoreId;
+use crate::options::{Lever, Replication};
+use crate::{Error, Result};
+use index_vec::{IndexVec, index_vec};
+
+pub(super) struct Placer<'a> {
+    pub planner: &'a Planner<'a>,
+    pub waves: ByLayer<usize>,
+    pub readers: ByLayer<Vec<LayerId>>,
+    pub residents: IndexVec<ResidentId, Resident>,
+    pub placed: ByLayer<Option<Placement>>,
+    /// The vector work given to each core so far.
+    pub load: IndexVec<CoreId, f64>,
+}
+
+pub(super) fn place(mut placer: Placer, allotment: Allotment) -> Result<Mapping> {
+    let Allotment { mut assignments, homes } = allotment;
+    assignments.sort_by_key(|assignment| assignment.users[0]);
+    for assignment in assignments {
+        placer.settle(assignment)?;
+    }
+    for (id, home) in homes.iter_enumerated() {
+        if placer.placed[id].is_none() {
+            placer.placed[id] = Some(placer.on_vectors(id, home.clone())?);
+        }
+    }
+    let mut stages = homes.raw;
+    stages.dedup();
+    let layers = placer.placed.into_iter().flatten().collect();
+    Ok(Mapping { residents: placer.residents, layers, stages })
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(planner: &'a Planner<'a>, waves: ByLayer<usize>) -> Self {
+        Self {
+            planner,
+            readers: planner.network.readers(),
+            residents: IndexVec::new(),
+            placed: index_vec![None; waves.len()],
+            load: index_vec![0.0; planner.chip.cores().unwrap_or(1)],
+            waves,
+        }
+    }
+
+    pub fn uses(&self, lever: Lever) -> bool {
+        self.planner.catalogue.options.uses(lever)
+    }
+
+    fn settle(&mut self, Assignment { users, single, copies, cores }: Assignment) -> Result<()> {
+        let Planner { network, catalogue, chip, policy, .. } = *self.planner;
+        let mut resident = Resident { owner: users[0], layout: single.layout, copies, cores };
+        for &id in &users {
+            let tile =
+                network[id].convolution().and_then(|conv| self.crossbar_tile(id, conv, &resident));
+            let tile = tile.ok_or_else(|| no_tile(&network[id].name))?;
+            let may_move = policy != Replication::Width && catalogue.pins[id].cores.is_none();
+            if id == resident.owner && may_move && self.uses(Lever::Placement) {
+                let sizes =
+                    single.layout.slice_crossbars(resident.weights(network)?, catalogue.cells);
+                let shape = network[id].shape;
+                let patches = Tiling { shape, tile: Tile { channels: shape.c, ..tile } };
+                let size = |lane: usize| sizes[lane % sizes.len()];
+                mesh::align(chip, &mut resident.cores, size, patches, sizes.len());
+            }
+            self.placed[id] =
+                Some(Placement::Crossbars { resident: self.residents.next_idx(), tile });
+        }
+        self.residents.push(resident);
+        Ok(())
+    }
+
+    fn crossbar_tile(&self, id: LayerId, conv: Convolution, resident: &Resident) -> Option<Tile> {
+        let Planner { catalogue, estimator, policy, .. } = self.planner;
+        let (Resident { layout, copies, .. }, shape) = (resident, conv.layer.shape);
+        let estimate = SliceEstimate::new(estimator, conv, *layout);
+        if let Some(pinned) = catalogue.pins[id].tile {
+            return Some(estimate.tile(pinned.rows, pinned.columns.next_multiple_of(layout.shift)));
+        }
+        let sharing = variants::sharing(conv, layout, *copies, self.waves[id]);
+        let first = if *policy == Replication::Width && shape.h > 1 {
+            let rows = (shape.h / (copies * self.waves[id])).max(1);
+            estimate.tile(rows, shape.w.next_multiple_of(layout.shift))
+        } else {
+            sharing.even_tile()
+        };
+        sharing.fitting_tile(first, estimator.capacity, |tile| estimate.bytes(tile))
+    }
+}
+
+/// The catalogue has found that some tile fits.
+pub(super) fn no_tile(layer: &str) -> Error {
+    Error::Internal(format!("no tile of `{layer}` fits"))
+}
