@@ -43,6 +43,14 @@ const RANGES: &[(&str, f64, f64)] = &[
     ("bus_width", 1.0, MAX_COUNT),
     ("local_memory_config.memory_size", 1.0, MAX_COUNT + 1.0),
     ("global_memory_config.memory_size", 1.0, (1u64 << 62) as f64),
+    ("active_rows", 1.0, 65536.0),
+    ("adc_range", 1e-6, 1.0),
+    ("programming_variation", 0.0, 1.0),
+    ("read_noise", 0.0, 1.0),
+    ("stuck_low", 0.0, 1.0),
+    ("stuck_high", 0.0, 1.0),
+    ("seconds_since_programming", 0.0, 1e12),
+    ("endurance", 1.0, 1e30),
     ("switch_id", -MAX_COUNT, MAX_COUNT),
     ("", 0.0, MAX_COUNT),
 ];
@@ -65,6 +73,10 @@ pub fn check(config: &ChipConfig) -> Result<(), Fault> {
                 )));
             }
         }
+    }
+    let device = config.core_config.matrix_config.device.as_ref();
+    if device.is_some_and(|device| device.stuck_low + device.stuck_high > 1.0) {
+        return Err(Fault::Wrong("the chip's stuck_low and stuck_high add up to over 1".into()));
     }
     let (id, in_cores) =
         (config.global_memory_switch_id, config.core_config.global_memory_switch_id);

@@ -1,11 +1,11 @@
 //! The keys of a chip file. A missing key has pimsim-nn's default.
 
-use serde::{Deserialize, Serialize};
+use super::device::DeviceConfig;
 
 /// Declares a section of the file, each key with its default beside it.
 macro_rules! section {
     ($name:ident { $($(#[$doc:meta])* $key:ident: $kind:ty = $default:expr,)* }) => {
-        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+        #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(default)]
         pub struct $name {
             $($(#[$doc])* pub $key: $kind,)*
@@ -18,6 +18,7 @@ macro_rules! section {
         }
     };
 }
+pub(super) use section;
 
 section!(ChipConfig {
     core_cnt: usize = 1,
@@ -96,7 +97,17 @@ section!(MatrixConfig {
     cell_area_mm2: Option<f64> = None,
     dac_area_mm2: Option<f64> = None,
     adc_area_mm2: Option<f64> = None,
+    /// With it the chip is physical.
+    device: Option<DeviceConfig> = None,
 });
+
+impl MatrixConfig {
+    /// The rows that one read drives. Each needs a DAC.
+    pub fn active_rows(&self) -> u32 {
+        let limit = self.device.as_ref().and_then(|device| device.active_rows);
+        self.xbar_size[0].min(self.dac_count).min(limit.unwrap_or(u32::MAX))
+    }
+}
 
 section!(MemoryConfig {
     memory_size: Option<u64> = None,

@@ -2,6 +2,7 @@
 
 use super::Chip;
 use super::config::ChipConfig;
+use super::device::{DeviceConfig, WriteConfig};
 use super::network::Network;
 use crate::error::{Error, Result};
 use crate::json::make_whole;
@@ -13,11 +14,10 @@ impl Chip {
     /// `key` is a dotted path such as `core_config.rob_size`, or an ending that only one path has,
     /// such as `rob_size`. `value` is JSON; a pair may also be written `64x64`.
     pub fn with_value(&self, key: &str, value: &str) -> Result<Self> {
-        let path = resolve(&self.config, key)?;
+        let path = resolve(key)?;
         let mut tree = json!(self.config);
-        if let Some(slot) = tree.pointer_mut(&format!("/{}", path.replace('.', "/"))) {
-            *slot = parse_value(value);
-        }
+        // Indexing makes any optional section on the way.
+        *path.split('.').fold(&mut tree, |section, key| &mut section[key]) = parse_value(value);
         let config = from_tree(tree, |_| {})
             .map_err(|cause| Error::Usage(format!("cannot set {key} to `{value}`: {cause}")))?;
         match path.as_str() {
@@ -65,7 +65,7 @@ pub fn leaves(config: &ChipConfig) -> Vec<(String, Value)> {
 pub fn from_tree(mut tree: Value, mut unknown: impl FnMut(String)) -> Result<ChipConfig, String> {
     make_whole(&mut tree);
     require_sections(&tree)?;
-    let mut note = |path: serde_ignored::Path| unknown(path.to_string());
+    let mut note = |path: serde_ignored::Path| unknown(path.to_string().replace(".?", ""));
     serde_path_to_error::deserialize(serde_ignored::Deserializer::new(tree, &mut note))
         .map_err(|error| error.to_string().replace("u32", WHOLE).replace("u64", WHOLE))
         .map_err(|text| text.replace("usize", WHOLE).replace("f64", "a number"))
@@ -74,7 +74,8 @@ pub fn from_tree(mut tree: Value, mut unknown: impl FnMut(String)) -> Result<Chi
 /// serde would take a list for a section, and fill the keys by position.
 fn require_sections(tree: &Value) -> Result<(), String> {
     tree.as_object().into_iter().flatten().try_for_each(|(key, value)| {
-        if key.ends_with("_config") && !value.is_object() {
+        let is_optional = OPTIONAL_SECTIONS.contains(&key.as_str()) && !value.is_null();
+        if (key.ends_with("_config") || is_optional) && !value.is_object() {
             return Err(format!("{key} must be an object, in braces"));
         }
         require_sections(value)
@@ -83,9 +84,21 @@ fn require_sections(tree: &Value) -> Result<(), String> {
 
 const WHOLE: &str = "a whole number, not negative";
 
-fn resolve(config: &ChipConfig, key: &str) -> Result<String> {
+/// Sections that a file may leave out.
+const OPTIONAL_SECTIONS: [&str; 2] = ["device", "write"];
+
+/// A chip that has every optional section, and so every key.
+fn with_every_section() -> ChipConfig {
+    let mut config = ChipConfig::default();
+    let device = DeviceConfig { write: Some(WriteConfig::default()), ..DeviceConfig::default() };
+    config.core_config.matrix_config.device = Some(device);
+    config
+}
+
+fn resolve(key: &str) -> Result<String> {
     let wanted = key.strip_prefix("chip_config.").unwrap_or(key);
-    let paths: Vec<String> = leaves(config).into_iter().map(|(path, _)| path).collect();
+    let paths: Vec<String> =
+        leaves(&with_every_section()).into_iter().map(|(path, _)| path).collect();
     let matching = |test: &dyn Fn(&str) -> bool| -> Vec<&str> {
         paths.iter().map(String::as_str).filter(|path| test(path)).collect()
     };

@@ -4,6 +4,7 @@ mod cells;
 mod check;
 mod config;
 mod costs;
+mod device;
 mod energy;
 mod file;
 mod keys;
@@ -16,6 +17,7 @@ mod time;
 
 pub(crate) use cells::Cells;
 pub(crate) use costs::Costs;
+pub(crate) use device::{AdcRange, CellModel, DeviceConfig, Encoding};
 pub(crate) use energy::ControlEvents;
 pub(crate) use network::Node;
 pub(crate) use phases::{Operation, Phases, Route, Widths};
