@@ -1,6 +1,7 @@
 //! Counting a bundle's instructions, and listing a core's.
 
 use super::{DebugInfo, Programs};
+use crate::isa::paper::{Excess, Field, each_field};
 use crate::isa::{Instruction, Opcode, Unit};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -13,7 +14,10 @@ pub struct Census {
     pub cores: Vec<Counts>,
     pub total: Counts,
     /// The largest magnitude in each field, for those who size a narrower encoding.
-    pub largest: BTreeMap<&'static str, u32>,
+    pub largest: BTreeMap<Field, u32>,
+    /// Whether the 64-bit encoding of the instruction set's paper holds every instruction.
+    pub fits_paper: bool,
+    pub past_paper: Vec<Excess>,
 }
 
 /// A layer's share of a core.
@@ -32,14 +36,14 @@ pub struct Counts(pub BTreeMap<Opcode, u64>);
 impl Census {
     pub fn new(programs: &Programs, debug: Option<&DebugInfo>) -> Self {
         let mut units = BTreeMap::<_, Counts>::new();
-        let mut largest = BTreeMap::new();
+        let mut largest = BTreeMap::<Field, u32>::new();
         for (core, program) in programs.cores.iter().enumerate() {
             for (index, instruction) in program.iter().enumerate() {
                 let layer = debug.and_then(|debug| debug.layer_at(core, index));
                 units.entry((layer, core)).or_default().add(instruction.op, 1);
                 each_field(instruction, |field, value| {
                     let so_far = largest.entry(field).or_default();
-                    *so_far = value.unsigned_abs().max(*so_far);
+                    *so_far = value.max(*so_far);
                 });
             }
         }
@@ -55,7 +59,16 @@ impl Census {
             let names = &debug?.layers;
             Some(ComputeUnit { layer: layer.map(|layer| names[layer].clone()), core, instructions })
         });
-        Self { units: units.collect(), cores, total, largest }
+        let past_paper: Vec<_> =
+            largest.iter().filter_map(|(field, &value)| field.excess(value)).collect();
+        Self {
+            units: units.collect(),
+            cores,
+            total,
+            largest,
+            fits_paper: past_paper.is_empty(),
+            past_paper,
+        }
     }
 }
 
@@ -76,33 +89,6 @@ impl Counts {
 impl Serialize for Counts {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0.iter().map(|(op, count)| (op.name(), count)))
-    }
-}
-
-fn each_field(instruction: &Instruction, mut visit: impl FnMut(&'static str, i32)) {
-    let Instruction { op, rd, rs1, arg, a, b, n } = *instruction;
-    visit("register", i32::from(rd.max(rs1)).max(if op.has_rs2() { arg } else { 0 }));
-    if op.has_peer() {
-        visit("core", arg);
-    }
-    match op {
-        Opcode::Mvmul => visit("group", b),
-        Opcode::Setbw => visit("bits", a.max(b)),
-        Opcode::Sync => visit("event", a),
-        Opcode::Wait => {
-            visit("event", a);
-            visit("wait_count", b);
-        }
-        Opcode::Sldi | Opcode::Saddi | Opcode::Smuli => visit("immediate", arg),
-        _ if op.unit() == Unit::Vector => {
-            visit("vector_offset", b);
-            visit("vector_length", n);
-        }
-        _ if op.unit() == Unit::Transfer => {
-            visit("transfer_offset", b);
-            visit("transfer_bytes", n);
-        }
-        _ => {}
     }
 }
 

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest. A bundle has the oldest version that can describe it.
+pub const FORMAT_VERSION: u32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Manifest {
@@ -12,6 +13,9 @@ pub struct Manifest {
     pub numerics: Numerics,
     /// The element width under `ideal` numerics, and the weight width under both.
     pub bits: u32,
+    /// On a physical chip, the columns of cells that hold one weight.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns_per_weight: Option<usize>,
     /// Global memory used.
     pub global_bytes: u64,
     /// The model's inputs, each with the shape compiled for.
@@ -30,9 +34,17 @@ pub struct Manifest {
     /// For a calibrated model, the least and the greatest value seen at each node of its graph.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub calibration: BTreeMap<String, [f32; 2]>,
+    /// On a physical chip under `int8`, by ascending `offset`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readouts: Vec<Readout>,
 }
 
 impl Manifest {
+    pub fn readout(&self, group: &Group) -> Option<&Readout> {
+        let index = self.readouts.binary_search_by_key(&group.offset, |readout| readout.offset);
+        index.ok().map(|index| &self.readouts[index])
+    }
+
     /// The bytes of an element under `ideal` numerics, and of the narrowest one under `int8`.
     pub fn element_bytes(&self) -> u64 {
         self.bits.div_ceil(8).into()
@@ -92,11 +104,31 @@ pub struct Constant {
 }
 
 /// A row-major matrix in `data.bin`: `f32` under `ideal`, and `i8` under `int8`.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
     pub rows: usize,
     pub cols: usize,
     pub offset: u64,
+}
+
+/// How the crossbars that hold one matrix are driven and read.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Readout {
+    /// That of the matrix's groups.
+    pub offset: u64,
+    /// Whether its inputs can stand for negative numbers.
+    #[serde(default)]
+    pub signed_inputs: bool,
+    /// For each ADC resolution, the calibrated step of each of a weight's cells, the least
+    /// significant first. The last entry holds for all higher resolutions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub adc_steps: BTreeMap<u32, Vec<f32>>,
+}
+
+impl Readout {
+    pub fn steps(&self, adc_bits: u32) -> Option<&[f32]> {
+        self.adc_steps.range(..=adc_bits).next_back().map(|(_, steps)| &steps[..])
+    }
 }
 
 /// The files of the model's parts that run on the host.

@@ -14,6 +14,7 @@ pub use contents::record_view;
 pub use debug::{DebugInfo, Piece, Probe};
 pub use manifest::{
     Constant, FORMAT_VERSION, Group, Host, Manifest, Numerics, Port, Quantization, RangeCheck,
+    Readout,
 };
 pub use programs::Programs;
 pub use staging::before_commit;
@@ -44,7 +45,9 @@ pub struct Bundle {
 impl Bundle {
     pub fn read(dir: &Path) -> Result<Self> {
         let manifest = Manifest::read(dir)?;
-        let programs = Programs::read(dir)?;
+        let mut programs = Programs::read(dir)?;
+        programs.chip = validate::chip(&manifest, &programs.chip)
+            .map_err(|cause| damaged(&dir.join(MANIFEST), cause))?;
         let data = map_file(&dir.join(DATA))?;
         validate::manifest(&manifest, &programs, data.len() as u64)
             .map_err(|cause| damaged(&dir.join(MANIFEST), cause))?;
@@ -70,11 +73,11 @@ impl Manifest {
         programs::require_folder(dir)?;
         let path = dir.join(MANIFEST);
         match read_json::<Versioned>(&path)?.format_version {
-            FORMAT_VERSION => read_json(&path),
+            1..=FORMAT_VERSION => read_json(&path),
             other => Err(Error::io(
                 &path,
                 format!(
-                    "bundle format {other}, but this pimc reads format {FORMAT_VERSION}; \
+                    "bundle format {other}, but this pimc reads up to format {FORMAT_VERSION}; \
                      use a newer pimc, or compile the model again"
                 ),
             )),

@@ -1,6 +1,7 @@
 //! What a bundle's files must agree on, so that later code can index and allocate by them.
 
 use super::{DebugInfo, Manifest, Numerics, Port, Probe, Programs, Quantization};
+use crate::chip::Chip;
 use crate::isa::Unit;
 use crate::limits::MAX_TENSOR_ELEMENTS;
 use std::path::{Component, Path};
@@ -16,11 +17,27 @@ macro_rules! require {
     };
 }
 
-pub fn manifest(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Verdict {
-    let Manifest { bits, global_bytes, numerics, .. } = *manifest;
+/// The chip, holding weights of the manifest's width.
+pub fn chip(manifest: &Manifest, chip: &Chip) -> Verdict<Chip> {
+    let Manifest { bits, numerics, columns_per_weight, .. } = *manifest;
     require!((1..=32).contains(&bits), "bits is {bits}, but must be from 1 to 32");
     require!(numerics == Numerics::Ideal || bits == 8, "bits is {bits}, but int8 needs 8");
-    require!(programs.chip.cell_bits() == bits, "bits differs from cell_precision in chip.json");
+    let is_physical = chip.device().is_some();
+    require!(
+        is_physical || chip.cell_bits() == bits,
+        "bits differs from cell_precision in chip.json"
+    );
+    let chip = chip.for_weight_bits(bits).map_err(|cause| cause.to_string())?;
+    let needed = chip.columns_per_weight();
+    require!(
+        columns_per_weight.unwrap_or(1) == needed,
+        "columns_per_weight differs from the {needed} that a weight takes in chip.json"
+    );
+    Ok(chip)
+}
+
+pub fn manifest(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Verdict {
+    let global_bytes = manifest.global_bytes;
     let present = programs.chip.global_bytes().unwrap_or(u64::MAX);
     require!(global_bytes <= present, "{global_bytes} bytes of global memory exceed the chip's");
     for (name, shape) in &manifest.model_inputs {
@@ -33,6 +50,7 @@ pub fn manifest(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Ve
     }
     constants(manifest, data_bytes)?;
     groups(manifest, programs, data_bytes)?;
+    readouts(manifest, programs)?;
     for name in [&manifest.host.before, &manifest.host.after].into_iter().flatten() {
         let parts: Vec<_> = Path::new(name).components().collect();
         require!(matches!(parts[..], [Component::Normal(_)]), "{name} is outside the bundle");
@@ -118,6 +136,21 @@ fn groups(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Verdict 
             );
             let aligned = group.offset.is_multiple_of(weight_bytes);
             require!(aligned, "group {index} of core {core} has a misaligned offset");
+        }
+    }
+    Ok(())
+}
+
+fn readouts(manifest: &Manifest, programs: &Programs) -> Verdict {
+    let ascend = manifest.readouts.is_sorted_by(|a, b| a.offset < b.offset);
+    require!(ascend, "the offsets of readouts do not ascend");
+    let chip = &programs.chip;
+    let slices = chip.device().map(|d| d.encoding.slices(manifest.bits, chip.cell_bits()) as usize);
+    for (index, readout) in manifest.readouts.iter().enumerate() {
+        for steps in readout.adc_steps.values() {
+            require!(Some(steps.len()) == slices, "readout {index} is for other cells");
+            let are_steps = steps.iter().all(|step| (1.0..=f32::MAX).contains(step));
+            require!(are_steps, "readout {index} has a step below 1");
         }
     }
     Ok(())

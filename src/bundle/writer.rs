@@ -99,6 +99,15 @@ impl Writer {
         self.write(DEBUG, |out| Ok(serde_json::to_writer(out, debug)?))
     }
 
+    /// Where the files can be read until the commit.
+    pub fn draft(&self) -> &Path {
+        self.staging.path()
+    }
+
+    pub fn replace_manifest(&self, manifest: &Manifest) -> Result<()> {
+        self.json(MANIFEST, manifest)
+    }
+
     /// Puts the bundle in place. Files that the user added to an earlier one are kept.
     pub fn commit(self) -> Result<()> {
         // The place may have changed while the model was compiled.

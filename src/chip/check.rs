@@ -1,8 +1,10 @@
 //! Which values a chip may have.
 
-use super::config::ChipConfig;
+use super::config::{ChipConfig, MatrixConfig};
+use super::format::InstructionFormat;
 use super::keys;
 use crate::error::Error;
+use crate::isa::paper;
 use crate::limits::MAX_CORES;
 
 pub enum Fault {
@@ -43,6 +45,9 @@ const RANGES: &[(&str, f64, f64)] = &[
     ("bus_width", 1.0, MAX_COUNT),
     ("local_memory_config.memory_size", 1.0, MAX_COUNT + 1.0),
     ("global_memory_config.memory_size", 1.0, (1u64 << 62) as f64),
+    ("instruction_memory_bytes", 1.0, (1u64 << 62) as f64),
+    ("hop_ns", 0.0, 1e6),
+    ("flit_ns", 0.001, 1e6),
     ("active_rows", 1.0, 65536.0),
     ("adc_range", 1e-6, 1.0),
     ("programming_variation", 0.0, 1.0),
@@ -74,10 +79,8 @@ pub fn check(config: &ChipConfig) -> Result<(), Fault> {
             }
         }
     }
-    let device = config.core_config.matrix_config.device.as_ref();
-    if device.is_some_and(|device| device.stuck_low + device.stuck_high > 1.0) {
-        return Err(Fault::Wrong("the chip's stuck_low and stuck_high add up to over 1".into()));
-    }
+    check_device(&config.core_config.matrix_config)?;
+    check_format(config)?;
     let (id, in_cores) =
         (config.global_memory_switch_id, config.core_config.global_memory_switch_id);
     if id != in_cores {
@@ -92,4 +95,43 @@ pub fn check(config: &ChipConfig) -> Result<(), Fault> {
         )));
     }
     Ok(())
+}
+
+fn check_device(matrix: &MatrixConfig) -> Result<(), Fault> {
+    let Some(device) = &matrix.device else { return Ok(()) };
+    if device.stuck_low + device.stuck_high > 1.0 {
+        return Err(Fault::Wrong("the chip's stuck_low and stuck_high add up to over 1".into()));
+    }
+    let widths = [
+        ("adc_resolution", matrix.adc_resolution, 24),
+        ("dac_resolution", matrix.dac_resolution, 32),
+        ("cell_precision", matrix.cell_precision, 32),
+    ];
+    match widths.into_iter().find(|(_, bits, most)| bits > most) {
+        Some((key, bits, most)) => Err(Fault::PastLimit(format!(
+            "the chip's {key} is {bits}, past a physical chip's limit of {most}"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn check_format(config: &ChipConfig) -> Result<(), Fault> {
+    let (cores, most) = (config.core_cnt, paper::CORES);
+    if config.core_config.instruction_format == InstructionFormat::Paper && cores > most {
+        return Err(Fault::PastLimit(format!(
+            "the chip would have {cores} cores, and instruction_format paper can name only {most}"
+        )));
+    }
+    Ok(())
+}
+
+/// Apart from the rest, since bundles that were written with any name must still open.
+pub fn topology(config: &ChipConfig) -> Result<(), String> {
+    match config.network_config.bus_topology.as_str() {
+        "mesh" => Ok(()),
+        other => Err(format!(
+            "the chip's bus_topology is `{other}`, but pimc knows only `mesh`; for another \
+             network, write `mesh` and give its latencies in a network table"
+        )),
+    }
 }

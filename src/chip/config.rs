@@ -1,6 +1,8 @@
 //! The keys of a chip file. A missing key has pimsim-nn's default.
 
 use super::device::DeviceConfig;
+use super::format::InstructionFormat;
+use super::links::LinksConfig;
 
 /// Declares a section of the file, each key with its default beside it.
 macro_rules! section {
@@ -30,6 +32,12 @@ section!(ChipConfig {
     other_area_mm2: Option<f64> = None,
 });
 
+impl ChipConfig {
+    pub fn local_bytes(&self) -> u64 {
+        self.core_config.local_memory_config.memory_size.unwrap_or(1 << 20)
+    }
+}
+
 section!(CoreConfig {
     period: f64 = 1.0,
     rob_size: u32 = 1,
@@ -58,6 +66,9 @@ section!(CoreConfig {
     transfer_static_power: f64 = 0.0,
     transfer_dynamic_power: f64 = 0.0,
     global_memory_switch_id: i32 = -10,
+    instruction_format: InstructionFormat = InstructionFormat::PimsimNn,
+    /// A limit on each core's program.
+    instruction_memory_bytes: Option<u64> = None,
     /// Whatever is in a core besides its crossbars and scratchpad.
     other_area_mm2: Option<f64> = None,
 });
@@ -107,6 +118,12 @@ impl MatrixConfig {
         let limit = self.device.as_ref().and_then(|device| device.active_rows);
         self.xbar_size[0].min(self.dac_count).min(limit.unwrap_or(u32::MAX))
     }
+
+    pub fn columns_per_weight(&self, weight_bits: u32) -> u32 {
+        self.device.as_ref().map_or(1, |DeviceConfig { encoding, .. }| {
+            encoding.slices(weight_bits, self.cell_precision) * encoding.columns_per_slice()
+        })
+    }
 }
 
 section!(MemoryConfig {
@@ -127,4 +144,6 @@ section!(NetworkConfig {
     /// Columns and rows.
     layout: Option<[usize; 2]> = None,
     net_config_file_path: String = String::new(),
+    /// In place of a table.
+    links: Option<LinksConfig> = None,
 });

@@ -2,6 +2,7 @@
 
 use super::Chip;
 use super::config::{ChipConfig, MatrixConfig, MemoryConfig};
+use super::links::{LinkLoad, Links};
 use super::network::Network;
 
 /// Times are in ns and take no account of waiting.
@@ -49,18 +50,43 @@ impl MemoryConfig {
 }
 
 impl Costs {
+    /// Whether what only a physical chip is charged applies.
+    #[inline]
+    pub fn is_physical(&self) -> bool {
+        self.strict && self.matrix().device.is_some()
+    }
+
+    /// Whether a `send` lasts until its data is delivered, and the data of an `ld` travels back.
+    #[inline]
+    pub fn delivers(&self) -> bool {
+        self.is_physical() || self.links().is_some()
+    }
+
+    /// An empty mesh, where links contend.
+    pub fn link_load(&self) -> Option<LinkLoad> {
+        self.links().copied().map(LinkLoad::new)
+    }
+
+    #[inline]
+    pub(super) fn links(&self) -> Option<&Links> {
+        match &self.network {
+            Network::Links(links) if self.strict => Some(links),
+            _ => None,
+        }
+    }
+
     #[inline]
     pub fn cycle(&self) -> f64 {
         self.config.core_config.period
     }
 
     #[inline]
-    pub(super) fn local_read(&self, bytes: u64) -> f64 {
+    pub fn local_read(&self, bytes: u64) -> f64 {
         self.local().read(bytes)
     }
 
     #[inline]
-    pub(super) fn local_write(&self, bytes: u64) -> f64 {
+    pub fn local_write(&self, bytes: u64) -> f64 {
         self.local().write(bytes)
     }
 
@@ -75,34 +101,6 @@ impl Costs {
         let matrix = self.matrix();
         let input = u64::from(matrix.xbar_size[0]) * u64::from(input_bits.div_ceil(8));
         input * u64::from(matrix.input_read_factor)
-    }
-
-    /// Each pass drives the DACs and reads the cells, and then the ADCs convert all columns.
-    pub(super) fn mvmul_compute(&self, input_bits: u32) -> f64 {
-        let matrix = self.matrix();
-        let (passes, conversions) = self.passes_and_conversions(input_bits);
-        let drive = f64::from(matrix.input_buffer_latency_cycle)
-            + f64::from(matrix.dac_latency_cycle)
-            + (matrix.xbar_latency / matrix.period).ceil()
-            + f64::from(matrix.sample_hold_latency_cycle);
-        let adc = f64::from(matrix.adc_latency_cycle);
-        let collect = f64::from(matrix.shift_adder_latency_cycle)
-            + f64::from(matrix.output_buffer_latency_cycle);
-        let convert = adc + collect + (conversions - 1.0) * adc.max(collect);
-        let cycles = if matrix.pipeline_mode {
-            drive + convert + (passes - 1.0) * drive.max(convert)
-        } else {
-            (drive + convert) * passes
-        };
-        cycles.max(0.0) * matrix.period
-    }
-
-    /// How many results one crossbar gives, for weights of this width.
-    pub(super) fn crossbar_outputs(&self, weight_bits: u32) -> u64 {
-        let matrix = self.matrix();
-        let columns = u64::from(matrix.xbar_size[1]);
-        let packed = columns * u64::from(matrix.cell_precision) / u64::from(weight_bits.max(1));
-        if self.strict { packed.max(columns) } else { packed }
     }
 
     #[inline]
@@ -149,13 +147,5 @@ impl Costs {
     #[inline]
     pub(super) fn vector_steps(&self, len: usize) -> f64 {
         len.div_ceil(self.config.core_config.vector_width as usize) as f64
-    }
-
-    pub(super) fn passes_and_conversions(&self, input_bits: u32) -> (f64, f64) {
-        let matrix = self.matrix();
-        let divide = |a: u32, b: u32| f64::from(if self.strict { a.div_ceil(b) } else { a / b });
-        let [rows, columns] = matrix.xbar_size;
-        let passes = divide(input_bits, matrix.dac_resolution) * divide(rows, matrix.dac_count);
-        (passes, divide(columns, matrix.adc_count))
     }
 }

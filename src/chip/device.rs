@@ -24,6 +24,8 @@ section!(DeviceConfig {
     read_noise: f64 = 0.0,
     /// How long `pcm` cells have drifted.
     seconds_since_programming: f64 = 0.0,
+    /// Whether the results of `pcm` cells are scaled up by what drift has taken on average.
+    drift_compensation: bool = true,
     /// Without it the chip cannot be reprogrammed.
     write: Option<WriteConfig> = None,
 });
@@ -63,6 +65,12 @@ pub enum AdcRange {
 }
 
 const CALIBRATED: &str = "calibrated";
+
+impl AdcRange {
+    pub fn share(self) -> Option<f64> {
+        if let Self::Share(share) = self { Some(share) } else { None }
+    }
+}
 
 impl Serialize for AdcRange {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

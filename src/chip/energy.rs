@@ -1,15 +1,19 @@
 //! What each step of an instruction costs in pJ, and what the chip leaks in mW.
 
 use super::costs::Costs;
+use super::crossbar::CrossbarParts;
 use super::network::Node;
 
 /// Of one core's parts, and of global memory.
 pub struct StaticPower {
+    pub crossbars: CrossbarParts,
     pub vector: f64,
     pub scratchpad: f64,
     pub transfer: f64,
     pub control: f64,
     pub global_memory: f64,
+    /// What the file gives for one core, and only a physical chip is charged.
+    pub omitted: f64,
 }
 
 /// Each lasts one cycle.
@@ -23,24 +27,6 @@ pub struct ControlEvents {
 }
 
 impl Costs {
-    /// One crossbar's part in an `mvmul`.
-    pub fn crossbar_pj(&self, input_bits: u32) -> f64 {
-        let matrix = self.matrix();
-        let (passes, conversions) = self.passes_and_conversions(input_bits);
-        let stage = |power: f64, cycles: u32, copies: u32| {
-            power * f64::from(cycles) * matrix.period * f64::from(copies)
-        };
-        let columns = matrix.xbar_size[1];
-        let drive = stage(matrix.input_buffer_dynamic_power, matrix.input_buffer_latency_cycle, 1)
-            + stage(matrix.dac_dynamic_power, matrix.dac_latency_cycle, matrix.dac_count)
-            + matrix.xbar_read_power * matrix.xbar_latency
-            + stage(matrix.sample_hold_dynamic_power, matrix.sample_hold_latency_cycle, columns);
-        let convert = stage(matrix.adc_dynamic_power, matrix.adc_latency_cycle, matrix.adc_count)
-            + stage(matrix.shift_adder_dynamic_power, matrix.shift_adder_latency_cycle, 1)
-            + stage(matrix.output_buffer_dynamic_power, matrix.output_buffer_latency_cycle, 1);
-        passes * (drive + conversions * convert)
-    }
-
     pub fn vector_pj(&self, len: usize) -> f64 {
         let core = &self.config.core_config;
         let registers =
@@ -84,7 +70,11 @@ impl Costs {
 
     pub fn static_power(&self) -> StaticPower {
         let core = &self.config.core_config;
+        let crossbars = self.crossbar_leakage() * f64::from(self.matrix().xbar_array_count);
+        let charged = if self.is_physical() { 1.0 } else { 0.0 };
         StaticPower {
+            crossbars: crossbars * charged,
+            omitted: (crossbars.total() + core.controller_static_power) * (1.0 - charged),
             vector: core.vector_alu_static_power + core.vector_reg_static_power,
             scratchpad: core.local_memory_config.static_power,
             transfer: core.transfer_static_power,
@@ -92,7 +82,8 @@ impl Costs {
                 + core.inst_decode_static_power
                 + core.inst_decode_offset_static_power
                 + core.reg_file_static_power
-                + core.scalar_static_power,
+                + core.scalar_static_power
+                + core.controller_static_power * charged,
             global_memory: self.config.global_memory_config.static_power,
         }
     }

@@ -25,7 +25,9 @@ impl Chip {
     /// Reads a pimsim-nn configuration file, and the network table that it names.
     /// A table that does not exist is made from the mesh rule, with a notice.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read(path.as_ref(), MissingTable::MeshRule)
+        let chip = Self::read(path.as_ref(), MissingTable::MeshRule)?;
+        check::topology(&chip.config).map_err(|cause| Error::io(path.as_ref(), cause))?;
+        Ok(chip)
     }
 
     /// A bundle's chip, whose table was written with it.
@@ -76,7 +78,13 @@ impl Chip {
             ));
         }
         let table = chip_file.with_file_name(&section.net_config_file_path);
-        if section.net_config_file_path.is_empty() {
+        if section.links.is_some() {
+            let is_other = |file| !self.network.is_written_in(file, &self.config);
+            if table.is_file() && File::open(&table).is_ok_and(is_other) {
+                self.notices
+                    .push(format!("{place} has `links`, so {} is not used", table.display()));
+            }
+        } else if section.net_config_file_path.is_empty() {
             self.note_new_table(&format!("{place} has no net_config_file_path"));
         } else if missing == MissingTable::MeshRule && matches!(table.try_exists(), Ok(false)) {
             self.note_new_table(&format!("{place} names {}, which is missing", table.display()));
@@ -116,6 +124,10 @@ impl Chip {
         // Whatever the user's file asked of pimsim-nn, a bundle asks for one sample's latency.
         let run = json!({ "sim_mode": 1, "sim_time": 200, "report_verbose_level": 0 });
         let mut file = json!({ "chip_config": config, "sim_config": run });
+        if !self.has_paper_format() && self.device().is_none() {
+            // The default goes unsaid, so that older readers find no key that they do not know.
+            file["chip_config"]["core_config"]["instruction_format"] = Value::Null;
+        }
         crate::json::make_whole(&mut file);
         drop_unset(&mut file);
         format!("{file:#}\n")

@@ -1,9 +1,10 @@
 //! A chip's values by the dotted paths of their keys.
 
-use super::Chip;
 use super::config::ChipConfig;
 use super::device::{DeviceConfig, WriteConfig};
+use super::links::LinksConfig;
 use super::network::Network;
+use super::{Chip, check};
 use crate::error::{Error, Result};
 use crate::json::make_whole;
 use serde_json::{Value, json};
@@ -12,21 +13,27 @@ impl Chip {
     /// The same chip with one key of its file changed.
     ///
     /// `key` is a dotted path such as `core_config.rob_size`, or an ending that only one path has,
-    /// such as `rob_size`. `value` is JSON; a pair may also be written `64x64`.
+    /// such as `rob_size`. `value` is JSON; a string needs no quotes, and a pair may be `64x64`.
+    /// On a physical chip, the figures that depend on a size follow it, unless they are set too.
     pub fn with_value(&self, key: &str, value: &str) -> Result<Self> {
         let path = resolve(key)?;
         let mut tree = json!(self.config);
-        // Indexing makes any optional section on the way.
-        *path.split('.').fold(&mut tree, |section, key| &mut section[key]) = parse_value(value);
+        *slot(&mut tree, &path) = parse_value(value);
         let config = from_tree(tree, |_| {})
             .map_err(|cause| Error::Usage(format!("cannot set {key} to `{value}`: {cause}")))?;
+        let mut chip = self.clone();
+        chip.set_keys.insert(path.clone());
         match path.as_str() {
-            "core_cnt" => self.with_cores(config.core_cnt),
-            "network_config.layout" if config != self.config => self.with_layout(config),
+            "core_cnt" => chip.with_cores(config.core_cnt),
+            "network_config.layout" if config != self.config => chip.with_layout(config),
             "network_config.net_config_file_path" => Err(Error::Usage(format!(
                 "cannot set {key}; name the network table in a chip file and pass that to --chip"
             ))),
-            _ => self.edited(|old| *old = config),
+            "network_config.bus_topology" => {
+                check::topology(&config).map_err(Error::Usage)?;
+                chip.edited(|old| *old = config)
+            }
+            _ => chip.edited(|old| *old = config),
         }
     }
 
@@ -42,10 +49,15 @@ impl Chip {
                 "a {columns}x{rows} layout has no room for {cores} cores"
             )));
         }
-        chip.network = Network::mesh(chip.mesh());
+        chip.network = Network::by_rule(&chip.config);
         chip.note_new_table("the layout changes");
         Ok(chip)
     }
+}
+
+/// The value at a dotted path. Any optional section on the way is made.
+pub fn slot<'a>(tree: &'a mut Value, path: &str) -> &'a mut Value {
+    path.split('.').fold(tree, |section, key| &mut section[key])
 }
 
 /// Every key's path and value. Optional keys that are not set have null.
@@ -85,13 +97,14 @@ fn require_sections(tree: &Value) -> Result<(), String> {
 const WHOLE: &str = "a whole number, not negative";
 
 /// Sections that a file may leave out.
-const OPTIONAL_SECTIONS: [&str; 2] = ["device", "write"];
+const OPTIONAL_SECTIONS: [&str; 3] = ["device", "write", "links"];
 
 /// A chip that has every optional section, and so every key.
 fn with_every_section() -> ChipConfig {
     let mut config = ChipConfig::default();
     let device = DeviceConfig { write: Some(WriteConfig::default()), ..DeviceConfig::default() };
     config.core_config.matrix_config.device = Some(device);
+    config.network_config.links = Some(LinksConfig::default());
     config
 }
 
@@ -112,7 +125,7 @@ fn resolve(key: &str) -> Result<String> {
         [] => {
             let near = matching(&|path| !wanted.is_empty() && path.contains(wanted));
             let hint = if near.is_empty() {
-                "`pimc chips reference` prints the keys".to_owned()
+                "`pimc chips reram-edge` prints the keys".to_owned()
             } else {
                 format!("did you mean {}?", near.join(" or "))
             };

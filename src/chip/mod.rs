@@ -4,22 +4,31 @@ mod cells;
 mod check;
 mod config;
 mod costs;
+mod crossbar;
 mod device;
+mod effects;
 mod energy;
 mod file;
+mod format;
 mod keys;
+mod links;
 mod network;
+mod peak;
 mod phases;
 mod presets;
+mod scaling;
 #[cfg(test)]
 mod tests;
 mod time;
 
 pub(crate) use cells::Cells;
 pub(crate) use costs::Costs;
+pub(crate) use crossbar::CrossbarParts;
 pub(crate) use device::{AdcRange, CellModel, DeviceConfig, Encoding};
 pub(crate) use energy::ControlEvents;
+pub(crate) use links::{LinkLoad, Packet};
 pub(crate) use network::Node;
+pub(crate) use peak::{ByComponent, Peak};
 pub(crate) use phases::{Operation, Phases, Route, Widths};
 pub(crate) use presets::{PRESETS, Preset};
 pub(crate) use time::Time;
@@ -27,6 +36,8 @@ pub(crate) use time::Time;
 use crate::error::{Error, Result};
 use config::{ChipConfig, MatrixConfig};
 use network::Network;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 index_vec::define_index_type! {
     pub(crate) struct CoreId = u32;
@@ -43,11 +54,17 @@ impl CoreId {
 #[derive(Debug, Clone)]
 pub struct Chip {
     config: ChipConfig,
+    /// As the file or the preset has it, and the paths of the keys that were set since.
+    origin: Arc<ChipConfig>,
+    set_keys: BTreeSet<String>,
     /// The core count is "the fewest that fit", and the one in `config` is a placeholder.
     open: bool,
     network: Network,
+    weight_bits: u32,
     physical_per_logical: usize,
     notices: Vec<String>,
+    /// Those of the notices that a later change may take back.
+    effect_notices: Vec<String>,
 }
 
 impl Default for Chip {
@@ -77,7 +94,7 @@ impl Chip {
             config.network_config.layout = Some(network::near_square(cores));
         })?;
         chip.open = false;
-        chip.network = Network::mesh(chip.mesh());
+        chip.network = Network::by_rule(&chip.config);
         if let Some(before) = self.cores() {
             chip.note_new_table(&format!("the core count changes from {before} to {cores}"));
         }
@@ -113,34 +130,18 @@ impl Chip {
         &self.notices
     }
 
-    /// The sum of the areas that the chip gives. `None` if it gives none, or has no core count.
-    pub fn area_mm2(&self) -> Option<f64> {
-        let cores = self.cores()? as f64;
-        let (core, matrix) = (&self.config.core_config, self.matrix());
-        let crossbars = cores * f64::from(matrix.xbar_array_count);
-        let kib = |bytes: u64| bytes as f64 / 1024.0;
-        let parts = [
-            (
-                matrix.cell_area_mm2,
-                crossbars * (self.crossbar_rows() * self.crossbar_cols()) as f64,
-            ),
-            (matrix.dac_area_mm2, crossbars * f64::from(matrix.dac_count)),
-            (matrix.adc_area_mm2, crossbars * f64::from(matrix.adc_count)),
-            (core.local_memory_config.area_mm2_per_kib, cores * kib(self.local_bytes())),
-            (core.other_area_mm2, cores),
-            (
-                self.config.global_memory_config.area_mm2_per_kib,
-                self.global_bytes().map_or(0.0, kib),
-            ),
-            (self.config.other_area_mm2, 1.0),
-        ];
-        parts.into_iter().filter_map(|(area, count)| Some(area? * count)).reduce(|a, b| a + b)
-    }
-
-    /// The chip as a bundle describes it: one logical cell holds one whole weight.
-    pub(crate) fn for_weight_bits(&self, bits: u32) -> Self {
-        let mut chip = self.clone();
-        let cell = self.matrix().cell_precision;
+    /// The chip as a bundle describes it. A logical cell holds one whole weight.
+    pub(crate) fn for_weight_bits(&self, bits: u32) -> Result<Self> {
+        let mut chip = Self { weight_bits: bits, ..self.clone() };
+        let (cell, needed, present) =
+            (self.cell_bits(), chip.columns_per_weight(), self.crossbar_cols());
+        if needed > present {
+            return Err(Error::DoesNotFit(format!(
+                "a weight of {bits} bits takes {needed} columns of {cell}-bit cells, and a crossbar has {present}"
+            )));
+        } else if self.device().is_some() {
+            return Ok(chip);
+        }
         chip.config.core_config.matrix_config.cell_precision = bits;
         if cell < bits {
             let physical = bits.div_ceil(cell) as usize;
@@ -150,7 +151,20 @@ impl Chip {
                  and timed as logical ones, each standing for {physical} physical crossbars"
             ));
         }
-        chip
+        Ok(chip)
+    }
+
+    pub(crate) fn note(&mut self, notice: String) {
+        self.notices.push(notice);
+    }
+
+    pub(crate) fn has_own_table(&self) -> bool {
+        matches!(self.network, Network::Table(_))
+    }
+
+    /// What gives the times of messages.
+    pub(crate) fn network_name(&self) -> &'static str {
+        self.network.name()
     }
 
     pub(crate) fn with_global_bytes(&self, bytes: u64) -> Self {
@@ -171,10 +185,6 @@ impl Chip {
         self.matrix().xbar_size[1] as usize
     }
 
-    pub(crate) fn cells(&self) -> Cells {
-        Cells::new(self.crossbar_rows(), self.crossbar_cols())
-    }
-
     pub(crate) fn crossbars_per_core(&self) -> usize {
         self.matrix().xbar_array_count as usize
     }
@@ -188,12 +198,25 @@ impl Chip {
     }
 
     pub(crate) fn local_bytes(&self) -> u64 {
-        self.config.core_config.local_memory_config.memory_size.unwrap_or(1 << 20)
+        self.config.local_bytes()
     }
 
     /// The part of a scratchpad that a register can address.
     pub(crate) fn addressable_bytes(&self) -> usize {
         self.local_bytes().min(i32::MAX as u64) as usize
+    }
+
+    /// Where buffers of such elements had best start. Only a physical chip charges for the words
+    /// that an access straddles, and a small scratchpad has no room for padding.
+    pub(crate) fn alignment(&self, element_bytes: usize) -> usize {
+        const FEWEST_WORDS: usize = 1024;
+        let word = self.config.core_config.local_memory_config.data_width as usize;
+        let has_room = self.addressable_bytes() / word >= FEWEST_WORDS;
+        if self.device().is_some() && has_room && word.is_multiple_of(element_bytes) {
+            word
+        } else {
+            1
+        }
     }
 
     /// `None` means as much as is needed.
@@ -217,18 +240,48 @@ impl Chip {
     }
 
     fn on_mesh(config: ChipConfig) -> Self {
-        let network = Network::mesh(network::layout(&config));
-        Self { config, open: false, network, physical_per_logical: 1, notices: Vec::new() }
+        Self {
+            origin: Arc::new(config.clone()),
+            set_keys: BTreeSet::new(),
+            open: false,
+            network: Network::by_rule(&config),
+            weight_bits: 8,
+            physical_per_logical: 1,
+            notices: Vec::new(),
+            effect_notices: Vec::new(),
+            config,
+        }
     }
 
     fn edited(&self, edit: impl FnOnce(&mut ChipConfig)) -> Result<Self> {
+        let check =
+            |config: &_| check::check(config).map_err(|fault| fault.into_error("", Error::Usage));
         let mut chip = self.clone();
         edit(&mut chip.config);
-        check::check(&chip.config).map_err(|fault| fault.into_error("", Error::Usage))?;
+        check(&chip.config)?;
+        if chip.device().is_some() {
+            chip.config = scaling::scaled(&chip.origin, &chip.config, &chip.set_keys)
+                .map_err(Error::Usage)?;
+            check(&chip.config)?;
+        }
+        if chip.config.network_config.links.is_some() {
+            if chip.has_own_table() {
+                chip.note(
+                    "a key of `links` is set, so the chip's network table is not used".into(),
+                );
+            }
+            chip.network = Network::by_rule(&chip.config);
+        }
+        chip.notices.retain(|notice| !self.effect_notices.contains(notice));
+        chip.effect_notices = chip.effect_notices();
+        chip.notices.extend_from_slice(&chip.effect_notices);
         Ok(chip)
     }
 
     fn note_new_table(&mut self, reason: &str) {
+        if matches!(self.network, Network::Links(_)) {
+            return;
+        }
         let [columns, rows] = self.mesh();
         self.notices.push(format!(
             "{reason}, so the network table is made afresh for a {columns}x{rows} mesh ({})",

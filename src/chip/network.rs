@@ -2,6 +2,7 @@
 
 use super::config::ChipConfig;
 use super::file::read_text;
+use super::links::Links;
 use crate::error::{Error, Result};
 use crate::limits::MAX_CORES;
 use serde::Deserialize;
@@ -27,6 +28,12 @@ impl Node {
         Self(id + 1)
     }
 
+    /// `None` for global memory.
+    #[inline]
+    pub(super) fn as_core(self) -> Option<usize> {
+        self.0.checked_sub(1)
+    }
+
     fn id(self, config: &ChipConfig) -> i64 {
         if self == Self::GLOBAL { config.global_memory_switch_id.into() } else { self.0 as i64 - 1 }
     }
@@ -39,7 +46,10 @@ pub enum Network {
         columns: usize,
     },
     Table(Arc<Tables>),
+    Links(Links),
 }
+
+type Entry = fn(&Links, Node, Node) -> f64;
 
 /// Indexed by node twice. An absent pair has NaN, or lies past the end.
 #[derive(Debug)]
@@ -63,8 +73,36 @@ pub fn layout(config: &ChipConfig) -> [usize; 2] {
 }
 
 impl Network {
-    pub fn mesh([columns, _]: [usize; 2]) -> Self {
-        Self::Mesh { columns }
+    /// The chip's links, or without them the mesh rule.
+    pub fn by_rule(config: &ChipConfig) -> Self {
+        match &config.network_config.links {
+            Some(links) => Self::Links(Links::new(config, links)),
+            None => Self::Mesh { columns: layout(config)[0] },
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Mesh { .. } => "mesh rule",
+            Self::Table(_) => "own table",
+            Self::Links(_) => "links",
+        }
+    }
+
+    /// Of a core that sends to its neighbour all the time, in mW.
+    pub fn busy_power(&self) -> f64 {
+        let (from, to) = (Node::core(0), Node::core(1));
+        match (self, self.latency_ns(from, to)) {
+            (Self::Links(links), _) => links.busy_power(),
+            (_, 0.0) => 0.0,
+            (_, flit_ns) => self.energy_pj(from, to) / flit_ns,
+        }
+    }
+
+    /// Whether the file is what [`Self::write`] would make.
+    pub fn is_written_in(&self, file: File, config: &ChipConfig) -> bool {
+        let mut same = Compare { rest: BufReader::new(file), buffer: Vec::new() };
+        self.write(config, &mut same).is_ok() && same.rest.bytes().next().is_none()
     }
 
     #[inline]
@@ -72,6 +110,7 @@ impl Network {
         match self {
             Self::Mesh { columns } => mesh_latency(*columns, from, to) as f64,
             Self::Table(tables) => entry(&tables.latency, from, to).unwrap_or(0.0),
+            Self::Links(links) => links.mean_flit_ns(from, to),
         }
     }
 
@@ -81,6 +120,7 @@ impl Network {
             Self::Mesh { .. } if from == to => 0.0,
             Self::Mesh { .. } => FLIT_PJ as f64,
             Self::Table(tables) => entry(&tables.energy, from, to).unwrap_or(0.0),
+            Self::Links(links) => links.flit_pj(from, to),
         }
     }
 
@@ -89,9 +129,8 @@ impl Network {
             Error::io(path, format!("{cause}; it is the chip's net_config_file_path"))
         })?;
         // Most tables were written from the mesh rule, and comparing is far cheaper than parsing.
-        let mesh = Self::mesh(layout(config));
-        let mut same = Compare { rest: BufReader::new(file), buffer: Vec::new() };
-        if mesh.write(config, &mut same).is_ok() && same.rest.bytes().next().is_none() {
+        let mesh = Self::by_rule(config);
+        if mesh.is_written_in(file, config) {
             return Ok(mesh);
         }
         let file: TableFile = serde_json::from_str(&read_text(path)?)
@@ -115,6 +154,15 @@ impl Network {
                 out.write_all(b",\n\"energy\":")?;
                 let energy = FLIT_PJ.to_string();
                 write_table(out, config, nodes, |from, to| (from != to).then_some(&energy))?;
+            }
+            Self::Links(links) => {
+                let (latency, energy): (Entry, Entry) = (Links::mean_flit_ns, Links::flit_pj);
+                for (lead, value) in [("", latency), (",\n\"energy\":", energy)] {
+                    out.write_all(lead.as_bytes())?;
+                    write_table(out, config, config.core_cnt + 1, |from, to| {
+                        (from != to).then(|| (value(links, from, to) as f32).to_string())
+                    })?;
+                }
             }
             Self::Table(tables) => {
                 for (lead, table) in [("", &tables.latency), (",\n\"energy\":", &tables.energy)] {

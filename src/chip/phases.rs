@@ -14,9 +14,11 @@ pub struct Widths {
 }
 
 /// The way between two nodes of the mesh.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Route {
-    pub flit_ns: f64,
+    /// Paid once, where flits are pipelined.
+    head_ns: f64,
+    flit_ns: f64,
 }
 
 /// All that the cost of an instruction depends on. A `len` counts elements.
@@ -82,7 +84,7 @@ pub struct Phases {
     pub signal: Time,
     /// The scratchpad port.
     pub read: Time,
-    /// The mesh, for the data.
+    /// The mesh, for the data. That of a load travels after `compute`.
     pub flight: Time,
     /// The array group, the vector unit or the global-memory port.
     pub compute: Time,
@@ -104,6 +106,21 @@ pub struct Traffic {
 pub struct Message {
     pub send: Phases,
     pub recv: Phases,
+}
+
+impl Route {
+    pub fn mean(routes: &[Self]) -> Self {
+        let mean = |part: fn(&Self) -> f64| {
+            routes.iter().map(part).sum::<f64>() / routes.len().max(1) as f64
+        };
+        Self { head_ns: mean(|route| route.head_ns), flit_ns: mean(|route| route.flit_ns) }
+    }
+
+    /// On an empty mesh.
+    #[inline]
+    pub fn ns(self, flits: u64) -> f64 {
+        self.head_ns + flits as f64 * self.flit_ns
+    }
 }
 
 impl Widths {
@@ -133,7 +150,13 @@ impl Phases {
 impl Costs {
     #[inline]
     pub fn route(&self, from: Node, to: Node) -> Route {
-        Route { flit_ns: self.network.latency_ns(from, to) }
+        match self.links() {
+            Some(links) => Route {
+                head_ns: links.hops(from, to) as f64 * links.hop_ns,
+                flit_ns: links.flit_ns,
+            },
+            None => Route { head_ns: 0.0, flit_ns: self.network.latency_ns(from, to) },
+        }
     }
 
     pub fn turnaround(&self) -> Time {
@@ -166,7 +189,9 @@ impl Costs {
         {
             phases.signal = self.crossing(route, 1);
         }
-        if let Store { bytes, route } | Send { bytes, route } = operation {
+        if let Store { bytes, route } | Send { bytes, route } | Load { bytes, route } = operation
+            && (self.delivers() || !matches!(operation, Load { .. }))
+        {
             phases.flight = self.crossing(route, self.flits(bytes as u64));
         }
         phases
@@ -221,9 +246,8 @@ impl Costs {
         }
     }
 
-    /// Flits follow one another, with no overlap.
     fn crossing(&self, route: Route, flits: u64) -> Time {
-        let latency = flits as f64 * route.flit_ns;
+        let latency = route.ns(flits);
         Time::from_ns(if self.strict { latency } else { latency.floor() })
     }
 

@@ -63,7 +63,7 @@ fn flags_alone_give_the_reference_chip() {
 fn every_preset_reads_back_unchanged() {
     for preset in PRESETS {
         let (file, _, read) = written(&Chip::preset(preset.name).unwrap());
-        assert!(read.notices().is_empty() && matches!(read.network, Network::Mesh { .. }));
+        assert!(read.notices().is_empty() && !matches!(read.network, Network::Table(_)));
         assert_eq!(written(&read).0, file);
     }
 }
@@ -160,9 +160,9 @@ fn a_key_may_be_any_ending_that_is_unique() {
 
 #[test]
 fn narrow_cells_become_logical_crossbars() {
-    let chip = Chip::preset("isaac").unwrap().for_weight_bits(8);
+    let chip = Chip::preset("isaac").unwrap().for_weight_bits(8).unwrap();
     assert_eq!((chip.cell_bits(), chip.physical_per_logical(), chip.notices().len()), (8, 4, 1));
-    assert!(Chip::default().for_weight_bits(4).notices().is_empty());
+    assert!(Chip::default().for_weight_bits(4).unwrap().notices().is_empty());
 }
 
 #[test]
@@ -175,5 +175,5 @@ fn the_area_is_the_sum_of_those_given() {
 }
 
 fn flit_ns(chip: &Chip, core: usize) -> f64 {
-    chip.costs().route(Node::core(0), Node::core(core)).flit_ns
+    chip.costs().route(Node::core(0), Node::core(core)).ns(1)
 }

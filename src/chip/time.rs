@@ -16,6 +16,11 @@ impl Time {
     }
 
     #[inline]
+    pub fn from_ps(ps: u64) -> Self {
+        Self(ps)
+    }
+
+    #[inline]
     pub fn ns(self) -> f64 {
         self.0 as f64 / 1000.0
     }

@@ -59,15 +59,33 @@ fn tables(census: &Census) -> String {
     let opcodes = census.total.0.iter().map(|(op, &n)| vec![op.name().into(), count(n)]);
     let fields = census.largest.iter().map(|(field, &value)| {
         let bits = u32::BITS - value.leading_zeros();
-        vec![field.replace('_', " "), count(value.into()), bits.to_string()]
+        vec![
+            field.name().into(),
+            count(value.into()),
+            bits.to_string(),
+            count(field.limit().into()),
+        ]
     });
     let instructions = counted(census.total.sum() as usize, "instruction");
     let sections = [
         table(&header, units),
         table(&header[1..], cores.chain([row(&["all".into()], &census.total)])),
         table(&["opcode", ">count"], opcodes),
-        table(&["field", ">largest", ">bits"], fields),
+        table(&["field", ">largest", ">bits", ">paper's limit"], fields),
+        paper_verdict(census),
         format!("{instructions} on {}", counted(census.cores.len(), "core")),
     ];
     sections[usize::from(census.units.is_empty())..].join("\n\n")
+}
+
+fn paper_verdict(census: &Census) -> String {
+    let excesses: Vec<_> = census.past_paper.iter().map(ToString::to_string).collect();
+    match census.fits_paper {
+        true => "The programs fit the fields of the instruction set's paper.".into(),
+        false => format!(
+            "The programs do not fit the fields of the instruction set's paper: {}.\n\
+             Compile with --set instruction_format=paper for programs that do.",
+            excesses.join("; ")
+        ),
+    }
 }

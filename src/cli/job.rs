@@ -3,6 +3,7 @@
 use super::flags::{CompileFlags, ModelFlags};
 use super::typed::Typed;
 use crate::report::outcome::{Figures, Status, Summary};
+use crate::runner::TestSet;
 use crate::sim::Device;
 use crate::verify::VerifyOptions;
 use crate::{Chip, Compiled, Error, Model, Options, Result};
@@ -33,11 +34,11 @@ pub struct Scoring {
     /// The classes of the --input samples, on which top-1 accuracy is measured
     #[arg(long, value_name = "FILE", requires = "input")]
     labels: Option<PathBuf>,
-    /// Analog faults for the crossbars, drawn from --seed
+    /// Cells, converters and faults to use in place of the chip's own
     #[arg(long, value_name = "FILE", requires = "labels")]
     device: Option<PathBuf>,
     /// Draws of the faults to average over
-    #[arg(long, value_name = "N", default_value = "1", requires = "device")]
+    #[arg(long, value_name = "N", default_value = "1", requires = "labels")]
     trials: NonZeroUsize,
 }
 
@@ -91,7 +92,7 @@ impl Job {
         answer.summary = Some(Summary::of(report));
         answer.chip_cores = Some(report.chip.cores);
         answer.area_mm2 = plan.chip.with_cores(report.chip.cores)?.area_mm2();
-        answer.accuracy = plan.execute(model, compiled)?;
+        answer.accuracy = plan.execute(model, compiled, &mut answer.notices)?;
         Ok(())
     }
 }
@@ -102,14 +103,6 @@ pub struct Plan {
     options: Options,
     comparison: Option<VerifyOptions>,
     test_set: Option<TestSet>,
-}
-
-struct TestSet {
-    input: PathBuf,
-    labels: PathBuf,
-    device: Option<Device>,
-    trials: usize,
-    seed: u64,
 }
 
 impl JobFlags {
@@ -134,7 +127,12 @@ impl JobFlags {
 
 impl Plan {
     /// Verifies and scores a temporary bundle, as far as was asked. Gives the accuracy.
-    fn execute(&self, model: &Model, compiled: Compiled) -> Result<Option<f64>> {
+    fn execute(
+        &self,
+        model: &Model,
+        compiled: Compiled,
+        notices: &mut Vec<String>,
+    ) -> Result<Option<f64>> {
         if self.comparison.is_none() && self.test_set.is_none() {
             return Ok(None);
         }
@@ -146,14 +144,7 @@ impl Plan {
         if let Some(comparison) = &self.comparison {
             crate::verify::verify(model, &bundle, comparison)?;
         }
-        self.test_set.as_ref().map(|test_set| test_set.accuracy(&bundle)).transpose()
-    }
-}
-
-impl TestSet {
-    fn accuracy(&self, bundle: &Path) -> Result<f64> {
-        let Self { input, labels, device, trials, seed } = self;
-        Ok(crate::runner::accuracy(bundle, input, labels, device.as_ref(), *trials, *seed)?.mean)
+        self.test_set.as_ref().map(|set| Ok(set.accuracy(&bundle, notices)?.mean)).transpose()
     }
 }
 

@@ -3,8 +3,8 @@
 use super::output;
 use crate::bundle::Probe;
 use crate::report::text::table;
-use crate::runner::{Accuracy, Labels, Outcome, Runner};
-use crate::sim::{Device, Run};
+use crate::runner::{Accuracy, IDLE_TRIALS, Labels, Outcome, Runner};
+use crate::sim::{Arithmetic, Device, Draw};
 use crate::tensor::{Array, Arrays};
 use crate::{Error, Result, npy};
 use serde_json::json;
@@ -32,15 +32,18 @@ pub struct Args {
     /// The right class for each sample, to print top-1 accuracy
     #[arg(long, value_name = "FILE.npy")]
     labels: Option<PathBuf>,
-    /// Give an int8 bundle's crossbars the analog faults that this file describes
+    /// Cells, converters and faults for an int8 bundle, in place of the chip's own
     #[arg(long, value_name = "FILE.json")]
     device: Option<PathBuf>,
+    /// Multiply exactly, whatever the chip's cells and converters
+    #[arg(long, conflicts_with_all = ["device", "trials", "seed"])]
+    exact: bool,
     /// Run on this many differently faulty chips; above 1, outputs get a leading axis for them
-    #[arg(long, value_name = "N", default_value_t = 1, requires = "device")]
+    #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     trials: u32,
     /// The seed of the faults
-    #[arg(long, value_name = "N", default_value_t = 0, requires = "device")]
+    #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// Print the outputs' shapes and the accuracy as JSON
     #[arg(long)]
@@ -54,15 +57,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let samples = runner.read_samples(&args.input)?;
     output::notices(&samples.notices);
     let labels = args.labels.as_deref().map(Labels::read).transpose()?;
-    let device = args.device.as_deref().map(Device::load).transpose()?;
+    let arithmetic = if args.exact { None } else { arithmetic(&runner, &args)? };
     let probes = probes(&runner, &args.dump_tensor)?;
 
     let (mut trials, mut scores) = (Vec::new(), Vec::new());
     let progress = output::progress(args.trials as usize);
     for trial in progress.wrap_iter(0..args.trials as usize) {
-        let crossbars = device.map(|d| runner.program(&d, args.seed, trial)).transpose()?;
-        let run = Run { probes: &probes, crossbars: crossbars.as_ref() };
-        let outcomes = runner.run(&samples.samples, run)?;
+        let draw = Draw { seed: args.seed, trial };
+        let outcomes = runner.trial(&samples.samples, &probes, arithmetic.as_ref(), draw)?;
         if let Some(labels) = &labels {
             scores.push(labels.score(&outcomes, runner.manifest())?);
         }
@@ -81,6 +83,22 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     output::print(table(&["output", "shape", ">least", ">greatest"], outputs.iter().map(row)))?;
     accuracy.map_or(Ok(()), |accuracy| output::print(format!("\n{accuracy}")))
+}
+
+fn arithmetic(runner: &Runner, args: &Args) -> Result<Option<Arithmetic>> {
+    let device = args.device.as_deref().map(Device::load).transpose()?;
+    let mut notices = Vec::new();
+    let arithmetic = runner.arithmetic(device.as_ref(), &mut notices)?;
+    match &arithmetic {
+        None if args.trials > 1 || args.seed != 0 => {
+            let needs = "--device, or an int8 bundle for a physical chip";
+            return Err(Error::Usage(format!("--trials and --seed need {needs}")));
+        }
+        Some(chosen) if args.trials > 1 && !chosen.is_random() => notices.push(IDLE_TRIALS.into()),
+        _ => {}
+    }
+    output::notices(notices);
+    Ok(arithmetic)
 }
 
 fn refuse_to_overwrite_inputs(args: &Args) -> Result<()> {

@@ -2,7 +2,8 @@
 
 use super::flags::ChipFlags;
 use super::{output, values};
-use crate::bundle::{DebugInfo, Programs};
+use crate::bundle::{DebugInfo, Manifest, Programs};
+use crate::chip::Chip;
 use crate::report::data::Bound;
 use crate::report::timing::TimeReport;
 use crate::sim::timing::{self, TimingModel};
@@ -45,13 +46,19 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let chip = args.chip.or(Some(own_chip));
         let flags = ChipFlags { chip, set: args.set, ..ChipFlags::default() };
         // The report's bounds hold only for the chip that it was compiled for.
-        (Programs::read_for(&args.dir, flags.applied_to(flags.base()?)?)?, Vec::new())
+        let programs = Programs::read_for(&args.dir, flags.applied_to(flags.base()?)?)?;
+        note_other_cells(&args.dir, &programs.chip);
+        (programs, Vec::new())
     } else if args.dir.join("config.json").exists() && !own_chip.exists() {
         return Err(crate::Error::io(&own_chip, "missing; name the chip with --chip").into());
     } else {
         (Programs::read(&args.dir)?, read_bounds(&args.dir))
     };
     output::notices(programs.chip.notices());
+    for (core, program) in programs.cores.iter().enumerate() {
+        programs.chip.require_encodable(core, program)?;
+    }
+    programs.chip.require_instruction_memory(programs.cores.iter().map(|own| own.len() as u64))?;
     let debug = DebugInfo::read(&args.dir)?;
     let analysis = timing::analyse(&programs, debug.as_ref(), args.model)?;
     if let Some(path) = &args.trace {
@@ -61,6 +68,19 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     let report = TimeReport::new(analysis, bounds);
     if args.json { output::print_json(&report) } else { output::print(report.to_text(args.all)) }
+}
+
+/// The programs keep their crossbar counts, which flatters a chip whose crossbars hold less.
+fn note_other_cells(dir: &Path, chip: &Chip) {
+    let Ok(Manifest { bits, groups, .. }) = Manifest::read(dir) else { return };
+    let Ok(own) = Chip::load_written(&dir.join("chip.json")) else { return };
+    let shape = |chip: &Chip| Some(chip.for_weight_bits(bits.clamp(1, 32)).ok()?.cells().shape());
+    if groups.iter().any(|own| !own.is_empty()) && shape(chip) != shape(&own) {
+        output::notice(
+            "this chip's crossbars hold other weights than those that the programs were mapped \
+             to; compile the model for it to get true figures",
+        );
+    }
 }
 
 /// Another compiler's folder has no report, or one of its own kind, and is timed all the same.

@@ -3,6 +3,7 @@
 use super::data::Data;
 use super::timed::Timed;
 use crate::bundle::{self, DebugInfo, Manifest, Numerics, Piece, Probe, RangeCheck};
+use crate::chip::Chip;
 use crate::codegen::{Check, Outline};
 use crate::frontend::Model;
 use crate::graph::{Element, View};
@@ -13,7 +14,13 @@ use std::collections::BTreeMap;
 
 pub const HOST_FILES: [&str; 2] = ["host_before.onnx", "host_after.onnx"];
 
-pub fn manifest(model: &Model, network: &Network, timed: &Timed, data: &Data) -> Manifest {
+pub fn manifest(
+    model: &Model,
+    network: &Network,
+    timed: &Timed,
+    data: &Data,
+    chip: &Chip,
+) -> Manifest {
     let global = &timed.program.plan.global;
     let port = |Port { view, global: id }: &Port| bundle::Port {
         name: view.name.clone(),
@@ -23,8 +30,10 @@ pub fn manifest(model: &Model, network: &Network, timed: &Timed, data: &Data) ->
         quantization: quantization(view, network.globals[*id].element),
     };
     let host = |is_there: bool, file: &str| is_there.then(|| file.to_owned());
+    let columns_per_weight = chip.device().map(|_| chip.columns_per_weight());
     Manifest {
-        format_version: bundle::FORMAT_VERSION,
+        format_version: if columns_per_weight.is_some() { bundle::FORMAT_VERSION } else { 1 },
+        columns_per_weight,
         numerics: if network.is_integer() { Numerics::Int8 } else { Numerics::Ideal },
         bits: network.bits,
         global_bytes: global.bytes,
@@ -40,6 +49,7 @@ pub fn manifest(model: &Model, network: &Network, timed: &Timed, data: &Data) ->
         },
         range_checks: range_checks(network, timed),
         calibration: model.ranges.clone(),
+        readouts: Vec::new(),
     }
 }
 

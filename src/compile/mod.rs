@@ -1,7 +1,9 @@
 //! The whole pipeline, from a model to a bundle.
 
+mod converters;
 mod data;
 mod describe;
+mod efficiency;
 mod flows;
 mod report;
 mod search;
@@ -17,9 +19,11 @@ use crate::frontend::{Maps, Model};
 use crate::options::{Options, Replication};
 use crate::report::Report;
 use crate::spatial::{self, Catalogue, Mapping, Network, Planner};
+use crate::tensor::Arrays;
 use crate::{Error, Result, limits, pim};
 use data::Data;
 use index_vec::IndexVec;
+use std::sync::Arc;
 
 /// A model compiled for a chip. Nothing is on disk until [`Compiled::write`].
 pub struct Compiled {
@@ -41,6 +45,7 @@ struct ModelParts {
     graph: String,
     host: [Option<Vec<u8>>; 2],
     weights: Maps,
+    samples: Arc<[Arrays]>,
 }
 
 /// Compiles `model` for `chip`. The same arguments always give the same bundle.
@@ -52,7 +57,10 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     if network.is_integer() && options.bits != 8 {
         return Err(Error::Usage("--bits applies to ideal numerics; int8 is always 8 bits".into()));
     }
-    let chip = chip.for_weight_bits(options.bits);
+    let mut chip = chip.for_weight_bits(options.bits)?;
+    if chip.device().is_some() && !network.is_integer() {
+        chip.note(crate::report::summary::ideal_on_physical(options.bits));
+    }
     spatial::size::check_network(&network, &chip)?;
     let catalogue = Catalogue::new(&network, &chip, options)?;
     let default_policy =
@@ -66,7 +74,7 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     let chip = with_enough_global_memory(chip, timed.program.plan.global.bytes)?;
 
     let data = Data::new(&network, &timed.program.plan)?;
-    let manifest = describe::manifest(model, &network, &timed, &data);
+    let manifest = describe::manifest(model, &network, &timed, &data, &chip);
     let debug = describe::debug_info(&network, &timed)?;
     let report = report::report(model, &network, &mapping, &timed, &chip)?;
     let lengths = timed.outlines.iter().map(|outline| outline.instructions).collect();
@@ -74,7 +82,8 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
 
     let host =
         [&model.host_before, &model.host_after].map(|part| Some(part.as_ref()?.onnx.clone()));
-    let model = ModelParts { graph: model.graph.to_string(), host, weights: model.maps() };
+    let (graph, samples) = (model.graph.to_string(), model.samples.clone());
+    let model = ModelParts { graph, host, weights: model.maps(), samples };
     Ok(Compiled { model, network, mapping, program, chip, manifest, debug, data, lengths, report })
 }
 

@@ -1,12 +1,14 @@
 //! Fills in the placement report.
 
+use super::efficiency::{Occupancy, efficiency};
 use super::flows;
 use super::timed::Timed;
 use crate::Result;
-use crate::bundle::{FORMAT_VERSION, Numerics};
+use crate::bundle::Numerics;
 use crate::chip::{Chip, CoreId};
 use crate::frontend::{HostPart, Model};
 use crate::pim::Place;
+use crate::report::Versioned;
 use crate::report::data::{
     Bound, BufferSpan, ChipSummary, Core, HostWork, Kernels, Layer, MultiplyAdds, Report, Timing,
     Totals, Unit,
@@ -40,6 +42,9 @@ pub fn report(
         layers[unit.layer].crossbars += unit.crossbars;
         layers[unit.layer].instructions += unit.instructions;
     }
+    for (index, layer) in layers.iter_mut().enumerate() {
+        layer.energy_pj = Some(timed.figures.layer_pj.get(index).copied().unwrap_or(0.0));
+    }
     let crossbars = cores.iter().map(|core| core.crossbars).sum();
     let mut totals = Totals {
         cores: cores.iter().filter(|core| !core.instructions.is_empty()).count(),
@@ -51,8 +56,10 @@ pub fn report(
     let operators =
         |part: &Option<HostPart>| part.as_ref().map_or(vec![], |part| part.operators.clone());
     let grids = program.grid_sizes(chip.cells());
+    let multiply_adds = multiply_adds(model, network, mapping);
+    let occupancy = Occupancy::new(network, mapping, crossbars)?;
     Ok(Report {
-        format_version: FORMAT_VERSION,
+        format_version: Report::VERSION,
         model: model.name.clone(),
         numerics: if network.is_integer() { Numerics::Int8 } else { Numerics::Ideal },
         bits: network.bits,
@@ -62,6 +69,7 @@ pub fn report(
             crossbar: [chip.crossbar_rows(), chip.crossbar_cols()],
             crossbars_per_core: chip.crossbars_per_core(),
             local_bytes: chip.local_bytes(),
+            columns_per_weight: chip.device().map(|_| chip.columns_per_weight()),
         },
         tensors: flows::tensors(network, mapping, program, &mut totals),
         traffic: flows::traffic(program),
@@ -69,7 +77,8 @@ pub fn report(
             before: operators(&model.host_before),
             after: operators(&model.host_after),
         },
-        multiply_adds: multiply_adds(model, network, mapping),
+        efficiency: Some(efficiency(chip, &multiply_adds, &timed.figures, occupancy)),
+        multiply_adds,
         layers,
         cores,
         totals,
@@ -79,7 +88,7 @@ pub fn report(
 }
 
 fn timing(figures: Figures, bounds: Vec<spatial::Bound>) -> Timing {
-    let Figures { latency_ns, interval_ns, energy_pj, zero_energy } = figures;
+    let Figures { latency_ns, interval_ns, energy_pj, zero_energy, .. } = figures;
     let largest = bounds.iter().map(|bound| bound.latency_ns).fold(0.0, f64::max);
     let bound_ratio = if largest > 0.0 { latency_ns / largest } else { 1.0 };
     let bound = |spatial::Bound { name, latency_ns, assumes }| Bound {
@@ -102,6 +111,7 @@ fn layer(network: &Network, mapping: &Mapping, id: LayerId) -> Layer {
         crossbars: 0,
         cores: distinct(mapping.cores(id)).into_iter().map(CoreId::index).collect(),
         instructions: 0,
+        energy_pj: None,
         unfolding: resident.map(|resident| resident.layout.to_string()),
         crossbars_of: resident
             .filter(|resident| resident.owner != id)

@@ -36,7 +36,9 @@ impl Timed {
             outlines: program.plan.groups.iter().map(|_| OnceLock::new()).collect(),
         };
         let figures = timing::measure(&streams, TimingModel::Strict)?;
-        let outlines = streams.outlines.into_iter().filter_map(OnceLock::into_inner).collect();
+        let outlines: IndexVec<_, Outline> =
+            streams.outlines.into_iter().filter_map(OnceLock::into_inner).collect();
+        chip.require_instruction_memory(outlines.iter().map(|one| one.instructions.into()))?;
         Ok(Self { program, outlines, figures })
     }
 }
@@ -51,8 +53,16 @@ impl Source for Streams<'_> {
     }
 
     fn stream(&self, core: usize, take: &mut Sink) -> Result<()> {
-        let outline = codegen::unroll(self.program, CoreId::new(core), self.weight_bits, take)?;
+        let mut checked =
+            |code: &[_]| self.chip.require_encodable(core, code).and_then(|()| take(code));
+        let outline =
+            codegen::unroll(self.program, CoreId::new(core), self.weight_bits, &mut checked)?;
         self.outlines[core].get_or_init(|| outline);
         Ok(())
+    }
+
+    fn layer_spans(&self, core: usize) -> Vec<(u32, u32)> {
+        let spans = self.outlines[core].get().into_iter().flat_map(|outline| &outline.spans);
+        spans.map(|span| (span.start, span.layer.raw())).collect()
     }
 }

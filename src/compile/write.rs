@@ -57,6 +57,7 @@ impl Compiled {
         for (name, onnx) in HOST_FILES.iter().zip(&self.model.host) {
             onnx.as_ref().map_or(Ok(()), |onnx| writer.write(name, |out| out.write_all(onnx)))?;
         }
+        self.write_readouts(&writer)?;
         views.iter().try_for_each(|&view| self.write_view(&writer, view))?;
         writer.commit()
     }

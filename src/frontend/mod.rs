@@ -27,6 +27,7 @@ use interpreter::Request;
 use onnx::Onnx;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// An ONNX model with concrete shapes, ready to compile.
 pub struct Model {
@@ -41,6 +42,8 @@ pub struct Model {
     pub(crate) numerics: Numerics,
     /// What calibration found, if there was any.
     pub(crate) ranges: Ranges,
+    /// What enters the chip in some samples of the calibration, for a physical chip's converters.
+    pub(crate) samples: Arc<[Arrays]>,
     input_types: BTreeMap<String, DataType>,
     notices: Vec<String>,
     /// The model as the file has it, for reference values.
@@ -120,6 +123,7 @@ impl Model {
             host_after: imported.host_after,
             numerics: Numerics::Ideal,
             ranges: Ranges::new(),
+            samples: Arc::default(),
             input_types: inputs().map(|input| (input.name.clone(), input.kind)).collect(),
             notices,
             original,

@@ -4,6 +4,7 @@ mod binary;
 mod fixed;
 mod json;
 mod opcode;
+pub mod paper;
 mod text;
 
 pub use binary::{HEADER_BYTES, RECORD_BYTES, decode_program, encode_header, encode_records};

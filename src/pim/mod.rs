@@ -42,6 +42,8 @@ pub struct Context<'a> {
     options: &'a Options,
     costs: Costs,
     cores: usize,
+    /// Buffers start at multiples of this many bytes.
+    alignment: usize,
 }
 
 impl<'a> Context<'a> {
@@ -58,6 +60,7 @@ impl<'a> Context<'a> {
             options,
             costs: chip.costs(),
             cores: chip.cores().unwrap_or(1),
+            alignment: chip.alignment(network.bits.div_ceil(8) as usize),
         }
     }
 

@@ -1,5 +1,6 @@
 //! `report.json`: the placement report.
 
+use super::efficiency::Efficiency;
 use crate::bundle::Numerics;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,8 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kernels: Option<Kernels>,
     pub timing: Timing,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub efficiency: Option<Efficiency>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +40,9 @@ pub struct ChipSummary {
     pub crossbar: [usize; 2],
     pub crossbars_per_core: usize,
     pub local_bytes: u64,
+    /// On a physical chip, the columns of cells that hold one weight.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns_per_weight: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -50,6 +56,9 @@ pub struct Layer {
     /// The ids of the cores that compute it.
     pub cores: Vec<usize>,
     pub instructions: u64,
+    /// What its instructions cost. Leakage belongs to no layer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub energy_pj: Option<f64>,
     /// How windows reach the crossbars, for a layer that uses them.
     pub unfolding: Option<String>,
     /// The index of the earlier layer whose crossbars it shares, and under which they are counted.
@@ -156,7 +165,7 @@ pub struct Totals {
     /// Cores that have a program.
     pub cores: usize,
     pub crossbars: usize,
-    /// More than `crossbars` where the chip's cells are narrower than a weight.
+    /// More than `crossbars` where a logical chip's cells are narrower than a weight.
     pub physical_crossbars: usize,
     pub instructions: u64,
     pub global_read_bytes: u64,

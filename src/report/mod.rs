@@ -3,6 +3,7 @@
 pub mod check;
 pub mod data;
 pub mod diff;
+pub mod efficiency;
 pub mod html;
 mod links;
 pub mod outcome;

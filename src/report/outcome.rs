@@ -1,6 +1,7 @@
 //! How one of many compilations ended, and the figures by which they are compared.
 
 use super::Report;
+use super::efficiency::Efficiency;
 use super::summary::largest_bound;
 use super::text::{count, duration, energy};
 use crate::{Error, Numerics};
@@ -133,6 +134,8 @@ pub struct Summary {
     pub bound: Option<String>,
     pub bound_ns: Option<f64>,
     pub zero_energy: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub efficiency: Option<Efficiency>,
 }
 
 impl Summary {
@@ -158,6 +161,7 @@ impl Summary {
             bound: bound.map(|bound| bound.name.clone()),
             bound_ns: bound.map(|bound| bound.latency_ns),
             zero_energy: timing.zero_energy.clone(),
+            efficiency: report.efficiency.clone(),
         }
     }
 }

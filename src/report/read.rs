@@ -71,7 +71,7 @@ fn keys_not_kept<'a>(given: &'a Value, kept: &Value) -> BTreeSet<&'a str> {
 }
 
 impl Versioned for Report {
-    const VERSION: u32 = crate::bundle::FORMAT_VERSION;
+    const VERSION: u32 = 1;
     const ORIGIN: &str = "the report in a folder that `pimc MODEL.onnx` wrote";
 }
 

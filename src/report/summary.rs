@@ -2,6 +2,7 @@
 
 use super::Report;
 use super::data::{Bound, Timing};
+use super::efficiency::Efficiency;
 use super::text::{bytes, count, counted, duration, energy, one_line, table};
 use crate::bundle::Numerics;
 
@@ -10,9 +11,10 @@ pub fn summary(report: &Report) -> String {
     let rows = report.layers.iter().map(|layer| {
         let figures = [layer.replicas, layer.crossbars, layer.cores.len()].map(|n| n as u64);
         let figures = figures.into_iter().chain([layer.instructions]).map(count);
-        [layer.name.clone(), layer.op.clone()].into_iter().chain(figures).collect()
+        let energy = layer.energy_pj.map(energy).unwrap_or_default();
+        [layer.name.clone(), layer.op.clone()].into_iter().chain(figures).chain([energy]).collect()
     });
-    let header = ["layer", "op", ">copies", ">crossbars", ">cores", ">instructions"];
+    let header = ["layer", "op", ">copies", ">crossbars", ">cores", ">instructions", ">energy"];
     let mut text = table(&header, rows) + "\n";
     for (label, fact) in facts(report) {
         text += &format!("\n{label:<14} {}", one_line(&fact));
@@ -22,7 +24,7 @@ pub fn summary(report: &Report) -> String {
 
 /// The totals as labelled sentences, shared by the terminal and the HTML page.
 pub fn facts(report: &Report) -> Vec<(&'static str, String)> {
-    vec![
+    let mut facts = vec![
         ("chip", chip(report)),
         ("used", used(report)),
         ("traffic", traffic(report)),
@@ -32,13 +34,30 @@ pub fn facts(report: &Report) -> Vec<(&'static str, String)> {
         ("latency", latency(report)),
         ("interval", format!("{} between samples", duration(report.timing.interval_ns))),
         ("energy", energy_use(report)),
-    ]
+    ];
+    facts.extend(report.efficiency.iter().flat_map(Efficiency::facts));
+    facts
+}
+
+/// What to say of `ideal` numerics on a physical chip.
+pub fn ideal_on_physical(bits: u32) -> String {
+    let understated = match bits {
+        32 => String::new(),
+        _ => format!("{bits}-bit sums understate time and energy, and "),
+    };
+    format!(
+        "under ideal numerics, {understated}the chip's converters and faults change no value; for \
+         the true figures, compile a quantized model or pass --calibrate SAMPLES"
+    )
 }
 
 fn chip(Report { chip, .. }: &Report) -> String {
     let ([columns, rows], [height, width]) = (chip.mesh, chip.crossbar);
+    let cells =
+        chip.columns_per_weight.map(|each| format!(" ({} a weight)", counted(each, "cell")));
+    let cells = cells.unwrap_or_default();
     format!(
-        "{} on a {columns}x{rows} mesh, each with {} of {height}x{width} and {} of scratchpad",
+        "{} on a {columns}x{rows} mesh, each with {} of {height}x{width}{cells} and {} of scratchpad",
         counted(chip.cores, "core"),
         counted(chip.crossbars_per_core, "crossbar"),
         bytes(chip.local_bytes),
@@ -99,6 +118,9 @@ fn numerics(report: &Report) -> String {
         (Numerics::Ideal, 32) => {
             "ideal at 32 bits: an idealisation with exact f32 crossbars".into()
         }
+        (Numerics::Ideal, bits) if report.chip.columns_per_weight.is_some() => format!(
+            "ideal: an idealisation whose {bits}-bit sums understate time and energy; --calibrate gives the true figures"
+        ),
         (Numerics::Ideal, bits) => format!(
             "ideal: an idealisation in which elements cost {bits} bits but carry exact f32 values"
         ),

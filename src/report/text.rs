@@ -74,6 +74,17 @@ pub fn accuracy(share: f64) -> String {
     format!("{:.2}%", 100.0 * share)
 }
 
+/// `12.5%`, from a share of 1.
+pub fn percent(share: f64) -> String {
+    if share.is_finite() { format!("{:.1}%", 100.0 * share) } else { "-".into() }
+}
+
+/// `0.04123` or `41.23`: at least four significant digits, with no exponent.
+pub fn significant(value: f64) -> String {
+    let decimals = if value == 0.0 { 0.0 } else { 3.0 - value.abs().log10().floor() };
+    format!("{value:.0$}", decimals.clamp(0.0, 12.0) as usize)
+}
+
 /// Four significant digits, in the largest of the units that keeps the number at 1 or more.
 fn scaled(mut value: f64, units: [&str; 4]) -> String {
     let mut unit = 0;

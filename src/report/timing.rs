@@ -1,8 +1,8 @@
 //! What `pimc time` prints.
 
 use super::data::Bound;
-use super::text::{count, counted, duration, energy, one_line, table};
-use crate::sim::timing::{Analysis, Cause, CoreBusy, TimingModel};
+use super::text::{count, counted, duration, energy, one_line, percent, table};
+use crate::sim::timing::{Analysis, Cause, ComponentEnergy, CoreBusy, TimingModel};
 use serde::Serialize;
 
 /// Rows of the layer and core tables, unless all are asked for.
@@ -60,7 +60,7 @@ impl TimeReport {
 
     fn energy(&self) -> String {
         let figures = &self.analysis.figures;
-        let rows = self.analysis.energy.iter().map(|part| {
+        let rows = figures.energy.iter().flat_map(ComponentEnergy::leaves).map(|part| {
             let share = percent((part.dynamic_pj + part.static_pj) / figures.energy_pj);
             vec![part.component.into(), energy(part.dynamic_pj), energy(part.static_pj), share]
         });
@@ -68,6 +68,10 @@ impl TimeReport {
         if !figures.zero_energy.is_empty() {
             text += "\nThe total is too low: the chip gives zero energy to the work of ";
             text += &format!("{}.", figures.zero_energy.join(", "));
+        }
+        if figures.omitted_leakage_pj > 0.0 {
+            let omitted = energy(figures.omitted_leakage_pj);
+            text += &format!("\nIt leaves out {omitted} of leakage that the chip's file gives.");
         }
         text
     }
@@ -122,11 +126,12 @@ impl TimeReport {
                 layer.name.clone(),
                 duration(layer.start_ns),
                 duration(layer.end_ns),
+                energy(layer.energy_pj),
                 percent(layer.critical_ns / self.analysis.figures.latency_ns),
                 layer.cause.map_or("", Cause::describe).into(),
             ]
         });
-        table(&[title, ">start", ">end", ">of path", "mostly"], rows)
+        table(&[title, ">start", ">end", ">energy", ">of path", "mostly"], rows)
     }
 
     fn causes(&self) -> String {
@@ -141,8 +146,4 @@ impl TimeReport {
             table(&["critical path", ">time", ">share"], rows)
         }
     }
-}
-
-fn percent(share: f64) -> String {
-    if share.is_finite() { format!("{:.1}%", 100.0 * share) } else { "-".into() }
 }

@@ -2,12 +2,14 @@
 
 use super::{Outcome, Runner};
 use crate::bundle::Manifest;
-use crate::sim::{Device, Run};
+use crate::sim::{Arithmetic, Device, Draw};
 use crate::tensor::ArrayData;
 use crate::{Error, Result, npy};
 use serde::Serialize;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+pub const IDLE_TRIALS: &str = "the crossbars have no random faults, so all trials are the same";
 
 /// Shares of the labels, from 0 to 1.
 #[derive(Debug, Clone, Serialize)]
@@ -19,25 +21,33 @@ pub struct Accuracy {
     pub labels: usize,
 }
 
-/// Runs the bundle in `dir` once for each trial. Without a device, all trials would be the same,
-/// so there is one.
-pub fn accuracy(
-    dir: &Path,
-    inputs: &Path,
-    labels: &Path,
-    device: Option<&Device>,
-    trials: usize,
-    seed: u64,
-) -> Result<Accuracy> {
-    let runner = Runner::open(dir)?;
-    let samples = runner.read_samples(inputs)?.samples;
-    let labels = Labels::read(labels)?;
-    let scores = (0..device.map_or(1, |_| trials.max(1))).map(|trial| {
-        let crossbars = device.map(|device| runner.program(device, seed, trial)).transpose()?;
-        let run = Run { crossbars: crossbars.as_ref(), ..Run::default() };
-        labels.score(&runner.run(&samples, run)?, runner.manifest())
-    });
-    Ok(Accuracy::new(scores.collect::<Result<_>>()?, &labels))
+/// Labelled samples, and the chips to try them on.
+pub struct TestSet {
+    pub input: PathBuf,
+    pub labels: PathBuf,
+    pub device: Option<Device>,
+    pub trials: usize,
+    pub seed: u64,
+}
+
+impl TestSet {
+    /// Runs the bundle in `dir` once for each trial, or just once if all would be the same.
+    pub fn accuracy(&self, dir: &Path, notices: &mut Vec<String>) -> Result<Accuracy> {
+        let runner = Runner::open(dir)?;
+        let samples = runner.read_samples(&self.input)?.samples;
+        let labels = Labels::read(&self.labels)?;
+        let arithmetic = runner.arithmetic(self.device.as_ref(), notices)?;
+        let is_random = arithmetic.as_ref().is_some_and(Arithmetic::is_random);
+        if self.trials > 1 && !is_random {
+            notices.push(IDLE_TRIALS.into());
+        }
+        let scores = (0..if is_random { self.trials } else { 1 }).map(|trial| {
+            let draw = Draw { seed: self.seed, trial };
+            labels
+                .score(&runner.trial(&samples, &[], arithmetic.as_ref(), draw)?, runner.manifest())
+        });
+        Ok(Accuracy::new(scores.collect::<Result<_>>()?, &labels))
+    }
 }
 
 /// One class number for each row of the model's first output, over all samples.

@@ -2,12 +2,12 @@
 
 mod accuracy;
 
-pub use accuracy::{Accuracy, Labels, accuracy};
+pub use accuracy::{Accuracy, IDLE_TRIALS, Labels, TestSet};
 
-use crate::bundle::Port;
+use crate::bundle::{Port, Probe};
 use crate::frontend::{host_inputs, run_host};
 use crate::npy::{self, Samples, Wanted};
-use crate::sim::{Observed, Results, Run, Simulator};
+use crate::sim::{Arithmetic, Crossbars, Draw, Observed, Products, Results, Run, Simulator};
 use crate::tensor::Arrays;
 use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
@@ -60,6 +60,19 @@ impl Runner {
             Ok(Outcome { outputs: self.finish(known, &ports)?, ports, tensors })
         };
         prepared.into_iter().zip(results).map(finish).collect()
+    }
+
+    /// Runs on one chip of this arithmetic, or else on exact crossbars.
+    pub fn trial(
+        &self,
+        samples: &[Arrays],
+        probes: &[Probe],
+        arithmetic: Option<&Arithmetic>,
+        draw: Draw,
+    ) -> Result<Vec<Outcome>> {
+        let crossbars = arithmetic.map(|chosen| Crossbars::program(self.bundle(), chosen, draw));
+        let products = crossbars.as_ref().map_or(Products::Exact, Products::Analog);
+        self.run(samples, Run { probes, products })
     }
 
     fn prepare(&self, inputs: &Arrays) -> Result<Arrays> {

@@ -4,8 +4,9 @@ pub mod timing;
 
 mod analog;
 mod functional;
+mod simd;
 mod simulator;
 
-pub use analog::Device;
-pub use functional::{Observed, Results};
+pub use analog::{Arithmetic, Crossbars, Device, Draw};
+pub use functional::{Observed, Products, Results};
 pub use simulator::{Run, Simulator};

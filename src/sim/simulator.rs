@@ -1,11 +1,14 @@
 //! Running a bundle's programs, from its input ports to its output ports.
 
-use super::analog::{Crossbars, Device};
-use super::functional::{self, Feed, Results};
-use crate::bundle::{Bundle, DebugInfo, Manifest, Numerics, Probe};
+use super::analog::{Arithmetic, Device, Survey};
+use super::functional::{self, Feed, Products, Results};
+use crate::bundle::{Bundle, DebugInfo, Manifest, Numerics, Probe, Readout};
 use crate::tensor::Arrays;
 use crate::{Error, Result};
 use std::path::{Path, PathBuf};
+
+const IDEAL_NOTICE: &str = "under ideal numerics the results are exact, whatever the chip's cells \
+    and converters; compile with --calibrate SAMPLES to see their effect";
 
 pub struct Simulator {
     dir: PathBuf,
@@ -17,8 +20,7 @@ pub struct Simulator {
 pub struct Run<'a> {
     /// Tensors to collect from the scratchpads.
     pub probes: &'a [Probe],
-    /// Analog faults, in place of exact crossbars.
-    pub crossbars: Option<&'a Crossbars>,
+    pub products: Products<'a>,
 }
 
 impl Simulator {
@@ -39,24 +41,45 @@ impl Simulator {
         Ok(DebugInfo::read(&self.dir)?.unwrap_or_default())
     }
 
-    /// One chip made of `device`. Each seed and trial gives another.
-    pub fn program(&self, device: &Device, seed: u64, trial: usize) -> Result<Crossbars> {
-        if self.manifest().numerics != Numerics::Int8 {
-            return Err(Error::Usage(format!(
+    /// That of a physical chip or of a device file, or `None` if the crossbars are exact. What
+    /// was assumed is added to `notices`.
+    pub fn arithmetic(
+        &self,
+        device: Option<&Device>,
+        notices: &mut Vec<String>,
+    ) -> Result<Option<Arithmetic>> {
+        let is_physical = self.bundle.programs.chip.device().is_some();
+        match (self.manifest().numerics, device) {
+            (_, None) if !is_physical => Ok(None),
+            (Numerics::Int8, _) => {
+                Arithmetic::new(&self.bundle, &device.copied().unwrap_or_default(), notices)
+                    .map(Some)
+            }
+            (Numerics::Ideal, None) => {
+                notices.push(IDEAL_NOTICE.into());
+                Ok(None)
+            }
+            (Numerics::Ideal, Some(_)) => Err(Error::Usage(format!(
                 "analog faults need integer weights, but {} has ideal numerics; compile with \
                  --numerics int8",
                 self.dir.display()
-            )));
+            ))),
         }
-        Ok(Crossbars::program(&self.bundle, device, seed, trial))
     }
 
     /// Samples overlap: no core waits for the others before it starts the next one.
     pub fn execute(&self, samples: &[Arrays], run: Run) -> Result<Vec<Results>> {
         let feeds = samples.iter().map(|known| self.feed(known)).collect::<Result<Vec<_>>>()?;
-        functional::execute(&self.bundle, &feeds, run.probes, run.crossbars).map_err(|fault| {
+        functional::execute(&self.bundle, &feeds, run.probes, run.products).map_err(|fault| {
             fault.into_error(&self.bundle.programs, self.debug_info().ok().as_ref())
         })
+    }
+
+    /// The readouts of a physical chip, with converters fitted to these samples.
+    pub fn calibrate(&self, samples: &[Arrays]) -> Result<Vec<Readout>> {
+        let survey = Survey::new(&self.bundle, samples.len());
+        self.execute(samples, Run { products: Products::Surveyed(&survey), ..Run::default() })?;
+        Ok(survey.finish())
     }
 
     fn feed<'a>(&self, known: &'a Arrays) -> Result<Feed<'a>> {

@@ -57,7 +57,7 @@ struct Meter<'a> {
 
 impl Meter<'_> {
     fn global_port(&self, layer: &Layer, bytes: usize) -> f64 {
-        let route = Route { flit_ns: 0.0 };
+        let route = Route::default();
         match layer.head {
             Head::Load(_) => self.costs.phases(Operation::Load { bytes, route }).compute.ns(),
             Head::Store(_) => self.costs.phases(Operation::Store { bytes, route }).compute.ns(),

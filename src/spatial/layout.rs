@@ -163,7 +163,7 @@ impl Layout {
 
     pub fn crossbars(&self, conv: Convolution, slice: &Slice, cells: Cells) -> usize {
         let unfolded = self.unfold(conv, slice, cells);
-        unfolded.group_count() * unfolded.width() * self.in_core_copies
+        cells.room(unfolded.group_count() * self.in_core_copies, unfolded.columns)
     }
 
     /// The crossbars of each slice.

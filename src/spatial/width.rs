@@ -116,7 +116,7 @@ fn cores_per_copy(layer: &Layer, chip: &Chip) -> usize {
     let (cells, per_core) = (chip.cells(), chip.crossbars_per_core());
     let (tall, wide) = (cells.groups(conv.input().shape.c), cells.crossbars(layer.shape.c));
     match layer.is_fully_connected() {
-        true => tall.div_ceil(per_core) * wide,
-        false => (conv.linear.window.taps() * tall * wide).div_ceil(per_core),
+        true => cells.room(tall, 1).div_ceil(per_core) * wide,
+        false => cells.room(conv.linear.window.taps() * tall, layer.shape.c).div_ceil(per_core),
     }
 }

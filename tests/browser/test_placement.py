@@ -81,6 +81,20 @@ class PlacementPage(PageTest):
         tensors = [index for tensor in report["tensors"] if tensor["layer"] == index]
         self.assertEqual(numbers(page, "#tensors .chosen", "layer"), tensors)
 
+    def test_components_show_their_energy_and_area(self) -> None:
+        page, report = self.report(TINY, "--chip", "reram-edge", "--cores", 4)
+        energies = report["efficiency"]["energy_pj_by_component"]
+        areas = report["efficiency"]["area_mm2_by_component"]
+        rows = page.locator("#components tbody tr").all()
+        cells = [row.locator("td").all_text_contents() for row in rows]
+        self.assertEqual({name for name, *_ in cells}, energies.keys() | areas.keys())
+        for name, energy, _, area, _ in cells:
+            self.assertEqual([bool(energy), bool(area)], [name in energies, name in areas])
+            if energy:
+                self.assert_shows(energy, energies[name])
+            if area:
+                self.assertEqual(float(area.removesuffix(" mm²")), float(f"{areas[name]:.4g}"))
+
     def test_a_core_and_a_layer_match_the_report(self) -> None:
         page, report = self.report(TINY, *SMALL_CORES)
         self.check_core(page, report)

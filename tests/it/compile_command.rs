@@ -13,7 +13,8 @@ fn the_summary_agrees_with_the_report() {
     for (layer, line) in layers.iter().zip(summary.lines().skip(1)) {
         assert!(line.starts_with(layer["name"].as_str().unwrap()), "{line}");
         let line = line.replace(',', "");
-        let shown: Vec<_> = line.split_whitespace().rev().take(4).collect();
+        // The last two words are its energy.
+        let shown: Vec<_> = line.split_whitespace().rev().skip(2).take(4).collect();
         let cores = json!(layer["cores"].as_array().unwrap().len());
         let figures = [&layer["instructions"], &cores, &layer["crossbars"], &layer["replicas"]];
         assert_eq!(shown, figures.map(ToString::to_string));

@@ -17,6 +17,8 @@ mod mapping;
 mod model_files;
 mod odd_names;
 mod operators;
+mod physical_chips;
+mod physical_timing;
 mod random_graphs;
 mod readme;
 mod released_formats;

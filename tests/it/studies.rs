@@ -181,7 +181,9 @@ fn the_csv_has_every_figure_of_the_summary() {
     let report = sandbox.line(&format!("{flags} --json")).json();
     let sweep = sandbox.line(&format!("sweep {flags} --json --csv sweep.csv")).json();
     let row = &csv_rows(&sandbox.read("sweep.csv"))[0];
-    for key in sweep["points"][0]["summary"].as_object().unwrap().keys() {
+    let summary = &sweep["points"][0]["summary"];
+    let figures = [summary, &summary["efficiency"]].map(|part| part.as_object().unwrap());
+    for (key, _) in figures.into_iter().flatten().filter(|(_, value)| !value.is_object()) {
         assert!(row.contains_key(key), "{key}");
     }
     let bounds = items(&report["timing"]["bounds"]).iter();
@@ -200,6 +202,9 @@ fn the_csv_has_every_figure_of_the_summary() {
         ("vector_multiply_adds", "/multiply_adds/vector"),
         ("host_multiply_adds", "/multiply_adds/host"),
         ("bits", "/bits"),
+        ("tops_per_w", "/efficiency/tops_per_w"),
+        ("adcs_pj", "/efficiency/energy_pj_by_component/ADCs"),
+        ("rest_of_the_chip_mm2", "/efficiency/area_mm2_by_component/rest of the chip"),
         ("interval_ns", "/timing/interval_ns"),
     ] {
         assert_eq!(row[column].parse().ok(), report.pointer(pointer).unwrap().as_f64(), "{column}");

@@ -80,7 +80,7 @@ struct TestSet {
     #[command(flatten)]
     scoring: Scoring,
     /// Seed of the faults
-    #[arg(long, value_name = "N", default_value_t = 0, requires = "device")]
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "labels")]
     seed: u64,
 }
 

@@ -10,6 +10,8 @@ use std::path::Path;
 
 /// Samples on which a second graph is compared with the first.
 const COMPARED: usize = 8;
+/// Samples that are executed when a bundle for a physical chip is written.
+const KEPT: usize = 32;
 
 /// Each node's elements.
 type Values = Vec<Vec<f64>>;
@@ -39,6 +41,12 @@ impl<'a> Calibration<'a> {
             path,
             samples: given.into_iter().enumerate().map(prepared).collect::<Result<_>>()?,
         })
+    }
+
+    /// Some samples from all over the file.
+    pub fn kept(&self) -> Vec<Arrays> {
+        let (all, kept) = (self.samples.len(), self.samples.len().min(KEPT));
+        (0..kept).map(|index| self.samples[index * all / kept].clone()).collect()
     }
 
     pub fn ranges(&self, graph: &Graph) -> Result<Ranges> {

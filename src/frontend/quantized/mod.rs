@@ -74,6 +74,7 @@ impl Model {
         }
         let samples = options.calibration.as_deref().map(|path| Calibration::read(&self, path));
         let samples = samples.transpose()?;
+        self.samples = samples.iter().flat_map(Calibration::kept).collect();
         self.ranges = match &samples {
             Some(samples) => samples.ranges(&self.graph)?,
             None if is_quantized || has_ranges => options.ranges.clone(),

@@ -1,7 +1,7 @@
 //! Collects a routine's kernels, temporaries and constants.
 
 use super::constants::{Constant, Values};
-use super::{Address, Kernel, KernelId, Op, Routine, Run, Slot, WalkId};
+use super::{Address, Kernel, KernelId, Op, Routine, Run, Slot, WalkId, lengths};
 use crate::Result;
 use crate::chip::Widths;
 use crate::graph::{Element, StepOp};
@@ -173,7 +173,7 @@ impl<'a> Builder<'a> {
     /// One element is left after each, since pimsim-nn takes buffers that touch to overlap.
     pub fn ring(&mut self, count: usize, Vector { len, element }: Vector) -> Ring {
         let first = Slot::Scratch.start().plus(self.routine.scratch_bytes);
-        let spacing = (len + 1) * self.width(element);
+        let spacing = ((len + 1) * self.width(element)).next_multiple_of(self.context.alignment);
         self.routine.scratch_bytes += count * spacing;
         Ring { first, count, spacing }
     }
@@ -189,7 +189,11 @@ impl<'a> Builder<'a> {
     }
 
     pub fn push(&mut self, op: Op) {
-        self.kernel.body.push(op);
+        if lengths::length(&op) <= self.context.chip.longest_operand() {
+            return self.kernel.body.push(op);
+        }
+        let parts = lengths::cut(self, op);
+        self.kernel.body.extend(parts);
     }
 
     pub fn binary(&mut self, op: StepOp, to: Address, [left, right]: [Address; 2], each: Vector) {
@@ -224,6 +228,7 @@ impl<'a> Builder<'a> {
         match self.kernel.body.last_mut() {
             Some(Op::Copy { to: last_to, from: last_from, bytes })
                 if from.slot != to.slot
+                    && *bytes + more <= self.context.chip.longest_operand()
                     && (last_to.plus(*bytes), last_from.plus(*bytes)) == (to, from) =>
             {
                 *bytes += more;

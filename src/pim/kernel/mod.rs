@@ -8,6 +8,7 @@ mod columns;
 mod constants;
 mod crossbar;
 mod depthwise;
+mod lengths;
 mod op;
 mod pool;
 mod reduce;

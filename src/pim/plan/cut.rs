@@ -358,6 +358,7 @@ impl<'a> Cutter<'a> {
 
     pub fn transfer(&mut self, edge: EdgeId, carry: Carry, pattern: Pattern) -> Result<CallId> {
         self.take(edge, carry.way())?;
+        let pattern = pattern.in_pieces_of(self.context.chip.operand_piece());
         let pattern =
             *self.patterns.entry(pattern).or_insert_with(|| self.plan.patterns.push(pattern));
         Ok(self.plan.calls.push(Call {

@@ -65,6 +65,12 @@ impl Pattern {
         }
     }
 
+    /// The same, in stretches of at most `bytes`, which are whole elements.
+    pub fn in_pieces_of(self, bytes: usize) -> Self {
+        let piece_bytes = bytes.min(self.piece_bytes as usize) as u32;
+        Self { piece_bytes, pieces: self.run_bytes.div_ceil(piece_bytes), ..self }
+    }
+
     /// The count of its stretches.
     #[inline]
     pub fn len(&self) -> usize {

@@ -136,8 +136,10 @@ impl<'a> Windows<'a> {
             true => (Way::Store, Carry::Store { from: spot, address }),
             false => (Way::Load, Carry::Load { address, to: spot }),
         };
-        let pattern =
-            plan.patterns.push(Pattern::contiguous(held.bytes, self.context.element_bytes()));
+        let pattern = plan.patterns.push(
+            Pattern::contiguous(held.bytes, self.context.element_bytes())
+                .in_pieces_of(self.context.chip.operand_piece()),
+        );
         let transfer = Transfer { edge: self.flows.spill(held.stop, way), carry, pattern };
         let call = plan.calls.push(Call { layer: held.layer, work: Work::Transfer(transfer) });
         self.spills.extend(own.is_none().then_some(call));

@@ -2,7 +2,7 @@
 
 use super::events::{Event, Events};
 use super::progress::Strand;
-use crate::chip::{CoreId, Phases, Time};
+use crate::chip::{CoreId, LinkLoad, Node, Phases, Time};
 use crate::pim::Context;
 use index_vec::IndexVec;
 use std::collections::VecDeque;
@@ -49,6 +49,10 @@ pub struct Machine {
     events: Events<Next>,
     rob_size: usize,
     turnaround: Time,
+    /// `None` where links do not contend.
+    links: Option<LinkLoad>,
+    /// Whether a `send` lasts until its data has arrived.
+    delivers: bool,
 }
 
 #[derive(Default)]
@@ -166,6 +170,8 @@ impl Machine {
             events: Events::new(context.cores),
             rob_size: context.chip.rob_size(),
             turnaround: context.costs.turnaround(),
+            links: context.costs.link_load(),
+            delivers: context.costs.delivers(),
         }
     }
 
@@ -193,7 +199,8 @@ impl Machine {
             Kind::Load => (core.use_switch(start, phases.signal), Stage::ReachGlobal),
             Kind::Store => {
                 let read = core.use_port(start, phases.read);
-                (core.use_switch(read, phases.flight), Stage::ReachGlobal)
+                let sent = core.use_switch(read, phases.flight);
+                (self.arrival(node(id), Node::GLOBAL, sent, phases.flight), Stage::ReachGlobal)
             }
             Kind::Send { receiver } => {
                 core.use_switch(start, phases.signal);
@@ -266,8 +273,10 @@ impl Machine {
             Stage::ReadToSend { receiver, recv } => {
                 let phases = core.flight(serial).issue.phases;
                 let read = core.use_port(now, phases.read);
-                let arrival = core.use_switch(read, phases.flight);
-                self.expect(read + self.turnaround, id, Stage::End, serial);
+                let sent = core.use_switch(read, phases.flight);
+                let arrival = self.arrival(node(id), node(receiver), sent, phases.flight);
+                let end = if self.delivers { arrival } else { read };
+                self.expect(end + self.turnaround, id, Stage::End, serial);
                 self.expect(arrival, receiver, Stage::Write, recv);
             }
             Stage::ReachGlobal => {
@@ -276,21 +285,34 @@ impl Machine {
                 self.expect(self.global_free, id, Stage::LeaveGlobal, serial);
             }
             Stage::LeaveGlobal => {
-                let stage = if core.flight(serial).issue.kind == Kind::Load {
-                    Stage::Write
-                } else {
-                    Stage::End
+                let (at, stage) = match core.flight(serial).issue {
+                    Issue { kind: Kind::Load, phases: Phases { flight, .. }, .. } => {
+                        (self.arrival(Node::GLOBAL, node(id), now + flight, flight), Stage::Write)
+                    }
+                    _ => (now, Stage::End),
                 };
                 self.global_queue -= 1;
-                self.expect(now, id, stage, serial);
+                self.expect(at, id, stage, serial);
                 return Some(Happening::GlobalPortServed);
             }
         }
         None
     }
 
+    /// When data arrives that an empty mesh would bring in `flight`, by `soonest`. It books its
+    /// whole route as it leaves; messages of one flit book nothing.
+    #[inline]
+    fn arrival(&mut self, from: Node, to: Node, soonest: Time, flight: Time) -> Time {
+        let Some(links) = &mut self.links else { return soonest };
+        links.deliver(links.packet(from, to, soonest - flight, flight))
+    }
+
     #[inline]
     fn expect(&mut self, at: Time, core: CoreId, stage: Stage, serial: u32) {
         self.events.add(Event { at, core, what: Next { stage, serial } });
     }
+}
+
+fn node(core: CoreId) -> Node {
+    Node::core(core.index())
 }

@@ -337,6 +337,6 @@ impl<'a> Memory<'a> {
     }
 
     fn size(&self, plan: &Plan, buffer: BufferId) -> usize {
-        plan.buffers[buffer].bytes + self.gap
+        (plan.buffers[buffer].bytes + self.gap).next_multiple_of(self.context.alignment)
     }
 }

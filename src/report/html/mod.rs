@@ -15,6 +15,7 @@ pub fn report_page(placement: &Placement) -> serde_json::Result<String> {
         include_str!("mesh.js"),
         include_str!("details.js"),
         include_str!("flows.js"),
+        include_str!("components.js"),
         include_str!("report.js"),
     );
     page(include_str!("report.html"), script, placement)

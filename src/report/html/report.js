@@ -39,6 +39,7 @@ function drawLayers() {
     { title: "cores", value: of((layer) => layer.cores.length), format: count },
     { title: "instructions", value: of((layer) => layer.instructions), format: count },
     { title: "program bytes", value: of((layer) => layer.instructions * data.record_bytes), format: count },
+    { title: "energy", value: of((layer) => layer.energy_pj), format: energy },
     { title: "unfolding", value: of((layer) => layer.unfolding) },
   ];
   replace("#layers", sortableTable(columns, layerIndices, (index) => ({ "data-layer": index })));
@@ -75,6 +76,7 @@ drawMesh();
 drawStages();
 drawTimeline();
 drawLayers();
+drawComponents();
 drawPrograms();
 drawTensors();
 

@@ -6,6 +6,7 @@ const MEAN = "geometric mean";
 const pointRow = (point) => ({
   ...point,
   ...point.figures,
+  ...point.summary?.efficiency,
   cores: point.cores,
   chip_crossbars: point.cores && point.cores * point.xbars_per_core,
   outcome: point.status.replaceAll("_", " "),
@@ -34,6 +35,9 @@ const MEASURES = [
   { title: "interval", value: field("interval_ns"), format: duration },
   { title: "energy", value: field("energy_pj"), format: energy },
   { title: "accuracy", value: field("accuracy"), format: (share) => `${(100 * share).toFixed(2)}%`, moreIsBetter: true },
+  ...[["TOPS", "tops"], ["TOPS/W", "tops_per_w"], ["TOPS/mm²", "tops_per_mm2"]].map(([title, key]) => (
+    { title, value: field(key), format: (rate) => String(Number(rate.toPrecision(4))), moreIsBetter: true }
+  )),
 ].filter(isKnown);
 
 const CHIP = { title: "chip", value: chipName };
@@ -42,6 +46,7 @@ const SETTINGS = [
   { title: "crossbar", value: (row) => row.xbar.join("x") },
   { title: "crossbars a core", value: field("xbars_per_core"), format: count },
   { title: "scratchpad", value: field("local_memory"), format: bytes },
+  ...(rows.some((row) => row.network !== rows[0].network) ? [{ title: "network", value: field("network") }] : []),
   ...(rows[0]?.set ?? []).map(([title], index) => ({ title, value: (row) => row.set[index]?.[1] })),
 ];
 
@@ -51,6 +56,8 @@ const FURTHER = [
   { title: "cores used", value: (row) => row.figures?.cores, format: count },
   { title: "crossbars used", value: (row) => row.figures?.crossbars, format: count },
   { title: "instructions", value: field("instructions"), format: count },
+  { title: "cells filled", value: field("cell_utilisation"), format: (share) => `${(100 * share).toFixed(1)}%` },
+  { title: "leakage left out", value: (row) => row.omitted_leakage_pj || null, format: energy },
   { title: "between cores", value: (row) => row.summary?.noc_bytes, format: bytes },
   { title: "over the lower bound", value: field("bound_ratio"), format: (ratio) => `${ratio.toFixed(2)} times` },
 ];

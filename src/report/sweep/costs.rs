@@ -10,6 +10,10 @@ pub struct Costs {
     pub area_mm2: Option<f64>,
     pub chip_crossbars: f64,
     pub accuracy: Option<f64>,
+    /// These follow from the rest, and play no part in the front.
+    pub tops: Option<f64>,
+    pub tops_per_w: Option<f64>,
+    pub tops_per_mm2: Option<f64>,
 }
 
 impl Costs {
@@ -26,6 +30,9 @@ impl Costs {
             area_mm2: of_optional(|costs| costs.area_mm2),
             chip_crossbars: of(|costs| costs.chip_crossbars),
             accuracy: of_optional(|costs| costs.accuracy),
+            tops: of_optional(|costs| costs.tops),
+            tops_per_w: of_optional(|costs| costs.tops_per_w),
+            tops_per_mm2: of_optional(|costs| costs.tops_per_mm2),
         }
     }
 }

@@ -5,6 +5,7 @@ mod sheet;
 mod table;
 
 use super::Versioned;
+use super::efficiency::Efficiency;
 use super::outcome::{Figures, Status, Summary};
 use crate::chip::Chip;
 use crate::{Error, Result};
@@ -50,6 +51,9 @@ pub struct Design {
     pub xbar: [usize; 2],
     pub xbars_per_core: usize,
     pub local_memory: u64,
+    /// What times its messages: `links`, its `own table` or the `mesh rule`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<String>,
     /// The keys and values of `--set`.
     pub set: Vec<(String, String)>,
 }
@@ -171,9 +175,17 @@ impl Mean {
 }
 
 impl Point {
+    fn efficiency(&self) -> Option<&Efficiency> {
+        self.summary.as_ref()?.efficiency.as_ref()
+    }
+
     fn costs(&self) -> Option<Costs> {
         let figures = self.figures.filter(|_| self.status == Status::Ok)?;
+        let efficiency = self.efficiency();
         Some(Costs {
+            tops: efficiency.map(|efficiency| efficiency.tops),
+            tops_per_w: efficiency.and_then(|efficiency| efficiency.tops_per_w),
+            tops_per_mm2: efficiency.and_then(|efficiency| efficiency.tops_per_mm2),
             latency_ns: figures.latency_ns,
             interval_ns: figures.interval_ns,
             energy_pj: figures.energy_pj,
@@ -192,6 +204,7 @@ impl Design {
             xbar: [chip.crossbar_rows(), chip.crossbar_cols()],
             xbars_per_core: chip.crossbars_per_core(),
             local_memory: chip.local_bytes(),
+            network: Some(chip.network_name().into()),
             set,
         }
     }

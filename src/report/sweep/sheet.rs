@@ -1,6 +1,7 @@
 //! A sweep as CSV: a row for each point, and then one for each mean.
 
 use super::{Design, MEAN, Mean, Point, Sweep};
+use crate::report::efficiency::Efficiency;
 use crate::report::text::one_line;
 use serde_json::{Value, json};
 
@@ -10,7 +11,11 @@ const RESULTS: &str = "status cores_used crossbars_used instructions latency_ns 
     energy_pj bound_ratio chip_crossbars area_mm2 accuracy pareto message chip mesh_columns \
     mesh_rows physical_crossbars noc_bytes global_read_bytes global_write_bytes spill_bytes \
     crossbar_multiply_adds vector_multiply_adds host_multiply_adds host_before host_after \
-    numerics bits bound bound_ns zero_energy command";
+    numerics bits bound bound_ns zero_energy command network tops tops_per_w tops_per_mm2 \
+    cell_utilisation chip_cell_utilisation leakage_pj omitted_leakage_pj arrays_pj dacs_pj adcs_pj \
+    crossbar_periphery_pj vector_unit_pj scratchpad_pj mesh_pj control_pj global_memory_pj \
+    arrays_mm2 dacs_mm2 adcs_mm2 scratchpad_mm2 mesh_mm2 rest_of_the_cores_mm2 global_memory_mm2 \
+    rest_of_the_chip_mm2";
 
 impl Sweep {
     pub fn csv(&self) -> csv::Result<Vec<u8>> {
@@ -31,7 +36,20 @@ fn point_row(point: &Point) -> Vec<String> {
         "chip_crossbars": point.design.crossbars(),
         "command": shlex::try_join(point.command.iter().map(String::as_str)).ok(),
     });
-    row(&point.design, &[own, json!(point), json!(point.figures), json!(point.summary)])
+    let efficiency = point.efficiency();
+    let whole = [json!(point), json!(point.figures), json!(point.summary), json!(efficiency)];
+    row(&point.design, &[&[own][..], &whole, efficiency.map(by_component).as_slice()].concat())
+}
+
+/// With a key such as `adcs_pj` for each component's energy and area.
+fn by_component(efficiency: &Efficiency) -> Value {
+    let units =
+        [("pj", &efficiency.energy_pj_by_component), ("mm2", &efficiency.area_mm2_by_component)];
+    let column = |name: &str, unit| format!("{}_{unit}", name.to_lowercase().replace(' ', "_"));
+    let cells = units.into_iter().flat_map(|(unit, parts)| {
+        parts.iter().map(move |(name, &part)| (column(name, unit), part))
+    });
+    cells.collect()
 }
 
 fn mean_row(mean: &Mean) -> Vec<String> {

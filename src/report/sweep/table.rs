@@ -3,7 +3,7 @@
 use super::costs::{Costs, all_have_areas};
 use super::{Design, MEAN, Mean, Point, Sweep};
 use crate::report::outcome::Status;
-use crate::report::text::{accuracy, bytes, count, duration, energy, one_line, table};
+use crate::report::text::{accuracy, bytes, count, duration, energy, one_line, significant, table};
 
 struct Row<'a> {
     design: &'a Design,
@@ -17,6 +17,8 @@ struct Row<'a> {
 #[derive(Clone, Copy)]
 struct Shown {
     chip: bool,
+    /// The points do not all time their messages in one way.
+    network: bool,
     area: bool,
     accuracy: bool,
 }
@@ -42,14 +44,17 @@ impl Sweep {
         let some_have_areas = rows.iter().any(|row| row.area_mm2.is_some());
         let shown = Shown {
             chip: rows.iter().any(|row| row.design.chip.is_some()),
+            network: rows.iter().any(|row| row.design.network != rows[0].design.network),
             area: some_have_areas && all_have_areas(costs()),
             accuracy: costs().any(|costs| costs.accuracy.is_some()),
         };
         let mut header = Vec::from_iter(shown.chip.then_some("chip"));
         header.extend([">cores", ">xbar", ">xbars/core", ">scratchpad"]);
+        header.extend(shown.network.then_some("network"));
         header.extend(self.set_keys());
         header.push(if shown.area { ">area, mm²" } else { ">crossbars" });
-        header.extend([">latency", ">interval", ">energy"]);
+        header.extend([">latency", ">interval", ">energy", ">TOPS", ">TOPS/W"]);
+        header.extend(shown.area.then_some(">TOPS/mm²"));
         header.extend(shown.accuracy.then_some(">accuracy"));
         header.push("");
         let size = match (shown.area, some_have_areas) {
@@ -95,11 +100,15 @@ impl<'a> Row<'a> {
         cells.push(design.cores.map(|cores| cores.to_string()));
         let per_core = design.xbars_per_core.to_string();
         cells.extend([design.xbar_text(), per_core, bytes(design.local_memory)].map(Some));
+        cells.extend(shown.network.then(|| design.network.clone()));
         cells.extend(design.set_values().map(Some));
         cells.push(size);
         cells.push(costs.map(|costs| duration(costs.latency_ns)));
         cells.push(costs.map(|costs| duration(costs.interval_ns)));
         cells.push(costs.map(|costs| energy(costs.energy_pj)));
+        let rate = |of: fn(Costs) -> Option<f64>| costs.and_then(of).map(significant);
+        cells.extend([rate(|costs| costs.tops), rate(|costs| costs.tops_per_w)]);
+        cells.extend(shown.area.then(|| rate(|costs| costs.tops_per_mm2)));
         cells.extend(shown.accuracy.then(|| costs.and_then(|costs| costs.accuracy).map(accuracy)));
         cells.push(Some(self.remark.clone()));
         cells.into_iter().map(Option::unwrap_or_default).collect()

@@ -1,137 +1,167 @@
-//! Crossbars with seeded analog faults. `docs/devices.md` has the model.
+//! Crossbars as they really multiply: sliced weights, digits of inputs, converters and seeded
+//! faults. `docs/devices.md` has the model.
 
+mod arithmetic;
+mod block;
+mod cells;
+mod columns;
+mod converter;
 mod device;
+mod drive;
+mod histogram;
+mod numbering;
+mod pcm;
+mod random;
+mod real;
+mod scheme;
+mod sliced;
+mod survey;
 
+pub use arithmetic::Arithmetic;
 pub use device::Device;
+pub use numbering::Place;
+pub use random::Draw;
+pub use survey::Survey;
 
-use super::functional::matvec::Sparse;
+use super::simd;
 use crate::bundle::Bundle;
-use rand::{RngExt, SeedableRng};
-use rand_distr::StandardNormal;
-use rand_pcg::Pcg64Mcg;
+use block::Block;
+use cells::Programmer;
+use converter::Converters;
+use drive::{Drive, Read};
+use numbering::Numbering;
+use random::{Noise, Random, Stream};
 use rayon::prelude::*;
-
-const WEIGHT_BITS: u32 = 8;
-/// A cell has no sign, so a weight is stored with this added, and its effect subtracted digitally.
-const WEIGHT_OFFSET: i64 = 128;
-
-/// Each kind of fault draws from a stream of its own, so changing one leaves the others as they were.
-#[derive(Clone, Copy)]
-enum Stream {
-    Variation,
-    Stuck,
-    Noise,
-}
+use real::Real;
+use scheme::Scheme;
 
 /// One programmed chip. Every array group has its own faults, also among copies of a layer.
 pub struct Crossbars {
-    device: Device,
-    key: [u64; 2],
-    crossbar_rows: usize,
-    /// For each core and group, its cells' levels, row-major. A weight's cells lie side by side,
-    /// the least significant first.
-    levels: Vec<Vec<Vec<f32>>>,
+    scheme: Scheme,
+    draw: Draw,
+    numbering: Numbering,
+    groups: Vec<Programmed>,
+    noise: Noise,
+    /// The standard deviation of a column's sum, in levels, for digits of length 1.
+    noise_per_digit: f64,
+}
+
+struct Programmed {
+    blocks: Vec<Block>,
+    width: usize,
+    converters: Converters,
+    has_signed_drive: bool,
+}
+
+/// One execution of an `mvmul`.
+#[derive(Clone, Copy)]
+pub struct Mvmul {
+    pub place: Place,
+    pub sample: usize,
+    pub instruction: usize,
+    pub input_bits: u32,
+}
+
+/// Buffers that are reused from one `mvmul` to the next.
+#[derive(Default)]
+pub struct Workspace {
+    narrow: Buffers<f32>,
+    wide: Buffers<f64>,
+}
+
+#[derive(Default)]
+struct Buffers<T> {
+    sums: columns::Sums<T>,
+    /// For each column, its converted sums over all reads.
+    converted: Vec<T>,
+    totals: Vec<f64>,
+}
+
+impl Mvmul {
+    fn random(self, draw: Draw, stream: Stream) -> Random {
+        draw.random(stream, &[self.place.core, self.sample, self.instruction])
+    }
 }
 
 impl Crossbars {
-    pub fn program(bundle: &Bundle, device: &Device, seed: u64, trial: usize) -> Self {
-        let crossbar_rows = bundle.programs.chip.crossbar_rows();
-        let key = [seed, trial as u64];
-        let blank = Self { device: *device, key, crossbar_rows, levels: Vec::new() };
-        let levels = bundle.manifest.groups.par_iter().enumerate().map(|(core, groups)| {
-            let groups = groups.iter().enumerate();
-            groups.map(|(index, group)| blank.cells([core, index], bundle.weights(group))).collect()
-        });
-        Self { levels: levels.collect(), ..blank }
+    pub fn program(bundle: &Bundle, arithmetic: &Arithmetic, draw: Draw) -> Self {
+        let Arithmetic { scheme, faults, .. } = *arithmetic;
+        let numbering = match faults.affect_programming() {
+            true => Numbering::by_place(&bundle.manifest),
+            false => Numbering::by_matrix(&bundle.manifest),
+        };
+        let program = |place: &Place| {
+            let group = place.group(&bundle.manifest);
+            let readout = bundle.manifest.readout(group);
+            let cells = Programmer::new(scheme, faults, draw, &[place.core, place.group]);
+            Programmed {
+                blocks: block::blocks(bundle, group, scheme, cells),
+                width: group.cols,
+                converters: Converters::new(arithmetic, readout),
+                has_signed_drive: scheme.has_signed_drive(readout),
+            }
+        };
+        let groups = numbering.firsts.par_iter().map(program).collect();
+        let cells_read = f64::from(scheme.encoding.columns_per_slice());
+        let noise_per_digit = faults.read_noise * f64::from(scheme.top_level()) * cells_read.sqrt();
+        Self { scheme, draw, numbering, groups, noise: Noise::new(draw), noise_per_digit }
     }
 
-    /// Appends the sums of one `mvmul`. `moment` is the sample and the instruction.
-    pub fn read(
+    /// Appends the results of one `mvmul`.
+    pub fn multiply(&self, mvmul: Mvmul, inputs: &[i64], work: &mut Workspace, to: &mut Vec<i64>) {
+        match self.scheme.fits_f32(mvmul.input_bits) {
+            true => simd::widest(
+                #[inline(always)]
+                || self.multiply_in(mvmul, inputs, &mut work.narrow, to),
+            ),
+            false => simd::widest(
+                #[inline(always)]
+                || self.multiply_in(mvmul, inputs, &mut work.wide, to),
+            ),
+        }
+    }
+
+    #[inline(always)]
+    fn multiply_in<T: Real>(
         &self,
-        [core, group]: [usize; 2],
-        [sample, instruction]: [usize; 2],
-        input: &[i64],
-        input_bits: u32,
-        sums: &mut Vec<i64>,
+        mvmul: Mvmul,
+        inputs: &[i64],
+        work: &mut Buffers<T>,
+        to: &mut Vec<i64>,
     ) {
-        let Device { cell_bits, dac_bits, read_noise, .. } = self.device;
-        let levels = &self.levels[core][group];
-        let mut random = self.random(Stream::Noise, &[core, sample, instruction]);
-        let mut columns = vec![0.0; levels.len() / input.len()];
-        let offset = (WEIGHT_OFFSET * input.iter().sum::<i64>()) as f64;
-        let mut totals = vec![-offset; columns.len() / self.cells_per_weight()];
-        let mut sparse = Sparse::default();
-        let dac_bits = dac_bits.unwrap_or(input_bits).min(input_bits);
-        for shift in (0..input_bits).step_by(dac_bits as usize) {
-            // The top digit keeps the sign.
-            let is_top = shift + dac_bits >= input_bits;
-            let mask = if is_top { -1 } else { (1 << dac_bits) - 1 };
-            let digit = |x: i64| (x >> shift & mask) as f64;
-            let norm = input.iter().map(|&x| digit(x).powi(2)).sum::<f64>().sqrt();
-            let deviation = read_noise * self.top_level() * norm;
-            sparse.set(input, digit);
-            sparse.times(levels, &mut columns);
-            let largest_digit = if is_top { 1 << (input_bits - shift - 1) } else { mask };
-            let convert = self.converter(largest_digit as f64);
-            for (total, cells) in totals.iter_mut().zip(columns.chunks(self.cells_per_weight())) {
-                for (place, &column) in (shift..).step_by(cell_bits as usize).zip(cells) {
-                    *total +=
-                        convert(column + gaussian(&mut random, deviation)) * (1u64 << place) as f64;
+        let group = &self.groups[self.numbering.of(mvmul.place)];
+        let drive = Drive::new(mvmul.input_bits, self.scheme.dac_bits, group.has_signed_drive);
+        let mut random = mvmul.random(self.draw, Stream::Noise);
+        zero(&mut work.totals, group.width);
+        for (block, inputs) in group.blocks.iter().zip(inputs.chunks(self.scheme.active_rows)) {
+            let sums = block.columns.read(inputs, drive, &mut work.sums);
+            zero(&mut work.converted, block.columns.count());
+            for (read, sums) in drive.reads().zip(sums.chunks_mut(block.columns.count())) {
+                if self.noise_per_digit > 0.0 {
+                    let deviation = self.noise_per_digit * read.norm(inputs);
+                    self.noise.add(sums, T::nearest(deviation), &mut random);
                 }
+                group.convert(sums, read, &mut work.converted);
             }
+            block.join(&work.converted, inputs, drive, &mut work.totals);
         }
-        sums.extend(totals.iter().map(|total| total.round() as i64));
-    }
-
-    fn cells(&self, place: [usize; 2], weights: &[u8]) -> Vec<f32> {
-        let Device { cell_bits, programming_variation, stuck_low, stuck_high, .. } = self.device;
-        let mut variation = self.random(Stream::Variation, &place);
-        let mut stuck = self.random(Stream::Stuck, &place);
-        let top = self.top_level();
-        let mut levels = Vec::with_capacity(weights.len() * self.cells_per_weight());
-        for &weight in weights {
-            let stored = i64::from(weight as i8) + WEIGHT_OFFSET;
-            for shift in (0..WEIGHT_BITS).step_by(cell_bits as usize) {
-                let error = gaussian(&mut variation, programming_variation * top);
-                levels.push(match stuck.random::<f64>() {
-                    chance if chance < stuck_low => 0.0,
-                    chance if 1.0 - chance <= stuck_high => top,
-                    _ => (stored >> shift & top as i64) as f64 + error,
-                } as f32);
-            }
+        for total in &work.totals {
+            to.push(total.round() as i64);
         }
-        levels
-    }
-
-    /// What the ADC makes of a column's sum.
-    fn converter(&self, largest_digit: f64) -> impl Fn(f64) -> f64 {
-        let Device { adc_bits, adc_range, .. } = self.device;
-        let limit = adc_range * self.crossbar_rows as f64 * self.top_level() * largest_digit;
-        // An exact sum is an integer, so a finer step would gain nothing.
-        let step = adc_bits.map(|bits| (limit / ((1u64 << (bits - 1)) - 1) as f64).max(1.0));
-        move |sum| {
-            let clipped = sum.clamp(-limit, limit);
-            step.map_or(clipped, |step| (clipped / step).round() * step)
-        }
-    }
-
-    fn cells_per_weight(&self) -> usize {
-        WEIGHT_BITS.div_ceil(self.device.cell_bits) as usize
-    }
-
-    fn top_level(&self) -> f64 {
-        f64::from((1u32 << self.device.cell_bits) - 1)
-    }
-
-    /// A generator that depends on nothing but the seed, the trial and these coordinates.
-    fn random(&self, stream: Stream, coordinates: &[usize]) -> Pcg64Mcg {
-        let parts = self.key.into_iter().chain(coordinates.iter().map(|&at| at as u64));
-        parts.fold(Pcg64Mcg::seed_from_u64(stream as u64), |mut random, part| {
-            Pcg64Mcg::seed_from_u64(random.random::<u64>() ^ part)
-        })
     }
 }
 
-fn gaussian(random: &mut Pcg64Mcg, deviation: f64) -> f64 {
-    if deviation == 0.0 { 0.0 } else { deviation * random.sample::<f64, _>(StandardNormal) }
+impl Programmed {
+    #[inline(always)]
+    fn convert<T: Real>(&self, sums: &[T], read: Read, converted: &mut [T]) {
+        let slices = sums.chunks(self.width).zip(converted.chunks_mut(self.width));
+        for (slice, (sums, converted)) in slices.enumerate() {
+            self.converters.accumulate(sums, slice, read, converted);
+        }
+    }
+}
+
+fn zero<T: Real>(buffer: &mut Vec<T>, length: usize) {
+    buffer.clear();
+    buffer.resize(length, T::default());
 }

@@ -8,9 +8,10 @@ use super::operation::Operation;
 use super::races::{Access, Clock};
 use super::registers::Registers;
 use super::tensors::Capture;
-use super::{Job, Step, Watch};
+use super::{Job, Products, Step, Watch};
 use crate::bundle::Numerics;
 use crate::isa::{EVENTS, Instruction, Opcode, Unit};
+use crate::sim::analog::{Mvmul, Place, Workspace};
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -27,6 +28,7 @@ pub struct Shared<'a> {
     pub captures: Vec<Vec<Capture<'a>>>,
     pub ideal: Ideal,
     pub integer: Integer,
+    pub analog: Workspace,
 }
 
 /// Why a core has stopped at its current instruction.
@@ -124,7 +126,7 @@ impl Core {
     }
 
     fn multiply(&mut self, instruction: &Instruction, shared: &mut Shared) -> Step {
-        let Job { bundle, crossbars, .. } = shared.job;
+        let Job { bundle, products, .. } = shared.job;
         let bits = bundle.manifest.bits;
         if instruction.arg as u32 != bits {
             return Err(format!("the manifest's weights have {bits} bits"));
@@ -133,16 +135,27 @@ impl Core {
         let group = &bundle.manifest.groups[self.id][index];
         let operation = self.registers.matrix_operation(instruction, group)?;
         let (weights, memory) = (bundle.weights(group), &mut self.scratchpad);
-        match (bundle.manifest.numerics, crossbars) {
-            (Numerics::Ideal, _) => shared.ideal.multiply(operation, weights, relu, memory),
-            (Numerics::Int8, None) => shared.integer.multiply(operation, weights, relu, memory),
-            (Numerics::Int8, Some(crossbars)) => {
-                let moment = [shared.samples.start + self.round, self.pc];
-                let input_bits = 8 * operation.from.width as u32;
-                let read = |input: &[i64], sums: &mut Vec<i64>| {
-                    crossbars.read([self.id, index], moment, input, input_bits, sums);
+        if bundle.manifest.numerics == Numerics::Ideal {
+            return shared.ideal.multiply(operation, weights, relu, memory);
+        }
+        let mvmul = Mvmul {
+            place: Place { core: self.id, group: index },
+            sample: shared.samples.start + self.round,
+            instruction: self.pc,
+            input_bits: 8 * operation.from.width as u32,
+        };
+        let Shared { integer, analog, .. } = shared;
+        match products {
+            Products::Exact => integer.multiply(operation, weights, relu, memory),
+            Products::Surveyed(survey) => {
+                survey.watch(mvmul, integer.inputs(operation, memory)?, analog);
+                integer.multiply(operation, weights, relu, memory)
+            }
+            Products::Analog(crossbars) => {
+                let read = |inputs: &[i64], sums: &mut Vec<i64>| {
+                    crossbars.multiply(mvmul, inputs, analog, sums);
                 };
-                shared.integer.multiply_with(operation, read, relu, memory)
+                integer.multiply_with(operation, read, relu, memory)
             }
         }
     }

@@ -50,6 +50,11 @@ impl Integer {
         self.store_sums(to, relu, memory)
     }
 
+    pub fn inputs(&mut self, operation: Operation, memory: &Memory) -> Step<&[i64]> {
+        load(operation.from, memory, &mut self.gathered, &mut self.x)?;
+        Ok(&self.x)
+    }
+
     /// An `mvmul` whose sums come from `crossbars`.
     pub fn multiply_with(
         &mut self,

@@ -1,5 +1,6 @@
 //! The product of a vector and a row-major matrix, where a simulation spends most of its time.
 
+use crate::sim::simd;
 use std::ops::{Add, Mul};
 
 pub trait Number: Copy + Default + PartialEq + Add<Output = Self> + Mul<Output = Self> {}
@@ -8,45 +9,51 @@ impl<T: Copy + Default + PartialEq + Add<Output = T> + Mul<Output = T>> Number f
 
 /// An input vector without its zeros, which are half of what follows a ReLU.
 #[derive(Default)]
-pub struct Sparse<T>(Vec<(usize, T)>);
+pub struct Sparse<T> {
+    /// Each is a row and its value. Only the first `count` are in use.
+    terms: Vec<(usize, T)>,
+    count: usize,
+}
 
 impl<T: Number> Sparse<T> {
     pub fn set<S: Copy>(&mut self, values: &[S], convert: impl Fn(S) -> T) {
-        self.0.resize(values.len(), Default::default());
+        self.set_rows(values.iter().map(|&value| convert(value)).enumerate(), |value| value);
+    }
+
+    /// Takes rows with their values.
+    #[inline(always)]
+    pub fn set_rows<S: Number>(
+        &mut self,
+        rows: impl ExactSizeIterator<Item = (usize, S)>,
+        convert: impl Fn(S) -> T,
+    ) {
+        self.terms.resize(rows.len().max(self.terms.len()), Default::default());
         // Without a branch, since zeros come at random.
-        let (terms, mut kept) = (&mut self.0[..], 0);
-        for (row, &value) in values.iter().enumerate() {
-            let value = convert(value);
-            terms[kept] = (row, value);
-            kept += usize::from(value != T::default());
+        let (terms, mut kept) = (&mut self.terms[..], 0);
+        for (row, value) in rows {
+            terms[kept] = (row, convert(value));
+            kept += usize::from(value != S::default());
         }
-        self.0.truncate(kept);
+        self.count = kept;
     }
 
-    /// `matrix` has a column for each of `sums`. Each sum adds its terms in row order, with no
-    /// fused multiply-add, so every processor gives the same bits.
+    pub fn terms(&self) -> &[(usize, T)] {
+        &self.terms[..self.count]
+    }
+
+    /// `matrix` has a column for each of `sums`. Each sum adds its terms in row order.
     pub fn times<W: Copy + Into<T>>(&self, matrix: &[W], sums: &mut [T]) {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has the one feature that the function is compiled for.
-            return unsafe { product_avx2(&self.0, matrix, sums) };
-        }
-        product(&self.0, matrix, sums);
+        let terms = self.terms();
+        simd::widest(
+            #[inline(always)]
+            || {
+                let done = blocks::<64, T, W>(terms, matrix, sums, 0);
+                let done = blocks::<16, T, W>(terms, matrix, sums, done);
+                let done = blocks::<4, T, W>(terms, matrix, sums, done);
+                blocks::<1, T, W>(terms, matrix, sums, done);
+            },
+        );
     }
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-fn product_avx2<T: Number, W: Copy + Into<T>>(terms: &[(usize, T)], matrix: &[W], sums: &mut [T]) {
-    product(terms, matrix, sums);
-}
-
-#[inline(always)]
-fn product<T: Number, W: Copy + Into<T>>(terms: &[(usize, T)], matrix: &[W], sums: &mut [T]) {
-    let done = blocks::<64, T, W>(terms, matrix, sums, 0);
-    let done = blocks::<16, T, W>(terms, matrix, sums, done);
-    let done = blocks::<4, T, W>(terms, matrix, sums, done);
-    blocks::<1, T, W>(terms, matrix, sums, done);
 }
 
 /// Fills as many blocks of `N` sums as fit from `first` on, each held in registers, and says

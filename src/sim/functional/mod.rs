@@ -15,7 +15,7 @@ mod tensors;
 
 pub use tensors::Observed;
 
-use super::analog::Crossbars;
+use super::analog::{Crossbars, Survey, Workspace};
 use crate::bundle::{Bundle, Numerics, Piece, Probe, RangeCheck};
 use crate::isa::Unit;
 use fault::{Fault, Site};
@@ -39,11 +39,21 @@ pub struct Results {
     pub tensors: BTreeMap<String, Observed>,
 }
 
+/// Where the results of an int8 `mvmul` come from.
+#[derive(Default, Clone, Copy)]
+pub enum Products<'a> {
+    #[default]
+    Exact,
+    /// Exact, and shown to a calibration of the converters.
+    Surveyed(&'a Survey),
+    Analog(&'a Crossbars),
+}
+
 /// What all machines of a run have in common.
 struct Job<'a> {
     bundle: &'a Bundle,
     probes: &'a [Probe],
-    crossbars: Option<&'a Crossbars>,
+    products: Products<'a>,
     port_cells: Vec<Range<usize>>,
     /// For each core, ascending: an instruction, and what to look at before it runs.
     watches: Vec<Vec<(usize, Watch<'a>)>>,
@@ -58,7 +68,7 @@ pub fn execute(
     bundle: &Bundle,
     samples: &[Feed],
     probes: &[Probe],
-    crossbars: Option<&Crossbars>,
+    products: Products,
 ) -> Result<Vec<Results>, Fault> {
     for (core, program) in bundle.programs.cores.iter().enumerate() {
         if program.last().is_some_and(|last| last.op.unit() == Unit::Scalar) {
@@ -67,7 +77,7 @@ pub fn execute(
         }
     }
     let (port_cells, watches) = (global::port_cells(&bundle.manifest), watches(bundle, probes)?);
-    let job = Job { bundle, probes, crossbars, port_cells, watches };
+    let job = Job { bundle, probes, products, port_cells, watches };
     let batches = samples.par_chunks(SAMPLES_PER_MACHINE).enumerate();
     // Collected whole, so that the fault is the first batch's whatever the thread count.
     let batches: Vec<_> =
@@ -117,7 +127,8 @@ fn run_batch(job: &Job, first: usize, batch: &[Feed]) -> Result<Vec<Results>, Fa
         global,
         captures: batch.iter().map(|_| captures().collect()).collect(),
         ideal: ideal::Ideal::default(),
-        integer: integer::Integer::new(job.crossbars.is_some()),
+        integer: integer::Integer::new(matches!(job.products, Products::Analog(_))),
+        analog: Workspace::default(),
     };
     machine::run(&mut shared)?;
     let results = shared.captures.into_iter().enumerate().map(|(sample, captures)| {

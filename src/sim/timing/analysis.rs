@@ -3,7 +3,7 @@
 use super::decode::Decoded;
 use super::record::{Cause, Log, Moment, Site};
 use super::trace::Timeline;
-use super::{ComponentEnergy, Figures, Time, TimingModel, ns};
+use super::{Figures, Time, TimingModel, ns};
 use crate::bundle::DebugInfo;
 use crate::isa::Unit;
 use serde::Serialize;
@@ -15,7 +15,6 @@ pub struct Analysis {
     pub model: TimingModel,
     #[serde(flatten)]
     pub figures: Figures,
-    pub energy: Vec<ComponentEnergy>,
     /// The share of the latency for which the global-memory port is busy.
     pub global_memory_busy: f64,
     pub cores: Vec<CoreBusy>,
@@ -52,6 +51,8 @@ pub struct LayerSpan {
     pub critical_ns: f64,
     /// The largest cause of that part.
     pub cause: Option<Cause>,
+    /// What its instructions cost. Leakage belongs to no layer.
+    pub energy_pj: f64,
 }
 
 /// The chain of steps, each held up by the one before, that ends last.
@@ -122,7 +123,6 @@ impl Analysis {
         log: Log,
         last: Moment<u32>,
         figures: Figures,
-        energy: Vec<ComponentEnergy>,
     ) -> Self {
         let (cores, global_memory_busy) = busy_shares(decoded, &log, last.at);
         let Log { steps, spans, .. } = log;
@@ -151,7 +151,8 @@ impl Analysis {
         add(Cause::Issue, site, at);
         segments.reverse();
 
-        let layers = layer_spans(&timeline, &tally);
+        let mut layers = layer_spans(&timeline, &tally);
+        layers.iter_mut().zip(&figures.layer_pj).for_each(|(layer, &pj)| layer.energy_pj = pj);
         let by_cause = tally.ranked(|cause, _, _| Some(cause));
         let critical_path = CriticalPath {
             segments,
@@ -162,7 +163,7 @@ impl Analysis {
                 .collect(),
         };
         let model = decoded.model;
-        Self { model, figures, energy, global_memory_busy, cores, layers, critical_path, timeline }
+        Self { model, figures, global_memory_busy, cores, layers, critical_path, timeline }
     }
 }
 
@@ -210,7 +211,14 @@ fn busy_shares(decoded: &Decoded, log: &Log, latency: Time) -> (Vec<CoreBusy>, f
 fn layer_spans(timeline: &Timeline, tally: &Tally) -> Vec<LayerSpan> {
     let span = |(name, extent): (&String, Option<[Time; 2]>)| {
         let [start_ns, end_ns] = extent.unwrap_or_default().map(ns);
-        LayerSpan { name: name.clone(), start_ns, end_ns, critical_ns: 0.0, cause: None }
+        LayerSpan {
+            name: name.clone(),
+            start_ns,
+            end_ns,
+            critical_ns: 0.0,
+            cause: None,
+            energy_pj: 0.0,
+        }
     };
     let mut layers: Vec<_> =
         timeline.layer_names.iter().zip(timeline.layer_extents()).map(span).collect();

@@ -173,8 +173,16 @@ impl Decoder<'_> {
         if instruction.op.unit() == Unit::Scalar {
             return Ok(());
         }
-        let index = self.work_of(Shape::of(instruction, self.registers.bits, operands[2]));
+        let aligned = Shape::of(instruction, self.registers.bits, operands[2]);
+        let mut index = self.work_of(aligned);
         let footprint = self.footprint(instruction, operands, &self.stream.works[index])?;
+        let costs = &self.decoded.costs;
+        if costs.is_physical() {
+            let straddled =
+                footprint.straddled(&self.stream.works[index], costs.local_word_bytes());
+            index = self.work_of(Shape { straddled, ..aligned });
+        }
+        self.stream.works[index].count += 1;
         let Work { shape, unit, .. } = self.stream.works[index];
         self.window.push(&footprint, unit);
         if self.opening.len() < self.window.depth() {
@@ -199,12 +207,10 @@ impl Decoder<'_> {
 
     fn work_of(&mut self, shape: Shape) -> usize {
         let (Decoded { programs, costs, .. }, works) = (self.decoded, &mut self.stream.works);
-        let index = *self.known.entry(shape).or_insert_with(|| {
+        *self.known.entry(shape).or_insert_with(|| {
             works.push(Work::new(shape, self.core, &programs.groups()[self.core], costs));
             works.len() - 1
-        });
-        works[index].count += 1;
-        index
+        })
     }
 
     #[inline]

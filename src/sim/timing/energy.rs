@@ -1,11 +1,11 @@
-//! The energy of one sample, by component.
+//! The energy of one sample, by component and by layer.
 
-use super::decode::{Decoded, Registers};
+use super::decode::{Decoded, Registers, Stream};
 use super::fabric;
 use super::hazards::Operands;
 use super::record::Stalls;
 use super::work::Work;
-use crate::chip::ControlEvents;
+use crate::chip::{ControlEvents, CrossbarParts};
 use crate::error::Result;
 use crate::isa::{Instruction, Opcode, Unit};
 use serde::Serialize;
@@ -18,51 +18,101 @@ pub struct ComponentEnergy {
     /// What it leaks over the latency, on every core of the bundle.
     pub static_pj: f64,
     pub in_use: bool,
+    /// Only the crossbars have any. They add up to the whole.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Self>,
 }
 
-pub fn by_component(decoded: &Decoded, latency_ns: f64) -> Result<Vec<ComponentEnergy>> {
+impl ComponentEnergy {
+    /// Its parts, or itself if it has none.
+    pub fn leaves(&self) -> &[Self] {
+        if self.parts.is_empty() { std::slice::from_ref(self) } else { &self.parts }
+    }
+}
+
+/// `control_pj` is that of each core.
+pub fn by_component(
+    decoded: &Decoded,
+    control_pj: &[f64],
+    latency_ns: f64,
+) -> Vec<ComponentEnergy> {
     let (leak, cores) = (decoded.costs.static_power(), decoded.cores.len() as f64);
-    let part = |component, static_mw: f64, energy_of: fn(&Work) -> Option<f64>| {
+    let part = |component, static_mw: f64, energy_of: &dyn Fn(&Work) -> Option<f64>| {
         let works = decoded.cores.iter().flat_map(|stream| &stream.works);
         let each = works.filter_map(|work| Some(energy_of(work)? * work.count as f64));
         let total = each.reduce(|a, b| a + b);
         let (dynamic_pj, in_use) = (total.unwrap_or(0.0), total.is_some());
-        ComponentEnergy { component, dynamic_pj, static_pj: static_mw * latency_ns, in_use }
+        let static_pj = static_mw * latency_ns;
+        ComponentEnergy { component, dynamic_pj, static_pj, in_use, parts: Vec::new() }
     };
-    let mut parts = vec![
-        part("crossbars", 0.0, |work| (work.unit == Unit::Matrix).then_some(work.energy.compute)),
-        part("vector unit", leak.vector * cores, |work| {
+    let in_crossbars = |(index, name): (usize, &'static str)| {
+        part(name, leak.crossbars.each()[index] * cores, &|work| {
+            (work.unit == Unit::Matrix).then(|| work.energy.crossbars.each()[index])
+        })
+    };
+    let crossbars = part("crossbars", leak.crossbars.total() * cores, &|work| {
+        (work.unit == Unit::Matrix).then_some(work.energy.compute)
+    });
+    let parts = CrossbarParts::NAMES.into_iter().enumerate().map(in_crossbars).collect();
+    vec![
+        ComponentEnergy { parts, ..crossbars },
+        part("vector unit", leak.vector * cores, &|work| {
             (work.unit == Unit::Vector).then_some(work.energy.compute)
         }),
-        part("scratchpad", leak.scratchpad * cores, |work| {
+        part("scratchpad", leak.scratchpad * cores, &|work| {
             let signals_only = matches!(work.shape.op, Opcode::Wait | Opcode::Sync);
             (!signals_only).then_some(work.energy.scratchpad)
         }),
-        part("global memory", leak.global_memory, |work| {
+        part("global memory", leak.global_memory, &|work| {
             uses_global_memory(work).then_some(work.energy.compute)
         }),
-        part("mesh", leak.transfer * cores, |work| {
+        part("mesh", leak.transfer * cores, &|work| {
             (uses_global_memory(work) || work.shape.op.has_peer()).then_some(work.energy.mesh)
         }),
-    ];
-    parts.push(ComponentEnergy {
-        component: "control",
-        dynamic_pj: control_pj(decoded)?,
-        static_pj: leak.control * cores * latency_ns,
-        in_use: decoded.cores.iter().any(|stream| stream.instructions > 0),
-    });
-    Ok(parts)
+        ComponentEnergy {
+            component: "control",
+            dynamic_pj: control_pj.iter().sum(),
+            static_pj: leak.control * cores * latency_ns,
+            in_use: decoded.cores.iter().any(|stream| stream.instructions > 0),
+            parts: Vec::new(),
+        },
+    ]
 }
 
-fn control_pj(decoded: &Decoded) -> Result<f64> {
-    if decoded.costs.control_is_free() {
-        return Ok(0.0);
+/// Dynamic energy. A core's control is shared evenly among its instructions.
+pub fn by_layer(
+    decoded: &Decoded,
+    control_pj: &[f64],
+    layer_spans: impl Fn(usize) -> Vec<(u32, u32)>,
+) -> Vec<f64> {
+    let mut layers = Vec::new();
+    for (core, stream) in decoded.cores.iter().enumerate() {
+        let (spans, length) = (layer_spans(core), stream.instructions as u32);
+        let ends = spans.iter().skip(1).map(|&(start, _)| start.min(length)).chain([length]);
+        let mut ops = &stream.ops[..];
+        for (&(start, layer), end) in spans.iter().zip(ends) {
+            let own;
+            (own, ops) = ops.split_at(ops.iter().take_while(|op| op.pc < end).count());
+            let work = own.iter().map(|op| decoded.times[op.times as usize].energy_pj());
+            let share = f64::from(end.saturating_sub(start)) / f64::from(length.max(1));
+            layers.resize(layers.len().max(layer as usize + 1), 0.0);
+            layers[layer as usize] += work.sum::<f64>() + control_pj[core] * share;
+        }
     }
+    layers
+}
+
+/// For each core.
+pub fn control_pj(decoded: &Decoded) -> Result<Vec<f64>> {
     let mut stalls = Stalls(vec![Vec::new(); decoded.cores.len()]);
-    fabric::simulate(decoded, 1, &mut stalls)?;
-    let cores = decoded.cores.iter().zip(&stalls.0);
-    let events = cores.filter_map(|(stream, stalls)| Some(stream.control.as_ref()?.events(stalls)));
-    Ok(events.map(|events| decoded.costs.control_pj(&events)).sum())
+    if !decoded.costs.control_is_free() {
+        fabric::simulate(decoded, 1, &mut stalls)?;
+    }
+    let of_core = |(stream, stalls): (&Stream, &Vec<u32>)| {
+        let events = stream.control.as_ref().map(|control| control.events(stalls));
+        events.map_or(0.0, |events| decoded.costs.control_pj(&events))
+    };
+    Ok(decoded.cores.iter().zip(&stalls.0).map(of_core).collect())
 }
 
 fn uses_global_memory(work: &Work) -> bool {

@@ -1,12 +1,13 @@
 //! What joins the cores: the mesh, events and global memory.
 //!
 //! A `send` and its `recv` meet at the same time in whatever order their cores are simulated, so
-//! each core runs ahead until it needs an answer. Only arrivals at global memory and at events
-//! depend on who comes first. They are served in time order, once no core can run.
+//! each core runs ahead until it needs an answer. Only arrivals at global memory, at events and at
+//! links that contend depend on who comes first. They are served in time order, once no core can run.
 
 use super::decode::{Decoded, Job};
 use super::pipeline::Pipeline;
 use super::record::{Cause, Moment, Recorder, Site};
+use super::transit::{Leg, Message, Transit};
 use super::{Time, TimingModel};
 use crate::error::{Error, Result};
 use crate::isa::{EVENTS, Opcode};
@@ -33,6 +34,8 @@ pub fn simulate<R: Recorder>(
         marks: Vec::new(),
         global_free: Moment::default(),
         fault: None,
+        transit: decoded.costs.link_load().map(Transit::new),
+        delivers: decoded.costs.delivers(),
     };
     loop {
         while let Some(core) = fabric.runnable.pop() {
@@ -41,7 +44,7 @@ pub fn simulate<R: Recorder>(
         if let Some(fault) = fabric.fault {
             return Err(fault);
         }
-        if !fabric.serve_earliest_arrival() {
+        if !fabric.move_earliest_message() && !fabric.serve_earliest_arrival() {
             break;
         }
     }
@@ -59,6 +62,10 @@ pub struct Fabric<'a, R: Recorder> {
     marks: Vec<R::Mark>,
     global_free: Moment<R::Mark>,
     fault: Option<Error>,
+    /// `None` where links do not contend.
+    transit: Option<Transit<'a, R::Mark>>,
+    /// Whether a `send` is answered again when its data has arrived, and an `ld`'s data travels.
+    pub delivers: bool,
 }
 
 /// One core's side of the fabric.
@@ -69,8 +76,8 @@ struct Link<'a, Mark> {
     events: [u64; EVENTS],
     /// The `send`, `recv` or `wait` that has yet to hear from another core.
     pending: Option<Pending<'a, Mark>>,
-    /// For a `recv` that has met its `send`, when it began.
-    receiving: Option<(Site, Time)>,
+    /// For a `send` and a `recv` that have met, when each began to wait for the other.
+    meeting: Option<(Site, Time)>,
     answer: Option<Moment<Mark>>,
 }
 
@@ -89,11 +96,7 @@ impl<'a, R: Recorder> Fabric<'a, R> {
 
     /// Answered when the receiver's permission is back.
     pub fn ask_to_send(&mut self, job: Job<'a>, start: Moment<R::Mark>) {
-        let since = self.message(job.site, start, job.times.signal);
-        let link = &mut self.links[job.site.core as usize];
-        link.switch_free = since.plus(REQUEST_HOLD);
-        link.pending = Some(Pending { job, since });
-        self.try_meeting(job.site.core, job.target);
+        self.dispatch(job, Leg::Request, start);
     }
 
     /// Answered when the data has arrived.
@@ -103,18 +106,12 @@ impl<'a, R: Recorder> Fabric<'a, R> {
     }
 
     pub fn send_data(&mut self, job: Job<'a>, start: Moment<R::Mark>) {
-        let arrival = self.message(job.site, start, job.times.flight);
-        if let Some((recv, since)) = self.links[job.target as usize].receiving.take() {
-            self.recorder.waited(recv, (arrival.at - job.times.flight).saturating_sub(since));
-        }
-        self.answer(job.target, arrival);
+        self.dispatch(job, Leg::Data, start);
     }
 
     /// Sends a `sync`, or the request of an `ld` or `st`, which is answered when it is done.
     pub fn post(&mut self, job: Job<'a>, start: Moment<R::Mark>) {
-        let arrival = self.message(job.site, start, job.times.signal + job.times.flight);
-        self.arrivals.push(Reverse((arrival.at, job.site.core, job.site.op, self.marks.len())));
-        self.marks.push(arrival.after);
+        self.dispatch(job, Leg::Post, start);
     }
 
     /// Answered when the event's count has been reached.
@@ -123,10 +120,57 @@ impl<'a, R: Recorder> Fabric<'a, R> {
         self.try_waking(job.site.core, since);
     }
 
-    fn message(&mut self, site: Site, start: Moment<R::Mark>, length: Time) -> Moment<R::Mark> {
-        let switch_free = &mut self.links[site.core as usize].switch_free;
-        *switch_free = self.recorder.step(site, Cause::Mesh, start.max(*switch_free), length);
-        *switch_free
+    #[inline]
+    fn dispatch(&mut self, job: Job<'a>, leg: Leg, start: Moment<R::Mark>) {
+        let message = Message { job, leg, start };
+        if let Some(transit) = &mut self.transit {
+            return transit.enter(message);
+        }
+        let switch_free = &mut self.links[job.site.core as usize].switch_free;
+        let arrival =
+            self.recorder.step(job.site, Cause::Mesh, start.max(*switch_free), message.alone());
+        *switch_free = if leg == Leg::Request { arrival.plus(REQUEST_HOLD) } else { arrival };
+        self.arrive(message, arrival);
+    }
+
+    fn arrive(&mut self, message: Message<'a, R::Mark>, arrival: Moment<R::Mark>) {
+        let Message { job, leg, .. } = message;
+        let Site { core, op } = job.site;
+        match leg {
+            Leg::Request => {
+                self.links[core as usize].pending = Some(Pending { job, since: arrival });
+                self.try_meeting(core, job.target);
+            }
+            Leg::Permission | Leg::Data => {
+                if let Some((site, since)) = self.links[job.target as usize].meeting.take() {
+                    self.recorder
+                        .waited(site, (arrival.at - message.alone()).saturating_sub(since));
+                }
+                self.answer(job.target, arrival);
+                if leg == Leg::Data && self.delivers {
+                    self.answer(core, arrival);
+                }
+            }
+            Leg::Post => {
+                self.arrivals.push(Reverse((arrival.at, core, op, self.marks.len())));
+                self.marks.push(arrival.after);
+            }
+            Leg::Reply => self.answer(core, arrival),
+        }
+    }
+
+    /// Unless something reaches global memory or an event sooner.
+    fn move_earliest_message(&mut self) -> bool {
+        let Some(transit) = &mut self.transit else { return false };
+        let is_first = |at| self.arrivals.peek().is_none_or(|Reverse((other, ..))| at <= *other);
+        if !transit.next_time().is_some_and(is_first) {
+            return false;
+        }
+        if let Some((message @ Message { job, start, .. }, at)) = transit.advance() {
+            let arrival = self.recorder.step(job.site, Cause::Mesh, start, at - start.at);
+            self.arrive(message, arrival);
+        }
+        true
     }
 
     fn answer(&mut self, core: u32, when: Moment<R::Mark>) {
@@ -147,13 +191,11 @@ impl<'a, R: Recorder> Fabric<'a, R> {
             let text = format!("{send} sends {sent} bytes, but {recv} expects {expected}");
             self.fault.get_or_insert(Error::Check(text));
         }
-        self.links[sender as usize].pending = None;
-        let link = &mut self.links[receiver as usize];
-        (link.pending, link.receiving) = (None, Some((recv.job.site, recv.since.at)));
-        let permission =
-            self.message(recv.job.site, send.since.max(recv.since), recv.job.times.signal);
-        self.recorder.waited(send.job.site, permission.at - recv.job.times.signal - send.since.at);
-        self.answer(sender, permission);
+        for Pending { job, since } in [send, recv] {
+            let link = &mut self.links[job.site.core as usize];
+            (link.pending, link.meeting) = (None, Some((job.site, since.at)));
+        }
+        self.dispatch(recv.job, Leg::Permission, send.since.max(recv.since));
     }
 
     fn try_waking(&mut self, core: u32, now: Moment<R::Mark>) {
@@ -181,7 +223,11 @@ impl<'a, R: Recorder> Fabric<'a, R> {
             self.global_free =
                 self.recorder.step(site, Cause::GlobalMemory, start, job.times.compute);
             self.links[core as usize].switch_free = self.global_free;
-            self.answer(core, self.global_free);
+            if self.delivers && job.opcode == Opcode::Ld {
+                self.dispatch(job, Leg::Reply, self.global_free);
+            } else {
+                self.answer(core, self.global_free);
+            }
         }
         true
     }

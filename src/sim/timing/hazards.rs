@@ -1,6 +1,6 @@
 //! Which scratchpad bytes an instruction is held to read and write, under each model.
 
-use super::work::Work;
+use super::work::{Straddled, Work};
 use crate::isa::{Instruction, Opcode};
 
 /// The bytes from `start` up to, and not including, `end`.
@@ -19,6 +19,15 @@ impl Range {
         } else {
             Self { start, end: start.saturating_add_unsigned(bytes) }
         }
+    }
+
+    fn bytes(self) -> u64 {
+        self.end.saturating_sub(self.start).max(0) as u64
+    }
+
+    /// Whether it touches one word more than it would from the start of a word.
+    fn straddles(self, word: u64) -> bool {
+        self.bytes() > 0 && self.start as u64 % word + (self.bytes() - 1) % word >= word
     }
 
     /// pimsim-nn counts the byte after a buffer as part of it.
@@ -45,6 +54,17 @@ impl Footprint {
         let Self { reads: [a, b], write } = self;
         let bounds = [a.start, a.end, b.start, b.end, write.start, write.end];
         std::array::from_fn(|k| bounds[k].clamp(i32::MIN.into(), i32::MAX.into()) as i32)
+    }
+
+    /// With words of `word` bytes.
+    pub fn straddled(&self, work: &Work, word: u64) -> Straddled {
+        // An `mvmul` may read its input several times over, and a long stride skips words.
+        let times_read = |range: &Range| match work.shape.op {
+            Opcode::Mvmul => (work.read_bytes / range.bytes()) as u16,
+            _ => (range.bytes() <= work.read_bytes).into(),
+        };
+        let read = self.reads.iter().filter(|range| range.straddles(word)).map(times_read).sum();
+        Straddled { read, written: self.write.straddles(word).into() }
     }
 
     /// An address outside a scratchpad of this size, if the instruction touches one.

@@ -13,6 +13,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod transit;
 mod window;
 mod work;
 
@@ -48,6 +49,12 @@ pub struct Figures {
     pub energy_pj: f64,
     /// Components in use whose work costs no energy on this chip.
     pub zero_energy: Vec<String>,
+    pub energy: Vec<ComponentEnergy>,
+    /// What static powers in the chip's file would add, were the chip physical.
+    pub omitted_leakage_pj: f64,
+    /// The dynamic energy of each layer, as far as the last that has instructions.
+    #[serde(skip)]
+    pub layer_pj: Vec<f64>,
 }
 
 /// Programs that come as streams, so that their instructions need never be in memory at once.
@@ -60,6 +67,11 @@ pub trait Source: Sync {
     /// Gives `take` all of a core's instructions, some at a time.
     fn stream(&self, core: usize, take: &mut dyn FnMut(&[Instruction]) -> Result<()>)
     -> Result<()>;
+
+    /// Once a core has been streamed: ascending, an instruction and the layer that runs from there.
+    fn layer_spans(&self, _core: usize) -> Vec<(u32, u32)> {
+        Vec::new()
+    }
 }
 
 impl Source for Programs {
@@ -82,7 +94,7 @@ impl Source for Programs {
 
 pub fn measure(programs: &dyn Source, model: TimingModel) -> Result<Figures> {
     let decoded = Decoded::new(programs, model)?;
-    Ok(figures(&decoded, &mut Silent)?.0)
+    Ok(figures(&decoded, &mut Silent, |core| programs.layer_spans(core))?.0)
 }
 
 /// The figures, and where the time goes.
@@ -93,20 +105,24 @@ pub fn analyse(
 ) -> Result<Analysis> {
     let decoded = Decoded::new(programs, model)?;
     let mut log = Log::new(&decoded)?;
-    let (figures, energy, last) = figures(&decoded, &mut log)?;
-    Ok(Analysis::new(&decoded, debug, log, last, figures, energy))
+    let spans = |core| debug.and_then(|debug| debug.spans.get(core)).cloned().unwrap_or_default();
+    let (figures, last) = figures(&decoded, &mut log, spans)?;
+    Ok(Analysis::new(&decoded, debug, log, last, figures))
 }
 
 fn figures<R: Recorder + Send>(
     decoded: &Decoded,
     recorder: &mut R,
-) -> Result<(Figures, Vec<ComponentEnergy>, record::Moment<R::Mark>)> {
+    layer_spans: impl Fn(usize) -> Vec<(u32, u32)>,
+) -> Result<(Figures, record::Moment<R::Mark>)> {
     let repeated = |rounds| fabric::simulate(decoded, rounds, &mut Silent).map(|end| end.at);
     let ((once, twice), four_times) =
         rayon::join(|| (fabric::simulate(decoded, 1, recorder), repeated(2)), || repeated(4));
     let last = once?;
     let (twice, four_times) = (twice?, four_times?);
-    let energy = energy::by_component(decoded, ns(last.at))?;
+    let control_pj = energy::control_pj(decoded)?;
+    let energy = energy::by_component(decoded, &control_pj, ns(last.at));
+    let omitted_mw = decoded.costs.static_power().omitted * decoded.cores.len() as f64;
     let free = energy.iter().filter(|part| part.in_use && part.dynamic_pj == 0.0);
     let figures = Figures {
         latency_ns: ns(last.at),
@@ -114,8 +130,11 @@ fn figures<R: Recorder + Send>(
         interval_ns: ns(four_times.saturating_sub(twice)) / 2.0,
         energy_pj: energy.iter().map(|part| part.dynamic_pj + part.static_pj).sum(),
         zero_energy: free.map(|part| part.component.to_owned()).collect(),
+        omitted_leakage_pj: omitted_mw * ns(last.at),
+        layer_pj: energy::by_layer(decoded, &control_pj, layer_spans),
+        energy,
     };
-    Ok((figures, energy, last))
+    Ok((figures, last))
 }
 
 /// Picoseconds. Whole numbers keep clock edges exact.

@@ -36,11 +36,15 @@ pub struct Pipeline<'a, Mark> {
     vector_free: Option<Moment<Mark>>,
     transfer_free: Option<Moment<Mark>>,
     groups_free: Vec<Option<Moment<Mark>>>,
+    /// How much sooner than that a group whose passes run on may have its next input read.
+    groups_lead: Vec<Time>,
     /// An `mvmul` passes through one latch, where it stays until its group is free.
     latch: Latch<Mark>,
     last_mvmul_end: Time,
     /// The transfer that has stopped the core until the fabric answers.
     asking: Option<usize>,
+    /// It is a `send` whose data has left.
+    is_delivering: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -102,9 +106,11 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
             vector_free: Some(zero),
             transfer_free: Some(zero),
             groups_free: vec![Some(zero); decoded.programs.groups()[core].len()],
+            groups_lead: vec![0; decoded.programs.groups()[core].len()],
             latch: Latch::FreeFrom(zero),
             last_mvmul_end: 0,
             asking: None,
+            is_delivering: false,
         }
     }
 
@@ -120,9 +126,13 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
             if let Some(slot) = self.asking {
                 let Some(when) = fabric.take_answer(self.core) else { return };
                 self.asking = None;
-                match self.flights[slot].job.opcode {
-                    Opcode::St | Opcode::Wait => self.finish(slot, when.plus(1), fabric.recorder),
-                    _ => self.request(slot, when, Turn::Answered),
+                let is_delivered = std::mem::take(&mut self.is_delivering);
+                if is_delivered
+                    || matches!(self.flights[slot].job.opcode, Opcode::St | Opcode::Wait)
+                {
+                    self.finish(slot, when.plus(1), fabric.recorder);
+                } else {
+                    self.request(slot, when, Turn::Answered);
                 }
             }
             if self.try_issue(fabric).is_none() {
@@ -215,8 +225,13 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
     #[inline(always)]
     fn try_leaving_latch(&mut self) {
         let Latch::Holds { slot, since } = self.latch else { return };
-        let group = self.flights[slot].job.target as usize;
-        let Some(free) = self.groups_free[group].take() else { return };
+        let Job { target, times, .. } = self.flights[slot].job;
+        let Some(mut free) = self.groups_free[target as usize].take() else { return };
+        if times.interval > 0 {
+            // Its input is read just in time for the arrays.
+            let early = self.groups_lead[target as usize].min(times.read + self.cycle);
+            free.at = (free.at - early).next_multiple_of(self.cycle);
+        }
         let start = since.max(free).plus(self.cycle);
         self.flights[slot].start = start.at;
         self.latch = Latch::FreeFrom(start);
@@ -257,6 +272,9 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
         if request.turn != Turn::WriteResult && job.unit != Unit::Transfer {
             let cause = if job.unit == Unit::Vector { Cause::VectorUnit } else { Cause::Crossbars };
             let computed = fabric.recorder.step(job.site, cause, done, job.times.compute);
+            if job.times.interval > 0 {
+                self.free_group(job, done, fabric.recorder);
+            }
             return self.request(slot, computed, Turn::WriteResult);
         }
         match job.opcode {
@@ -265,10 +283,32 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
                 self.asking = Some(slot);
                 return;
             }
-            Opcode::Send => fabric.send_data(job, done),
+            Opcode::Send => {
+                fabric.send_data(job, done);
+                if fabric.delivers {
+                    (self.asking, self.is_delivering) = (Some(slot), true);
+                    return;
+                }
+            }
             _ => {}
         }
         self.finish(slot, done.plus(Time::from(done.at == request.when.at)), fabric.recorder);
+    }
+
+    /// Lets the next `mvmul` of a group follow one whose passes begin at `start`.
+    fn free_group<R: Recorder<Mark = Mark>>(
+        &mut self,
+        job: Job,
+        start: Moment<Mark>,
+        recorder: &mut R,
+    ) {
+        // The read that overlaps these passes is a step of the next `mvmul`.
+        let before_read = job.times.interval.saturating_sub(job.times.read + self.cycle);
+        let driven = recorder.step(job.site, Cause::Crossbars, start, before_read);
+        let lead = job.times.interval - before_read;
+        self.groups_lead[job.target as usize] = lead;
+        self.groups_free[job.target as usize] = Some(driven.plus(lead));
+        self.try_leaving_latch();
     }
 
     /// An op ends on the first clock edge from `done` on. One that hears of its end in the instant
@@ -282,8 +322,10 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
             Unit::Vector => self.vector_free = Some(end),
             Unit::Transfer => self.transfer_free = Some(end),
             _ => {
-                self.groups_free[job.target as usize] = Some(end);
-                self.try_leaving_latch();
+                if job.times.interval == 0 {
+                    self.groups_free[job.target as usize] = Some(end);
+                    self.try_leaving_latch();
+                }
                 // The groups report their ends one a cycle.
                 end.at = end.at.max(self.last_mvmul_end + self.cycle);
                 self.last_mvmul_end = end.at;

@@ -114,7 +114,7 @@ pub struct Step {
     pub after: u32,
 }
 
-const MOST_STEPS_OF_AN_OP: usize = 3;
+const MOST_STEPS_OF_AN_OP: usize = 4;
 
 impl Log {
     pub fn new(decoded: &Decoded) -> Result<Self> {

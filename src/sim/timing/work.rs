@@ -1,7 +1,7 @@
 //! What one instruction does and costs, wherever its operands lie.
 
-use super::Time;
-use crate::chip::{Costs, Node, Operation, Route, Widths};
+use super::{Time, ps};
+use crate::chip::{Costs, CrossbarParts, Node, Operation, Route, Widths};
 use crate::isa::{Instruction, Opcode, Unit};
 
 /// All that an instruction's cost depends on. A program has few shapes, and each is priced once.
@@ -16,6 +16,14 @@ pub struct Shape {
     pub target: u32,
     /// The event, or the stride of `vmv` and `vavg`.
     pub detail: i32,
+    pub straddled: Straddled,
+}
+
+/// The further words of the scratchpad that operands touch because they start inside a word.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Straddled {
+    pub read: u16,
+    pub written: u16,
 }
 
 impl Shape {
@@ -29,7 +37,8 @@ impl Shape {
             Opcode::Wait => (b, 0, a),
             _ => (n, 0, 0),
         };
-        Self { op, input_bits, output_bits, len: len.max(0) as u32, target: target as u32, detail }
+        let (len, target) = (len.max(0) as u32, target as u32);
+        Self { op, input_bits, output_bits, len, target, detail, straddled: Straddled::default() }
     }
 
     pub fn input_bytes(&self) -> u64 {
@@ -86,6 +95,8 @@ pub struct Work {
     pub unit: Unit,
     /// How often the program does it.
     pub count: u64,
+    /// Of each operand.
+    pub read_bytes: u64,
     pub written_bytes: u64,
     pub times: Times,
     pub energy: Energy,
@@ -103,12 +114,21 @@ pub struct Times {
     /// On the mesh: a one-flit message to the other end, and the data.
     pub signal: Time,
     pub flight: Time,
+    /// After this much of its `compute`, an array group can begin the next `mvmul`. Zero if it
+    /// must first have written its result.
+    pub interval: Time,
+    /// The bits of an `f64`, which has no hash.
+    energy_pj: u64,
     /// The bytes of a `send` or `recv`, or the count of a `wait`.
     pub len: u32,
     pub event: u8,
 }
 
 impl Times {
+    pub fn energy_pj(&self) -> f64 {
+        f64::from_bits(self.energy_pj)
+    }
+
     /// With no waiting.
     pub fn total(&self) -> f64 {
         let steps = [self.read, self.write, self.compute, self.signal, self.flight];
@@ -123,50 +143,75 @@ pub struct Energy {
     /// Of whatever `Times::compute` is spent on.
     pub compute: f64,
     pub mesh: f64,
+    /// The `compute` of an `mvmul`.
+    pub crossbars: CrossbarParts,
 }
 
 impl Work {
     pub fn new(shape: Shape, core: usize, groups: &[u32], costs: &Costs) -> Self {
-        use Opcode::{Ld, Mvmul, Recv, Send, St, Sync, Wait};
-        let len = u64::from(shape.len);
+        use Opcode::{Mvmul, Recv, Send, Sync, Wait};
         let crossbars = if shape.op == Mvmul { groups[shape.target as usize] } else { 0 };
         let from = Node::core(core);
         let to = if shape.op.has_peer() { Node::core(shape.target as usize) } else { Node::GLOBAL };
         let operation = shape.operation(crossbars as usize, costs.route(from, to));
         let (phases, traffic) = (costs.phases(operation), costs.traffic(operation));
-        let compute_energy = match shape.op {
-            Mvmul => costs.crossbar_pj(shape.input_bits) * f64::from(crossbars),
-            Ld => costs.global_read_pj(len),
-            St => costs.global_write_pj(len),
-            op if op.unit() == Unit::Vector => costs.vector_pj(len as usize),
-            _ => 0.0,
+        let [more_read, more_written] = [shape.straddled.read, shape.straddled.written]
+            .map(|words| u64::from(words) * costs.local_word_bytes());
+        let in_crossbars = costs.crossbar_pj(shape.input_bits) * f64::from(crossbars);
+        let energy = Energy {
+            scratchpad: costs.local_read_pj(traffic.read_bytes) * traffic.reads as f64
+                + costs.local_write_pj(traffic.written_bytes)
+                + costs.local_read_pj(more_read)
+                + costs.local_write_pj(more_written),
+            compute: if shape.op == Mvmul {
+                in_crossbars.total()
+            } else {
+                compute_pj(shape, costs)
+            },
+            mesh: mesh_pj(shape, from, to, costs),
+            crossbars: in_crossbars,
         };
-        let flits = match shape.op {
-            Send => 1 + costs.flits(len),
-            St => costs.flits(len),
-            Ld | Recv | Sync => 1,
-            _ => 0,
-        };
+        let interval = costs.mvmul_interval(shape.input_bits).filter(|_| shape.op == Mvmul);
         Self {
             shape,
             unit: shape.op.unit(),
             count: 0,
+            read_bytes: traffic.read_bytes,
             written_bytes: traffic.written_bytes,
             times: Times {
-                read: phases.read.ps(),
-                write: phases.write.ps(),
+                read: phases.read.ps().saturating_add(ps(costs.local_read(more_read))),
+                write: phases.write.ps().saturating_add(ps(costs.local_write(more_written))),
                 compute: phases.compute.ps(),
                 signal: phases.signal.ps(),
                 flight: phases.flight.ps(),
+                interval: interval.unwrap_or_default().ps(),
+                energy_pj: (energy.scratchpad + energy.compute + energy.mesh).to_bits(),
                 len: if matches!(shape.op, Send | Recv | Wait) { shape.len } else { 0 },
                 event: if matches!(shape.op, Sync | Wait) { shape.detail as u8 } else { 0 },
             },
-            energy: Energy {
-                scratchpad: costs.local_read_pj(traffic.read_bytes) * traffic.reads as f64
-                    + costs.local_write_pj(traffic.written_bytes),
-                compute: compute_energy,
-                mesh: costs.message_pj(from, to, flits),
-            },
+            energy,
         }
     }
+}
+
+/// In the vector unit or in global memory.
+fn compute_pj(Shape { op, len, .. }: Shape, costs: &Costs) -> f64 {
+    match op {
+        Opcode::Ld => costs.global_read_pj(len.into()),
+        Opcode::St => costs.global_write_pj(len.into()),
+        _ if op.unit() == Unit::Vector => costs.vector_pj(len as usize),
+        _ => 0.0,
+    }
+}
+
+fn mesh_pj(Shape { op, len, .. }: Shape, from: Node, to: Node, costs: &Costs) -> f64 {
+    let data = costs.flits(len.into());
+    let (there, back) = match op {
+        Opcode::Send => (1 + data, 0),
+        Opcode::St => (data, 0),
+        Opcode::Ld if costs.delivers() => (1, data),
+        Opcode::Ld | Opcode::Recv | Opcode::Sync => (1, 0),
+        _ => (0, 0),
+    };
+    costs.message_pj(from, to, there) + costs.message_pj(to, from, back)
 }

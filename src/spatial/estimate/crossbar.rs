@@ -82,7 +82,7 @@ impl<'a> SliceEstimate<'a> {
         }
         if tile.channels < layer.shape.c {
             // Whoever reads the result needs a handshake for each position.
-            time += tile.positions() as f64 * estimator.typical_route.flit_ns * 2.0 * share;
+            time += tile.positions() as f64 * estimator.typical_route.ns(1) * 2.0 * share;
         }
         time
     }

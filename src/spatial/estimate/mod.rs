@@ -87,7 +87,5 @@ fn typical_route(chip: &Chip, costs: &Costs) -> Route {
         column < factors::NEAR_COLUMNS && row < factors::NEAR_ROWS
     };
     let near = (1..chip.cores().unwrap_or(1)).filter(is_near);
-    let flits: Vec<f64> =
-        near.map(|core| costs.route(Node::core(0), Node::core(core)).flit_ns).collect();
-    Route { flit_ns: flits.iter().sum::<f64>() / flits.len().max(1) as f64 }
+    Route::mean(&Vec::from_iter(near.map(|core| costs.route(Node::core(0), Node::core(core)))))
 }

@@ -35,7 +35,7 @@ impl Estimator<'_> {
 
     /// On the global-memory port, which no count of cores shares out.
     pub fn load_time(&self, layer: &Layer) -> f64 {
-        let (bytes, route) = (self.network.result_bytes(layer), Route { flit_ns: 0.0 });
+        let (bytes, route) = (self.network.result_bytes(layer), Route::default());
         self.costs.phases(Operation::Load { bytes, route }).compute.ns()
     }
 

@@ -1,5 +1,7 @@
 //! The built-in chips. docs/chips.md says where each figure comes from.
 
+mod physical;
+
 use super::config::{ChipConfig, CoreConfig, MatrixConfig, MemoryConfig, NetworkConfig};
 
 pub struct Preset {
@@ -16,6 +18,14 @@ pub const PRESETS: &[Preset] = &[
         about: "like PUMA (ASPLOS 2019), with areas and energies",
         config: puma,
     },
+    Preset {
+        name: "isaac-ce",
+        about: "ISAAC-CE, from its paper's table",
+        config: physical::isaac_ce,
+    },
+    Preset { name: "hermes", about: "IBM's 64-core PCM chip (2023)", config: physical::hermes },
+    Preset { name: "reram-edge", about: "a small ReRAM chip", config: physical::reram_edge },
+    Preset { name: "sram-edge", about: "a small SRAM chip", config: physical::sram_edge },
 ];
 
 pub(super) fn reference() -> ChipConfig {
@@ -58,6 +68,9 @@ pub(super) fn reference() -> ChipConfig {
 /// 2.5e-5 mm² for 128×128 cells, in both designs.
 const CELL_AREA_MM2: f64 = 2.5e-5 / 16384.0;
 
+/// ISAAC's buffer gives 1 KiB in 100 ns, 32 bytes at a time.
+const ISAAC_WORD_NS: f64 = 3.125;
+
 fn isaac() -> ChipConfig {
     let mut chip = ChipConfig { core_cnt: 168, other_area_mm2: Some(22.88), ..reference() };
     let core = &mut chip.core_config;
@@ -81,9 +94,12 @@ fn isaac() -> ChipConfig {
     };
     core.local_memory_config = MemoryConfig {
         memory_size: Some(64 << 10),
-        // A word here is two of the paper's.
-        read_dynamic_energy: 40.9,
-        write_dynamic_energy: 40.9,
+        data_width: 32,
+        period: ISAAC_WORD_NS,
+        read_latency_cycle: 1,
+        write_latency_cycle: 1,
+        read_dynamic_energy: 20.45,
+        write_dynamic_energy: 20.45,
         area_mm2_per_kib: Some(0.083 / 64.0),
         ..core.local_memory_config.clone()
     };
@@ -135,7 +151,7 @@ fn puma() -> ChipConfig {
     };
     // The ALUs, the bus, and a quarter of a router.
     core.other_area_mm2 = Some(0.2308);
-    // The off-chip link: 10.4 W for 5 ns a word.
-    chip.global_memory_config = memory(5, 52_000.0, 0.0, &chip.global_memory_config);
+    // One of four off-chip links, which share 10.4 W, for 5 ns a word.
+    chip.global_memory_config = memory(5, 13_000.0, 0.0, &chip.global_memory_config);
     chip
 }

@@ -1,35 +1,9 @@
 //! Analog faults, measured on one layer and compared with their closed forms.
 
+use super::{COLS, ROWS, input, layer, outputs};
 use crate::support::arrays::npy;
 use crate::support::assembly::{Assembly, X, Y, program};
-use serde_json::{Value, json};
-
-const ROWS: usize = 128;
-const COLS: usize = 64;
-
-/// Two copies of one layer, each on its own core, that both read `x`.
-fn layer() -> Assembly {
-    let bytes = 4 * COLS as i32;
-    let copy = |index: i32| {
-        program().ld(0, X, ROWS as i32).setbw(8, 32).mvmul(256, 0, 0).st(
-            Y + index * bytes,
-            256,
-            bytes,
-        )
-    };
-    let weights = Vec::from_iter((0..ROWS * COLS).map(|at| (at * 37 + at / 61) as i8));
-    Assembly::int8((ROWS, 8), (2 * COLS, 32), &[copy(0), copy(1)]).with_matrix(ROWS, &weights)
-}
-
-fn input() -> Vec<f32> {
-    (0..ROWS).map(|row| f32::from((128 + row * 101) as i8)).collect()
-}
-
-fn outputs(x: &[f32], device: Value, flags: &[&str]) -> Vec<f32> {
-    let (sandbox, outcome) = layer().run_with(x, Some(&device), flags);
-    outcome.ok();
-    sandbox.array("y.npz", "y").1
-}
+use serde_json::json;
 
 /// The mean square of the difference from exact sums.
 fn variance(found: &[f32]) -> f64 {
@@ -65,6 +39,37 @@ fn output_variance_matches_the_closed_form() {
             let ratio = measured / closed_form(0.03, cell_bits);
             assert!((ratio - 1.0).abs() < 0.05, "{fault} with {cell_bits}-bit cells: {ratio}");
         }
+    }
+}
+
+#[test]
+fn both_cells_of_a_pair_add_their_errors() {
+    // The inputs are read from their lowest, so these drive the rows with 0 and 1.
+    let x = Vec::from_iter((0..ROWS).map(|row| (row % 2) as f32 - 128.0));
+    let exact = layer().gives(&x);
+    for fault in ["programming_variation", "read_noise"] {
+        let device = json!({ fault: 0.03, "encoding": "differential", "active_rows": 48 });
+        let found = outputs(&x, device, &["--trials", "100"]);
+        let squares = found.iter().zip(exact.iter().cycle()).map(|(a, b)| (a - b).powi(2));
+        let ratio = squares.sum::<f32>() / 12_800.0 / (2.0 * (0.03f32 * 255.0).powi(2) * 64.0);
+        assert!((ratio - 1.0).abs() < 0.05, "{fault}: {ratio}");
+    }
+}
+
+#[test]
+fn read_noise_is_gaussian_and_unrelated_between_columns() {
+    let exact = layer().gives(&input());
+    let found = outputs(&input().repeat(100), json!({ "read_noise": 0.03 }), &[]);
+    let deviation = closed_form(0.03, 8).sqrt();
+    let errors = found.iter().zip(exact.iter().cycle()).map(|(a, b)| f64::from(a - b) / deviation);
+    let errors = Vec::from_iter(errors);
+    // Each bound is four standard errors of 12,800 draws.
+    let tails = errors.iter().filter(|error| error.abs() > 2.0).count() as f64 / 12_800.0;
+    assert!((tails - 0.0455).abs() < 0.0074, "{tails}");
+    for distance in [1, COLS, 2 * COLS] {
+        let products = errors.iter().zip(&errors[distance..]).map(|(a, b)| a * b);
+        let correlation = products.sum::<f64>() / 12_800.0;
+        assert!(correlation.abs() < 0.036, "{correlation} at a distance of {distance}");
     }
 }
 
@@ -127,6 +132,10 @@ fn a_wrong_device_is_refused_by_name() {
         (json!({ "cell_bits": 0 }), "cell_bits is 0, but must be from 1 to 8"),
         (json!({ "read_noise": "low" }), "read_noise"),
         (json!({ "stuck_low": 0.75, "stuck_high": 0.75 }), "stuck_low + stuck_high is 1.5"),
+        (json!({ "encoding": "paired" }), "expected one of `offset`"),
+        (json!({ "adc_range": "wide" }), "neither `calibrated` nor a share"),
+        (json!({ "active_rows": 0 }), "active_rows is 0"),
+        (json!({ "seconds_since_programming": -1 }), "seconds_since_programming is -1"),
     ];
     for (device, message) in cases {
         layer().run_with(&input(), Some(&device), &[]).1.fails(3, message);

@@ -1,0 +1,145 @@
+//! The time and the energy of one crossbar's part in an `mvmul`.
+
+use super::Time;
+use super::costs::Costs;
+use std::ops::Mul;
+
+/// An energy or a power, by where in a crossbar it is spent.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct CrossbarParts {
+    pub arrays: f64,
+    pub dacs: f64,
+    pub adcs: f64,
+    /// Sample-and-holds, shift-and-adds and buffers.
+    pub periphery: f64,
+}
+
+/// Each pass drives the DACs and reads the cells, and then the ADCs convert all columns.
+struct Passes {
+    count: f64,
+    /// In each pass, by each ADC.
+    conversions: f64,
+    drive_cycles: f64,
+    convert_cycles: f64,
+}
+
+impl CrossbarParts {
+    pub const NAMES: [&str; 4] = ["arrays", "DACs", "ADCs", "crossbar periphery"];
+
+    /// In the order of the names.
+    pub fn each(self) -> [f64; 4] {
+        [self.arrays, self.dacs, self.adcs, self.periphery]
+    }
+
+    pub fn total(self) -> f64 {
+        self.each().iter().sum()
+    }
+}
+
+impl Mul<f64> for CrossbarParts {
+    type Output = Self;
+
+    fn mul(self, factor: f64) -> Self {
+        let [arrays, dacs, adcs, periphery] = self.each().map(|part| part * factor);
+        Self { arrays, dacs, adcs, periphery }
+    }
+}
+
+impl Costs {
+    /// From the first pass's drive to the last one's conversions, in ns.
+    pub(super) fn mvmul_compute(&self, input_bits: u32) -> f64 {
+        let Passes { count, drive_cycles: drive, convert_cycles: convert, .. } =
+            self.passes(input_bits);
+        let cycles = if self.matrix().pipeline_mode {
+            drive + convert + (count - 1.0) * drive.max(convert)
+        } else {
+            (drive + convert) * count
+        };
+        cycles.max(0.0) * self.matrix().period
+    }
+
+    /// From the start of one `mvmul`'s passes to those of the next, where the pipeline of passes
+    /// runs on between them. Otherwise a group is held until its result is written.
+    pub fn mvmul_interval(&self, input_bits: u32) -> Option<Time> {
+        let Passes { count, drive_cycles, convert_cycles, .. } = self.passes(input_bits);
+        let ns = count * drive_cycles.max(convert_cycles) * self.matrix().period;
+        (self.is_physical() && self.matrix().pipeline_mode).then(|| Time::from_ns(ns))
+    }
+
+    /// How many results one crossbar gives, for weights of this width.
+    pub(super) fn crossbar_outputs(&self, weight_bits: u32) -> u64 {
+        let (matrix, weight_bits) = (self.matrix(), weight_bits.max(1));
+        let columns = u64::from(matrix.xbar_size[1]);
+        if self.is_physical() {
+            return (columns / u64::from(matrix.columns_per_weight(weight_bits))).max(1);
+        }
+        let packed = columns * u64::from(matrix.cell_precision) / u64::from(weight_bits);
+        if self.strict { packed.max(columns) } else { packed }
+    }
+
+    pub fn crossbar_pj(&self, input_bits: u32) -> CrossbarParts {
+        let (matrix, passes) = (self.matrix(), self.passes(input_bits));
+        let stage = |power: f64, cycles: u32| power * f64::from(cycles) * matrix.period;
+        let converted = f64::from(self.converted_columns());
+        // A logical chip charges for all its cells, DACs and ADCs in each step, used or not.
+        let (driven, share_read, conversions) = if self.is_physical() {
+            let rows = f64::from(matrix.active_rows());
+            (rows, rows / f64::from(matrix.xbar_size[0]), converted)
+        } else {
+            (matrix.dac_count.into(), 1.0, passes.conversions * f64::from(matrix.adc_count))
+        };
+        let collect = stage(matrix.shift_adder_dynamic_power, matrix.shift_adder_latency_cycle)
+            + stage(matrix.output_buffer_dynamic_power, matrix.output_buffer_latency_cycle);
+        let one_pass = CrossbarParts {
+            arrays: matrix.xbar_read_power * matrix.xbar_latency * share_read,
+            dacs: stage(matrix.dac_dynamic_power, matrix.dac_latency_cycle) * driven,
+            adcs: stage(matrix.adc_dynamic_power, matrix.adc_latency_cycle) * conversions,
+            periphery: stage(matrix.input_buffer_dynamic_power, matrix.input_buffer_latency_cycle)
+                + stage(matrix.sample_hold_dynamic_power, matrix.sample_hold_latency_cycle)
+                    * converted
+                + collect * passes.conversions,
+        };
+        one_pass * passes.count
+    }
+
+    /// Of one crossbar, in mW.
+    pub(super) fn crossbar_leakage(&self) -> CrossbarParts {
+        let matrix = self.matrix();
+        CrossbarParts {
+            arrays: 0.0,
+            dacs: matrix.dac_static_power * f64::from(matrix.dac_count),
+            adcs: matrix.adc_static_power * f64::from(matrix.adc_count),
+            periphery: matrix.sample_hold_static_power * f64::from(self.converted_columns())
+                + matrix.shift_adder_static_power
+                + matrix.input_buffer_static_power
+                + matrix.output_buffer_static_power,
+        }
+    }
+
+    /// A differential pair counts as one.
+    fn converted_columns(&self) -> u32 {
+        let matrix = self.matrix();
+        let device = matrix.device.as_ref().filter(|_| self.strict);
+        matrix.xbar_size[1].div_ceil(device.map_or(1, |device| device.encoding.columns_per_slice()))
+    }
+
+    fn passes(&self, input_bits: u32) -> Passes {
+        let matrix = self.matrix();
+        let divide = |a: u32, b: u32| f64::from(if self.strict { a.div_ceil(b) } else { a / b });
+        let rows_at_once = if self.strict { matrix.active_rows() } else { matrix.dac_count };
+        let conversions = divide(self.converted_columns(), matrix.adc_count);
+        let adc = f64::from(matrix.adc_latency_cycle);
+        let collect = f64::from(matrix.shift_adder_latency_cycle)
+            + f64::from(matrix.output_buffer_latency_cycle);
+        Passes {
+            count: divide(input_bits, matrix.dac_resolution)
+                * divide(matrix.xbar_size[0], rows_at_once),
+            conversions,
+            drive_cycles: f64::from(matrix.input_buffer_latency_cycle)
+                + f64::from(matrix.dac_latency_cycle)
+                + (matrix.xbar_latency / matrix.period).ceil()
+                + f64::from(matrix.sample_hold_latency_cycle),
+            convert_cycles: adc + collect + (conversions - 1.0) * adc.max(collect),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! A mesh that is described link by link: XY routes, pipelined flits, and links that contend.
+
+use super::config::{ChipConfig, section};
+use super::{Node, Time, network};
+
+section!(LinksConfig {
+    /// For the head of a message to pass one router and its link.
+    hop_ns: f64 = 2.0,
+    /// How long one flit holds a link.
+    flit_ns: f64 = 1.0,
+    hop_pj_per_bit: f64 = 0.14,
+    /// The column and row of the router from which one more link leads to global memory.
+    global_memory_at: [usize; 2] = [0, 0],
+    /// Of one core's router.
+    router_area_mm2: Option<f64> = None,
+});
+
+/// A table has one latency for all flits, and can be right for only one length of message.
+const FLITS_OF_A_TYPICAL_MESSAGE: f64 = 8.0;
+
+/// The links that leave a router. The last two join it to global memory.
+#[derive(Clone, Copy)]
+enum Exit {
+    East,
+    West,
+    South,
+    North,
+    ToGlobal,
+    FromGlobal,
+}
+
+const EXITS: usize = Exit::FromGlobal as usize + 1;
+
+/// Every place of the layout has a router, also where it has no core. Routers count as cores do.
+#[derive(Debug, Clone, Copy)]
+pub struct Links {
+    columns: usize,
+    routers: usize,
+    global_router: usize,
+    pub(super) hop_ns: f64,
+    pub(super) flit_ns: f64,
+    flit_hop_pj: f64,
+}
+
+/// When each link is next free.
+pub struct LinkLoad {
+    links: Links,
+    hop: Time,
+    free: Vec<Time>,
+}
+
+/// A message on its way.
+#[derive(Debug, Clone, Copy)]
+pub struct Packet {
+    /// Where its head is, and since when.
+    at: Node,
+    pub since: Time,
+    to: Node,
+    /// How long it holds each link.
+    length: Time,
+}
+
+impl Links {
+    pub(super) fn new(config: &ChipConfig, links: &LinksConfig) -> Self {
+        let ([columns, rows], [column, row]) = (network::layout(config), links.global_memory_at);
+        let flit_bits = 8.0 * f64::from(config.network_config.bus_width);
+        Self {
+            columns,
+            routers: columns * rows,
+            global_router: row.min(rows - 1) * columns + column.min(columns - 1),
+            hop_ns: links.hop_ns,
+            flit_ns: links.flit_ns,
+            flit_hop_pj: links.hop_pj_per_bit * flit_bits,
+        }
+    }
+
+    pub(super) fn hops(&self, from: Node, to: Node) -> usize {
+        let [a, b] = [from, to].map(|node| node.as_core().unwrap_or(self.global_router));
+        let (across, down) = (a % self.columns, a / self.columns);
+        let between = across.abs_diff(b % self.columns) + down.abs_diff(b / self.columns);
+        between + usize::from((from == Node::GLOBAL) != (to == Node::GLOBAL))
+    }
+
+    /// The entry of the nearest table.
+    pub(super) fn mean_flit_ns(&self, from: Node, to: Node) -> f64 {
+        self.flit_ns + self.hops(from, to) as f64 * self.hop_ns / FLITS_OF_A_TYPICAL_MESSAGE
+    }
+
+    pub(super) fn flit_pj(&self, from: Node, to: Node) -> f64 {
+        self.hops(from, to) as f64 * self.flit_hop_pj
+    }
+
+    /// Of one link that is never idle, in mW.
+    pub(super) fn busy_power(&self) -> f64 {
+        self.flit_hop_pj / self.flit_ns
+    }
+
+    /// The next link of a route, and where it leads: along the row first, and then the column.
+    #[inline]
+    fn next(&self, at: Node, to: Node) -> (usize, Node) {
+        use std::cmp::Ordering::{Equal, Greater, Less};
+        let link = |router: usize, exit: Exit| router * EXITS + exit as usize;
+        let Some(here) = at.as_core() else {
+            return (link(self.global_router, Exit::FromGlobal), Node::core(self.global_router));
+        };
+        let goal = to.as_core().unwrap_or(self.global_router);
+        let (exit, next) =
+            match ((goal % self.columns).cmp(&(here % self.columns)), goal.cmp(&here)) {
+                (Greater, _) => (Exit::East, Node::core(here + 1)),
+                (Less, _) => (Exit::West, Node::core(here - 1)),
+                (Equal, Greater) => (Exit::South, Node::core(here + self.columns)),
+                (Equal, Less) => (Exit::North, Node::core(here - self.columns)),
+                (Equal, Equal) => (Exit::ToGlobal, Node::GLOBAL),
+            };
+        (link(here, exit), next)
+    }
+}
+
+impl LinkLoad {
+    pub(super) fn new(links: Links) -> Self {
+        let free = vec![Time::ZERO; links.routers * EXITS];
+        Self { links, hop: Time::from_ns(links.hop_ns), free }
+    }
+
+    /// A message that leaves at `start`, and takes `alone` on an empty mesh.
+    #[inline]
+    pub fn packet(&self, from: Node, to: Node, start: Time, alone: Time) -> Packet {
+        Packet { at: from, since: start, to, length: alone - self.hop * self.links.hops(from, to) }
+    }
+
+    /// Takes a packet over its next link, once that is free. After the last, gives the time at
+    /// which all of it has arrived. Links serve packets in the order of these calls.
+    #[inline]
+    pub fn advance(&mut self, packet: &mut Packet) -> Option<Time> {
+        if packet.at != packet.to {
+            let (link, next) = self.links.next(packet.at, packet.to);
+            let start = packet.since.max(self.free[link]);
+            self.free[link] = start + packet.length;
+            (packet.at, packet.since) = (next, start + self.hop);
+        }
+        (packet.at == packet.to).then(|| packet.since + packet.length)
+    }
+
+    /// Books a packet's whole route at once, and gives its arrival.
+    #[inline]
+    pub fn deliver(&mut self, mut packet: Packet) -> Time {
+        loop {
+            if let Some(arrival) = self.advance(&mut packet) {
+                return arrival;
+            }
+        }
+    }
+}

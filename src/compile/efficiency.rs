@@ -1,0 +1,61 @@
+//! Works out the report's figures of merit.
+
+use crate::Result;
+use crate::chip::Chip;
+use crate::report::data::MultiplyAdds;
+use crate::report::efficiency::Efficiency;
+use crate::sim::timing::{ComponentEnergy, Figures};
+use crate::spatial::{Mapping, Network};
+
+/// What a mapping takes of the chip's crossbars.
+pub struct Occupancy {
+    crossbars: usize,
+    /// With every copy, and without the zeros around shifted kernels and between groups.
+    weights: usize,
+}
+
+impl Occupancy {
+    pub fn new(network: &Network, mapping: &Mapping, crossbars: usize) -> Result<Self> {
+        let mut weights = 0;
+        for resident in &mapping.residents {
+            let (conv, layout) = (resident.weights(network)?, resident.layout);
+            let copies = resident.copies * layout.in_core_copies * layout.shift;
+            weights += copies * conv.layer.shape.c * conv.fan_in();
+        }
+        Ok(Self { crossbars, weights })
+    }
+}
+
+pub fn efficiency(
+    chip: &Chip,
+    work: &MultiplyAdds,
+    figures: &Figures,
+    occupancy: Occupancy,
+) -> Efficiency {
+    let operations = 2.0 * (work.crossbar as f64 + work.vector as f64);
+    let tops = ratio(operations / 1e3, figures.interval_ns).unwrap_or(0.0);
+    let cells = occupancy.weights as f64 * chip.columns_per_weight() as f64;
+    let filled = |crossbars: usize| {
+        let each = (chip.crossbar_rows() * chip.crossbar_cols()) as f64;
+        ratio(cells, crossbars as f64 * each).unwrap_or(0.0)
+    };
+    let parts = figures.energy.iter().flat_map(ComponentEnergy::leaves);
+    Efficiency {
+        tops,
+        tops_per_w: ratio(operations, figures.energy_pj),
+        area_mm2: chip.area_mm2(),
+        tops_per_mm2: chip.area_mm2().and_then(|area| ratio(tops, area)),
+        cell_utilisation: filled(occupancy.crossbars),
+        chip_cell_utilisation: filled(chip.cores().unwrap_or(1) * chip.crossbars_per_core()),
+        area_mm2_by_component: chip.area_by_component(),
+        energy_pj_by_component: parts
+            .map(|part| (part.component.into(), part.dynamic_pj + part.static_pj))
+            .collect(),
+        leakage_pj: figures.energy.iter().map(|part| part.static_pj).sum(),
+        omitted_leakage_pj: figures.omitted_leakage_pj,
+    }
+}
+
+fn ratio(amount: f64, per: f64) -> Option<f64> {
+    (per > 0.0).then(|| amount / per)
+}

@@ -1,0 +1,91 @@
+//! The figures by which papers compare chips: rate, efficiency, area and energy by component.
+
+use super::text::{count, energy, percent, significant, table};
+use crate::chip::{ByComponent, Peak};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A multiply-add is two operations, and only the model's own on the chip count.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Efficiency {
+    /// Operations over the interval between samples.
+    pub tops: f64,
+    /// Operations over the energy of one sample. Null where that is zero.
+    pub tops_per_w: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub area_mm2: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tops_per_mm2: Option<f64>,
+    /// The share of the cells of the crossbars in use that hold a weight, or a copy of one.
+    pub cell_utilisation: f64,
+    /// The same, of all the chip's cells.
+    pub chip_cell_utilisation: f64,
+    pub area_mm2_by_component: ByComponent,
+    /// Dynamic and static together.
+    pub energy_pj_by_component: ByComponent,
+    /// The static part of the energy, which belongs to no layer.
+    pub leakage_pj: f64,
+    /// What static powers in the file of a logical chip would add.
+    pub omitted_leakage_pj: f64,
+}
+
+impl Efficiency {
+    /// Labelled sentences for the summary.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let mut facts = vec![("energy goes to", shares(&self.energy_pj_by_component))];
+        if self.omitted_leakage_pj > 0.0 {
+            let text = format!(
+                "{} of leakage that the chip's file gives; only a physical chip is charged it",
+                energy(self.omitted_leakage_pj)
+            );
+            facts.push(("left out", text));
+        }
+        facts.push(("efficiency", rates(self.tops, self.tops_per_w, self.tops_per_mm2)));
+        let by_part = shares(&self.area_mm2_by_component);
+        facts.extend(
+            self.area_mm2.map(|area| ("area", format!("{} mm²: {by_part}", significant(area)))),
+        );
+        let (used, all) = (percent(self.cell_utilisation), percent(self.chip_cell_utilisation));
+        facts.push(("cells", format!("weights fill {used} of the crossbars in use, {all} of all")));
+        facts
+    }
+}
+
+/// What `pimc chips NAME --peak` prints.
+pub fn peak_text(peak: &Peak) -> String {
+    let (areas, powers) = (&peak.area_mm2_by_component, &peak.power_w_by_component);
+    let names = powers.keys().chain(areas.keys().filter(|name| !powers.contains_key(*name)));
+    let cell = |figure: Option<f64>| figure.map_or("-".into(), significant);
+    let row = |name: &String| {
+        vec![name.clone(), cell(areas.get(name).copied()), cell(powers.get(name).copied())]
+    };
+    let total = vec!["chip".into(), cell(peak.area_mm2), significant(peak.peak_power_w)];
+    let mut text = format!(
+        "{}\n\npeak      {}, at {} bits with every unit busy\ncapacity  {} weights",
+        table(&["component", ">mm²", ">W"], names.map(row).chain([total])),
+        rates(peak.peak_tops, peak.tops_per_w, peak.tops_per_mm2),
+        peak.bits,
+        count(peak.capacity_weights),
+    );
+    if peak.omitted_leakage_w > 0.0 {
+        let watts = significant(peak.omitted_leakage_w);
+        text += &format!("\nleft out  {watts} W of leakage, which only a physical chip is charged");
+    }
+    text
+}
+
+fn rates(tops: f64, per_watt: Option<f64>, per_area: Option<f64>) -> String {
+    let rates = [(Some(tops), "TOPS"), (per_watt, "TOPS/W"), (per_area, "TOPS/mm²")];
+    let known =
+        rates.into_iter().filter_map(|(rate, unit)| Some(format!("{} {unit}", significant(rate?))));
+    known.collect::<Vec<_>>().join(", ")
+}
+
+/// Largest first, less those that would show as zero.
+fn shares(parts: &ByComponent) -> String {
+    let total: f64 = parts.values().sum();
+    let mut shown: Vec<_> = parts.iter().filter(|(_, part)| **part > total / 2000.0).collect();
+    shown.sort_by(|a, b| b.1.total_cmp(a.1));
+    let each = shown.into_iter().map(|(name, part)| format!("{name} {}", percent(part / total)));
+    each.reduce(|a, b| format!("{a}, {b}")).unwrap_or("nothing".into())
+}

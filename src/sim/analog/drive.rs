@@ -1,0 +1,69 @@
+//! How an input is cut into the digits that the DACs apply, one read for each.
+
+#[derive(Clone, Copy)]
+pub struct Drive {
+    input_bits: u32,
+    dac_bits: u32,
+    /// Two's complement, whose top digit keeps the sign. Otherwise an input is raised until the
+    /// lowest is zero, which makes a non-negative activation's zeros drive nothing.
+    is_signed: bool,
+}
+
+/// One digit of every input.
+#[derive(Clone, Copy)]
+pub struct Read {
+    raise: i64,
+    shift: u32,
+    mask: i64,
+    /// The largest magnitude of its digits.
+    pub largest_digit: f64,
+}
+
+impl Drive {
+    pub fn new(input_bits: u32, dac_bits: u32, is_signed: bool) -> Self {
+        Self { input_bits, dac_bits: dac_bits.min(input_bits), is_signed }
+    }
+
+    pub fn lowest_input(self) -> i64 {
+        -(1 << (self.input_bits - 1))
+    }
+
+    /// What is added to each input before it is cut.
+    pub fn raise(self) -> i64 {
+        if self.is_signed { 0 } else { -self.lowest_input() }
+    }
+
+    /// The least significant first.
+    pub fn reads(self) -> impl ExactSizeIterator<Item = Read> {
+        (0..self.input_bits).step_by(self.dac_bits as usize).map(move |shift| {
+            let bits = self.dac_bits.min(self.input_bits - shift);
+            let has_sign = self.is_signed && shift + bits == self.input_bits;
+            let mask = if has_sign { -1 } else { (1 << bits) - 1 };
+            let largest_digit = (if has_sign { 1 << (bits - 1) } else { mask }) as f64;
+            Read { raise: self.raise(), shift, mask, largest_digit }
+        })
+    }
+}
+
+impl Read {
+    #[inline(always)]
+    pub fn digit(self, input: i64) -> i64 {
+        (input + self.raise) >> self.shift & self.mask
+    }
+
+    /// What a digit counts for.
+    pub fn place(self) -> u64 {
+        1 << self.shift
+    }
+
+    /// The length of the vector of digits.
+    #[inline(always)]
+    pub fn norm(self, inputs: &[i64]) -> f64 {
+        let digits = inputs.iter().map(|&input| self.digit(input).unsigned_abs());
+        match self.largest_digit <= f64::from(u8::MAX) {
+            // A crossbar has too few rows to overflow this, and it is several times faster.
+            true => f64::from(digits.map(|digit| (digit as u32).pow(2)).sum::<u32>()).sqrt(),
+            false => digits.map(|digit| (digit as f64).powi(2)).sum::<f64>().sqrt(),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The sums that one converter meets, and the step that serves them best.
+
+/// Magnitudes below this have a bin each. From there on, each octave has half as many bins.
+const EXACT: usize = 256;
+const BINS_PER_OCTAVE: usize = EXACT / 2;
+/// The ratio of one candidate step to the next.
+const STEP_RATIO: f64 = 1.04;
+
+/// How much weight each magnitude has. Integers, so that the order of adding does not matter.
+#[derive(Clone, Default)]
+pub struct Histogram(Vec<u128>);
+
+struct Bin {
+    magnitude: f64,
+    weight: f64,
+}
+
+impl Histogram {
+    /// `sums` are whole numbers.
+    pub fn add(&mut self, sums: &[f64], weight: u64) {
+        for &sum in sums {
+            let bin = bin_of(sum.abs() as u64);
+            if bin >= self.0.len() {
+                self.0.resize(bin + 1, 0);
+            }
+            self.0[bin] += u128::from(weight);
+        }
+    }
+
+    /// The step with the least squared error, which weighs rounding against clipping. It is at
+    /// least 1, where no sum within the range is rounded.
+    pub fn best_step(&self, highest_code: f64) -> f32 {
+        let bin = |(bin, &weight)| Bin { magnitude: middle_of(bin), weight: weight as f64 };
+        let bins = Vec::from_iter(self.0.iter().enumerate().map(bin).filter(|b| b.weight > 0.0));
+        let spanning = bins.last().map_or(0.0, |bin| bin.magnitude) / highest_code;
+        let error = |step: f64| -> f64 {
+            bins.iter()
+                .map(|bin| bin.weight * squared_error(bin.magnitude, step, highest_code))
+                .sum()
+        };
+        let steps = std::iter::successors(Some(1.0), |&step| {
+            (step < spanning).then_some(step * STEP_RATIO)
+        });
+        let best = steps.map(|step| (error(step), step)).min_by(|a, b| a.0.total_cmp(&b.0));
+        best.map_or(1.0, |(_, step)| step as f32)
+    }
+}
+
+fn bin_of(magnitude: u64) -> usize {
+    let dropped_bits = (magnitude | 1).ilog2().saturating_sub(BINS_PER_OCTAVE.ilog2());
+    dropped_bits as usize * BINS_PER_OCTAVE + (magnitude >> dropped_bits) as usize
+}
+
+fn middle_of(bin: usize) -> f64 {
+    let dropped_bits = (bin / BINS_PER_OCTAVE).saturating_sub(1);
+    let (kept, width) = (bin - dropped_bits * BINS_PER_OCTAVE, (1u64 << dropped_bits) as f64);
+    kept as f64 * width + (width - 1.0) / 2.0
+}
+
+fn squared_error(magnitude: f64, step: f64, highest_code: f64) -> f64 {
+    let code = (magnitude / step).round();
+    if magnitude < EXACT as f64 || code > highest_code || code == 0.0 {
+        (magnitude - code.min(highest_code) * step).powi(2)
+    } else {
+        // The bin's sums may lie anywhere between two codes.
+        (step * step - 1.0) / 12.0
+    }
+}
