@@ -116,6 +116,7 @@ def products_and_indices() -> Iterator[Case]:
     yield case("GatherND", normal(2, 3, 4), ints([[0, -1], [-2, 1]]))
     yield case("ScatterND", normal(2, 3, 4), ints([[0, -1], [-1, 1]]), normal(2, 4))
     yield case("TopK", normal(2, 9), opset=9, k=3, outputs=2)
+    yield from (case("Trilu", normal(2, 3, 4), ints(-1), upper=side) for side in (0, 1))
     yield case("Mean", normal(9, 12), normal(2, 9, 12))
 
 

@@ -53,6 +53,17 @@ struct Sums {
     products: f64,
 }
 
+/// The distance from the original model, over the samples so far.
+struct Tally<'a> {
+    model: &'a Model,
+    debug: &'a DebugInfo,
+    layers: Vec<Sums>,
+    outputs: Vec<Sums>,
+    channels: Vec<ChannelErrors>,
+    /// That of the worst element.
+    error: f64,
+}
+
 pub fn verify(
     model: &Model,
     runner: &Runner,
@@ -60,11 +71,7 @@ pub fn verify(
     options: &VerifyOptions,
 ) -> Result<Verification> {
     let debug = runner.debug_info()?;
-    let names: Vec<_> = debug.tensors.iter().map(|probe| probe.name.clone()).collect();
-    let mut layers = vec![Sums::default(); names.len()];
-    let mut outputs = vec![Sums::default(); model.outputs.len()];
-    let mut channels = vec![ChannelErrors::default(); outputs.len()];
-    let mut error: f64 = 0.0;
+    let mut tally = Tally::new(model, &debug);
     for (group, start) in samples.chunks(SAMPLES_AT_ONCE).zip((0..).step_by(SAMPLES_AT_ONCE)) {
         let run = Run { probes: &debug.tensors, ..Run::default() };
         let outcomes = runner.run(&overlapping(group), run)?;
@@ -77,62 +84,71 @@ pub fn verify(
                      {difference}"
                 )));
             }
-            let reference = model.reference(inputs, &names)?;
-            for ((name, sums), channels) in
-                model.outputs.iter().zip(&mut outputs).zip(&mut channels)
-            {
-                let expected = &reference[name];
-                // Rounding has changed a choice, such as how many boxes are kept.
-                if makes_choices(model)
-                    && outcome.outputs.get(name).is_some_and(|found| found.shape != expected.shape)
-                {
-                    error = error.max(1.0);
-                    sums.add(
-                        &Array::floats(expected.shape.clone(), vec![0.0; expected.to_f32().len()]),
-                        expected,
-                    );
-                    continue;
-                }
-                let found = counterpart(name, expected, &outcome.outputs)?;
-                error = error.max(compare::difference(found, expected, |_| true).error);
-                sums.add(found, expected);
-                channels.add(found, expected);
-            }
-            for (name, sums) in names.iter().zip(&mut layers) {
-                if let (Some(found), Some(expected)) =
-                    (outcome.tensors.get(name), reference.get(name))
-                {
-                    sums.add(&found.real(), expected);
-                }
-            }
+            tally.add(inputs, outcome)?;
         }
     }
-    if let Some(tolerance) = options.tolerance.filter(|&tolerance| error > tolerance) {
+    let (error, tolerance) = (tally.error, options.tolerance);
+    if let Some(tolerance) = tolerance.filter(|&tolerance| error > tolerance) {
         return Err(Error::Check(format!(
             "the bundle equals the integer evaluation bit for bit, but its relative error against \
              the model, {error:.1e}, is past the tolerance {tolerance:e}"
         )));
     }
-    let layers = debug.tensors.iter().zip(layers).filter(|(_, sums)| sums.expected_squares > 0.0);
-    let accuracy = Accuracy {
-        random_samples: options.input.is_none(),
-        worst_channel: worst_channel(&model.outputs, &channels),
-        outputs: model
-            .outputs
-            .iter()
-            .zip(outputs)
-            .map(|(name, sums)| sums.distance(name))
-            .collect(),
-        layers: layers
-            .map(|(probe, sums)| sums.distance(&debug.layers[probe.layer as usize]))
-            .collect(),
-    };
-    Ok(Verification {
-        samples: samples.len(),
-        error,
-        tolerance: options.tolerance,
-        int8: Some(accuracy),
-    })
+    let int8 = Some(tally.accuracy(options.input.is_none()));
+    Ok(Verification { samples: samples.len(), error, tolerance, int8 })
+}
+
+impl<'a> Tally<'a> {
+    fn new(model: &'a Model, debug: &'a DebugInfo) -> Self {
+        let layers = vec![Sums::default(); debug.tensors.len()];
+        let outputs = vec![Sums::default(); model.outputs.len()];
+        let channels = vec![ChannelErrors::default(); outputs.len()];
+        Self { model, debug, layers, outputs, channels, error: 0.0 }
+    }
+
+    fn add(&mut self, inputs: &Arrays, outcome: &Outcome) -> Result<()> {
+        let names = Vec::from_iter(self.debug.tensors.iter().map(|probe| probe.name.clone()));
+        let reference = self.model.reference(inputs, &names)?;
+        for (place, name) in self.model.outputs.iter().enumerate() {
+            self.add_output(place, &reference[name], &outcome.outputs)?;
+        }
+        for (name, sums) in names.iter().zip(&mut self.layers) {
+            if let (Some(found), Some(expected)) = (outcome.tensors.get(name), reference.get(name))
+            {
+                sums.add(&found.real(), expected);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_output(&mut self, place: usize, expected: &Array, outputs: &Arrays) -> Result<()> {
+        let name = &self.model.outputs[place];
+        // Rounding may change a choice, such as how many boxes are kept. That counts as all wrong.
+        let is_reshaped = outputs.get(name).is_some_and(|found| found.shape != expected.shape);
+        let found = match is_reshaped && makes_choices(self.model) {
+            true => &Array::floats(expected.shape.clone(), vec![0.0; expected.to_f32().len()]),
+            false => counterpart(name, expected, outputs)?,
+        };
+        let worst = compare::difference(found, expected, |_| true).error;
+        self.error = self.error.max(worst).max(f64::from(is_reshaped));
+        self.outputs[place].add(found, expected);
+        self.channels[place].add(found, expected);
+        Ok(())
+    }
+
+    fn accuracy(self, random_samples: bool) -> Accuracy {
+        let Self { model, debug, layers, outputs, channels, .. } = self;
+        let outputs = model.outputs.iter().zip(outputs).map(|(name, sums)| sums.distance(name));
+        let layers =
+            debug.tensors.iter().zip(layers).filter(|(_, sums)| sums.expected_squares > 0.0);
+        let layers = layers.map(|(probe, sums)| sums.distance(&debug.layers[probe.layer as usize]));
+        Accuracy {
+            random_samples,
+            outputs: outputs.collect(),
+            layers: layers.collect(),
+            worst_channel: worst_channel(&model.outputs, &channels),
+        }
+    }
 }
 
 fn worst_channel(names: &[String], errors: &[ChannelErrors]) -> Option<WorstChannel> {

@@ -58,8 +58,8 @@ fn compare(found: &Arrays, expected: &Arrays, tolerance: f64) -> Result<Comparis
 
 /// Whether the host's part can turn the least difference in a value into another result.
 pub fn makes_choices(model: &Model) -> bool {
-    const CHOICES: &str = "ArgMax ArgMin Binarizer Ceil Equal Floor Greater GreaterOrEqual Hardmax If \
-        Less LessOrEqual Loop Mod NonMaxSuppression NonZero Round Sign TopK Unique";
+    const CHOICES: &str = "ArgMax ArgMin Binarizer Ceil Equal Floor Greater GreaterOrEqual Hardmax \
+        If Less LessOrEqual Loop Mod NonMaxSuppression NonZero Round Sign TopK Unique";
     let mut operators = model.host_after.iter().flat_map(|part| &part.operators);
     operators.any(|operator| CHOICES.split(' ').any(|choice| choice == operator))
 }

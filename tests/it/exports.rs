@@ -198,6 +198,7 @@ fn an_attribute_that_pimc_does_not_know_is_refused_wherever_the_node_runs() {
         "y = Relu x bogus=3",
         "c = Relu w2 bogus=3; y = Add x c",
         "r = Relu x; y = ArgMax r bogus=3",
+        "y = If b1 bogus=3",
     ];
     for nodes in models {
         let sandbox = Sandbox::with_model(&Net::parse(&format!("x = input 2; {nodes}")));

@@ -202,6 +202,8 @@ fn between_two_layers() {
         m = Softplus x
         m = Softsign x
         m = Mish x
+        r = Relu x; s = Sign r; t = Sign x; m = Add s t
+        u = Trilu x i1; l = Trilu x upper=0; m = Sub u l
         m = ThresholdedRelu x alpha=0.2
         a = Abs x; m = Log a
         m = LogSoftmax x axis=1

@@ -45,10 +45,21 @@ pub fn unrolled<'a>(onnx: &'a Onnx, settings: Settings) -> Result<Cow<'a, Onnx>>
     Ok(Cow::Owned(Onnx { nodes, constants, ..onnx.clone() }))
 }
 
+fn require_results(node: &NodeProto, count: usize) -> Result<()> {
+    if node.output.len() > count {
+        invalid!(
+            "{}: it has {} outputs, and its subgraph gives {count}",
+            node.label(),
+            node.output.len()
+        );
+    }
+    Ok(())
+}
+
 impl Unroller<'_> {
     fn node(&mut self, node: NodeProto) -> Result<()> {
         let is_replaced = match &*node.op_type {
-            _ if operators::understood(&node).is_err() && node.subgraphs().count() == 0 => false,
+            _ if operators::understood_alone(&node).is_err() => false,
             "If" => self.branch(&node)?,
             "Loop" => self.repeat(&node)?,
             "SequenceAt" | "SequenceLength" | "ConcatFromSequence" => self.read_sequence(&node)?,
@@ -112,16 +123,21 @@ impl Unroller<'_> {
             return Ok(false);
         };
         let graph = node.subgraph(if holds != 0 { "then_branch" } else { "else_branch" })?;
+        require_results(node, graph.output.len())?;
         let results = self.call(graph, &[])?;
         self.copy(&results, &node.output).map(|()| true)
     }
 
     fn repeat(&mut self, node: &NodeProto) -> Result<bool> {
         let (tensors, body) = (&self.importer.tensors, node.subgraph("body")?);
+        require_results(node, body.output.len().saturating_sub(1))?;
         let given = |place: usize| node.input.get(place).filter(|name| !name.is_empty());
         let Some(limit) = given(0).map_or(Some(i64::MAX), |name| self.known_int(name)) else {
             return Ok(false);
         };
+        if body.input.len() != node.input.len().max(2) {
+            invalid!("{}: its body does not take the values that it carries", node.label());
+        }
         let is_for_chip = node.reads().any(|name| tensors.is_on_chip(name));
         let most = match is_for_chip || tensors.topology.has_weights(node) {
             true => limit,

@@ -1,7 +1,7 @@
 //! Computes ONNX nodes as the specification words them, in `f64` and without the IR.
 //!
 //! It folds constants, runs the host's parts, and is the reference for the chip's. It shares no
-//! logic with the lowerings in `operators`, and `scripts/against_runtime.py` holds it to ONNX Runtime.
+//! logic with the lowerings in `operators`. `scripts/against_runtime.py` holds it to ONNX Runtime.
 
 mod attention;
 mod elementwise;
@@ -42,7 +42,7 @@ fn compute(node: &NodeProto, opset: i64, inputs: &[Option<Stored>]) -> Result<Ve
 
 thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
 
-/// A kernel may index out of bounds on shapes that ONNX forbids. That becomes an error, and is not printed.
+/// A kernel may index out of bounds on shapes that ONNX forbids. That becomes a quiet error.
 fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {

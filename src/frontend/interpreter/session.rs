@@ -11,7 +11,7 @@ use crate::{Error, Result};
 use rustc_hash::FxHashMap;
 
 /// Turns of one Loop, past which it is taken never to end.
-const MAX_TURNS: i64 = 1 << 22;
+const MAX_TURNS: i64 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {

@@ -266,7 +266,11 @@ fn random_weights(
 }
 
 fn constant_node(node: &mut NodeProto, files: &mut file::ExternalFiles) -> Result<Stored> {
+    node.attribute.retain(|attribute| !attribute.name.starts_with("__"));
     let Some(value) = node.attribute.pop() else { invalid!("it has no value") };
+    if let Some(other) = node.attribute.first() {
+        unsupported!("it has both {:?} and {:?}, and must have one value", other.name, value.name);
+    }
     match (&*value.name, value.t) {
         ("value", Some(tensor)) => tensor_data(tensor, files),
         ("value_float", _) => Ok(Stored::from_floats(vec![], [value.f])),

@@ -191,6 +191,7 @@ impl Stored {
         self.bytes.len() / self.kind.bytes()
     }
 
+    #[inline]
     pub fn float(&self, index: usize) -> f32 {
         match self.kind {
             DataType::F16 => f16::from_le_bytes(self.element(index)).into(),
@@ -226,6 +227,7 @@ impl Stored {
         (0..self.elements()).map(|index| self.int(index))
     }
 
+    #[inline]
     pub fn real(&self, index: usize) -> f64 {
         match self.kind {
             DataType::F64 => f64::from_le_bytes(self.element(index)),

@@ -94,6 +94,12 @@ pub fn compare(builder: &mut Builder, call: &Call) -> Result<Value> {
     })
 }
 
+pub fn sign(code: &mut Code, x: &Operand) -> Operand {
+    let negated = code.neg(x);
+    let (above, below) = (recipes::is_positive(code, x), recipes::is_positive(code, &negated));
+    code.sub(above, below)
+}
+
 pub fn exclusive_or(code: &mut Code, left: &Operand, right: &Operand) -> Operand {
     let difference = code.sub(left, right);
     code.abs(&difference)

@@ -81,6 +81,19 @@ pub fn gather(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.take(&slices, 0, picks.len(), |place| Some(picks[place]))?.reshape(shape)
 }
 
+/// Trilu.
+pub fn triangle(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let x = call.input(0)?;
+    let [batch @ .., rows, columns] = x.shape() else { invalid!("its input holds no matrices") };
+    let diagonal = call.ints_at(1, CONSTANT_INDICES)?.and_then(|k| k.first().copied()).unwrap_or(0);
+    let kept = if call.int("upper") == Some(0) { i64::MIN..=diagonal } else { diagonal..=i64::MAX };
+    let source = |cell: usize| {
+        kept.contains(&((cell % columns) as i64 - (cell / columns) as i64)).then_some(cell)
+    };
+    let cells = x.reshape([batch, &[rows * columns]].concat())?;
+    builder.take(&cells, batch.len(), rows * columns, source)?.reshape(x.shape().into())
+}
+
 type Join = fn(&mut Code, &Operand, &Operand) -> Operand;
 
 pub fn scatter(builder: &mut Builder, call: &Call) -> Result<Value> {

@@ -86,17 +86,22 @@ pub fn find(node: &NodeProto) -> Option<&'static Operator> {
 
 /// The node's operator, if pimc knows it and its attributes, and those of any nodes within it.
 pub fn understood(node: &NodeProto) -> Result<&'static Operator> {
+    let operator = understood_alone(node)?;
+    for inner in node.subgraphs().flat_map(|graph| &graph.node) {
+        understood(inner).at(|| inner.label())?;
+    }
+    Ok(operator)
+}
+
+/// As [`understood`], whatever its subgraphs hold.
+pub fn understood_alone(node: &NodeProto) -> Result<&'static Operator> {
     let Some(operator) = find(node) else {
         match node.is_standard() || node.domain == ML {
             true => unsupported!("pimc lacks this operator"),
             false => unsupported!("its domain is foreign; export standard ONNX operators only"),
         }
     };
-    attributes::check(node, operator)?;
-    for inner in node.subgraphs().flat_map(|graph| &graph.node) {
-        understood(inner).at(|| inner.label())?;
-    }
-    Ok(operator)
+    attributes::check(node, operator).map(|()| operator)
 }
 
 /// A row of the table, as users read it.

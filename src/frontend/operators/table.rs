@@ -46,7 +46,7 @@ const ARG: &str = "axis keepdims select_last_index";
 /// The host's operators that have no attributes.
 const PLAIN_HOST: &str = "Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr \
     BitwiseXor Ceil Cos Cosh Det Expm1 Floor Log1p NonZero Round SequenceAt SequenceConstruct \
-    SequenceErase SequenceInsert SequenceLength Sign Sin Sinh Tan";
+    SequenceErase SequenceInsert SequenceLength Sin Sinh Tan";
 
 pub fn rows() -> impl Iterator<Item = Operator> {
     let plain = PLAIN_HOST.split(' ').map(|name| row(name, Host, ""));
@@ -130,6 +130,7 @@ const ELEMENTWISE: &[Operator] = &[
     row("GreaterOrEqual", Finish, "").needs(&[FLOAT_OPERANDS]).one(compare),
     row("Less", Finish, "").needs(&[FLOAT_OPERANDS]).one(compare),
     row("LessOrEqual", Finish, "").needs(&[FLOAT_OPERANDS]).one(compare),
+    row("Sign", Finish, "").one(|b, call| unary(b, call, activations::sign)),
     row("And", Finish, "").one(|b, call| b.product(call.input(0)?, call.input(1)?)),
     row("Or", Finish, "").one(|b, call| fold(b, call, |code, x, y| code.max(x, y))),
     row("Xor", Finish, "").one(|b, call| fold(b, call, activations::exclusive_or)),
@@ -187,6 +188,7 @@ const VIEWS: &[Operator] = &[
     row("Scatter", Finish, "axis").needs(&[CONSTANT_INDICES]).one(indexed::scatter),
     row("ScatterElements", Finish, "axis reduction").needs(&[CONSTANT_INDICES, PLAIN_REDUCTION]).one(indexed::scatter),
     row("ScatterND", Finish, "reduction").needs(&[CONSTANT_INDICES, PLAIN_REDUCTION]).one(indexed::scatter),
+    row("Trilu", Finish, "upper").needs(&[CONSTANT_INDICES]).one(indexed::triangle),
     row("Tile", View, "").needs(&[CONSTANT_SHAPE]).one(reindex::tile),
     row("Pad", View, "mode pads value").needs(&[reindex::CONSTANT_PADS]).one(reindex::pad),
     row("DepthToSpace", View, "blocksize mode").one(reindex::depth_to_space),
@@ -246,6 +248,5 @@ const HOST: &[Operator] = &[
     row("SwiGLU", Host, "alpha"),
     row("TensorScatter", Host, "axis mode"),
     row("TopK", Host, "axis k largest sorted"),
-    row("Trilu", Host, "upper"),
     row("Unique", Host, "axis sorted"),
 ];

@@ -20,7 +20,7 @@ use rustc_hash::FxHashSet;
 
 /// Their recipes check no range, but rest on the precision or the infinities of floats.
 const FLOAT_ONLY: &str =
-    "Equal Erf Gelu Greater GreaterOrEqual Less LessOrEqual Mish Softplus ThresholdedRelu";
+    "Equal Erf Gelu Greater GreaterOrEqual Less LessOrEqual Mish Sign Softplus ThresholdedRelu";
 /// How many names a notice lists.
 const LISTED: usize = 3;
 

@@ -2,7 +2,7 @@
 
 use super::{output_error, verified};
 use crate::support::Sandbox;
-use crate::support::arrays::npy;
+use crate::support::arrays::{npy, npz};
 use crate::support::onnx::Net;
 
 const STEM: &str = "x = input 1x3x6x6; c = Conv x w4x3x3x3 w4 pads=[1,1,1,1]";
@@ -72,4 +72,19 @@ fn a_lost_channel_gets_a_warning_and_is_the_worst() {
             .ok()
             .contains("worst output channel: in y, index 2")
     );
+}
+
+#[test]
+fn a_mask_that_comes_with_the_input_saturates_too() {
+    let model = "x = input 2x4x6; mask = input 6; c = Conv x w4x4x1; a = Add c mask
+        m = MaxPool a kernel_shape=[2]; y = Conv m w2x4x1";
+    for fill in [-1e4, f32::MIN, f32::NEG_INFINITY] {
+        let sandbox = Sandbox::new();
+        sandbox.write("net.onnx", Net::parse(model).encode());
+        let x = Vec::from_iter((0..4 * 48u16).map(|at| f32::from(at).powi(2).sin()));
+        let mask = [0.0, fill, 0.0, 0.0, fill, 0.0].repeat(4);
+        sandbox
+            .write("x.npy", npz(&[("x", npy(&[4, 2, 4, 6], &x)), ("mask", npy(&[4, 6], &mask))]));
+        assert!(output_error(&verified(&sandbox, "--calibrate x.npy")) < 0.03, "{fill}");
+    }
 }
