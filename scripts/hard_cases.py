@@ -120,6 +120,27 @@ def products_and_indices() -> Iterator[Case]:
     yield case("Mean", normal(9, 12), normal(2, 9, 12))
 
 
+def recurrent_layers() -> Iterator[Case]:
+    x, lengths = normal(5, 2, 3), np.array([5, 2], np.int32)
+    curves = {
+        "RNN": {"activations": ["Relu", "LeakyRelu"], "activation_alpha": [0.3]},
+        "GRU": {"activations": ["Sigmoid", "Softsign", "Sigmoid", "Tanh"]},
+        "LSTM": {
+            "activations": ["HardSigmoid", "Tanh", "Softsign", "Sigmoid", "ScaledTanh", "Tanh"],
+            "activation_alpha": [0.25, 1.5],
+            "activation_beta": [0.5, 0.7],
+        },
+    }
+    variants = {"RNN": {}, "GRU": {"linear_before_reset": 1}, "LSTM": {"input_forget": 1}}
+    for op, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
+        weights = [normal(2, 4 * gates, 3), normal(2, 4 * gates, 4), normal(2, 8 * gates)]
+        states = [normal(2, 2, 4), normal(2, 2, 4), normal(2, 12)][: 3 if op == "LSTM" else 1]
+        extras: list[Any] = [{}, {"clip": 0.8}, curves[op], variants[op]]
+        for extra in extras:
+            given = {"direction": "bidirectional", "hidden_size": 4, **extra}
+            yield case(op, x, *weights, lengths, *states, outputs=2 + (op == "LSTM"), **given)
+
+
 def other_domains() -> Iterator[Case]:
     conv = [normal(1, 3, 5, 5), normal(4, 3, 3, 3), normal(4)]
     yield case("FusedConv", *conv, normal(1, 4, 3, 3), activation="Relu", domain=RUNTIME)
@@ -157,6 +178,6 @@ sequences (float[3, 4] x, int64 turns) => (float[N, 4] y, int64 length) {
 
 
 def hard_cases() -> Iterator[Case]:
-    for kind in (extremes, resizes, windows, products_and_indices, other_domains):
+    for kind in (extremes, resizes, windows, products_and_indices, recurrent_layers, other_domains):
         yield from kind()
     yield Case("hard sequences", onnx.parser.parse_model(SEQUENCES), [normal(3, 4), ints(3)], [])

@@ -21,6 +21,7 @@ mod physical_chips;
 mod physical_timing;
 mod random_graphs;
 mod readme;
+mod recurrent;
 mod released_formats;
 mod replacing_bundles;
 mod run;

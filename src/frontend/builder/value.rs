@@ -112,6 +112,11 @@ impl Value {
         Some(self.stored()?.floats().map(f64::from).collect())
     }
 
+    /// Whether this is a constant that holds nothing but `value`.
+    pub fn is_everywhere(&self, value: f64) -> bool {
+        self.stored().is_some_and(|stored| stored.reals().all(|element| element == value))
+    }
+
     /// The value of a constant that has one element.
     pub fn to_scalar(&self) -> Option<f64> {
         (self.elements() == 1).then(|| self.to_floats()?.pop())?

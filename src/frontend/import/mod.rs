@@ -1,6 +1,7 @@
 //! Walks the nodes, and makes each a constant, a part of the chip's graph, or the host's.
 
 mod constants;
+mod hoist;
 mod host;
 mod names;
 mod placement;

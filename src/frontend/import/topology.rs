@@ -196,7 +196,7 @@ fn is_channel_first(op: &str) -> bool {
 }
 
 fn changes_axes(op: &str) -> bool {
-    const ALL: &str = "Attention Einsum Flatten FusedGemm Gather Gemm LayerNormalization MatMul \
-        RMSNormalization Reshape Softmax Squeeze Unsqueeze";
+    const ALL: &str = "Attention Einsum Flatten FusedGemm Gather Gemm GRU LayerNormalization LSTM \
+        MatMul RMSNormalization RNN Reshape Softmax Squeeze Unsqueeze";
     ALL.split(' ').any(|other| other == op)
 }

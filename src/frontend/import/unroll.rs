@@ -4,7 +4,7 @@
 //! and keeps only the nodes.
 
 use super::tensors::Slot;
-use super::{Importer, Settings};
+use super::{Importer, Settings, hoist};
 use crate::Result;
 use crate::frontend::onnx::{
     NodeExt, NodeProto, Onnx, Stored, Subgraph, live_in_order, mark_locals,
@@ -38,7 +38,8 @@ pub fn unrolled<'a>(onnx: &'a Onnx, settings: Settings) -> Result<Cow<'a, Onnx>>
     let mut unroller = Unroller { importer, nodes, constants, sequences, names_made };
     onnx.nodes.iter().try_for_each(|node| unroller.node(node.clone()))?;
 
-    let Unroller { nodes, constants, .. } = unroller;
+    let Unroller { nodes, constants, importer, .. } = unroller;
+    let nodes = hoist::join_row_products(&nodes, &importer.tensors);
     let made: FxHashSet<_> = nodes.iter().flat_map(NodeExt::writes).map(String::from).collect();
     let outputs = onnx.outputs.iter().map(String::as_str);
     let nodes = live_in_order(nodes, outputs, |name| !made.contains(name))?;
@@ -62,6 +63,7 @@ impl Unroller<'_> {
             _ if operators::understood_alone(&node).is_err() => false,
             "If" => self.branch(&node)?,
             "Loop" => self.repeat(&node)?,
+            "Scan" => self.scan(&node)?,
             "SequenceAt" | "SequenceLength" | "ConcatFromSequence" => self.read_sequence(&node)?,
             _ => {
                 let members = self.members(&node)?;
@@ -171,6 +173,59 @@ impl Unroller<'_> {
         Ok(true)
     }
 
+    /// Only one that the chip must do.
+    fn scan(&mut self, node: &NodeProto) -> Result<bool> {
+        let (tensors, body) = (&self.importer.tensors, node.subgraph("body")?);
+        require_results(node, body.output.len())?;
+        let is_for_chip =
+            node.reads().any(|name| tensors.is_on_chip(name)) || tensors.topology.has_weights(node);
+        let scanned = usize::try_from(node.int("num_scan_inputs").unwrap_or(1)).unwrap_or(0);
+        let (state, streams) = node.input.split_at(node.input.len().saturating_sub(scanned));
+        let listed = |name, place: usize| {
+            node.ints(name).and_then(|all| all.get(place).copied()).unwrap_or(0)
+        };
+        let turns = streams.first().and_then(|x| self.size(x, listed("scan_input_axes", 0)));
+        let is_regular = self.importer.onnx.opset >= 9 && body.input.len() == node.input.len();
+        let Some(turns) = turns.filter(|_| is_for_chip && is_regular) else { return Ok(false) };
+
+        let mut state = state.to_vec();
+        let mut rows = vec![Vec::new(); body.output.len().saturating_sub(state.len())];
+        for turn in 0..turns {
+            let mut arguments = state.clone();
+            for (place, stream) in streams.iter().enumerate() {
+                let is_reversed = listed("scan_input_directions", place) == 1;
+                let index = if is_reversed { turns - 1 - turn } else { turn };
+                arguments.push(self.pick(stream, listed("scan_input_axes", place), index)?);
+            }
+            let mut results = self.call(body, &arguments)?.into_iter();
+            state = results.by_ref().take(state.len()).collect();
+            rows.iter_mut().zip(results).for_each(|(rows, row)| rows.push(row));
+        }
+        self.copy(&state, &node.output)?;
+        let tables = node.output.iter().skip(state.len());
+        for (place, (mut rows, table)) in rows.into_iter().zip(tables).enumerate() {
+            if listed("scan_output_directions", place) == 1 {
+                rows.reverse();
+            }
+            self.stack(&rows, listed("scan_output_axes", place), table)?;
+        }
+        Ok(true)
+    }
+
+    fn size(&self, name: &str, axis: i64) -> Option<i64> {
+        let shape = self.importer.tensors.shape(name)?;
+        let place = if axis < 0 { axis + shape.len() as i64 } else { axis };
+        Some(*shape.get(place as usize)? as i64)
+    }
+
+    /// The name of one slice of a tensor.
+    fn pick(&mut self, whole: &str, axis: i64, index: i64) -> Result<String> {
+        let (index, name) =
+            (self.add_constant("turn", Stored::from_int(index)), self.fresh_name(whole));
+        self.emit(NodeProto::new("Gather", &[whole, &index], &name).with_int("axis", axis))?;
+        Ok(name)
+    }
+
     /// Joins tensors along a new axis.
     fn stack(&mut self, parts: &[String], axis: i64, result: &str) -> Result<()> {
         let mut raised = Vec::new();
@@ -278,9 +333,7 @@ impl Unroller<'_> {
 
     fn split_lengths(&self, node: &NodeProto) -> Option<Vec<i64>> {
         let (tensors, axis) = (&self.importer.tensors, node.int("axis").unwrap_or(0));
-        let shape = tensors.shape(node.input.first()?)?;
-        let size =
-            *shape.get((if axis < 0 { axis + shape.len() as i64 } else { axis }) as usize)? as i64;
+        let size = self.size(node.input.first()?, axis)?;
         let each = match node.reads().nth(1) {
             Some(name) if !tensors.shape(name)?.is_empty() => return self.known_ints(name),
             Some(name) => self.known_int(name).filter(|&each| each > 0)?,

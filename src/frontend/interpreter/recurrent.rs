@@ -1,11 +1,13 @@
-//! RNN, GRU and LSTM, which only constants pass through.
+//! RNN, GRU and LSTM.
 
-use super::elementwise::sigmoid;
+use super::elementwise::{activation, softplus};
 use super::layout::{reshaped, transposed};
 use super::step::Step;
 use crate::Result;
 use crate::frontend::indexing::checked_elements;
 use crate::frontend::onnx::{NodeExt, Stored};
+
+type Curve = Box<dyn Fn(f64) -> f64>;
 
 /// One direction's weights.
 struct Cell<'a> {
@@ -13,6 +15,8 @@ struct Cell<'a> {
     direction: usize,
     gates: usize,
     width: usize,
+    /// ONNX's `f`, `g` and `h`.
+    curves: &'a [Curve],
 }
 
 #[derive(Clone)]
@@ -41,14 +45,14 @@ impl Cell<'_> {
         Ok(zipped(&self.projected(0, gate, x)?, &self.projected(1, gate, hidden)?, |a, b| a + b))
     }
 
-    fn squashed(&self, sums: Vec<f64>, curve: fn(f64) -> f64) -> Vec<f64> {
+    fn squashed(&self, sums: Vec<f64>, curve: &Curve) -> Vec<f64> {
         let limit = self.step.real("clip", f64::INFINITY);
         sums.into_iter().map(|sum| curve(sum.max(-limit).min(limit))).collect()
     }
 
     fn advance(&self, x: &[f64], state: &State) -> Result<State> {
         let hidden = match self.gates {
-            1 => self.squashed(self.summed(0, x, &state.hidden)?, f64::tanh),
+            1 => self.squashed(self.summed(0, x, &state.hidden)?, &self.curves[0]),
             3 => self.gated(x, &state.hidden)?,
             _ => return self.remembered(x, state),
         };
@@ -56,14 +60,14 @@ impl Cell<'_> {
     }
 
     fn gated(&self, x: &[f64], hidden: &[f64]) -> Result<Vec<f64>> {
-        let update = self.squashed(self.summed(0, x, hidden)?, sigmoid);
-        let reset = self.squashed(self.summed(1, x, hidden)?, sigmoid);
+        let update = self.squashed(self.summed(0, x, hidden)?, &self.curves[0]);
+        let reset = self.squashed(self.summed(1, x, hidden)?, &self.curves[0]);
         let carried = match self.step.flag("linear_before_reset") {
             true => zipped(&reset, &self.projected(1, 2, hidden)?, |a, b| a * b),
             false => self.projected(1, 2, &zipped(&reset, hidden, |a, b| a * b))?,
         };
-        let new =
-            self.squashed(zipped(&self.projected(0, 2, x)?, &carried, |a, b| a + b), f64::tanh);
+        let new = self
+            .squashed(zipped(&self.projected(0, 2, x)?, &carried, |a, b| a + b), &self.curves[1]);
         Ok((0..self.width).map(|at| new[at] + update[at] * (hidden[at] - new[at])).collect())
     }
 
@@ -72,39 +76,63 @@ impl Cell<'_> {
             let start = (3 * self.direction + number) * self.width;
             let peephole = |at: usize| self.step.optional(7).map_or(0.0, |p| p.real(start + at));
             let sums = self.summed(number, x, &state.hidden)?.into_iter().enumerate();
-            Ok(self
-                .squashed(sums.map(|(at, sum)| sum + peephole(at) * memory[at]).collect(), sigmoid))
+            Ok(self.squashed(
+                sums.map(|(at, sum)| sum + peephole(at) * memory[at]).collect(),
+                &self.curves[0],
+            ))
         };
         let input = gate(0, &state.memory)?;
         let forget = match self.step.flag("input_forget") {
             true => input.iter().map(|share| 1.0 - share).collect(),
             false => gate(2, &state.memory)?,
         };
-        let new = self.squashed(self.summed(3, x, &state.hidden)?, f64::tanh);
+        let new = self.squashed(self.summed(3, x, &state.hidden)?, &self.curves[1]);
         let memory = Vec::from_iter(
             (0..self.width).map(|at| forget[at] * state.memory[at] + input[at] * new[at]),
         );
         Ok(State {
-            hidden: zipped(&gate(1, &memory)?, &memory, |share, x| share * x.tanh()),
+            hidden: zipped(&gate(1, &memory)?, &memory, |share, x| share * self.curves[2](x)),
             memory,
         })
     }
 }
 
-fn zipped(left: &[f64], right: &[f64], join: fn(f64, f64) -> f64) -> Vec<f64> {
+fn zipped(left: &[f64], right: &[f64], join: impl Fn(f64, f64) -> f64) -> Vec<f64> {
     left.iter().zip(right).map(|(&a, &b)| join(a, b)).collect()
 }
 
-fn require_usual_activations(step: &Step, usual: &[&str]) -> Result<()> {
-    let given = step
-        .attribute("activations")
-        .iter()
-        .flat_map(|list| list.strings.clone())
-        .collect::<Vec<_>>();
-    if given.iter().zip(usual.iter().cycle()).any(|(given, usual)| given != usual.as_bytes()) {
-        unsupported!("it needs the activations {usual:?}");
+/// The activations of all directions.
+fn curves(step: &Step, usual: &[&str]) -> Result<Vec<Curve>> {
+    let list = |name| step.floats(name).unwrap_or_default().iter().map(|&value| f64::from(value));
+    let (mut alphas, mut betas) = (list("activation_alpha"), list("activation_beta"));
+    let mut curves = Vec::<Curve>::new();
+    for name in step.texts("activations").unwrap_or_else(|| usual.repeat(2)) {
+        let (op, alpha, beta) = match &*name.to_lowercase() {
+            "relu" => ("Relu", None, None),
+            "tanh" => ("Tanh", None, None),
+            "sigmoid" => ("Sigmoid", None, None),
+            "softplus" => ("Softplus", None, None),
+            "softsign" => ("Softsign", None, None),
+            "elu" => ("Elu", alphas.next(), None),
+            "leakyrelu" => ("LeakyRelu", alphas.next(), None),
+            "thresholdedrelu" => ("ThresholdedRelu", alphas.next(), None),
+            "hardsigmoid" => ("HardSigmoid", alphas.next(), betas.next()),
+            "affine" => ("Affine", alphas.next(), betas.next()),
+            "scaledtanh" => ("ScaledTanh", alphas.next(), betas.next()),
+            _ => (name, None, None),
+        };
+        let given =
+            |key: &str, default| (if key == "alpha" { alpha } else { beta }).unwrap_or(default);
+        curves.push(match (op, alpha.zip(beta), activation(op, given)) {
+            ("Affine", Some((a, b)), _) => Box::new(move |x| a * x + b),
+            ("ScaledTanh", Some((a, b)), _) => Box::new(move |x| a * (b * x).tanh()),
+            ("Softplus", ..) => Box::new(softplus),
+            ("Softsign", ..) => Box::new(|x| x / (1.0 + x.abs())),
+            (.., Some(curve)) => Box::new(curve),
+            _ => invalid!("its activation {name:?} is unknown, or lacks its alpha or its beta"),
+        });
     }
-    Ok(())
+    Ok(curves)
 }
 
 pub fn recurrent(step: &Step) -> Result<Vec<Stored>> {
@@ -113,7 +141,7 @@ pub fn recurrent(step: &Step) -> Result<Vec<Stored>> {
         "GRU" => (3, &["Sigmoid", "Tanh"]),
         _ => (4, &["Sigmoid", "Tanh", "Tanh"]),
     };
-    require_usual_activations(step, usual)?;
+    let curves = curves(step, usual)?;
     let order = step.choice("direction", &["forward", "reverse", "bidirectional"])?;
     let swapped =
         |x: &Stored| if step.flag("layout") { transposed(x, &[1, 0, 2]) } else { x.clone() };
@@ -126,7 +154,9 @@ pub fn recurrent(step: &Step) -> Result<Vec<Stored>> {
     let (mut history, mut finals) = (vec![0.0; checked_elements(&shape)?], Vec::new());
     let starts = [5, 6].map(|place| step.optional(place).map(swapped));
     for run in 0..directions * samples {
-        let (cell, sample) = (Cell { step, direction: run / samples, gates, width }, run % samples);
+        let (direction, sample) = (run / samples, run % samples);
+        let cell =
+            Cell { step, direction, gates, width, curves: &curves[direction * usual.len()..] };
         let [hidden, memory] = starts.each_ref().map(|start| {
             Vec::from_iter(
                 (0..width).map(|at| start.as_ref().map_or(0.0, |all| all.real(run * width + at))),

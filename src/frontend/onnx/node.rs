@@ -50,6 +50,11 @@ pub trait NodeExt: Sized {
         self.attribute(name).map(|found| str::from_utf8(&found.s).unwrap_or("(not UTF-8)"))
     }
 
+    fn texts(&self, name: &str) -> Option<Vec<&str>> {
+        let all = self.attribute(name)?.strings.iter();
+        Some(all.map(|text| str::from_utf8(text).unwrap_or("(not UTF-8)")).collect())
+    }
+
     fn with_int(mut self, name: &str, i: i64) -> Self {
         self.set(name, AttributeType::Int, AttributeProto { i, ..Default::default() });
         self

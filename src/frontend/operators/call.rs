@@ -1,8 +1,8 @@
 //! What an operator's lowering can see: its node, its inputs, and the nodes before it.
 
-use super::Operator;
+use super::{Operator, understood};
 use crate::frontend::DataType;
-use crate::frontend::builder::Value;
+use crate::frontend::builder::{Builder, Value};
 use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::{Error, Result};
 
@@ -53,6 +53,13 @@ impl Call<'_> {
 
     pub fn all_inputs(&self) -> Result<Vec<Value>> {
         (0..self.inputs.len().max(1)).map(|place| self.input(place).cloned()).collect()
+    }
+
+    /// Applies an activation that this node's attributes name.
+    pub fn lower_inner(&self, builder: &mut Builder, node: &NodeProto, x: &Value) -> Result<Value> {
+        let (operator, inputs) = (understood(node)?, vec![Some(x.clone())]);
+        let inner = Call { node, operator, opset: self.opset, inputs, scope: self.scope };
+        Ok(operator.apply(builder, &inner)?.remove(0))
     }
 
     /// The error for a use that breaks `rule`, which the operator's row must list.

@@ -106,9 +106,8 @@ pub fn swish(builder: &mut Builder, call: &Call) -> Result<Value> {
 pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
     let (mask, chosen, other) = (call.input(0)?, call.input(1)?, call.input(2)?);
     let shape = broadcast_shape(&[mask.shape(), chosen.shape(), other.shape()])?;
-    let everywhere = |bit: f64| mask.to_floats().is_some_and(|bits| bits.iter().all(|&b| b == bit));
-    if let Some((_, side)) = [(1.0, chosen), (0.0, other)].iter().find(|(bit, _)| everywhere(*bit))
-    {
+    let sides = [(1.0, chosen), (0.0, other)];
+    if let Some((_, side)) = sides.iter().find(|(bit, _)| mask.is_everywhere(*bit)) {
         return builder.broadcast(side, &shape);
     }
     let is_real = |kind: DataType| kind.is_float() || kind == DataType::Bool;

@@ -1,6 +1,6 @@
 //! ONNX Runtime's layers that end in an activation, and scikit-learn's Scaler.
 
-use super::{Call, Rule, convolution, understood};
+use super::{Call, Rule, convolution};
 use crate::Result;
 use crate::frontend::builder::{Builder, Value};
 use crate::frontend::onnx::{NodeExt, NodeProto};
@@ -38,9 +38,7 @@ fn activated(builder: &mut Builder, call: &Call, x: Value) -> Result<Value> {
             node = node.with_float(name, value);
         }
     }
-    let (operator, inputs) = (understood(&node)?, vec![Some(x)]);
-    let inner = Call { node: &node, operator, opset: call.opset, inputs, scope: call.scope };
-    Ok(operator.apply(builder, &inner)?.remove(0))
+    call.lower_inner(builder, &node, &x)
 }
 
 pub fn scaler(builder: &mut Builder, call: &Call) -> Result<Value> {

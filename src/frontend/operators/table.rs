@@ -6,6 +6,7 @@ use super::convolution::{self, CONSTANT_WEIGHTS};
 use super::elementwise::{self, fold, step, unary};
 use super::indexed::{self, PLAIN_REDUCTION};
 use super::normalization::{self, CONSTANT_STATISTICS};
+use super::recurrent::{CONSTANT_GATES, recurrent};
 use super::reductions::{self, reduce};
 use super::reindex::{self, CONSTANT_INDICES};
 use super::reshape::{self, CONSTANT_AXES, CONSTANT_SHAPE, INFERENCE};
@@ -67,13 +68,16 @@ const LAYERS: &[Operator] = &[
         .of(RUNTIME).needs(&[CONSTANT_WEIGHTS, fused::KNOWN_ACTIVATION]).one(fused::conv),
     row("FusedGemm", Layer, "activation activation_alpha activation_beta activation_gamma alpha beta transA transB")
         .of(RUNTIME).needs(&[fused::KNOWN_ACTIVATION]).one(fused::gemm),
+    row("RNN", Layer, "activation_alpha activation_beta activations clip direction hidden_size layout")
+        .needs(&[CONSTANT_GATES]).many(recurrent),
+    row("GRU", Layer, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset")
+        .needs(&[CONSTANT_GATES]).many(recurrent),
+    row("LSTM", Layer, "activation_alpha activation_beta activations clip direction hidden_size input_forget layout")
+        .needs(&[CONSTANT_GATES]).many(recurrent),
 
     // These have weights and no lowering, so they can only be folded.
     row("ConvInteger", Layer, CONV),
     row("MatMulInteger", Layer, ""),
-    row("RNN", Layer, "activation_alpha activation_beta activations clip direction hidden_size layout"),
-    row("GRU", Layer, "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset"),
-    row("LSTM", Layer, "activation_alpha activation_beta activations clip direction hidden_size input_forget layout"),
 ];
 
 #[rustfmt::skip]

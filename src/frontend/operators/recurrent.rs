@@ -1,0 +1,228 @@
+//! RNN, GRU and LSTM, unrolled in time.
+//!
+//! The input's products for all steps are one layer. Each step then multiplies the state by the
+//! same weights, so that all steps share one set of crossbars.
+
+use super::gates::{Gates, State};
+use super::{Call, Rule};
+use crate::Result;
+use crate::frontend::builder::{Builder, Frame, Value};
+use crate::frontend::onnx::NodeExt;
+use crate::limits::MAX_NODES;
+
+pub const CONSTANT_GATES: Rule = Rule("constant weights and biases");
+
+/// The places of the inputs.
+const INPUT_WEIGHTS: usize = 1;
+const STATE_WEIGHTS: usize = 2;
+const BIASES: usize = 3;
+const LENGTHS: usize = 4;
+const FIRST_HIDDEN: usize = 5;
+const FIRST_MEMORY: usize = 6;
+const PEEPHOLES: usize = 7;
+
+#[derive(Clone, Copy)]
+struct Sizes {
+    steps: usize,
+    samples: usize,
+    features: usize,
+    directions: usize,
+    gates: usize,
+    units: usize,
+}
+
+/// One direction of a layer.
+struct Pass<'a> {
+    call: &'a Call<'a>,
+    sizes: Sizes,
+    direction: usize,
+}
+
+struct Outcome {
+    /// `[steps × samples, units]`.
+    history: Value,
+    last: State,
+}
+
+pub fn recurrent(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+    if call.input(0)?.rank() != 3 {
+        invalid!("its input has {} axes, and must have 3", call.input(0)?.rank());
+    }
+    let x = samples_second(builder, call, call.input(0)?)?;
+    let sizes = Sizes::of(call, &x)?;
+    let Sizes { steps, samples, features, directions, units, .. } = sizes;
+    let frame = Frame::around(&[steps * samples, features], 1);
+    let rows = frame.view(builder.place(&x.reshape(vec![steps * samples, features])?, &frame)?);
+
+    let (layer, mut outcomes) = (builder.layer.clone(), Vec::new());
+    for direction in 0..directions {
+        let name = if direction == 0 { layer.clone() } else { format!("{layer}.reverse") };
+        outcomes.push(Pass { call, sizes, direction }.run(builder, &rows, &name)?);
+    }
+    builder.layer = layer;
+
+    let mut joined = |part: fn(&Outcome) -> &Value| {
+        builder.concat(&Vec::from_iter(outcomes.iter().map(part).cloned()), 1)
+    };
+    let history = joined(|own| &own.history)?.reshape(vec![steps, samples, directions, units])?;
+    let mut states = vec![joined(|own| &own.last.hidden)?];
+    if call.is("LSTM") {
+        states.push(joined(|own| &own.last.memory)?);
+    }
+    let order = if call.flag("layout") { [1, 0, 2, 3] } else { [0, 2, 1, 3] };
+    let mut results = vec![builder.transpose(&history, &order)?];
+    for state in states {
+        let state = state.reshape(vec![samples, directions, units])?;
+        results.push(if call.flag("layout") { state } else { builder.swap_axes(&state, 0, 1)? });
+    }
+    Ok(results)
+}
+
+/// An input or an initial state, as it is under the default layout.
+fn samples_second(builder: &mut Builder, call: &Call, value: &Value) -> Result<Value> {
+    if call.flag("layout") { builder.swap_axes(value, 0, 1) } else { Ok(value.clone()) }
+}
+
+impl Sizes {
+    fn of(call: &Call, x: &Value) -> Result<Self> {
+        let directions = match call.text("direction").unwrap_or("forward") {
+            "forward" | "reverse" => 1,
+            "bidirectional" => 2,
+            other => invalid!("its direction {other:?} is not one that ONNX defines"),
+        };
+        let gates = match &*call.op_type {
+            "RNN" => 1,
+            "GRU" => 3,
+            _ => 4,
+        };
+        call.input(INPUT_WEIGHTS)?;
+        let stored_units = call.input(STATE_WEIGHTS)?.shape().last().map(|&units| units as i64);
+        let units = call.positive("hidden_size", stored_units)?;
+        let [steps, samples, features] = [0, 1, 2].map(|axis| x.shape()[axis]);
+        if steps > MAX_NODES {
+            too_large!("its {steps} steps are more than the limit of {MAX_NODES} nodes");
+        }
+        let sizes = Self { steps, samples, features, directions, gates, units };
+        sizes.check_inputs(call).map(|()| sizes)
+    }
+
+    fn check_inputs(self, call: &Call) -> Result<()> {
+        let Self { samples, features, directions, gates, units, .. } = self;
+        let state = match call.flag("layout") {
+            true => vec![samples, directions, units],
+            false => vec![directions, samples, units],
+        };
+        let wanted = [
+            (INPUT_WEIGHTS, "W", vec![directions, gates * units, features]),
+            (STATE_WEIGHTS, "R", vec![directions, gates * units, units]),
+            (BIASES, "B", vec![directions, 2 * gates * units]),
+            (LENGTHS, "sequence_lens", vec![samples]),
+            (FIRST_HIDDEN, "initial_h", state.clone()),
+            (FIRST_MEMORY, "initial_c", state),
+            (PEEPHOLES, "P", vec![directions, 3 * units]),
+        ];
+        for (place, name, shape) in wanted {
+            let Some(given) = call.optional(place) else { continue };
+            if given.shape() != shape {
+                invalid!("its {name} has the shape {:?}, and must have {shape:?}", given.shape());
+            }
+            let may_vary = matches!(place, LENGTHS | FIRST_HIDDEN | FIRST_MEMORY);
+            call.require(may_vary || given.is_constant(), CONSTANT_GATES)?;
+        }
+        Ok(())
+    }
+}
+
+impl Pass<'_> {
+    fn run(&self, builder: &mut Builder, rows: &Value, name: &str) -> Result<Outcome> {
+        let Sizes { steps, samples, .. } = self.sizes;
+        builder.layer = format!("{name}.inputs");
+        let gates = self.gates(builder)?;
+        let weights = self.matrix(builder, INPUT_WEIGHTS)?;
+        let products = builder.matmul(rows, &weights)?;
+        let products = builder.sum(&products, &gates.input_bias())?;
+
+        let mut state = State {
+            hidden: self.first_state(builder, FIRST_HIDDEN)?,
+            memory: self.first_state(builder, FIRST_MEMORY)?,
+        };
+        let is_reversed = self.direction == 1 || self.call.text("direction") == Some("reverse");
+        let mut history = Vec::new();
+        for count in 0..steps {
+            let step = if is_reversed { steps - 1 - count } else { count };
+            builder.layer = format!("{name}.step{step}");
+            let own = builder.slice(&products, 0, step * samples..(step + 1) * samples)?;
+            let own = builder.settled(&own, 1)?;
+            let (next, is_live) =
+                (gates.advance(builder, &own, &state)?, self.live(builder, step)?);
+            history.push(builder.product(&next.hidden, &is_live)?);
+            state = State {
+                hidden: blend(builder, &is_live, &next.hidden, &state.hidden)?,
+                memory: blend(builder, &is_live, &next.memory, &state.memory)?,
+            };
+        }
+        if is_reversed {
+            history.reverse();
+        }
+        builder.layer = name.into();
+        Ok(Outcome { history: builder.concat(&history, 0)?, last: state })
+    }
+
+    fn gates(&self, builder: &mut Builder) -> Result<Gates<'_>> {
+        let Sizes { gates, units, directions, .. } = self.sizes;
+        let mut row = |place: usize, len: usize| match self.call.optional(place) {
+            Some(rows) => self.own(builder, rows),
+            None => Ok(Value::floats(vec![len], vec![0.0; len])),
+        };
+        let (biases, peepholes) = (row(BIASES, 2 * gates * units)?, row(PEEPHOLES, 3 * units)?);
+        Ok(Gates {
+            call: self.call,
+            units,
+            weights: self.matrix(builder, STATE_WEIGHTS)?,
+            biases: biases.to_floats().unwrap_or_default(),
+            peepholes,
+            curves: super::curves::of_direction(self.call, self.direction, directions)?,
+        })
+    }
+
+    /// This direction's part of a tensor, without the first axis.
+    fn own(&self, builder: &mut Builder, all: &Value) -> Result<Value> {
+        builder.slice(all, 0, self.direction..self.direction + 1)?.reshape(all.shape()[1..].into())
+    }
+
+    /// `[inputs, gates × units]`.
+    fn matrix(&self, builder: &mut Builder, place: usize) -> Result<Value> {
+        let rows = self.own(builder, self.call.input(place)?)?;
+        builder.swap_last_axes(&rows)
+    }
+
+    fn first_state(&self, builder: &mut Builder, place: usize) -> Result<Value> {
+        let Some(all) = self.call.optional(place) else {
+            return builder.broadcast(&Value::scalar(0.0), &[self.sizes.samples, self.sizes.units]);
+        };
+        let all = samples_second(builder, self.call, all)?;
+        self.own(builder, &all)
+    }
+
+    /// For each sample, 1 if its sequence has this step, and else 0.
+    fn live(&self, builder: &mut Builder, step: usize) -> Result<Value> {
+        let Some(lengths) = self.call.optional(LENGTHS) else { return Ok(Value::scalar(1.0)) };
+        builder.unary(&lengths.reshape(vec![self.sizes.samples, 1])?, |code, length| {
+            let left = code.sub(length, step as f64);
+            let raised = code.max(left, 0.0);
+            code.min(raised, 1.0)
+        })
+    }
+}
+
+/// `new` where `is_live` is 1, and `old` where it is 0.
+fn blend(builder: &mut Builder, is_live: &Value, new: &Value, old: &Value) -> Result<Value> {
+    if is_live.is_everywhere(1.0) {
+        return Ok(new.clone());
+    }
+    builder.map([is_live, new, old], |code, [is_live, new, old]| {
+        let is_over = code.sub(1.0, is_live);
+        let (new, old) = (code.mul(new, is_live), code.mul(old, is_over));
+        code.add(new, old)
+    })
+}
