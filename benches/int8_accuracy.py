@@ -5,7 +5,7 @@ each one's logits and the float model's, on other photographs. pimc's logits com
 compiled bundle. The photographs are those that ship with scikit-image and scikit-learn.
 
 Needs numpy, onnx, onnxruntime, pillow, scikit-image and scikit-learn.
-Usage: python int8_accuracy.py MODEL.onnx [--pimc PATH] [--keep FOLDER]
+Usage: python int8_accuracy.py MODEL.onnx [--pimc PATH] [--keep FOLDER] [--weight-bits 4]
 """
 
 import argparse
@@ -100,7 +100,7 @@ class Feed:
         return next(self.remaining, None)
 
 
-def compare(model: Path, pimc: str, folder: Path) -> bool:
+def compare(model: Path, pimc: str, folder: Path, bits: int) -> bool:
     calibration = np.stack([load_photograph(name) for name in CALIBRATION])
     held_out = np.stack([load_photograph(name) for name in HELD_OUT])
     calibration_file, held_out_file = folder / "calibration.npy", folder / "held-out.npy"
@@ -114,12 +114,13 @@ def compare(model: Path, pimc: str, folder: Path) -> bool:
         quant_format=QuantFormat.QDQ,
         per_channel=True,
         activation_type=QuantType.QInt8,
-        weight_type=QuantType.QInt8,
+        weight_type=QuantType.QInt8 if bits == 8 else QuantType.QInt4,
     )
 
     exact = runtime_logits(model, held_out)
     theirs = runtime_logits(qdq, held_out)
-    ours = pimc_logits(pimc, model, ["--calibrate", calibration_file], held_out_file)
+    flags: list[str | Path] = ["--calibrate", calibration_file, f"--weight-bits={bits}"]
+    ours = pimc_logits(pimc, model, flags, held_out_file)
     imported = pimc_logits(pimc, qdq, [], held_out_file)
     print("| Quantized by | Run by | Cosine similarity to float | Same top class |")
     print("|---|---|---|---|")
@@ -138,11 +139,12 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a float model of one 1x3x224x224 input")
     parser.add_argument("--pimc", default="target/release/pimc")
     parser.add_argument("--keep", type=Path, help="leave the samples, models and bundles here")
+    parser.add_argument("--weight-bits", type=int, choices=[4, 8], default=8)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        if not compare(arguments.model, arguments.pimc, folder):
+        if not compare(arguments.model, arguments.pimc, folder, arguments.weight_bits):
             sys.exit(f"pimc is more than {MARGIN} behind ONNX Runtime")
 
 

@@ -34,7 +34,7 @@ CHIP_INPUT = np.ones((1, 2), np.float32)
 # Never on the host, since they have weights.
 LAYERS = set(
     "Attention Conv ConvInteger ConvTranspose Einsum FusedConv FusedGemm Gemm GRU LSTM MatMul "
-    "MatMulInteger RNN".split()
+    "MatMulInteger MatMulNBits RNN".split()
 )
 # Their tensors on the chip are masks or quantized, which no float input is.
 NO_FLOAT_INPUT = set(

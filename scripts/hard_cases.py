@@ -141,6 +141,17 @@ def recurrent_layers() -> Iterator[Case]:
             yield case(op, x, *weights, lengths, *states, outputs=2 + (op == "LSTM"), **given)
 
 
+def packed_products() -> Iterator[Case]:
+    def packed(*shape: int) -> Array:
+        return RANDOM.integers(256, size=shape, dtype=np.uint8)
+
+    for bits in (2, 4, 8):
+        given: dict[str, Any] = {"K": 40, "N": 5, "bits": bits, "block_size": 16, "domain": RUNTIME}
+        inputs = [normal(2, 40), packed(5, 3, 2 * bits), normal(5, 3)]
+        yield case("MatMulNBits", *inputs, **given)
+        yield case("MatMulNBits", *inputs, packed(5, -(-3 * bits // 8)), None, normal(5), **given)
+
+
 def other_domains() -> Iterator[Case]:
     conv = [normal(1, 3, 5, 5), normal(4, 3, 3, 3), normal(4)]
     yield case("FusedConv", *conv, normal(1, 4, 3, 3), activation="Relu", domain=RUNTIME)
@@ -149,6 +160,7 @@ def other_domains() -> Iterator[Case]:
     gemm = [normal(2, 5), normal(5, 4), normal(4)]
     yield case("FusedGemm", *gemm, activation="LeakyRelu", activation_alpha=0.2, domain=RUNTIME)
     yield case("FusedGemm", *gemm, activation="Tanh", domain=RUNTIME)
+    yield from packed_products()
     rows = normal(2, 3)
     yield case("Gelu", rows, domain=RUNTIME)
     yield case("Scaler", rows, offset=[1.0, 2.0, 3.0], scale=[0.5, 2.0, -1.0], domain=ML)

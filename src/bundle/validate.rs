@@ -21,7 +21,10 @@ macro_rules! require {
 pub fn chip(manifest: &Manifest, chip: &Chip) -> Verdict<Chip> {
     let Manifest { bits, numerics, columns_per_weight, .. } = *manifest;
     require!((1..=32).contains(&bits), "bits is {bits}, but must be from 1 to 32");
-    require!(numerics == Numerics::Ideal || bits == 8, "bits is {bits}, but int8 needs 8");
+    require!(
+        numerics == Numerics::Ideal || (2..=8).contains(&bits),
+        "bits is {bits}, but int8 needs 2 to 8"
+    );
     let is_physical = chip.device().is_some();
     require!(
         is_physical || chip.cell_bits() == bits,

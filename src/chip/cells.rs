@@ -21,6 +21,10 @@ impl Chip {
         }
     }
 
+    pub(crate) fn weight_bits(&self) -> u32 {
+        self.weight_bits
+    }
+
     /// One on a logical chip.
     pub(crate) fn columns_per_weight(&self) -> usize {
         self.matrix().columns_per_weight(self.weight_bits) as usize

@@ -30,10 +30,19 @@ impl CompileFlags {
     }
 }
 
-/// How to read a model.
+/// How to load a model.
+#[derive(Clone, PartialEq, clap::Args)]
+pub struct ModelFlags {
+    #[command(flatten)]
+    reading: ReadingFlags,
+    #[command(flatten)]
+    weights: WeightFlags,
+}
+
+/// Those that a sweep does not vary.
 #[derive(Clone, PartialEq, clap::Args)]
 #[command(next_help_heading = "Model")]
-pub struct ModelFlags {
+pub struct ReadingFlags {
     /// Give a symbolic dimension its size
     #[arg(long, value_name = "NAME=VALUE", value_parser = size_from_zero)]
     dim: Vec<(String, usize)>,
@@ -52,6 +61,14 @@ pub struct ModelFlags {
     calibrate: Option<PathBuf>,
 }
 
+#[derive(Clone, PartialEq, clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct WeightFlags {
+    /// The bits of a weight under int8, from 2 to 8 [default: 8, or a 4-bit model's own]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..=8))]
+    pub weight_bits: Option<u32>,
+}
+
 impl ModelFlags {
     /// Loads a model and prints its notices.
     pub fn load(&self, path: &Path) -> Result<Model> {
@@ -61,12 +78,14 @@ impl ModelFlags {
     }
 
     pub fn load_options(&self) -> LoadOptions {
+        let Self { reading, weights } = self;
         LoadOptions {
-            dims: self.dim.iter().cloned().collect(),
-            input_shapes: self.input_shape.iter().cloned().collect(),
-            random_weights: self.random_weights,
-            numerics: self.numerics,
-            calibration: self.calibrate.clone(),
+            dims: reading.dim.iter().cloned().collect(),
+            input_shapes: reading.input_shape.iter().cloned().collect(),
+            random_weights: reading.random_weights,
+            numerics: reading.numerics,
+            weight_bits: weights.weight_bits,
+            calibration: reading.calibrate.clone(),
             ..LoadOptions::default()
         }
     }

@@ -4,7 +4,7 @@ use super::flags::ModelFlags;
 use super::output;
 use crate::bundle::Manifest;
 use crate::verify::{VerifyOptions, verify};
-use crate::{Error, Model, Result};
+use crate::{Error, Model, Numerics, Result};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -53,6 +53,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn load(args: &Args, manifest: Manifest) -> Result<Model> {
     let given = args.loading.load_options();
     let mut completed = given.clone();
+    if manifest.numerics == Numerics::Int8 {
+        completed.weight_bits = given.weight_bits.or(Some(manifest.bits));
+    }
     completed.ranges = manifest.calibration;
     completed.input_shapes = manifest.model_inputs;
     completed.input_shapes.extend(given.input_shapes.clone());

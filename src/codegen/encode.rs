@@ -59,7 +59,7 @@ impl Encoder {
                 self.push(record, [Exact(at(to)?), Exact(at(from)?), Unused]);
             }
             Op::Elementwise { op, to, left, right, len, widths, .. } => {
-                let (opcode, bound) = elementwise(op);
+                let (opcode, bound) = elementwise(op)?;
                 let second = if let Some(right) = right {
                     source(right, widths)?
                 } else {
@@ -212,8 +212,8 @@ fn for_offset(fields: Fields, held: [Option<u8>; 3]) -> Option<(Value, usize, i3
 }
 
 /// The opcode, and the bound that it takes from a register.
-fn elementwise(op: StepOp) -> (Opcode, Option<i32>) {
-    match op {
+fn elementwise(op: StepOp) -> Option<(Opcode, Option<i32>)> {
+    Some(match op {
         StepOp::Add => (Opcode::Vvadd, None),
         StepOp::Sub => (Opcode::Vvsub, None),
         StepOp::Mul => (Opcode::Vvmul, None),
@@ -224,5 +224,6 @@ fn elementwise(op: StepOp) -> (Opcode, Option<i32>) {
         StepOp::Sigmoid => (Opcode::Vsigm, None),
         StepOp::AtMost(bound) => (Opcode::Vrsu, Some(bound)),
         StepOp::AtLeast(bound) => (Opcode::Vrsl, Some(bound)),
-    }
+        StepOp::Function(_) => return None,
+    })
 }

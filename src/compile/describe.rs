@@ -31,8 +31,10 @@ pub fn manifest(
     };
     let host = |is_there: bool, file: &str| is_there.then(|| file.to_owned());
     let columns_per_weight = chip.device().map(|_| chip.columns_per_weight());
+    let has_narrow_weights = network.is_integer() && network.bits < 8;
+    let is_newer = columns_per_weight.is_some() || has_narrow_weights;
     Manifest {
-        format_version: if columns_per_weight.is_some() { bundle::FORMAT_VERSION } else { 1 },
+        format_version: if is_newer { bundle::FORMAT_VERSION } else { 1 },
         columns_per_weight,
         numerics: if network.is_integer() { Numerics::Int8 } else { Numerics::Ideal },
         bits: network.bits,

@@ -53,11 +53,14 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     if !(1..=32).contains(&options.bits) {
         return Err(Error::Usage(format!("--bits must be from 1 to 32, not {}", options.bits)));
     }
-    let network = spatial::network(&model.graph, options.bits, chip.addressable_bytes());
+    let bits = model.weight_bits.unwrap_or(options.bits);
+    let network = spatial::network(&model.graph, bits, chip.addressable_bytes());
     if network.is_integer() && options.bits != 8 {
-        return Err(Error::Usage("--bits applies to ideal numerics; int8 is always 8 bits".into()));
+        return Err(Error::Usage(
+            "--bits applies to ideal numerics; int8 takes --weight-bits".into(),
+        ));
     }
-    let mut chip = chip.for_weight_bits(options.bits)?;
+    let mut chip = chip.for_weight_bits(bits)?;
     if chip.device().is_some() && !network.is_integer() {
         chip.note(crate::report::summary::ideal_on_physical(options.bits));
     }

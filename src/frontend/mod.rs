@@ -17,8 +17,8 @@ pub use onnx::write_filled;
 pub use operators::{Support, supported};
 
 use crate::bundle::Numerics;
-use crate::graph::quantize::Ranges;
-use crate::graph::{self, Graph};
+use crate::graph::Graph;
+use crate::graph::quantize::{Precision, Ranges};
 use crate::npy::Wanted;
 use crate::tensor::{Array, ArrayData, Arrays, DataType};
 use crate::{Error, Result};
@@ -40,6 +40,8 @@ pub struct Model {
     pub(crate) host_before: Option<HostPart>,
     pub(crate) host_after: Option<HostPart>,
     pub(crate) numerics: Numerics,
+    /// Under `Int8`.
+    pub(crate) weight_bits: Option<u32>,
     /// What calibration found, if there was any.
     pub(crate) ranges: Ranges,
     /// What enters the chip in some samples of the calibration, for a physical chip's converters.
@@ -64,6 +66,8 @@ pub struct LoadOptions {
     pub numerics: Option<Numerics>,
     /// An `.npy` or `.npz` file of typical inputs, from which a float model is quantized.
     pub calibration: Option<PathBuf>,
+    /// The bits of a weight under `Int8`, from 2 to 8. Without them: 8, or 4 where the model has those.
+    pub weight_bits: Option<u32>,
     /// What an earlier calibration found, in place of its samples.
     pub(crate) ranges: Ranges,
 }
@@ -109,26 +113,34 @@ impl Model {
         notices: Vec<String>,
     ) -> Result<Self> {
         let is_calibrated = options.calibration.is_some() || !options.ranges.is_empty();
-        let settings = import::Settings { is_calibrated, ranges: &options.ranges };
-        let plain = import::unrolled(&original, settings)?;
-        let imported = import::import(&plain, settings)?;
-        let float_only = quantized::float_only_nodes(&plain, &imported.graph, is_calibrated);
+        let settings = import::Settings {
+            is_calibrated,
+            precision: Precision::Bytes,
+            prepares_floats: false,
+            ranges: &options.ranges,
+        };
+        let lowered = quantized::Lowered::new(&original, settings, options)?;
+        let (imported, precision) = (lowered.imported, lowered.precision);
         let inputs = || original.inputs.iter();
         let model = Self {
             name: path.file_stem().unwrap_or_default().to_string_lossy().into(),
-            graph: graph::simplify(imported.graph)?,
+            graph: imported.graph,
             inputs: inputs().map(|input| (input.name.clone(), input.shape.clone())).collect(),
             outputs: original.outputs.clone(),
             host_before: imported.host_before,
             host_after: imported.host_after,
             numerics: Numerics::Ideal,
+            weight_bits: None,
             ranges: Ranges::new(),
             samples: Arc::default(),
             input_types: inputs().map(|input| (input.name.clone(), input.kind)).collect(),
             notices,
             original,
         };
-        model.with_numerics(options, &float_only)
+        match precision {
+            Some(precision) => model.quantized(options, precision),
+            None => Ok(model),
+        }
     }
 
     /// What was assumed while loading, for the user to read.

@@ -1,11 +1,12 @@
 //! Writes an [`Expr`] step by step, folding what is constant.
 
-use super::{Element, Expr, Operand, Requirement, Step, StepOp};
+use super::{Element, Expr, Function, Operand, Requirement, Step, StepOp};
 
 /// Steps over real values. Each method returns its result, which may be a constant or an input.
 #[derive(Debug, Default)]
 pub struct Code {
     steps: Vec<Step>,
+    keeps_functions: bool,
 }
 
 impl From<f64> for Operand {
@@ -55,11 +56,34 @@ impl StepOp {
             StepOp::Sigmoid => 1.0 / (1.0 + (-left).exp()),
             StepOp::AtMost(bound) => -larger(-left, -f64::from(bound)),
             StepOp::AtLeast(bound) => larger(left, bound.into()),
+            StepOp::Function(Function::Exp) => left.exp(),
+            StepOp::Function(Function::Erf) => libm::erf(left),
+            StepOp::Function(Function::Root) => left.sqrt(),
+            StepOp::Function(Function::InverseRoot) => left.sqrt().recip(),
+            StepOp::Function(Function::Quotient) => left / right,
         }
     }
 }
 
 impl Code {
+    pub fn new(keeps_functions: bool) -> Self {
+        Self { steps: Vec::new(), keeps_functions }
+    }
+
+    /// Whether a recipe is to be one [`Function`], which quantization then writes out.
+    pub fn keeps_functions(&self) -> bool {
+        self.keeps_functions
+    }
+
+    /// One that takes one operand.
+    pub fn function(&mut self, function: Function, value: impl Into<Operand>) -> Operand {
+        self.apply(StepOp::Function(function), value)
+    }
+
+    pub fn quotient(&mut self, left: impl Into<Operand>, right: impl Into<Operand>) -> Operand {
+        self.step(StepOp::Function(Function::Quotient), left.into(), Some(right.into()))
+    }
+
     pub fn add(&mut self, left: impl Into<Operand>, right: impl Into<Operand>) -> Operand {
         self.commutative(StepOp::Add, 0.0, left.into(), right.into())
     }

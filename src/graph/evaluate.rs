@@ -6,7 +6,11 @@ use super::{
 };
 use crate::isa::{fixed_sigmoid, fixed_tanh};
 use crate::{Error, Result};
+use ndarray::{Array2, ArrayViewMut2, linalg::general_mat_mul, s};
 use rayon::prelude::*;
+
+/// Positions whose windows are multiplied together.
+const WINDOWS_AT_ONCE: usize = 256;
 
 /// Every node's elements, by [`NodeId::index`]. `input` gives a port's values in row-major order.
 pub fn evaluate(graph: &Graph, input: impl Fn(&View) -> Result<Vec<f64>>) -> Result<Vec<Vec<f64>>> {
@@ -23,6 +27,21 @@ pub fn evaluate(graph: &Graph, input: impl Fn(&View) -> Result<Vec<f64>>) -> Res
         values[id.index()] = result;
     }
     Ok(values)
+}
+
+/// The least and the greatest result of each step of a map, given every node's elements.
+pub fn step_ranges(graph: &Graph, id: NodeId, values: &[Vec<f64>]) -> Result<Vec<[f64; 2]>> {
+    let (Op::Map(expr), shape) = (&graph[id].op, graph[id].shape) else { return Ok(Vec::new()) };
+    let operands = operand_tensors(graph, id, values);
+    let mut ranges = vec![[f64::INFINITY, f64::NEG_INFINITY]; expr.steps.len()];
+    for at in 0..shape.positions() {
+        along_channels(expr, &operands, position(shape, at), shape.c, |_, results| {
+            for ([min, max], &result) in ranges.iter_mut().zip(results) {
+                (*min, *max) = (min.min(result), max.max(result));
+            }
+        })?;
+    }
+    Ok(ranges)
 }
 
 impl View {
@@ -105,10 +124,39 @@ impl<'a> Tensor<'a> {
     }
 }
 
+fn operand_tensors<'a>(graph: &Graph, id: NodeId, values: &'a [Vec<f64>]) -> Vec<Tensor<'a>> {
+    let tensor = |id: NodeId| Tensor { shape: graph[id].shape, values: &values[id.index()] };
+    graph.operands(id).into_iter().map(tensor).collect()
+}
+
+/// Shows `see` each channel of a position, with the results of all steps.
+fn along_channels(
+    expr: &Expr,
+    operands: &[Tensor],
+    at: [usize; 3],
+    channels: usize,
+    mut see: impl FnMut(usize, &[f64]),
+) -> Result<()> {
+    let rows: Vec<_> = operands.iter().map(|operand| operand.at(at)).collect();
+    let (mut inputs, mut results) = (vec![0.0; rows.len()], Vec::new());
+    for channel in 0..channels {
+        for (input, row) in inputs.iter_mut().zip(&rows) {
+            *input = row[channel.min(row.len() - 1)];
+        }
+        expr.evaluate(&inputs, channel, &mut results)?;
+        see(channel, &results);
+    }
+    Ok(())
+}
+
+/// The image, row and column of a position.
+fn position(shape: Shape, index: usize) -> [usize; 3] {
+    [index / shape.w / shape.h, index / shape.w % shape.h, index % shape.w]
+}
+
 fn node_values(graph: &Graph, id: NodeId, values: &[Vec<f64>]) -> Result<Vec<f64>> {
     let shape = graph[id].shape;
-    let tensor = |id: NodeId| Tensor { shape: graph[id].shape, values: &values[id.index()] };
-    let operands: Vec<_> = graph.operands(id).into_iter().map(tensor).collect();
+    let operands = operand_tensors(graph, id, values);
     let larger = |a: f64, b: f64| StepOp::Max.apply(a, b);
     match &graph[id].op {
         Op::Input => Ok(values[id.index()].clone()),
@@ -118,7 +166,7 @@ fn node_values(graph: &Graph, id: NodeId, values: &[Vec<f64>]) -> Result<Vec<f64
             let sources = rule.stretches(0..rule.len()).flat_map(Stretch::sources);
             Ok(sources.map(|source| source.map_or(0.0, |at| *all[at])).collect())
         }
-        Op::Linear(layer) => linear(layer, operands[0], shape),
+        Op::Linear(layer) => Ok(linear(layer, operands[0], shape)),
         Op::Pool(kind, window) => by_position(shape, |at, channels| {
             channels.fill(if *kind == PoolKind::Max { f64::NEG_INFINITY } else { 0.0 });
             for tap in operands[0].taps(*window, at).flatten() {
@@ -132,19 +180,16 @@ fn node_values(graph: &Graph, id: NodeId, values: &[Vec<f64>]) -> Result<Vec<f64
             let channels = operands[0].at(at).iter().copied();
             result[0] = match kind {
                 ChannelReduction::Max => channels.fold(f64::NEG_INFINITY, larger),
-                ChannelReduction::Mean => channels.sum::<f64>() / operands[0].shape.c as f64,
+                ChannelReduction::Mean => {
+                    let mean = channels.sum::<f64>() / operands[0].shape.c as f64;
+                    if graph[id].element == Element::Real { mean } else { mean.floor() }
+                }
             };
             Ok(())
         }),
         Op::Map(expr) => by_position(shape, |at, channels| {
-            let rows: Vec<_> = operands.iter().map(|operand| operand.at(at)).collect();
-            let (mut inputs, mut scratch) = (Vec::new(), Vec::new());
-            for (channel, result) in channels.iter_mut().enumerate() {
-                inputs.clear();
-                inputs.extend(rows.iter().map(|row| row[channel % row.len()]));
-                *result = expr.evaluate(&inputs, channel, &mut scratch)?;
-            }
-            Ok(())
+            let last = expr.steps.len() - 1;
+            along_channels(expr, &operands, at, shape.c, |c, results| channels[c] = results[last])
         }),
         Op::Concat(ranges) => by_position(shape, |at, channels| {
             let parts = operands.iter().zip(ranges).flat_map(|(t, range)| &t.at(at)[range.clone()]);
@@ -166,39 +211,43 @@ fn by_position(
     fill: impl Fn([usize; 3], &mut [f64]) -> Result<()> + Sync,
 ) -> Result<Vec<f64>> {
     let mut values = vec![0.0; shape.elements()];
-    values.par_chunks_mut(shape.c).enumerate().try_for_each(|(at, channels)| {
-        fill([at / shape.w / shape.h, at / shape.w % shape.h, at % shape.w], channels)
-    })?;
+    values
+        .par_chunks_mut(shape.c)
+        .enumerate()
+        .try_for_each(|(at, channels)| fill(position(shape, at), channels))?;
     Ok(values)
 }
 
-fn linear(layer: &Linear, input: Tensor, shape: Shape) -> Result<Vec<f64>> {
+fn linear(layer: &Linear, input: Tensor, shape: Shape) -> Vec<f64> {
     let (inputs, outputs) = (input.shape.c / layer.groups, shape.c / layer.groups);
-    let columns = layer.window.x.taps;
-    // Outputs are innermost, so that the inner loop is vectorised.
-    let mut matrix = Vec::with_capacity(layer.window.taps() * input.shape.c * outputs);
-    for tap in 0..layer.window.taps() {
-        for channel in 0..input.shape.c {
-            let weight = |output| {
-                let output = channel / inputs * outputs + output;
-                layer.weights.at(output, channel % inputs, tap / columns, tap % columns)
-            };
-            matrix.extend((0..outputs).map(weight));
-        }
-    }
-    let outside = vec![f64::from(layer.padding); input.shape.c];
-    by_position(shape, |at, sums| {
-        if let Some(bias) = &layer.bias {
-            sums.copy_from_slice(bias);
-        }
-        let taps = input.taps(layer.window, at).map(|tap| tap.unwrap_or(&outside));
-        let mut rows = matrix.chunks(outputs);
-        for (values, group) in taps.flat_map(|tap| tap.chunks(inputs).zip(0..)) {
-            let sums = &mut sums[group * outputs..][..outputs];
-            for (value, row) in values.iter().zip(rows.by_ref()) {
-                sums.iter_mut().zip(row).for_each(|(sum, &w)| *sum += value * f64::from(w));
+    let (columns, fan_in) = (layer.window.x.taps, layer.window.taps() * inputs);
+    let mut filters = Array2::zeros((shape.c, fan_in));
+    let fill = |(output, filter): (usize, &mut [f64])| {
+        for (tap, weights) in filter.chunks_mut(inputs).enumerate() {
+            let (y, x) = (tap / columns, tap % columns);
+            for (input, weight) in weights.iter_mut().enumerate() {
+                *weight = layer.weights.at(output, input, y, x).into();
             }
         }
-        Ok(())
-    })
+    };
+    filters.as_slice_mut().expect("it is dense").par_chunks_mut(fan_in).enumerate().for_each(fill);
+
+    let outside = vec![f64::from(layer.padding); input.shape.c];
+    let zeros = vec![0.0; shape.c];
+    let mut values = layer.bias.as_deref().unwrap_or(&zeros).repeat(shape.positions());
+    values.par_chunks_mut(WINDOWS_AT_ONCE * shape.c).enumerate().for_each(|(batch, sums)| {
+        let count = sums.len() / shape.c;
+        let taps = |nth| input.taps(layer.window, position(shape, batch * WINDOWS_AT_ONCE + nth));
+        let taps: Vec<_> = (0..count).flat_map(taps).map(|tap| tap.unwrap_or(&outside)).collect();
+        let mut sums = ArrayViewMut2::from_shape((count, shape.c), sums).expect("the length fits");
+        for group in 0..layer.groups {
+            let parts: Vec<_> = taps.iter().map(|tap| &tap[group * inputs..][..inputs]).collect();
+            let windows =
+                Array2::from_shape_vec((count, fan_in), parts.concat()).expect("the length fits");
+            let own = group * outputs..(group + 1) * outputs;
+            let filters = filters.slice(s![own.clone(), ..]);
+            general_mat_mul(1.0, &windows, &filters.t(), 1.0, &mut sums.slice_mut(s![.., own]));
+        }
+    });
+    values
 }

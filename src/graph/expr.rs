@@ -36,6 +36,19 @@ pub enum StepOp {
     Sigmoid,
     AtMost(i32),
     AtLeast(i32),
+    /// No instruction: only a graph that is about to be quantized has it.
+    Function(Function),
+}
+
+/// What has a recipe in fixed point, which is written once the scales are known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Function {
+    Exp,
+    Erf,
+    Root,
+    InverseRoot,
+    /// The left operand over the right.
+    Quotient,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -58,6 +71,15 @@ pub struct Requirement {
 }
 
 impl Step {
+    pub fn is_function(&self) -> bool {
+        matches!(self.op, StepOp::Function(_))
+    }
+
+    /// Whether it multiplies two values of which neither is a constant.
+    pub fn is_product(&self) -> bool {
+        self.op == StepOp::Mul && self.operands().all(|operand| operand.constant(0).is_none())
+    }
+
     pub fn operands(&self) -> impl Iterator<Item = &Operand> {
         std::iter::once(&self.left).chain(&self.right)
     }

@@ -15,8 +15,8 @@ mod verify;
 mod weights;
 
 pub use code::{Code, place_of};
-pub use evaluate::evaluate;
-pub use expr::{Expr, Operand, Requirement, Step, StepOp};
+pub use evaluate::{evaluate, step_ranges};
+pub use expr::{Expr, Function, Operand, Requirement, Step, StepOp};
 pub use index_rule::{Digit, HOLE, IndexRule, Share, Stretch};
 pub use op::{Axis, ChannelReduction, Linear, Op, PoolKind, Window};
 pub use rewrite::simplify;
@@ -84,11 +84,12 @@ pub enum Element {
     Int(u8),
 }
 
-/// An integer `q` stands for `scale * (q - zero_point)`.
+/// A signed integer `q` of `bits` bits stands for `scale * (q - zero_point)`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Quantization {
     pub scale: f32,
     pub zero_point: i32,
+    pub bits: u8,
 }
 
 /// A tensor of the model, as a strided view of a node's dense elements.

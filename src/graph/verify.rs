@@ -5,7 +5,9 @@
 //! - a step reads only inputs that exist and earlier steps, and not only constants;
 //! - weights, ports and views stay inside their storage, and each input node has one port.
 
-use super::{Axis, Expr, Graph, Linear, NodeId, Op, Operand, Shape, StepOp, View, WeightFormat};
+use super::{
+    Axis, Expr, Function, Graph, Linear, NodeId, Op, Operand, Shape, StepOp, View, WeightFormat,
+};
 use crate::{Error, Result};
 use rustc_hash::FxHashSet;
 
@@ -112,7 +114,8 @@ fn steps(expr: &Expr, inputs: usize, channels: usize) -> Finding {
     ensure(!expr.steps.is_empty(), "it has no steps")?;
     for (place, step) in expr.steps.iter().enumerate() {
         use StepOp::{Add, Max, Mul, ShiftRight, Sub};
-        let takes_two = matches!(step.op, Add | Sub | Mul | Max | ShiftRight);
+        let takes_two = matches!(step.op, Add | Sub | Mul | Max | ShiftRight)
+            || step.op == StepOp::Function(Function::Quotient);
         ensure(step.right.is_some() == takes_two, "a step has the wrong number of operands")?;
         let exists = |operand: &Operand| match operand {
             Operand::Input(input) => *input < inputs,

@@ -124,7 +124,10 @@ fn numerics(report: &Report) -> String {
         (Numerics::Ideal, bits) => format!(
             "ideal: an idealisation in which elements cost {bits} bits but carry exact f32 values"
         ),
-        (Numerics::Int8, _) => "int8: bit-true integer arithmetic".into(),
+        (Numerics::Int8, 8) => "int8: bit-true integer arithmetic".into(),
+        (Numerics::Int8, bits) => {
+            format!("int8: bit-true integer arithmetic, with {bits}-bit weights")
+        }
     }
 }
 

@@ -93,7 +93,7 @@ impl Meter<'_> {
             }
             (_, Head::ReduceChannels { span, .. }) => elements * self.reduction(1, *span, sum),
             (_, Head::Product) => {
-                let depth = layer.sources[0].shape.c;
+                let (depth, sum) = (layer.sources[0].shape.c, layer.sources[0].element);
                 let by_columns = (3 * depth - 1) as f64 * self.streamed(1, sum);
                 elements * self.reduction(2, depth, sum).min(by_columns)
             }

@@ -108,7 +108,8 @@ impl Counter<'_> {
     }
 
     fn product_operations(&self, layer: &Layer, tile: Tile) -> usize {
-        let (depth, bits) = (layer.sources[0].shape.c, self.network.bits_of(layer.head_element));
+        let (depth, bits) =
+            (layer.sources[0].shape.c, self.network.bits_of(layer.sources[0].element));
         match ProductForm::of(&self.costs, tile, depth, bits).0 {
             ProductForm::ByDots => tile.elements(),
             ProductForm::ByColumns => 2 * depth * tile.positions(),

@@ -6,6 +6,7 @@ use super::{Verification, VerifyOptions, compare, overlapping};
 use crate::bundle::{DebugInfo, Quantization};
 use crate::channels::{Channel, ChannelErrors};
 use crate::frontend::Model;
+use crate::graph::quantize::masks;
 use crate::graph::{Element, NodeId, View};
 use crate::report::text::{counted, table};
 use crate::runner::{Outcome, Runner};
@@ -115,7 +116,7 @@ impl<'a> Tally<'a> {
         for (name, sums) in names.iter().zip(&mut self.layers) {
             if let (Some(found), Some(expected)) = (outcome.tensors.get(name), reference.get(name))
             {
-                sums.add(&found.real(), expected);
+                sums.add(&found.real(), &without_fills(expected));
             }
         }
         Ok(())
@@ -149,6 +150,12 @@ impl<'a> Tally<'a> {
             worst_channel: worst_channel(&model.outputs, &channels),
         }
     }
+}
+
+/// Masked values saturate on the chip, and so count as infinite.
+fn without_fills(tensor: &Array) -> Array {
+    let open = |&value: &f32| if masks::is_masked(value.into()) { f32::INFINITY } else { value };
+    Array::floats(tensor.shape.clone(), tensor.to_f32().iter().map(open).collect())
 }
 
 fn worst_channel(names: &[String], errors: &[ChannelErrors]) -> Option<WorstChannel> {

@@ -89,7 +89,9 @@ fn random_samples(model: &Model, seed: u64) -> Vec<Arrays> {
         let array = match model.input_types().get(name) {
             _ if let Some(quantization) = input_quantization(model, name) => Array::floats(
                 shape.clone(),
-                elements.map(|_| quantization.dequantize(random.random::<i8>().into())).collect(),
+                elements
+                    .map(|_| quantization.dequantize(integer(&mut random, quantization)))
+                    .collect(),
             ),
             Some(element) if !element.is_float() => Array::integers(
                 shape.clone(),
@@ -137,8 +139,16 @@ fn with_filled_bags(model: &Model, mut sample: Arrays) -> Arrays {
     sample
 }
 
+fn integer(random: &mut impl RngExt, quantization: Quantization) -> i32 {
+    if quantization.bits == 8 {
+        random.random::<i8>().into()
+    } else {
+        random.random::<i16>().into()
+    }
+}
+
 fn input_quantization(model: &Model, name: &str) -> Option<Quantization> {
-    let unsigned = Quantization { scale: 1.0, zero_point: i8::MIN.into() };
+    let unsigned = Quantization { scale: 1.0, zero_point: i8::MIN.into(), bits: 8 };
     match model.input_types().get(name) {
         _ if model.numerics != Numerics::Int8 => None,
         Some(DataType::U8) => Some(unsigned),

@@ -15,6 +15,10 @@ pub struct Axes {
     /// The presets or pimsim-nn configurations that supply all other values
     #[arg(long, value_name = "PRESET|FILE,...")]
     chip: Vec<PathBuf>,
+    /// Bits of a weight under int8, each from 2 to 8
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(u32).range(2..=8))]
+    weight_bits: Vec<u32>,
     /// Core counts
     #[arg(long, value_name = "N,...", value_delimiter = ',')]
     cores: Vec<usize>,
@@ -80,6 +84,8 @@ impl Axes {
         let chips = self.chip.iter().flat_map(|list| split_chips(list));
         let chips = chips.map(|chip| Ok(streams.shared(&chip)?.into()));
         for (long, values) in [
+            // It varies slowest, since a worker must load the model again for each value.
+            ("weight-bits", spelled(&self.weight_bits, u32::to_string)),
             ("chip", chips.collect::<Result<_>>()?),
             ("cores", spelled(&self.cores, usize::to_string)),
             ("xbar", spelled(&self.xbar, |[rows, cols]| format!("{rows}x{cols}"))),

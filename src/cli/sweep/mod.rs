@@ -5,7 +5,7 @@ mod journal;
 mod study;
 
 use super::batch::Jobs;
-use super::flags::{ModelFlags, OptionFlags};
+use super::flags::{OptionFlags, ReadingFlags};
 use super::flags_file::FlagsFile;
 use super::job::Scoring;
 use super::streams::Streams;
@@ -88,7 +88,7 @@ struct TestSet {
 #[derive(clap::Args)]
 struct Compilation {
     #[command(flatten)]
-    loading: ModelFlags,
+    loading: ReadingFlags,
     #[command(flatten)]
     options: OptionFlags,
 }

@@ -2,7 +2,7 @@
 
 use super::journal::Journal;
 use super::{Args, Compilation, PerModel};
-use crate::cli::flags::ChipFlags;
+use crate::cli::flags::{ChipFlags, WeightFlags};
 use crate::cli::job::{Answer, Job, JobFlags};
 use crate::cli::streams::Streams;
 use crate::cli::typed::Typed;
@@ -37,6 +37,15 @@ struct Candidate {
     design: Design,
     area_mm2: Option<f64>,
     notices: Vec<String>,
+}
+
+/// What the axes give one point.
+#[derive(clap::Args)]
+struct PointFlags {
+    #[command(flatten)]
+    chip: ChipFlags,
+    #[command(flatten)]
+    weights: WeightFlags,
 }
 
 pub fn run(args: &Args, streams: &mut Streams) -> Result<Sweep> {
@@ -167,14 +176,15 @@ fn subjects(args: &Args, paths: &[PathBuf], streams: &mut Streams) -> Result<Vec
 fn candidates(combinations: Vec<Vec<OsString>>) -> Result<Vec<Candidate>> {
     let mut bases = BTreeMap::<Option<PathBuf>, Chip>::new();
     let candidate = |words: Vec<OsString>| {
-        let flags = Typed::<ChipFlags>::parse(&words)?.flags;
+        let PointFlags { chip: flags, weights } = Typed::parse(&words)?.flags;
         let base = match bases.entry(flags.chip.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(flags.base()?),
         };
         let chip = flags.applied_to(base.clone())?;
         let name = flags.chip.map(|path| path.to_string_lossy().into_owned());
-        let design = Design::of(&chip, name, flags.set);
+        let design =
+            Design { weight_bits: weights.weight_bits, ..Design::of(&chip, name, flags.set) };
         Ok(Candidate { words, design, area_mm2: chip.area_mm2(), notices: chip.notices().into() })
     };
     combinations.into_iter().map(candidate).collect()

@@ -4,7 +4,7 @@ use super::frame::C;
 use super::{Builder, Frame, Value, constant_floats};
 use crate::Result;
 use crate::frontend::indexing::{Digit, checked_elements};
-use crate::graph::{Code, NodeId, Op, Operand, place_of};
+use crate::graph::{Code, NodeId, Op, Operand, Step, place_of};
 
 pub fn broadcast_shape(shapes: &[&[usize]]) -> Result<Vec<usize>> {
     let mut result = vec![1; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
@@ -67,7 +67,7 @@ impl Builder {
         for (operand, value) in operands.iter_mut().zip(&compact) {
             *operand = self.operand(value, &frame, &mut nodes)?;
         }
-        let mut code = Code::default();
+        let mut code = Code::new(self.keeps_functions);
         let result = match write(&mut code, &operands) {
             Operand::Scalar(value) => Value::scalar(value),
             Operand::Channel(values) => {
@@ -82,6 +82,7 @@ impl Builder {
             }
             result => {
                 let (expr, used) = code.finish(&result);
+                self.functions += usize::from(expr.steps.iter().any(Step::is_function));
                 let nodes: Vec<_> = used.into_iter().map(|place| nodes[place]).collect();
                 frame.view(self.add(Op::Map(expr), frame.shape(), &nodes)?)
             }

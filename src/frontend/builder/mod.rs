@@ -33,6 +33,10 @@ pub struct Builder {
     /// The name that new nodes get, and the model's nodes that they come from.
     pub layer: String,
     pub origins: Vec<String>,
+    /// Whether recipes stay whole, for quantization to write out.
+    pub keeps_functions: bool,
+    /// How many nodes hold such a recipe.
+    pub functions: usize,
     materialised: FxHashMap<(NodeId, Indexing), NodeId>,
     /// Inputs that nothing reads yet, whose four axes can still be chosen.
     unread_inputs: FxHashSet<NodeId>,

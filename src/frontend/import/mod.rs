@@ -18,7 +18,7 @@ use super::onnx::{Input, NodeExt, NodeProto, Onnx, Stored};
 use super::operators::{self, Call, Operator, Scope};
 use super::{Context, DataType, HostPart};
 use crate::graph::Graph;
-use crate::graph::quantize::Ranges;
+use crate::graph::quantize::{Precision, Ranges};
 use crate::{Error, Result};
 use placement::Placement;
 use rustc_hash::FxHashMap;
@@ -34,8 +34,11 @@ pub struct Imported {
 
 #[derive(Clone, Copy)]
 pub struct Settings<'a> {
-    /// Whether the graph is to be rounded to 8 bits by its ranges.
+    /// Whether the graph is to be rounded by its ranges.
     pub is_calibrated: bool,
+    pub precision: Precision,
+    /// Whether the host does the float steps ahead of the model's first quantization.
+    pub prepares_floats: bool,
     /// Those of the bundle that the model is loaded to verify.
     pub ranges: &'a Ranges,
 }
@@ -81,7 +84,8 @@ impl<'a> Importer<'a> {
             model_kinds: FxHashMap::default(),
             is_calibrated: settings.is_calibrated,
         };
-        let (builder, before, after, refusals) = Default::default();
+        let (mut builder, before, after, refusals): (Builder, _, _, _) = Default::default();
+        builder.keeps_functions = settings.precision == Precision::Mixed;
         let mut importer = Self { onnx, settings, tensors, builder, before, after, refusals };
         onnx.inputs.iter().try_for_each(|input| importer.add_input(input))?;
         Ok(importer)
@@ -91,7 +95,7 @@ impl<'a> Importer<'a> {
         let filled = |fill| Stored::filled(*kind, shape.clone(), fill);
         let slot = if shape.contains(&0) {
             Slot::Value(filled(0.0).into())
-        } else if kind.is_float() {
+        } else if kind.is_float() && !self.settings.prepares_floats {
             self.tensors.note_kind(name, Some(*kind));
             Slot::Value(self.chip_input(name, name, shape)?)
         } else {
@@ -144,7 +148,15 @@ impl<'a> Importer<'a> {
             node.reads().try_for_each(|name| self.send_to_chip(name))?;
         }
         let input = |name: &String| self.tensors.value(name).cloned();
+        let functions = self.builder.functions;
         let values = self.lower(node, operator, node.input.iter().map(input).collect())?;
+        // A float step after a quantized model's last layer has no ranges, and is exact on the host.
+        if self.builder.functions > functions
+            && !self.settings.is_calibrated
+            && self.tensors.topology.is_in_tail(node)
+        {
+            return self.on_host(node, Side::After);
+        }
         let kind = self.model_kind(node);
         for (name, value) in node.output.iter().zip(&values).filter(|(name, _)| !name.is_empty()) {
             self.builder.label(name, value);

@@ -61,6 +61,7 @@ impl Importer<'_> {
                     _ => source.varies_from.is_some(),
                 };
                 node.reads().all(is_integer)
+                    || self.settings.prepares_floats
                     || topology.feeds_host_only(node)
                     || node.reads().filter_map(|name| self.tensors.hosted(name)).any(varies)
             }

@@ -15,7 +15,7 @@ pub struct Stored {
 }
 
 const BFLOAT16: i32 = 16;
-const CODES: [(DataType, i32); 12] = [
+const CODES: [(DataType, i32); 14] = [
     (DataType::F32, 1),
     (DataType::U8, 2),
     (DataType::I8, 3),
@@ -28,6 +28,8 @@ const CODES: [(DataType, i32); 12] = [
     (DataType::F64, 11),
     (DataType::U32, 12),
     (DataType::U64, 13),
+    (DataType::U4, 21),
+    (DataType::I4, 22),
 ];
 
 impl DataType {
@@ -50,9 +52,14 @@ impl DataType {
         CODES.iter().find(|(kind, _)| *kind == self).map_or(0, |(_, code)| *code)
     }
 
+    /// Whether a file has two in a byte. In memory, each has a byte of its own.
+    pub(in crate::frontend) fn is_packed(self) -> bool {
+        matches!(self, Self::I4 | Self::U4)
+    }
+
     pub(in crate::frontend) fn bytes(self) -> usize {
         match self {
-            Self::Bool | Self::I8 | Self::U8 => 1,
+            Self::Bool | Self::I4 | Self::U4 | Self::I8 | Self::U8 => 1,
             Self::F16 | Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 | Self::U64 => 8,
@@ -69,6 +76,8 @@ impl DataType {
         match self {
             Self::F16 | Self::F32 | Self::F64 => None,
             Self::Bool => Some(0..=1),
+            Self::I4 => Some(-8..=7),
+            Self::U4 => Some(0..=15),
             Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::U64 => {
                 Some(i64::MIN >> spare_bits..=i64::MAX >> spare_bits)
             }
@@ -158,6 +167,10 @@ impl Stored {
             let widened = bytes.as_chunks().0.iter().map(|&pair| bf16::from_le_bytes(pair).into());
             return Ok(Self::from_floats(shape, widened));
         }
+        if kind.is_packed() {
+            let halves = bytes.iter().flat_map(|byte| [byte & 15, byte >> 4]);
+            return Ok(Self { kind, bytes: halves.take(shape.iter().product()).collect(), shape });
+        }
         Ok(Self { kind, shape, bytes })
     }
 
@@ -178,12 +191,16 @@ impl Stored {
     }
 
     pub fn to_proto(&self, name: &str) -> PackedTensor {
+        let pack = |pair: &[u8]| pair[0] & 15 | pair.get(1).unwrap_or(&0) << 4;
         PackedTensor {
             dims: self.shape.iter().map(|&size| size as i64).collect(),
             data_type: self.kind.code(),
             float_data: Vec::new(),
             name: name.into(),
-            raw_data: self.bytes.clone(),
+            raw_data: match self.kind.is_packed() {
+                true => self.bytes.chunks(2).map(pack).collect(),
+                false => self.bytes.clone(),
+            },
         }
     }
 
@@ -205,6 +222,8 @@ impl Stored {
         match self.kind {
             DataType::F16 | DataType::F32 | DataType::F64 => self.real(index) as i64,
             DataType::Bool => (self.bytes[index] != 0).into(),
+            DataType::U4 => (self.bytes[index] & 15).into(),
+            DataType::I4 => ((self.bytes[index] << 4) as i8 >> 4).into(),
             DataType::U8 => self.bytes[index].into(),
             DataType::I8 => (self.bytes[index] as i8).into(),
             DataType::I16 => i16::from_le_bytes(self.element(index)).into(),
@@ -291,5 +310,6 @@ pub fn declared_size(code: i32, dims: &[i64]) -> Result<(Vec<usize>, usize)> {
     let bound = shape.iter().try_fold(element_bytes(code)?, |n, &size| n.checked_mul(size.max(1)));
     let bytes = bound.ok_or_else(impossible)?;
     let bytes = if shape.contains(&0) { 0 } else { bytes };
-    Ok((shape, bytes))
+    let is_packed = DataType::from_code(code.into())?.is_packed();
+    Ok((shape, if is_packed { bytes.div_ceil(2) } else { bytes }))
 }

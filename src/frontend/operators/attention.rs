@@ -7,6 +7,7 @@ use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Reduction, Value};
 use crate::frontend::indexing::checked_elements;
 use crate::frontend::onnx::NodeExt;
+use crate::graph::quantize::masks::ROW_FLOOR;
 use crate::graph::{Requirement, StepOp, recipes};
 
 pub const CONSTANT_LENGTHS: Rule = Rule("a constant nonpad_kv_seqlen, if it has one");
@@ -43,8 +44,9 @@ fn normalised(builder: &mut Builder, x: &Value, axes: &[usize], row: MaskedRow) 
     let count = axes.iter().map(|&axis| x.shape()[axis]).product::<usize>() as f64;
     let x = builder.ready_to_reduce(x, axes)?;
     let mut largest = builder.reduce(&x, axes, Reduction::Max)?;
-    if row == MaskedRow::Zeros {
-        largest = builder.unary(&largest, |code, top| code.max(top, f64::from(f32::MIN)))?;
+    if builder.keeps_functions || row == MaskedRow::Zeros {
+        let floor = if builder.keeps_functions { ROW_FLOOR.into() } else { f64::from(f32::MIN) };
+        largest = builder.unary(&largest, |code, top| code.max(top, floor))?;
     }
     let mut scale = 1.0;
     let powers = builder.map([&x, &largest], |code, [x, largest]| {

@@ -22,7 +22,7 @@ pub trait Scope {
     fn kind(&self, name: &str) -> Option<DataType>;
     /// A constant, or a tensor on the chip.
     fn value(&self, name: &str) -> Option<&Value>;
-    /// Whether the graph is to be rounded to 8 bits by its ranges.
+    /// Whether the graph is to be rounded by its ranges.
     fn is_calibrated(&self) -> bool;
 }
 

@@ -6,7 +6,7 @@ use super::{Call, Rule};
 use crate::Result;
 use crate::frontend::builder::{Builder, Value};
 use crate::frontend::onnx::NodeExt;
-use crate::graph::recipes::{self, INVERSE_ROOT, ROOT};
+use crate::graph::recipes::{self, GELU_CUBIC, GELU_LINEAR, INVERSE_ROOT, ROOT};
 use crate::graph::{Code, Operand};
 
 pub const CONSTANT_SIDE: Rule = Rule("a constant exponent, or a constant positive base");
@@ -25,10 +25,9 @@ pub fn mul(builder: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 pub fn gelu(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let linear = std::f64::consts::FRAC_2_PI.sqrt();
     let gate = match call.text("approximate").unwrap_or("none") {
         "none" => Gate::Normal,
-        "tanh" => Gate::Tanh { linear, cubic: 0.044715 * linear },
+        "tanh" => Gate::Tanh { linear: GELU_LINEAR, cubic: GELU_CUBIC },
         other => invalid!("its approximate is {other:?}, and must be \"none\" or \"tanh\""),
     };
     unary(builder, call, |code, x| gated(code, x, gate))
@@ -43,6 +42,12 @@ fn gated(code: &mut Code, x: &Operand, gate: Gate) -> Operand {
 }
 
 pub fn div(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let divisor = call.input(1)?;
+    let is_root = call.scope.producer(&call.input[1]).is_some_and(|node| node.is("Sqrt"));
+    // In 16 bits, the reciprocals of large divisors would be lost beside those of small ones.
+    if builder.keeps_functions && !divisor.is_constant() && !is_root {
+        return builder.map([call.input(0)?, divisor], |code, [x, by]| code.quotient(x, by));
+    }
     let inverse = inverse(builder, call, 1)?;
     builder.product(call.input(0)?, &inverse)
 }

@@ -67,7 +67,16 @@ fn unit_power(builder: &mut Builder, call: &Call, x: &Value, axes: &[usize]) -> 
         let lifted = code.add(variance, epsilon);
         recipes::inverse_root(code, &lifted, recipes::variance_range(epsilon))
     })?;
-    Ok([builder.product(x, &factor)?, factor])
+    let mut unit = builder.product(x, &factor)?;
+    if builder.keeps_functions {
+        // This changes no value, but gives a scale where there are no samples.
+        let bound = axes.iter().map(|&axis| x.shape()[axis] as f64).product::<f64>().sqrt().ceil();
+        unit = builder.unary(&unit, |code, unit| {
+            let raised = code.max(unit, -bound);
+            code.min(raised, bound)
+        })?;
+    }
+    Ok([unit, factor])
 }
 
 /// The input with mean 0 and variance 1, its mean, and its inverse deviation.

@@ -1,10 +1,11 @@
 //! Finds each tensor's range by running the real graph on samples, and what rounding then loses.
 
+use super::fills;
 use crate::channels::ChannelErrors;
 use crate::frontend::{Arrays, Context, Model, run_host};
-use crate::graph::quantize::{Ranges, masks};
+use crate::graph::quantize::{Precision, Ranges, masks, ranges};
 use crate::graph::{self, Element, Graph, NodeId, Op, Port, View};
-use crate::tensor::Array;
+use crate::tensor::{Array, ArrayData};
 use crate::{Error, Result, npy};
 use std::path::Path;
 
@@ -14,33 +15,39 @@ const COMPARED: usize = 8;
 const KEPT: usize = 32;
 
 /// Each node's elements.
-type Values = Vec<Vec<f64>>;
+pub type Values = Vec<Vec<f64>>;
 
 pub struct Calibration<'a> {
     path: &'a Path,
+    precision: Precision,
     /// What enters the chip, for each sample.
     samples: Vec<Arrays>,
 }
 
-/// The ranges of a graph's nodes over all samples.
+/// What all samples show of a graph's nodes.
 #[derive(Default)]
 struct Survey {
     whole: Ranges,
     /// Without the values that a mask has pushed far out.
     real: Ranges,
+    /// By node, the usual magnitude of those.
+    magnitudes: Vec<f64>,
+    /// The samples that have masked values.
+    masked: Vec<usize>,
     /// The first node that is infinite somewhere, and the sample.
     infinite: Option<Error>,
 }
 
 impl<'a> Calibration<'a> {
-    pub fn read(model: &Model, path: &'a Path) -> Result<Self> {
+    pub fn read(model: &Model, path: &'a Path, precision: Precision) -> Result<Self> {
         let given = npy::read_samples(path, &model.wanted_inputs())?.samples;
         let prepared =
-            |(index, sample): (usize, Arrays)| model.prepared(&sample).at(|| place(path, index));
-        Ok(Self {
-            path,
-            samples: given.into_iter().enumerate().map(prepared).collect::<Result<_>>()?,
-        })
+            |(index, sample): (usize, &Arrays)| model.prepared(sample).at(|| place(path, index));
+        let mut samples = given.iter().enumerate().map(prepared).collect::<Result<Vec<_>>>()?;
+        if precision == Precision::Mixed {
+            samples.extend(with_padding(&given).and_then(|padded| model.prepared(&padded).ok()));
+        }
+        Ok(Self { path, precision, samples })
     }
 
     /// Some samples from all over the file.
@@ -50,82 +57,53 @@ impl<'a> Calibration<'a> {
     }
 
     pub fn ranges(&self, graph: &Graph) -> Result<Ranges> {
-        let Survey { whole, real, infinite } = self.survey(graph)?;
-        match self.without_masks(graph, &whole, real)? {
-            Some(ranges) => Ok(ranges),
-            None => infinite.map_or(Ok(whole), Err),
+        let Survey { whole, real, magnitudes, masked, infinite } = self.survey(graph)?;
+        let compared =
+            if masked.is_empty() { Vec::from_iter(0..self.samples.len()) } else { masked };
+        let compared = compared.iter().take(COMPARED).map(|&index| &self.samples[index]);
+        let mut ranges = match fills::saturating(graph, compared, &whole, real, self.precision)? {
+            Some(ranges) => ranges,
+            None => infinite.map_or(Ok(whole), Err)?,
+        };
+        for id in computed(graph).into_iter().filter(|_| self.precision == Precision::Mixed) {
+            ranges::note_outliers(&mut ranges, &graph[id].name, magnitudes[id.index()]);
         }
+        Ok(ranges)
     }
 
     fn survey(&self, graph: &Graph) -> Result<Survey> {
-        let (mut survey, nodes) = (Survey::default(), computed(graph));
+        let mut survey = Survey { magnitudes: vec![0.0; graph.id_bound()], ..Survey::default() };
         for (index, sample) in self.samples.iter().enumerate() {
             let values = evaluate(graph, sample).at(|| place(self.path, index))?;
-            for &id in &nodes {
-                let (name, values) = (&graph[id].name, &values[id.index()]);
-                if !values.iter().all(|&value| (value as f32).is_finite()) {
-                    let place = place(self.path, index);
-                    let fault = format!("{place}: it makes {name:?} infinite or NaN; leave it out");
-                    if values.iter().any(|value| value.is_nan()) {
-                        return Err(Error::Invalid(fault));
-                    }
-                    survey.infinite.get_or_insert(Error::Invalid(fault));
+            let is_masked = fills::masked_nodes(graph, &values);
+            survey.masked.extend(is_masked.contains(&true).then_some(index));
+            for id in computed(graph) {
+                let (name, own) = (&graph[id].name, &values[id.index()]);
+                survey.note_infinities(name, own, || place(self.path, index))?;
+                survey.add(name, own, is_masked[id.index()]);
+                if self.precision == Precision::Mixed {
+                    survey.add_steps(graph, id, &values)?;
+                    survey.magnitudes[id.index()] +=
+                        ranges::usual_magnitude(own) / self.samples.len() as f64;
                 }
-                widen(&mut survey.whole, name, values.iter().copied());
-                widen(
-                    &mut survey.real,
-                    name,
-                    values.iter().copied().filter(|&x| !masks::is_masked(x)),
-                );
             }
         }
         Ok(survey)
     }
 
-    /// Ranges under which fills saturate, if there are any and that changes no real value.
-    fn without_masks(
-        &self,
-        graph: &Graph,
-        whole: &Ranges,
-        mut ranges: Ranges,
-    ) -> Result<Option<Ranges>> {
-        let has_masked = |id: NodeId| whole.get(&graph[id].name) != ranges.get(&graph[id].name);
-        let masked = Vec::from_iter(computed(graph).into_iter().filter(|&id| has_masked(id)));
-        let holders =
-            Vec::from_iter(graph.order().into_iter().filter(|&id| masks::holds_fill(graph, id)));
-        let mut floors = Ranges::new();
-        for Port { node, view } in graph.inputs.iter().filter(|port| masked.contains(&port.node)) {
-            let magnitude = masks::fill_magnitude(graph, *node, &ranges);
-            floors.insert(view.name.clone(), [-magnitude, magnitude]);
-        }
-        if holders.is_empty() && floors.is_empty() {
-            return Ok(None);
-        }
-        holders.into_iter().for_each(|id| masks::bound_fills(graph, id, &mut ranges));
-        let mut saturated = graph.clone();
-        masks::saturate_fills(&mut saturated, &ranges);
-
-        // Arithmetic, and the host's Softmax, need a masked value to be well below the real ones.
-        let needs_margin = |id: &&NodeId| {
-            graph.is_output(**id)
-                || graph
-                    .consumers(**id)
-                    .iter()
-                    .any(|&reader| matches!(graph[reader].op, Op::Map(_)))
+    /// A notice for each input of which the samples say nothing, as of a mask that masks nothing.
+    pub fn blank_inputs(&self, graph: &Graph) -> Vec<String> {
+        let is_blank = |name: &&String| {
+            self.samples.iter().all(|sample| sample[*name].to_f32().iter().all(|&x| x == 0.0))
         };
-        let real = ranges.clone();
-        for sample in self.samples.iter().take(COMPARED) {
-            let Ok(after) = evaluate(&saturated, &clamped(sample, &floors)) else {
-                return Ok(None);
-            };
-            if !has_same_effect(graph, &real, &evaluate(graph, sample)?, &after) {
-                return Ok(None);
-            }
-            for id in masked.iter().filter(needs_margin) {
-                widen(&mut ranges, &graph[*id].name, after[id.index()].iter().copied());
-            }
-        }
-        Ok(Some(ranges))
+        let names = graph.inputs.iter().map(|port| &port.view.name);
+        let notice = |name| {
+            format!(
+                "{name:?} is zero in every sample, so other values may saturate; add a sample that \
+                 has some"
+            )
+        };
+        names.filter(is_blank).map(notice).collect()
     }
 
     /// A notice for each of the chip's outputs that has channels of which rounding leaves nothing.
@@ -139,55 +117,81 @@ impl<'a> Calibration<'a> {
                 errors.add(&output(integer, rounded, &found), &output(real, exact, &expected));
             }
         }
-        let notice =
-            |(port, errors): (&Port, ChannelErrors)| {
-                let (worst, count) = (errors.worst()?, errors.lost());
-                (count > 0).then(|| format!(
-                "{count} channel(s) of {:?} are lost in 8 bits, since they are tiny beside the \
+        let notice = |(port, errors): (&Port, ChannelErrors)| {
+            let (worst, count) = (errors.worst()?, errors.lost());
+            (count > 0).then(|| format!(
+                "{count} channel(s) of {:?} are lost in rounding, since they are tiny beside the \
                  others ({worst}); make them an output of their own, or scale them up",
                 port.view.name
             ))
-            };
+        };
         Ok(real.outputs.iter().zip(errors).filter_map(notice).collect())
     }
+}
+
+impl Survey {
+    fn note_infinities(
+        &mut self,
+        name: &str,
+        values: &[f64],
+        place: impl Fn() -> String,
+    ) -> Result<()> {
+        if !values.iter().all(|&value| (value as f32).is_finite()) {
+            let fault = format!("{}: it makes {name:?} infinite or NaN; leave it out", place());
+            if values.iter().any(|value| value.is_nan()) {
+                return Err(Error::Invalid(fault));
+            }
+            self.infinite.get_or_insert(Error::Invalid(fault));
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: &str, values: &[f64], has_masked: bool) {
+        widen(&mut self.whole, name, values.iter().copied());
+        let real = values.iter().copied().filter(|&x| !(has_masked && masks::is_masked(x)));
+        widen(&mut self.real, name, real);
+    }
+
+    fn add_steps(&mut self, graph: &Graph, id: NodeId, values: &Values) -> Result<()> {
+        let Op::Map(expr) = &graph[id].op else { return Ok(()) };
+        if expr.steps.iter().any(ranges::needs_range) {
+            let seen = expr.steps.iter().zip(graph::step_ranges(graph, id, values)?).enumerate();
+            for (place, (_, range)) in seen.filter(|(_, (step, _))| ranges::needs_range(step)) {
+                let range = range.map(|end| end.clamp(f32::MIN.into(), f32::MAX.into()));
+                self.add(&ranges::step_key(&graph[id].name, place), &range, false);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Samples without padding show nothing of what an attention mask does. This is the first sample
+/// with a 0 at the end of each integer input that is 1 throughout, if there is any.
+fn with_padding(samples: &[Arrays]) -> Option<Arrays> {
+    let mut padded = samples.first()?.clone();
+    for (name, array) in &mut padded {
+        let is_open = |sample: &Arrays| sample[name].to_f32().iter().all(|&x| x == 1.0);
+        if let ArrayData::I64(values) = &mut array.data
+            && let [_, .., last] = &mut values[..]
+            && samples.iter().all(is_open)
+        {
+            *last = 0;
+        }
+    }
+    (padded != samples[0]).then_some(padded)
 }
 
 fn place(path: &Path, sample: usize) -> String {
     format!("sample {sample} of {}", path.display())
 }
 
-fn computed(graph: &Graph) -> Vec<NodeId> {
+pub fn computed(graph: &Graph) -> Vec<NodeId> {
     graph.order().into_iter().filter(|&id| !matches!(graph[id].op, Op::Constant(_))).collect()
 }
 
-fn widen(ranges: &mut Ranges, name: &str, values: impl Iterator<Item = f64>) {
+pub fn widen(ranges: &mut Ranges, name: &str, values: impl Iterator<Item = f64>) {
     let [min, max] = ranges.entry(name.into()).or_default();
     values.for_each(|value| (*min, *max) = (min.min(value as f32), max.max(value as f32)));
-}
-
-/// The sample with its masked values within the bounds of their ports.
-fn clamped(sample: &Arrays, bounds: &Ranges) -> Arrays {
-    let mut sample = sample.clone();
-    for (name, &[min, max]) in bounds {
-        let array = &sample[name];
-        let values = array.to_f32().iter().map(|x| x.max(min).min(max)).collect();
-        sample.insert(name.clone(), Array::floats(array.shape.clone(), values));
-    }
-    sample
-}
-
-/// Whether every real value is as it was, every masked one is still beyond them all, and no output
-/// is masked throughout. Otherwise the large constants were meant as numbers.
-fn has_same_effect(graph: &Graph, real: &Ranges, before: &Values, after: &Values) -> bool {
-    computed(graph).into_iter().all(|id| {
-        let ([min, max], before) = (real[&graph[id].name].map(f64::from), &before[id.index()]);
-        let holds = |(&old, &new): (&f64, &f64)| match masks::is_masked(old) {
-            true => !masks::is_masked(new) && (if old < 0.0 { new < min } else { new > max }),
-            false => (old - new).abs() <= 1e-3 * (max - min),
-        };
-        let is_blank = graph.is_output(id) && before.iter().all(|&old| masks::is_masked(old));
-        !is_blank && before.iter().zip(&after[id.index()]).all(holds)
-    })
 }
 
 /// The numbers that a port's values stand for.
@@ -204,13 +208,13 @@ fn output(graph: &Graph, port: &Port, values: &Values) -> Array {
 }
 
 /// By a plain evaluation of the graph: under int8, its integers.
-fn evaluate(graph: &Graph, known: &Arrays) -> Result<Values> {
+pub fn evaluate(graph: &Graph, known: &Arrays) -> Result<Values> {
     graph::evaluate(graph, |port: &View| {
         let Some(array) = known.get(&port.name).filter(|array| array.shape == port.shape) else {
             usage!("it does not give {:?} the shape {:?}", port.name, port.shape);
         };
         let held = |&value: &f32| match port.quantization {
-            Some(quantization) => f64::from(quantization.quantize(value, 8)),
+            Some(quantization) => f64::from(quantization.quantize(value)),
             None => f64::from(value),
         };
         Ok(array.to_f32().iter().map(held).collect())

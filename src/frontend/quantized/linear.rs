@@ -40,9 +40,9 @@ pub fn convert(
     if !scale.is_finite() || (node.is(QUANTIZE) && scale.floats().any(|scale| scale == 0.0)) {
         invalid!("its scale is zero, infinite or NaN");
     }
-    let run = run_length(node, &data.shape, scale.elements())?;
+    let sharing = Sharing::of(node, &data.shape, scale)?;
     let parameters = |index: usize| {
-        let channel = index / run % scale.elements();
+        let channel = sharing.scale_of(index);
         (scale.float(channel), zero.map_or(0, |zero| zero.int(channel % zero.elements())))
     };
     let (shape, indices) = (data.shape.clone(), 0..data.elements());
@@ -62,18 +62,52 @@ pub fn convert(
     Ok(Stored::from_ints(kind, shape, indices.map(integer)))
 }
 
-/// How many adjacent elements share a scale.
-fn run_length(node: &NodeProto, shape: &[usize], scales: usize) -> Result<usize> {
-    if node.flag("block_size") {
-        unsupported!("blocked quantization is not supported; quantize per tensor or per channel");
+/// Which elements share a scale.
+enum Sharing {
+    /// One for each index of an axis, after which come `inner` elements.
+    Axis { size: usize, inner: usize },
+    /// One for each `block` indices of such an axis, and for each index of every other.
+    Blocks { size: usize, inner: usize, block: usize },
+}
+
+impl Sharing {
+    fn of(node: &NodeProto, shape: &[usize], scale: &Stored) -> Result<Self> {
+        let (scales, axis) = (scale.elements(), node.int("axis").unwrap_or(1));
+        if scales == 1 {
+            return Ok(Self::Axis { size: 1, inner: 1 });
+        }
+        let place = usize::try_from(if axis < 0 { axis + shape.len() as i64 } else { axis }).ok();
+        let Some(place) = place.filter(|&place| place < shape.len()) else {
+            invalid!("axis {axis} does not exist in the shape {shape:?}");
+        };
+        let (size, inner) = (shape[place], shape[place + 1..].iter().product());
+        match usize::try_from(node.int("block_size").unwrap_or(0)) {
+            Ok(0) if size == scales => Ok(Self::Axis { size, inner }),
+            Ok(0) => {
+                invalid!("its {scales} scales do not match axis {axis} of the shape {shape:?}")
+            }
+            Ok(block) => {
+                let wanted =
+                    [&shape[..place], &[size.div_ceil(block)], &shape[place + 1..]].concat();
+                if scale.shape != wanted {
+                    invalid!(
+                        "its scales have the shape {:?}, and blocks of {block} need {wanted:?}",
+                        scale.shape
+                    );
+                }
+                Ok(Self::Blocks { size, inner, block })
+            }
+            Err(_) => invalid!("its block_size is negative"),
+        }
     }
-    if scales == 1 {
-        return Ok(1);
-    }
-    let axis = node.int("axis").unwrap_or(1);
-    let place = usize::try_from(if axis < 0 { axis + shape.len() as i64 } else { axis }).ok();
-    match place.filter(|&place| shape.get(place) == Some(&scales)) {
-        Some(place) => Ok(shape[place + 1..].iter().product()),
-        None => invalid!("its {scales} scales do not match axis {axis} of the shape {shape:?}"),
+
+    fn scale_of(&self, index: usize) -> usize {
+        match *self {
+            Self::Axis { size, inner } => index / inner % size,
+            Self::Blocks { size, inner, block } => {
+                let (outer, along) = (index / inner / size, index / inner % size);
+                (outer * size.div_ceil(block) + along / block) * inner + index % inner
+            }
+        }
     }
 }

@@ -1,98 +1,77 @@
 //! Quantized ONNX models, and the step from a model's real graph to its integer one.
 
 mod calibration;
+mod fills;
 mod linear;
+mod lowered;
 mod operators;
+mod packed;
 mod pairs;
 
 pub use linear::convert;
+pub use lowered::Lowered;
 pub use operators::expand;
 pub use pairs::{RULES, dequantize, integer_kind, quantize};
 
-use super::onnx::{NodeExt, NodeProto, Onnx};
-use super::{LoadOptions, Model};
+use super::{DataType, LoadOptions, Model};
 use crate::bundle::Numerics;
-use crate::graph::quantize::{self, Refusal};
+use crate::graph::quantize::{self, Precision, Quantized, Refusal, Terms};
 use crate::graph::{Graph, NodeId};
 use crate::{Error, Result};
 use calibration::Calibration;
-use rustc_hash::FxHashSet;
 
-/// Their recipes check no range, but rest on the precision or the infinities of floats.
-const FLOAT_ONLY: &str =
-    "Equal Erf Gelu Greater GreaterOrEqual Less LessOrEqual Mish Sign Softplus ThresholdedRelu";
 /// How many names a notice lists.
 const LISTED: usize = 3;
 
 const SUPPLY: &str = "pass --calibrate SAMPLES.npy, a file of typical inputs stacked along an extra \
     leading axis (for several inputs, an .npz with an array for each)";
 
-/// The model's nodes that have no integer form, as messages name them. `graph` is not simplified
-/// yet, so that no node shares the blame of one merged with it.
-pub fn float_only_nodes(onnx: &Onnx, graph: &Graph, is_calibrated: bool) -> Vec<String> {
-    let origins = |ids: Vec<NodeId>| -> FxHashSet<_> {
-        ids.into_iter().flat_map(|id| &graph[id].origins).collect()
-    };
-    let (blamed, on_chip) = (origins(quantize::float_only(graph)), origins(graph.order()));
-    let is_refused = |node: &&NodeProto| {
-        let op = node.text("activation").unwrap_or_default();
-        let is_listed = FLOAT_ONLY.split(' ').any(|listed| listed == node.op_type || listed == op)
-            || (node.is("Where") && !is_calibrated);
-        (is_listed && on_chip.contains(&node.name) || blamed.contains(&node.name))
-            && !linear::is_conversion(node)
-    };
-    onnx.nodes.iter().filter(is_refused).map(NodeExt::label).collect()
-}
-
 impl Model {
-    /// Replaces the graph by its integer form, if the options or the model ask for that.
-    pub(super) fn with_numerics(
-        mut self,
-        options: &LoadOptions,
-        float_only: &[String],
-    ) -> Result<Self> {
-        let is_quantized = quantize::has_stated_scales(&self.graph);
-        let has_ranges = options.calibration.is_some() || !options.ranges.is_empty();
-        match options.numerics {
-            Some(Numerics::Ideal) if is_quantized => usage!(
-                "the model is quantized, so its numerics are int8; leave out --numerics ideal, or \
-                 compile the float model"
-            ),
-            Some(Numerics::Ideal) if has_ranges => {
-                usage!("--calibrate is for int8; leave it out, or leave out --numerics ideal")
-            }
-            Some(Numerics::Int8) => {}
-            None if is_quantized || has_ranges => {}
-            _ => return Ok(self),
-        }
-        if !float_only.is_empty() {
-            unsupported!(
-                "these nodes cannot be computed in integers; compile the float model with \
-                 --numerics ideal, or replace them:\n  {}",
-                float_only.join("\n  ")
-            );
-        }
-        let samples = options.calibration.as_deref().map(|path| Calibration::read(&self, path));
-        let samples = samples.transpose()?;
+    /// Replaces the graph by its integer form.
+    pub(super) fn quantized(mut self, options: &LoadOptions, precision: Precision) -> Result<Self> {
+        let read = |path| Calibration::read(&self, path, precision);
+        let samples = options.calibration.as_deref().map(read).transpose()?;
         self.samples = samples.iter().flat_map(Calibration::kept).collect();
         self.ranges = match &samples {
             Some(samples) => samples.ranges(&self.graph)?,
-            None if is_quantized || has_ranges => options.ranges.clone(),
-            None => usage!("int8 needs the ranges of a float model's tensors; {SUPPLY}"),
+            None => options.ranges.clone(),
         };
         let mut saturated = self.graph.clone();
         quantize::masks::saturate_fills(&mut saturated, &self.ranges);
-        let quantized = quantize::quantize(&saturated, &self.ranges)
-            .map_err(|refusal| explain(&saturated, refusal))?;
+        let (quantized, bits) = self.with_fewest_bits(&saturated, options, precision)?;
         if let Some(samples) = samples {
+            self.notices.extend(samples.blank_inputs(&self.graph));
             self.notices.extend(samples.losses(&self.graph, &quantized.graph)?);
         }
-        if is_quantized && !quantized.rounded_layers.is_empty() {
-            self.notices.push(rounding_notice(&quantized.rounded_layers));
+        if quantize::stated_bits(&self.graph).is_some() && !quantized.rounded_layers.is_empty() {
+            self.notices.push(rounding_notice(&quantized.rounded_layers, bits));
         }
         self.graph = quantize::merge_maps(quantized.graph)?;
-        self.numerics = Numerics::Int8;
+        (self.numerics, self.weight_bits) = (Numerics::Int8, Some(bits));
         Ok(self)
+    }
+
+    /// Unless the options say, weights get 4 bits if the file has such and all layers fit them.
+    fn with_fewest_bits(
+        &self,
+        real: &Graph,
+        options: &LoadOptions,
+        precision: Precision,
+    ) -> Result<(Quantized, u32)> {
+        let with_bits = |bits: u32| {
+            let terms = Terms { ranges: &self.ranges, precision, weight_bits: bits as u8 };
+            quantize::quantize(real, terms).map_err(|refusal| explain(real, refusal))
+        };
+        let mut kinds = self.original.constants.values().map(|constant| constant.kind);
+        if options.weight_bits.is_none()
+            && kinds.any(DataType::is_packed)
+            && let Ok(narrow) = with_bits(4)
+            && narrow.rounded_layers.is_empty()
+        {
+            return Ok((narrow, 4));
+        }
+        let bits = options.weight_bits.unwrap_or(8);
+        Ok((with_bits(bits)?, bits))
     }
 }
 
@@ -119,13 +98,13 @@ fn explain(graph: &Graph, refusal: Refusal) -> Error {
     }
 }
 
-fn rounding_notice(layers: &[String]) -> String {
+fn rounding_notice(layers: &[String], bits: u32) -> String {
     let mut names = layers[..layers.len().min(LISTED)].join(", ");
     if layers.len() > LISTED {
         names += &format!(" and {} more", layers.len() - LISTED);
     }
     format!(
-        "the weights of {names} were rounded anew, since crossbars hold signed 8-bit weights with \
+        "the weights of {names} were rounded anew, since crossbars hold signed {bits}-bit weights with \
          no zero point; quantize weights symmetrically to keep them exact"
     )
 }

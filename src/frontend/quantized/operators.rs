@@ -2,19 +2,21 @@
 //! inputs, apply the float operator, quantize the result.
 
 use super::linear::{DEQUANTIZE, QUANTIZE};
+use super::packed;
 use crate::Result;
-use crate::frontend::onnx::{NodeExt, NodeProto, Onnx};
+use crate::frontend::onnx::{NodeExt, NodeProto, Onnx, Stored};
 use crate::frontend::operators::RUNTIME;
 use crate::frontend::{Context, DataType};
 use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
 
 /// The nodes that stand for a quantized operator all take its name.
 pub fn expand(onnx: &mut Onnx) -> Result<()> {
     let names = onnx.nodes.iter().flat_map(|node| node.reads().chain(node.writes()));
     let mut taken = names.map(String::from).collect();
     for node in std::mem::take(&mut onnx.nodes) {
-        let (opset, nodes) = (onnx.opset, &mut onnx.nodes);
-        let mut expansion = Expansion { node: &node, opset, taken: &mut taken, nodes };
+        let (opset, nodes, constants) = (onnx.opset, &mut onnx.nodes, &mut onnx.constants);
+        let mut expansion = Expansion { node: &node, opset, taken: &mut taken, nodes, constants };
         if !expansion.write().at(|| node.label())? {
             onnx.nodes.push(node);
         }
@@ -28,6 +30,7 @@ struct Expansion<'a> {
     /// The names of tensors.
     taken: &'a mut FxHashSet<String>,
     nodes: &'a mut Vec<NodeProto>,
+    constants: &'a mut BTreeMap<String, Stored>,
 }
 
 impl Expansion<'_> {
@@ -60,6 +63,7 @@ impl Expansion<'_> {
                 let inputs = vec![self.dequantized(0, -2)?, self.dequantized(3, -1)?];
                 self.finish(self.float_node(plain, inputs), 6)?;
             }
+            "MatMulNBits" if is_runtime => self.packed_product()?,
             "QGemm" if is_runtime => self.gemm()?,
             "QLinearAdd" | "QLinearMul" if is_runtime => {
                 let inputs = vec![self.dequantized(0, 1)?, self.dequantized(3, 1)?];
@@ -84,6 +88,19 @@ impl Expansion<'_> {
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    fn packed_product(&mut self) -> Result<()> {
+        let matrix = packed::matrix(self.node, self.constants)?;
+        let weights = self.fresh(format!("{}.unpacked", self.input(1)));
+        self.constants.insert(weights.clone(), matrix);
+        let mut last = self.helper("MatMul", vec![self.required(0)?, weights]);
+        if let Ok(bias) = self.required(5) {
+            let product = self.add(last);
+            last = self.helper("Add", vec![product, bias]);
+        }
+        self.nodes.push(last);
+        Ok(())
     }
 
     /// Its bias is scaled by `alpha` too, and without an output scale its result stays real.
@@ -173,11 +190,15 @@ impl Expansion<'_> {
     /// Adds the node with a new tensor as its result, and gives that tensor's name.
     fn add(&mut self, node: NodeProto) -> String {
         let stem = node.input.first().cloned().unwrap_or_default();
-        let mut name = format!("{stem}.{}", node.op_type);
+        let name = self.fresh(format!("{stem}.{}", node.op_type));
+        self.nodes.push(NodeProto { output: vec![name.clone()], ..node });
+        name
+    }
+
+    fn fresh(&mut self, mut name: String) -> String {
         while !self.taken.insert(name.clone()) {
             name.push('_');
         }
-        self.nodes.push(NodeProto { output: vec![name.clone()], ..node });
         name
     }
 }

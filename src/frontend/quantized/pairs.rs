@@ -13,8 +13,8 @@ use crate::graph::Quantization;
 use crate::{Error, Result};
 
 const CONSTANT_SCALE: Rule = Rule("a constant scale and zero point");
-const BYTES_PER_TENSOR: Rule = Rule("activations of 8 bits with one scale for the whole tensor");
-pub const RULES: &[Rule] = &[CONSTANT_SCALE, BYTES_PER_TENSOR];
+const ONE_SCALE: Rule = Rule("activations of 8 or 16 bits with one scale for the whole tensor");
+pub const RULES: &[Rule] = &[CONSTANT_SCALE, ONE_SCALE];
 
 /// An activation's quantization as the model gives it.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +23,7 @@ struct Grid {
     zero_point: i32,
     /// What to add to the model's integers to make them signed.
     to_signed: i32,
+    bits: u8,
 }
 
 pub fn quantize(builder: &mut Builder, call: &Call) -> Result<Value> {
@@ -87,7 +88,7 @@ fn on_grid(
     if stated == Some(quantization) {
         return Ok(value.clone());
     }
-    let [min, max] = [i8::MIN, i8::MAX].map(|end| f64::from(quantization.dequantize(end.into())));
+    let [min, max] = quantization.range();
     let clamped = builder.unary(value, |code, x| {
         let raised = code.max(x, min);
         code.min(raised, max)
@@ -113,11 +114,11 @@ impl Grid {
                 [first, rest @ ..] if rest.iter().all(|other| other.total_cmp(first).is_eq()) => {
                     Ok(Some(*first))
                 }
-                _ => Err(call.breaks(BYTES_PER_TENSOR)),
+                _ => Err(call.breaks(ONE_SCALE)),
             }
         };
         let scale = parameter(1)?.unwrap_or_default() as f32;
-        if !(scale > 0.0 && scale.is_normal() && (scale * 256.0).is_finite()) {
+        if !(scale > 0.0 && scale.is_normal() && (scale * 65536.0).is_finite()) {
             invalid!("its scale is {scale:e}, and must be a positive number of ordinary size");
         }
         let zero_point = parameter(2)?.unwrap_or_default() as i32;
@@ -126,17 +127,24 @@ impl Grid {
             true => Some(result_kind(node, declared)?),
             false => declared.or_else(|| integer_kind(call.scope, &node.input[0])),
         };
-        let Some(kind @ (DataType::I8 | DataType::U8)) = kind else {
-            return Err(call.breaks(BYTES_PER_TENSOR));
+        let Some(kind @ (DataType::I8 | DataType::U8 | DataType::I16 | DataType::U16)) = kind
+        else {
+            return Err(call.breaks(ONE_SCALE));
         };
-        Ok(Self { scale, zero_point, to_signed: (i64::from(i8::MIN) - limits(kind)?[0]) as i32 })
+        let bits = 8 * kind.bytes() as u8;
+        let to_signed = -(1 << (bits - 1)) - limits(kind)?[0] as i32;
+        Ok(Self { scale, zero_point, to_signed, bits })
     }
 
     fn of_reals(self) -> Quantization {
-        Quantization { scale: self.scale, zero_point: self.zero_point + self.to_signed }
+        Quantization {
+            scale: self.scale,
+            zero_point: self.zero_point + self.to_signed,
+            bits: self.bits,
+        }
     }
 
     fn of_integers(self) -> Quantization {
-        Quantization { scale: 1.0, zero_point: self.to_signed }
+        Quantization { scale: 1.0, zero_point: self.to_signed, bits: self.bits }
     }
 }

@@ -1,16 +1,12 @@
-//! A linear layer's 8-bit weights, and the 32-bit sum that they make.
+//! A linear layer's integer weights, and the 32-bit sum that they make.
 
 use super::affine::{Affine, Role, Term};
+use super::filter::{Filter, GRID_SLACK, weights_of};
 use super::interval::Interval;
 use super::requantize::Tuning;
 use super::steps::Integer;
 use crate::graph::{Linear, Operand, Quantization, WeightFormat, Weights, Window};
 use rayon::prelude::*;
-
-/// The largest magnitude of a weight that is rounded here. The range is symmetric.
-const WEIGHT_LIMIT: f64 = 127.0;
-/// How far `f32` rounding can move a weight off its grid, in steps of the grid.
-const GRID_SLACK: f64 = 1e-4;
 
 /// A layer whose weights have been measured, but not yet rounded.
 pub struct Accumulator {
@@ -18,38 +14,38 @@ pub struct Accumulator {
     layer: Linear,
     /// Input channels of a group.
     depth: usize,
-    input: Quantization,
+    weight_bits: u8,
     weight_scale: Vec<f64>,
     filters: Vec<Filter>,
     /// Every filter is on a grid, so the weights lose nothing.
     pub is_exact: bool,
 }
 
-/// The stored weights of one output channel.
-struct Filter {
-    largest: f64,
-    positive_sum: f64,
-    negative_sum: f64,
-    /// A value of which every weight is an 8-bit multiple, as in a quantized model.
-    grid: Option<f64>,
-}
-
 impl Accumulator {
     /// Gives nothing if a weight is not finite.
-    pub fn new(layer: &Linear, inputs: usize, outputs: usize, input: Quantization) -> Option<Self> {
+    pub fn new(layer: &Linear, inputs: usize, outputs: usize, weight_bits: u8) -> Option<Self> {
         let mut layer = layer.clone();
         let weight_scale: Vec<f64> = match layer.weights.scale.take() {
             Some(scale) => scale.iter().copied().map(f64::from).collect(),
             None => vec![1.0; outputs],
         };
         let depth = inputs / layer.groups;
-        let measure = |output| Filter::of(&filter(&layer, depth, output).collect::<Vec<_>>());
+        let measure =
+            |output| Filter::of(&Vec::from_iter(weights_of(&layer, depth, output)), weight_bits);
         let filters: Vec<_> = (0..outputs).into_par_iter().map(measure).collect();
         let sums = filters.iter().map(|filter| filter.positive_sum + filter.negative_sum);
         let bias = layer.bias.iter().flat_map(|bias| bias.iter());
         let is_finite = sums.chain(bias.chain(&weight_scale).copied()).all(f64::is_finite);
         let is_exact = filters.iter().all(|filter| filter.grid.is_some());
-        is_finite.then_some(Self { layer, depth, input, weight_scale, filters, is_exact })
+        is_finite.then_some(Self { layer, depth, weight_bits, weight_scale, filters, is_exact })
+    }
+
+    /// The largest magnitude of an input with which no sum overflows.
+    pub fn largest_input(&self) -> i64 {
+        let gain =
+            |filter: &Filter| (filter.positive_sum + filter.negative_sum) / self.unit(filter);
+        let gain = self.filters.iter().map(gain).fold(1.0, f64::max) + self.rounding_gain();
+        (f64::from(i32::MAX - 1) / gain) as i64
     }
 
     /// The layer that averages each position's channels.
@@ -65,11 +61,10 @@ impl Accumulator {
     }
 
     /// The layer's real result, where the sum over `weight * (input - zero point)` is `operand`.
-    pub fn value(&self, operand: Operand) -> Affine {
-        let above = f64::from(i32::from(i8::MAX) - self.input.zero_point);
-        let below = f64::from(self.input.zero_point - i32::from(i8::MIN));
-        let slack = if self.is_exact { GRID_SLACK } else { 0.5 };
-        let rounding = slack * self.fan_in() as f64 * above.max(below);
+    pub fn value(&self, operand: Operand, input: Quantization, bounds: Interval) -> Affine {
+        let above = (bounds.max - i64::from(input.zero_point)).max(0) as f64;
+        let below = (i64::from(input.zero_point) - bounds.min).max(0) as f64;
+        let rounding = self.rounding_gain() * above.max(below);
         let bounds = self.filters.iter().map(|filter| {
             let reach = |up: f64, down: f64| {
                 let stored = filter.positive_sum * up + filter.negative_sum * down;
@@ -81,29 +76,34 @@ impl Accumulator {
             .filters
             .iter()
             .zip(&self.weight_scale)
-            .map(|(filter, scale)| f64::from(self.input.scale) * scale * self.unit(filter));
+            .map(|(filter, scale)| f64::from(input.scale) * scale * self.unit(filter));
+        // Narrow weights have no steps to spare, and a wide input leaves no bits for a multiplier.
+        let is_open = !self.is_exact && self.weight_bits == 8 && input.bits == 8;
         let term = Term {
             integer: Integer { operand, bits: 32, bounds: bounds.collect() },
             scale: scale.collect(),
-            role: if self.is_exact { Role::Accumulator } else { Role::OpenAccumulator },
+            role: if is_open { Role::OpenAccumulator } else { Role::Accumulator },
         };
         let bias = self.layer.bias.as_deref();
         Affine::of_term(term, bias.map_or(vec![0.0; self.filters.len()], <[f64]>::to_vec))
     }
 
     /// Rounds the weights, and moves the input's zero point into the bias.
-    pub fn integer_layer(&self, tuning: &Tuning) -> Linear {
+    pub fn integer_layer(&self, tuning: &Tuning, input: Quantization) -> Linear {
+        let Interval { min, max } = Interval::of_width(self.weight_bits);
+        let least = if self.is_exact { min } else { -max };
         let Window { y, x } = self.layer.window;
         let mut bytes = vec![0; self.filters.len() * self.fan_in()];
         let round = |(output, bytes): (usize, &mut [u8])| {
             let factor = tuning.shrink[output] / self.unit(&self.filters[output]);
             let mut sum = 0;
-            for (byte, weight) in bytes.iter_mut().zip(filter(&self.layer, self.depth, output)) {
-                let rounded = (weight * factor).round() as i8;
-                sum += i64::from(rounded);
+            for (byte, weight) in bytes.iter_mut().zip(weights_of(&self.layer, self.depth, output))
+            {
+                let rounded = ((weight * factor).round() as i64).clamp(least, max);
+                sum += rounded;
                 *byte = rounded as u8;
             }
-            (tuning.bias[output] - sum * i64::from(self.input.zero_point)) as f64
+            (tuning.bias[output] - sum * i64::from(input.zero_point)) as f64
         };
         let bias: Vec<_> = bytes.par_chunks_mut(self.fan_in()).enumerate().map(round).collect();
         let weights = Weights {
@@ -114,7 +114,7 @@ impl Accumulator {
             scale: None,
         };
         let bias = bias.iter().any(|&value| value != 0.0).then(|| bias.into());
-        let padding = self.input.zero_point as i8;
+        let padding = input.zero_point as i8;
         Linear { window: Window { y, x }, groups: self.layer.groups, weights, bias, padding }
     }
 
@@ -122,36 +122,13 @@ impl Accumulator {
         self.depth * self.layer.window.taps()
     }
 
+    /// What rounding can add to the sum of a filter's magnitudes.
+    fn rounding_gain(&self) -> f64 {
+        self.fan_in() as f64 * if self.is_exact { GRID_SLACK } else { 0.5 }
+    }
+
     /// The stored weight that the integer 1 stands for.
     fn unit(&self, filter: &Filter) -> f64 {
-        filter.grid.filter(|_| self.is_exact).unwrap_or(filter.largest / WEIGHT_LIMIT)
+        filter.grid.filter(|_| self.is_exact).unwrap_or(filter.rounding_unit)
     }
-}
-
-impl Filter {
-    fn of(weights: &[f64]) -> Self {
-        let (mut largest, mut positive_sum, mut negative_sum) = (0.0, 0.0, 0.0);
-        for weight in weights {
-            largest = weight.abs().max(largest);
-            positive_sum += (weight.abs() + weight) / 2.0;
-            negative_sum += (weight.abs() - weight) / 2.0;
-        }
-        let largest = largest.max(f32::MIN_POSITIVE.into());
-        let is_grid = |unit: &f64| {
-            let mut multiples = weights.iter().map(|weight| weight / unit);
-            multiples
-                .all(|multiple| (multiple - f64::from(multiple.round() as i8)).abs() < GRID_SLACK)
-        };
-        let grid = (1..=128).rev().map(|steps| largest / f64::from(steps)).find(is_grid);
-        Self { largest, positive_sum, negative_sum, grid }
-    }
-}
-
-/// One output channel's weights, by tap row, tap column and input channel.
-pub fn filter(layer: &Linear, depth: usize, output: usize) -> impl Iterator<Item = f64> + '_ {
-    let columns = layer.window.x.taps;
-    (0..layer.window.taps()).flat_map(move |tap| {
-        let (y, x) = (tap / columns, tap % columns);
-        (0..depth).map(move |input| layer.weights.at(output, input, y, x).into())
-    })
 }

@@ -4,15 +4,17 @@
 use super::steps::Integer;
 
 /// `clamp(offset + the sum of the terms)`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Affine {
     pub terms: Vec<Term>,
     /// For each channel.
     pub offset: Vec<f64>,
     pub clamp: [f64; 2],
+    /// A magnitude that calibration does not expect the value to pass, so that it may saturate there.
+    pub reach: Option<f64>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Term {
     pub integer: Integer,
     /// For each channel.
@@ -35,7 +37,7 @@ const UNCLAMPED: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
 
 impl Affine {
     pub fn constant(offset: Vec<f64>) -> Self {
-        Self { terms: Vec::new(), offset, clamp: UNCLAMPED }
+        Self { terms: Vec::new(), offset, clamp: UNCLAMPED, reach: None }
     }
 
     pub fn of_term(term: Term, offset: Vec<f64>) -> Self {
@@ -72,6 +74,7 @@ impl Affine {
         for values in scales.chain([&mut self.offset]) {
             values.iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
         }
+        self.reach = self.reach.map(|reach| reach * largest(factors));
         if self.is_clamped() {
             let [a, b] = self.clamp.map(|end| end * factors[0]);
             self.clamp = if factors[0] == 0.0 { UNCLAMPED } else { [a.min(b), a.max(b)] };
@@ -80,8 +83,7 @@ impl Affine {
     }
 
     pub fn negated(self) -> Self {
-        let factors = vec![-1.0; self.offset.len()];
-        self.times(&factors)
+        self.scaled(-1.0)
     }
 
     /// `other` is unclamped, and a scalar if `self` is clamped.
@@ -89,6 +91,7 @@ impl Affine {
         let add = |sums: &mut [f64], values: &[f64]| {
             sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
         };
+        self.reach = self.reach.or(other.reach).map(|_| self.magnitude() + other.magnitude());
         self.clamp = self.clamp.map(|end| end + other.offset[0]);
         add(&mut self.offset, &other.offset);
         for term in other.terms {
@@ -101,11 +104,34 @@ impl Affine {
     }
 
     pub fn at_least(self, bound: f64) -> Self {
-        Self { clamp: self.clamp.map(|end| end.max(bound)), ..self }
+        let reach = self.reach.map(|reach| reach.max(bound));
+        Self { clamp: self.clamp.map(|end| end.max(bound)), reach, ..self }
     }
 
     pub fn at_most(self, bound: f64) -> Self {
-        Self { clamp: self.clamp.map(|end| end.min(bound)), ..self }
+        let reach = self.reach.map(|reach| reach.max(-bound));
+        Self { clamp: self.clamp.map(|end| end.min(bound)), reach, ..self }
+    }
+
+    pub fn scaled(self, factor: f64) -> Self {
+        let factors = vec![factor; self.offset.len()];
+        self.times(&factors)
+    }
+
+    pub fn shifted(self, addend: f64) -> Self {
+        let addends = vec![addend; self.offset.len()];
+        self.plus(Self::constant(addends))
+    }
+
+    /// The largest that a scale must hold.
+    pub fn magnitude(&self) -> f64 {
+        largest(&self.range()).min(self.reach.unwrap_or(f64::INFINITY))
+    }
+
+    /// The only term's scale, if all channels share it.
+    pub fn unit(&self) -> Option<f64> {
+        let [term] = &self.terms[..] else { return None };
+        term.unit()
     }
 
     /// The least and the greatest value, for any input.
@@ -113,9 +139,8 @@ impl Affine {
         let mut range = [f64::INFINITY, f64::NEG_INFINITY];
         for (channel, &offset) in self.offset.iter().enumerate() {
             let [min, max] = self.terms.iter().fold([offset; 2], |[min, max], term| {
-                let bounds = term.integer.bounds[channel];
-                let [a, b] = [bounds.min, bounds.max].map(|end| end as f64 * term.scale[channel]);
-                [min + a.min(b), max + a.max(b)]
+                let [least, most] = term.range(channel);
+                [min + least, max + most]
             });
             range = [range[0].min(min), range[1].max(max)];
         }
@@ -123,6 +148,23 @@ impl Affine {
     }
 }
 
-pub fn uniform(values: &[f64]) -> Option<f64> {
+impl Term {
+    pub fn range(&self, channel: usize) -> [f64; 2] {
+        let bounds = self.integer.bounds[channel];
+        let [a, b] = [bounds.min, bounds.max].map(|end| end as f64 * self.scale[channel]);
+        [a.min(b), a.max(b)]
+    }
+
+    /// What the integer 1 counts for, if that is settled and the same in all channels.
+    pub fn unit(&self) -> Option<f64> {
+        uniform(&self.scale).map(f64::abs).filter(|&unit| unit > 0.0 && self.role == Role::Plain)
+    }
+}
+
+pub fn largest(values: &[f64]) -> f64 {
+    values.iter().fold(0.0, |largest, value| value.abs().max(largest))
+}
+
+fn uniform(values: &[f64]) -> Option<f64> {
     values.first().copied().filter(|first| values.iter().all(|value| value == first))
 }

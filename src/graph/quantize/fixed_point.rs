@@ -3,7 +3,9 @@
 //! Values stay affine forms for as long as they can. Where a step needs a plain integer (a product
 //! of two tensors, a sigmoid, a sum with a clamped value), the form is *settled* into 16 bits.
 
-use super::affine::{Affine, uniform};
+use super::Precision;
+use super::affine::{Affine, Role, Term};
+use super::prune::prune;
 use super::requantize::{Target, Tuning, requantize};
 use super::steps::{Integer, Steps};
 use crate::graph::{Expr, Operand, Quantization, Step, StepOp};
@@ -12,61 +14,94 @@ use crate::graph::{Expr, Operand, Quantization, Step, StepOp};
 pub const INNER_BITS: u8 = 16;
 /// `vsigm` and `vtanh` read this many integer bits, the sign included.
 const CURVE_INTEGER_BITS: u8 = 4;
-/// See [`within_reason`].
-const HEADROOM: f64 = 2.0;
+/// A scale this much finer than a range needs will do, since the integers' two ends differ.
+const NEARLY: f64 = 0.9999;
+
+/// What an expression's result is to be.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Goal {
+    Given(Quantization),
+    /// 16 bits, in any scale that holds this magnitude. Without one, it holds every result.
+    Wide {
+        reach: Option<f64>,
+    },
+    /// A product keeps its 32 bits.
+    Exact,
+}
 
 /// The integer form of an expression.
 #[derive(Debug)]
 pub struct FixedPoint {
-    /// No steps at all mean that the result is the operand `result`.
+    /// No steps at all mean that the result is an operand.
     pub expr: Expr,
-    pub result: Operand,
+    pub result: Integer,
     pub quantization: Quantization,
-    /// Present if an operand is an accumulator.
+    /// Present if an accumulator is asked to change.
     pub tuning: Option<Tuning>,
 }
 
-/// Without steps, `real` stands for its only operand. Without a `quantization`, the result gets
-/// one that holds it for any input. Gives nothing where 32 bits are not enough.
-pub fn fixed_point(
-    real: &Expr,
-    operands: Vec<Affine>,
-    quantization: Option<Quantization>,
-    bits: u8,
-) -> Option<FixedPoint> {
-    let mut writer = Writer::default();
-    let value = writer.expression(real, operands)?;
-    let quantization = quantization.unwrap_or_else(|| Quantization::covering(value.range(), bits));
-    let Quantization { scale, zero_point } = quantization;
-    let result = writer.requantize(&value, Target { scale: scale.into(), zero_point, bits })?;
-    let mut expr = writer.steps.expr;
-    expr.steps.truncate(if let Operand::Step(last) = result.operand { last + 1 } else { 0 });
-    Some(FixedPoint { expr, result: result.operand, quantization, tuning: writer.tuning })
+/// An integer, and what 1 stands for.
+#[derive(Debug, Clone)]
+pub struct Scaled {
+    pub integer: Integer,
+    pub scale: f64,
 }
 
-/// An accumulator's worst case is far beyond its usual values, and a product of two tensors would
-/// square that waste of bits. So where `real` has one, the accumulator saturates at a multiple of
-/// its calibrated range.
-pub fn within_reason(accumulator: Affine, real: &Expr, range: Option<&[f32; 2]>) -> Affine {
-    let is_product = |step: &Step| {
-        step.op == StepOp::Mul && step.operands().all(|operand| operand.constant(0).is_none())
-    };
-    match range.map(|[min, max]| HEADROOM * f64::from(min.abs().max(max.abs()))) {
-        Some(limit) if limit > 0.0 && real.steps.iter().any(is_product) => {
-            accumulator.at_least(-limit).at_most(limit)
-        }
-        _ => accumulator,
-    }
-}
-
-#[derive(Default)]
-struct Writer {
-    steps: Steps,
+pub struct Writer {
+    pub(super) steps: Steps,
+    precision: Precision,
     tuning: Option<Tuning>,
+    settled: Vec<(Affine, Scaled)>,
 }
 
 impl Writer {
-    fn expression(&mut self, real: &Expr, operands: Vec<Affine>) -> Option<Affine> {
+    pub fn new(precision: Precision) -> Self {
+        Self { steps: Steps::default(), precision, tuning: None, settled: Vec::new() }
+    }
+
+    /// Without steps, `real` stands for its only operand. `reaches` are those of its steps, as far
+    /// as they are known. Gives nothing where 32 bits are not enough.
+    pub fn write(
+        mut self,
+        real: &Expr,
+        operands: Vec<Affine>,
+        reaches: &[Option<f64>],
+        goal: Goal,
+    ) -> Option<FixedPoint> {
+        let value = self.expression(real, operands, reaches)?;
+        let quantization = self.quantization(&value, goal);
+        let Quantization { scale, zero_point, bits } = quantization;
+        let result = self.requantize(&value, Target { scale: scale.into(), zero_point, bits })?;
+        let mut expr = self.steps.expr;
+        expr.steps.truncate(if let Operand::Step(last) = result.operand { last + 1 } else { 0 });
+        Some(FixedPoint { expr, result, quantization, tuning: self.tuning })
+    }
+
+    fn quantization(&self, value: &Affine, goal: Goal) -> Quantization {
+        let centred = |scale: f64, bits| Quantization {
+            scale: (scale as f32).max(f32::MIN_POSITIVE),
+            zero_point: 0,
+            bits,
+        };
+        match goal {
+            Goal::Given(quantization) => quantization,
+            _ if self.precision == Precision::Bytes => {
+                Quantization::covering(value.range(), INNER_BITS)
+            }
+            Goal::Exact if let Some(scale) = exact_scale(value) => centred(scale, 32),
+            Goal::Exact => centred(self.inner_scale(value), INNER_BITS),
+            Goal::Wide { reach } => {
+                centred(self.inner_scale(&Affine { reach, ..value.clone() }), INNER_BITS)
+            }
+        }
+    }
+
+    fn expression(
+        &mut self,
+        real: &Expr,
+        operands: Vec<Affine>,
+        reaches: &[Option<f64>],
+    ) -> Option<Affine> {
         let channels = operands.first()?.offset.len();
         let mut inputs = Vec::new();
         for (place, value) in operands.into_iter().enumerate() {
@@ -80,17 +115,29 @@ impl Writer {
                 Operand::Scalar(value) => Affine::constant(vec![*value; channels]),
                 Operand::Channel(values) => Affine::constant(values.to_vec()),
             };
-            let value = match (value_of(&step.left), step.right.as_ref().map(value_of)) {
-                (left, Some(right)) if left.is_constant() && step.op == StepOp::Sub => {
-                    self.add(right.negated(), left)
-                }
-                (left, Some(right)) if left.is_constant() => self.binary(step.op, right, left),
-                (left, Some(right)) => self.binary(step.op, left, right),
-                (left, None) => self.unary(step.op, left),
-            }?;
+            let reach = reaches.get(results.len()).copied().flatten();
+            let (left, right) = (value_of(&step.left), step.right.as_ref().map(value_of));
+            let value = self.step(step, left, right, reach)?;
+            let value = Affine { reach: reach.or(value.reach), ..value };
             results.push(self.shareable(value, real, &Operand::Step(results.len()))?);
         }
         results.pop().or(inputs.pop())
+    }
+
+    fn step(
+        &mut self,
+        step: &Step,
+        left: Affine,
+        right: Option<Affine>,
+        reach: Option<f64>,
+    ) -> Option<Affine> {
+        match (step.op, right) {
+            (StepOp::Function(function), right) => self.function(function, left, right, reach),
+            (StepOp::Sub, Some(right)) if left.is_constant() => self.add(right.negated(), left),
+            (op, Some(right)) if left.is_constant() => self.binary(op, right, left),
+            (op, Some(right)) => self.binary(op, left, right),
+            (op, None) => self.unary(op, left),
+        }
     }
 
     /// An accumulator is tuned to one requantisation, so a value with several readers cannot
@@ -106,14 +153,20 @@ impl Writer {
             StepOp::Relu => Some(value.at_least(0.0)),
             StepOp::AtLeast(bound) => Some(value.at_least(bound.into())),
             StepOp::AtMost(bound) => Some(value.at_most(bound.into())),
-            StepOp::Sigmoid | StepOp::Tanh => {
-                let unit = |fraction_bits: u8| (-f64::from(fraction_bits)).exp2();
-                let argument = self.inner(&value, unit(INNER_BITS - CURVE_INTEGER_BITS))?;
-                let result = self.steps.push(op, &argument, None, INNER_BITS);
-                Some(Affine::of_integer(result, unit(INNER_BITS - 1), 0))
+            // Where its argument saturates, `vsigm` is still eleven steps from its limit.
+            StepOp::Sigmoid if self.precision == Precision::Mixed => {
+                Some(self.curve(StepOp::Tanh, &value.scaled(0.5))?.scaled(0.5).shifted(0.5))
             }
+            StepOp::Sigmoid | StepOp::Tanh => self.curve(op, &value),
             _ => None,
         }
+    }
+
+    pub(super) fn curve(&mut self, op: StepOp, value: &Affine) -> Option<Affine> {
+        let unit = |fraction_bits: u8| (-f64::from(fraction_bits)).exp2();
+        let argument = self.inner(value, unit(INNER_BITS - CURVE_INTEGER_BITS))?;
+        let result = self.steps.push(op, &argument, None, INNER_BITS);
+        Some(Affine::of_integer(result, unit(INNER_BITS - 1), 0))
     }
 
     /// `left` is not a constant.
@@ -122,16 +175,25 @@ impl Writer {
             StepOp::Add => self.add(left, right),
             StepOp::Sub => self.add(left, right.negated()),
             StepOp::Mul if right.as_scalar().is_some() => Some(left.times(&right.offset)),
-            StepOp::Mul if right.is_constant() => Some(self.unclamped(left)?.times(&right.offset)),
-            StepOp::Mul => {
-                let (left, left_scale) = self.settle(&left)?;
-                let (right, right_scale) = self.settle(&right)?;
-                let product = self.steps.push(StepOp::Mul, &left, Some(&right), INNER_BITS);
-                Some(Affine::of_integer(product, left_scale * right_scale, 0))
+            StepOp::Mul if right.is_constant() => {
+                // A multiplier for each channel needs more bits than a product leaves.
+                let is_full = |term: &Term| term.integer.bits == 32 && term.role == Role::Plain;
+                let left = match self.precision {
+                    Precision::Mixed if left.terms.iter().any(is_full) => self.settled(&left),
+                    _ => self.unclamped(left),
+                };
+                Some(left?.times(&right.offset))
             }
+            StepOp::Mul => self.product(&left, &right),
             StepOp::Max => self.max(left, right),
             _ => None,
         }
+    }
+
+    pub(super) fn product(&mut self, left: &Affine, right: &Affine) -> Option<Affine> {
+        let (left, right) = (self.settle(left)?, self.settle(right)?);
+        let product = self.steps.push(StepOp::Mul, &left.integer, Some(&right.integer), INNER_BITS);
+        Some(Affine::of_integer(product, left.scale * right.scale, 0))
     }
 
     fn add(&mut self, left: Affine, right: Affine) -> Option<Affine> {
@@ -156,23 +218,42 @@ impl Writer {
         if value.is_clamped() { self.settled(&value) } else { Some(value) }
     }
 
-    fn settled(&mut self, value: &Affine) -> Option<Affine> {
-        self.settle(value).map(|(integer, scale)| Affine::of_integer(integer, scale, 0))
+    pub(super) fn settled(&mut self, value: &Affine) -> Option<Affine> {
+        let Scaled { integer, scale } = self.settle(value)?;
+        Some(Affine { reach: value.reach, ..Affine::of_integer(integer, scale, 0) })
     }
 
-    /// An integer and its scale, which hold `value` for any input.
-    fn settle(&mut self, value: &Affine) -> Option<(Integer, f64)> {
-        let [min, max] = value.range();
-        let finest = (min.abs().max(max.abs()) / f64::from(i16::MAX)).max(f64::MIN_POSITIVE.sqrt());
-        let scale = exact_scale(value).filter(|&scale| scale >= finest * 0.9999).unwrap_or(finest);
-        Some((self.inner(value, scale)?, scale))
+    /// 16 bits that hold the value's magnitude.
+    pub(super) fn settle(&mut self, value: &Affine) -> Option<Scaled> {
+        if let Some((_, known)) = self.settled.iter().find(|(earlier, _)| earlier == value) {
+            return Some(known.clone());
+        }
+        let scale = self.inner_scale(value);
+        let scaled = Scaled { integer: self.inner(value, scale)?, scale };
+        self.settled.push((value.clone(), scaled.clone()));
+        Some(scaled)
     }
 
-    fn inner(&mut self, value: &Affine, scale: f64) -> Option<Integer> {
+    fn inner_scale(&self, value: &Affine) -> f64 {
+        let finest = (value.magnitude() / f64::from(i16::MAX)).max(f64::MIN_POSITIVE.sqrt());
+        let exact = exact_scale(value).filter(|&scale| scale >= finest * NEARLY);
+        if self.precision == Precision::Bytes {
+            return exact.unwrap_or(finest);
+        }
+        // A term's own scale times a power of two spares that term its multiplication.
+        let unit = value.terms.iter().filter_map(Term::unit).reduce(f64::min).unwrap_or(1.0);
+        exact.unwrap_or(unit * (finest * NEARLY / unit).log2().ceil().exp2())
+    }
+
+    pub(super) fn inner(&mut self, value: &Affine, scale: f64) -> Option<Integer> {
         self.requantize(value, Target { scale, zero_point: 0, bits: INNER_BITS })
     }
 
-    fn requantize(&mut self, value: &Affine, target: Target) -> Option<Integer> {
+    pub(super) fn requantize(&mut self, value: &Affine, target: Target) -> Option<Integer> {
+        let value = match self.precision {
+            Precision::Mixed if target.bits < 32 => &prune(&mut self.steps, value.clone(), target),
+            _ => value,
+        };
         let (integer, tuning) = requantize(&mut self.steps, value, target)?;
         self.tuning = tuning.or(self.tuning.take());
         Some(integer)
@@ -181,9 +262,10 @@ impl Writer {
 
 /// The scale of which every value of the form is a whole multiple, where that is plain to see.
 fn exact_scale(value: &Affine) -> Option<f64> {
-    let [term] = &value.terms[..] else { return None };
-    let scale = uniform(&term.scale)?.abs();
+    let scale = value.unit()?;
+    let [min, max] = value.range();
     let ends = value.clamp.iter().filter(|end| end.is_finite());
     let is_whole = |constant: &f64| (constant / scale - (constant / scale).round()).abs() < 1e-6;
-    (!value.has_accumulator() && value.offset.iter().chain(ends).all(is_whole)).then_some(scale)
+    let fits = max.max(-min) / scale < f64::from(i32::MAX);
+    (fits && value.offset.iter().chain(ends).all(is_whole)).then_some(scale)
 }

@@ -41,6 +41,16 @@ impl Interval {
         self.min.saturating_abs().max(self.max.saturating_abs())
     }
 
+    pub fn middle(self) -> i64 {
+        self.min.midpoint(self.max)
+    }
+
+    /// Both ends are brought inside `outer`.
+    pub fn within(self, outer: Self) -> Self {
+        let [min, max] = [self.min, self.max].map(|end| end.clamp(outer.min, outer.max));
+        Self { min, max }
+    }
+
     pub fn plus(self, other: Self) -> Self {
         Self { min: self.min.saturating_add(other.min), max: self.max.saturating_add(other.max) }
     }
@@ -63,6 +73,7 @@ impl Interval {
             StepOp::AtMost(bound) => self.corners(Self::point(bound.into()), i64::min),
             StepOp::Sigmoid => Self { min: 0, ..Self::of_width(bits) },
             StepOp::Tanh => Self::of_width(bits),
+            StepOp::Function(_) => Self { min: i64::MIN, max: i64::MAX },
         }
     }
 

@@ -3,13 +3,16 @@
 //! Each is replaced by a value just far enough beyond its neighbours' ranges to have the same effect.
 
 use super::Ranges;
-use crate::graph::{Graph, NodeId, Op, Operand};
+use crate::graph::{Expr, Graph, NodeId, Op, Operand, StepOp};
 use std::sync::Arc;
 
 /// The usual fill that is nearest to zero.
 pub const MASK_FILL: f64 = -1e4;
+/// The least maximum of a Softmax's row. It lies above every masked value, so a row of nothing
+/// else gives zeros.
+pub const ROW_FLOOR: i32 = MASK_FILL as i32 / 2;
 /// How far below every real value a masked one stays, so that a sigmoid or Softmax gives it 0.
-const MARGIN: f32 = 12.0;
+pub const MARGIN: f32 = 12.0;
 
 /// Whether a value is a fill, or a fill and a real value together.
 pub fn is_masked(value: f64) -> bool {
@@ -49,23 +52,40 @@ pub fn holds_fill(graph: &Graph, id: NodeId) -> bool {
 
 /// A magnitude that outweighs the real values in and around a node.
 pub fn fill_magnitude(graph: &Graph, id: NodeId, real: &Ranges) -> f32 {
+    2.0 * largest_nearby(graph, id, real) + MARGIN
+}
+
+fn largest_nearby(graph: &Graph, id: NodeId, real: &Ranges) -> f32 {
     let readers = graph.consumers(id).into_iter().chain([id]);
     let meets_fill = |&reader: &NodeId| !matches!(graph[reader].op, Op::Linear(_));
     let operands = readers.filter(meets_fill).flat_map(|reader| graph.operands(reader));
     let ends = operands.chain([id]).filter_map(|near| real.get(&graph[near].name)).flatten();
-    2.0 * ends.fold(0.0, |largest: f32, end| largest.max(end.abs())) + MARGIN
+    ends.fold(0.0, |largest: f32, end| largest.max(end.abs()))
 }
 
-/// Adds bounds for the fills of a node to ranges that leave masked values out.
+/// Adds bounds for any fills of a node to ranges that leave masked values out.
 pub fn bound_fills(graph: &Graph, id: NodeId, real: &mut Ranges) {
-    let magnitude = fill_magnitude(graph, id, real);
+    let magnitude = match &graph[id].op {
+        Op::Map(expr) if is_row_floor(expr) => largest_nearby(graph, id, real) + 1.0,
+        _ if holds_fill(graph, id) => fill_magnitude(graph, id, real),
+        _ => return,
+    };
     real.insert(bounds_key(graph, id), [-magnitude, magnitude]);
+}
+
+fn is_row_floor(expr: &Expr) -> bool {
+    matches!(&*expr.steps, [only] if only.op == StepOp::AtLeast(ROW_FLOOR))
 }
 
 /// Clamps the fills that `ranges` has bounds for.
 pub fn saturate_fills(graph: &mut Graph, ranges: &Ranges) {
     for id in graph.order() {
         if let Some(&[min, max]) = ranges.get(&bounds_key(graph, id)) {
+            if let Op::Map(expr) = &mut graph[id].op
+                && is_row_floor(expr)
+            {
+                expr.steps[0].op = StepOp::AtLeast(min.floor() as i32);
+            }
             let values = constants(&mut graph[id].op).into_iter().flatten();
             values.filter(|x| is_fill(**x)).for_each(|x| *x = x.max(min.into()).min(max.into()));
         }

@@ -1,31 +1,55 @@
 //! Rewrites a graph of real values as one of integers.
 //!
-//! Tensors between layers have 8 bits, a scale and a zero point. A linear layer sums in 32 bits,
-//! and the one [`Op::Map`] after it brings the sum back to 8.
+//! Tensors between layers have 8 or 16 bits, a scale and a zero point. A linear layer sums in 32
+//! bits, and the one [`Op::Map`] after it brings the sum back.
 
 mod accumulator;
 mod affine;
+mod filter;
 mod fixed_point;
+mod functions;
+mod implied;
 mod interval;
 pub mod masks;
 mod merge;
+mod polynomial;
 mod proof;
+mod prune;
+pub mod ranges;
 mod requantize;
 mod rewrite;
 mod scales;
 mod steps;
+#[cfg(test)]
+mod tests;
 
 pub use merge::merge_maps;
-pub use scales::Ranges;
+pub use ranges::Ranges;
 
 use super::{Graph, NodeId, Op};
+
+/// What a graph is quantized by, besides the scales that it states.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub ranges: &'a Ranges,
+    pub precision: Precision,
+    pub weight_bits: u8,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Precision {
+    /// Every tensor between layers has 8 bits, and there are no functions or matrix products.
+    Bytes,
+    /// Tensors have 16 bits where they need them.
+    Mixed,
+}
 
 /// Why a graph has no integer form. The nodes are those of the real graph.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
     /// It is one of [`float_only`].
     NotInteger(NodeId),
-    /// It must have 8 bits, but has neither a quantization of its own nor a range.
+    /// It needs a scale, but has neither a quantization of its own nor a range.
     NoRange(NodeId),
     /// One of its weights or constants is infinite or not a number.
     NotFinite(NodeId),
@@ -35,33 +59,39 @@ pub enum Refusal {
 
 pub struct Quantized {
     pub graph: Graph,
-    /// The names of the layers whose weights were not 8-bit multiples of a scale already.
+    /// The names of the layers whose weights were not small multiples of a scale already.
     pub rounded_layers: Vec<String>,
 }
 
 /// A tensor gets the quantization in its node's `value` if there is one, and otherwise one that
 /// covers its range. No integer of the result overflows, whatever the input.
-pub fn quantize(real: &Graph, ranges: &Ranges) -> Result<Quantized, Refusal> {
-    if let Some(&node) = float_only(real).first() {
+pub fn quantize(real: &Graph, terms: Terms) -> Result<Quantized, Refusal> {
+    if let Some(&node) = float_only(real, terms.precision).first() {
         return Err(Refusal::NotInteger(node));
     }
-    let (quantized, sources) = rewrite::rewrite(real, ranges)?;
+    let (quantized, sources) = rewrite::rewrite(real, terms)?;
     match proof::first_overflow(&quantized.graph) {
         Some(node) => Err(Refusal::Overflow(sources[node.index()])),
         None => Ok(quantized),
     }
 }
 
-/// The nodes that need division, roots or exponentials, or multiply two tensors as matrices.
-pub fn float_only(real: &Graph) -> Vec<NodeId> {
+/// The nodes that hold a recipe for floats, or that multiply two matrices in too few bits.
+pub fn float_only(real: &Graph, precision: Precision) -> Vec<NodeId> {
     let lacks_integer_form = |&id: &NodeId| match &real[id].op {
         Op::Map(expr) => expr.steps.iter().any(|step| step.requires.is_some()),
-        other => matches!(other, Op::Product),
+        other => matches!(other, Op::Product) && precision == Precision::Bytes,
     };
     real.order().into_iter().filter(lacks_integer_form).collect()
 }
 
-/// Whether the graph comes from a quantized model.
-pub fn has_stated_scales(real: &Graph) -> bool {
-    real.order().into_iter().any(|id| scales::stated(real, id).is_some())
+/// The widest tensor that a quantized model states, and nothing for a float model.
+pub fn stated_bits(real: &Graph) -> Option<u8> {
+    real.order().into_iter().filter_map(|id| Some(scales::stated(real, id)?.bits)).max()
+}
+
+/// Whether the model's own scales leave an input without one.
+pub fn has_unscaled_input(real: &Graph) -> bool {
+    let goals = scales::choose(real, &Ranges::new(), Precision::Bytes);
+    real.inputs.iter().any(|port| goals[port.node.index()].is_none())
 }

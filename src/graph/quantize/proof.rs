@@ -3,9 +3,9 @@
 //! It reads only the finished graph and its rounded weights, and trusts none of the estimates from
 //! which the graph was made.
 
-use super::accumulator::filter;
+use super::filter::weights_of;
 use super::interval::Interval;
-use crate::graph::{Element, Expr, Graph, Linear, NodeId, Op, Operand, PoolKind};
+use crate::graph::{Element, Expr, Graph, Linear, NodeId, Op, Operand, PoolKind, StepOp};
 use rayon::prelude::*;
 
 /// One interval for each channel.
@@ -28,12 +28,15 @@ fn bounds(graph: &Graph, id: NodeId, operands: &[&[Interval]]) -> Option<Bounds>
     let node = &graph[id];
     let Element::Int(bits) = node.element else { return None };
     let channels = 0..node.shape.c;
+    let hull = |bounds: &[Interval]| Interval::hull(bounds.iter().copied());
     let bounds: Bounds = match &node.op {
         Op::Linear(layer) => {
             let depth = operands[0].len() / layer.groups;
+            let others = [0, layer.padding.into()].map(Interval::point);
+            let input = Interval::hull(operands[0].iter().copied().chain(others));
             channels
                 .into_par_iter()
-                .map(|output| sum(layer, depth, output))
+                .map(|output| sum(layer, input, depth, output))
                 .collect::<Option<_>>()?
         }
         Op::Pool(PoolKind::Sum, window) => {
@@ -50,33 +53,33 @@ fn bounds(graph: &Graph, id: NodeId, operands: &[&[Interval]]) -> Option<Bounds>
             vec![Interval::hull(points); node.shape.c]
         }
         // These only select among values of their own width.
-        Op::Input
-        | Op::Pool(PoolKind::Max, _)
-        | Op::ReduceChannels(_)
-        | Op::Concat(_)
-        | Op::Gather(_) => {
+        Op::Input | Op::Pool(PoolKind::Max, _) | Op::Concat(_) | Op::Gather(_) => {
             vec![Interval::of_width(bits); node.shape.c]
         }
-        Op::Product => return None,
+        Op::ReduceChannels(_) => vec![hull(operands[0])],
+        Op::Product => {
+            let terms = Interval { min: 1, max: operands[0].len() as i64 };
+            vec![hull(operands[0]).times(hull(operands[1])).times(terms); node.shape.c]
+        }
     };
     bounds.iter().all(|channel| channel.fits(bits)).then_some(bounds)
 }
 
 /// Each product's range holds zero, so the whole sum's range holds that of every partial sum, in
 /// any order. The bias may be added to any of them.
-fn sum(layer: &Linear, depth: usize, output: usize) -> Option<Interval> {
+fn sum(layer: &Linear, input: Interval, depth: usize, output: usize) -> Option<Interval> {
     let (mut positive, mut negative) = (0, 0);
-    for weight in filter(layer, depth, output).map(|weight| weight as i64) {
+    for weight in weights_of(layer, depth, output).map(|weight| weight as i64) {
         positive += weight.max(0);
         negative += weight.min(0);
     }
-    let products = |weights| Interval::of_width(8).times(Interval::point(weights));
+    let products = |weights| input.times(Interval::point(weights));
     let products = products(positive).plus(products(negative));
     let bias = layer.bias.as_ref().map_or(0, |bias| bias[output] as i64);
     products.fits(32).then(|| products.plus(Interval::point(bias)))
 }
 
-fn expression(
+pub(super) fn expression(
     expr: &Expr,
     operands: &[&[Interval]],
     widths: &[Element],
@@ -101,7 +104,8 @@ fn expression(
         let left = bounds_of(&step.left);
         let right = step.right.as_ref().map_or(left, bounds_of);
         let result = left.after(step.op, right, written);
-        if !(left.fits(read) && right.fits(read) && result.fits(written)) {
+        let shifts_left = step.op == StepOp::ShiftRight && right.min < 0;
+        if shifts_left || !(left.fits(read) && right.fits(read) && result.fits(written)) {
             return None;
         }
         results.push(result);

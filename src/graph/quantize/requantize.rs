@@ -1,6 +1,6 @@
 //! Turns an affine form into one integer: multiply, add, shift right, saturate.
 
-use super::affine::{Affine, Role, Term};
+use super::affine::{Affine, Role, Term, largest};
 use super::interval::Interval;
 use super::steps::{Integer, Steps};
 use crate::graph::StepOp;
@@ -20,6 +20,12 @@ pub struct Tuning {
     pub shrink: Vec<f64>,
     /// An addition to the integer bias.
     pub bias: Vec<i64>,
+}
+
+impl Tuning {
+    pub fn unchanged(channels: usize) -> Self {
+        Self { shrink: vec![1.0; channels], bias: vec![0; channels] }
+    }
 }
 
 /// `(offset + the sum of the products) >> shift`.
@@ -43,9 +49,7 @@ pub fn requantize(
     value: &Affine,
     target: Target,
 ) -> Option<(Integer, Option<Tuning>)> {
-    let in_steps = value.clone().times(&vec![1.0 / target.scale; value.offset.len()]);
-    let zero_point = f64::from(target.zero_point);
-    let value = in_steps.plus(Affine::constant(vec![zero_point; value.offset.len()]));
+    let value = value.clone().scaled(1.0 / target.scale).shifted(target.zero_point.into());
     let enough = value.terms.iter().map(useful_shift).max()?;
     let (plan, bits) = (0..=enough).rev().find_map(|shift| {
         let plan = Plan::new(&value, shift, target.bits)?;
@@ -87,10 +91,6 @@ fn useful_shift(term: &Term) -> u32 {
 /// An error that is not worth another step, in steps of a result of `bits` bits.
 fn negligible(bits: u8) -> f64 {
     if bits == 8 { 1.0 / 32.0 } else { 2.0 }
-}
-
-fn largest(values: &[f64]) -> f64 {
-    values.iter().fold(0.0, |largest, value| value.abs().max(largest))
 }
 
 fn to_i32_range(value: f64) -> Option<i64> {
@@ -207,8 +207,7 @@ fn best_coarsening(term: &Term, one: f64, bits: u8) -> u32 {
     let error = |coarsen: u32| {
         let unit = f64::from(1u32 << coarsen);
         let channels = term.scale.iter().zip(&term.integer.bounds).map(|(scale, bounds)| {
-            let unsaturated =
-                (bounds.magnitude() as f64).min(f64::from(1u32 << bits) / scale.abs());
+            let unsaturated = (bounds.magnitude() as f64).min(f64::from(bits).exp2() / scale.abs());
             let exact = scale * one * unit;
             let gain_error = (exact - exact.round()).abs() / (one * unit);
             gain_error * unsaturated + scale.abs() * (unit - 1.0) / 2.0

@@ -1,14 +1,11 @@
-//! Chooses the scale and zero point of each 8-bit tensor.
+//! Chooses the width, scale and zero point of each tensor.
 
 use super::affine::Affine;
-use super::fixed_point::fixed_point;
+use super::fixed_point::{Goal, INNER_BITS, Writer};
 use super::interval::Interval;
 use super::steps::Integer;
+use super::{Precision, Ranges, ranges};
 use crate::graph::{ChannelReduction, Graph, NodeId, Op, Operand, PoolKind, Quantization, StepOp};
-use std::collections::BTreeMap;
-
-/// The least and the greatest value that calibration saw, by node name.
-pub type Ranges = BTreeMap<String, [f32; 2]>;
 
 impl Quantization {
     /// The finest quantization of `bits` bits that holds a range, and zero exactly.
@@ -19,14 +16,28 @@ impl Quantization {
         let scale = Some(((max - min) / steps) as f32).filter(|scale| scale.is_normal());
         let scale = scale.unwrap_or((1.0 / steps) as f32);
         let zero_point = width.min as f64 - (min / f64::from(scale)).round();
-        Self { scale, zero_point: zero_point.min(width.max as f64) as i32 }
+        Self { scale, zero_point: zero_point.min(width.max as f64) as i32, bits }
     }
 
-    /// The nearest integer of `bits` bits. Ties go to the even one, as in ONNX.
-    pub fn quantize(self, value: f32, bits: u8) -> i32 {
-        let width = Interval::of_width(bits);
+    /// One with no zero point. At 16 bits its scale is a power of two, so that a change from one
+    /// such scale to another is only a shift.
+    pub(super) fn symmetric(magnitude: f64, bits: u8) -> Self {
+        let finest = Self::covering([-magnitude, magnitude], bits).scale;
+        let scale = if bits == 8 { finest } else { finest.log2().ceil().exp2() };
+        Self { scale, zero_point: 0, bits }
+    }
+
+    /// The nearest integer. Ties go to the even one, as in ONNX.
+    pub fn quantize(self, value: f32) -> i32 {
+        let width = Interval::of_width(self.bits);
         let steps = (value / self.scale).round_ties_even() as i64;
         steps.saturating_add(self.zero_point.into()).clamp(width.min, width.max) as i32
+    }
+
+    /// The least and the greatest value that it can stand for.
+    pub fn range(self) -> [f64; 2] {
+        let Interval { min, max } = Interval::of_width(self.bits);
+        [min, max].map(|end| self.dequantize(end as i32).into())
     }
 
     pub fn dequantize(self, integer: i32) -> f32 {
@@ -34,28 +45,78 @@ impl Quantization {
     }
 }
 
-/// For each node, the quantization that it should have if it is rounded to 8 bits.
-pub fn choose(graph: &Graph, ranges: &Ranges) -> Vec<Option<Quantization>> {
+/// The matrix work that reads a tensor, as it is or re-indexed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Demand {
+    None,
+    Crossbars,
+    /// It has no bias in which to hide a zero point.
+    Product,
+}
+
+/// For each node, the form that it should have if it is rounded.
+pub fn choose(graph: &Graph, ranges: &Ranges, precision: Precision) -> Vec<Option<Goal>> {
     let mut from_model = vec![None; graph.id_bound()];
     let mut chosen = vec![None; graph.id_bound()];
+    let demands = demands(graph);
     for id in graph.order().into_iter().rev() {
         let consumers = if graph.is_output(id) { Vec::new() } else { graph.consumers(id) };
         // A tensor that its readers only copy into one quantization is best made in it.
-        let agreed = |wishes: &[Option<Quantization>],
-                      copies: &dyn Fn(NodeId, Quantization) -> bool| {
+        let agreed = |wishes: &[Option<Goal>], copies: &dyn Fn(NodeId, Quantization) -> bool| {
             let wish = wishes[consumers.first()?.index()]?;
-            let agrees =
-                |&reader: &NodeId| wishes[reader.index()] == Some(wish) && copies(reader, wish);
-            consumers.iter().all(agrees).then_some(wish)
+            let quantization = wish.quantization()?;
+            let agrees = |&reader: &NodeId| {
+                wishes[reader.index()] == Some(wish) && copies(reader, quantization)
+            };
+            consumers.iter().all(agrees).then_some(Goal::Given(quantization))
         };
         from_model[id.index()] = stated(graph, id)
+            .map(Goal::Given)
             .or_else(|| agreed(&from_model, &|reader, wish| only_selects(graph, reader, wish)));
-        let calibrated = ranges.get(&graph[id].name);
         chosen[id.index()] = from_model[id.index()]
             .or_else(|| agreed(&chosen, &|reader, _| joins_whole(graph, reader, id)))
-            .or(calibrated.map(|range| Quantization::covering(range.map(f64::from), 8)));
+            .or_else(|| calibrated(&graph[id].name, ranges, precision, demands[id.index()]));
     }
     chosen
+}
+
+/// Only matrix work gains much from 8 bits, so all other tensors get 16.
+fn calibrated(name: &str, ranges: &Ranges, precision: Precision, demand: Demand) -> Option<Goal> {
+    let [min, max] = ranges.get(name)?.map(f64::from);
+    let is_wide = demand == Demand::None || ranges::has_outliers(ranges, name);
+    Some(match precision {
+        Precision::Mixed if is_wide => Goal::Wide { reach: ranges::reach(ranges, name) },
+        Precision::Mixed if demand == Demand::Product => {
+            Goal::Given(Quantization::symmetric(max.max(-min), 8))
+        }
+        _ => Goal::Given(Quantization::covering([min, max], 8)),
+    })
+}
+
+fn demands(graph: &Graph) -> Vec<Demand> {
+    let mut demands = vec![Demand::None; graph.id_bound()];
+    for id in graph.order().into_iter().rev() {
+        let of_reader = |reader: NodeId| match graph[reader].op {
+            Op::Linear(_) => Demand::Crossbars,
+            Op::Product => Demand::Product,
+            Op::Concat(_) | Op::Gather(_) | Op::Pool(PoolKind::Max, _) => demands[reader.index()],
+            _ => Demand::None,
+        };
+        demands[id.index()] =
+            graph.consumers(id).into_iter().map(of_reader).fold(Demand::None, Ord::max);
+    }
+    demands
+}
+
+impl Goal {
+    /// For a tensor that no expression makes, and whose scale is therefore free.
+    pub fn quantization(self) -> Option<Quantization> {
+        match self {
+            Goal::Given(quantization) => Some(quantization),
+            Goal::Wide { reach } => Some(Quantization::symmetric(reach?, INNER_BITS)),
+            Goal::Exact => None,
+        }
+    }
 }
 
 /// The quantization that the model itself gives a tensor.
@@ -69,12 +130,14 @@ pub fn only_selects(graph: &Graph, id: NodeId, quantization: Quantization) -> bo
         Op::Concat(_) | Op::Gather(_) => true,
         Op::Pool(kind, _) => *kind == PoolKind::Max,
         Op::ReduceChannels(reduction) => *reduction == ChannelReduction::Max,
+        Op::Map(expr) if expr.steps.iter().any(|step| step.is_function()) => false,
         Op::Map(expr) if graph.operands(id).len() == 1 => {
-            let bounds = vec![Interval::of_width(8); graph[id].shape.c];
-            let byte = Integer { operand: Operand::Input(0), bits: 8, bounds };
+            let bounds = vec![Interval::of_width(quantization.bits); graph[id].shape.c];
+            let integer = Integer { operand: Operand::Input(0), bits: quantization.bits, bounds };
             let operand =
-                Affine::of_integer(byte, quantization.scale.into(), quantization.zero_point);
-            fixed_point(expr, vec![operand], Some(quantization), 8).is_some_and(|fixed| {
+                Affine::of_integer(integer, quantization.scale.into(), quantization.zero_point);
+            let writer = Writer::new(Precision::Bytes);
+            writer.write(expr, vec![operand], &[], Goal::Given(quantization)).is_some_and(|fixed| {
                 let mut ops = fixed.expr.steps.iter().map(|step| step.op);
                 ops.all(|op| matches!(op, StepOp::AtLeast(_) | StepOp::AtMost(_)))
             })

@@ -17,7 +17,7 @@ impl Integer {
         Interval::hull(self.bounds.iter().copied())
     }
 
-    fn constant(values: &[i64]) -> Self {
+    pub fn constant(values: &[i64]) -> Self {
         let operand = if values.iter().all(|&value| value == values[0]) {
             Operand::Scalar(values[0] as f64)
         } else {
@@ -59,8 +59,16 @@ impl Steps {
         Integer { operand: Operand::Step(self.expr.steps.len() - 1), bits, bounds }
     }
 
+    /// A step of two operands, of which the narrower is widened first.
+    pub fn binary(&mut self, op: StepOp, left: &Integer, right: &Integer, bits: u8) -> Integer {
+        let width = left.bits.max(right.bits);
+        let (left, right) = (self.resize(left.clone(), width), self.resize(right.clone(), width));
+        self.push(op, &left, Some(&right), bits)
+    }
+
     pub fn resize(&mut self, value: Integer, bits: u8) -> Integer {
-        if value.bits == bits { value } else { self.copy(&value, bits) }
+        let needs_no_step = value.bits == bits || value.operand.constant(0).is_some();
+        if needs_no_step { Integer { bits, ..value } } else { self.copy(&value, bits) }
     }
 
     /// Always a step: a clamp that never acts, which is the cheapest that can change the width.
@@ -103,6 +111,18 @@ impl Steps {
         }
         let by = Integer::constant(&vec![i64::from(by); value.bounds.len()]);
         self.push(StepOp::ShiftRight, &value, Some(&by), bits)
+    }
+
+    /// Multiplies every channel by one factor.
+    pub fn scale(&mut self, value: Integer, factor: i64, bits: u8) -> Integer {
+        let factors = vec![factor; value.bounds.len()];
+        self.multiply(value, &factors, bits)
+    }
+
+    /// Adds one number to every channel.
+    pub fn offset(&mut self, value: Integer, addend: i64) -> Integer {
+        let addends = vec![addend; value.bounds.len()];
+        self.add_constant(value, &addends)
     }
 
     /// Saturates to `range`, which fits `bits`, and gives exactly that width.

@@ -8,8 +8,9 @@ mod logarithm;
 
 pub use logarithm::{decay_less_one, is_positive, log, power, softplus};
 
-use super::{Code, Operand, Requirement, StepOp};
+use super::{Code, Function, Operand, Requirement, StepOp};
 use lift::{Lift, TOP_EXPONENT};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 /// The ends of a range of which the graph implies nothing. They leave a factor of about a
 /// thousand to those of `f32`, for the steps in between.
@@ -35,6 +36,9 @@ const MARGIN: f64 = 1.0 / 1024.0;
 const NORMAL_FIT: [f64; 5] =
     [1.595704049, 7.287864749e-2, -2.286727504e-4, -6.386503171e-5, 2.346687412e-6];
 const FIT_SQUARE: f64 = 36.0;
+/// The coefficients of `x` and `x³` in the `tanh` form of Gelu.
+pub const GELU_LINEAR: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+pub const GELU_CUBIC: f64 = 0.044715 * GELU_LINEAR;
 
 /// Steps `g ← g·(a − g)ᵖ` and `y ← y·(a − g)`, which keep `g / yᵖ` while `g` closes on a constant.
 struct Iteration {
@@ -101,6 +105,14 @@ fn over_root(
     least: f32,
     range: Requirement,
 ) -> Operand {
+    if code.keeps_functions() {
+        let x = code.max(x, f64::from(least));
+        if power == 1 {
+            return code.quotient(numerator, x);
+        }
+        let inverse = code.function(Function::InverseRoot, x);
+        return code.mul(inverse, numerator);
+    }
     let root = |value: f64| value.powf(1.0 / f64::from(power));
     let (least, most) = (f64::from(least), f64::from(range.max));
     if (most / least).log2() <= WIDE_OCTAVES {
@@ -123,6 +135,9 @@ fn over_root(
 
 /// `1 / x`, for either sign.
 pub fn reciprocal(code: &mut Code, x: &Operand) -> Operand {
+    if code.keeps_functions() {
+        return code.quotient(1.0, x);
+    }
     let steep = code.mul(x, 1e38);
     let sign = code.apply(StepOp::Tanh, steep);
     let magnitude = code.mul(x, &sign);
@@ -144,6 +159,9 @@ pub fn inverse_root(code: &mut Code, x: &Operand, range: Requirement) -> Operand
 }
 
 pub fn root(code: &mut Code, x: &Operand, range: Requirement) -> Operand {
+    if code.keeps_functions() {
+        return code.function(Function::Root, x);
+    }
     let inverse = inverse_root(code, x, range);
     code.mul(x, inverse)
 }
@@ -174,6 +192,10 @@ pub fn inverse_power(code: &mut Code, x: &Operand, p: f64, range: Requirement) -
 
 /// `k·eˣ` and the constant `k`, for `x ≤ 0`: `σ(x) / σ(−x)`, whose divisor lies in `[½, 1]`.
 pub fn scaled_decay(code: &mut Code, x: &Operand) -> (Operand, f64) {
+    if code.keeps_functions() {
+        let bounded = code.min(x, 0.0);
+        return (code.function(Function::Exp, bounded), 1.0);
+    }
     let iteration = Iteration::plan(1, 0.5, TOLERANCE);
     let mut tops = vec![1.0];
     for (place, (_, gain)) in iteration.steps.iter().enumerate() {
@@ -188,6 +210,9 @@ pub fn scaled_decay(code: &mut Code, x: &Operand) -> (Operand, f64) {
 /// `eˣ` as `(σ(x/8) / σ(−x/8))⁸`, which keeps the divisor's range narrow.
 pub fn exp(code: &mut Code, x: &Operand) -> Operand {
     const SPLIT: u32 = 8;
+    if code.keeps_functions() {
+        return code.function(Function::Exp, x);
+    }
     // Far below zero the result is 0 in any case, and −∞ must pass the check.
     let x = code.max(x, -1000.0);
     let part = code.checked_mul(&x, 1.0 / f64::from(SPLIT), EXP);
@@ -222,12 +247,21 @@ fn polynomial(code: &mut Code, x: &Operand, coefficients: &[f64]) -> Operand {
 
 /// `Φ(x)`, the standard normal distribution function.
 pub fn normal_cdf(code: &mut Code, x: &Operand) -> Operand {
+    if code.keeps_functions() {
+        let argument = code.mul(x, FRAC_1_SQRT_2);
+        let signed = code.function(Function::Erf, argument);
+        let half = code.mul(signed, 0.5);
+        return code.add(half, 0.5);
+    }
     let logit = odd_polynomial(code, x, &NORMAL_FIT, FIT_SQUARE);
     code.apply(StepOp::Sigmoid, logit)
 }
 
 /// `erf(x) = 2Φ(√2·x) − 1`.
 pub fn erf(code: &mut Code, x: &Operand) -> Operand {
+    if code.keeps_functions() {
+        return code.function(Function::Erf, x);
+    }
     let q: Vec<_> = (0..).zip(NORMAL_FIT).map(|(k, c)| c * 2f64.powi(k) / 2f64.sqrt()).collect();
     let argument = odd_polynomial(code, x, &q, FIT_SQUARE / 2.0);
     code.apply(StepOp::Tanh, argument)
@@ -235,15 +269,23 @@ pub fn erf(code: &mut Code, x: &Operand) -> Operand {
 
 /// `(1 + tanh(linear·x + cubic·x³)) / 2`.
 pub fn tanh_gate(code: &mut Code, x: &Operand, linear: f64, cubic: f64) -> Operand {
+    // In fixed point, the error function is this very curve.
+    let is_near = |given: f64, usual: f64| (given / usual - 1.0).abs() < 1e-3;
+    if code.keeps_functions() && is_near(linear, GELU_LINEAR) && is_near(cubic, GELU_CUBIC) {
+        return normal_cdf(code, x);
+    }
     let logit = odd_polynomial(code, x, &[2.0 * linear, 2.0 * cubic], f64::INFINITY);
     code.apply(StepOp::Sigmoid, logit)
 }
 
-/// 0 where `keep` is 1, and −∞ where it is 0.
+/// 0 where `keep` is 1, and −∞ where it is 0. For integers, the lowest float serves as −∞.
 pub fn mask_bias(code: &mut Code, keep: &Operand) -> Operand {
     // Zero times infinity is NaN, so the infinity is reached by overflow.
     let dropped = code.sub(keep, 1.0);
     let large = code.mul(dropped, f64::from(f32::MAX));
+    if code.keeps_functions() {
+        return large;
+    }
     code.mul(large, f64::from(f32::MAX))
 }
 

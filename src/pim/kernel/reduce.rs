@@ -68,7 +68,7 @@ pub fn product(
     result: Address,
 ) -> Result<Vec<Progress>> {
     let (tile, depth) = (geometry.tile, geometry.input.channels);
-    let bits = builder.context.network.bits_of(builder.layer.head_element);
+    let bits = builder.context.network.bits_of(builder.layer.sources[0].element);
     match ProductForm::of(&builder.context.costs, tile, depth, bits).0 {
         ProductForm::ByDots => {
             Ok(Progress::evenly(by_dots(builder, tile, depth, result), tile.positions()))
@@ -79,8 +79,9 @@ pub fn product(
 
 fn by_dots(builder: &mut Builder, tile: Tile, depth: usize, result: Address) -> Vec<Step> {
     let element = builder.layer.head_element;
-    let (width, widths) = (builder.width(element), builder.widths(element, element));
-    let (rows, row_bytes): (Vec<usize>, _) = ((0..tile.positions()).collect(), depth * width);
+    let widths = builder.widths(builder.layer.sources[0].element, element);
+    let (width, row_bytes) = (widths.output_bytes(), depth * widths.input_bytes());
+    let rows: Vec<usize> = (0..tile.positions()).collect();
     builder.kernels(
         "dots",
         &rows,
@@ -105,10 +106,11 @@ fn by_columns(
     depth: usize,
     result: Address,
 ) -> Result<Vec<Progress>> {
-    let each = Vector { len: tile.channels, element: builder.layer.head_element };
-    let width = builder.width(each.element);
+    let sums = Vector { len: tile.channels, element: builder.layer.head_element };
+    let each = Vector { element: builder.layer.sources[0].element, ..sums };
+    let (width, widths) = (builder.width(each.element), builder.widths(each.element, sums.element));
     let (columns, term) =
-        (builder.temporary(Vector { len: depth * each.len, ..each }), builder.temporary(each));
+        (builder.temporary(Vector { len: depth * each.len, ..each }), builder.temporary(sums));
     let column = |index: usize| columns.plus(index * each.len * width);
     let transposing = builder.kernel("transpose", tile.rows, |builder| {
         let matrix = builder.striding(Address::operand(1), each.len * depth * width)?;
@@ -118,12 +120,21 @@ fn by_columns(
     })?;
     let adding = builder.kernel("scale and add", tile.positions(), |builder| {
         let left = builder.striding(Address::operand(0), depth * width)?;
-        let total = builder.striding(result, each.len * width)?;
+        let total = builder.striding(result, each.len * widths.output_bytes())?;
         for k in 0..depth {
             builder.pick(term, left.plus(k * width), 0, each);
-            builder.binary(StepOp::Mul, if k == 0 { total } else { term }, [term, column(k)], each);
+            let (op, to, right) = (StepOp::Mul, if k == 0 { total } else { term }, Some(column(k)));
+            builder.push(Op::Elementwise {
+                op,
+                to,
+                left: term,
+                right,
+                len: each.len,
+                widths,
+                check: None,
+            });
             if k > 0 {
-                builder.binary(StepOp::Add, total, [total, term], each);
+                builder.binary(StepOp::Add, total, [total, term], sums);
             }
         }
         Ok(())

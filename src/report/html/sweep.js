@@ -48,6 +48,7 @@ const SETTINGS = [
   { title: "scratchpad", value: field("local_memory"), format: bytes },
   ...(rows.some((row) => row.network !== rows[0].network) ? [{ title: "network", value: field("network") }] : []),
   ...(rows[0]?.set ?? []).map(([title], index) => ({ title, value: (row) => row.set[index]?.[1] })),
+  ...[{ title: "weight bits", value: field("weight_bits"), format: count }].filter(isKnown),
 ];
 
 const varies = ({ value }) => rows.some((row) => value(row) !== value(rows[0]));

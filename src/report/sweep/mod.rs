@@ -46,6 +46,9 @@ impl Versioned for Sweep {
 pub struct Design {
     /// The preset or file that supplies all other values. Null without `--chip`.
     pub chip: Option<String>,
+    /// Only if `--weight-bits` was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight_bits: Option<u32>,
     /// Null where the count was left open, and no count fits or the models' counts differ.
     pub cores: Option<usize>,
     pub xbar: [usize; 2],
@@ -200,6 +203,7 @@ impl Design {
     pub fn of(chip: &Chip, base: Option<String>, set: Vec<(String, String)>) -> Self {
         Self {
             chip: base,
+            weight_bits: None,
             cores: chip.cores(),
             xbar: [chip.crossbar_rows(), chip.crossbar_cols()],
             xbars_per_core: chip.crossbars_per_core(),

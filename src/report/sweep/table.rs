@@ -16,6 +16,7 @@ struct Row<'a> {
 /// The columns that not every table has.
 #[derive(Clone, Copy)]
 struct Shown {
+    weight_bits: bool,
     chip: bool,
     /// The points do not all time their messages in one way.
     network: bool,
@@ -43,6 +44,7 @@ impl Sweep {
         let costs = || rows.iter().flat_map(|row| &row.costs);
         let some_have_areas = rows.iter().any(|row| row.area_mm2.is_some());
         let shown = Shown {
+            weight_bits: rows.iter().any(|row| row.design.weight_bits.is_some()),
             chip: rows.iter().any(|row| row.design.chip.is_some()),
             network: rows.iter().any(|row| row.design.network != rows[0].design.network),
             area: some_have_areas && all_have_areas(costs()),
@@ -52,6 +54,7 @@ impl Sweep {
         header.extend([">cores", ">xbar", ">xbars/core", ">scratchpad"]);
         header.extend(shown.network.then_some("network"));
         header.extend(self.set_keys());
+        header.extend(shown.weight_bits.then_some(">weight bits"));
         header.push(if shown.area { ">area, mm²" } else { ">crossbars" });
         header.extend([">latency", ">interval", ">energy", ">TOPS", ">TOPS/W"]);
         header.extend(shown.area.then_some(">TOPS/mm²"));
@@ -102,6 +105,7 @@ impl<'a> Row<'a> {
         cells.extend([design.xbar_text(), per_core, bytes(design.local_memory)].map(Some));
         cells.extend(shown.network.then(|| design.network.clone()));
         cells.extend(design.set_values().map(Some));
+        cells.extend(shown.weight_bits.then(|| design.weight_bits.map(|bits| bits.to_string())));
         cells.push(size);
         cells.push(costs.map(|costs| duration(costs.latency_ns)));
         cells.push(costs.map(|costs| duration(costs.interval_ns)));

@@ -3,7 +3,7 @@
 use super::cells::Faults;
 use super::device::Device;
 use super::pcm::Pcm;
-use super::scheme::{Scheme, WEIGHT_BITS};
+use super::scheme::Scheme;
 use crate::bundle::{Bundle, Group};
 use crate::chip::{AdcRange, CellModel, Chip, DeviceConfig, Encoding};
 use crate::{Error, Result};
@@ -112,15 +112,17 @@ impl Arithmetic {
     }
 
     fn note_clipped_weights(&self, bundle: &Bundle, notices: &mut Vec<String>) {
-        let holds_lowest = |group| bundle.weights(group).contains(&(i8::MIN as u8));
-        let Scheme { encoding, cell_bits, .. } = self.scheme;
-        let is_short = self.scheme.slices() as u32 * cell_bits < WEIGHT_BITS;
+        let Scheme { encoding, weight_bits, cell_bits, .. } = self.scheme;
+        let (lowest, largest) = (-1i32 << (weight_bits - 1), (1 << (weight_bits - 1)) - 1);
+        let holds_lowest = |group| bundle.weights(group).contains(&(lowest as u8));
+        let is_short = self.scheme.slices() as u32 * cell_bits < weight_bits;
         if encoding == Encoding::Differential
             && is_short
             && bundle.manifest.groups.iter().flatten().any(holds_lowest)
         {
-            let cause = "differential pairs of these cells hold magnitudes up to 127";
-            notices.push(format!("{cause}, so weights of -128 are stored as -127"));
+            let cause =
+                format!("differential pairs of these cells hold magnitudes up to {largest}");
+            notices.push(format!("{cause}, so weights of {lowest} are stored as -{largest}"));
         }
     }
 }

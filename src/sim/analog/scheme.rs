@@ -4,15 +4,13 @@ use super::device::Device;
 use crate::bundle::Readout;
 use crate::chip::{Chip, Encoding};
 
-pub const WEIGHT_BITS: u32 = 8;
-/// A cell has no sign, so the offset encodings store a weight with this added.
-const WEIGHT_OFFSET: i32 = 1 << (WEIGHT_BITS - 1);
 /// A DAC this wide applies any input in one read.
 const WIDEST_DAC: u32 = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Scheme {
     pub encoding: Encoding,
+    pub weight_bits: u32,
     pub cell_bits: u32,
     pub dac_bits: u32,
     pub active_rows: usize,
@@ -22,17 +20,20 @@ pub struct Scheme {
 
 impl Scheme {
     pub fn of(chip: &Chip) -> Self {
+        let weight_bits = chip.weight_bits();
         match chip.device() {
             Some(device) => Self {
                 encoding: device.encoding,
-                cell_bits: chip.cell_bits().min(WEIGHT_BITS),
+                weight_bits,
+                cell_bits: chip.cell_bits().min(weight_bits),
                 dac_bits: chip.dac_bits().min(WIDEST_DAC),
                 active_rows: chip.active_rows(),
                 is_logical: false,
             },
             None => Self {
                 encoding: Encoding::Offset,
-                cell_bits: WEIGHT_BITS,
+                weight_bits,
+                cell_bits: weight_bits,
                 dac_bits: WIDEST_DAC,
                 active_rows: chip.crossbar_rows(),
                 is_logical: true,
@@ -45,6 +46,7 @@ impl Scheme {
         let active_rows = file.active_rows.map(|rows| chip.crossbar_rows().min(rows as usize));
         Self {
             encoding: file.encoding.unwrap_or(own.encoding),
+            weight_bits: own.weight_bits,
             cell_bits: file.cell_bits.unwrap_or(own.cell_bits),
             dac_bits: file.dac_bits.unwrap_or(own.dac_bits),
             active_rows: active_rows.unwrap_or(own.active_rows),
@@ -54,7 +56,7 @@ impl Scheme {
 
     /// The cells, or pairs of cells, of one weight.
     pub fn slices(self) -> usize {
-        self.encoding.slices(WEIGHT_BITS, self.cell_bits) as usize
+        self.encoding.slices(self.weight_bits, self.cell_bits) as usize
     }
 
     pub fn top_level(self) -> i32 {
@@ -66,9 +68,9 @@ impl Scheme {
         f64::from(1 << (slice as u32 * self.cell_bits))
     }
 
-    /// What is added to a weight before it is stored.
+    /// What is added to a weight before it is stored, since a cell has no sign.
     pub fn offset(self) -> i32 {
-        if self.encoding == Encoding::Differential { 0 } else { WEIGHT_OFFSET }
+        if self.encoding == Encoding::Differential { 0 } else { 1 << (self.weight_bits - 1) }
     }
 
     /// A slice of a weight, before any flip. A negative level lies in a pair's second cell.

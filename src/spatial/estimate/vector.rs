@@ -62,7 +62,7 @@ impl Estimator<'_> {
                     + self.passes(layer, tile.elements() * halvings as usize, 1)
             }
             (Head::Product, _) => {
-                let bits = self.network.bits_of(layer.head_element);
+                let bits = self.network.bits_of(layer.sources[0].element);
                 ProductForm::of(&self.costs, tile, layer.sources[0].shape.c, bits).1.ns()
             }
             _ => 0.0,

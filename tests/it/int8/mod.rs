@@ -5,6 +5,8 @@ mod digits;
 mod net;
 mod quantized;
 mod ranges;
+mod transformers;
+mod widths;
 
 use crate::support::Sandbox;
 use serde_json::Value;

@@ -1,0 +1,130 @@
+//! The weights of ONNX Runtime's MatMulNBits: a few bits each, with a scale for each block.
+
+use crate::Result;
+use crate::frontend::DataType;
+use crate::frontend::indexing::checked_elements;
+use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
+use std::collections::BTreeMap;
+
+const ATTRIBUTES: [&str; 5] = ["K", "N", "accuracy_level", "bits", "block_size"];
+
+/// Rows of integers, of which the first in a byte has its lowest bits.
+struct Rows<'a> {
+    bytes: &'a [u8],
+    row_bytes: usize,
+    bits: usize,
+}
+
+struct Sizes {
+    inputs: usize,
+    outputs: usize,
+    bits: usize,
+    block: usize,
+    /// Of one output.
+    blocks: usize,
+}
+
+/// The node's weights as floats, with a row for each input.
+pub fn matrix(node: &NodeProto, constants: &BTreeMap<String, Stored>) -> Result<Stored> {
+    let Sizes { inputs, outputs, bits, block, blocks } = Sizes::of(node)?;
+    let input = |place: usize| match node.input.get(place).filter(|name| !name.is_empty()) {
+        Some(name) if !constants.contains_key(name) => unsupported!("it needs constant weights"),
+        name => Ok(name.map(|name| &constants[name])),
+    };
+    let (Some(packed), Some(scales)) = (input(1)?, input(2)?) else {
+        invalid!("its weights or its scales are missing");
+    };
+    let weights = Rows::of(packed, "weights", outputs, blocks * block, bits)?;
+    require_elements(scales, "scales", outputs * blocks)?;
+    let zeros = zero_points(input(3)?, outputs, blocks, bits)?;
+    let block_of = block_indices(input(4)?, inputs, block, blocks)?;
+    let weight = |index: usize| {
+        let (input, output) = (index / outputs, index % outputs);
+        let own = output * blocks + block_of[input];
+        (weights.at(output, input) - zeros[own]) * scales.float(own)
+    };
+    Ok(Stored::from_floats(vec![inputs, outputs], (0..inputs * outputs).map(weight)))
+}
+
+impl Sizes {
+    fn of(node: &NodeProto) -> Result<Self> {
+        if let Some(unknown) = node.attribute.iter().find(|own| !ATTRIBUTES.contains(&&*own.name)) {
+            unsupported!("pimc does not know its attribute {:?}", unknown.name);
+        }
+        let size = |name, default| match node.int(name).or(default).map(u32::try_from) {
+            Some(Ok(size @ 1..)) => Ok(size as usize),
+            _ => invalid!("its {name} is missing, or is no usable size"),
+        };
+        let (inputs, outputs) = (size("K", None)?, size("N", None)?);
+        let (bits, block) = (size("bits", Some(4))?, size("block_size", None)?);
+        if ![2, 4, 8].contains(&bits) {
+            unsupported!("its weights have {bits} bits, and must have 2, 4 or 8");
+        }
+        checked_elements(&[inputs, outputs])?;
+        Ok(Self { inputs, outputs, bits, block, blocks: inputs.div_ceil(block) })
+    }
+}
+
+impl<'a> Rows<'a> {
+    fn of(
+        stored: &'a Stored,
+        what: &str,
+        rows: usize,
+        columns: usize,
+        bits: usize,
+    ) -> Result<Self> {
+        if stored.kind != DataType::U8 {
+            invalid!("its {what} are {:?}, and must be packed into bytes", stored.kind);
+        }
+        let row_bytes = (columns * bits).div_ceil(8);
+        require_elements(stored, what, rows.saturating_mul(row_bytes))?;
+        Ok(Self { bytes: &stored.bytes, row_bytes, bits })
+    }
+
+    fn at(&self, row: usize, column: usize) -> f32 {
+        let byte = self.bytes[row * self.row_bytes + column * self.bits / 8];
+        f32::from((byte >> (column * self.bits % 8)) & (u8::MAX >> (8 - self.bits)))
+    }
+}
+
+/// One for each block of each output. They default to the middle of the range.
+fn zero_points(
+    given: Option<&Stored>,
+    outputs: usize,
+    blocks: usize,
+    bits: usize,
+) -> Result<Vec<f32>> {
+    match given {
+        None => Ok(vec![f32::from(1u8 << (bits - 1)); outputs * blocks]),
+        Some(zeros) if zeros.kind.is_float() => {
+            require_elements(zeros, "zero points", outputs * blocks)?;
+            Ok(zeros.floats().collect())
+        }
+        Some(zeros) => {
+            let rows = Rows::of(zeros, "zero points", outputs, blocks, bits)?;
+            Ok((0..outputs * blocks).map(|own| rows.at(own / blocks, own % blocks)).collect())
+        }
+    }
+}
+
+/// The block whose scale each input takes.
+fn block_indices(
+    given: Option<&Stored>,
+    inputs: usize,
+    block: usize,
+    blocks: usize,
+) -> Result<Vec<usize>> {
+    let Some(given) = given else { return Ok((0..inputs).map(|input| input / block).collect()) };
+    let known = |index| usize::try_from(index).ok().filter(|&index| index < blocks);
+    match given.ints().take(inputs).map(known).collect::<Option<Vec<_>>>() {
+        Some(indices) if indices.len() == inputs => Ok(indices),
+        _ => invalid!("its g_idx must name one of its {blocks} blocks for each of {inputs} inputs"),
+    }
+}
+
+fn require_elements(stored: &Stored, what: &str, wanted: usize) -> Result<()> {
+    if stored.elements() != wanted {
+        invalid!("its {what} have {} elements, and its sizes need {wanted}", stored.elements());
+    }
+    Ok(())
+}

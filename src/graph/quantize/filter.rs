@@ -1,0 +1,61 @@
+//! The weights of one output channel, and the integers that suit them.
+
+use super::affine::largest;
+use super::interval::Interval;
+use crate::graph::Linear;
+
+/// How far `f32` rounding can move a weight off its grid, in steps of the grid.
+pub const GRID_SLACK: f64 = 1e-4;
+/// Narrow weights are tried with a range of each whole number of these parts of the largest.
+const CLIPPING_PARTS: u8 = 24;
+
+pub struct Filter {
+    pub positive_sum: f64,
+    pub negative_sum: f64,
+    /// A value of which every weight is a multiple that fits its bits, as in a quantized model.
+    pub grid: Option<f64>,
+    /// What the integer 1 stands for, if the weights must be rounded. The range is symmetric.
+    pub rounding_unit: f64,
+}
+
+impl Filter {
+    pub fn of(weights: &[f64], bits: u8) -> Self {
+        let (mut positive_sum, mut negative_sum) = (0.0, 0.0);
+        for weight in weights {
+            positive_sum += (weight.abs() + weight) / 2.0;
+            negative_sum += (weight.abs() - weight) / 2.0;
+        }
+        let largest = largest(weights).max(f32::MIN_POSITIVE.into());
+        let Interval { min, max } = Interval::of_width(bits);
+        let is_grid = |unit: &f64| {
+            let nearest = |multiple: f64| multiple.round().clamp(min as f64, max as f64);
+            let mut multiples = weights.iter().map(|weight| weight / unit);
+            multiples.all(|multiple| (multiple - nearest(multiple)).abs() < GRID_SLACK)
+        };
+        let grid = (1..=-min).rev().map(|steps| largest / steps as f64).find(is_grid);
+        let whole = largest / max as f64;
+        let rounding_unit =
+            if bits < 8 { clipping_unit(weights, whole, max as f64) } else { whole };
+        Self { positive_sum, negative_sum, grid, rounding_unit }
+    }
+}
+
+/// With few bits, it pays to clip the largest weights. This gives the least squared error.
+fn clipping_unit(weights: &[f64], whole: f64, most: f64) -> f64 {
+    let error = |unit: f64| -> f64 {
+        let loss = |size: f64| size - unit * f64::from((size / unit + 0.5).min(most) as u8);
+        weights.iter().map(|weight| loss(weight.abs())).map(|loss| loss * loss).sum()
+    };
+    let units = (1..=CLIPPING_PARTS).map(|n| whole * f64::from(n) / f64::from(CLIPPING_PARTS));
+    let best = units.map(|unit| (error(unit), unit)).min_by(|a, b| a.0.total_cmp(&b.0));
+    best.map_or(whole, |(_, unit)| unit)
+}
+
+/// One output channel's weights, by tap row, tap column and input channel.
+pub fn weights_of(layer: &Linear, depth: usize, output: usize) -> impl Iterator<Item = f64> + '_ {
+    let columns = layer.window.x.taps;
+    (0..layer.window.taps()).flat_map(move |tap| {
+        let (y, x) = (tap / columns, tap % columns);
+        (0..depth).map(move |input| layer.weights.at(output, input, y, x).into())
+    })
+}
