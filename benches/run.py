@@ -59,6 +59,22 @@ LEVERS = [
     "crossbar-epilogue",
     "placement",
     "shared-constants",
+    "interleaving",
+    "kernel-columns",
+    "idle-cores",
+]
+# Chips that the model's weights nearly fill, and chips described cell by cell.
+SMALL_CHIPS = [
+    ("resnet18", "--cores 12"),
+    ("resnet18", "--cores 64 --xbars-per-core 16"),
+    ("resnet18", "--cores 144 --xbars-per-core 8"),
+    ("resnet50", "--cores 32"),
+    ("vgg16", "--cores 144"),
+    ("googlenet", "--cores 10"),
+    ("mobilenetv2", "--cores 36 --xbars-per-core 8"),
+    ("squeezenet", "--cores 16 --xbars-per-core 8"),
+    ("resnet18", "--chip reram-edge"),
+    ("squeezenet", "--chip sram-edge"),
 ]
 CORE_COUNTS = [16, 32, 64, 96, 128, 136, 144, 192, 256]
 SMALLER_MODELS = ("resnet18", "squeezenet", "mobilenetv2")
@@ -119,13 +135,36 @@ def chips(bundle: Path) -> None:
 
 
 def levers(bundle: Path) -> None:
-    off = {lever: [*REFERENCE, "--without", lever] for lever in LEVERS}
-    latencies(bundle, "lever switched off", {"none": REFERENCE, **off}, SMALLER_MODELS[:2])
+    def row(label: str, without: list[str]) -> list[object]:
+        cases = (("resnet18", REFERENCE), ("squeezenet", REFERENCE), ("resnet18", ["--cores=12"]))
+        runs = (compiled(peer_model(name), bundle, [*chip, *without]) for name, chip in cases)
+        return [label, *(own.latency_ms for own in runs)]
+
+    rows = [row("none", []), *(row(lever, ["--without", lever]) for lever in LEVERS)]
+    header = ["Lever switched off", "resnet18", "squeezenet", "resnet18 on 12 cores"]
+    table("Latency in ms, by lever", header, rows)
 
 
 def cores(bundle: Path) -> None:
     counts = {str(count): ["--cores", str(count)] for count in CORE_COUNTS}
     latencies(bundle, "cores", counts, SMALLER_MODELS)
+
+
+def small_chips(bundle: Path) -> None:
+    """The default effort's latency is the larger of the strict model's and pimsim-nn's."""
+    simulator = os.environ.get("PIMSIM_NN")
+
+    def rows() -> Rows:
+        for name, flags in SMALL_CHIPS:
+            model = peer_model(name) if name in PIMCOMP else ZOO / f"{name}.onnx"
+            own = compiled(model, bundle, flags.split())
+            if simulator:
+                judged = run_peer(simulator, bundle).figures
+                own.latency_ms = max(own.latency_ms, judged["latency_ns"] / 1e6)
+            yield [name, f"`{flags}`", own.latency_ms, own.instructions / 1e6, own.bound_ratio]
+
+    header = ["Model", "Chip", "Latency, ms", "Instructions, M", "× bound"]
+    table("Nearly full and physical chips", header, rows())
 
 
 def zoo(bundle: Path) -> None:
@@ -171,6 +210,19 @@ def compile_cost(bundle: Path) -> None:
     table("Compiling", ["Compiler and model", "File, MB", "Seconds", "Peak memory, MB"], rows())
 
 
+def simulating(bundle: Path) -> None:
+    model = filled(peer_model("resnet18"), bundle)
+    run([PIMC, model, "-o", bundle, *REFERENCE])
+    commands: dict[str, list[str | Path]] = {
+        "`pimc verify`, two samples": [PIMC, "verify", model, bundle],
+        "`pimc time`": [PIMC, "time", bundle],
+    }
+    rows: list[list[object]] = [[name, fastest(line).seconds] for name, line in commands.items()]
+    if simulator := os.environ.get("PIMSIM_NN"):
+        rows.append(["pimsim-nn", run_peer(simulator, bundle).wall_s])
+    table("Simulating resnet18", ["Command", "Seconds"], rows)
+
+
 def scaling(bundle: Path) -> None:
     from chains import convolution_chain
 
@@ -189,6 +241,8 @@ SECTIONS: dict[str, Callable[[Path], None]] = {
     "peer": peer,
     "compile": compile_cost,
     "scaling": scaling,
+    "simulating": simulating,
+    "small-chips": small_chips,
     "effort": effort,
     "levers": levers,
     "chips": chips,

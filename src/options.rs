@@ -68,9 +68,9 @@ pub enum Replication {
 pub enum Effort {
     /// One
     Low,
-    /// Up to 6, or 14 for throughput
+    /// From 4 for a large model to 32 for a small one
     Normal,
-    /// Up to 40, each timed by the simulator
+    /// From 40 to 96, each timed by the simulator
     High,
 }
 
@@ -90,7 +90,7 @@ pub enum Depthwise {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]
 pub enum Lever {
-    /// Transfers go in the earliest slot that both cores have free
+    /// Transfers go as soon as their data is ready, while earlier tasks still run
     TimedTransfers,
     /// Windows overlap inside a core
     Pipelining,
@@ -112,4 +112,6 @@ pub enum Lever {
     Interleaving,
     /// Kernel columns lie side by side, so that one read of the input serves them all
     KernelColumns,
+    /// Cores stay idle where the model has too little work for them
+    IdleCores,
 }

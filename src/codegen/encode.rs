@@ -5,7 +5,7 @@ use crate::Result;
 use crate::chip::{CoreId, Widths};
 use crate::graph::StepOp;
 use crate::isa::{Instruction, Opcode};
-use crate::pim::{Address, Carry, Grid, Instance, Op, Program, Spot, Stretch};
+use crate::pim::{Address, Carry, Grid, Instance, Op, Program, Slot, Spot, Stretch};
 
 pub struct Encoder {
     pub out: Vec<Instruction>,
@@ -80,11 +80,17 @@ impl Encoder {
                 self.push(record, [Exact(at(to)?), Exact(at(from)?), number(1)]);
             }
             Op::Dot { to, left, right, len, widths } => {
-                let (record, to) = (
-                    self.computing(Opcode::Vvdmul, len, widths),
-                    Value { reuse: Reuse::Passing, ..at(to)? },
+                let reuse = if to.slot == Slot::Scratch { Reuse::Lasting } else { Reuse::Passing };
+                let (record, to) =
+                    (self.computing(Opcode::Vvdmul, len, widths), Value { reuse, ..at(to)? });
+                // A row meets every column in turn, so the one offset goes to the column.
+                let near = |address, reuse| {
+                    Some(Near(Value { reuse, ..at(address)? }, widths.input_bytes()))
+                };
+                self.push(
+                    record,
+                    [Exact(to), near(left, Reuse::Lasting)?, near(right, Reuse::Passing)?],
                 );
-                self.push(record, [Exact(to), source(left, widths)?, source(right, widths)?]);
             }
             Op::Copy { to, from, bytes } => self.copy(at(to)?, at(from)?, bytes as i32),
             Op::Fill { to, bytes, byte } => self.fill(at(to)?, byte, bytes as i32),

@@ -5,6 +5,7 @@ mod data;
 mod describe;
 mod efficiency;
 mod flows;
+mod idle;
 mod report;
 mod search;
 mod space;
@@ -18,7 +19,7 @@ use crate::chip::{Chip, CoreId};
 use crate::frontend::{Maps, Model};
 use crate::options::{Options, Replication};
 use crate::report::Report;
-use crate::spatial::{self, Catalogue, Mapping, Network, Planner};
+use crate::spatial::{self, Catalogue, Mapping, Network};
 use crate::tensor::Arrays;
 use crate::{Error, Result, limits, pim};
 use data::Data;
@@ -71,10 +72,12 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     let policy = catalogue.policy(options.replication.unwrap_or(default_policy))?;
     let chip = with_enough_cores(&chip, &catalogue, policy)?;
 
-    let planner = Planner::new(&catalogue, &chip, policy);
-    let (mapping, timed) = search::best(&planner, options)?;
+    let (mapping, timed) = search::best(&catalogue, &chip, policy)?;
     mapping.verify(&network, &chip)?;
-    let chip = with_enough_global_memory(chip, timed.program.plan.global.bytes)?;
+    let mut chip = with_enough_global_memory(chip, timed.program.plan.global.bytes)?;
+    if let Some(notice) = idle::notice(&catalogue, &chip, policy, &mapping)? {
+        chip.note(notice);
+    }
 
     let data = Data::new(&network, &timed.program.plan)?;
     let manifest = describe::manifest(model, &network, &timed, &data, &chip);

@@ -3,39 +3,68 @@
 
 use super::space::{Space, Stage};
 use super::timed::Timed;
-use crate::chip::Time;
-use crate::options::{Effort, Objective, Options};
+use crate::chip::{Chip, CoreId, Time};
+use crate::options::{Effort, Objective, Options, Replication};
 use crate::pim::{Context, Draft, Span};
-use crate::spatial::{self, Mapping, Planner, Strategy};
+use crate::spatial::{self, Catalogue, Mapping, Planner, Strategy};
 use crate::{Error, Result};
 use rayon::prelude::*;
-use std::ops::Range;
+use std::collections::BTreeMap;
 
 /// How far off a schedule's interval can be, as a rule. Candidates this close go to the simulator.
 const INTERVAL_ERROR: f64 = 0.05;
 
-/// The search stops at whichever of its first two limits it meets first.
+/// A program that is a tenth longer must be about a hundredth quicker.
+const WEIGHT_OF_LENGTH: f64 = 0.1;
+
+/// A small model is quick to schedule, and so gets more strategies.
 struct Budget {
-    strategies: usize,
-    /// Operations scheduled, over all strategies.
-    operations: u64,
+    /// The search goes on while it is within either.
+    few: Limit,
+    many: Limit,
     /// Candidates kept, and strategies tried at once. It is fixed, so that neither memory nor the
     /// result depends on threads.
     beam: usize,
     simulates_all: bool,
 }
 
+#[derive(Clone, Copy)]
+struct Limit {
+    strategies: usize,
+    /// Scheduled, over all strategies.
+    operations: u64,
+}
+
 impl Budget {
     fn new(options: &Options) -> Self {
-        let normal = Self { strategies: 6, operations: 8_000_000, beam: 2, simulates_all: false };
+        let few = Limit { strategies: 4, operations: 8_000_000 };
+        let many = Limit { strategies: 32, operations: 2_400_000 };
+        let normal = Self { few, many, beam: 2, simulates_all: false };
         match (options.effort, options.objective) {
-            (Effort::Low, _) => Self { strategies: 1, beam: 1, ..normal },
-            (Effort::Normal, Objective::Latency) => normal,
-            (Effort::Normal, Objective::Throughput) => Self { strategies: 14, ..normal },
-            (Effort::High, _) => {
-                Self { strategies: 40, operations: 100_000_000, beam: 4, simulates_all: true }
+            (Effort::Low, _) => {
+                let one = Limit { strategies: 1, ..few };
+                Self { few: one, many: one, beam: 1, ..normal }
             }
+            (Effort::Normal, Objective::Latency) => normal,
+            (Effort::Normal, Objective::Throughput) => {
+                Self { few: Limit { strategies: 14, ..few }, ..normal }
+            }
+            (Effort::High, _) => Self {
+                few: Limit { strategies: 40, operations: 100_000_000 },
+                many: Limit { strategies: 96, operations: 10_000_000 },
+                beam: 4,
+                simulates_all: true,
+            },
         }
+    }
+
+    /// How many strategies to try next.
+    fn room(&self, spent: Limit) -> usize {
+        let open =
+            [self.few, self.many].into_iter().filter(|limit| spent.operations < limit.operations);
+        open.map(|limit| limit.strategies.saturating_sub(spent.strategies))
+            .fold(0, usize::max)
+            .min(self.beam)
     }
 }
 
@@ -45,8 +74,14 @@ struct Candidate {
     stages: Vec<Stage>,
     operations: u64,
     program: Judged,
-    /// In ns.
-    score: f64,
+    /// The latency or the interval, in ns.
+    time: f64,
+}
+
+impl Candidate {
+    fn score(&self) -> f64 {
+        self.time * (self.operations as f64).powf(WEIGHT_OF_LENGTH)
+    }
 }
 
 enum Judged {
@@ -55,7 +90,11 @@ enum Judged {
 }
 
 struct Search<'a> {
-    planner: &'a Planner<'a>,
+    catalogue: &'a Catalogue<'a>,
+    chip: &'a Chip,
+    policy: Replication,
+    /// One for each count of cores that has been tried.
+    planners: BTreeMap<usize, Planner<'a>>,
     options: &'a Options,
     budget: Budget,
     tried: Vec<Strategy>,
@@ -66,10 +105,14 @@ struct Search<'a> {
     refusal: Option<Error>,
 }
 
-pub fn best(planner: &Planner, options: &Options) -> Result<(Mapping, Timed)> {
-    let (space, budget) = (Space::new(planner, options), Budget::new(options));
+pub fn best(catalogue: &Catalogue, chip: &Chip, policy: Replication) -> Result<(Mapping, Timed)> {
+    let options = catalogue.options;
+    let (space, budget) = (Space::new(catalogue, chip, policy), Budget::new(options));
     let mut search = Search {
-        planner,
+        catalogue,
+        chip,
+        policy,
+        planners: BTreeMap::new(),
         options,
         budget,
         tried: vec![],
@@ -77,14 +120,14 @@ pub fn best(planner: &Planner, options: &Options) -> Result<(Mapping, Timed)> {
         leaders: vec![],
         refusal: None,
     };
-    while search.operations < search.budget.operations {
+    loop {
         let next = search.untried(&space);
         if next.is_empty() {
             break;
         }
         search.try_all(next)?;
     }
-    let fallback = Strategy { stages: 1, ..space.starts().remove(0) };
+    let fallback = space.fallback(catalogue);
     if search.leaders.is_empty() && !search.tried.contains(&fallback) {
         search.try_all(vec![fallback])?;
     }
@@ -93,7 +136,8 @@ pub fn best(planner: &Planner, options: &Options) -> Result<(Mapping, Timed)> {
 
 impl Search<'_> {
     fn untried(&self, space: &Space) -> Vec<Strategy> {
-        let room = self.budget.beam.min(self.budget.strategies - self.tried.len());
+        let room =
+            self.budget.room(Limit { strategies: self.tried.len(), operations: self.operations });
         let near = self
             .leaders
             .iter()
@@ -109,6 +153,10 @@ impl Search<'_> {
 
     /// A strategy may be too large for the chip or for a limit. Any other failure ends the search.
     fn try_all(&mut self, strategies: Vec<Strategy>) -> Result<()> {
+        for &Strategy { cores, .. } in &strategies {
+            let new = || Planner::new(self.catalogue, self.chip, self.policy, cores);
+            self.planners.entry(cores).or_insert_with(new);
+        }
         let outcomes: Vec<_> =
             strategies.par_iter().map(|strategy| self.candidate(strategy)).collect();
         for outcome in outcomes {
@@ -121,7 +169,7 @@ impl Search<'_> {
                 Err(error) => return Err(error),
             }
         }
-        self.leaders.sort_by(|a, b| a.score.total_cmp(&b.score));
+        self.leaders.sort_by(|a, b| a.score().total_cmp(&b.score()));
         self.leaders.dedup_by(|a, b| a.mapping == b.mapping);
         self.leaders.truncate(self.budget.beam);
         self.tried.extend(strategies);
@@ -129,26 +177,28 @@ impl Search<'_> {
     }
 
     fn candidate(&self, strategy: &Strategy) -> Result<Option<Candidate>> {
-        let Planner { network, chip, .. } = *self.planner;
+        let (network, chip) = (self.catalogue.network, self.chip);
         let is_new =
             |mapping: &Mapping| self.leaders.iter().all(|leader| leader.mapping != *mapping);
-        let Some(mapping) = self.planner.map(strategy)?.filter(is_new) else { return Ok(None) };
+        let Some(mapping) = self.planners[&strategy.cores].map(strategy)?.filter(is_new) else {
+            return Ok(None);
+        };
         spatial::size::check_mapping(network, &mapping, chip)?;
         let draft = Context::new(network, &mapping, chip, self.options).draft()?;
-        let spans = &draft.schedule.spans.raw;
-        let stage = |cores: &Range<usize>| Stage {
+        let spans = &draft.schedule.spans;
+        let stage = |cores: &Vec<CoreId>| Stage {
             cores: cores.len(),
-            time: longest(&spans[cores.clone()]),
+            time: longest(cores.iter().map(|&core| &spans[core])),
         };
-        let score = match self.options.objective {
+        let time = match self.options.objective {
             Objective::Latency => spans.iter().map(|span| span.end).fold(Time::ZERO, Time::max),
-            Objective::Throughput => longest(spans),
+            Objective::Throughput => longest(spans.iter()),
         };
         let candidate = Candidate {
             strategy: strategy.clone(),
             stages: mapping.stages.iter().map(stage).collect(),
             operations: draft.plan.operations(),
-            score: score.ns(),
+            time: time.ns(),
             program: Judged::BySchedule(draft),
             mapping,
         };
@@ -157,40 +207,44 @@ impl Search<'_> {
 
     fn simulated(&self, candidate: Candidate) -> Result<Candidate> {
         let timed = self.timed(candidate.program)?;
-        let score = match self.options.objective {
+        let time = match self.options.objective {
             Objective::Latency => timed.figures.latency_ns,
             Objective::Throughput => timed.figures.interval_ns,
         };
-        Ok(Candidate { program: Judged::BySimulator(timed), score, ..candidate })
+        Ok(Candidate { program: Judged::BySimulator(timed), time, ..candidate })
     }
 
     fn timed(&self, program: Judged) -> Result<Timed> {
         match program {
-            Judged::BySchedule(draft) => Timed::new(draft, self.planner.chip, self.options.bits),
+            Judged::BySchedule(draft) => Timed::new(draft, self.chip, self.options.bits),
             Judged::BySimulator(timed) => Ok(timed),
         }
     }
 
     fn confirm(mut self) -> Result<(Mapping, Timed)> {
         let mut finalists = std::mem::take(&mut self.leaders);
-        match (self.options.objective, finalists.first().map(|leader| leader.score)) {
+        match (self.options.objective, finalists.first().map(|leader| leader.score())) {
             (Objective::Throughput, Some(least)) => {
-                finalists.retain(|one| one.score <= least * (1.0 + INTERVAL_ERROR))
+                finalists.retain(|one| one.score() <= least * (1.0 + INTERVAL_ERROR))
             }
             _ => finalists.truncate(1),
         }
         let judged: Vec<_> =
             finalists.into_par_iter().map(|one| self.simulated(one)).collect::<Result<_>>()?;
-        match judged.into_iter().min_by(|a, b| a.score.total_cmp(&b.score)) {
+        match judged.into_iter().min_by(|a, b| a.score().total_cmp(&b.score())) {
             Some(best) => Ok((best.mapping, self.timed(best.program)?)),
-            None => Err(self
-                .refusal
-                .unwrap_or_else(|| Error::Internal("no strategy gave a mapping".into()))),
+            None => Err(match (self.refusal, self.catalogue.pinned_stages()) {
+                (Some(refusal), _) => refusal,
+                (None, Some(stages)) => Error::DoesNotFit(format!(
+                    "the mapping's {stages} stages need more cores than the chip has, since no two share one"
+                )),
+                (None, None) => Error::Internal("no strategy gave a mapping".into()),
+            }),
         }
     }
 }
 
 /// The longest that one of these cores spends on a sample.
-fn longest(spans: &[Span]) -> Time {
-    spans.iter().map(|span| span.end - span.start).fold(Time::ZERO, Time::max)
+fn longest<'a>(spans: impl Iterator<Item = &'a Span>) -> Time {
+    spans.map(|span| span.end - span.start).fold(Time::ZERO, Time::max)
 }

@@ -1,8 +1,14 @@
 //! The strategies that the search starts from, and the steps that it takes.
 
-use crate::chip::Time;
-use crate::options::{Lever, Objective, Options, Replication};
-use crate::spatial::{Planner, Priority, Strategy};
+use crate::chip::{Chip, Time};
+use crate::options::{Lever, Objective, Replication};
+use crate::spatial::{self, Catalogue, Priority, Strategy};
+
+/// With less work than this on each core, in ns, an average layer mostly waits for messages.
+const WORK_WORTH_A_CORE: f64 = 1500.0;
+
+/// Tiles come in whole positions, so a few more cores often gain nothing where twice as many do.
+const STEPS_UP: usize = 3;
 
 /// How a stage of a scheduled mapping turned out.
 pub struct Stage {
@@ -14,19 +20,68 @@ pub struct Stage {
 /// The strategies that the options allow.
 pub struct Space {
     objective: Objective,
+    /// The counts of cores worth trying, in ascending order.
+    counts: Vec<usize>,
+    likely_cores: usize,
+    /// About how many the network has work for.
+    useful_cores: usize,
     stages: std::ops::RangeInclusive<usize>,
     replicates: bool,
 }
 
 impl Space {
-    pub fn new(Planner { network, chip, policy, .. }: &Planner, options: &Options) -> Self {
-        let replicates = *policy == Replication::Balanced;
+    pub fn new(catalogue: &Catalogue, chip: &Chip, policy: Replication) -> Self {
+        let Catalogue { network, options, .. } = *catalogue;
+        let (fewest, all) = (catalogue.fewest_cores(), chip.cores().unwrap_or(1));
+        let replicates = policy == Replication::Balanced;
+        let counts = match policy {
+            Replication::None => vec![fewest],
+            _ if replicates && !catalogue.has_pins() && options.uses(Lever::IdleCores) => {
+                core_counts(fewest, all)
+            }
+            _ => vec![all],
+        };
+        let useful = match options.objective {
+            Objective::Latency => {
+                spatial::core_work(network, chip) / network.layers.len() as f64 / WORK_WORTH_A_CORE
+            }
+            Objective::Throughput => f64::MAX,
+        };
+        // Copies need room.
+        let wanted = (useful as usize).max(fewest * 3 / 2);
+        let likely_cores =
+            counts[counts.partition_point(|&count| count < wanted).min(counts.len() - 1)];
+
         let with_weights =
             network.layers.iter().filter(|layer| layer.convolution().is_some()).count();
-        let most =
-            if replicates { with_weights.min(chip.cores().unwrap_or(1) / 2).max(1) } else { 1 };
-        let fewest = if options.uses(Lever::CoreSharing) { 1 } else { most };
-        Self { objective: options.objective, stages: fewest..=most, replicates }
+        let most = if replicates { with_weights.min(all / 2).max(1) } else { 1 };
+        let stages = match catalogue.pinned_stages() {
+            Some(pinned) => pinned..=pinned,
+            None if options.uses(Lever::CoreSharing) => 1..=most,
+            None => most..=most,
+        };
+        Self {
+            counts,
+            likely_cores,
+            useful_cores: useful as usize,
+            objective: options.objective,
+            stages,
+            replicates,
+        }
+    }
+
+    pub fn likely_cores(&self) -> usize {
+        self.likely_cores
+    }
+
+    /// For when nothing else has fitted.
+    pub fn fallback(&self, catalogue: &Catalogue) -> Strategy {
+        let cores = self.counts[self.counts.len() - 1];
+        Strategy {
+            cores,
+            stages: catalogue.pinned_stages().unwrap_or(1),
+            ..self.starts().remove(0)
+        }
     }
 
     pub fn starts(&self) -> Vec<Strategy> {
@@ -34,22 +89,24 @@ impl Space {
         let starts: &[(usize, usize, Priority)] = match self.objective {
             _ if !self.replicates => &[(1, 16, Thriftiest), (1, 4, Thriftiest)],
             Objective::Latency => {
-                &[(1, 1, Thriftiest), (1, 3, Leanest), (1, 8, Thriftiest), (1, 4, Longest)]
+                &[(1, 16, Thriftiest), (1, 3, Leanest), (1, 24, Longest), (1, 1, Thriftiest)]
             }
             Objective::Throughput => &[
                 (4, 1, Thriftiest),
+                (1, 16, Thriftiest),
                 (3, 1, Thriftiest),
+                (3, 8, Thriftiest),
                 (5, 1, Thriftiest),
-                (1, 1, Thriftiest),
-                (2, 1, Thriftiest),
+                (2, 8, Thriftiest),
                 (8, 1, Thriftiest),
+                (1, 1, Thriftiest),
             ],
         };
         let start = |&(stages, waves, priority): &(usize, usize, Priority)| Strategy {
             stages: stages.clamp(*self.stages.start(), *self.stages.end()),
             waves,
             priority,
-            ..Strategy::default()
+            ..Strategy::plain(self.likely_cores)
         };
         let mut starts: Vec<Strategy> = starts.iter().map(start).collect();
         starts.dedup();
@@ -69,11 +126,11 @@ impl Space {
             Strategy { shares: stages.iter().map(share).collect(), ..from.clone() }
         };
         let (up, down) = (|n: usize| n + 1 + n / 3, |n: usize| n - 1 - n / 4);
-        let mut near = Vec::new();
+        let mut near = self.resized(from);
         if self.replicates && from.stages > 1 {
             near.extend([rebalanced(1.0), rebalanced(0.5)]);
         }
-        near.push(with_waves(up(from.waves)));
+        near.push(with_waves(from.waves + 1 + from.waves / 2));
         if self.replicates {
             near.extend([
                 with_early(0.125),
@@ -84,7 +141,7 @@ impl Space {
                 [Priority::Thriftiest, Priority::Leanest, Priority::Longest].map(with_priority),
             );
         }
-        near.extend([with_waves(down(from.waves)), with_early(-0.125)]);
+        near.extend([with_waves(from.waves * 2 / 3), with_early(-0.125)]);
         near.retain(|to| {
             self.stages.contains(&to.stages)
                 && (1..=128).contains(&to.waves)
@@ -92,4 +149,22 @@ impl Space {
         });
         near
     }
+
+    /// `from` on the next counts of cores up, and the next down.
+    fn resized(&self, from: &Strategy) -> Vec<Strategy> {
+        let more = self.counts.iter().filter(|&&count| count > from.cores).take(STEPS_UP);
+        let may_be_too_many = 4 * from.cores > self.useful_cores;
+        let fewer = self.counts.iter().rfind(|&&count| count < from.cores);
+        more.chain(fewer.filter(|_| may_be_too_many))
+            .map(|&cores| Strategy { cores, ..from.clone() })
+            .collect()
+    }
+}
+
+/// Powers of two and the counts halfway between them. Chips of every size try the same ones, so that
+/// a larger chip finds what a smaller one has found.
+fn core_counts(fewest: usize, all: usize) -> Vec<usize> {
+    let next = |&count: &usize| Some(count + (1 << count.ilog2().saturating_sub(1)));
+    let steps = std::iter::successors(Some(1), next).take_while(|&count| count < all);
+    steps.filter(|&count| count >= fewest).chain([all]).collect()
 }

@@ -21,8 +21,8 @@ impl Fixture {
         let (chip, options) = (Chip::default().with_cores(4).unwrap(), Options::default());
         let network = spatial::network(&model.graph, options.bits, chip.addressable_bytes());
         let catalogue = Catalogue::new(&network, &chip, &options).unwrap();
-        let planner = Planner::new(&catalogue, &chip, Replication::Balanced);
-        let mapping = planner.map(&Strategy::default()).unwrap().unwrap();
+        let planner = Planner::new(&catalogue, &chip, Replication::Balanced, 4);
+        let mapping = planner.map(&Strategy::plain(4)).unwrap().unwrap();
         Self { network, mapping, chip, options }
     }
 

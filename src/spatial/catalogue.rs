@@ -2,7 +2,7 @@
 
 use super::estimate::Estimator;
 use super::pack::{self, Demand, Overfull};
-use super::pins::{self, Form, Pin};
+use super::pins::{self, Form, Pin, Pins};
 use super::singles::{Single, singles};
 use super::{ByLayer, Convolution, Head, Layer, LayerId, Network, Tile, footprint};
 use crate::chip::{Cells, Chip, CoreId};
@@ -22,6 +22,7 @@ pub struct Catalogue<'a> {
     pub options: &'a Options,
     pub(super) cells: Cells,
     pub(super) pins: ByLayer<Pin>,
+    pub(super) stage_pins: ByLayer<Option<usize>>,
     pub(super) families: IndexVec<FamilyId, Family<'a>>,
     /// `None` for a layer that cannot use crossbars.
     pub(super) family_of: ByLayer<Option<FamilyId>>,
@@ -57,8 +58,9 @@ struct Forms {
 
 impl<'a> Catalogue<'a> {
     pub fn new(network: &'a Network, chip: &Chip, options: &'a Options) -> Result<Self> {
-        let estimator = Estimator::new(network, chip);
-        let pins = pins::parse(options.mapping.as_deref(), network)?;
+        let estimator = Estimator::new(network, chip, &[]);
+        let Pins { layers: pins, stages: stage_pins } =
+            pins::parse(options.mapping.as_deref(), network)?;
         let layers = network.layers.raw.par_iter().zip(&pins.raw);
         // Collected whole, so that the error is the first layer's whatever the thread count.
         let forms: Vec<_> =
@@ -68,6 +70,7 @@ impl<'a> Catalogue<'a> {
             options,
             cells: chip.cells(),
             pins,
+            stage_pins,
             families: IndexVec::new(),
             family_of: ByLayer::new(),
             may_use_vector: ByLayer::new(),
@@ -93,12 +96,22 @@ impl<'a> Catalogue<'a> {
     pub fn policy(&self, wanted: Replication) -> Result<Replication> {
         let placed = self.pins.iter().filter(|pin| pin.cores.is_some()).count();
         match wanted {
-            Replication::Width if placed == self.pins.len() => Ok(Replication::Balanced),
+Replication::None | Replication::Width if self.pinned_stages().is_some() => Err(Error::Usage(
+"a mapping with `stage` needs --replication balanced and a count of cores".into())),
+Replication::Width if placed == self.pins.len() => Ok(Replication::Balanced),
             Replication::Width if placed > 0 => Err(Error::Usage(
                 "--replication width chooses the cores itself; pin `cores` for every layer or for none".into(),
             )),
             _ => Ok(wanted),
         }
+    }
+
+    pub fn pins_cores(&self) -> bool {
+        self.pins.iter().any(|pin| pin.cores.is_some())
+    }
+
+    pub fn pinned_stages(&self) -> Option<usize> {
+        self.stage_pins.iter().flatten().max().map(|last| last + 1)
     }
 
     pub fn has_pins(&self) -> bool {

@@ -1,10 +1,12 @@
 //! Spending the crossbars of some cores on some layers.
 
 use super::catalogue::{Assignment, FamilyId};
+use super::estimate::factors;
+use super::loads::Loads;
 use super::pack::{self, Demand};
 use super::replicate::{self, Ladder, Priority, Rung};
 use super::variants::Variant;
-use super::{LayerId, Planner};
+use super::{LayerId, Planner, distinct};
 use crate::chip::CoreId;
 use crate::options::Replication;
 use std::collections::BTreeMap;
@@ -17,6 +19,13 @@ const FILLS: [f64; 10] = [1.0, 0.985, 0.96, 0.93, 0.88, 0.8, 0.7, 0.55, 0.35, 0.
 pub(super) struct Tenants {
     pub family: FamilyId,
     pub users: Vec<LayerId>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Widths {
+    Any,
+    /// Lanes that divide a core evenly leave no holes, so they pack where others fail.
+    Tidy,
 }
 
 struct Packing {
@@ -33,24 +42,68 @@ impl Planner<'_> {
         priority: Priority,
     ) -> Option<Vec<Assignment>> {
         let tenants = self.tenants(layers);
-        let ladders = self.ladders(&tenants, cores.len(), priority);
-        let least: usize = ladders.iter().map(Ladder::least_crossbars).sum();
-        let spare = (cores.len() * self.estimator.crossbars_per_core).saturating_sub(least);
+        [Widths::Any, Widths::Tidy].into_iter().find_map(|widths| {
+            let ladder = |tenants| self.ladder(tenants, cores.len(), priority, widths);
+            self.climb(
+                &tenants,
+                &tenants.iter().map(ladder).collect::<Vec<_>>(),
+                cores.clone(),
+                priority,
+            )
+        })
+    }
+
+    fn climb(
+        &self,
+        tenants: &[Tenants],
+        ladders: &[Ladder],
+        cores: Range<usize>,
+        priority: Priority,
+    ) -> Option<Vec<Assignment>> {
         let mut best: Option<Packing> = None;
         for fill in if self.policy == Replication::None { &[0.0][..] } else { &FILLS } {
-            let budget = least + (fill * spare as f64) as usize;
-            let chosen = replicate::balanced(&ladders, cores.len(), budget, priority);
+            let chosen = self.spend(tenants, ladders, cores.len(), *fill, priority);
             let ideal: f64 = chosen.iter().map(|rung| rung.time_on(cores.len())).sum();
             if best.as_ref().is_some_and(|best| best.time <= ideal) {
                 break;
             }
-            if let Some(packing) = self.pack(&tenants, &chosen, cores.clone(), priority)
+            if let Some(packing) = self.pack(tenants, &chosen, cores.clone(), priority)
                 && best.as_ref().is_none_or(|best| packing.time < best.time)
             {
                 best = Some(packing);
             }
         }
         best.map(|best| best.assignments)
+    }
+
+    /// A rung of each ladder, for a `share` of the spare crossbars. Layers that are pinned to the
+    /// same cores share out what those have, and the others what is left.
+    fn spend(
+        &self,
+        tenants: &[Tenants],
+        ladders: &[Ladder],
+        cores: usize,
+        share: f64,
+        priority: Priority,
+    ) -> Vec<Rung> {
+        let per_core = self.estimator.crossbars_per_core;
+        let mut pools = BTreeMap::<Option<Vec<CoreId>>, Vec<usize>>::new();
+        for (index, one) in tenants.iter().enumerate() {
+            let pinned = self.catalogue.pin_of(one.family).cores.as_deref().map(distinct);
+            pools.entry(pinned).or_default().push(index);
+        }
+        let mut chosen: Vec<Rung> = ladders.iter().map(Ladder::lowest).collect();
+        for (pinned, members) in pools.into_iter().rev() {
+            let left = (cores * per_core).saturating_sub(chosen.iter().map(Rung::crossbars).sum());
+            let room = pinned.map_or(cores, |pinned| pinned.len());
+            let least: usize = members.iter().map(|&index| chosen[index].crossbars()).sum();
+            let spare = (room * per_core).saturating_sub(least).min(left);
+            let own: Vec<&Ladder> = members.iter().map(|&index| &ladders[index]).collect();
+            let rungs =
+                replicate::balanced(&own, room, least + (share * spare as f64) as usize, priority);
+            members.into_iter().zip(rungs).for_each(|(index, rung)| chosen[index] = rung);
+        }
+        chosen
     }
 
     pub(super) fn tenants(&self, layers: Range<LayerId>) -> Vec<Tenants> {
@@ -64,7 +117,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn ladders(&self, all: &[Tenants], cores: usize, priority: Priority) -> Vec<Ladder> {
-        all.iter().map(|tenants| self.ladder(tenants, cores, priority)).collect()
+        all.iter().map(|tenants| self.ladder(tenants, cores, priority, Widths::Any)).collect()
     }
 
     fn ladder(
@@ -72,18 +125,40 @@ impl Planner<'_> {
         Tenants { family, users }: &Tenants,
         cores: usize,
         priority: Priority,
+        widths: Widths,
     ) -> Ladder {
         let pin = self.catalogue.pin_of(*family);
         let room = pin.cores.as_ref().map_or(cores, Vec::len);
         let uses: f64 = users.iter().map(|&user| self.share_of_lead(user, *family)).sum();
+        let weight_of_load = match cores < self.cores() {
+            true => factors::WEIGHT_OF_LOAD_IN_A_STAGE,
+            false => factors::WEIGHT_OF_LOAD,
+        };
         let may_run = |v: &&Variant| v.lanes() <= room || v.copies == pin.copies.unwrap_or(1);
         let rung = |variant: &Variant| {
             let occupied = variant.lanes().min(room) as f64 / room as f64;
             let weight = if priority == Priority::Leanest { 0.5 + 0.5 * occupied } else { 1.0 };
-            Rung::Crossbars(Variant { time: variant.time * uses * weight, ..*variant })
+
+            let lanes_on_cores = variant.lanes().next_multiple_of(room) as f64;
+            let shared = if priority == Priority::Longest {
+                0.0
+            } else {
+                weight_of_load * variant.load / lanes_on_cores
+            };
+            Rung::Crossbars(Variant {
+                time: (variant.time * weight + shared) * uses,
+                load: variant.load * uses,
+                ..*variant
+            })
         };
         let on_vectors = self.vector_time(users[0], room).map(|time| Rung::Vectors { time });
-        let rungs = self.variants[*family].iter().filter(may_run).map(rung);
+        let all = self.variants[*family].iter().filter(may_run);
+        let least = all.clone().map(Variant::crossbars).min();
+        let is_tidy =
+            |v: &&Variant| self.estimator.crossbars_per_core.is_multiple_of(v.single.widest);
+        let must_be_tidy = widths == Widths::Tidy
+            && all.clone().filter(is_tidy).map(Variant::crossbars).min() == least;
+        let rungs = all.filter(|variant| !must_be_tidy || is_tidy(variant)).map(rung);
         Ladder::new(rungs.chain(on_vectors).collect(), room)
     }
 
@@ -94,17 +169,7 @@ impl Planner<'_> {
         cores: Range<usize>,
         priority: Priority,
     ) -> Option<Packing> {
-        let demand = |(tenants, rung): (&Tenants, &Rung)| match rung {
-            Rung::Crossbars(v) => self.catalogue.demand(tenants.family, &v.single, v.copies),
-            Rung::Vectors { .. } => Demand { lanes: vec![], pinned: None },
-        };
-        let demands: Vec<Demand> = tenants.iter().zip(chosen).map(demand).collect();
-        let per_core = self.estimator.crossbars_per_core;
-        let evenly = |in_sequence| pack::evenly(&demands, cores.clone(), per_core, in_sequence);
-        let placed = (priority == Priority::Leanest)
-            .then(|| evenly(true))
-            .flatten()
-            .or_else(|| evenly(false))?;
+        let placed = self.seat(tenants, chosen, cores, priority)?;
         // Lanes of one layer that share a core take turns.
         let time = |(rung, cores): (&Rung, &Vec<CoreId>)| match rung {
             Rung::Crossbars(variant) => variant.time * pack::crowding(cores) as f64,
@@ -117,5 +182,39 @@ impl Planner<'_> {
                 Some(Assignment { users: tenants.users.clone(), single, copies, cores })
             });
         Some(Packing { time, assignments: assignments.collect() })
+    }
+
+    /// The core of each lane of each rung.
+    fn seat(
+        &self,
+        tenants: &[Tenants],
+        chosen: &[Rung],
+        cores: Range<usize>,
+        priority: Priority,
+    ) -> Option<Vec<Vec<CoreId>>> {
+        let demand = |(tenants, rung): (&Tenants, &Rung)| match rung {
+            Rung::Crossbars(v) => self.catalogue.demand(tenants.family, &v.single, v.copies),
+            Rung::Vectors { .. } => Demand { lanes: vec![], pinned: None },
+        };
+        let demands: Vec<Demand> = tenants.iter().zip(chosen).map(demand).collect();
+        let per_core = self.estimator.crossbars_per_core;
+        let evenly = |in_sequence| pack::evenly(&demands, cores.clone(), per_core, in_sequence);
+        let even = (priority == Priority::Leanest)
+            .then(|| evenly(true))
+            .flatten()
+            .or_else(|| evenly(false))?;
+        let loads = Loads::new(&demands, chosen, cores.clone());
+        let is_far_lighter = |other: &Vec<Vec<CoreId>>| {
+            loads.heaviest(other) < factors::LOAD_WORTH_SCATTERING * loads.heaviest(&even)
+        };
+        let may_help = self.policy == Replication::Balanced
+            && loads.mean() < factors::LOAD_WORTH_SCATTERING * loads.heaviest(&even);
+        Some(
+            may_help
+                .then(|| loads.spread(per_core))
+                .flatten()
+                .filter(is_far_lighter)
+                .unwrap_or(even),
+        )
     }
 }

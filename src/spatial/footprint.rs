@@ -1,7 +1,7 @@
 //! Upper bounds on the scratchpad that one task takes. Each buffer has a spare element after it.
 
 use super::forms::{
-    DepthwiseForm, Lines, Rings, TRANSPOSED_ELEMENTS, constant_repeats, tail_batch,
+    DOTS_AT_ONCE, DepthwiseForm, Lines, Rings, TRANSPOSED_ELEMENTS, constant_repeats, tail_batch,
 };
 use super::{
     Block, Convolution, Head, Layer, Layout, Network, Read, Slice, Tile, Tiling, Unfolding,
@@ -31,13 +31,13 @@ pub fn of_crossbar_task(
     let rings = Rings::new(&unfolded, layout.windows(conv, slice, tile), layout.in_core_copies);
     let overhang = cells.weights_across() * sum;
     let sums = (rings.batch * unfolded.columns + 1) * sum + overhang;
-    let mut own = slice.reads(conv, block).elements() * input + overhang;
+    let mut own = layout.under(conv, slice, block).elements() * input + overhang;
     own += sums * unfolded.group_count() * rings.sums;
     if layout.unfolding != Unfolding::Rows {
         own += (rings.gathered_len + 1) * input * rings.gathered;
     }
     if unfolded.spread > 1 {
-        let lines = Lines::new(&unfolded, tile);
+        let lines = Lines::new(&unfolded, tile, layout.shift);
         own += (lines.sets * unfolded.spread * (lines.len + 1) + lines.batch * tile.channels + 1)
             * sum;
     }
@@ -115,7 +115,8 @@ fn scratch_elements(layer: &Layer, tile: Tile, reads: &[Read]) -> usize {
         }
         (Head::Pool(..), [input]) => input.block.columns.len * channels,
         (Head::ReduceChannels { span, .. }, _) => *span,
-        (Head::Product, [_, right]) => right.block.elements().min(TRANSPOSED_ELEMENTS) + channels,
+        (Head::Product, [_, right]) => (right.block.elements().min(TRANSPOSED_ELEMENTS) + channels)
+            .max(if channels >= DOTS_AT_ONCE { 2 * DOTS_AT_ONCE } else { 0 }),
         _ => 0,
     }
 }

@@ -10,6 +10,8 @@ pub const BATCH_ELEMENTS: usize = 1024;
 const CONSTANT_ELEMENTS: usize = 128;
 /// The largest operand that a product transposes.
 pub const TRANSPOSED_ELEMENTS: usize = 8 * BATCH_ELEMENTS;
+/// The dot products whose results are copied on together. Twice this many addresses stay in registers.
+pub const DOTS_AT_ONCE: usize = 11;
 /// A kernel at least this wide is multiplied a row at a time.
 const WIDE_KERNEL: usize = 7;
 
@@ -65,11 +67,11 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn new(unfolded: &Unfolded, tile: Tile) -> Self {
-        let last_input = tile.columns + unfolded.spread - 2;
+    pub fn new(unfolded: &Unfolded, tile: Tile, shift: usize) -> Self {
+        let last_read = tile.columns + (unfolded.spread - 2) * shift;
         Self {
             sets: tile.rows.min(2),
-            len: last_input * tile.channels + unfolded.cells.results(unfolded.columns),
+            len: last_read * tile.channels + unfolded.cells.results(unfolded.columns),
             batch: tail_batch(Tile { rows: 1, ..tile }),
         }
     }

@@ -14,7 +14,8 @@ pub enum Unfolding {
     Im2col,
     /// Each kernel row is read where it lies, by array groups of its own.
     Rows,
-    /// The kernel's columns lie side by side, so that one read of an input column serves them all.
+    /// The kernel's columns lie side by side, so that one read of some input columns gives their
+    /// share of every output that they reach.
     Columns,
 }
 
@@ -60,7 +61,8 @@ pub struct Unfolded {
     /// each this long.
     pub segment: usize,
     pub columns: usize,
-    /// The kernel columns that lie side by side, the last first.
+    /// The reads along a row that add up to an output. Above one, the kernel's columns lie side
+    /// by side.
     pub spread: usize,
     pub is_gathered: bool,
     /// The window is followed by a 1, and the matrix by the bias.
@@ -69,9 +71,12 @@ pub struct Unfolded {
 }
 
 impl Unfolding {
-    /// Adjacent inputs must reach adjacent outputs for kernel columns to lie side by side.
-    pub fn suits(self, x: Axis) -> bool {
-        self != Self::Columns || (x.stride == 1 && x.dilation == 1)
+    /// The outputs that one stride of input reaches after the first, where kernel columns lie side
+    /// by side. Reads of `shift` strides must reach whole multiples of `shift`, or they leave gaps.
+    pub fn overlap(self, x: Axis, shift: usize) -> usize {
+        let overlap = (x.taps - 1) / x.stride;
+        let applies = self == Self::Columns && x.dilation == 1 && overlap.is_multiple_of(shift);
+        if applies { overlap } else { 0 }
     }
 }
 
@@ -115,10 +120,10 @@ impl Layout {
 
     pub fn unfold(&self, conv: Convolution, slice: &Slice, cells: Cells) -> Unfolded {
         let x = slice.window(conv).x;
-        let spread = if self.unfolding == Unfolding::Columns { x.taps } else { 1 };
-        let (per_row, width) = match self.unfolding {
-            Unfolding::Columns => (1, 1),
-            _ if x.dilation == 1 => (1, x.span(self.shift)),
+        let spread = 1 + self.overlap(conv, slice) / self.shift;
+        let (per_row, width) = match x.dilation {
+            1 if spread > 1 => (1, self.shift * x.stride),
+            1 => (1, x.span(self.shift)),
             _ => (x.taps, 1),
         };
         let (segments, segment) = (slice.rows.len() * per_row, width * slice.inputs.len());
@@ -138,27 +143,63 @@ impl Layout {
         Unfolded { segments, segment, columns, spread, is_gathered, has_bias_row, cells }
     }
 
-    /// The block of the input that a slice needs for `tile`. Kernel columns that lie side by side
-    /// leave out the columns of padding, unless that is not zero.
+    /// See [`Unfolding::overlap`].
+    pub fn overlap(&self, conv: Convolution, slice: &Slice) -> usize {
+        self.unfolding.overlap(slice.window(conv).x, self.shift)
+    }
+
+    /// The block of the input that a slice covers for `tile`, padding included. Kernel columns that
+    /// lie side by side read whole strides, each ending where a window ends.
+    pub fn under(&self, conv: Convolution, slice: &Slice, tile: Block) -> Block {
+        let (under, overlap) = (slice.reads(conv, tile), self.overlap(conv, slice));
+        if overlap == 0 {
+            return under;
+        }
+        let len = (tile.columns.len + overlap) * conv.linear.window.x.stride;
+        Block { columns: Span { start: under.columns.end() - len as isize, len }, ..under }
+    }
+
+    /// Of the strides under `tile`, those that kernel columns lying side by side multiply: whole
+    /// reads, with no more padding than that takes unless the padding is not zero.
+    pub fn strides_read(
+        &self,
+        conv: Convolution,
+        slice: &Slice,
+        tile: Block,
+    ) -> Option<Range<usize>> {
+        if self.overlap(conv, slice) == 0 {
+            return None;
+        }
+        let (under, stride) = (self.under(conv, slice, tile).columns, conv.linear.window.x.stride);
+        let all = under.len / stride;
+        if conv.linear.padding != 0 {
+            return Some(0..all);
+        }
+        let inside = under.overlap(Span::first(conv.input().shape.w)).shifted(-under.start);
+        if inside.len == 0 {
+            return Some(0..0);
+        }
+        let first = inside.range().start / stride;
+        let count = (inside.range().end.div_ceil(stride) - first).next_multiple_of(self.shift);
+        let end = all.min(first + count);
+        Some(end - count..end)
+    }
+
+    /// The block of the input that a slice needs for `tile`.
     pub fn reads(&self, conv: Convolution, slice: &Slice, tile: Block) -> Block {
-        let under = slice.reads(conv, tile);
-        let inside = under.columns.overlap(Span::first(conv.input().shape.w));
-        if self.skips_padding(conv, slice) { Block { columns: inside, ..under } } else { under }
+        let (under, stride) = (self.under(conv, slice, tile), conv.linear.window.x.stride);
+        let Some(read) = self.strides_read(conv, slice, tile) else { return under };
+        let columns = Span::from(read.start * stride..read.end * stride);
+        Block { columns: columns.shifted(under.columns.start), ..under }
     }
 
     /// How often a slice's crossbars multiply for a tile, at most.
     pub fn windows(&self, conv: Convolution, slice: &Slice, tile: Tile) -> usize {
-        let under = tile.columns + slice.columns.len() - 1;
-        tile.rows
-            * match self.unfolding {
-                _ if self.skips_padding(conv, slice) => under.min(conv.input().shape.w),
-                Unfolding::Columns => under,
-                _ => tile.columns / self.shift,
-            }
-    }
-
-    fn skips_padding(&self, conv: Convolution, slice: &Slice) -> bool {
-        self.unfolding == Unfolding::Columns && slice.columns.len() > 1 && conv.linear.padding == 0
+        let strides = match self.overlap(conv, slice) {
+            overlap if tile.columns < conv.layer.shape.w || overlap == 0 => tile.columns + overlap,
+            _ => self.strides_read(conv, slice, tile.at_origin()).map_or(0, |read| read.len()),
+        };
+        tile.rows * strides.div_ceil(self.shift).max(1)
     }
 
     pub fn crossbars(&self, conv: Convolution, slice: &Slice, cells: Cells) -> usize {
@@ -262,13 +303,15 @@ impl Unfolded {
         let bias = conv.layer.bias().filter(|_| rows.end > window_rows);
         let (group_inputs, group_outputs) = (conv.group_inputs(), conv.group_outputs());
 
+        // A read of whole strides starts this far into the first window that it reaches.
+        let first_tap = if self.spread > 1 { x.taps - x.stride } else { 0 };
         let mut matrix = vec![0.0; rows.len() * self.columns];
         for column in 0..self.columns {
             let output = slice.outputs.start + column % slice.outputs.len();
             let shifted_by = column / slice.outputs.len() * x.stride;
             let first_input = output / group_outputs * group_inputs;
             for (row, input) in inputs.iter().enumerate() {
-                let tap = (input.position + self.spread - 1).wrapping_sub(shifted_by);
+                let tap = (input.position + first_tap).wrapping_sub(shifted_by);
                 let channel = input.channel.wrapping_sub(first_input);
                 if tap < x.taps && channel < group_inputs {
                     let kernel_column = slice.columns.start + tap;

@@ -1,10 +1,9 @@
 //! Where every layer runs.
 
 use super::{ByLayer, Convolution, LayerId, Layout, Network, Tile, Tiling};
-use crate::chip::{Chip, CoreId};
+use crate::chip::{Cells, Chip, CoreId};
 use crate::{Error, Result};
 use index_vec::{IndexVec, index_vec};
-use std::ops::Range;
 
 index_vec::define_index_type! {
 pub struct ResidentId = u32;
@@ -15,7 +14,7 @@ pub struct Mapping {
     pub residents: IndexVec<ResidentId, Resident>,
     pub layers: ByLayer<Placement>,
     /// The cores of each stage.
-    pub stages: Vec<Range<usize>>,
+    pub stages: Vec<Vec<CoreId>>,
 }
 
 /// Weights on crossbars. Several layers may use them.
@@ -92,6 +91,14 @@ impl Mapping {
     /// For a layer with no crossbars, the cores that share its work.
     pub fn copies(&self, id: LayerId) -> usize {
         self.resident(id).map_or(self.cores(id).len(), |resident| resident.copies)
+    }
+
+    pub fn crossbars(&self, network: &Network, cells: Cells) -> Result<usize> {
+        let of = |resident: &Resident| {
+            let slices = resident.layout.slice_crossbars(resident.weights(network)?, cells);
+            Ok(resident.copies * slices.iter().sum::<usize>())
+        };
+        self.residents.iter().map(of).sum()
     }
 
     /// Checks that:

@@ -12,6 +12,15 @@ struct Located<T> {
     down: isize,
 }
 
+/// This many cores in a corner of the mesh, as nearly in a square as it allows, in ascending order.
+pub fn corner(chip: &Chip, count: usize) -> Vec<CoreId> {
+    let all = chip.cores().unwrap_or(1);
+    let within = |width: usize| (0..all).filter(move |&core| chip.position(core)[0] < width);
+    let mut widths = (count - 1).isqrt() + 1..chip.mesh()[0];
+    let width = widths.find(|&width| within(width).count() >= count).unwrap_or(usize::MAX);
+    within(width).take(count).map(CoreId::new).collect()
+}
+
 /// Reorders `cores`, whose `i`-th works on tile `i / per_tile`, so that the mesh mirrors the image.
 /// Only cores whose lanes are of the same `size` are exchanged, which keeps the packing valid.
 pub fn align(

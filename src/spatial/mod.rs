@@ -13,6 +13,7 @@ pub mod forms;
 mod fuse;
 mod gather;
 mod layout;
+mod loads;
 mod mapping;
 mod mesh;
 mod network;
@@ -33,7 +34,7 @@ mod weights;
 mod width;
 
 pub use block::{Axes, Block, Dim, Point, Span, Tile, Tiling, pieces};
-pub use bounds::{Bound, lower_bounds};
+pub use bounds::{Bound, core_work, lower_bounds};
 pub use catalogue::Catalogue;
 pub use fuse::network;
 pub use gather::{Gather, Pick};

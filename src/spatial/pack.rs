@@ -18,7 +18,7 @@ pub struct Demand {
 pub struct Overfull(pub usize);
 
 /// The crossbars that each core has left.
-type Free = IndexVec<CoreId, usize>;
+pub type Free = IndexVec<CoreId, usize>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Room {
@@ -61,17 +61,21 @@ pub fn evenly(
 ) -> Option<Vec<Vec<CoreId>>> {
     let mut free = index_vec![per_core; cores.end];
     let mut placed = place_pinned(demands, &mut free).ok()?;
-    let mut order: Vec<usize> =
-        (0..demands.len()).filter(|&index| demands[index].pinned.is_none()).collect();
-    let narrow = if in_sequence { per_core / 4 } else { 0 };
-    order.sort_by_key(|&index| {
-        Reverse(demands[index].lanes.iter().copied().fold(narrow, usize::max))
-    });
     let everywhere = CoreId::all_of(cores);
-    for index in order {
+    for index in widest_first(demands, if in_sequence { per_core / 4 } else { 0 }) {
         placed[index] = deal(&demands[index].lanes, &everywhere, &mut free)?;
     }
     Some(placed)
+}
+
+/// The demands that are not pinned. Those no wider than `narrow` keep their order.
+pub fn widest_first(demands: &[Demand], narrow: usize) -> Vec<usize> {
+    let mut order: Vec<usize> =
+        (0..demands.len()).filter(|&index| demands[index].pinned.is_none()).collect();
+    order.sort_by_key(|&index| {
+        Reverse(demands[index].lanes.iter().copied().fold(narrow, usize::max))
+    });
+    order
 }
 
 /// The most lanes that any one core has, and at least one.
@@ -86,7 +90,7 @@ pub fn cores_up_to<'a>(cores: impl Iterator<Item = &'a CoreId>) -> usize {
     cores.map(|core| core.index() + 1).fold(0, usize::max)
 }
 
-fn place_pinned(demands: &[Demand], free: &mut Free) -> Result<Vec<Vec<CoreId>>, Overfull> {
+pub fn place_pinned(demands: &[Demand], free: &mut Free) -> Result<Vec<Vec<CoreId>>, Overfull> {
     let mut placed = vec![Vec::new(); demands.len()];
     for (index, demand) in demands.iter().enumerate() {
         placed[index] = match &demand.pinned {

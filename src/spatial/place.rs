@@ -2,6 +2,7 @@
 
 use super::catalogue::Assignment;
 use super::estimate::SliceEstimate;
+use super::estimate::factors::{self, Grain};
 use super::planner::Allotment;
 use super::{
     ByLayer, Convolution, LayerId, Mapping, Placement, Planner, Resident, ResidentId, Tile, Tiling,
@@ -14,7 +15,7 @@ use index_vec::{IndexVec, index_vec};
 
 pub(super) struct Placer<'a> {
     pub planner: &'a Planner<'a>,
-    pub waves: ByLayer<usize>,
+    waves: ByLayer<usize>,
     pub readers: ByLayer<Vec<LayerId>>,
     pub residents: IndexVec<ResidentId, Resident>,
     pub placed: ByLayer<Option<Placement>>,
@@ -30,11 +31,12 @@ pub(super) fn place(mut placer: Placer, allotment: Allotment) -> Result<Mapping>
     }
     for (id, home) in homes.iter_enumerated() {
         if placer.placed[id].is_none() {
-            placer.placed[id] = Some(placer.on_vectors(id, home.clone())?);
+            placer.placed[id] = Some(placer.on_vectors(id, &placer.planner.seats[home.clone()])?);
         }
     }
-    let mut stages = homes.raw;
-    stages.dedup();
+    let mut homes = homes.raw;
+    homes.dedup();
+    let stages = homes.into_iter().map(|home| placer.planner.seats[home].to_vec()).collect();
     let layers = placer.placed.into_iter().flatten().collect();
     Ok(Mapping { residents: placer.residents, layers, stages })
 }
@@ -55,8 +57,18 @@ impl<'a> Placer<'a> {
         self.planner.catalogue.options.uses(lever)
     }
 
+    /// A layer with little `work` for each lane takes fewer, since its tiles would be mostly halo and
+    /// handshakes.
+    pub fn waves_of(&self, id: LayerId, work: usize, grain: Grain) -> usize {
+        let all = self.waves[id];
+        let scaled = (all * work / grain.for_all_waves).max(factors::FEWEST_WAVES);
+        scaled.min(all).min(work / grain.least_in_a_wave).max(1)
+    }
+
     fn settle(&mut self, Assignment { users, single, copies, cores }: Assignment) -> Result<()> {
         let Planner { network, catalogue, chip, policy, .. } = *self.planner;
+        let seats = &self.planner.seats;
+        let cores = cores.iter().map(|seat| seats[seat.index()]).collect();
         let mut resident = Resident { owner: users[0], layout: single.layout, copies, cores };
         for &id in &users {
             let tile =
@@ -85,7 +97,9 @@ impl<'a> Placer<'a> {
         if let Some(pinned) = catalogue.pins[id].tile {
             return Some(estimate.tile(pinned.rows, pinned.columns.next_multiple_of(layout.shift)));
         }
-        let sharing = variants::sharing(conv, layout, *copies, self.waves[id]);
+        let each = shape.positions() / layout.shift / copies;
+        let waves = self.waves_of(id, each, factors::WINDOWS);
+        let sharing = variants::sharing(conv, layout, *copies, waves);
         let first = if *policy == Replication::Width && shape.h > 1 {
             let rows = (shape.h / (copies * self.waves[id])).max(1);
             estimate.tile(rows, shape.w.next_multiple_of(layout.shift))

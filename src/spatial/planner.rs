@@ -5,9 +5,9 @@ use super::estimate::Estimator;
 use super::place::{self, Placer};
 use super::replicate::Priority;
 use super::variants::{self, Variant};
-use super::{ByLayer, Catalogue, Head, LayerId, Mapping, Network, tiles};
+use super::{ByLayer, Catalogue, Head, LayerId, Mapping, Network, mesh, tiles};
 use crate::Result;
-use crate::chip::Chip;
+use crate::chip::{Chip, CoreId};
 use crate::options::Replication;
 use index_vec::IndexVec;
 use rayon::prelude::*;
@@ -19,6 +19,8 @@ const EARLY_WAVES: usize = 3;
 /// The choices that the search varies.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Strategy {
+    /// The cores that work. The rest stay idle, where messages to them would cost more than they save.
+    pub cores: usize,
     /// Groups of consecutive layers, each sharing cores of its own.
     pub stages: usize,
     /// The cores that each stage should get, in proportion. If empty, the cost model decides.
@@ -30,9 +32,11 @@ pub struct Strategy {
     pub priority: Priority,
 }
 
-impl Default for Strategy {
-    fn default() -> Self {
+impl Strategy {
+    /// Each layer in one go, with all of these cores to choose from.
+    pub fn plain(cores: usize) -> Self {
         Self {
+            cores,
             stages: 1,
             shares: vec![],
             waves: 1,
@@ -48,7 +52,8 @@ pub struct Planner<'a> {
     pub chip: &'a Chip,
     pub(super) estimator: Estimator<'a>,
     pub policy: Replication,
-    pub(super) cores: usize,
+    /// The cores to use. A policy numbers them from zero, by their place here.
+    pub(super) seats: Vec<CoreId>,
     /// Timed for each family's lead.
     pub(super) variants: IndexVec<FamilyId, Vec<Variant>>,
     /// For the layers that may run on vector units.
@@ -70,18 +75,25 @@ pub(super) struct Allotment {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(catalogue: &'a Catalogue<'a>, chip: &'a Chip, policy: Replication) -> Self {
+    /// For a mapping on this many of the chip's cores.
+    pub fn new(
+        catalogue: &'a Catalogue<'a>,
+        chip: &'a Chip,
+        policy: Replication,
+        cores: usize,
+    ) -> Self {
         let network = catalogue.network;
+        let seats = match catalogue.pins_cores() {
+            true => CoreId::all_of(0..cores),
+            false => mesh::corner(chip, cores),
+        };
         let mut planner = Self {
             catalogue,
             network,
             chip,
-            estimator: Estimator::new(network, chip),
+            estimator: Estimator::new(network, chip, &seats),
             policy,
-            cores: match policy {
-                Replication::None => catalogue.fewest_cores(),
-                _ => chip.cores().unwrap_or(1),
-            },
+            seats,
             variants: IndexVec::new(),
             vector_times: ByLayer::new(),
         };
@@ -100,18 +112,22 @@ impl<'a> Planner<'a> {
         let allotment = match self.policy {
             Replication::Width => Some(self.by_width()?),
             _ if strategy.stages == 1 => Some(self.in_one_stage(strategy.priority)),
-            _ if self.catalogue.pins.iter().any(|pin| pin.cores.is_some()) => None,
+            _ if self.catalogue.pins_cores() => None,
             _ => self.in_stages(strategy),
         };
         let place = |allotment| place::place(Placer::new(self, self.waves(strategy)), allotment);
         allotment.map(place).transpose()
     }
 
+    pub fn cores(&self) -> usize {
+        self.seats.len()
+    }
+
     /// Interpolated between one core and all of them, as a fixed part and a shared part.
     pub(super) fn vector_time(&self, id: LayerId, cores: usize) -> Option<f64> {
         let VectorTimes { on_one_core, on_all_cores } = self.vector_times[id]?;
         let saved = (on_one_core - on_all_cores).max(0.0);
-        let shared = saved * self.cores as f64 / (self.cores.max(2) - 1) as f64;
+        let shared = saved * self.cores() as f64 / (self.cores().max(2) - 1) as f64;
         Some((on_one_core - shared).max(0.0) + shared / cores as f64)
     }
 
@@ -123,7 +139,7 @@ impl<'a> Planner<'a> {
 
     /// For each layer, the core time that it takes at best.
     pub(super) fn work(&self, stages: usize) -> ByLayer<f64> {
-        let cores = (self.cores / stages).max(1);
+        let cores = (self.cores() / stages).max(1);
         let work = |id: LayerId| {
             let on_crossbars = self.catalogue.family_of[id].into_iter().flat_map(|family| {
                 let share = self.share_of_lead(id, family);
@@ -139,7 +155,7 @@ impl<'a> Planner<'a> {
         let (family, pin) = (&self.catalogue.families[id], self.catalogue.pin_of(id));
         let counts = match (pin.copies, self.policy) {
             (Some(copies), _) => vec![copies],
-            (None, Replication::Balanced) => variants::copy_counts(family.lead.layer, self.cores),
+            (None, Replication::Balanced) => variants::copy_counts(family.lead.layer, self.cores()),
             (None, _) => vec![1],
         };
         let all = variants::replicated(
@@ -147,9 +163,9 @@ impl<'a> Planner<'a> {
             family.lead,
             &family.singles,
             &counts,
-            self.cores,
+            self.cores(),
         );
-        if pin.cores.is_some() { all } else { variants::undominated(all, self.cores) }
+        if pin.cores.is_some() { all } else { variants::undominated(all, self.cores()) }
     }
 
     fn timed_on_vectors(&self, id: LayerId) -> Option<VectorTimes> {
@@ -162,16 +178,17 @@ impl<'a> Planner<'a> {
             _ => tiles::vector_tile(&self.estimator, layer, cores, 1).map(|best| best.time),
         };
         let on_one_core = time(1)?;
-        let on_all_cores = if self.cores == 1 { on_one_core } else { time(self.cores)? };
+        let on_all_cores = if self.cores() == 1 { on_one_core } else { time(self.cores())? };
         Some(VectorTimes { on_one_core, on_all_cores })
     }
 
     fn in_one_stage(&self, priority: Priority) -> Allotment {
         let layers = self.network.layers.len();
-        let assignments = self.fill(LayerId::new(0)..LayerId::new(layers), 0..self.cores, priority);
+        let assignments =
+            self.fill(LayerId::new(0)..LayerId::new(layers), 0..self.cores(), priority);
         Allotment {
             assignments: assignments.unwrap_or_else(|| self.catalogue.densest.clone()),
-            homes: index_vec::index_vec![0..self.cores; layers],
+            homes: index_vec::index_vec![0..self.cores(); layers],
         }
     }
 

@@ -10,9 +10,10 @@ use std::collections::BinaryHeap;
 pub enum Priority {
     /// The one whose time is longest. Best when layers overlap.
     Longest,
-    /// The one that saves the most time for each crossbar. Best when layers take turns.
+    /// The one whose time, squared, falls most for each crossbar. Layers overlap in part, so a long one
+    /// counts for more than its time.
     Thriftiest,
-    /// The same, with a reward for leaving cores free, so that other layers can run meanwhile.
+    /// The one that saves the most time for each crossbar, with a reward for leaving cores free.
     Leanest,
 }
 
@@ -56,8 +57,8 @@ impl Ladder {
         Self(rungs)
     }
 
-    pub fn least_crossbars(&self) -> usize {
-        self.0[0].crossbars()
+    pub fn lowest(&self) -> Rung {
+        self.0[0]
     }
 }
 
@@ -85,15 +86,19 @@ impl PartialOrd for Step {
 }
 
 /// A rung of each ladder, with at most `budget` crossbars in all unless the lowest rungs need more.
-pub fn balanced(ladders: &[Ladder], cores: usize, budget: usize, priority: Priority) -> Vec<Rung> {
+pub fn balanced(ladders: &[&Ladder], cores: usize, budget: usize, priority: Priority) -> Vec<Rung> {
+    let power = if priority == Priority::Thriftiest { 2 } else { 1 };
     let mut reached = vec![0; ladders.len()];
-    let mut spare = budget.saturating_sub(ladders.iter().map(Ladder::least_crossbars).sum());
+    let mut spare =
+        budget.saturating_sub(ladders.iter().map(|ladder| ladder.lowest().crossbars()).sum());
     let next = |ladder: usize, from: usize, spare: usize| {
         let (rungs, now) = (&ladders[ladder].0, &ladders[ladder].0[from]);
         let price = |rung: usize| rungs[rung].crossbars() - now.crossbars();
         let mut within_reach = (from + 1..rungs.len()).take_while(|&rung| price(rung) <= spare);
-        let saving =
-            |rung: usize| (now.time_on(cores) - rungs[rung].time_on(cores)) / price(rung) as f64;
+        let saving = |rung: usize| {
+            (now.time_on(cores).powi(power) - rungs[rung].time_on(cores).powi(power))
+                / price(rung) as f64
+        };
         match priority {
             Priority::Longest => {
                 within_reach.next().map(|rung| Step { urgency: now.time_on(cores), ladder, rung })

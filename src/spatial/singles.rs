@@ -5,6 +5,7 @@ use super::pins::Pin;
 use super::tiles::even_sizes;
 use super::{Convolution, Layout, Slice, SliceSize, Tile, Unfolding, footprint};
 use crate::chip::Cells;
+use crate::graph::Axis;
 use crate::options::{Lever, Options};
 
 const SHIFTS: [usize; 6] = [1, 2, 3, 4, 6, 8];
@@ -60,7 +61,7 @@ impl Chooser<'_> {
                 let differ = gathered.unfold(self.conv, &first, self.estimator.cells).is_gathered;
                 layouts.extend(self.may_spread(slice, shift).then(|| layout(Unfolding::Columns)));
                 match self.pin.crossbar_unfolding() {
-                    Some(Unfolding::Columns) if shift > 1 => {}
+                    Some(Unfolding::Columns) if shift > 1 && !self.spreads(slice, shift) => {}
                     Some(pinned) => layouts.push(layout(pinned)),
                     None if !self.options.uses(Lever::InPlaceRows) => layouts.push(gathered),
                     None if differ => layouts.extend([gathered, layout(Unfolding::Rows)]),
@@ -74,8 +75,12 @@ impl Chooser<'_> {
     fn may_spread(&self, slice: SliceSize, shift: usize) -> bool {
         self.pin.unfolding.is_none()
             && self.options.uses(Lever::KernelColumns)
-            && (shift == 1 && slice.columns > 1)
-            && Unfolding::Columns.suits(self.conv.linear.window.x)
+            && self.spreads(slice, shift)
+    }
+
+    fn spreads(&self, slice: SliceSize, shift: usize) -> bool {
+        let x = self.conv.linear.window.x;
+        Unfolding::Columns.overlap(Axis { taps: slice.columns.min(x.taps), ..x }, shift) > 0
     }
 
     fn slice_sizes(&self) -> Vec<SliceSize> {
@@ -108,11 +113,16 @@ impl Chooser<'_> {
                 && self.estimator.cells.crossbars(shift * slice.outputs) <= WIDEST_SHIFTED
                 && (slice.outputs == layer.shape.c || linear.groups > 1)
         };
-        let mut shifts = self.pin.shift.map_or(SHIFTS.to_vec(), |pinned| vec![pinned]);
+        let mut shifts = self.repeats(self.pin.shift, &SHIFTS);
         shifts.retain(|&shift| {
             shift == 1 || (can_shift && (self.pin.shift.is_some() || is_worthwhile(shift)))
         });
         shifts
+    }
+
+    /// Shifts and in-core copies are copies too, so a pinned count of copies leaves none to add.
+    fn repeats(&self, pinned: Option<usize>, usual: &[usize]) -> Vec<usize> {
+        pinned.or(self.pin.copies.map(|_| 1)).map_or(usual.to_vec(), |count| vec![count])
     }
 
     fn measured(&self, layout: Layout) -> Single {
@@ -143,7 +153,7 @@ impl Chooser<'_> {
             self.options.uses(Lever::Pipelining)
                 && repeats * single.layout.shift <= self.conv.layer.shape.positions()
         };
-        let mut counts = self.pin.in_core_copies.map_or(IN_CORE_COPIES.to_vec(), |n| vec![n]);
+        let mut counts = self.repeats(self.pin.in_core_copies, &IN_CORE_COPIES);
         counts.retain(|&repeats| {
             repeats.saturating_mul(single.widest) <= self.estimator.crossbars_per_core
                 && (repeats == 1 || self.pin.in_core_copies.is_some() || is_useful(repeats))

@@ -2,7 +2,7 @@
 
 use super::planner::Allotment;
 use super::replicate::{self, Priority};
-use super::{ByLayer, LayerId, Network, Planner, Strategy};
+use super::{ByLayer, Catalogue, LayerId, Planner, Strategy};
 use std::ops::Range;
 
 const BALANCING_ROUNDS: usize = 6;
@@ -14,10 +14,10 @@ const WEIGHT_OF_CROSSING: f64 = 0.3;
 impl Planner<'_> {
     pub(super) fn in_stages(&self, strategy: &Strategy) -> Option<Allotment> {
         let work = self.work(strategy.stages);
-        let stages = cut(self.network, &work, strategy.stages);
+        let stages = cut(self.catalogue, &work, strategy.stages);
         let least: Vec<usize> = stages.iter().map(|layers| self.least_cores(layers)).collect();
         let shares = match strategy.shares.len() == stages.len() {
-            true => apportion(&strategy.shares, &least, self.cores)?,
+            true => apportion(&strategy.shares, &least, self.cores())?,
             false => self.balance(&stages, &work, &least, strategy.priority)?,
         };
         let (mut allotment, mut first) = (Allotment::default(), 0);
@@ -52,7 +52,7 @@ impl Planner<'_> {
             stages.iter().map(|layers| work[layers.clone()].iter().sum()).collect();
         let (mut best, mut shortest) = (None, f64::MAX);
         for _ in 0..BALANCING_ROUNDS {
-            let shares = apportion(&wishes, least, self.cores)?;
+            let shares = apportion(&wishes, least, self.cores())?;
             let time = |(layers, &cores)| self.stage_time(layers, cores, priority);
             let times: Vec<f64> = stages.iter().zip(&shares).map(time).collect();
             wishes = shares.iter().zip(&times).map(|(&cores, time)| cores as f64 * time).collect();
@@ -67,7 +67,8 @@ impl Planner<'_> {
     fn stage_time(&self, layers: &Range<LayerId>, cores: usize, priority: Priority) -> f64 {
         let ladders = self.ladders(&self.tenants(layers.clone()), cores, Priority::Thriftiest);
         let budget = cores * self.estimator.crossbars_per_core;
-        let chosen = replicate::balanced(&ladders, cores, budget, priority);
+        let chosen =
+            replicate::balanced(&ladders.iter().collect::<Vec<_>>(), cores, budget, priority);
         let ids = (layers.start.index()..layers.end.index()).map(LayerId::new);
         let vector_only = ids.filter(|&id| self.catalogue.family_of[id].is_none());
         let on_vectors = vector_only.filter_map(|id| self.vector_time(id, cores));
@@ -76,7 +77,8 @@ impl Planner<'_> {
 }
 
 /// At most `count` runs of layers of about equal `work`, cut where little data crosses.
-fn cut(network: &Network, work: &ByLayer<f64>, count: usize) -> Vec<Range<LayerId>> {
+fn cut(catalogue: &Catalogue, work: &ByLayer<f64>, count: usize) -> Vec<Range<LayerId>> {
+    let network = catalogue.network;
     let layers = network.layers.len();
     // For a cut before each layer: the work before it, and the elements that cross it.
     let (mut before, mut crossing) = (vec![0.0; layers + 1], vec![0.0; layers + 2]);
@@ -90,7 +92,11 @@ fn cut(network: &Network, work: &ByLayer<f64>, count: usize) -> Vec<Range<LayerI
     let (mut stages, mut start) = (Vec::new(), 0);
     for stage in 1..count {
         let distance = |at: usize| (before[at] / each - stage as f64).abs();
-        let near = || (start + 1..layers).filter(|&at| distance(at) < FURTHEST_CUT);
+        let pinned = pinned_start(catalogue, stage);
+        let may_cut = |at: &usize| {
+            pinned.as_ref().map_or(distance(*at) < FURTHEST_CUT, |pinned| pinned.contains(at))
+        };
+        let near = || (start + 1..layers).filter(may_cut);
         let least = near().map(|at| crossing[at]).fold(f64::MAX, f64::min).max(1.0);
         let badness =
             |at: usize| distance(at) + WEIGHT_OF_CROSSING * (crossing[at] / least).min(3.0);
@@ -101,6 +107,14 @@ fn cut(network: &Network, work: &ByLayer<f64>, count: usize) -> Vec<Range<LayerI
     }
     stages.push(LayerId::new(start)..LayerId::new(layers));
     stages
+}
+
+/// The layers with which a stage may start, where a mapping file pins stages.
+fn pinned_start(catalogue: &Catalogue, stage: usize) -> Option<Range<usize>> {
+    let pins = &catalogue.stage_pins.raw;
+    let first_later = pins.iter().position(|pin| pin.is_some_and(|pinned| pinned >= stage))?;
+    let last_earlier = pins[..first_later].iter().rposition(Option::is_some);
+    Some(last_earlier.map_or(0, |last| last + 1)..first_later + 1)
 }
 
 /// Shares out `cores` in proportion to `wishes`, with at least `least` for each.

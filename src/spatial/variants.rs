@@ -3,7 +3,7 @@
 use super::estimate::{Estimator, SliceEstimate};
 use super::singles::Single;
 use super::tiles::Sharing;
-use super::{Convolution, Layer, Layout, Tiling, Unfolding};
+use super::{Convolution, Layer, Layout, Tiling};
 use rustc_hash::FxHashMap;
 
 #[derive(Debug, Clone, Copy)]
@@ -12,6 +12,8 @@ pub struct Variant {
     pub copies: usize,
     /// With a core for each lane.
     pub time: f64,
+    /// What all the lanes together keep their cores from other work.
+    pub load: f64,
 }
 
 impl Variant {
@@ -35,11 +37,7 @@ pub fn sharing(conv: Convolution, layout: &Layout, copies: usize, waves: usize) 
         window: conv.linear.window,
         channels: layout.slice.outputs.min(conv.layer.shape.c),
         grain: layout.shift,
-        overlap: if layout.unfolding == Unfolding::Columns {
-            conv.linear.window.x.taps - 1
-        } else {
-            0
-        },
+        overlap: layout.overlap(conv, &layout.first_slice(conv)),
         workers: copies,
         waves,
     }
@@ -77,7 +75,13 @@ pub fn replicated(
             let rounds = patches.div_ceil(copies);
             // Where the count is free, copies that would save no round are not made.
             let copies = if counts.len() > 1 { patches.div_ceil(rounds) } else { copies };
-            variants.push(Variant { single, copies, time: rounds as f64 * estimate.time(tile) });
+            let load = (patches * single.slices) as f64 * estimate.load(tile);
+            variants.push(Variant {
+                single,
+                copies,
+                time: rounds as f64 * estimate.time(tile),
+                load,
+            });
         }
     }
     variants

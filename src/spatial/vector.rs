@@ -1,5 +1,6 @@
 //! Placing the layers that use no crossbars, which may go on any core.
 
+use super::estimate::factors;
 use super::footprint::{self, COMFORTABLE_SHARE};
 use super::mapping::distinct;
 use super::place::{Placer, no_tile};
@@ -9,7 +10,6 @@ use crate::chip::CoreId;
 use crate::graph::Window;
 use crate::options::Lever;
 use crate::{Error, Result};
-use std::ops::Range;
 
 /// Enough to keep the global-memory port busy while some of them pass their rows on.
 const LOADERS: usize = 8;
@@ -21,10 +21,10 @@ struct Timed {
 }
 
 impl Placer<'_> {
-    pub(super) fn on_vectors(&mut self, id: LayerId, home: Range<usize>) -> Result<Placement> {
+    pub(super) fn on_vectors(&mut self, id: LayerId, home: &[CoreId]) -> Result<Placement> {
         let Planner { network, catalogue, estimator, .. } = self.planner;
         let (layer, pin) = (&network[id], &catalogue.pins[id]);
-        let crowd = self.crowd(id, &home)?;
+        let crowd = self.crowd(id, home)?;
         let pinned_cores = pin.cores.as_ref().map(|cores| cores[..crowd].to_vec());
         if matches!(layer.head, Head::Load(_)) {
             let tile = pin.tile.unwrap_or_else(|| self.load_tile(layer));
@@ -32,17 +32,18 @@ impl Placer<'_> {
             let loaders = pin.copies.unwrap_or(LOADERS.min(home.len().div_ceil(2))).min(count);
             // The last cores make the image's last rows, so they have the longest to wait anyway.
             let cores =
-                pinned_cores.unwrap_or_else(|| CoreId::all_of(home.end - loaders..home.end));
+                pinned_cores.unwrap_or_else(|| home[home.len().saturating_sub(loaders)..].to_vec());
             return Ok(Placement::Vectors { tile, cores });
         }
+        let waves = self.waves_of(id, layer.shape.elements() / crowd, factors::ELEMENTS);
         let own = match pin.tile {
             Some(tile) => VectorTile::timed(estimator, layer, tile, crowd, None),
-            None => tiles::vector_tile(estimator, layer, crowd, self.waves[id])
+            None => tiles::vector_tile(estimator, layer, crowd, waves)
                 .ok_or_else(|| no_tile(&layer.name))?,
         };
         let placement = match pinned_cores {
             Some(cores) => Placement::Vectors { tile: own.tile, cores },
-            None => match self.best_beside(id, &home).filter(|beside| beside.time <= own.time) {
+            None => match self.best_beside(id, home).filter(|beside| beside.time <= own.time) {
                 Some(beside) => beside.placement,
                 None => self.on_least_loaded(layer, own, home, crowd),
             },
@@ -56,7 +57,7 @@ impl Placer<'_> {
     }
 
     /// How many cores may share the layer.
-    fn crowd(&self, id: LayerId, home: &Range<usize>) -> Result<usize> {
+    fn crowd(&self, id: LayerId, home: &[CoreId]) -> Result<usize> {
         let pin = &self.planner.catalogue.pins[id];
         let allowed = pin.cores.as_ref().map_or(home.len(), Vec::len);
         let spreads = self.uses(Lever::VectorSpreading) || pin.cores.is_some();
@@ -73,11 +74,11 @@ impl Placer<'_> {
         &mut self,
         layer: &Layer,
         VectorTile { tile, time }: VectorTile,
-        home: Range<usize>,
+        home: &[CoreId],
         crowd: usize,
     ) -> Placement {
         let tiling = Tiling { shape: layer.shape, tile };
-        let mut cores = CoreId::all_of(home);
+        let mut cores = home.to_vec();
         cores.sort_by(|&a, &b| self.load[a].total_cmp(&self.load[b]));
         cores.truncate(crowd.min(tiling.count()));
         cores.iter().for_each(|&core| self.load[core] += time);
@@ -118,7 +119,7 @@ impl Placer<'_> {
 
     /// The best placement on the tiles and cores of a producer or of the reader, which saves a
     /// transfer.
-    fn best_beside(&self, id: LayerId, home: &Range<usize>) -> Option<Timed> {
+    fn best_beside(&self, id: LayerId, home: &[CoreId]) -> Option<Timed> {
         let Planner { network, catalogue, estimator, .. } = self.planner;
         let layer = &network[id];
         let is_pointwise =
@@ -140,7 +141,11 @@ impl Placer<'_> {
             })
         });
         let is_at_home = |timed: &Timed| {
-            timed.placement.cores(&self.residents).iter().all(|core| home.contains(&core.index()))
+            timed
+                .placement
+                .cores(&self.residents)
+                .iter()
+                .all(|core| home.binary_search(core).is_ok())
         };
         producers.chain(reader).filter(is_at_home).min_by(|a, b| a.time.total_cmp(&b.time))
     }

@@ -80,7 +80,7 @@ impl Planner<'_> {
     /// The next copy goes to the layer with the most input columns for each copy.
     fn copies_by_width(&self, sizes: &ByLayer<usize>) -> ByLayer<usize> {
         let (network, pins) = (self.network, &self.catalogue.pins);
-        let mut spare = self.cores.saturating_sub(self.catalogue.cores_by_width(self.chip));
+        let mut spare = self.cores().saturating_sub(self.catalogue.cores_by_width(self.chip));
         let mut copies: ByLayer<usize> = pins.iter().map(|pin| pin.copies.unwrap_or(1)).collect();
         let claim =
             |id: LayerId, copies: usize| (network[id].sources[0].shape.w / copies, Reverse(id));

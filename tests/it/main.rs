@@ -14,6 +14,7 @@ mod inspect;
 mod int8;
 mod integer_arithmetic;
 mod mapping;
+mod mapping_files;
 mod model_files;
 mod odd_names;
 mod operators;

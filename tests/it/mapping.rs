@@ -98,6 +98,29 @@ fn a_tensor_that_must_wait_spills_and_the_flows_count_every_byte() {
     assert_flows_match_instructions(&sandbox, &report);
 }
 
+#[test]
+fn a_chain_of_layers_holds_only_the_live_rows_of_maps_larger_than_the_scratchpad() {
+    let layers = (0..3).map(|n| format!("t{} = Conv t{n} w8x8x3x3 pads=[1,1,1,1]", n + 1));
+    let sandbox = sandbox(&format!("t0 = input 1x8x512x16; {}", Vec::from_iter(layers).join(";")));
+    let report = verified(&sandbox, "--cores 1 --local-memory 63KiB --effort low");
+    assert_eq!(report["totals"]["spill_bytes"], 0);
+}
+
+/// Each kernel row takes 48 of a crossbar's rows, and the core counts an `mvmul` as reading all 128.
+#[test]
+fn narrow_inputs_do_not_make_a_core_multiply_one_kernel_row_at_a_time() {
+    let layers = (0..4).map(|n| format!("t{} = Conv t{n} w16x16x3x3 pads=[1,1,1,1]", n + 1));
+    let sandbox = sandbox(&format!("t0 = input 1x16x4x4; {}", Vec::from_iter(layers).join(";")));
+    sandbox.write(
+        "pins.json",
+        r#"{"layers": {"t[1-4]": {"unfolding": "rows", "copies": 16,
+    "slice": {"outputs": 16, "inputs": 16, "rows": 3, "columns": 3}}}}"#,
+    );
+    let report = verified(&sandbox, "--cores 16 --mapping pins.json --effort low");
+    let (latency, mvmul_ns) = (report["timing"]["latency_ns"].as_f64().unwrap(), 1685.0);
+    assert!(latency < 4.0 * 3.0 * mvmul_ns, "{latency}");
+}
+
 fn assert_flows_match_instructions(sandbox: &Sandbox, report: &Value) {
     const LD: u8 = 25;
     const ST: u8 = 26;
@@ -234,6 +257,38 @@ fn every_unfolding_can_be_pinned_and_is_right() {
 }
 
 #[test]
+fn kernel_columns_side_by_side_are_right_with_any_stride_and_shift() {
+    for (window, shift) in [
+        ("w4x3x7x7 pads=[3,3,3,3] strides=[2,2]", 1),
+        ("w4x3x7x7 pads=[3,3,3,3] strides=[2,2]", 3),
+        ("w4x3x3x3 pads=[1,1,1,1]", 2),
+        ("w4x3x2x5 pads=[0,4,1,0]", 4),
+        ("w4x3x3x8 pads=[1,1,0,7] strides=[1,3]", 2),
+    ] {
+        let sandbox = sandbox(&format!("x = input 2x3x9x23; y = Conv x {window}; z = Relu y"));
+        let choices = format!(r#"{{"unfolding": "columns", "shift": {shift}}}"#);
+        pin(&sandbox, layers_of(&verified(&sandbox, ""), "conv")[0], &choices);
+        for flags in ["--cores 1", "--cores 7 --xbar 16", "--local-memory 4KiB"] {
+            let report = verified(&sandbox, &format!("--mapping pins.json --effort low {flags}"));
+            let unfolding = layers_of(&report, "conv")[0]["unfolding"].as_str().unwrap();
+            assert!(unfolding.starts_with("columns"), "{window}: {unfolding}");
+        }
+    }
+}
+
+#[test]
+fn a_small_model_keeps_to_a_corner_of_a_large_chip() {
+    let sandbox = sandbox(BLOCK);
+    let [small, large] =
+        ["64", "1024"].map(|cores| verified(&sandbox, &format!("--cores {cores}")));
+    let latency = |report: &Value| report["timing"]["latency_ns"].as_f64().unwrap();
+    assert!(latency(&large) <= latency(&small) * 1.05);
+    let used =
+        large["layers"].as_array().unwrap().iter().flat_map(|l| l["cores"].as_array().unwrap());
+    assert!(used.map(|core| core.as_u64().unwrap()).all(|core| core % 32 < 16 && core / 32 < 16));
+}
+
+#[test]
 fn the_copies_of_a_layer_with_no_weights_are_cores() {
     let sandbox = sandbox(BLOCK);
     let free = verified(&sandbox, "");
@@ -254,7 +309,12 @@ fn an_impossible_mapping_is_explained() {
         ("conv", r#"{"copies": 0}"#, 2, "`copies` must be from 1"),
         ("conv", r#"{"unfolding": "vector"}"#, 2, "only a depthwise"),
         ("conv", r#"{"tile": [99, 1, 1]}"#, 2, "`tile` must be"),
-        ("conv", r#"{"unfolding": "columns", "shift": 2}"#, 2, "`columns` takes no shift"),
+        (
+            "conv",
+            r#"{"unfolding": "columns", "shift": 3}"#,
+            2,
+            "`columns` needs windows that overlap",
+        ),
         ("conv", r#"{"copys": 2}"#, 3, "unknown field `copys`"),
         ("conv", r#"{"copies": 40}"#, 5, "with this mapping, and the chip has 8"),
         ("conv", r#"{"cores": [8]}"#, 5, "needs 9 cores with this mapping"),
@@ -272,10 +332,14 @@ fn an_impossible_mapping_is_explained() {
 
 #[test]
 fn every_lever_changes_the_programs_and_leaves_them_right() {
-    // One narrow layer can leave its bias and ReLU to a crossbar, and one has a wide kernel.
-    let narrow = format!("{BLOCK}; n = Conv x w4x8x1x1 w4; z = Relu n");
-    let sandboxes =
-        [&narrow, "x = input 1x32x8x64; y = Conv x w4x32x1x7 pads=[0,3,0,3]"].map(sandbox);
+    // One layer has a wide kernel. One can leave its ReLU to a crossbar, and has too little
+    // work for the chip.
+    let sandboxes = [
+        BLOCK,
+        "x = input 1x32x8x64; y = Conv x w4x32x1x7 pads=[0,3,0,3]",
+        "x = input 1x4x4x4; y = Conv x w4x4x1x1; z = Relu y",
+    ]
+    .map(sandbox);
     let programs = |without: &str| {
         sandboxes.each_ref().map(|sandbox| {
             verified(

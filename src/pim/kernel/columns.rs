@@ -1,8 +1,8 @@
 //! A slice whose kernel columns lie side by side on the crossbars.
 //!
-//! One read of an input column gives its share of every output that it reaches, and those lie end to
-//! end. Inputs that are a kernel's width apart reach outputs that just touch, so their results fill one
-//! line with no gaps, and a row of the tile is the sum of that many lines.
+//! One read of `shift` strides of input gives their share of every output that they reach, and those
+//! lie end to end. Reads that are `spread` apart reach outputs that just touch, so their results fill
+//! one line with no gaps, and a row of the tile is the sum of that many lines.
 
 use super::builder::{Ring, Step, Vector};
 use super::op::Matrix;
@@ -11,13 +11,17 @@ use super::{Address, Builder, Op, SliceWork, Slot};
 use crate::graph::StepOp;
 use crate::spatial::forms::{Lines, Rings};
 use crate::spatial::{Unfolded, pieces};
+use std::ops::Range;
 
 struct Scatter<'a> {
     work: SliceWork<'a>,
     unfolded: Unfolded,
+    /// The strides of input that are multiplied.
+    held: Range<usize>,
+    /// The outputs before the tile that its first stride reaches.
+    overlap: usize,
     sizes: Lines,
-    /// A line for each kernel column, in each set. A line starts as many outputs before the tile as
-    /// its first input can reach.
+    /// `spread` lines in each set. Each starts `overlap` outputs before the tile.
     lines: Ring,
     position_bytes: usize,
 }
@@ -25,36 +29,35 @@ struct Scatter<'a> {
 /// One step of the kernel that multiplies.
 struct Input {
     row: usize,
-    /// Counted from the first under the tile's first window.
-    column: usize,
+    /// The first that it reads, counted from the first under the tile.
+    stride: usize,
     turn: usize,
 }
 
-pub fn build(builder: &mut Builder, work: SliceWork, unfolded: Unfolded) {
-    let (tile, held, element) = (work.tile, work.held.clone(), builder.layer.head_element);
-    let sizes = Lines::new(&unfolded, tile);
+pub fn build(builder: &mut Builder, work: SliceWork, unfolded: Unfolded, held: Range<usize>) {
+    let (tile, shift, element) = (work.tile, work.layout.shift, builder.layer.head_element);
+    let sizes = Lines::new(&unfolded, tile, shift);
     let lines = builder.ring(sizes.sets * unfolded.spread, Vector { len: sizes.len, element });
+    let (first, per_row) = (held.start, held.len() / shift);
     let scatter = Scatter {
+        overlap: work.layout.overlap(work.conv, work.slice),
         work,
         unfolded,
+        held,
         sizes,
         lines,
         position_bytes: tile.channels * builder.width(element),
     };
     scatter.zero_what_padding_reaches(builder);
-
-    let input = |turn: usize| Input {
-        row: turn / held.len(),
-        column: held.start + turn % held.len(),
-        turn,
-    };
-    let inputs: Vec<Input> = (0..tile.rows * held.len()).map(input).collect();
+    let input =
+        |turn: usize| Input { row: turn / per_row, stride: first + turn % per_row * shift, turn };
+    let inputs: Vec<Input> = (0..tile.rows * per_row).map(input).collect();
     let mut multiplying = builder
         .kernels("multiply", &inputs, |_| (), |b, inputs| scatter.multiply(b, inputs))
         .into_iter();
     let mut finishing = scatter.finishing(builder).into_iter();
     for _ in 0..tile.rows {
-        let row = multiplying.by_ref().take(held.len());
+        let row = multiplying.by_ref().take(per_row);
         row.chain(finishing.by_ref().take(tile.columns.div_ceil(sizes.batch)))
             .for_each(|step| builder.run(step));
     }
@@ -66,16 +69,23 @@ impl Scatter<'_> {
         self.lines.offset(row * self.unfolded.spread + line) + position * self.position_bytes
     }
 
+    /// The line that takes the results of the read that starts at `stride`.
+    fn line_of(&self, stride: usize) -> usize {
+        stride / self.work.layout.shift % self.unfolded.spread
+    }
+
     /// Padding is not multiplied, so no step writes these parts of the lines.
     fn zero_what_padding_reaches(&self, builder: &mut Builder) {
-        let (spread, SliceWork { tile, held, .. }) = (self.unfolded.spread, &self.work);
-        let needed = spread - 1..spread - 1 + tile.columns;
-        for line in 0..spread {
-            let mut inputs = held.clone().filter(|column| column % spread == line);
+        let SliceWork { tile, layout, .. } = self.work;
+        let (needed, reach) =
+            (self.overlap..self.overlap + tile.columns, layout.shift + self.overlap);
+        for line in 0..self.unfolded.spread {
+            let reads = self.held.clone().step_by(layout.shift);
+            let mut inputs = reads.filter(|&stride| self.line_of(stride) == line);
             let first = inputs.next();
             let written = first
                 .zip(inputs.next_back().or(first))
-                .map_or(0..0, |(first, last)| first..last + spread);
+                .map_or(0..0, |(first, last)| first..last + reach);
             let gaps = [
                 needed.start..written.start.min(needed.end),
                 written.end.max(needed.start)..needed.end,
@@ -92,15 +102,14 @@ impl Scatter<'_> {
     }
 
     fn multiply(&self, builder: &mut Builder, inputs: &[&Input]) {
-        let (Unfolded { columns, spread, .. }, copies) =
-            (self.unfolded, self.work.layout.in_core_copies);
+        let (columns, copies) = (self.unfolded.columns, self.work.layout.in_core_copies);
         let (rings, count) =
             (Rings::new(&self.unfolded, inputs.len(), copies), self.unfolded.group_count());
         let sum = builder.layer.head_element;
         let widths = builder.widths(self.work.conv.input().element, sum);
         let sources = self.sources(builder, inputs, rings);
         let line = builder.walking(self.lines.first, inputs, |at| {
-            self.place(at.row, at.column % spread, at.column)
+            self.place(at.row, self.line_of(at.stride), at.stride)
         });
         let terms: Vec<Address> = if count == 1 {
             vec![line]
@@ -135,14 +144,14 @@ impl Scatter<'_> {
         }
     }
 
-    /// What each group reads of an input column.
+    /// What each group reads of the input.
     fn sources(&self, builder: &mut Builder, inputs: &[&Input], rings: Rings) -> Vec<Address> {
-        let SliceWork { conv, slice, held, gathers, .. } = &self.work;
+        let SliceWork { conv, layout, slice, gathers, .. } = &self.work;
         let (y, element) = (slice.window(*conv).y, conv.input().element);
-        let position_bytes = self.unfolded.segment * builder.width(element);
-        let row_bytes = held.len() * position_bytes;
+        let stride_bytes = self.unfolded.segment / layout.shift * builder.width(element);
+        let row_bytes = self.held.len() * stride_bytes;
         let top = builder.walking(Address::operand(0), inputs, |input| {
-            input.row * y.stride * row_bytes + (input.column - held.start) * position_bytes
+            input.row * y.stride * row_bytes + (input.stride - self.held.start) * stride_bytes
         });
         let buffer = gathers.then(|| {
             let ring = builder.ring(rings.gathered, Vector { len: rings.gathered_len, element });
@@ -165,7 +174,7 @@ impl Scatter<'_> {
         let mut tail = Tail::new(builder, tile, 1, self.sizes.batch);
         builder.kernels("finish", &batches, Batch::len, |builder, batches| {
             let place = |batch: &Batch| {
-                self.place(batch.start / tile.columns, 0, spread - 1 + batch.start % tile.columns)
+                self.place(batch.start / tile.columns, 0, self.overlap + batch.start % tile.columns)
             };
             let first = builder.walking(self.lines.first, batches, place);
             let terms: Vec<_> =

@@ -18,8 +18,8 @@ pub struct SliceWork<'a> {
     pub layout: &'a Layout,
     pub slice: &'a Slice,
     pub tile: Tile,
-    /// The columns under the tile's windows that the operand holds.
-    pub held: Range<usize>,
+    /// The strides of input that the operand holds, where kernel columns lie side by side.
+    pub strides: Option<Range<usize>>,
     /// Whether the input's flow has an L1 fractal stop.
     pub gathers: bool,
 }
@@ -64,9 +64,9 @@ impl SliceWork<'_> {
                 builder.layer.name
             )));
         }
-        match unfolded.spread {
-            1 => self.by_windows(builder, unfolded),
-            _ => columns::build(builder, self, unfolded),
+        match self.strides.clone() {
+            None => self.by_windows(builder, unfolded),
+            Some(held) => columns::build(builder, self, unfolded, held),
         }
         Ok(())
     }

@@ -103,7 +103,7 @@ pub struct Access {
     pub at: Address,
     /// A backward stride reaches below the address.
     pub below: usize,
-    pub used: usize,
+
     /// The core takes an `mvmul` to touch whole crossbars.
     pub claimed: usize,
 }
@@ -232,7 +232,7 @@ impl Op {
 
 impl Access {
     fn of(at: Address, bytes: usize) -> Self {
-        Self { at, below: 0, used: bytes, claimed: bytes }
+        Self { at, below: 0, claimed: bytes }
     }
 }
 

@@ -1,11 +1,11 @@
 //! Reductions over channels, and over the rows of two activations.
 
-use super::builder::{Step, Vector};
+use super::builder::Vector;
 use super::tail::Progress;
 use super::{Address, Builder, Geometry, Op};
 use crate::Result;
 use crate::graph::{ChannelReduction, StepOp};
-use crate::spatial::forms::ProductForm;
+use crate::spatial::forms::{DOTS_AT_ONCE, ProductForm};
 use crate::spatial::{Tile, pieces};
 use std::ops::Range;
 
@@ -70,34 +70,57 @@ pub fn product(
     let (tile, depth) = (geometry.tile, geometry.input.channels);
     let bits = builder.context.network.bits_of(builder.layer.sources[0].element);
     match ProductForm::of(&builder.context.costs, tile, depth, bits).0 {
-        ProductForm::ByDots => {
-            Ok(Progress::evenly(by_dots(builder, tile, depth, result), tile.positions()))
-        }
+        ProductForm::ByDots => Ok(by_dots(builder, tile, depth, result)),
         ProductForm::ByColumns => by_columns(builder, tile, depth, result),
     }
 }
 
-fn by_dots(builder: &mut Builder, tile: Tile, depth: usize, result: Address) -> Vec<Step> {
+/// Adjacent results of one row of a product.
+struct Stretch {
+    row: usize,
+    outputs: Range<usize>,
+    turn: usize,
+}
+
+/// A dot product's destination takes no offset. Results go by way of a few places whose addresses
+/// stay in registers, so that each takes one instruction and not two.
+fn by_dots(builder: &mut Builder, tile: Tile, depth: usize, result: Address) -> Vec<Progress> {
     let element = builder.layer.head_element;
     let widths = builder.widths(builder.layer.sources[0].element, element);
     let (width, row_bytes) = (widths.output_bytes(), depth * widths.input_bytes());
-    let rows: Vec<usize> = (0..tile.positions()).collect();
-    builder.kernels(
+    let places = (tile.channels >= DOTS_AT_ONCE)
+        .then(|| builder.ring(2, Vector { len: DOTS_AT_ONCE, element }));
+    let in_row = |row| pieces(0..tile.channels, DOTS_AT_ONCE).map(move |outputs| (row, outputs));
+    let numbered = (0..tile.positions()).flat_map(in_row).enumerate();
+    let all: Vec<Stretch> =
+        numbered.map(|(turn, (row, outputs))| Stretch { row, outputs, turn }).collect();
+    let steps = builder.kernels(
         "dots",
-        &rows,
-        |_| (),
-        |builder, rows| {
-            let left = builder.walking(Address::operand(0), rows, |row| row * row_bytes);
-            let matrix = builder.walking(Address::operand(1), rows, |row| {
-                row / tile.columns * tile.channels * row_bytes
+        &all,
+        |one| one.outputs.len(),
+        |builder, alike| {
+            let left = builder.walking(Address::operand(0), alike, |one| one.row * row_bytes);
+            let matrix = builder.walking(Address::operand(1), alike, |one| {
+                (one.row / tile.columns * tile.channels + one.outputs.start) * row_bytes
             });
-            let to = builder.walking(result, rows, |row| row * tile.channels * width);
-            for output in 0..tile.channels {
-                let (to, right) = (to.plus(output * width), matrix.plus(output * row_bytes));
+            let home = builder.walking(result, alike, |one| {
+                (one.row * tile.channels + one.outputs.start) * width
+            });
+            let first = places.map_or(home, |ring| {
+                builder.walking(ring.first, alike, |one| ring.offset(one.turn))
+            });
+            let len = alike[0].outputs.len();
+            for output in 0..len {
+                let (to, right) = (first.plus(output * width), matrix.plus(output * row_bytes));
                 builder.push(Op::Dot { to, left, right, len: depth, widths });
             }
+            if places.is_some() {
+                builder.copy(home, first, Vector { len, element });
+            }
         },
-    )
+    );
+    let made = |one: &Stretch| one.row + usize::from(one.outputs.end == tile.channels);
+    steps.into_iter().zip(&all).map(|(step, one)| Progress { step, positions: made(one) }).collect()
 }
 
 fn by_columns(

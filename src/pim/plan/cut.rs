@@ -27,11 +27,11 @@ pub(super) struct Cutter<'a> {
     pub holders: ByLayer<Vec<Range<JobId>>>,
     first_groups: IndexVec<ResidentId, Vec<usize>>,
     patterns: FxHashMap<Pattern, PatternId>,
-    /// The layer in hand, its routines, its constants and each of its lanes' last job.
+    /// The layer in hand, its routines and its constants.
     pub layer: LayerId,
     routines: FxHashMap<Likeness, RoutineId>,
     pub pantry: Pantry,
-    last_jobs: Vec<Option<JobId>>,
+
     /// The waves that the one in hand reads.
     pub needs: Vec<WaveId>,
 }
@@ -39,7 +39,7 @@ pub(super) struct Cutter<'a> {
 /// Tiles of a layer that agree in this share a routine.
 #[derive(PartialEq, Eq, Hash)]
 enum Likeness {
-    Slice { size: SliceSize, tile: Tile, held: Range<usize> },
+    Slice { size: SliceSize, tile: Tile, strides: Option<Range<usize>> },
     Sum(Terms, Tile),
     Vector(Geometry),
 }
@@ -72,7 +72,7 @@ pub fn plan(context: &Context, flows: &Flows) -> Result<Plan> {
         layer: LayerId::new(0),
         routines: FxHashMap::default(),
         pantry: Pantry::default(),
-        last_jobs: vec![],
+
         needs: vec![],
     };
     context.network.ids().try_for_each(|id| cutter.cut(id))?;
@@ -83,7 +83,7 @@ impl<'a> Cutter<'a> {
     fn cut(&mut self, id: LayerId) -> Result<()> {
         let Context { network, mapping, .. } = *self.context;
         (self.layer, self.pantry, self.routines) = (id, Pantry::default(), FxHashMap::default());
-        self.last_jobs = vec![None; mapping.cores(id).len()];
+
         let holders = match (&mapping.layers[id], network[id].convolution()) {
             (&Placement::Crossbars { resident, .. }, Some(conv)) => {
                 self.on_crossbars(resident, conv)?
@@ -97,7 +97,7 @@ impl<'a> Cutter<'a> {
     fn on_vectors(&mut self) -> Result<Vec<Range<JobId>>> {
         let Context { network, mapping, .. } = *self.context;
         let (tiling, mut holders) = (mapping.tiling(network, self.layer), Vec::new());
-        for wave in pieces(0..tiling.count(), self.last_jobs.len()) {
+        for wave in pieces(0..tiling.count(), mapping.cores(self.layer).len()) {
             for (lane, tile) in wave.enumerate() {
                 let order = self.order(lane, tiling.block(tile));
                 let job = match network[self.layer].head {
@@ -105,7 +105,7 @@ impl<'a> Cutter<'a> {
                     Head::Store(global) => self.store(order, global)?,
                     _ => self.vector_task(order)?,
                 };
-                self.follow_on(lane, job);
+
                 holders.push(job..job + 1);
             }
             self.end_wave()?;
@@ -129,8 +129,7 @@ impl<'a> Cutter<'a> {
                     };
                     let first = self.plan.jobs.next_idx();
                     for (slice, lane) in terms.iter().zip(lane..) {
-                        let job = self.slice_task(self.order(lane, block), id, conv, slice)?;
-                        self.follow_on(lane, job);
+                        self.slice_task(self.order(lane, block), id, conv, slice)?;
                     }
                     tiles.push((lane, first..self.plan.jobs.next_idx()));
                     lane += terms.len();
@@ -210,14 +209,14 @@ impl<'a> Cutter<'a> {
         let (layout, block, is_final) =
             (&mapping.residents[id].layout, order.block, slice.terms == 1);
         let (input, tile) = (layout.reads(conv, slice, block), block.tile());
-        let held = input.columns.shifted(-slice.reads(conv, block).columns.start).range();
-        let likeness = Likeness::Slice { size: slice.size(), tile, held: held.clone() };
+        let strides = layout.strides_read(conv, slice, block);
+        let likeness = Likeness::Slice { size: slice.size(), tile, strides: strides.clone() };
         let work = SliceWork {
             conv,
             layout,
             slice,
             tile,
-            held,
+            strides,
             gathers: self.junction().gathers_windows(),
         };
         let routine = self.routine(likeness, |builder| work.build(builder))?;
@@ -311,15 +310,11 @@ impl<'a> Cutter<'a> {
             call,
             core,
             wave,
-            previous: None,
+
             block,
             result,
             is_final,
         })
-    }
-
-    fn follow_on(&mut self, lane: usize, job: JobId) {
-        self.plan.jobs[job].previous = self.last_jobs[lane].replace(job);
     }
 
     fn end_wave(&mut self) -> Result<()> {

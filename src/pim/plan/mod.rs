@@ -137,8 +137,7 @@ pub struct Job {
     pub call: CallId,
     pub core: CoreId,
     pub wave: WaveId,
-    /// The same lane's job of the wave before.
-    pub previous: Option<JobId>,
+
     /// It may overhang the tensor's last column.
     pub block: Block,
     pub result: Option<BufferId>,
@@ -153,7 +152,7 @@ pub struct Wave {
     pub jobs: Range<JobId>,
     /// The transfers that bring the constants which its cores lack.
     pub supplies: Range<CallId>,
-    /// The last wave that it reads of each layer.
+    /// The wave before it, and then the last that it reads of each layer, latest layer first.
     pub needs: Vec<WaveId>,
 }
 

@@ -18,9 +18,8 @@ pub struct Windows<'a> {
     flows: &'a mut Flows,
     memory: Memory<'a>,
     cores: IndexVec<CoreId, Window>,
-    /// The most calls in one.
-    size: usize,
-    /// Each call's place in the coarse order, from one. A spill goes before everything.
+
+    /// Each call's place in the one order, from one. A spill goes before everything.
     pub ranks: IndexVec<CallId, u32>,
     /// Messages that one of their two cores has admitted.
     is_half_admitted: IndexVec<CallId, bool>,
@@ -32,6 +31,7 @@ pub struct Windows<'a> {
 struct Window {
     queue: Queue,
     open: usize,
+    open_tasks: usize,
     /// Nothing is admitted until this has ended.
     exchange: Option<CallId>,
 }
@@ -55,7 +55,6 @@ impl<'a> Windows<'a> {
             flows,
             memory: Memory::new(context, plan),
             cores,
-            size: if context.options.uses(Lever::Interleaving) { WINDOW } else { 1 },
             ranks,
             is_half_admitted: index_vec![false; plan.calls.len()],
             spills: vec![],
@@ -64,14 +63,17 @@ impl<'a> Windows<'a> {
 
     /// Admits as many of a core's calls as its window and its scratchpad hold.
     pub fn fill(&mut self, plan: &mut Plan, progress: &mut Progress, core: CoreId) -> Result<()> {
-        while let Window { queue, open, exchange: None } = &mut self.cores[core]
-            && let Some(&call) = queue.calls.get(queue.admitted).filter(|_| *open < self.size)
+        while let window = &mut self.cores[core]
+            && let Some(&call) = window.queue.calls.get(window.queue.admitted)
+            && window.has_room(self.context, &plan.calls[call])
         {
-            match self.memory.admit(plan, core, queue, *open == 0)? {
+            match self.memory.admit(plan, core, &window.queue, window.open == 0)? {
                 Admission::Wait => break,
                 Admission::After(exchange) => self.exchange(plan, progress, core, exchange)?,
                 Admission::Granted => {
-                    (queue.admitted, *open) = (queue.admitted + 1, *open + 1);
+                    window.queue.admitted += 1;
+                    window.open += 1;
+                    window.open_tasks += usize::from(plan.calls[call].transfer().is_none());
                     if plan.cores(call).count() == 1
                         || std::mem::replace(&mut self.is_half_admitted[call], true)
                     {
@@ -90,6 +92,7 @@ impl<'a> Windows<'a> {
             let window = &mut self.cores[core];
             if window.exchange.take_if(|exchange| *exchange == call).is_none() {
                 window.open -= 1;
+                window.open_tasks -= usize::from(plan.calls[call].transfer().is_none());
             }
             self.fill(plan, progress, core)?;
         }
@@ -148,5 +151,16 @@ impl<'a> Windows<'a> {
         self.cores[core].exchange = Some(call);
         progress.open_spill(plan, call, transfer);
         Ok(())
+    }
+}
+
+impl Window {
+    fn has_room(&self, context: &Context, call: &Call) -> bool {
+        let uses = |lever| context.options.uses(lever);
+        let is_in_turn =
+            uses(Lever::TimedTransfers) || call.transfer().is_none() || self.open_tasks == 0;
+        self.exchange.is_none()
+            && is_in_turn
+            && self.open < if uses(Lever::Interleaving) { WINDOW } else { 1 }
     }
 }

@@ -44,9 +44,11 @@ impl Arrivals {
     }
 
     /// Whether `bytes` from `spot` on have arrived. If not, the strand is served when they have.
+    /// The byte after them counts too: pimsim-nn takes ranges that touch to overlap, and would hold up
+    /// the core until the instruction that writes it had ended.
     #[inline]
     pub fn has(&mut self, strand: Strand, spot: Spot, bytes: u32) -> bool {
-        let (filling, bytes) = (&mut self.buffers[spot.buffer], spot.offset + bytes);
+        let (filling, bytes) = (&mut self.buffers[spot.buffer], spot.offset + bytes + 1);
         if filling.arrived < bytes {
             filling.waiting.push(Waiter { strand, bytes });
         }

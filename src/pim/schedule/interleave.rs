@@ -168,7 +168,10 @@ impl Interleaver<'_> {
         let choice =
             choices.min_by_key(|&(unit, place)| self.cores[core].ready[unit as usize][place].rank);
         let Some((unit, place)) = choice else { return false };
-        let Ready { strand, kind, .. } = self.cores[core].ready[unit as usize][place];
+        let Ready { strand, kind, rank } = self.cores[core].ready[unit as usize][place];
+        if unit == Unit::Matrix && self.would_keep_a_peer_waiting(core, rank) {
+            return false;
+        }
         self.issue(core, self.progress.next(strand, core));
         if let Some(peer) = kind.peer() {
             self.cores[peer].booked = Some(self.progress.next(strand, peer));
@@ -184,6 +187,16 @@ impl Interleaver<'_> {
             ready[place].kind = self.progress.next(strand, core).kind;
         }
         true
+    }
+
+    /// A core that does one thing at a time answers no message during an `mvmul`, so it first settles
+    /// those of a better rank that are ready. Their peers wake it.
+    #[inline]
+    fn would_keep_a_peer_waiting(&self, core: CoreId, rank: u32) -> bool {
+        let mut earlier = self.cores[core].ready[Unit::Transfer as usize]
+            .iter()
+            .take_while(|ready| ready.rank < rank);
+        self.machine.is_serial() && earlier.any(|ready| ready.kind.peer().is_some())
     }
 
     #[inline]

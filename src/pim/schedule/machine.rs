@@ -175,6 +175,12 @@ impl Machine {
         }
     }
 
+    /// Whether a core has one instruction in flight at most.
+    #[inline]
+    pub fn is_serial(&self) -> bool {
+        self.rob_size == 1
+    }
+
     /// In the core's reorder buffer.
     #[inline]
     pub fn free_slots(&self, core: CoreId) -> usize {

@@ -1,4 +1,4 @@
-//! Scratchpad allocation, as the interleaver admits each core's calls in their coarse order.
+//! Scratchpad allocation, as the interleaver admits each core's calls in order.
 //!
 //! A buffer's place is given back when its last user has ended, so reuse makes nothing wait. When
 //! waiting would not make room, the buffer that is needed latest spills to global memory. Only its
@@ -8,9 +8,11 @@ use super::arena::Arena;
 use super::outlook::Outlook;
 use crate::chip::CoreId;
 use crate::pim::Context;
-use crate::pim::plan::{BufferId, CallId, Plan, Use, Work};
+use crate::pim::kernel::{Slot, Unit};
+use crate::pim::plan::{BufferId, CallId, Plan, RoutineId, Use, Work};
 use crate::{Error, Result};
 use index_vec::{IndexVec, index_vec};
+use std::ops::Range;
 
 pub enum Admission {
     Granted,
@@ -72,12 +74,15 @@ struct Tenant {
     /// Where it was spilled, and whether that copy is current.
     spill_offset: Option<usize>,
     is_saved: bool,
+    /// Bytes past its end that an `mvmul` counts as reading, so that a neighbour there would stall.
+    shadow: u32,
 }
 
 #[derive(Clone, Copy)]
 struct Residence {
     id: BufferId,
     address: u32,
+    bytes: u32,
     seat: u32,
 }
 
@@ -101,6 +106,9 @@ impl<'a> Memory<'a> {
         for one in plan.calls.indices().flat_map(|call| plan.uses(call)) {
             tenants[one.spot.buffer].to_come += 1;
         }
+        let shadow = (context.chip.cells().rows() * context.element_bytes())
+            .next_multiple_of(context.alignment);
+        crossbar_inputs(plan).for_each(|buffer| tenants[buffer].shadow = shadow as u32);
         let pad = |_| Scratchpad {
             arena: Arena::new(context.chip.addressable_bytes()),
             residents: vec![],
@@ -136,9 +144,8 @@ impl<'a> Memory<'a> {
         }
         for Use { spot, .. } in uses.clone() {
             while self.tenants[spot.buffer].residence.is_none() {
-                let size = self.size(plan, spot.buffer);
-                let outcome = match self.pads[core].arena.take(size) {
-                    Some(address) => self.move_in(plan, spot.buffer, address).map(Admission::After),
+                let outcome = match self.find_place(plan, spot.buffer) {
+                    Some(place) => self.move_in(plan, spot.buffer, place).map(Admission::After),
                     None => self.make_room(plan, queue, spot.buffer, is_idle)?,
                 };
                 match outcome {
@@ -210,6 +217,16 @@ impl<'a> Memory<'a> {
             addresses: self.addresses,
             spill_areas: self.pads.iter().map(|pad| pad.spill_area).collect(),
         }
+    }
+
+    /// With room for its shadow, until the core has had to spill.
+    fn find_place(&mut self, plan: &Plan, buffer: BufferId) -> Option<Range<usize>> {
+        let size = self.size(plan, buffer);
+        let pad = &mut self.pads[plan.buffers[buffer].core];
+        let shadow = if pad.outlook.is_none() { self.tenants[buffer].shadow as usize } else { 0 };
+        [size + shadow, size]
+            .into_iter()
+            .find_map(|bytes| pad.arena.take(bytes).map(|at| at..at + bytes))
     }
 
     /// `None` if room was made at once, or if the scratchpad must be cleared.
@@ -284,8 +301,8 @@ impl<'a> Memory<'a> {
     }
 
     /// Gives the load that brings its contents back, if it had any.
-    fn move_in(&mut self, plan: &Plan, buffer: BufferId, address: usize) -> Option<Exchange> {
-        let (size, address) = (self.size(plan, buffer), address as u32);
+    fn move_in(&mut self, plan: &Plan, buffer: BufferId, place: Range<usize>) -> Option<Exchange> {
+        let (size, address) = (self.size(plan, buffer), place.start as u32);
         let (tenant, pad) = (&mut self.tenants[buffer], &mut self.pads[plan.buffers[buffer].core]);
         let mut id = buffer;
         if tenant.is_written {
@@ -293,7 +310,12 @@ impl<'a> Memory<'a> {
             id = self.addresses.push(None);
         }
         self.addresses[id] = Some(address);
-        tenant.residence = Some(Residence { id, address, seat: pad.residents.len() as u32 });
+        tenant.residence = Some(Residence {
+            id,
+            address,
+            bytes: place.len() as u32,
+            seat: pad.residents.len() as u32,
+        });
         pad.residents.push(buffer);
         pad.lasting += size;
         pad.outlook.iter_mut().for_each(|outlook| outlook.note(buffer, tenant.to_come));
@@ -305,12 +327,13 @@ impl<'a> Memory<'a> {
     }
 
     fn move_out(&mut self, plan: &Plan, buffer: BufferId) {
-        let Some(Residence { address, seat, .. }) = self.tenants[buffer].residence.take() else {
+        let Some(Residence { address, bytes, seat, .. }) = self.tenants[buffer].residence.take()
+        else {
             return;
         };
         let size = self.size(plan, buffer);
         let pad = &mut self.pads[plan.buffers[buffer].core];
-        pad.arena.give(address as usize..address as usize + size);
+        pad.arena.give(address as usize..(address + bytes) as usize);
         pad.lasting -= if self.tenants[buffer].to_come > 0 { size } else { 0 };
         pad.residents.swap_remove(seat as usize);
         if let Some(moved) =
@@ -339,4 +362,11 @@ impl<'a> Memory<'a> {
     fn size(&self, plan: &Plan, buffer: BufferId) -> usize {
         (plan.buffers[buffer].bytes + self.gap).next_multiple_of(self.context.alignment)
     }
+}
+
+fn crossbar_inputs(plan: &Plan) -> impl Iterator<Item = BufferId> {
+    let multiplies: IndexVec<RoutineId, bool> =
+        plan.routines.iter().map(|routine| routine.uses(Unit::Matrix)).collect();
+    let tasks = plan.tasks.iter().filter(move |task| multiplies[task.routine]);
+    tasks.filter_map(|task| Some(task.spot(Slot::Operand(0))?.buffer))
 }

@@ -3,17 +3,16 @@
 mod admission;
 mod arena;
 mod arrivals;
-mod coarse;
+
 mod events;
 mod hazards;
 mod interleave;
 mod machine;
 mod memory;
+mod order;
 mod outlook;
 mod progress;
 mod script;
-mod timeline;
-mod waves;
 
 use super::Context;
 use super::flow::Flows;
@@ -50,6 +49,6 @@ pub struct Span {
 pub fn schedule(context: &Context, flows: &mut Flows, plan: &mut Plan) -> Result<Schedule> {
     let scripts: Scripts =
         plan.routines.iter().map(|routine| Script::new(context, routine)).collect();
-    let order = coarse::order(context, plan, &scripts);
+    let order = order::calls(context.network, plan);
     interleave::interleave(context, flows, plan, &scripts, &order)
 }

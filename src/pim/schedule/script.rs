@@ -2,7 +2,7 @@
 //! operation waits for.
 
 use super::hazards::Hazards;
-use crate::chip::{Phases, Time};
+use crate::chip::Phases;
 use crate::options::Lever;
 use crate::pim::Context;
 use crate::pim::kernel::{Instance, Op, Routine, Slot, Unit};
@@ -20,8 +20,6 @@ pub type ByUnit<T> = [T; Unit::ALL.len()];
 pub struct Script {
     pub streams: ByUnit<Stream>,
     pub prices: Vec<Phases>,
-    /// About its time on a core with nothing else to do.
-    pub alone: Time,
 }
 
 /// The operations of one unit, which start and end in order.
@@ -63,9 +61,6 @@ struct Writer<'a> {
     /// What each stream has waited for so far.
     ended: ByUnit<ByUnit<u32>>,
     arrived: ByUnit<Vec<u32>>,
-    /// When each line, and each group's last, would end if the port never made them wait.
-    ends: ByUnit<Vec<Time>>,
-    groups_free: Vec<Time>,
 }
 
 impl Script {
@@ -76,8 +71,6 @@ impl Script {
             priced: FxHashMap::default(),
             ended: ByUnit::default(),
             arrived: ByUnit::default(),
-            ends: ByUnit::default(),
-            groups_free: vec![],
         };
         let mut hazards = Hazards::new(routine, context.chip.cells());
         let overlaps = context.options.uses(Lever::Pipelining);
@@ -100,18 +93,17 @@ impl Writer<'_> {
             _ => 0,
         };
         self.wait_for_units(unit, needs);
+        // Bytes that arrived later in what an `mvmul` claims would hold up the core until it ended.
         for read in instance.op.reads(cells).filter(|read| !read.at.slot.is_written()) {
             self.wait_for_bytes(
                 unit,
                 read.at.slot,
-                instance.offset(read.at) as u32 + read.used as u32,
+                instance.offset(read.at) as u32 + read.claimed as u32,
             );
         }
         let to = instance.op.write(cells).at;
         let unwritten = if to.slot == Slot::Result { instance.offset(to) as u32 } else { ALL };
-        let line = Line { price, group, unwritten };
-        self.time(unit, line, needs);
-        self.script.streams[unit as usize].lines.push(line);
+        self.script.streams[unit as usize].lines.push(Line { price, group, unwritten });
     }
 
     fn price(&mut self, op: &Op) -> u32 {
@@ -149,37 +141,14 @@ impl Writer<'_> {
         stream.waits.push(Wait { line: stream.lines.len() as u32, until });
     }
 
-    fn time(&mut self, unit: Unit, line: Line, needs: ByUnit<u32>) {
-        let last_of = |ends: &[Time]| ends.last().copied().unwrap_or(Time::ZERO);
-        let needed =
-            self.ends.iter().zip(needs).map(|(ends, count)| last_of(&ends[..count as usize]));
-        let (before, group) = (last_of(&self.ends[unit as usize]), line.group as usize);
-        self.groups_free.resize(self.groups_free.len().max(group + 1), Time::ZERO);
-        let free = if unit == Unit::Matrix { self.groups_free[group] } else { before };
-        let duration =
-            self.script.prices[line.price as usize].total() + self.context.costs.turnaround();
-        let end = before.max(needed.fold(free, Time::max) + duration);
-        if unit == Unit::Matrix {
-            self.groups_free[group] = end;
-        }
-        self.ends[unit as usize].push(end);
-    }
-
-    fn finish(self) -> Script {
-        let Self { mut script, context, ends, .. } = self;
-        let (mut port, mut total, mut longest) = (Time::ZERO, Time::ZERO, Time::ZERO);
-        for stream in &mut script.streams {
+    fn finish(mut self) -> Script {
+        for stream in &mut self.script.streams {
             let mut unwritten = ALL;
             for line in stream.lines.iter_mut().rev() {
                 unwritten = unwritten.min(line.unwritten);
                 line.unwritten = unwritten;
-                let phases = script.prices[line.price as usize];
-                (port, total, longest) =
-                    (port + phases.port(), total + phases.total(), longest.max(phases.compute));
             }
         }
-        let in_flight = Time::from_ns(total.ns() / context.chip.rob_size() as f64);
-        let chains = ends.iter().filter_map(|ends| ends.last().copied());
-        Script { alone: chains.fold((port + longest).max(in_flight), Time::max), ..script }
+        self.script
     }
 }

@@ -13,6 +13,7 @@ pub struct SliceEstimate<'a> {
     layout: Layout,
     slice: Slice,
     per_window: f64,
+    port_per_window: f64,
     /// What the first window takes beyond that.
     fill: f64,
     tail_per_element: f64,
@@ -46,7 +47,16 @@ impl<'a> SliceEstimate<'a> {
         let powers: f64 = limits.iter().map(|limit| limit.powi(factors::INTERFERENCE_NORM)).sum();
         let per_window = powers.powf(1.0 / f64::from(factors::INTERFERENCE_NORM)).min(all.total);
         let fill = mvmul.total - mvmul.port;
-        Self { estimator, conv, layout, slice, per_window, fill, tail_per_element: tail.total }
+        Self {
+            estimator,
+            conv,
+            layout,
+            slice,
+            per_window,
+            port_per_window: all.port,
+            fill,
+            tail_per_element: tail.total,
+        }
     }
 
     /// The slice's tile of this many rows and columns.
@@ -63,6 +73,11 @@ impl<'a> SliceEstimate<'a> {
     pub fn time(&self, tile: Tile) -> f64 {
         let windows = self.windows(tile).next_multiple_of(self.layout.in_core_copies);
         windows as f64 * self.per_window + self.fill + self.exchanges(tile)
+    }
+
+    /// The part of that time in which the core can do nothing else.
+    pub fn load(&self, tile: Tile) -> f64 {
+        self.windows(tile) as f64 * self.port_per_window + self.exchanges(tile)
     }
 
     fn windows(&self, tile: Tile) -> usize {

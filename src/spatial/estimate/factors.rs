@@ -20,3 +20,29 @@ pub const WEIGHT_OF_HALO: f64 = 0.08;
 pub const RAGGED_WAVES: f64 = 0.25;
 /// A gain below this share of a layer's time is not worth the crossbars' energy.
 pub const LEAST_GAIN: f64 = 0.01;
+
+/// What a layer loads its cores with holds up the other layers there, and lengthens the program.
+pub const WEIGHT_OF_LOAD: f64 = 1.5;
+
+/// In one stage of several, there are few other layers to hold up.
+pub const WEIGHT_OF_LOAD_IN_A_STAGE: f64 = 0.5;
+
+/// The work of one lane from which a layer takes all of a strategy's waves, and the least that is
+/// worth a wave.
+#[derive(Clone, Copy)]
+pub struct Grain {
+    pub for_all_waves: usize,
+    pub least_in_a_wave: usize,
+}
+
+pub const WINDOWS: Grain = Grain { for_all_waves: 256, least_in_a_wave: 3 };
+pub const ELEMENTS: Grain = Grain { for_all_waves: 8192, least_in_a_wave: 256 };
+
+/// The reader of a small layer gains by starting early too.
+pub const FEWEST_WAVES: usize = 3;
+
+/// A layer this small a share of the whole can have its lanes take turns on a core unnoticed.
+pub const NEGLIGIBLE_TIME: f64 = 0.003;
+
+/// Packing by load scatters a layer over the mesh, so it must cut the heaviest load to this share.
+pub const LOAD_WORTH_SCATTERING: f64 = 0.65;

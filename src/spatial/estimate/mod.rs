@@ -4,12 +4,14 @@
 
 mod crossbar;
 pub mod factors;
+#[cfg(test)]
+mod tests;
 mod vector;
 
 pub use crossbar::SliceEstimate;
 
 use super::{Block, Network, Source};
-use crate::chip::{Cells, Chip, Costs, Node, Operation, Route, Widths};
+use crate::chip::{Cells, Chip, CoreId, Costs, Node, Operation, Route, Widths};
 use crate::graph::Element;
 
 pub struct Estimator<'a> {
@@ -38,7 +40,8 @@ impl Busy {
 }
 
 impl<'a> Estimator<'a> {
-    pub fn new(network: &'a Network, chip: &Chip) -> Self {
+    /// Messages are priced as between the cores of `seats`.
+    pub fn new(network: &'a Network, chip: &Chip, seats: &[CoreId]) -> Self {
         let costs = chip.costs();
         Self {
             network,
@@ -46,7 +49,7 @@ impl<'a> Estimator<'a> {
             crossbars_per_core: chip.crossbars_per_core(),
             capacity: chip.addressable_bytes(),
             in_flight: (chip.rob_size() as f64 * factors::WINDOW_AT_WORK).max(1.0),
-            typical_route: typical_route(chip, &costs),
+            typical_route: typical_route(chip, &costs, seats),
             costs,
         }
     }
@@ -81,11 +84,11 @@ impl<'a> Estimator<'a> {
 }
 
 /// The mean route from a corner to the cores near it.
-fn typical_route(chip: &Chip, costs: &Costs) -> Route {
+fn typical_route(chip: &Chip, costs: &Costs, seats: &[CoreId]) -> Route {
     let is_near = |&core: &usize| {
         let [column, row] = chip.position(core);
         column < factors::NEAR_COLUMNS && row < factors::NEAR_ROWS
     };
-    let near = (1..chip.cores().unwrap_or(1)).filter(is_near);
+    let near = seats.iter().skip(1).map(|core| core.index()).filter(is_near);
     Route::mean(&Vec::from_iter(near.map(|core| costs.route(Node::core(0), Node::core(core)))))
 }

@@ -1,22 +1,17 @@
-//! The mapping file: what `--emit mapping` writes, and what `--mapping` pins.
+//! What a mapping file can say of a layer.
 
-use super::{ByLayer, Layer, Mapping, Network, SliceSize, Tile, Unfolding};
+mod file;
+mod names;
+
+pub use file::{Pins, mapping_file, parse};
+
+use super::{Layer, Network, SliceSize, Tile, Unfolding};
 use crate::chip::CoreId;
 use crate::limits::MAX_CORES;
-use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
-const FORMAT_VERSION: u32 = 1;
 /// Above any useful count, and low enough that products of counts cannot overflow.
 const LARGEST_COUNT: usize = 1 << 16;
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    format_version: Option<u32>,
-    layers: BTreeMap<String, Pin>,
-}
 
 /// The choices made for one layer. Those left out are the policy's.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +31,9 @@ pub struct Pin {
     pub tile: Option<Tile>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<Vec<CoreId>>,
+    /// It says nothing of the layer's own form, so [`parse`] moves it out.
+    #[serde(skip_serializing)]
+    stage: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,11 +98,33 @@ impl Pin {
         *self == Self { tile: self.tile, ..other.clone() }
     }
 
+    /// With what it leaves open taken from `other`.
+    fn or(self, other: Self) -> Self {
+        Self {
+            copies: self.copies.or(other.copies),
+            unfolding: self.unfolding.or(other.unfolding),
+            shift: self.shift.or(other.shift),
+            in_core_copies: self.in_core_copies.or(other.in_core_copies),
+            slice: self.slice.or(other.slice),
+            tile: self.tile.or(other.tile),
+            cores: self.cores.or(other.cores),
+            stage: self.stage.or(other.stage),
+        }
+    }
+
+    /// Only what says where a layer runs, and not how its weights lie.
+    fn for_no_weights(&self) -> Self {
+        Self { tile: self.tile, cores: self.cores.clone(), stage: self.stage, ..Self::default() }
+    }
+
     fn check(&self, layer: &Layer, network: &Network) -> Result<(), String> {
         self.check_ranges(layer)?;
         let Some(conv) = layer.convolution() else {
             return match self.asks_for_crossbars() {
-                true => Err("it has no weights, so only `copies`, `tile` and `cores` apply".into()),
+                true => {
+                    Err("it has no weights, so only `copies`, `tile`, `cores` and `stage` apply"
+                        .into())
+                }
                 false => Ok(()),
             };
         };
@@ -119,10 +139,9 @@ impl Pin {
         } else if is_vector && self.asks_for_crossbars() {
             Err("`shift`, `in_core_copies` and `slice` do not apply on the vector unit".into())
         } else if self.unfolding == Some(Form::Columns)
-            && (self.shift > Some(1) || !Unfolding::Columns.suits(x))
+            && Unfolding::Columns.overlap(x, self.shift.unwrap_or(1)) == 0
         {
-            Err("`columns` takes no shift, and needs a stride and a dilation of 1 along a row"
-                .into())
+            Err("`columns` needs windows that overlap along a row with no dilation, and a `shift` that divides (kernel columns - 1) / stride".into())
         } else if self.shift > Some(1) && x.dilation > 1 && x.taps > 1 {
             Err("a dilated kernel cannot be shifted".into())
         } else {
@@ -161,52 +180,4 @@ impl Pin {
         }
         Ok(())
     }
-}
-
-/// A pin for each layer.
-pub fn parse(text: Option<&str>, network: &Network) -> Result<ByLayer<Pin>> {
-    let Some(text) = text else { return Ok(network.ids().map(|_| Pin::default()).collect()) };
-    let invalid =
-        |cause: &dyn std::fmt::Display| Error::Invalid(format!("the mapping file: {cause}"));
-    let mut file: File = crate::json::parse(text.as_bytes()).map_err(|e| invalid(&e))?;
-    if let Some(version) = file.format_version.filter(|&version| version != FORMAT_VERSION) {
-        return Err(invalid(&format!("format {version} is not known to this release")));
-    }
-    let mut pins = ByLayer::new();
-    for layer in &network.layers {
-        let pin = file.layers.remove(&layer.name).unwrap_or_default();
-        pin.check(layer, network)
-            .map_err(|why| Error::Usage(format!("the mapping of `{}`: {why}", layer.name)))?;
-        pins.push(pin);
-    }
-    match file.layers.keys().next() {
-        Some(name) => Err(Error::Usage(format!(
-            "the mapping names `{name}`, which is not a layer; `--emit mapping` lists them"
-        ))),
-        None => Ok(pins),
-    }
-}
-
-/// The file that pins all of `mapping`, a layer to a line.
-pub fn mapping_file(mapping: &Mapping, network: &Network) -> String {
-    let lines = network.layers.iter_enumerated().map(|(id, layer)| {
-        let layout = mapping.resident(id).map(|resident| resident.layout);
-        let form = layout.map(|layout| match layout.unfolding {
-            Unfolding::Im2col => Form::Im2col,
-            Unfolding::Rows => Form::Rows,
-            Unfolding::Columns => Form::Columns,
-        });
-        let pin = Pin {
-            copies: layout.map(|_| mapping.copies(id)),
-            unfolding: form.or(layer.is_depthwise().then_some(Form::Vector)),
-            shift: layout.map(|layout| layout.shift),
-            in_core_copies: layout.map(|layout| layout.in_core_copies),
-            slice: layout.map(|layout| layout.slice),
-            tile: Some(mapping.layers[id].tile()),
-            cores: Some(mapping.cores(id).to_vec()),
-        };
-        format!("    {}: {}", serde_json::json!(layer.name), serde_json::json!(pin))
-    });
-    let layers = lines.collect::<Vec<_>>().join(",\n");
-    format!("{{\n  \"format_version\": {FORMAT_VERSION},\n  \"layers\": {{\n{layers}\n  }}\n}}\n")
 }

@@ -1,11 +1,26 @@
-//! The order in which waves are scheduled: each just before it is needed, so that only the live
-//! rows of a feature map are held.
+//! One order of all calls, each after those that it depends on. Cores admit calls in this order, and
+//! the interleaver takes it as its priority.
 
-use crate::pim::plan::{Plan, WaveId};
+use crate::pim::plan::{CallId, Plan, WaveId, ids};
 use crate::spatial::{Head, Network};
 use index_vec::{IndexVec, index_vec};
 
-pub fn order(network: &Network, plan: &Plan) -> Vec<WaveId> {
+/// All of a wave's transfers come before any of its tasks, so that no core starts a long task while
+/// another waits for its data.
+pub fn calls(network: &Network, plan: &Plan) -> Vec<CallId> {
+    let mut order = Vec::with_capacity(plan.calls.len());
+    for wave in waves(network, plan).into_iter().map(|id| &plan.waves[id]) {
+        let jobs = &plan.jobs[wave.jobs.clone()];
+        order.extend(ids(&wave.supplies));
+        order.extend(jobs.iter().flat_map(|job| ids(&job.fetches)));
+        order.extend(jobs.iter().map(|job| job.call));
+    }
+    order
+}
+
+/// Each just before it is needed, so that layers overlap and only the live rows of a feature map
+/// are held.
+fn waves(network: &Network, plan: &Plan) -> Vec<WaveId> {
     let waves = &plan.waves;
     let mut stores_after: IndexVec<WaveId, Vec<WaveId>> = index_vec![vec![]; waves.len()];
     for store in
@@ -21,7 +36,8 @@ pub fn order(network: &Network, plan: &Plan) -> Vec<WaveId> {
     while let Some(&wave) = stack.last() {
         let depth = stack.len();
         if !is_done[wave] {
-            stack.extend(waves[wave].needs.iter().filter(|&&need| !is_done[need]));
+            // The layer's own earlier waves go on top, or its producers would run to their end first.
+            stack.extend(waves[wave].needs.iter().rev().filter(|&&need| !is_done[need]));
         }
         if stack.len() == depth {
             stack.pop();

@@ -1,0 +1,38 @@
+//! The notice for a mapping file that leaves most crossbars idle.
+
+use super::space::Space;
+use crate::Result;
+use crate::chip::Chip;
+use crate::options::{Options, Replication};
+use crate::spatial::{Catalogue, Mapping, Planner, Strategy};
+
+/// The pins are to blame only if the policy alone would use far more.
+pub fn notice(
+    catalogue: &Catalogue,
+    chip: &Chip,
+    policy: Replication,
+    mapping: &Mapping,
+) -> Result<Option<String>> {
+    let network = catalogue.network;
+    let (used, all) = (
+        mapping.crossbars(network, chip.cells())?,
+        chip.cores().unwrap_or(1) * chip.crossbars_per_core(),
+    );
+    if policy != Replication::Balanced || !catalogue.has_pins() || 2 * used >= all {
+        return Ok(None);
+    }
+    let options = Options { mapping: None, ..catalogue.options.clone() };
+    // Pins may be all that lets the model fit.
+    let Some(free) = Catalogue::new(network, chip, &options)
+        .ok()
+        .filter(|free| Some(free.fewest_cores()) <= chip.cores())
+    else {
+        return Ok(None);
+    };
+    let cores = Space::new(&free, chip, policy).likely_cores();
+    let unpinned = Planner::new(&free, chip, policy, cores).map(&Strategy::plain(cores))?;
+    let could = unpinned.map_or(Ok(0), |mapping| mapping.crossbars(network, chip.cells()))?;
+    Ok((2 * used < could).then(|| {
+        format!("with this mapping, {} of the chip's {all} crossbars are idle; without it, {could} would be at work", all - used)
+    }))
+}

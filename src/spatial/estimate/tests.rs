@@ -1,0 +1,49 @@
+//! Holds the estimate to the simulator.
+
+use super::{Estimator, SliceEstimate};
+use crate::chip::{Chip, CoreId};
+use crate::frontend::{LoadOptions, Model};
+use crate::options::{Effort, Lever, Options, Replication};
+use crate::spatial::tiles::VectorTile;
+use crate::spatial::{self, Catalogue, Head, LayerId, Mapping, Planner, Strategy, distinct, pack};
+
+fn layer_time(estimator: &Estimator, mapping: &Mapping, id: LayerId) -> f64 {
+    let (layer, tiling) = (&estimator.network[id], mapping.tiling(estimator.network, id));
+    match mapping.resident(id).zip(layer.convolution()) {
+        Some((resident, conv)) => {
+            let turns =
+                tiling.patches().div_ceil(resident.copies) * pack::crowding(&resident.cores);
+            turns as f64 * SliceEstimate::new(estimator, conv, resident.layout).time(tiling.tile)
+        }
+        None if matches!(layer.head, Head::Load(_)) => estimator.load_time(layer),
+        None => {
+            let cores = distinct(mapping.cores(id)).len();
+            VectorTile::timed(estimator, layer, tiling.tile, cores, None).time
+        }
+    }
+}
+
+/// The estimate takes layers to run one after another, which they nearly do on a roomy chip.
+#[test]
+fn the_layers_of_a_network_add_up_to_about_its_latency() {
+    let load = LoadOptions { random_weights: Some(0), ..LoadOptions::default() };
+    let options =
+        Options { effort: Effort::Low, without: vec![Lever::IdleCores], ..Options::default() };
+    for (path, cores) in
+        [("tiny", 1), ("tiny", 8), ("peer/squeezenet", 96), ("peer/squeezenet", 144)]
+    {
+        let model = Model::load(format!("models/{path}.onnx"), &load).unwrap();
+        let chip = Chip::default().with_cores(cores).unwrap();
+        let network = spatial::network(&model.graph, options.bits, chip.addressable_bytes());
+        let catalogue = Catalogue::new(&network, &chip, &options).unwrap();
+        let planner = Planner::new(&catalogue, &chip, Replication::Balanced, cores);
+        let mapping = planner.map(&Strategy::plain(cores)).unwrap().unwrap();
+        let estimator = Estimator::new(&network, &chip, &CoreId::all_of(0..cores));
+        let estimate: f64 = network.ids().map(|id| layer_time(&estimator, &mapping, id)).sum();
+
+        let pinned =
+            Options { mapping: Some(spatial::mapping_file(&mapping, &network)), ..options.clone() };
+        let ratio = estimate / crate::compile(&model, &chip, &pinned).unwrap().latency_ns();
+        assert!((0.75..1.5).contains(&ratio), "{path} on {cores} cores: {ratio}");
+    }
+}
