@@ -36,6 +36,7 @@ mod options;
 mod pim;
 mod report;
 mod runner;
+mod segment;
 mod sim;
 mod spatial;
 mod strided;

@@ -6,6 +6,9 @@ pub const MAX_CORES: usize = 4096;
 pub const MAX_NODES: usize = 100_000;
 /// Elements of one activation.
 pub const MAX_TENSOR_ELEMENTS: usize = 1 << 27;
+/// Of one model. Each chip holds at least one.
+pub const MAX_SEGMENTS: usize = 1024;
+pub const MAX_BATCH: usize = 1 << 16;
 pub const MAX_SWEEP_POINTS: usize = 100_000;
 
 /// Of all cores together.

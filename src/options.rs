@@ -18,6 +18,12 @@ pub struct Options {
     pub mapping: Option<String>,
     /// Optimisations to switch off, in order to measure what they are worth.
     pub without: Vec<Lever>,
+    /// How many chips the model is cut over, as a pipeline.
+    pub chips: usize,
+    /// The samples that each segment runs before the crossbars are reprogrammed.
+    pub batch: usize,
+    /// What is being compiled is one of a model's segments.
+    pub(crate) is_segment: bool,
 }
 
 impl Default for Options {
@@ -30,6 +36,9 @@ impl Default for Options {
             bits: 8,
             mapping: None,
             without: Vec::new(),
+            chips: 1,
+            batch: 1,
+            is_segment: false,
         }
     }
 }
@@ -37,6 +46,10 @@ impl Default for Options {
 impl Options {
     pub(crate) fn uses(&self, lever: Lever) -> bool {
         !self.without.contains(&lever)
+    }
+
+    pub(crate) fn unpinned(&self) -> Self {
+        Self { mapping: None, ..self.clone() }
     }
 }
 
@@ -106,6 +119,8 @@ pub enum Lever {
     CrossbarEpilogue,
     /// Cores that talk are placed near each other
     Placement,
+    /// Segments end where it costs least, and not only where the chip is full
+    ChosenCuts,
     /// Constants are loaded once and passed between cores
     SharedConstants,
     /// The operations of different tasks and transfers overlap inside a core

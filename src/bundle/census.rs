@@ -7,7 +7,7 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Census {
     /// Empty without debug information.
     pub units: Vec<ComputeUnit>,
@@ -26,6 +26,9 @@ pub struct ComputeUnit {
     /// `None` for instructions that belong to no layer.
     pub layer: Option<String>,
     pub core: usize,
+    /// Only in a bundle that has segments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub segment: Option<usize>,
     pub instructions: Counts,
 }
 
@@ -57,18 +60,43 @@ impl Census {
         }
         let units = units.into_iter().filter_map(|((layer, core), instructions)| {
             let names = &debug?.layers;
-            Some(ComputeUnit { layer: layer.map(|layer| names[layer].clone()), core, instructions })
+            Some(ComputeUnit {
+                layer: layer.map(|layer| names[layer].clone()),
+                core,
+                segment: None,
+                instructions,
+            })
         });
-        let past_paper: Vec<_> =
-            largest.iter().filter_map(|(field, &value)| field.excess(value)).collect();
-        Self {
-            units: units.collect(),
-            cores,
-            total,
-            largest,
-            fits_paper: past_paper.is_empty(),
-            past_paper,
+        Self { units: units.collect(), cores, total, largest, ..Self::default() }.judged()
+    }
+
+    /// With one more segment. The cores count on from chip to chip.
+    pub fn and(mut self, other: Self, segment: usize, chip: usize) -> Self {
+        let first_core = chip * other.cores.len();
+        self.cores
+            .resize_with(self.cores.len().max(first_core + other.cores.len()), Counts::default);
+        for (core, counts) in self.cores[first_core..].iter_mut().zip(other.cores) {
+            for (op, count) in counts.0 {
+                core.add(op, count);
+                self.total.add(op, count);
+            }
         }
+        self.units.extend(other.units.into_iter().map(|unit| ComputeUnit {
+            core: first_core + unit.core,
+            segment: Some(segment),
+            ..unit
+        }));
+        for (field, value) in other.largest {
+            let so_far = self.largest.entry(field).or_default();
+            *so_far = value.max(*so_far);
+        }
+        self.judged()
+    }
+
+    fn judged(self) -> Self {
+        let excesses = self.largest.iter().filter_map(|(field, &value)| field.excess(value));
+        let past_paper = Vec::from_iter(excesses);
+        Self { fits_paper: past_paper.is_empty(), past_paper, ..self }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Telling pimc's own files from a user's, in a folder that a new bundle is about to replace.
 
+use super::segments::is_segment_folder;
 use super::staging::is_staging;
 use super::{CHIP, CONFIG, DATA, DEBUG, MANIFEST, read_json};
 use serde::de::IgnoredAny;
@@ -64,7 +65,9 @@ pub fn survey(dir: &Path) -> io::Result<Contents> {
         let path = dir.join(&name);
         let kind = path.symlink_metadata()?;
         let own = match views.get(&name) {
-            _ if kind.is_dir() => views.keys().any(|view| view.starts_with(&name)),
+            _ if kind.is_dir() => {
+                is_segment_folder(&name) || views.keys().any(|view| view.starts_with(&name))
+            }
             Some(&sum) => kind.is_file() && checksum(&path)? == sum,
             None => is_standard(&name),
         };
@@ -81,7 +84,8 @@ fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn is_standard(name: &Path) -> bool {
-    let name = name.to_string_lossy();
+    let in_segment = name.file_name().filter(|_| name.parent().is_some_and(is_segment_folder));
+    let name = in_segment.unwrap_or(name.as_os_str()).to_string_lossy();
     let core = name.strip_prefix("core_").and_then(|rest| rest.strip_suffix(".pim"));
     let others = ["network.json", "report.json", "host_before.onnx", "host_after.onnx"];
     core.is_some_and(|id| id.parse::<u32>().is_ok())

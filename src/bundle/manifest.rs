@@ -37,6 +37,24 @@ pub struct Manifest {
     /// On a physical chip under `int8`, by ascending `offset`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readouts: Vec<Readout>,
+    /// In the order in which they run. A manifest that has them has no ports, constants or groups.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub segments: Vec<SegmentEntry>,
+    /// The samples that each segment runs before the next one does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<usize>,
+}
+
+/// A part of a model that is larger than the chip.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SegmentEntry {
+    /// It holds a whole bundle, with no host part.
+    pub folder: String,
+    pub chip: usize,
+    /// By `offset`, for the matrices of weights that other segments use too. Equal matrices have
+    /// equal fingerprints.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fingerprints: BTreeMap<u64, String>,
 }
 
 impl Manifest {

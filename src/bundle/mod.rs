@@ -5,6 +5,7 @@ mod contents;
 mod debug;
 mod manifest;
 mod programs;
+mod segments;
 mod staging;
 mod validate;
 mod writer;
@@ -14,9 +15,10 @@ pub use contents::record_view;
 pub use debug::{DebugInfo, Piece, Probe};
 pub use manifest::{
     Constant, FORMAT_VERSION, Group, Host, Manifest, Numerics, Port, Quantization, RangeCheck,
-    Readout,
+    Readout, SegmentEntry,
 };
 pub use programs::Programs;
+pub use segments::{Segments, segment_folder};
 pub use staging::before_commit;
 pub use writer::Writer;
 
@@ -38,8 +40,22 @@ pub struct Bundle {
     pub manifest: Manifest,
     /// The bytes of `data.bin`.
     pub data: memmap2::Mmap,
-    pub host_before: Option<Vec<u8>>,
-    pub host_after: Option<Vec<u8>>,
+}
+
+/// The ONNX files of what runs on the host.
+pub struct HostParts {
+    pub before: Option<Vec<u8>>,
+    pub after: Option<Vec<u8>>,
+}
+
+impl HostParts {
+    pub fn read(dir: &Path, names: &Host) -> Result<Self> {
+        let read = |name: &Option<String>| name.as_ref().map(|name| read_file(&dir.join(name)));
+        Ok(Self {
+            before: read(&names.before).transpose()?,
+            after: read(&names.after).transpose()?,
+        })
+    }
 }
 
 impl Bundle {
@@ -51,10 +67,7 @@ impl Bundle {
         let data = map_file(&dir.join(DATA))?;
         validate::manifest(&manifest, &programs, data.len() as u64)
             .map_err(|cause| damaged(&dir.join(MANIFEST), cause))?;
-        let host = |name: &Option<String>| name.as_ref().map(|name| read_file(&dir.join(name)));
-        let host_before = host(&manifest.host.before).transpose()?;
-        let host_after = host(&manifest.host.after).transpose()?;
-        Ok(Self { programs, manifest, data, host_before, host_after })
+        Ok(Self { programs, manifest, data })
     }
 
     /// The bytes of a group's matrix.
@@ -70,7 +83,9 @@ impl Manifest {
         struct Versioned {
             format_version: u32,
         }
-        programs::require_folder(dir)?;
+        if !segments::is_in_segments(dir) {
+            programs::require_folder(dir)?;
+        }
         let path = dir.join(MANIFEST);
         match read_json::<Versioned>(&path)?.format_version {
             1..=FORMAT_VERSION => read_json(&path),

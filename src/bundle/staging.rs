@@ -59,7 +59,7 @@ impl Staging {
         })
     }
 
-    pub fn commit(self) -> io::Result<()> {
+    pub fn commit(&self) -> io::Result<()> {
         LAST_CHECK.get().map_or(Ok(()), |check| check().map_err(io::Error::other))?;
         undisturbed(|| self.put_in_place())
     }

@@ -43,21 +43,14 @@ pub fn manifest(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Ve
     let global_bytes = manifest.global_bytes;
     let present = programs.chip.global_bytes().unwrap_or(u64::MAX);
     require!(global_bytes <= present, "{global_bytes} bytes of global memory exceed the chip's");
-    for (name, shape) in &manifest.model_inputs {
-        // An input may be empty, as a cache is before the first token.
-        let bound = Vec::from_iter(shape.iter().map(|&size| size.max(1)));
-        elements(&bound).map_err(|cause| format!("input {name}: {cause}"))?;
-    }
+    require!(manifest.segments.is_empty(), "it lists segments, but the folder has programs");
+    model(manifest)?;
     for each in manifest.inputs.iter().chain(&manifest.outputs) {
         port(each, manifest).map_err(|cause| format!("port {}: {cause}", each.name))?;
     }
     constants(manifest, data_bytes)?;
     groups(manifest, programs, data_bytes)?;
     readouts(manifest, programs)?;
-    for name in [&manifest.host.before, &manifest.host.after].into_iter().flatten() {
-        let parts: Vec<_> = Path::new(name).components().collect();
-        require!(matches!(parts[..], [Component::Normal(_)]), "{name} is outside the bundle");
-    }
     for &(core, index) in manifest.range_checks.iter().flat_map(|check| &check.sites) {
         let site = programs.cores.get(core as usize).and_then(|code| code.get(index as usize));
         require!(
@@ -65,6 +58,25 @@ pub fn manifest(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Ve
             "a range check names instruction {index} of core {core}, which is no vector instruction"
         );
     }
+    Ok(())
+}
+
+/// What a manifest says of the model, apart from the chip.
+pub fn model(manifest: &Manifest) -> Verdict {
+    for (name, shape) in &manifest.model_inputs {
+        // An input may be empty, as a cache is before the first token.
+        let bound = Vec::from_iter(shape.iter().map(|&size| size.max(1)));
+        elements(&bound).map_err(|cause| format!("input {name}: {cause}"))?;
+    }
+    [&manifest.host.before, &manifest.host.after]
+        .into_iter()
+        .flatten()
+        .try_for_each(|name| inside(name))
+}
+
+pub fn inside(name: &str) -> Verdict {
+    let parts: Vec<_> = Path::new(name).components().collect();
+    require!(matches!(parts[..], [Component::Normal(_)]), "{name} is outside the bundle");
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use serde::Serialize;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 const BUFFER_BYTES: usize = 1 << 16;
 
@@ -17,7 +18,9 @@ const BUFFER_BYTES: usize = 1 << 16;
 pub struct Writer {
     /// As the user spelled it.
     dir: PathBuf,
-    staging: Staging,
+    staging: Arc<Staging>,
+    /// What the names of its files start with: nothing, or a segment's folder.
+    prefix: String,
 }
 
 /// Close it: dropping it would hide a full disk.
@@ -55,7 +58,13 @@ impl Writer {
     pub fn create(dir: &Path) -> Result<Self> {
         Self::check(dir)?;
         let staging = Staging::create(dir).map_err(|e| Error::io(dir, e))?;
-        Ok(Self { dir: dir.to_owned(), staging })
+        Ok(Self { dir: dir.to_owned(), staging: Arc::new(staging), prefix: String::new() })
+    }
+
+    /// For the files of a folder within the bundle. They appear with the rest, at its commit.
+    pub fn within(&self, folder: &str) -> Self {
+        let prefix = format!("{}{folder}/", self.prefix);
+        Self { dir: self.dir.join(folder), staging: self.staging.clone(), prefix }
     }
 
     /// Starts the file of a core's `count` instructions.
@@ -68,7 +77,10 @@ impl Writer {
 
     /// `name` may have folders in it. Flush the file: dropping it would hide a full disk.
     fn file(&self, name: &str) -> Result<BufWriter<File>> {
-        let file = self.staging.create_file(name).map_err(|e| self.failed(name, e))?;
+        let file = self
+            .staging
+            .create_file(&format!("{}{name}", self.prefix))
+            .map_err(|e| self.failed(name, e))?;
         Ok(BufWriter::with_capacity(BUFFER_BYTES, file))
     }
 
@@ -100,8 +112,8 @@ impl Writer {
     }
 
     /// Where the files can be read until the commit.
-    pub fn draft(&self) -> &Path {
-        self.staging.path()
+    pub fn draft(&self) -> PathBuf {
+        self.staging.path().join(&self.prefix)
     }
 
     pub fn replace_manifest(&self, manifest: &Manifest) -> Result<()> {

@@ -48,6 +48,7 @@ const RANGES: &[(&str, f64, f64)] = &[
     ("instruction_memory_bytes", 1.0, (1u64 << 62) as f64),
     ("hop_ns", 0.0, 1e6),
     ("flit_ns", 0.001, 1e6),
+    ("bytes_per_ns", 1e-6, MAX_COUNT),
     ("active_rows", 1.0, 65536.0),
     ("adc_range", 1e-6, 1.0),
     ("programming_variation", 0.0, 1.0),

@@ -3,6 +3,7 @@
 use super::device::DeviceConfig;
 use super::format::InstructionFormat;
 use super::links::LinksConfig;
+use super::segments::ChipLinkConfig;
 
 /// Declares a section of the file, each key with its default beside it.
 macro_rules! section {
@@ -30,6 +31,8 @@ section!(ChipConfig {
     global_memory_switch_id: i32 = -10,
     /// Whatever is on the chip besides its cores and global memory.
     other_area_mm2: Option<f64> = None,
+    /// Without it, the link to the next chip has the section's defaults.
+    chip_link: Option<ChipLinkConfig> = None,
 });
 
 impl ChipConfig {

@@ -120,12 +120,12 @@ impl Costs {
     }
 
     #[inline]
-    pub(super) fn global_read(&self, bytes: u64) -> f64 {
+    pub fn global_read(&self, bytes: u64) -> f64 {
         self.config.global_memory_config.read(bytes)
     }
 
     #[inline]
-    pub(super) fn global_write(&self, bytes: u64) -> f64 {
+    pub fn global_write(&self, bytes: u64) -> f64 {
         self.config.global_memory_config.write(bytes)
     }
 

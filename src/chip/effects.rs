@@ -43,9 +43,6 @@ impl Chip {
             "area_mm2_per_kib" if path.starts_with("global") && self.global_bytes().is_none() => {
                 "a global memory with no memory_size".into()
             }
-            _ if path.contains(".write.") => {
-                "any figure: weights are written before the run".into()
-            }
             _ if self.stage_cycles(key.strip_suffix("_dynamic_power")?)? == 0 => {
                 "a stage that takes 0 cycles".into()
             }

@@ -4,6 +4,7 @@ use super::config::ChipConfig;
 use super::device::{DeviceConfig, WriteConfig};
 use super::links::LinksConfig;
 use super::network::Network;
+use super::segments::ChipLinkConfig;
 use super::{Chip, check};
 use crate::error::{Error, Result};
 use crate::json::make_whole;
@@ -97,7 +98,7 @@ fn require_sections(tree: &Value) -> Result<(), String> {
 const WHOLE: &str = "a whole number, not negative";
 
 /// Sections that a file may leave out.
-const OPTIONAL_SECTIONS: [&str; 3] = ["device", "write", "links"];
+const OPTIONAL_SECTIONS: [&str; 4] = ["device", "write", "links", "chip_link"];
 
 /// A chip that has every optional section, and so every key.
 fn with_every_section() -> ChipConfig {
@@ -105,6 +106,7 @@ fn with_every_section() -> ChipConfig {
     let device = DeviceConfig { write: Some(WriteConfig::default()), ..DeviceConfig::default() };
     config.core_config.matrix_config.device = Some(device);
     config.network_config.links = Some(LinksConfig::default());
+    config.chip_link = Some(ChipLinkConfig::default());
     config
 }
 

@@ -17,6 +17,7 @@ mod peak;
 mod phases;
 mod presets;
 mod scaling;
+mod segments;
 #[cfg(test)]
 mod tests;
 mod time;

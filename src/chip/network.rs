@@ -18,7 +18,7 @@ const GLOBAL_HOP_NS: usize = 15;
 const FLIT_PJ: usize = 46;
 
 /// A core, or global memory.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Node(usize);
 
 impl Node {

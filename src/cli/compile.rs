@@ -30,7 +30,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let path = args.model.expect("clap requires a model where there is no subcommand");
     let dir = args.output.unwrap_or_else(|| default_folder(&path));
-    let (chip, options) = (args.flags.chip.chip()?, args.flags.options.options()?);
+    let (chip, options) = (args.flags.chip.chip()?, args.flags.options.options(&args.flags.chip)?);
     let comparison = args.flags.verify_options()?;
     Writer::check(&dir)?;
     let model = args.flags.loading.load(&path)?;

@@ -2,6 +2,7 @@
 
 use super::{output, values, verify};
 use crate::chip::Chip;
+use crate::limits::{MAX_BATCH, MAX_SEGMENTS};
 use crate::verify::VerifyOptions;
 use crate::{Depthwise, Effort, Error, Lever, Objective, Options, Replication, Result};
 use crate::{LoadOptions, Model, Numerics};
@@ -113,6 +114,12 @@ pub struct ChipFlags {
     /// Set any value of the chip file, such as rob_size=4
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::assignment)]
     pub set: Vec<(String, String)>,
+    /// Cut the model over this many chips, as a pipeline [default: 1]
+    #[arg(long, value_name = "N", value_parser = values::count_up_to(MAX_SEGMENTS))]
+    pub chips: Option<usize>,
+    /// Samples that each segment runs before the crossbars are reprogrammed [default: 1]
+    #[arg(long, value_name = "N", value_parser = values::count_up_to(MAX_BATCH))]
+    pub batch: Option<usize>,
 }
 
 impl ChipFlags {
@@ -179,7 +186,7 @@ pub struct OptionFlags {
 }
 
 impl OptionFlags {
-    pub fn options(&self) -> Result<Options> {
+    pub fn options(&self, chip: &ChipFlags) -> Result<Options> {
         let read = |path: &PathBuf| std::fs::read_to_string(path).map_err(|e| Error::io(path, e));
         Ok(Options {
             objective: self.objective,
@@ -189,6 +196,9 @@ impl OptionFlags {
             bits: self.bits,
             mapping: self.mapping.as_ref().map(read).transpose()?,
             without: self.without.clone(),
+            chips: chip.chips.unwrap_or(1),
+            batch: chip.batch.unwrap_or(1),
+            ..Options::default()
         })
     }
 }

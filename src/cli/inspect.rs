@@ -1,11 +1,11 @@
 //! `pimc inspect`.
 
 use super::output;
-use crate::Error;
-use crate::bundle::{Census, Counts, DebugInfo, Programs, listing};
+use crate::bundle::{Census, Counts, DebugInfo, Programs, Segments, listing};
 use crate::isa::Unit;
 use crate::report::text::{count, counted, table};
-use std::path::PathBuf;
+use crate::{Error, Result};
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,16 +24,21 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let programs = Programs::read(&args.dir)?;
-    let debug = DebugInfo::read(&args.dir)?;
+    let segments = Segments::read(&args.dir)?;
     let Some(core) = args.core else {
-        let census = Census::new(&programs, debug.as_ref());
+        let census = segments.map_or_else(|| census(&args.dir), |all| census_of_segments(&all))?;
         return if args.json {
             output::print_json(&census)
         } else {
             output::print(tables(&census))
         };
     };
+    if let Some(Segments { parts, .. }) = segments {
+        let (first, count) = (parts[0].dir.display(), counted(parts.len(), "segment"));
+        let cause = format!("a core has a program in each segment, and the bundle has {count}");
+        return Err(Error::Usage(format!("{cause}; inspect one of them, such as {first}")).into());
+    }
+    let (programs, debug) = (Programs::read(&args.dir)?, DebugInfo::read(&args.dir)?);
     let program = programs.cores.get(core).ok_or_else(|| {
         let last = programs.cores.len() - 1;
         Error::Usage(format!("there is no core {core}; the bundle has cores 0 to {last}"))
@@ -43,6 +48,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         _ if program.is_empty() => output::print(format!("; core {core} is idle")),
         _ => output::print(listing(program, core, debug.as_ref())),
     }
+}
+
+fn census(dir: &Path) -> Result<Census> {
+    Ok(Census::new(&Programs::read(dir)?, DebugInfo::read(dir)?.as_ref()))
+}
+
+fn census_of_segments(bundle: &Segments) -> Result<Census> {
+    bundle.parts.iter().enumerate().try_fold(Census::default(), |so_far, (index, part)| {
+        Ok(so_far.and(census(&part.dir)?, index, part.entry.chip))
+    })
 }
 
 fn tables(census: &Census) -> String {

@@ -91,7 +91,7 @@ impl Job {
         answer.figures = Some(Figures::of(report));
         answer.summary = Some(Summary::of(report));
         answer.chip_cores = Some(report.chip.cores);
-        answer.area_mm2 = plan.chip.with_cores(report.chip.cores)?.area_mm2();
+        answer.area_mm2 = report.efficiency.as_ref().and_then(|efficiency| efficiency.area_mm2);
         answer.accuracy = plan.execute(model, compiled, &mut answer.notices)?;
         Ok(())
     }
@@ -108,7 +108,7 @@ pub struct Plan {
 impl JobFlags {
     pub fn plan(&self) -> Result<Plan> {
         let CompileFlags { chip, options, verify, .. } = &self.compile;
-        let (chip, options) = (chip.applied_to(chip.base()?)?, options.options()?);
+        let (chip, options) = (chip.applied_to(chip.base()?)?, options.options(chip)?);
         let VerifyOptions { input, seed, tolerance, .. } = self.compile.comparison.options();
         let Scoring { labels, device, trials } = &self.scoring;
         let device = device.as_deref().map(Device::load).transpose()?;

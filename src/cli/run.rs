@@ -63,7 +63,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let (mut trials, mut scores) = (Vec::new(), Vec::new());
     let progress = output::progress(args.trials as usize);
     for trial in progress.wrap_iter(0..args.trials as usize) {
-        let draw = Draw { seed: args.seed, trial };
+        let draw = Draw { seed: args.seed, trial, segment: 0 };
         let outcomes = runner.trial(&samples.samples, &probes, arithmetic.as_ref(), draw)?;
         if let Some(labels) = &labels {
             scores.push(labels.score(&outcomes, runner.manifest())?);

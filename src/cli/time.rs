@@ -6,7 +6,8 @@ use crate::bundle::{DebugInfo, Manifest, Programs};
 use crate::chip::Chip;
 use crate::report::data::Bound;
 use crate::report::timing::TimeReport;
-use crate::sim::timing::{self, TimingModel};
+use crate::sim::timing::{self, TimingModel, chain};
+use crate::{Error, Result};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -41,46 +42,68 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let own_chip = args.dir.join("chip.json");
-    let (programs, bounds) = if args.chip.is_some() || !args.set.is_empty() {
-        let chip = args.chip.or(Some(own_chip));
-        let flags = ChipFlags { chip, set: args.set, ..ChipFlags::default() };
-        // The report's bounds hold only for the chip that it was compiled for.
-        let programs = Programs::read_for(&args.dir, flags.applied_to(flags.base()?)?)?;
-        note_other_cells(&args.dir, &programs.chip);
-        (programs, Vec::new())
-    } else if args.dir.join("config.json").exists() && !own_chip.exists() {
-        return Err(crate::Error::io(&own_chip, "missing; name the chip with --chip").into());
-    } else {
-        (Programs::read(&args.dir)?, read_bounds(&args.dir))
-    };
-    output::notices(programs.chip.notices());
-    for (core, program) in programs.cores.iter().enumerate() {
-        programs.chip.require_encodable(core, program)?;
-    }
-    programs.chip.require_instruction_memory(programs.cores.iter().map(|own| own.len() as u64))?;
-    let debug = DebugInfo::read(&args.dir)?;
-    let analysis = timing::analyse(&programs, debug.as_ref(), args.model)?;
+    let (mut notices, mut timed_on) = (Vec::new(), Chip::default());
+    let analysis = chain::analyse_bundle(&args.dir, |dir, _| {
+        let programs = programs(dir, &args)?;
+        let own =
+            programs.chip.notices().iter().cloned().chain(other_cells(dir, &programs.chip, &args));
+        let new = Vec::from_iter(own.filter(|notice| !notices.contains(notice)));
+        output::notices(&new);
+        notices.extend(new);
+        require_room(&programs)?;
+        let analysis = timing::analyse(&programs, DebugInfo::read(dir)?.as_ref(), args.model)?;
+        timed_on = programs.chip.clone();
+        Ok((if args.trace.is_some() { analysis } else { analysis.without_trace() }, programs.chip))
+    })?;
+    let chain = analysis.chain.as_ref();
+    let chips = chain.map_or(1, |chain| chain.pipeline.chips);
+    let reprograms = chain.is_some_and(|chain| chain.segments.len() > chips);
+    output::notices(timed_on.idle_between_segments(reprograms, chips));
     if let Some(path) = &args.trace {
         let mut trace = Vec::new();
         analysis.write_trace(&mut trace)?;
         output::save(path, trace)?;
     }
+    // The report's bounds hold only for the chip that it was compiled for.
+    let bounds = if args.changes_chip() { Vec::new() } else { read_bounds(&args.dir) };
     let report = TimeReport::new(analysis, bounds);
     if args.json { output::print_json(&report) } else { output::print(report.to_text(args.all)) }
 }
 
-/// The programs keep their crossbar counts, which flatters a chip whose crossbars hold less.
-fn note_other_cells(dir: &Path, chip: &Chip) {
-    let Ok(Manifest { bits, groups, .. }) = Manifest::read(dir) else { return };
-    let Ok(own) = Chip::load_written(&dir.join("chip.json")) else { return };
-    let shape = |chip: &Chip| Some(chip.for_weight_bits(bits.clamp(1, 32)).ok()?.cells().shape());
-    if groups.iter().any(|own| !own.is_empty()) && shape(chip) != shape(&own) {
-        output::notice(
-            "this chip's crossbars hold other weights than those that the programs were mapped \
-             to; compile the model for it to get true figures",
-        );
+impl Args {
+    fn changes_chip(&self) -> bool {
+        self.chip.is_some() || !self.set.is_empty()
     }
+}
+
+fn programs(dir: &Path, args: &Args) -> Result<Programs> {
+    let own_chip = dir.join("chip.json");
+    if args.changes_chip() {
+        let chip = args.chip.clone().or(Some(own_chip));
+        let flags = ChipFlags { chip, set: args.set.clone(), ..ChipFlags::default() };
+        Programs::read_for(dir, flags.applied_to(flags.base()?)?)
+    } else if dir.join("config.json").exists() && !own_chip.exists() {
+        Err(Error::io(&own_chip, "missing; name the chip with --chip"))
+    } else {
+        Programs::read(dir)
+    }
+}
+
+fn require_room(Programs { chip, cores, .. }: &Programs) -> Result<()> {
+    cores.iter().enumerate().try_for_each(|(core, own)| chip.require_encodable(core, own))?;
+    chip.require_instruction_memory(cores.iter().map(|own| own.len() as u64))
+}
+
+/// The programs keep their crossbar counts, which flatters a chip whose crossbars hold less.
+fn other_cells(dir: &Path, chip: &Chip, args: &Args) -> Option<String> {
+    let Manifest { bits, groups, .. } = args.changes_chip().then(|| Manifest::read(dir))?.ok()?;
+    let own = Chip::load_written(&dir.join("chip.json")).ok()?;
+    let shape = |chip: &Chip| Some(chip.for_weight_bits(bits.clamp(1, 32)).ok()?.cells().shape());
+    (groups.iter().any(|own| !own.is_empty()) && shape(chip) != shape(&own)).then(|| {
+        "this chip's crossbars hold other weights than those that the programs were mapped to; \
+         compile the model for it to get true figures"
+            .into()
+    })
 }
 
 /// Another compiler's folder has no report, or one of its own kind, and is timed all the same.

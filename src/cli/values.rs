@@ -113,6 +113,10 @@ fn dimensions(text: &str) -> Option<Vec<usize>> {
     text.split(['x', 'X', '×']).map(|size| size.parse().ok().filter(|&size| size > 0)).collect()
 }
 
+pub fn count_up_to(most: usize) -> clap::builder::RangedU64ValueParser<usize> {
+    (1..=most as u64).into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -52,6 +52,8 @@ pub fn manifest(
         range_checks: range_checks(network, timed),
         calibration: model.ranges.clone(),
         readouts: Vec::new(),
+        segments: Vec::new(),
+        batch: None,
     }
 }
 

@@ -8,10 +8,13 @@ use crate::sim::timing::{ComponentEnergy, Figures};
 use crate::spatial::{Mapping, Network};
 
 /// What a mapping takes of the chip's crossbars.
+#[derive(Default)]
 pub struct Occupancy {
     crossbars: usize,
     /// With every copy, and without the zeros around shifted kernels and between groups.
     weights: usize,
+    /// The times that a chip is filled: once for each segment.
+    fills: usize,
 }
 
 impl Occupancy {
@@ -22,12 +25,21 @@ impl Occupancy {
             let copies = resident.copies * layout.in_core_copies * layout.shift;
             weights += copies * conv.layer.shape.c * conv.fan_in();
         }
-        Ok(Self { crossbars, weights })
+        Ok(Self { crossbars, weights, fills: 1 })
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            crossbars: self.crossbars + other.crossbars,
+            weights: self.weights + other.weights,
+            fills: self.fills + other.fills,
+        }
     }
 }
 
 pub fn efficiency(
     chip: &Chip,
+    chips: usize,
     work: &MultiplyAdds,
     figures: &Figures,
     occupancy: Occupancy,
@@ -40,14 +52,18 @@ pub fn efficiency(
         ratio(cells, crossbars as f64 * each).unwrap_or(0.0)
     };
     let parts = figures.energy.iter().flat_map(ComponentEnergy::leaves);
+    let area_mm2 = chip.area_mm2().map(|area| area * chips as f64);
+    let areas = chip.area_by_component().into_iter();
     Efficiency {
         tops,
         tops_per_w: ratio(operations, figures.energy_pj),
-        area_mm2: chip.area_mm2(),
-        tops_per_mm2: chip.area_mm2().and_then(|area| ratio(tops, area)),
+        area_mm2,
+        tops_per_mm2: area_mm2.and_then(|area| ratio(tops, area)),
         cell_utilisation: filled(occupancy.crossbars),
-        chip_cell_utilisation: filled(chip.cores().unwrap_or(1) * chip.crossbars_per_core()),
-        area_mm2_by_component: chip.area_by_component(),
+        chip_cell_utilisation: filled(
+            occupancy.fills * chip.cores().unwrap_or(1) * chip.crossbars_per_core(),
+        ),
+        area_mm2_by_component: areas.map(|(name, area)| (name, area * chips as f64)).collect(),
         energy_pj_by_component: parts
             .map(|part| (part.component.into(), part.dynamic_pj + part.static_pj))
             .collect(),

@@ -8,6 +8,7 @@ mod flows;
 mod idle;
 mod report;
 mod search;
+mod segments;
 mod space;
 mod timed;
 mod write;
@@ -17,27 +18,47 @@ pub use write::View;
 use crate::bundle::{DebugInfo, Manifest};
 use crate::chip::{Chip, CoreId};
 use crate::frontend::{Maps, Model};
+use crate::graph::Graph;
 use crate::options::{Options, Replication};
 use crate::report::Report;
+use crate::sim::timing::Figures;
 use crate::spatial::{self, Catalogue, Mapping, Network};
 use crate::tensor::Arrays;
 use crate::{Error, Result, limits, pim};
 use data::Data;
 use index_vec::IndexVec;
+use segments::InSegments;
 use std::sync::Arc;
 
 /// A model compiled for a chip. Nothing is on disk until [`Compiled::write`].
 pub struct Compiled {
+    form: Form,
+    notices: Vec<String>,
+}
+
+enum Form {
+    Whole(Box<Whole>),
+    InSegments(Box<InSegments>),
+}
+
+/// A graph on one chip.
+struct Whole {
+    placed: Placed,
+    program: pim::Program,
+}
+
+/// All of it but the program, which is large, and follows from the rest.
+struct Placed {
     model: ModelParts,
     network: Network,
     mapping: Mapping,
-    program: pim::Program,
     chip: Chip,
     manifest: Manifest,
     debug: DebugInfo,
     data: Data,
     /// The count of each core's instructions.
     lengths: IndexVec<CoreId, u32>,
+    figures: Figures,
     report: Report,
 }
 
@@ -54,8 +75,25 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     if !(1..=32).contains(&options.bits) {
         return Err(Error::Usage(format!("--bits must be from 1 to 32, not {}", options.bits)));
     }
-    let bits = model.weight_bits.unwrap_or(options.bits);
-    let network = spatial::network(&model.graph, bits, chip.addressable_bytes());
+    if segments::are_asked_for(model, options)? {
+        return segments::compile(model, chip, options);
+    }
+    match whole(model, &model.graph, chip, options) {
+        Ok(whole) => {
+            let notices = segments::with_idle_requests(&whole.placed.chip, options, &[]);
+            Ok(Compiled { form: Form::Whole(whole.into()), notices })
+        }
+        Err(Error::DoesNotFit(_)) if segments::can_help(model, chip, options) => {
+            segments::compile(model, chip, options)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// `graph` is that of the model, or of one of its segments.
+fn whole(model: &Model, graph: &Graph, chip: &Chip, options: &Options) -> Result<Whole> {
+    let bits = weight_bits(model, options);
+    let network = spatial::network(graph, bits, chip.addressable_bytes());
     if network.is_integer() && options.bits != 8 {
         return Err(Error::Usage(
             "--bits applies to ideal numerics; int8 takes --weight-bits".into(),
@@ -80,47 +118,60 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     }
 
     let data = Data::new(&network, &timed.program.plan)?;
-    let manifest = describe::manifest(model, &network, &timed, &data, &chip);
+    let mut manifest = describe::manifest(model, &network, &timed, &data, &chip);
+    manifest.readouts =
+        converters::readouts(&manifest, &network, &mapping, &timed.program.plan, &chip)?;
     let debug = describe::debug_info(&network, &timed)?;
     let report = report::report(model, &network, &mapping, &timed, &chip)?;
     let lengths = timed.outlines.iter().map(|outline| outline.instructions).collect();
-    let program = timed.program;
+    let (program, figures) = (timed.program, timed.figures);
 
-    let host =
-        [&model.host_before, &model.host_after].map(|part| Some(part.as_ref()?.onnx.clone()));
-    let (graph, samples) = (model.graph.to_string(), model.samples.clone());
-    let model = ModelParts { graph, host, weights: model.maps(), samples };
-    Ok(Compiled { model, network, mapping, program, chip, manifest, debug, data, lengths, report })
+    let (graph, samples) = (graph.to_string(), model.samples.clone());
+    let model = ModelParts { graph, host: host_files(model), weights: model.maps(), samples };
+    let placed =
+        Placed { model, network, mapping, chip, manifest, debug, data, lengths, figures, report };
+    Ok(Whole { placed, program })
+}
+
+fn weight_bits(model: &Model, options: &Options) -> u32 {
+    model.weight_bits.unwrap_or(options.bits)
+}
+
+fn host_files(model: &Model) -> [Option<Vec<u8>>; 2] {
+    [&model.host_before, &model.host_after].map(|part| Some(part.as_ref()?.onnx.clone()))
 }
 
 impl Compiled {
-    /// The time of one sample, under the strict timing model.
+    /// The time of one sample, or of one batch if there is any, under the strict timing model.
     pub fn latency_ns(&self) -> f64 {
-        self.report.timing.latency_ns
+        self.report().timing.latency_ns
     }
 
     /// The steady time between samples that overlap.
     pub fn interval_ns(&self) -> f64 {
-        self.report.timing.interval_ns
+        self.report().timing.interval_ns
     }
 
     /// The energy of one sample.
     pub fn energy_pj(&self) -> f64 {
-        self.report.timing.energy_pj
+        self.report().timing.energy_pj
     }
 
     /// What was placed where, and what it costs: the text of `report.json`.
     pub fn report_json(&self) -> String {
-        serde_json::to_string(&self.report).expect("a report has only string keys")
+        serde_json::to_string(self.report()).expect("a report has only string keys")
     }
 
     pub(crate) fn report(&self) -> &Report {
-        &self.report
+        match &self.form {
+            Form::Whole(whole) => &whole.placed.report,
+            Form::InSegments(segments) => &segments.report,
+        }
     }
 
     /// What was assumed while compiling, for the user to read.
     pub fn notices(&self) -> &[String] {
-        self.chip.notices()
+        &self.notices
     }
 }
 
@@ -139,7 +190,10 @@ fn with_enough_cores(chip: &Chip, catalogue: &Catalogue, policy: Replication) ->
         None if needed <= limits::MAX_CORES => chip.with_cores(needed),
         cores => {
             let has = cores.map_or(String::new(), |cores| format!(", and the chip has {cores}"));
-            Err(Error::DoesNotFit(format!("the model needs {needed} cores{why}{has}; {advice}")))
+            let others = segments::ways_out(chip, needed);
+            Err(Error::DoesNotFit(format!(
+                "the model needs {needed} cores{why}{has}; {advice}{others}"
+            )))
         }
     }
 }

@@ -53,8 +53,6 @@ pub fn report(
         instructions: layers.iter().map(|layer| layer.instructions).sum(),
         ..Totals::default()
     };
-    let operators =
-        |part: &Option<HostPart>| part.as_ref().map_or(vec![], |part| part.operators.clone());
     let grids = program.grid_sizes(chip.cells());
     let multiply_adds = multiply_adds(model, network, mapping);
     let occupancy = Occupancy::new(network, mapping, crossbars)?;
@@ -73,12 +71,11 @@ pub fn report(
         },
         tensors: flows::tensors(network, mapping, program, &mut totals),
         traffic: flows::traffic(program),
-        host: HostWork {
-            before: operators(&model.host_before),
-            after: operators(&model.host_after),
-        },
-        efficiency: Some(efficiency(chip, &multiply_adds, &timed.figures, occupancy)),
+        host: host_work(model),
+        efficiency: Some(efficiency(chip, 1, &multiply_adds, &timed.figures, occupancy)),
         multiply_adds,
+        segments: Vec::new(),
+        pipeline: None,
         layers,
         cores,
         totals,
@@ -87,7 +84,7 @@ pub fn report(
     })
 }
 
-fn timing(figures: Figures, bounds: Vec<spatial::Bound>) -> Timing {
+pub fn timing(figures: Figures, bounds: Vec<spatial::Bound>) -> Timing {
     let Figures { latency_ns, interval_ns, energy_pj, zero_energy, .. } = figures;
     let largest = bounds.iter().map(|bound| bound.latency_ns).fold(0.0, f64::max);
     let bound_ratio = if largest > 0.0 { latency_ns / largest } else { 1.0 };
@@ -187,10 +184,19 @@ fn multiply_adds(model: &Model, network: &Network, mapping: &Mapping) -> Multipl
         let layers = network.ids().filter(|&id| mapping.resident(id).is_some() == crossbars);
         layers.map(|id| network[id].multiply_adds()).sum()
     };
-    let host = [&model.host_before, &model.host_after]
+    MultiplyAdds { crossbar: on(true), vector: on(false), host: host_multiply_adds(model) }
+}
+
+pub fn host_multiply_adds(model: &Model) -> u64 {
+    [&model.host_before, &model.host_after]
         .into_iter()
         .flatten()
         .map(|part| part.multiply_adds)
-        .sum();
-    MultiplyAdds { crossbar: on(true), vector: on(false), host }
+        .sum()
+}
+
+pub fn host_work(model: &Model) -> HostWork {
+    let operators =
+        |part: &Option<HostPart>| part.as_ref().map_or(vec![], |part| part.operators.clone());
+    HostWork { before: operators(&model.host_before), after: operators(&model.host_after) }
 }

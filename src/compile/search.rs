@@ -39,6 +39,8 @@ impl Budget {
     fn new(options: &Options) -> Self {
         let few = Limit { strategies: 4, operations: 8_000_000 };
         let many = Limit { strategies: 32, operations: 2_400_000 };
+        // A segment is small, but a model has dozens.
+        let many = if options.is_segment { few } else { many };
         let normal = Self { few, many, beam: 2, simulates_all: false };
         match (options.effort, options.objective) {
             (Effort::Low, _) => {

@@ -1,12 +1,13 @@
 //! Streams a compiled model to disk.
 
-use super::Compiled;
 use super::data::Stretch;
 use super::describe::HOST_FILES;
+use super::{Compiled, Form, Placed};
 use crate::bundle::{self, Writer};
 use crate::chip::CoreId;
 use crate::isa::Instruction;
-use crate::pim::print;
+use crate::pim::{Program, print};
+use crate::report::Report;
 use crate::{Result, codegen, spatial};
 use rayon::prelude::*;
 use std::io::{self, Write};
@@ -47,23 +48,31 @@ impl Compiled {
 
     pub(crate) fn write_with_views(&self, dir: &Path, views: &[View]) -> Result<()> {
         let writer = Writer::create(dir)?;
+        match &self.form {
+            Form::Whole(whole) => {
+                whole.placed.write(&writer, &whole.program, views)?;
+                whole.placed.fit_converters(&writer)?;
+            }
+            Form::InSegments(segments) => segments.write(&writer, views)?,
+        }
+        writer.commit()
+    }
+}
+
+impl Placed {
+    pub(super) fn write(&self, writer: &Writer, program: &Program, views: &[View]) -> Result<()> {
         let cores = (0..self.lengths.len()).into_par_iter().map(CoreId::new);
-        let programs = || cores.try_for_each(|core| self.write_core(&writer, core, views));
+        let programs = || cores.try_for_each(|core| self.write_core(writer, program, core, views));
         let data = || writer.write(bundle::DATA, |out| self.write_data(out));
         let (programs, data) = rayon::join(programs, data);
         programs.and(data)?;
         writer.describe(&self.chip, &self.manifest, &self.debug)?;
-        writer.write("report.json", |out| Ok(serde_json::to_writer(out, &self.report)?))?;
-        for (name, onnx) in HOST_FILES.iter().zip(&self.model.host) {
-            onnx.as_ref().map_or(Ok(()), |onnx| writer.write(name, |out| out.write_all(onnx)))?;
-        }
-        self.write_readouts(&writer)?;
-        views.iter().try_for_each(|&view| self.write_view(&writer, view))?;
-        writer.commit()
+        write_report_and_host(writer, &self.report, &self.model.host)?;
+        views.iter().try_for_each(|&view| self.write_view(writer, program, view))
     }
 
-    fn write_view(&self, writer: &Writer, view: View) -> Result<()> {
-        let Self { program, network, mapping, .. } = self;
+    fn write_view(&self, writer: &Writer, program: &Program, view: View) -> Result<()> {
+        let Self { network, mapping, .. } = self;
         match view {
             View::Graph => writer.write("graph.txt", |out| write!(out, "{}", self.model.graph)),
             View::Network => writer.write("network.txt", |out| write!(out, "{network}")),
@@ -79,11 +88,17 @@ impl Compiled {
         }
     }
 
-    fn write_core(&self, writer: &Writer, core: CoreId, views: &[View]) -> Result<()> {
+    fn write_core(
+        &self,
+        writer: &Writer,
+        program: &Program,
+        core: CoreId,
+        views: &[View],
+    ) -> Result<()> {
         let (is_listed, mut kept) =
             (views.iter().any(|v| matches!(v, View::Asm | View::Json)), Vec::new());
         let mut file = writer.program(core.index(), self.lengths[core])?;
-        codegen::unroll(&self.program, core, self.network.bits, &mut |some| {
+        codegen::unroll(program, core, self.network.bits, &mut |some| {
             kept.extend(some.iter().filter(|_| is_listed));
             file.append(some)
         })?;
@@ -117,6 +132,17 @@ impl Compiled {
         }
         Ok(())
     }
+}
+
+pub(super) fn write_report_and_host(
+    writer: &Writer,
+    report: &Report,
+    host: &[Option<Vec<u8>>; 2],
+) -> Result<()> {
+    for (name, onnx) in HOST_FILES.iter().zip(host) {
+        onnx.as_ref().map_or(Ok(()), |onnx| writer.write(name, |out| out.write_all(onnx)))?;
+    }
+    writer.write("report.json", |out| Ok(serde_json::to_writer(out, report)?))
 }
 
 fn write_json(instructions: &[Instruction], out: &mut impl Write) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Lazy views of weights, which stay in the mapped model file until they stream to the bundle.
 
 use bytes::Bytes;
+use std::ops::Range;
 use std::sync::Arc;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,12 +32,32 @@ impl Weights {
             sizes[1] = order.iter().map(|&input| input as usize + 1).fold(0, usize::max);
         }
         let last: usize = sizes.iter().zip(self.strides).map(|(size, by)| (size - 1) * by).sum();
-        let width = match self.format {
+        Self { bytes: self.bytes.slice(..(last + 1) * self.width()), ..self.clone() }
+    }
+
+    /// The weights of these output channels only.
+    pub fn of_outputs(&self, outputs: Range<usize>) -> Self {
+        let bytes = self.bytes.slice(outputs.start * self.strides[0] * self.width()..);
+        Self { bytes, scale: self.scale.as_ref().map(|all| all[outputs].into()), ..self.clone() }
+    }
+
+    /// The weights of these input channels only.
+    pub fn of_inputs(&self, inputs: Range<usize>) -> Self {
+        match &self.input_order {
+            Some(order) => Self { input_order: Some(order[inputs].into()), ..self.clone() },
+            None => {
+                let bytes = self.bytes.slice(inputs.start * self.strides[1] * self.width()..);
+                Self { bytes, ..self.clone() }
+            }
+        }
+    }
+
+    fn width(&self) -> usize {
+        match self.format {
             WeightFormat::F32 => 4,
             WeightFormat::F16 => 2,
             WeightFormat::I8 => 1,
-        };
-        Self { bytes: self.bytes.slice(..(last + 1) * width), ..self.clone() }
+        }
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 use super::efficiency::Efficiency;
 use crate::bundle::Numerics;
+use crate::sim::timing::chain::{Chain, Pipeline, Turn};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -29,6 +30,27 @@ pub struct Report {
     pub timing: Timing,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub efficiency: Option<Efficiency>,
+    /// For a model in segments. The layers are then those of each segment in turn, the cores count
+    /// on from chip to chip, and a core's `crossbars` are the most that any segment takes of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub segments: Vec<Segment>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<Pipeline>,
+}
+
+impl Report {
+    pub fn chain(&self) -> Option<Chain> {
+        let segments = self.segments.iter().map(|segment| segment.turn.clone()).collect();
+        Some(Chain { segments, pipeline: self.pipeline.clone()? })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Segment {
+    /// Their names.
+    pub layers: Vec<String>,
+    #[serde(flatten)]
+    pub turn: Turn,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -144,6 +166,13 @@ pub struct Traffic {
     pub from: usize,
     pub to: usize,
     pub bytes: u64,
+}
+
+impl Traffic {
+    /// The same link on a chip whose cores count from `first`.
+    pub fn on_cores_from(&self, first: usize) -> Self {
+        Self { from: first + self.from, to: first + self.to, bytes: self.bytes }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

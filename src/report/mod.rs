@@ -10,6 +10,7 @@ pub mod outcome;
 mod read;
 #[cfg(test)]
 mod schema;
+mod segments;
 mod stages;
 pub mod summary;
 pub mod sweep;

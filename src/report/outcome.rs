@@ -136,13 +136,22 @@ pub struct Summary {
     pub zero_energy: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub efficiency: Option<Efficiency>,
+    /// This and the rest are only for a model in segments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub segments: Option<usize>,
+    /// For each sample.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub programming_ns: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub samples_until_worn: Option<f64>,
 }
 
 impl Summary {
     pub fn of(report: &Report) -> Self {
         let Report { totals, timing, multiply_adds, host, .. } = report;
         let [mesh_columns, mesh_rows] = report.chip.mesh;
-        let bound = largest_bound(timing);
+        let (bound, pipeline) = (largest_bound(timing), report.pipeline.as_ref());
+        let programming_ns: f64 = report.segments.iter().map(|one| one.turn.program_ns).sum();
         Self {
             mesh_columns,
             mesh_rows,
@@ -162,6 +171,9 @@ impl Summary {
             bound_ns: bound.map(|bound| bound.latency_ns),
             zero_energy: timing.zero_energy.clone(),
             efficiency: report.efficiency.clone(),
+            segments: pipeline.map(|_| report.segments.len()),
+            programming_ns: pipeline.map(|pipeline| programming_ns / pipeline.batch as f64),
+            samples_until_worn: pipeline.and_then(|pipeline| pipeline.samples_until_worn),
         }
     }
 }

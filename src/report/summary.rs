@@ -1,9 +1,9 @@
 //! The summary that a compilation prints for people.
 
-use super::Report;
 use super::data::{Bound, Timing};
 use super::efficiency::Efficiency;
 use super::text::{bytes, count, counted, duration, energy, one_line, table};
+use super::{Report, segments};
 use crate::bundle::Numerics;
 
 /// A row for each layer, then the totals.
@@ -16,6 +16,9 @@ pub fn summary(report: &Report) -> String {
     });
     let header = ["layer", "op", ">copies", ">crossbars", ">cores", ">instructions", ">energy"];
     let mut text = table(&header, rows) + "\n";
+    if let Some(chain) = report.chain() {
+        text += &format!("\n{}\n", segments::turns(&chain));
+    }
     for (label, fact) in facts(report) {
         text += &format!("\n{label:<14} {}", one_line(&fact));
     }
@@ -35,6 +38,10 @@ pub fn facts(report: &Report) -> Vec<(&'static str, String)> {
         ("interval", format!("{} between samples", duration(report.timing.interval_ns))),
         ("energy", energy_use(report)),
     ];
+    if let Some(chain) = report.chain() {
+        facts.extend(segments::facts(&chain));
+        facts.push(("verdict", chain.verdict()));
+    }
     facts.extend(report.efficiency.iter().flat_map(Efficiency::facts));
     facts
 }

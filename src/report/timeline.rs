@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::bundle::{DebugInfo, Programs};
-use crate::sim::timing::{self, Analysis, Cause, TimingModel};
+use crate::sim::timing::{self, Analysis, Cause, TimingModel, chain};
 use serde::Serialize;
 use std::path::Path;
 
@@ -34,11 +34,21 @@ pub struct LayerTime {
 
 impl Timeline {
     pub fn of_bundle(dir: &Path) -> Result<Self> {
-        Self::of_programs(&Programs::read(dir)?, DebugInfo::read(dir)?.as_ref())
+        Self::visiting(dir, |_, _, _| Ok(()))
     }
 
-    pub fn of_programs(programs: &Programs, debug: Option<&DebugInfo>) -> Result<Self> {
-        Ok(Self::of(timing::analyse(programs, debug, TimingModel::Strict)?))
+    /// Also shows `visit` the programs of each segment, or the only ones, with their chip's number.
+    pub fn visiting(
+        dir: &Path,
+        mut visit: impl FnMut(&Programs, Option<&DebugInfo>, usize) -> Result<()>,
+    ) -> Result<Self> {
+        let analysis = chain::analyse_bundle(dir, |own, chip| {
+            let (programs, debug) = (Programs::read(own)?, DebugInfo::read(own)?);
+            visit(&programs, debug.as_ref(), chip)?;
+            let analysis = timing::analyse(&programs, debug.as_ref(), TimingModel::Strict)?;
+            Ok((analysis.without_trace(), programs.chip))
+        });
+        analysis.map(Self::of)
     }
 
     fn of(analysis: Analysis) -> Self {

@@ -1,6 +1,7 @@
 //! What `pimc time` prints.
 
 use super::data::Bound;
+use super::segments;
 use super::text::{count, counted, duration, energy, one_line, percent, table};
 use crate::sim::timing::{Analysis, Cause, ComponentEnergy, CoreBusy, TimingModel};
 use serde::Serialize;
@@ -29,6 +30,7 @@ impl TimeReport {
         let verdict = one_line(&self.analysis.critical_path.verdict).into_owned();
         let parts = [
             self.figures(),
+            self.segments(),
             self.energy(),
             self.cores(rows),
             self.bounds(),
@@ -56,6 +58,13 @@ impl TimeReport {
             duration(figures.interval_ns),
             energy(figures.energy_pj)
         )
+    }
+
+    fn segments(&self) -> String {
+        let Some(chain) = &self.analysis.chain else { return String::new() };
+        let line = |(label, fact)| format!("\n{label:<12} {fact}");
+        let facts: String = segments::facts(chain).into_iter().map(line).collect();
+        format!("{}\n{facts}", segments::turns(chain))
     }
 
     fn energy(&self) -> String {

@@ -42,7 +42,7 @@ impl TestSet {
             notices.push(IDLE_TRIALS.into());
         }
         let scores = (0..if is_random { self.trials } else { 1 }).map(|trial| {
-            let draw = Draw { seed: self.seed, trial };
+            let draw = Draw { seed: self.seed, trial, segment: 0 };
             labels
                 .score(&runner.trial(&samples, &[], arithmetic.as_ref(), draw)?, runner.manifest())
         });

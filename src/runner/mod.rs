@@ -1,20 +1,32 @@
 //! Running a whole bundle: the host's part before the chip, the chip, and the host's part after.
 
 mod accuracy;
+mod segments;
 
 pub use accuracy::{Accuracy, IDLE_TRIALS, Labels, TestSet};
+pub use segments::fit_converters;
 
-use crate::bundle::{Port, Probe};
+use crate::Result;
+use crate::bundle::{DebugInfo, HostParts, Manifest, Probe, Segments};
 use crate::frontend::{host_inputs, run_host};
 use crate::npy::{self, Samples, Wanted};
-use crate::sim::{Arithmetic, Crossbars, Draw, Observed, Products, Results, Run, Simulator};
+use crate::sim::{
+    Arithmetic, Device, Draw, Observed, Results, Run, Sample, Simulator, nothing_makes,
+};
 use crate::tensor::Arrays;
-use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub struct Runner {
-    chip: Simulator,
+    dir: PathBuf,
+    host: HostParts,
+    chip: OnChip,
+}
+
+enum OnChip {
+    Whole(Box<Simulator>),
+    /// Each is opened only for its turn.
+    InSegments(Box<Segments>),
 }
 
 /// What became of one sample.
@@ -27,27 +39,48 @@ pub struct Outcome {
     pub tensors: BTreeMap<String, Observed>,
 }
 
-impl std::ops::Deref for Runner {
-    type Target = Simulator;
-
-    fn deref(&self) -> &Simulator {
-        &self.chip
-    }
-}
-
 impl Runner {
     pub fn open(dir: &Path) -> Result<Self> {
-        Ok(Self { chip: Simulator::open(dir)? })
+        let chip = match Segments::read(dir)? {
+            Some(segments) => OnChip::InSegments(segments.into()),
+            None => OnChip::Whole(Simulator::open(dir)?.into()),
+        };
+        Ok(Self { dir: dir.to_owned(), host: HostParts::read(dir, &chip.manifest().host)?, chip })
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        self.chip.manifest()
+    }
+
+    /// Empty for a bundle without `debug.json`. Layers count on from segment to segment.
+    pub fn debug_info(&self) -> Result<DebugInfo> {
+        match &self.chip {
+            OnChip::Whole(chip) => chip.debug_info(),
+            OnChip::InSegments(bundle) => segments::debug_info(bundle),
+        }
+    }
+
+    /// See [`Simulator::arithmetic`].
+    pub fn arithmetic(
+        &self,
+        device: Option<&Device>,
+        notices: &mut Vec<String>,
+    ) -> Result<Option<Arithmetic>> {
+        match &self.chip {
+            OnChip::Whole(chip) => chip.arithmetic(device, notices),
+            OnChip::InSegments(bundle) => segments::arithmetic(bundle, device, notices),
+        }
     }
 
     /// Reads a file of the model's inputs.
     pub fn read_samples(&self, path: &Path) -> Result<Samples> {
-        let (bundle, manifest) = (self.bundle(), self.manifest());
+        let manifest = self.manifest();
         let mut unread: BTreeSet<_> = manifest.model_inputs.keys().cloned().collect();
-        for part in [&bundle.host_before, &bundle.host_after].into_iter().flatten() {
+        for part in [&self.host.before, &self.host.after].into_iter().flatten() {
             host_inputs(part)?.iter().for_each(|name| _ = unread.remove(name));
         }
-        let ports = manifest.inputs.iter().map(|port| &port.name);
+        let ports =
+            self.chip.parts().into_iter().flat_map(|part| &part.inputs).map(|port| &port.name);
         ports.chain(&manifest.model_outputs).for_each(|name| _ = unread.remove(name));
         npy::read_samples(path, &Wanted { shapes: &manifest.model_inputs, unread })
     }
@@ -55,7 +88,12 @@ impl Runner {
     pub fn run(&self, samples: &[Arrays], run: Run) -> Result<Vec<Outcome>> {
         let prepared = samples.iter().map(|inputs| self.prepare(inputs));
         let prepared = prepared.collect::<Result<Vec<_>>>()?;
-        let results = self.chip.execute(&prepared, run)?;
+        let mut on_chip = Vec::from_iter(prepared.iter().map(Sample::new));
+        match &self.chip {
+            OnChip::Whole(chip) => chip.execute(&mut on_chip, run)?,
+            OnChip::InSegments(bundle) => segments::execute(bundle, &mut on_chip, run)?,
+        }
+        let results = Vec::from_iter(on_chip.into_iter().map(|sample| sample.made));
         let finish = |(known, Results { ports, tensors })| {
             Ok(Outcome { outputs: self.finish(known, &ports)?, ports, tensors })
         };
@@ -70,24 +108,13 @@ impl Runner {
         arithmetic: Option<&Arithmetic>,
         draw: Draw,
     ) -> Result<Vec<Outcome>> {
-        let crossbars = arithmetic.map(|chosen| Crossbars::program(self.bundle(), chosen, draw));
-        let products = crossbars.as_ref().map_or(Products::Exact, Products::Analog);
-        self.run(samples, Run { probes, products })
+        self.run(samples, Run { probes, arithmetic, draw })
     }
 
     fn prepare(&self, inputs: &Arrays) -> Result<Arrays> {
         let mut known = inputs.clone();
-        if let Some(onnx) = &self.bundle().host_before {
+        if let Some(onnx) = &self.host.before {
             known.extend(run_host(onnx, inputs)?);
-        }
-        for Port { name, shape, .. } in &self.manifest().inputs {
-            if let Some(found) =
-                known.get(name).map(|array| &array.shape).filter(|&own| own != shape)
-            {
-                return Err(Error::Check(format!(
-                    "these inputs give {name} the shape {found:?}, but the chip takes {shape:?}"
-                )));
-            }
         }
         Ok(known)
     }
@@ -95,7 +122,7 @@ impl Runner {
     fn finish(&self, mut known: Arrays, ports: &BTreeMap<String, Observed>) -> Result<Arrays> {
         known.extend(ports.iter().map(|(name, port)| (name.clone(), port.real())));
         let mut last_made: Vec<_> = ports.keys().cloned().collect();
-        if let Some(onnx) = &self.bundle().host_after {
+        if let Some(onnx) = &self.host.after {
             let finished = run_host(onnx, &known)?;
             last_made = finished.keys().cloned().collect();
             known.extend(finished);
@@ -104,8 +131,25 @@ impl Runner {
         let names = if listed.is_empty() { &last_made } else { listed };
         let output = |name: &String| match known.get(name) {
             Some(array) => Ok((name.clone(), array.clone())),
-            None => Err(self.nothing_makes(name)),
+            None => Err(nothing_makes(&self.dir, name)),
         };
         names.iter().map(output).collect()
+    }
+}
+
+impl OnChip {
+    fn manifest(&self) -> &Manifest {
+        match self {
+            Self::Whole(chip) => chip.manifest(),
+            Self::InSegments(bundle) => &bundle.manifest,
+        }
+    }
+
+    /// The manifests that have ports.
+    fn parts(&self) -> Vec<&Manifest> {
+        match self {
+            Self::Whole(chip) => vec![chip.manifest()],
+            Self::InSegments(bundle) => bundle.parts.iter().map(|part| &part.manifest).collect(),
+        }
     }
 }

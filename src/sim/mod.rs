@@ -7,6 +7,6 @@ mod functional;
 mod simd;
 mod simulator;
 
-pub use analog::{Arithmetic, Crossbars, Device, Draw};
-pub use functional::{Observed, Products, Results};
-pub use simulator::{Run, Simulator};
+pub use analog::{Arithmetic, Device, Draw};
+pub use functional::{Observed, Results};
+pub use simulator::{Run, Sample, Simulator, nothing_makes};

@@ -1,8 +1,8 @@
 //! Running a bundle's programs, from its input ports to its output ports.
 
-use super::analog::{Arithmetic, Device, Survey};
-use super::functional::{self, Feed, Products, Results};
-use crate::bundle::{Bundle, DebugInfo, Manifest, Numerics, Probe, Readout};
+use super::analog::{Arithmetic, Crossbars, Device, Draw, Survey};
+use super::functional::{self, Products, Results, Values};
+use crate::bundle::{Bundle, DebugInfo, Manifest, Numerics, Port, Probe, Readout};
 use crate::tensor::Arrays;
 use crate::{Error, Result};
 use std::path::{Path, PathBuf};
@@ -20,7 +20,21 @@ pub struct Simulator {
 pub struct Run<'a> {
     /// Tensors to collect from the scratchpads.
     pub probes: &'a [Probe],
-    pub products: Products<'a>,
+    /// Without it, the crossbars are exact.
+    pub arithmetic: Option<&'a Arithmetic>,
+    pub draw: Draw,
+}
+
+/// A sample on its way through the segments of a bundle, or through its only programs.
+pub struct Sample<'a> {
+    pub from_host: &'a Arrays,
+    pub made: Results,
+}
+
+impl<'a> Sample<'a> {
+    pub fn new(from_host: &'a Arrays) -> Self {
+        Self { from_host, made: Results::default() }
+    }
 }
 
 impl Simulator {
@@ -30,10 +44,6 @@ impl Simulator {
 
     pub fn manifest(&self) -> &Manifest {
         &self.bundle.manifest
-    }
-
-    pub fn bundle(&self) -> &Bundle {
-        &self.bundle
     }
 
     /// Empty for a bundle without `debug.json`.
@@ -68,35 +78,63 @@ impl Simulator {
     }
 
     /// Samples overlap: no core waits for the others before it starts the next one.
-    pub fn execute(&self, samples: &[Arrays], run: Run) -> Result<Vec<Results>> {
-        let feeds = samples.iter().map(|known| self.feed(known)).collect::<Result<Vec<_>>>()?;
-        functional::execute(&self.bundle, &feeds, run.probes, run.products).map_err(|fault| {
-            fault.into_error(&self.bundle.programs, self.debug_info().ok().as_ref())
-        })
+    pub fn execute(&self, samples: &mut [Sample], run: Run) -> Result<()> {
+        let program = |chosen| Crossbars::program(&self.bundle, chosen, run.draw);
+        let crossbars = run.arithmetic.map(program);
+        self.advance(
+            samples,
+            run.probes,
+            crossbars.as_ref().map_or(Products::Exact, Products::Analog),
+        )
     }
 
-    /// The readouts of a physical chip, with converters fitted to these samples.
-    pub fn calibrate(&self, samples: &[Arrays]) -> Result<Vec<Readout>> {
+    /// The readouts of a physical chip, with converters fitted to an exact run of these samples.
+    pub fn calibrate(&self, samples: &mut [Sample]) -> Result<Vec<Readout>> {
         let survey = Survey::new(&self.bundle, samples.len());
-        self.execute(samples, Run { products: Products::Surveyed(&survey), ..Run::default() })?;
+        self.advance(samples, &[], Products::Surveyed(&survey))?;
         Ok(survey.finish())
     }
 
-    fn feed<'a>(&self, known: &'a Arrays) -> Result<Feed<'a>> {
-        let feed = self.manifest().inputs.iter().map(|port| {
-            let array = known.get(&port.name).filter(|array| array.shape == port.shape);
-            let values = array.ok_or_else(|| self.nothing_makes(&port.name))?.to_f32();
-            if self.manifest().numerics == Numerics::Int8 && values.iter().any(|v| v.is_nan()) {
-                let name = &port.name;
-                return Err(Error::Invalid(format!("input {name} holds a NaN, which int8 cannot")));
-            }
-            Ok(values)
-        });
-        feed.collect()
+    fn advance(&self, samples: &mut [Sample], probes: &[Probe], products: Products) -> Result<()> {
+        let feed =
+            |sample| self.manifest().inputs.iter().map(|port| self.values(port, sample)).collect();
+        let feeds = samples.iter().map(feed).collect::<Result<Vec<_>>>()?;
+        let results =
+            functional::execute(&self.bundle, &feeds, probes, products).map_err(|fault| {
+                fault.into_error(&self.bundle.programs, self.debug_info().ok().as_ref())
+            })?;
+        for (Sample { made, .. }, Results { ports, tensors }) in samples.iter_mut().zip(results) {
+            made.ports.extend(ports);
+            made.tensors.extend(tensors);
+        }
+        Ok(())
     }
 
-    pub fn nothing_makes(&self, name: &str) -> Error {
-        let cause = format!("the bundle is damaged: nothing gives {name} as its manifest says");
-        Error::io(&self.dir, cause)
+    fn values<'a>(
+        &self,
+        Port { name, shape, .. }: &Port,
+        sample: &'a Sample,
+    ) -> Result<Values<'a>> {
+        if let Some(held) = sample.made.ports.get(name).filter(|held| held.shape == *shape)
+            && !sample.from_host.contains_key(name)
+        {
+            return Ok(Values::Held(&held.values));
+        }
+        let array = sample.from_host.get(name).ok_or_else(|| nothing_makes(&self.dir, name))?;
+        let values = array.to_f32();
+        if array.shape != *shape {
+            Err(Error::Check(format!(
+                "these inputs give {name} the shape {:?}, but the chip takes {shape:?}",
+                array.shape
+            )))
+        } else if self.manifest().numerics == Numerics::Int8 && values.iter().any(|v| v.is_nan()) {
+            Err(Error::Invalid(format!("input {name} holds a NaN, which int8 cannot")))
+        } else {
+            Ok(Values::Real(values))
+        }
     }
+}
+
+pub fn nothing_makes(dir: &Path, name: &str) -> Error {
+    Error::io(dir, format!("the bundle is damaged: nothing gives {name} as its manifest says"))
 }

@@ -12,6 +12,7 @@ use crate::{Error, Result};
 use index_vec::IndexVec;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
+use std::ops::Range;
 
 index_vec::define_index_type! {
     pub struct FamilyId = u32;
@@ -58,6 +59,14 @@ struct Forms {
 
 impl<'a> Catalogue<'a> {
     pub fn new(network: &'a Network, chip: &Chip, options: &'a Options) -> Result<Self> {
+        let mut catalogue = Self::unpacked(network, chip, options)?;
+        let all = LayerId::new(0)..network.layers.next_idx();
+        catalogue.densest = catalogue.pack_densely(&all, chip.crossbars_per_core())?;
+        Ok(catalogue)
+    }
+
+    /// For a network that need not fit, and that no [`Planner`](super::Planner) maps whole.
+    pub fn unpacked(network: &'a Network, chip: &Chip, options: &'a Options) -> Result<Self> {
         let estimator = Estimator::new(network, chip, &[]);
         let Pins { layers: pins, stages: stage_pins } =
             pins::parse(options.mapping.as_deref(), network)?;
@@ -79,8 +88,13 @@ impl<'a> Catalogue<'a> {
         for (id, forms) in network.ids().zip(forms) {
             catalogue.enter(id, forms?);
         }
-        catalogue.densest = catalogue.pack_densely(chip.crossbars_per_core())?;
         Ok(catalogue)
+    }
+
+    /// The fewest cores that hold these layers, if any count does.
+    pub fn cores_for(&self, layers: &Range<LayerId>, per_core: usize) -> Option<usize> {
+        let packed = self.pack_densely(layers, per_core).ok()?;
+        Some(pack::cores_up_to(packed.iter().flat_map(|one| &one.cores)))
     }
 
     pub fn fewest_cores(&self) -> usize {
@@ -162,13 +176,16 @@ Replication::Width if placed == self.pins.len() => Ok(Replication::Balanced),
     }
 
     /// Narrow slices pack better but may round up to more crossbars, so try each width.
-    fn pack_densely(&self, per_core: usize) -> Result<Vec<Assignment>> {
+    fn pack_densely(&self, layers: &Range<LayerId>, per_core: usize) -> Result<Vec<Assignment>> {
         let widths =
             std::iter::successors(Some(per_core), |&width| (width > 1).then_some(width / 2));
         let count = |all: &[Assignment]| pack::cores_up_to(all.iter().flat_map(|one| &one.cores));
         let mut best = Err(Error::Internal("nothing was packed".into()));
         for widest in widths {
-            let (families, mut chosen): (Vec<_>, Vec<_>) = self.leanest(widest).unzip();
+            let (families, mut chosen): (Vec<_>, Vec<_>) = self
+                .leanest(widest)
+                .filter(|(_, one)| one.users.iter().any(|id| layers.contains(id)))
+                .unzip();
             let crossbars: usize = chosen.iter().map(|one| one.copies * one.single.crossbars).sum();
             let least = crossbars.div_ceil(per_core);
             if least > MAX_CORES {
@@ -259,6 +276,7 @@ fn fits_vector_unit(estimator: &Estimator, layer: &Layer, pin: &Pin) -> bool {
 
 fn too_many_cores(needed: usize) -> Error {
     Error::DoesNotFit(format!(
-        "the model needs at least {needed} cores, and the limit is {MAX_CORES}; raise --xbars-per-core or --xbar"
+        "the model needs at least {needed} cores, and the limit is {MAX_CORES}; raise --xbars-per-core or --xbar, pass --chips N, or with --cores {}",
+        Chip::HOW_TO_REPROGRAM
     ))
 }

@@ -2,7 +2,7 @@
 
 use super::network::{GlobalId, GlobalTensor, HEAD, Head, Layer, Network, Part, Port, Source};
 use super::weights::Identities;
-use super::{Gather, Span, rounds};
+use super::{ByLayer, Gather, Span, rounds};
 use crate::graph::{Expr, Graph, Linear, Node, NodeId, Op, Operand, Step, StepOp};
 use index_vec::IndexVec;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,6 +11,12 @@ use std::sync::Arc;
 
 /// `capacity` is the bytes of a scratchpad. A reduction that is too long for it takes rounds.
 pub fn network(graph: &Graph, bits: u32, capacity: usize) -> Network {
+    network_with_nodes(graph, bits, capacity).0
+}
+
+/// Also gives, for each layer, the node whose result it works towards or stores.
+pub fn network_with_nodes(graph: &Graph, bits: u32, capacity: usize) -> (Network, ByLayer<NodeId>) {
+    let mut nodes = ByLayer::new();
     let order = live_nodes(graph);
     let mut port_of = FxHashMap::default();
     for port in graph.outputs.iter().rev() {
@@ -25,10 +31,11 @@ pub fn network(graph: &Graph, bits: u32, capacity: usize) -> Network {
         if let Some(name) = port_of.get(&id) {
             stored.insert(id, builder.store(id, name));
         }
+        nodes.resize(builder.network.layers.len(), id);
     }
     let output =
         |port: &crate::graph::Port| Port { view: port.view.clone(), global: stored[&port.node] };
-    Network { outputs: graph.outputs.iter().map(output).collect(), ..builder.network }
+    (Network { outputs: graph.outputs.iter().map(output).collect(), ..builder.network }, nodes)
 }
 
 fn live_nodes(graph: &Graph) -> Vec<NodeId> {

@@ -296,3 +296,26 @@ class PlacementPage(PageTest):
         self.assertEqual(lines, expected)
         self.assert_shows(page.inner_text("#tensors tbody tr"), 2048)
         self.assertIn("store 70 of their 4,000 cells", page.inner_text("#kernels"))
+
+    def test_segments_show_programming_beside_running(self) -> None:
+        chip = ["--chip", "sram-edge", "--cores", 2, "--xbar", "32x64", "--xbars-per-core", 8]
+        page, report = self.report(ROOT / "models/digits.onnx", *chip, "--chips", 2)
+        turns = self.timing()["segments"]
+        rows = page.locator("#segments tbody tr").all_inner_texts()
+        for row, turn in zip(rows, turns, strict=True):
+            self.assert_shows(row, turn["program_ns"], turn["run_ns"])
+        written = sum(turn["program_ns"] > 0 for turn in turns)
+        self.assertGreater(written, 1)
+        self.assertEqual(page.locator("#timeline .programming").count(), written)
+        self.assertEqual(page.locator("#timeline .link").count(), 1)
+        self.assertIn(term(page, "#facts", "verdict"), self.timing()["critical_path"]["verdict"])
+
+        last = len(turns) - 1
+        page.click(f'#segments [data-segment="{last}"] td')
+        self.assert_shows(term(page, "#segment-details", "running"), turns[last]["run_ns"])
+        layers = report["layers"][-len(report["segments"][last]["layers"]) :]
+        cores = sorted({core for layer in layers for core in layer["cores"]})
+        self.assertEqual(numbers(page, "#mesh .involved", "core"), cores)
+        self.assertGreaterEqual(cores[0], 2)
+        page.click(f'#mesh [data-core="{cores[0]}"]')
+        self.assertIn("1, as its core", term(page, "#core-details", "chip"))

@@ -26,6 +26,7 @@ mod recurrent;
 mod released_formats;
 mod replacing_bundles;
 mod run;
+mod segments;
 mod simulator;
 mod stages;
 mod studies;

@@ -352,7 +352,9 @@ fn every_lever_changes_the_programs_and_leaves_them_right() {
         })
     };
     let with_all = programs("");
-    for lever in <pimc::Lever as clap::ValueEnum>::value_variants() {
+    let levers = <pimc::Lever as clap::ValueEnum>::value_variants().iter();
+    // These models fit, so they have no cuts. The tests of segments switch that lever.
+    for lever in levers.filter(|&&lever| lever != pimc::Lever::ChosenCuts) {
         let name = clap::ValueEnum::to_possible_value(lever).unwrap().get_name().to_owned();
         assert!(
             programs(&format!("--without {name}")) != with_all,

@@ -63,8 +63,9 @@ fn each_encoding_slices_weights_over_real_columns() {
 #[test]
 fn narrow_cells_hold_less() {
     let (sandbox, chip) = (matrix(), "--chip reram-edge --cores 1 --xbars-per-core 2");
-    sandbox.compile_model(chip).fails(5, "needs 2 cores");
-    sandbox.compile_model(&format!("{chip} --set cell_precision=4")).ok();
+    sandbox.compile_model(chip).fails(0, "larger than the chip");
+    let wider = sandbox.compile_model(&format!("{chip} --set cell_precision=4 --json")).json();
+    assert_eq!(wider.get("segments"), None);
     sandbox.compile_model(&format!("{chip} --xbar 256x4")).fails(5, "takes 8 columns");
 }
 

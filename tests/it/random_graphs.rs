@@ -167,6 +167,20 @@ fn flags() -> impl Strategy<Value = String> {
     flags.prop_map(|flags| flags.join(" "))
 }
 
+/// It holds at most 512 weights.
+fn small_chip() -> impl Strategy<Value = String> {
+    let choice = |choices: &'static [&'static str]| prop::sample::select(choices);
+    let flags = [
+        choice(&["--chip sram-edge --xbar 12x32", "--chip reram-edge --xbar 16x64"]),
+        choice(&["--cores 1", "--cores 2"]),
+        choice(&["--xbars-per-core 1", "--xbars-per-core 2"]),
+        choice(&["", "--chips 2", "--chips 3 --objective throughput"]),
+        choice(&["", "--batch 5"]),
+        choice(&["", "--depthwise crossbar", "--without chosen-cuts", "--bits 16"]),
+    ];
+    flags.prop_map(|flags| flags.join(" "))
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: std::env::var("PROPTEST_CASES").map_or(48, |cases| cases.parse().unwrap()),
@@ -194,5 +208,18 @@ proptest! {
         };
         let fewest = compile(String::new())["chip"]["cores"].as_u64().unwrap();
         compile(format!("--cores {}", fewest + spare_cores));
+    }
+
+    #[test]
+    fn segments_compute_their_model_on_a_chip_that_is_too_small(
+        input in any::<u64>().no_shrink(),
+        steps in prop::collection::vec(any::<u64>().no_shrink(), 2..8),
+        chip in small_chip(),
+    ) {
+        let (sandbox, graph) = (Sandbox::new(), Growing::graph(input, &steps));
+        sandbox.write("m.onnx", Net::parse(&graph).encode());
+        let outcome = sandbox.line(&format!("m.onnx --verify --json --effort low {chip}"));
+        assert_eq!(outcome.status, Some(0), "{graph}{chip}\n{}", outcome.stderr);
+        assert!(outcome.json()["timing"]["bound_ratio"].as_f64().unwrap() >= 1.0, "{graph}{chip}");
     }
 }

@@ -31,6 +31,12 @@ pub struct Axes {
     /// Scratchpad sizes
     #[arg(long, value_name = "SIZE,...", value_delimiter = ',', value_parser = values::bytes)]
     local_memory: Vec<u64>,
+    /// Counts of chips to cut the model over
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = values::count_up_to(limits::MAX_SEGMENTS))]
+    chips: Vec<usize>,
+    /// Samples that each segment runs before the crossbars are reprogrammed
+    #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = values::count_up_to(limits::MAX_BATCH))]
+    batch: Vec<usize>,
     /// Values for any key of the chip file; may be repeated
     #[arg(long, value_name = "KEY=V1,V2", value_parser = values::choices)]
     set: Vec<(String, Vec<String>)>,
@@ -91,6 +97,8 @@ impl Axes {
             ("xbar", spelled(&self.xbar, |[rows, cols]| format!("{rows}x{cols}"))),
             ("xbars-per-core", spelled(&self.xbars_per_core, usize::to_string)),
             ("local-memory", spelled(&self.local_memory, size)),
+            ("chips", spelled(&self.chips, usize::to_string)),
+            ("batch", spelled(&self.batch, usize::to_string)),
         ] {
             add(long, long, values);
         }

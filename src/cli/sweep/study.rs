@@ -183,9 +183,14 @@ fn candidates(combinations: Vec<Vec<OsString>>) -> Result<Vec<Candidate>> {
         };
         let chip = flags.applied_to(base.clone())?;
         let name = flags.chip.map(|path| path.to_string_lossy().into_owned());
-        let design =
-            Design { weight_bits: weights.weight_bits, ..Design::of(&chip, name, flags.set) };
-        Ok(Candidate { words, design, area_mm2: chip.area_mm2(), notices: chip.notices().into() })
+        let design = Design {
+            weight_bits: weights.weight_bits,
+            chips: flags.chips,
+            batch: flags.batch,
+            ..Design::of(&chip, name, flags.set)
+        };
+        let area_mm2 = chip.area_mm2().map(|area| area * flags.chips.unwrap_or(1) as f64);
+        Ok(Candidate { words, design, area_mm2, notices: chip.notices().into() })
     };
     combinations.into_iter().map(candidate).collect()
 }

@@ -7,6 +7,12 @@ report.cores.forEach((core, index) => {
     return { layer, crossbars, instructions, buffers };
   });
 });
+// Several chips lie side by side, with a column between them.
+const chipOfCore = (core) => Math.floor(core.id / report.chip.cores);
+report.cores.forEach((core) => {
+  const [column, row] = core.position;
+  core.place = [column + chipOfCore(core) * (report.chip.mesh[0] + 1), row];
+});
 const coresById = new Map(report.cores.map((core) => [core.id, core]));
 const layerIndices = report.layers.map((_, index) => index);
 

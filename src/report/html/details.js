@@ -38,6 +38,7 @@ function layerDetails(index) {
     ["crossbars", count(layer.crossbars)],
     ["cores", ranges(layer.cores)],
     ...stageFact(stageOfLayer(index)),
+    ...segmentFact(segmentOfLayer[index]),
     ["instructions", count(layer.instructions)],
   ];
   if (time) {
@@ -66,14 +67,21 @@ function layerTable(layers, column) {
   return sortableTable([name, column], layers, (layer) => ({ "data-layer": layer }));
 }
 
-function crossbarMap(core) {
-  const used = core.units.flatMap(({ layer, crossbars }) => {
+function crossbarMap(units) {
+  const used = units.flatMap(({ layer, crossbars }) => {
     const style = `background:${layerColour(layer)}`;
     const attributes = { "data-layer": layer, title: report.layers[layer].name, style };
     return Array.from({ length: crossbars }, () => html("i", attributes));
   });
   const free = Math.min(report.chip.crossbars_per_core, MOST_CROSSBARS_DRAWN) - used.length;
   return html("div", { class: "crossbars" }, used, Array.from({ length: free }, () => html("i")));
+}
+
+// Each segment fills the crossbars anew.
+function crossbarMaps(core) {
+  if (!segments.length) return [crossbarMap(core.units)];
+  const own = Map.groupBy(core.units.filter((unit) => unit.crossbars), (unit) => segmentOfLayer[unit.layer]);
+  return [...own].flatMap(([segment, units]) => [html("div", { class: "owner", "data-segment": segment }, segmentName(segment)), crossbarMap(units)]);
 }
 
 // Buffers overlap, so each has a row of its own.
@@ -96,6 +104,7 @@ function coreDetails(id) {
   const moved = (end) => sum(links.heaviest.filter((link) => link[end] === id).map((link) => link.carried));
   const facts = [
     ["position", `column ${core.position[0]}, row ${core.position[1]}`],
+    ...(report.pipeline?.chips > 1 ? [["chip", `${chipOfCore(core)}, as its core ${id % report.chip.cores}`]] : []),
     ...stageFact(stageOfCore(id)),
     ["crossbars", `${count(core.crossbars)} of ${count(report.chip.crossbars_per_core)}`],
     ["scratchpad", `${count(core.local_bytes)} of ${count(report.chip.local_bytes)} bytes`],
@@ -113,7 +122,7 @@ function coreDetails(id) {
   return [
     ...heading,
     html("h3", {}, "Crossbars"),
-    crossbarMap(core),
+    ...crossbarMaps(core),
     ...linkTable(links),
     html("h3", {}, "Scratchpad addresses (buffers that overlap are live at different times)"),
     scratchpadMap(core),
@@ -137,7 +146,7 @@ function overview() {
   ];
 }
 
-const PANELS = { layer: layerDetails, stage: stageDetails, core: coreDetails };
+const PANELS = { layer: layerDetails, stage: stageDetails, segment: segmentDetails, core: coreDetails };
 
 function updateDetails(view, changed) {
   const chosen = Object.keys(PANELS).filter((kind) => view[kind] != null);

@@ -2,7 +2,7 @@
 
 const isLabelled = report.cores.length <= 256;
 const SIDE = 0.88;
-const corner = (core) => core.position.map((place) => place + (1 - SIDE) / 2);
+const corner = (core) => core.place.map((place) => place + (1 - SIDE) / 2);
 
 // The part of a core's tile between two shares of its height, as path data.
 function band(core, from, to) {
@@ -12,13 +12,14 @@ function band(core, from, to) {
 
 // A core may hold a part of every layer, so stripes are snapped to about a pixel or two, and those
 // of one layer make one path.
-function layerStripes() {
+function layerStripes(isShown) {
   const steps = Math.ceil(400 / report.chip.mesh[1]);
   const paths = report.layers.map(() => "");
   for (const core of report.cores) {
-    const total = sum(core.units.map((unit) => unit.instructions));
+    const units = core.units.filter((unit) => isShown(unit.layer));
+    const total = sum(units.map((unit) => unit.instructions));
     let [done, top] = [0, 0];
-    for (const unit of core.units) {
+    for (const unit of units) {
       done += unit.instructions;
       const bottom = Math.round((steps * done) / total) / steps;
       if (bottom > top) paths[unit.layer] += band(core, top, bottom);
@@ -68,7 +69,8 @@ function shareLabels({ share }, cores, paintOf) {
 const tiles = new Map(report.cores.map((core) => [core.id, coreTile(core)]));
 
 function drawMesh() {
-  const [columns, rows] = report.chip.mesh;
+  const [width, rows] = report.chip.mesh;
+  const columns = (report.pipeline?.chips ?? 1) * (width + 1) - 1;
   // A mesh of one or two cores would otherwise be blown up to fill the page.
   $("#mesh").setAttribute("viewBox", `0 0 ${Math.max(columns, 4)} ${rows}`);
   replace(
@@ -84,7 +86,7 @@ function drawMesh() {
 }
 
 function linkCurve({ from, to, carried }, heaviest) {
-  const centre = (id) => coresById.get(id).position.map((p) => p + 0.5);
+  const centre = (id) => coresById.get(id).place.map((p) => p + 0.5);
   const [[x0, y0], [x1, y1]] = [centre(from), centre(to)];
   // Bending to one side separates the two directions of a pair.
   const bend = [(x0 + x1) / 2 + (y1 - y0) / 8, (y0 + y1) / 2 - (x1 - x0) / 8];
@@ -96,7 +98,7 @@ function linkCurve({ from, to, carried }, heaviest) {
 // Returns a sentence on what was drawn.
 function drawTraffic({ layer, core, traffic }) {
   const [links, whose] =
-    core != null ? [linksOfCore(core), "this core's"] : layer != null ? [linksOfLayer(layer), "this layer's"] : [allLinks, "the"];
+    core != null ? [linksOfCore(core), "this core's"] : layer != null ? [linksOfLayer(layer), "this layer's"] : [allLinks, segments.length ? "all segments'" : "the"];
   const drawn = traffic ? links.heaviest.slice(0, data.most_links_drawn) : [];
   const heaviest = drawn[0]?.carried;
   replace("#traffic", drawn.map((link) => linkCurve(link, heaviest)));
@@ -121,19 +123,26 @@ const oneLayerLook = (layer) => ({
 });
 
 const allLayersLook = {
-  paint: layerStripes(),
+  paint: layerStripes(() => true),
   labels: () => coreLabels((core) => (core.units.length ? "light" : null)),
   legend: "Stripes are the layers' shares of a core's instructions, from first (red) to last (violet).",
 };
 
+const segmentLook = (segment) => ({
+  paint: layerStripes((layer) => segmentOfLayer[layer] === segment),
+  labels: () => coreLabels((core) => (core.units.some(({ layer }) => segmentOfLayer[layer] === segment) ? "light" : null)),
+  legend: "Stripes are the shares that this segment's layers have of a core's instructions.",
+});
+
 function updateMesh(view) {
-  const involved = new Set(report.layers[view.layer]?.cores ?? stages[view.stage]?.cores);
+  const involved = new Set(report.layers[view.layer]?.cores ?? stages[view.stage]?.cores ?? coresOfSegment(view.segment));
   for (const [id, tile] of tiles) tile.classList.toggle("involved", involved.has(id));
   const heat = HEAT[view.colouring];
   const shown = report.cores.filter((core) => (involved.size ? involved.has(core.id) : core.units.length));
-  const look = heat ? heatLook(heat, shown) : view.layer != null ? oneLayerLook(view.layer) : allLayersLook;
+  const stripes = view.segment != null ? segmentLook(view.segment) : allLayersLook;
+  const look = heat ? heatLook(heat, shown) : view.layer != null ? oneLayerLook(view.layer) : stripes;
   replace("#paint", look.paint);
-  $("#traffic").classList.toggle("on-stripes", look === allLayersLook);
+  $("#traffic").classList.toggle("on-stripes", look === stripes);
   replace("#labels", isLabelled ? look.labels() : []);
   replace("#colour-bar", look.bar ?? []);
   const outlines = stages.length ? "Stages are outlined and numbered, the slowest in red." : "";

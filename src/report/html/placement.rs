@@ -1,7 +1,6 @@
 //! The data of the placement page.
 
 use crate::Result;
-use crate::bundle::{DebugInfo, Programs};
 use crate::isa::{HEADER_BYTES, RECORD_BYTES};
 use crate::report::data::{Traffic, Unit};
 use crate::report::stages::{Stage, stages};
@@ -33,17 +32,27 @@ pub struct Placement {
 impl Placement {
     pub fn of_bundle(dir: &Path) -> Result<Self> {
         let mut report = Report::of_bundle(dir)?;
-        let (programs, debug) = (Programs::read(dir)?, DebugInfo::read(dir)?);
-        let by_layer = debug.iter().flat_map(|debug| links::by_layer(&programs, debug));
+        let (mut layer_links, mut found_stages) = (Vec::new(), Vec::new());
+        let timing = Timeline::visiting(dir, |programs, debug, chip| {
+            for own in debug.iter().flat_map(|debug| links::by_layer(programs, debug)) {
+                let own = own.iter().map(|link| link.on_cores_from(chip * programs.cores.len()));
+                layer_links.push(Links::new(own.collect(), MOST_LINKS_DRAWN));
+            }
+            // A segment's stages are on its own page.
+            if report.segments.is_empty() {
+                found_stages = stages(&report.layers, programs)?;
+            }
+            Ok(())
+        })?;
         let units = report.cores.iter_mut().map(|core| core.units.drain(..).map(pack).collect());
         Ok(Self {
             units: units.collect(),
             facts: facts(&report),
             links: Links::new(std::mem::take(&mut report.traffic), usize::MAX),
-            layer_links: by_layer.map(|links| Links::new(links, MOST_LINKS_DRAWN)).collect(),
+            layer_links,
             most_links_drawn: MOST_LINKS_DRAWN,
-            timing: Timeline::of_programs(&programs, debug.as_ref())?,
-            stages: stages(&report.layers, &programs)?,
+            timing,
+            stages: found_stages,
             header_bytes: HEADER_BYTES,
             record_bytes: RECORD_BYTES,
             report,

@@ -14,14 +14,17 @@ function headline() {
 
 function drawTimeline() {
   const whole = timing.latency_ns;
-  const rows = layerIndices.filter((index) => timing.layers[index]).map((index) => {
+  const layerRow = (index) => {
     const { start_ns, end_ns, critical } = timing.layers[index];
     const title = `${duration(start_ns)} to ${duration(end_ns)}`;
     return trackRow(index, shortName(report.layers[index].name), [
       bar(start_ns, end_ns, whole, { colour: layerColour(index), title }),
       ...critical.map(([start, end]) => bar(start, end, whole, { class: "critical" })),
     ]);
-  });
+  };
+  const layerRows = (layers) => layers.filter((index) => timing.layers[index]).map(layerRow);
+  const withLayers = (segment) => [segmentRow(segment), ...layerRows(layersOfSegment(segment))];
+  const rows = segments.length ? segmentIndices.flatMap(withLayers) : layerRows(layerIndices);
   replace("#timeline", axisRow(whole, duration, 4), rows);
 }
 
@@ -47,7 +50,8 @@ function drawLayers() {
 
 function drawPrograms() {
   const opcodes = [...new Set(report.cores.flatMap((core) => Object.keys(core.instructions)))].sort();
-  const fileBytes = (core) => data.header_bytes + instructionsOf(core) * data.record_bytes;
+  const programsOf = (core) => segments.filter(({ chip }) => chip === chipOfCore(core)).length || 1;
+  const fileBytes = (core) => data.header_bytes * programsOf(core) + instructionsOf(core) * data.record_bytes;
   const columns = [
     { title: "core", value: (core) => core.id },
     { title: "instructions", value: instructionsOf, format: count },
@@ -65,6 +69,7 @@ function draw(view, changed) {
   for (const kind of Object.keys(PANELS)) markChosen(kind, view[kind]);
   if (changed.has("layer")) ["#timeline", "#layers", "#tensors"].map($).forEach(reveal);
   if (changed.has("stage")) reveal($("#stages"));
+  if (changed.has("segment")) ["#segments", "#timeline"].map($).forEach(reveal);
   if (changed.has("core")) reveal($("#programs"));
 }
 
@@ -74,12 +79,13 @@ replace("#verdict", headline());
 replace("#slowest", stageHeadline());
 drawMesh();
 drawStages();
+drawSegments();
 drawTimeline();
 drawLayers();
 drawComponents();
 drawPrograms();
 drawTensors();
 
-const exists = { layer: (n) => n in report.layers, stage: (n) => n in stages, core: (id) => coresById.has(id) };
+const exists = { layer: (n) => n in report.layers, stage: (n) => n in stages, segment: (n) => n in segments, core: (id) => coresById.has(id) };
 const changeView = keepView(exists, draw);
-$("#clear").onclick = () => changeView({ layer: null, stage: null, core: null });
+$("#clear").onclick = () => changeView({ layer: null, stage: null, segment: null, core: null });

@@ -8,7 +8,7 @@ const pointRow = (point) => ({
   ...point.figures,
   ...point.summary?.efficiency,
   cores: point.cores,
-  chip_crossbars: point.cores && point.cores * point.xbars_per_core,
+  chip_crossbars: point.cores && point.cores * point.xbars_per_core * (point.chips ?? 1),
   outcome: point.status.replaceAll("_", " "),
 });
 const meanRow = (mean, number) => ({
@@ -47,6 +47,7 @@ const SETTINGS = [
   { title: "crossbars a core", value: field("xbars_per_core"), format: count },
   { title: "scratchpad", value: field("local_memory"), format: bytes },
   ...(rows.some((row) => row.network !== rows[0].network) ? [{ title: "network", value: field("network") }] : []),
+  ...["chips", "batch"].map((title) => ({ title, value: field(title), format: count })).filter(isKnown),
   ...(rows[0]?.set ?? []).map(([title], index) => ({ title, value: (row) => row.set[index]?.[1] })),
   ...[{ title: "weight bits", value: field("weight_bits"), format: count }].filter(isKnown),
 ];
@@ -57,6 +58,8 @@ const FURTHER = [
   { title: "cores used", value: (row) => row.figures?.cores, format: count },
   { title: "crossbars used", value: (row) => row.figures?.crossbars, format: count },
   { title: "instructions", value: field("instructions"), format: count },
+  { title: "segments", value: (row) => row.summary?.segments, format: count },
+  { title: "programming a sample", value: (row) => row.summary?.programming_ns || null, format: duration },
   { title: "cells filled", value: field("cell_utilisation"), format: (share) => `${(100 * share).toFixed(1)}%` },
   { title: "leakage left out", value: (row) => row.omitted_leakage_pj || null, format: energy },
   { title: "between cores", value: (row) => row.summary?.noc_bytes, format: bytes },

@@ -57,6 +57,12 @@ pub struct Design {
     /// What times its messages: `links`, its `own table` or the `mesh rule`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<String>,
+    /// Only if `--chips` was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chips: Option<usize>,
+    /// Only if `--batch` was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<usize>,
     /// The keys and values of `--set`.
     pub set: Vec<(String, String)>,
 }
@@ -209,13 +215,15 @@ impl Design {
             xbars_per_core: chip.crossbars_per_core(),
             local_memory: chip.local_bytes(),
             network: Some(chip.network_name().into()),
+            chips: None,
+            batch: None,
             set,
         }
     }
 
-    /// All of the chip's, used or not.
+    /// Those of all its chips, used or not.
     fn crossbars(&self) -> Option<f64> {
-        Some(self.cores? as f64 * self.xbars_per_core as f64)
+        Some(self.cores? as f64 * self.xbars_per_core as f64 * self.chips.unwrap_or(1) as f64)
     }
 
     fn xbar_text(&self) -> String {

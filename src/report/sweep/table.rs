@@ -20,6 +20,8 @@ struct Shown {
     chip: bool,
     /// The points do not all time their messages in one way.
     network: bool,
+    chips: bool,
+    batch: bool,
     area: bool,
     accuracy: bool,
 }
@@ -47,12 +49,16 @@ impl Sweep {
             weight_bits: rows.iter().any(|row| row.design.weight_bits.is_some()),
             chip: rows.iter().any(|row| row.design.chip.is_some()),
             network: rows.iter().any(|row| row.design.network != rows[0].design.network),
+            chips: rows.iter().any(|row| row.design.chips.is_some()),
+            batch: rows.iter().any(|row| row.design.batch.is_some()),
             area: some_have_areas && all_have_areas(costs()),
             accuracy: costs().any(|costs| costs.accuracy.is_some()),
         };
         let mut header = Vec::from_iter(shown.chip.then_some("chip"));
         header.extend([">cores", ">xbar", ">xbars/core", ">scratchpad"]);
         header.extend(shown.network.then_some("network"));
+        header.extend(shown.chips.then_some(">chips"));
+        header.extend(shown.batch.then_some(">batch"));
         header.extend(self.set_keys());
         header.extend(shown.weight_bits.then_some(">weight bits"));
         header.push(if shown.area { ">area, mm²" } else { ">crossbars" });
@@ -104,6 +110,8 @@ impl<'a> Row<'a> {
         let per_core = design.xbars_per_core.to_string();
         cells.extend([design.xbar_text(), per_core, bytes(design.local_memory)].map(Some));
         cells.extend(shown.network.then(|| design.network.clone()));
+        cells.extend(shown.chips.then(|| design.chips.map(|chips| chips.to_string())));
+        cells.extend(shown.batch.then(|| design.batch.map(|batch| batch.to_string())));
         cells.extend(design.set_values().map(Some));
         cells.extend(shown.weight_bits.then(|| design.weight_bits.map(|bits| bits.to_string())));
         cells.push(size);

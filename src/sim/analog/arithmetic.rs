@@ -45,6 +45,10 @@ impl Arithmetic {
         self.faults.affect_programming() || self.faults.read_noise > 0.0
     }
 
+    pub fn has_calibrated_ranges(&self) -> bool {
+        self.adc_range == AdcRange::Calibrated
+    }
+
     fn refuse_the_impossible(&self) -> Result<()> {
         let stuck = self.faults.stuck_low + self.faults.stuck_high;
         if stuck > 1.0 {

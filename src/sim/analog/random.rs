@@ -28,12 +28,14 @@ pub enum Stream {
 pub struct Draw {
     pub seed: u64,
     pub trial: usize,
+    /// Each segment is written afresh, and draws its own faults.
+    pub segment: usize,
 }
 
 impl Draw {
     /// A generator that depends on nothing but the draw and these coordinates.
     pub(super) fn random(self, stream: Stream, coordinates: &[usize]) -> Random {
-        let key = [self.seed, self.trial as u64];
+        let key = [self.seed, self.trial as u64 ^ (self.segment as u64) << u32::BITS];
         let parts = key.into_iter().chain(coordinates.iter().map(|&at| at as u64));
         parts.fold(Random::seed_from_u64(stream as u64), |mut random, part| {
             Random::seed_from_u64(random.random::<u64>() ^ part)

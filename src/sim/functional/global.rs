@@ -1,9 +1,9 @@
 //! Global memory. The cells of the ports exist once for each sample, and all others are shared.
 
-use super::Step;
 use super::memory::{Cell, Memory};
 use super::races::{Access, Clock, History};
 use super::tensors::{self, Element, Observed};
+use super::{Step, Values};
 use crate::bundle::{Bundle, Manifest, Port};
 use crate::strided::offsets;
 use std::cmp::Reverse;
@@ -42,11 +42,14 @@ impl<'a> Global<'a> {
         Ok(Self { manifest, port_cells, banks })
     }
 
-    pub fn feed(&mut self, sample: usize, port: &Port, values: &[f32]) {
+    pub fn feed(&mut self, sample: usize, port: &Port, values: &Values) {
         let element = Element::new(self.manifest, port.quantization);
         let memory = &mut self.banks[1 + sample].memory;
-        for (cells, &value) in cells_of(port, self.manifest).zip(values) {
-            element.encode(value, memory.write(cells));
+        for (index, cells) in cells_of(port, self.manifest).enumerate() {
+            match values {
+                Values::Real(values) => element.encode(values[index], memory.write(cells)),
+                Values::Held(values) => element.restore(values[index], memory.write(cells)),
+            }
         }
     }
 

@@ -31,9 +31,17 @@ const SAMPLES_PER_MACHINE: usize = 8;
 type Step<T = ()> = Result<T, String>;
 
 /// One sample's values for each input port, in the manifest's order.
-pub type Feed<'a> = Vec<Cow<'a, [f32]>>;
+pub type Feed<'a> = Vec<Values<'a>>;
+
+pub enum Values<'a> {
+    /// From the host. An integer port rounds them to its scale.
+    Real(Cow<'a, [f32]>),
+    /// As an earlier segment left them. An `f32` would round a 32-bit sum.
+    Held(&'a [f64]),
+}
 
 /// What the chip made of one sample, by name.
+#[derive(Default)]
 pub struct Results {
     pub ports: BTreeMap<String, Observed>,
     pub tensors: BTreeMap<String, Observed>,

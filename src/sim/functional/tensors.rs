@@ -59,6 +59,14 @@ impl Element {
         bytes.copy_from_slice(&integer.clamp(-limit, limit - 1).to_le_bytes()[..bytes.len()]);
     }
 
+    /// The inverse of [`Self::decode`].
+    pub fn restore(self, value: f64, bytes: &mut [u8]) {
+        match self.0 {
+            Some(_) => bytes.copy_from_slice(&(value as i64).to_le_bytes()[..bytes.len()]),
+            None => bytes.copy_from_slice(&(value as f32).to_ne_bytes()),
+        }
+    }
+
     pub fn decode(self, bytes: &[u8]) -> f64 {
         match self.0 {
             Some(_) => super::integer::from_bytes(bytes) as f64,

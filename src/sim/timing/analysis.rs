@@ -1,5 +1,6 @@
 //! Where the time of one sample goes: by core, by layer, and along the critical path.
 
+use super::chain::Chain;
 use super::decode::Decoded;
 use super::record::{Cause, Log, Moment, Site};
 use super::trace::Timeline;
@@ -21,12 +22,16 @@ pub struct Analysis {
     /// In the order of the debug information, and empty without it.
     pub layers: Vec<LayerSpan>,
     pub critical_path: CriticalPath,
+    /// Only for a bundle in segments.
+    #[serde(flatten)]
+    pub chain: Option<Chain>,
+    /// One for each segment.
     #[serde(skip)]
-    pub(super) timeline: Timeline,
+    pub(super) timelines: Vec<Timeline>,
 }
 
 /// Shares of the latency, from 0 to 1.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct CoreBusy {
     pub id: usize,
     /// At least one array group computes.
@@ -90,6 +95,8 @@ impl Cause {
             Self::Mesh => "messages on the mesh",
             Self::GlobalMemory => "the global-memory port",
             Self::Issue => "issuing instructions",
+            Self::Programming => "programming the crossbars",
+            Self::ChipLink => "passing tensors between chips",
         }
     }
 }
@@ -162,8 +169,22 @@ impl Analysis {
                 .map(|&(cause, time)| CauseShare { cause, ns: ns(time) })
                 .collect(),
         };
-        let model = decoded.model;
-        Self { model, figures, global_memory_busy, cores, layers, critical_path, timeline }
+        let (model, timelines) = (decoded.model, vec![timeline]);
+        Self {
+            model,
+            figures,
+            global_memory_busy,
+            cores,
+            layers,
+            critical_path,
+            chain: None,
+            timelines,
+        }
+    }
+
+    /// Less the time of each instruction, which only a trace needs.
+    pub fn without_trace(self) -> Self {
+        Self { timelines: Vec::new(), ..self }
     }
 }
 

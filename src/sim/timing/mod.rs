@@ -4,6 +4,7 @@
 //! one core forward until it needs the outside world, and [`fabric`] is that world.
 
 mod analysis;
+pub mod chain;
 mod decode;
 mod energy;
 mod fabric;
@@ -55,6 +56,22 @@ pub struct Figures {
     /// The dynamic energy of each layer, as far as the last that has instructions.
     #[serde(skip)]
     pub layer_pj: Vec<f64>,
+}
+
+impl Figures {
+    /// With what follows from these two, and zero for the rest.
+    fn new(latency_ns: f64, energy: Vec<ComponentEnergy>) -> Self {
+        let free = energy.iter().filter(|part| part.in_use && part.dynamic_pj == 0.0);
+        Self {
+            latency_ns,
+            interval_ns: 0.0,
+            energy_pj: energy.iter().map(|part| part.dynamic_pj + part.static_pj).sum(),
+            zero_energy: free.map(|part| part.component.to_owned()).collect(),
+            omitted_leakage_pj: 0.0,
+            layer_pj: Vec::new(),
+            energy,
+        }
+    }
 }
 
 /// Programs that come as streams, so that their instructions need never be in memory at once.
@@ -123,16 +140,12 @@ fn figures<R: Recorder + Send>(
     let control_pj = energy::control_pj(decoded)?;
     let energy = energy::by_component(decoded, &control_pj, ns(last.at));
     let omitted_mw = decoded.costs.static_power().omitted * decoded.cores.len() as f64;
-    let free = energy.iter().filter(|part| part.in_use && part.dynamic_pj == 0.0);
     let figures = Figures {
-        latency_ns: ns(last.at),
         // Filling and draining the pipeline of layers is in both runs, and cancels.
         interval_ns: ns(four_times.saturating_sub(twice)) / 2.0,
-        energy_pj: energy.iter().map(|part| part.dynamic_pj + part.static_pj).sum(),
-        zero_energy: free.map(|part| part.component.to_owned()).collect(),
         omitted_leakage_pj: omitted_mw * ns(last.at),
         layer_pj: energy::by_layer(decoded, &control_pj, layer_spans),
-        energy,
+        ..Figures::new(ns(last.at), energy)
     };
     Ok((figures, last))
 }

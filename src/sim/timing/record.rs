@@ -19,6 +19,9 @@ pub enum Cause {
     GlobalMemory,
     /// Scalar instructions, and the cycles between one instruction and the next.
     Issue,
+    /// Between segments.
+    Programming,
+    ChipLink,
 }
 
 /// A time, and the step that made it no earlier.

@@ -1,12 +1,13 @@
 //! When each instruction ran, and that timeline in the trace-event JSON that Perfetto opens.
 
+use super::chain::Chain;
 use super::decode::{Decoded, Op, Stream};
 use super::record::Site;
-use super::{Analysis, Time};
+use super::{Analysis, Time, ps};
 use crate::bundle::DebugInfo;
 use crate::isa::{Opcode, Unit};
 use serde_json::json;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 pub struct Timeline {
@@ -14,6 +15,8 @@ pub struct Timeline {
     /// For each core, one entry for each op of its stream.
     spans: Vec<Vec<[Time; 2]>>,
     labels: Vec<Vec<Label>>,
+    start: Time,
+    first_core: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +44,7 @@ impl Timeline {
             stream.ops.iter().map(label).collect()
         };
         let labels = decoded.cores.iter().enumerate().map(of_core).collect();
-        Self { layer_names, spans, labels }
+        Self { layer_names, spans, labels, start: 0, first_core: 0 }
     }
 
     pub fn layer_of(&self, site: Site) -> Option<usize> {
@@ -66,55 +69,99 @@ impl Timeline {
 
 impl Analysis {
     /// A process for each core, with a track for each unit and array group, and one for layers.
+    /// For a bundle in segments, that one also has a track for each chip.
     pub fn write_trace(&self, out: &mut impl Write) -> io::Result<()> {
-        let timeline = &self.timeline;
-        write!(
-            out,
-            "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}",
-            name(LAYERS, None, "layers")
-        )?;
-        let layers = timeline.layer_names.iter().zip(timeline.layer_extents());
-        for (track, (layer, extent)) in layers.enumerate() {
-            let Some(extent) = extent else { continue };
-            write!(out, ",\n{}", name(LAYERS, Some(track), layer))?;
-            write!(out, ",\n{{\"name\":{},{}}}", json!(layer), Slice(LAYERS, track, extent))?;
+        let first = name(LAYERS, None, "layers");
+        write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{first}")?;
+        let layers = self.layers.iter().enumerate().filter(|(_, layer)| layer.end_ns > 0.0);
+        for (track, layer) in layers {
+            write!(out, ",\n{}", name(LAYERS, Some(track), &layer.name))?;
+            write_span(out, &layer.name, track, [layer.start_ns, layer.end_ns])?;
         }
-        let categories: Vec<_> =
-            timeline.layer_names.iter().map(|name| json!(name).to_string()).collect();
-        for (core, (spans, labels)) in timeline.spans.iter().zip(&timeline.labels).enumerate() {
-            let process = LAYERS + 1 + core;
-            let mut tracks = BTreeSet::new();
-            for (&span, &Label { op, pc, target, layer }) in spans.iter().zip(labels) {
+        self.write_turns(out)?;
+        let mut tracks = BTreeMap::new();
+        self.timelines.iter().try_for_each(|timeline| timeline.write(out, &mut tracks))?;
+        for (core, own) in tracks {
+            write!(out, ",\n{}", name(process(core), None, &format!("core {core}")))?;
+            for track in own {
+                let title = match track {
+                    0 => "transfer".into(),
+                    1 => "vector".into(),
+                    _ => format!("group {}", track - 2),
+                };
+                write!(out, ",\n{}", name(process(core), Some(track), &title))?;
+            }
+        }
+        out.write_all(b"\n]}\n")
+    }
+
+    fn write_turns(&self, out: &mut impl Write) -> io::Result<()> {
+        let Some(Chain { segments, pipeline }) = &self.chain else { return Ok(()) };
+        let track = |chip: usize| self.layers.len() + chip;
+        for chip in 0..pipeline.chips {
+            write!(out, ",\n{}", name(LAYERS, Some(track(chip)), &format!("chip {chip}")))?;
+        }
+        for turn in segments {
+            let programming = [turn.program_start_ns, turn.program_start_ns + turn.program_ns];
+            if turn.program_ns > 0.0 {
+                write_span(
+                    out,
+                    &format!("program {}", turn.folder),
+                    track(turn.chip),
+                    programming,
+                )?;
+            }
+            let running = [turn.run_start_ns, turn.run_start_ns + turn.run_ns];
+            write_span(out, &format!("run {}", turn.folder), track(turn.chip), running)?;
+        }
+        Ok(())
+    }
+}
+
+impl Timeline {
+    /// For a segment that starts then, on a chip whose cores count from there.
+    pub fn moved(self, start: Time, first_core: usize) -> Self {
+        Self { start, first_core, ..self }
+    }
+
+    /// Adds the tracks that each core uses to `tracks`.
+    fn write(
+        &self,
+        out: &mut impl Write,
+        tracks: &mut BTreeMap<usize, BTreeSet<usize>>,
+    ) -> io::Result<()> {
+        let categories =
+            Vec::from_iter(self.layer_names.iter().map(|name| json!(name).to_string()));
+        for (core, (spans, labels)) in (self.first_core..).zip(self.spans.iter().zip(&self.labels))
+        {
+            for (span, &Label { op, pc, target, layer }) in spans.iter().zip(labels) {
                 let track = match op.unit() {
                     Unit::Transfer => 0,
                     Unit::Vector => 1,
                     _ => 2 + usize::from(target),
                 };
-                tracks.insert(track);
-                let slice = Slice(process, track, span);
+                tracks.entry(core).or_default().insert(track);
+                let slice = Slice(process(core), track, span.map(|time| self.start + time));
                 write!(out, ",\n{{\"name\":\"{}\",{slice},\"args\":{{\"pc\":{pc}", op.name())?;
                 if op.has_peer() {
-                    write!(out, ",\"core\":{target}")?;
+                    write!(out, ",\"core\":{}", self.first_core + usize::from(target))?;
                 }
                 if let Some(layer) = layer {
                     write!(out, ",\"layer\":{}", categories[layer as usize])?;
                 }
                 out.write_all(b"}}")?;
             }
-            if !tracks.is_empty() {
-                write!(out, ",\n{}", name(process, None, &format!("core {core}")))?;
-            }
-            for track in tracks {
-                let title = match track {
-                    0 => "transfer".into(),
-                    1 => "vector".into(),
-                    _ => format!("group {}", track - 2),
-                };
-                write!(out, ",\n{}", name(process, Some(track), &title))?;
-            }
         }
-        out.write_all(b"\n]}\n")
+        Ok(())
     }
+}
+
+fn write_span(out: &mut impl Write, title: &str, track: usize, ns: [f64; 2]) -> io::Result<()> {
+    write!(out, ",\n{{\"name\":{},{}}}", json!(title), Slice(LAYERS, track, ns.map(ps)))
+}
+
+fn process(core: usize) -> usize {
+    LAYERS + 1 + core
 }
 
 /// Viewers treat process and thread 0 as the idle task.

@@ -1,0 +1,225 @@
+//! A model in segments: each is compiled as a whole bundle, and the best cuts are kept.
+
+mod part;
+mod report;
+mod write;
+
+use super::{Compiled, Form, weight_bits};
+use crate::bundle::{self, Manifest, SegmentEntry};
+use crate::chip::Chip;
+use crate::frontend::Model;
+use crate::limits::{MAX_BATCH, MAX_SEGMENTS};
+use crate::options::{Objective, Options, Replication};
+use crate::report::Report;
+use crate::report::text::counted;
+use crate::segment::{self, Partition, Pins, Segment};
+use crate::sim::timing::Figures;
+use crate::sim::timing::chain::{self, Chain};
+use crate::{Error, Result};
+use part::{Order, Part, Workshop};
+
+pub struct InSegments {
+    parts: Vec<Part>,
+    manifest: Manifest,
+    host: [Option<Vec<u8>>; 2],
+    /// The text of the file that pins the cuts and all that lies between them.
+    mapping: String,
+    pub report: Report,
+}
+
+/// Cuts whose segments have been compiled, and timed as a chain.
+struct Trial<'a> {
+    cuts: &'a [Segment],
+    orders: Vec<Order>,
+    entries: Vec<SegmentEntry>,
+    figures: Figures,
+    chain: Chain,
+}
+
+/// Whether the options cut the model even if it fits.
+pub fn are_asked_for(model: &Model, options: &Options) -> Result<bool> {
+    for (flag, value, most) in
+        [("chips", options.chips, MAX_SEGMENTS), ("batch", options.batch, MAX_BATCH)]
+    {
+        if !(1..=most).contains(&value) {
+            return Err(Error::Usage(format!("--{flag} must be from 1 to {most}, not {value}")));
+        }
+    }
+    let has_cuts = Pins::parse(options.mapping.as_deref())?.has_cuts();
+    Ok((options.chips > 1 || has_cuts) && !model.graph.outputs.is_empty())
+}
+
+/// For a model that was refused whole.
+pub fn can_help(model: &Model, chip: &Chip, options: &Options) -> bool {
+    let is_too_large = |chip: Chip| segment::is_too_large(&model.graph, &chip, options);
+    chip.can_be_reprogrammed()
+        && chip.cores().is_some()
+        && chip.for_weight_bits(weight_bits(model, options)).and_then(is_too_large).unwrap_or(false)
+}
+
+/// The end of the advice for a model that needs this many cores.
+pub fn ways_out(chip: &Chip, needed: usize) -> String {
+    match chip.cores().filter(|_| !chip.can_be_reprogrammed()) {
+        Some(cores) => format!(
+            "; or cut it into segments: pass --chips {} or more, or {}",
+            needed.div_ceil(cores),
+            Chip::HOW_TO_REPROGRAM
+        ),
+        None => String::new(),
+    }
+}
+
+/// The chip's notices, and one for each flag or key that these cuts make no use of.
+pub fn with_idle_requests(chip: &Chip, options: &Options, cuts: &[Segment]) -> Vec<String> {
+    let (reprograms, chips) = (segment::reprograms(cuts), segment::chips(cuts));
+    let mut notices = [chip.notices(), &chip.idle_between_segments(reprograms, chips)].concat();
+    if options.batch > 1 && !reprograms {
+        notices.push("--batch has no effect: no crossbar is reprogrammed".into());
+    }
+    if chips < options.chips {
+        notices
+            .push(format!("the model's segments take only {chips} of the {} chips", options.chips));
+    }
+    notices
+}
+
+pub fn compile(model: &Model, chip: &Chip, given: &Options) -> Result<Compiled> {
+    let pins = Pins::parse(given.mapping.as_deref())?;
+    let default_policy =
+        if chip.cores().is_some() { Replication::Balanced } else { Replication::None };
+    let options = Options {
+        replication: given.replication.or(Some(default_policy)),
+        mapping: pins.of_layers(given.mapping.as_deref()),
+        ..given.clone()
+    };
+    let chip = chip.for_weight_bits(weight_bits(model, given))?;
+    let partition = segment::partition(&model.graph, &chip, &options, &pins)?;
+    let mut workshop = Workshop::new(model, &partition, &options, &pins);
+    let trial = best_trial(&mut workshop, &partition, &options)?;
+    let mut parts = workshop.into_parts(&trial.orders);
+    let chip = with_enough_global_memory(&partition.chip, &trial.chain)?;
+
+    let mut notices = with_idle_requests(&chip, &options, trial.cuts);
+    for part in &mut parts {
+        let own = std::mem::replace(&mut part.placed.chip, chip.clone());
+        let new =
+            Vec::from_iter(own.notices().iter().filter(|one| !notices.contains(one)).cloned());
+        notices.extend(new);
+    }
+    notices.extend(cut_notice(trial.cuts, &pins));
+    let segments = InSegments::new(model, &partition, trial, parts)?;
+    Ok(Compiled { form: Form::InSegments(segments.into()), notices })
+}
+
+/// The estimator only proposes cuts. The simulator decides, so the greedy ones are never better.
+fn best_trial<'a>(
+    workshop: &mut Workshop,
+    partition: &'a Partition,
+    options: &Options,
+) -> Result<Trial<'a>> {
+    let score = |trial: &Trial| match options.objective {
+        Objective::Latency => trial.figures.latency_ns,
+        Objective::Throughput => trial.figures.interval_ns,
+    };
+    let mut best = Err(Error::Internal("no cuts were proposed".into()));
+    for cuts in &partition.candidates {
+        match Trial::new(workshop, cuts, &partition.chip, options) {
+            Ok(trial) if best.as_ref().is_ok_and(|best| score(best) <= score(&trial)) => {}
+            Ok(trial) => best = Ok(trial),
+            Err(refusal @ Error::DoesNotFit(_)) => best = best.or(Err(refusal)),
+            Err(error) => return Err(error),
+        }
+    }
+    best
+}
+
+impl<'a> Trial<'a> {
+    fn new(
+        workshop: &mut Workshop,
+        cuts: &'a [Segment],
+        chip: &Chip,
+        options: &Options,
+    ) -> Result<Self> {
+        let orders = Vec::from_iter(cuts.iter().map(|one| Order::new(one, cuts, options)));
+        let compiled = workshop.make(&orders)?;
+        let entry = |(index, (segment, part)): (usize, (&Segment, &&Part))| SegmentEntry {
+            folder: bundle::segment_folder(index),
+            chip: segment.chip,
+            fingerprints: part.fingerprints.clone(),
+        };
+        let entries = Vec::from_iter(cuts.iter().zip(&compiled).enumerate().map(entry));
+        let timed = entries.iter().zip(compiled).map(|(entry, Part { placed, .. })| chain::Part {
+            entry,
+            manifest: &placed.manifest,
+            figures: &placed.figures,
+        });
+        let batch = if segment::reprograms(cuts) { options.batch } else { 1 };
+        let (figures, chain) = chain::play(chip, batch, &Vec::from_iter(timed))?;
+        with_enough_global_memory(chip, &chain)?;
+        Ok(Self { cuts, orders, entries, figures, chain })
+    }
+}
+
+impl InSegments {
+    fn new(model: &Model, partition: &Partition, trial: Trial, parts: Vec<Part>) -> Result<Self> {
+        let Trial { cuts, entries, figures, chain, .. } = trial;
+        let file = |name: &str, is_there: bool| is_there.then(|| name.to_owned());
+        let ([before, after], first) = (super::describe::HOST_FILES, &parts[0].placed.manifest);
+        let manifest = Manifest {
+            format_version: bundle::FORMAT_VERSION,
+            numerics: first.numerics,
+            bits: first.bits,
+            columns_per_weight: first.columns_per_weight,
+            global_bytes: chain.pipeline.global_bytes,
+            model_inputs: model.inputs.clone(),
+            model_outputs: model.outputs.clone(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            constants: Vec::new(),
+            groups: Vec::new(),
+            host: bundle::Host {
+                before: file(before, model.host_before.is_some()),
+                after: file(after, model.host_after.is_some()),
+            },
+            range_checks: Vec::new(),
+            calibration: model.ranges.clone(),
+            readouts: Vec::new(),
+            segments: entries,
+            batch: Some(chain.pipeline.batch),
+        };
+        let mappings = Vec::from_iter(parts.iter().map(Part::mapping_file));
+        Ok(Self {
+            manifest,
+            host: super::host_files(model),
+            mapping: segment::mapping_file(&partition.units, cuts, &mappings),
+            report: report::report(model, &partition.units.network, &parts, figures, chain)?,
+            parts,
+        })
+    }
+}
+
+fn with_enough_global_memory(chip: &Chip, chain: &Chain) -> Result<Chip> {
+    let chain::Pipeline { global_bytes, batch, .. } = chain.pipeline;
+    match chip.global_bytes() {
+        Some(size) if size < global_bytes => Err(Error::DoesNotFit(format!(
+            "the segments' weights and the tensors of {} need {global_bytes} bytes of global \
+             memory, and the chip has {size}; raise its memory_size{}",
+            counted(batch, "sample"),
+            if batch > 1 { ", or lower --batch" } else { "" },
+        ))),
+        Some(_) => Ok(chip.clone()),
+        None => Ok(chip.with_global_bytes(global_bytes)),
+    }
+}
+
+/// For a user who did not ask for the cuts.
+fn cut_notice(cuts: &[Segment], pins: &Pins) -> Option<String> {
+    (segment::reprograms(cuts) && !pins.has_cuts()).then(|| {
+        format!(
+            "the model is larger than {}, so it runs in {} segments, with the crossbars \
+             reprogrammed between them",
+            if segment::chips(cuts) == 1 { "the chip" } else { "the chips" },
+            cuts.len(),
+        )
+    })
+}

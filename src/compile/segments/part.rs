@@ -1,0 +1,162 @@
+//! Compiling segments side by side, and keeping of each only what is small.
+
+use crate::bundle::{Host, Manifest};
+use crate::compile::data::Stretch;
+use crate::compile::{Placed, whole};
+use crate::frontend::Model;
+use crate::options::{Objective, Options};
+use crate::pim::{Context, Program};
+use crate::report::data::HostWork;
+use crate::segment::{self, Partition, Pins, Segment};
+use crate::{Error, Result, spatial};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+
+/// From this batch on, a segment's interval counts for more than its latency.
+const LONG_BATCH: usize = 4;
+
+/// All that one segment's program depends on, besides what every segment has in common.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Order {
+    units: Range<usize>,
+    overlaps_samples: bool,
+}
+
+pub struct Part {
+    pub placed: Placed,
+    options: Options,
+    pub fingerprints: BTreeMap<u64, String>,
+}
+
+/// Cuts that are tried one after another often have segments in common.
+pub struct Workshop<'a> {
+    model: &'a Model,
+    partition: &'a Partition,
+    options: &'a Options,
+    pins: &'a Pins,
+    made: FxHashMap<Order, Part>,
+}
+
+impl Order {
+    pub fn new(own: &Segment, cuts: &[Segment], options: &Options) -> Self {
+        let overlaps_samples = match segment::turns_on(cuts, own.chip) {
+            1 if options.objective == Objective::Throughput => true,
+            _ => segment::reprograms(cuts) && options.batch >= LONG_BATCH,
+        };
+        Self { units: own.units.clone(), overlaps_samples }
+    }
+}
+
+/// As many at once as there are threads. A thread that waits would otherwise start one more.
+pub fn side_by_side<T: Sync, U: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let some = items.chunks(rayon::current_num_threads());
+    some.flat_map(|some| some.par_iter().map(&work).collect::<Vec<_>>()).collect()
+}
+
+impl<'a> Workshop<'a> {
+    pub fn new(
+        model: &'a Model,
+        partition: &'a Partition,
+        options: &'a Options,
+        pins: &'a Pins,
+    ) -> Self {
+        Self { model, partition, options, pins, made: FxHashMap::default() }
+    }
+
+    pub fn make(&mut self, orders: &[Order]) -> Result<Vec<&Part>> {
+        let new = Vec::from_iter(orders.iter().filter(|order| !self.made.contains_key(order)));
+        let parts = side_by_side(&new, |order| {
+            self.part(order).map_err(|error| match error {
+                Error::DoesNotFit(cause) => {
+                    let first = self.partition.units.name(order.units.start);
+                    Error::DoesNotFit(format!("in the segment from `{first}`: {cause}"))
+                }
+                other => other,
+            })
+        })?;
+        self.made.extend(new.into_iter().cloned().zip(parts));
+        Ok(orders.iter().map(|order| &self.made[order]).collect())
+    }
+
+    pub fn into_parts(mut self, orders: &[Order]) -> Vec<Part> {
+        orders.iter().filter_map(|order| self.made.remove(order)).collect()
+    }
+
+    fn part(&self, order: &Order) -> Result<Part> {
+        let (Partition { units, chip, .. }, model) = (self.partition, self.model);
+        let reserved =
+            Vec::from_iter(model.inputs.keys().chain(&model.outputs).map(String::as_str));
+        let graph = units.extract(&order.units, &reserved)?;
+        let own_pins = |text: &String| {
+            let own = spatial::network(&graph, chip.weight_bits(), chip.addressable_bytes());
+            self.pins.of_segment(text, units, order.units.start, &own)
+        };
+        let options = Options {
+            objective: if order.overlaps_samples {
+                Objective::Throughput
+            } else {
+                Objective::Latency
+            },
+            mapping: self.options.mapping.as_ref().map(own_pins),
+            is_segment: true,
+            ..self.options.clone()
+        };
+        let placed = without_host(whole(model, &graph, chip, &options)?.placed);
+        let fingerprints = fingerprints(&placed, &units.sharing_weights(&order.units))?;
+        placed.model.weights.release();
+        Ok(Part { placed, options, fingerprints })
+    }
+}
+
+impl Part {
+    /// Schedules the chosen mapping again, which takes less than the memory to keep it would cost.
+    pub fn program(&self) -> Result<Program> {
+        let Placed { network, mapping, chip, .. } = &self.placed;
+        Program::new(Context::new(network, mapping, chip, &self.options).draft()?)
+    }
+
+    pub fn mapping_file(&self) -> String {
+        spatial::mapping_file(&self.placed.mapping, &self.placed.network)
+    }
+}
+
+/// A segment is a model of its own, whose inputs and outputs are its ports.
+fn without_host(mut placed: Placed) -> Placed {
+    let Manifest { inputs, outputs, .. } = &placed.manifest;
+    placed.manifest = Manifest {
+        model_inputs: inputs.iter().map(|port| (port.name.clone(), port.shape.clone())).collect(),
+        model_outputs: outputs.iter().map(|port| port.name.clone()).collect(),
+        host: Host::default(),
+        calibration: BTreeMap::new(),
+        ..placed.manifest
+    };
+    placed.model.host = [None, None];
+    placed.report.host = HostWork::default();
+    placed.report.multiply_adds.host = 0;
+    placed
+}
+
+/// Of the matrices of these layers, by their offset in `data.bin`.
+fn fingerprints(placed: &Placed, layers: &BTreeSet<String>) -> Result<BTreeMap<u64, String>> {
+    let Placed { network, mapping, chip, data, .. } = placed;
+    let matrices = data.stretches.iter().filter_map(|stretch| match stretch {
+        Stretch::Matrix(group) => Some((stretch, group)),
+        Stretch::Values(..) => None,
+    });
+    let offsets = BTreeSet::from_iter(data.groups.iter().flatten().map(|group| group.offset));
+    let mut found = BTreeMap::new();
+    for ((stretch, group), offset) in matrices.zip(offsets) {
+        if layers.contains(&network[mapping.residents[group.resident].owner].name) {
+            let mut hasher = DefaultHasher::new();
+            (group.columns, stretch.encode(network, mapping, chip.cells())?).hash(&mut hasher);
+            found.insert(offset, format!("{:016x}", hasher.finish()));
+        }
+    }
+    Ok(found)
+}

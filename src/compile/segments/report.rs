@@ -1,0 +1,131 @@
+//! The report of a model in segments, from those of the segments.
+
+use super::part::Part;
+use crate::compile::efficiency::{Occupancy, efficiency};
+use crate::compile::report::{host_multiply_adds, host_work, timing};
+use crate::frontend::Model;
+use crate::report::Report;
+use crate::report::data::{
+    Core, Kernels, Layer, MultiplyAdds, Segment, Stop, Tensor, Totals, Traffic, Unit,
+};
+use crate::sim::timing::Figures;
+use crate::sim::timing::chain::Chain;
+use crate::spatial::Network;
+use crate::{Result, segment};
+use std::collections::BTreeMap;
+
+/// Where a segment's layers and cores start among those of all.
+#[derive(Clone, Copy)]
+struct First {
+    layer: usize,
+    core: usize,
+}
+
+/// `network` is that of the whole model.
+pub fn report(
+    model: &Model,
+    network: &Network,
+    parts: &[Part],
+    figures: Figures,
+    Chain { segments, pipeline }: Chain,
+) -> Result<Report> {
+    let chip = &parts[0].placed.chip;
+    let (mut whole, mut occupancy) = (empty(model, &parts[0].placed.report), Occupancy::default());
+    for (Part { placed, .. }, turn) in parts.iter().zip(segments) {
+        let own = &placed.report;
+        let first = First { layer: whole.layers.len(), core: turn.chip * own.chip.cores };
+        add_layers(&mut whole, own, first);
+        add_cores(&mut whole, own, first);
+        add_totals(&mut whole, own);
+        let layers = own.layers.iter().map(|layer| layer.name.clone()).collect();
+        whole.segments.push(Segment { layers, turn });
+        occupancy =
+            occupancy.and(Occupancy::new(&placed.network, &placed.mapping, own.totals.crossbars)?);
+    }
+    whole.totals.cores = whole.cores.iter().filter(|core| !core.instructions.is_empty()).count();
+    Ok(Report {
+        traffic: by_pair(&whole.traffic),
+        efficiency: Some(efficiency(
+            chip,
+            pipeline.chips,
+            &whole.multiply_adds,
+            &figures,
+            occupancy,
+        )),
+        timing: timing(figures, segment::lower_bounds(network, chip, pipeline.chips)),
+        pipeline: Some(pipeline),
+        ..whole
+    })
+}
+
+fn empty(model: &Model, first: &Report) -> Report {
+    Report {
+        layers: Vec::new(),
+        cores: Vec::new(),
+        tensors: Vec::new(),
+        traffic: Vec::new(),
+        host: host_work(model),
+        multiply_adds: MultiplyAdds { host: host_multiply_adds(model), ..MultiplyAdds::default() },
+        totals: Totals::default(),
+        kernels: Some(Kernels { cells: 0, stored: 0 }),
+        ..first.clone()
+    }
+}
+
+fn add_layers(whole: &mut Report, own: &Report, first: First) {
+    whole.layers.extend(own.layers.iter().map(|layer| Layer {
+        cores: layer.cores.iter().map(|core| first.core + core).collect(),
+        crossbars_of: layer.crossbars_of.map(|owner| first.layer + owner),
+        ..layer.clone()
+    }));
+    let stop =
+        |stop: &Stop| Stop { layer: stop.layer.map(|own| first.layer + own), ..stop.clone() };
+    whole.tensors.extend(own.tensors.iter().map(|tensor| Tensor {
+        name: tensor.name.clone(),
+        layer: first.layer + tensor.layer,
+        bytes: tensor.bytes,
+        flow: tensor.flow.iter().map(stop).collect(),
+    }));
+}
+
+fn add_cores(whole: &mut Report, own: &Report, first: First) {
+    for core in &own.cores {
+        let id = first.core + core.id;
+        if id == whole.cores.len() {
+            let (instructions, units) = (BTreeMap::new(), Vec::new());
+            whole.cores.push(Core { id, instructions, units, ..*core });
+        }
+        let total = &mut whole.cores[id];
+        total.crossbars = total.crossbars.max(core.crossbars);
+        total.local_bytes = total.local_bytes.max(core.local_bytes);
+        for (opcode, count) in &core.instructions {
+            *total.instructions.entry(opcode.clone()).or_default() += count;
+        }
+        let moved = |unit: &Unit| Unit { layer: first.layer + unit.layer, ..unit.clone() };
+        total.units.extend(core.units.iter().map(moved));
+    }
+    whole.traffic.extend(own.traffic.iter().map(|link| link.on_cores_from(first.core)));
+}
+
+fn add_totals(whole: &mut Report, own: &Report) {
+    let (sum, more) = (&mut whole.totals, &own.totals);
+    sum.crossbars += more.crossbars;
+    sum.physical_crossbars += more.physical_crossbars;
+    sum.instructions += more.instructions;
+    sum.global_read_bytes += more.global_read_bytes;
+    sum.global_write_bytes += more.global_write_bytes;
+    sum.noc_bytes += more.noc_bytes;
+    sum.spill_bytes += more.spill_bytes;
+    whole.multiply_adds.crossbar += own.multiply_adds.crossbar;
+    whole.multiply_adds.vector += own.multiply_adds.vector;
+    if let Some((sum, more)) = whole.kernels.as_mut().zip(own.kernels.as_ref()) {
+        sum.cells += more.cells;
+        sum.stored += more.stored;
+    }
+}
+
+fn by_pair(links: &[Traffic]) -> Vec<Traffic> {
+    let mut sent = BTreeMap::<_, u64>::new();
+    links.iter().for_each(|link| *sent.entry((link.from, link.to)).or_default() += link.bytes);
+    sent.into_iter().map(|((from, to), bytes)| Traffic { from, to, bytes }).collect()
+}

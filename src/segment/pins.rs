@@ -1,0 +1,133 @@
+//! The `segments` of a mapping file. The mapper reads the rest.
+
+use super::{Cuts, Segment, Units, cuts};
+use crate::spatial::Network;
+use crate::{Error, Result, json};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+type Layers = Map<String, Value>;
+
+#[derive(Default, Clone)]
+pub struct Pins {
+    /// The file's other keys, if it has `segments`.
+    rest: Option<Map<String, Value>>,
+    segments: Vec<Pin>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Pin {
+    /// Its first layer.
+    from: String,
+    chip: Option<usize>,
+    /// These hold in this segment only, in place of the file's own.
+    #[serde(default)]
+    layers: Layers,
+}
+
+impl Pins {
+    /// A file that is no JSON object is left for the mapper to refuse.
+    pub fn parse(text: Option<&str>) -> Result<Self> {
+        let mut file = text.and_then(object).unwrap_or_default();
+        let Some(segments) = file.remove("segments") else { return Ok(Self::default()) };
+        let segments = json::from_value(segments)
+            .map_err(|cause| Error::Invalid(format!("the mapping file: segments: {cause}")))?;
+        file.entry("layers").or_insert(Layers::new().into());
+        Ok(Self { rest: Some(file), segments })
+    }
+
+    pub fn has_cuts(&self) -> bool {
+        !self.segments.is_empty()
+    }
+
+    /// The file's text without its `segments`.
+    pub fn of_layers(&self, text: Option<&str>) -> Option<String> {
+        let rest = self.rest.clone().map(|rest| Value::Object(rest).to_string());
+        rest.or(text.map(str::to_owned))
+    }
+
+    /// The file for the mapper of the segment that starts at this unit.
+    pub fn of_segment(&self, text: &str, units: &Units, start: usize, own: &Network) -> String {
+        let mut file = object(text).unwrap_or_default();
+        if let Some(Value::Object(layers)) = file.get_mut("layers") {
+            layers.retain(|name, _| concerns(name, own, &units.network));
+            let pins = self.segments.iter().filter(|pin| units.find(&pin.from) == Some(start));
+            layers.extend(pins.flat_map(|pin| pin.layers.clone()));
+        }
+        Value::Object(file).to_string()
+    }
+
+    pub(super) fn cuts(&self, units: &Units, chips: usize) -> Result<Option<Cuts>> {
+        let Some(first) = self.segments.first() else { return Ok(None) };
+        let mut starts = Vec::new();
+        for Pin { from, .. } in &self.segments {
+            let wrong = |why: &str| Error::Usage(format!("the segment from `{from}`: {why}"));
+            let start = units.find(from).filter(|&start| start < units.len());
+            let start = start
+                .ok_or_else(|| wrong("no layer has that name; `--emit mapping` lists them"))?;
+            if starts.last().is_some_and(|&last| last >= start) {
+                return Err(wrong("it must start after the segment before it"));
+            }
+            starts.push(start);
+        }
+        // The first segment need not be listed.
+        let mut wishes = Vec::from_iter(self.segments.iter().map(|pin| pin.chip));
+        if units.find(&first.from) != Some(0) {
+            starts.insert(0, 0);
+            wishes.insert(0, None);
+        }
+        let ends = starts.iter().skip(1).copied().chain([units.len()]);
+        let runs = starts.iter().zip(ends).map(|(&start, end)| start..end).collect();
+        let mut cuts = cuts::dealt_evenly(runs, chips);
+        if wishes.iter().any(Option::is_some) {
+            assign(&mut cuts, &wishes, chips).map_err(|(start, why)| {
+                Error::Usage(format!("the segment from `{}`: {why}", units.name(start)))
+            })?;
+        }
+        Ok(Some(cuts))
+    }
+}
+
+/// A segment with no wish stays on the chip of the one before. An error has its first unit.
+fn assign(cuts: &mut Cuts, wishes: &[Option<usize>], chips: usize) -> Result<(), (usize, String)> {
+    let mut before = 0;
+    for (Segment { units, chip }, wish) in cuts.iter_mut().zip(wishes) {
+        *chip = wish.unwrap_or(before);
+        if *chip < before || *chip > before + usize::from(units.start > 0) {
+            return Err((units.start, "chips must count up from 0, and skip none".into()));
+        } else if *chip >= chips {
+            return Err((units.start, format!("chip {chip} needs --chips {}", *chip + 1)));
+        }
+        before = *chip;
+    }
+    Ok(())
+}
+
+/// Whether an entry of the file names a layer of `own`, or is a pattern that matches one.
+fn concerns(entry: &str, own: &Network, whole: &Network) -> bool {
+    let is_in = |network: &Network| network.layers.iter().any(|layer| layer.name == entry);
+    let matches = |pattern: glob::Pattern| own.layers.iter().any(|one| pattern.matches(&one.name));
+    is_in(own) || !is_in(whole) && glob::Pattern::new(entry).is_ok_and(matches)
+}
+
+fn object(text: &str) -> Option<Map<String, Value>> {
+    json::parse(text.as_bytes()).ok()
+}
+
+/// The file that pins the cuts and all that lies between them. `mappings` are the segments' own.
+pub fn mapping_file(units: &Units, cuts: &[Segment], mappings: &[String]) -> String {
+    let entry = |(segment, mapping): (&Segment, &String)| {
+        let layers = object(mapping).and_then(|mut file| file.remove("layers"));
+        let layers = layers.iter().filter_map(Value::as_object).flatten();
+        let lines = layers.map(|(name, pin)| format!("      {}: {pin}", Value::from(&**name)));
+        format!(
+            "    {{\"from\": {}, \"chip\": {}, \"layers\": {{\n{}\n    }}}}",
+            Value::from(units.name(segment.units.start)),
+            segment.chip,
+            Vec::from_iter(lines).join(",\n"),
+        )
+    };
+    let entries = Vec::from_iter(cuts.iter().zip(mappings).map(entry)).join(",\n");
+    format!("{{\n  \"format_version\": 1,\n  \"segments\": [\n{entries}\n  ]\n}}\n")
+}
