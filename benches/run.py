@@ -71,7 +71,7 @@ SMALL_CHIPS = [
     ("resnet50", "--cores 32"),
     ("vgg16", "--cores 144"),
     ("googlenet", "--cores 10"),
-    ("mobilenetv2", "--cores 36 --xbars-per-core 8"),
+    ("mobilenetv2", "--cores 40 --xbars-per-core 8"),
     ("squeezenet", "--cores 16 --xbars-per-core 8"),
     ("resnet18", "--chip reram-edge"),
     ("squeezenet", "--chip sram-edge"),

@@ -119,8 +119,6 @@ pub enum Lever {
     CrossbarEpilogue,
     /// Cores that talk are placed near each other
     Placement,
-    /// Segments end where it costs least, and not only where the chip is full
-    ChosenCuts,
     /// Constants are loaded once and passed between cores
     SharedConstants,
     /// The operations of different tasks and transfers overlap inside a core
@@ -129,4 +127,6 @@ pub enum Lever {
     KernelColumns,
     /// Cores stay idle where the model has too little work for them
     IdleCores,
+    /// Segments end where it costs least, and not only where the chip is full
+    ChosenCuts,
 }

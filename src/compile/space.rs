@@ -27,6 +27,8 @@ pub struct Space {
     useful_cores: usize,
     stages: std::ops::RangeInclusive<usize>,
     replicates: bool,
+    /// A core that does one thing at a time cannot overlap layers, and so gains little by waves.
+    has_serial_cores: bool,
 }
 
 impl Space {
@@ -67,6 +69,7 @@ impl Space {
             objective: options.objective,
             stages,
             replicates,
+            has_serial_cores: chip.rob_size() == 1,
         }
     }
 
@@ -88,6 +91,9 @@ impl Space {
         use Priority::{Leanest, Longest, Thriftiest};
         let starts: &[(usize, usize, Priority)] = match self.objective {
             _ if !self.replicates => &[(1, 16, Thriftiest), (1, 4, Thriftiest)],
+            Objective::Latency if self.has_serial_cores => {
+                &[(1, 1, Leanest), (1, 1, Thriftiest), (1, 3, Leanest), (1, 16, Thriftiest)]
+            }
             Objective::Latency => {
                 &[(1, 16, Thriftiest), (1, 3, Leanest), (1, 24, Longest), (1, 1, Thriftiest)]
             }

@@ -8,6 +8,9 @@ use serde_json::{Map, Value};
 
 type Layers = Map<String, Value>;
 
+/// What a pattern that means layers with weights still says of the others.
+const KEYS_OF_ANY_LAYER: [&str; 3] = ["tile", "cores", "stage"];
+
 #[derive(Default, Clone)]
 pub struct Pins {
     /// The file's other keys, if it has `segments`.
@@ -21,7 +24,7 @@ struct Pin {
     /// Its first layer.
     from: String,
     chip: Option<usize>,
-    /// These hold in this segment only, in place of the file's own.
+    /// These hold in this segment only, and replace the file's own entries of the same name.
     #[serde(default)]
     layers: Layers,
 }
@@ -31,8 +34,11 @@ impl Pins {
     pub fn parse(text: Option<&str>) -> Result<Self> {
         let mut file = text.and_then(object).unwrap_or_default();
         let Some(segments) = file.remove("segments") else { return Ok(Self::default()) };
-        let segments = json::from_value(segments)
+        let segments: Vec<Pin> = json::from_value(segments)
             .map_err(|cause| Error::Invalid(format!("the mapping file: segments: {cause}")))?;
+        if segments.is_empty() {
+            return Err(Error::Invalid("the mapping file: `segments` lists none".into()));
+        }
         file.entry("layers").or_insert(Layers::new().into());
         Ok(Self { rest: Some(file), segments })
     }
@@ -52,6 +58,14 @@ impl Pins {
         let mut file = object(text).unwrap_or_default();
         if let Some(Value::Object(layers)) = file.get_mut("layers") {
             layers.retain(|name, _| concerns(name, own, &units.network));
+            for (name, pin) in layers.iter_mut() {
+                if let Value::Object(keys) = pin
+                    && means_weights(name, &units.network)
+                    && !means_weights(name, own)
+                {
+                    keys.retain(|key, _| KEYS_OF_ANY_LAYER.contains(&key.as_str()));
+                }
+            }
             let pins = self.segments.iter().filter(|pin| units.find(&pin.from) == Some(start));
             layers.extend(pins.flat_map(|pin| pin.layers.clone()));
         }
@@ -109,6 +123,12 @@ fn concerns(entry: &str, own: &Network, whole: &Network) -> bool {
     let is_in = |network: &Network| network.layers.iter().any(|layer| layer.name == entry);
     let matches = |pattern: glob::Pattern| own.layers.iter().any(|one| pattern.matches(&one.name));
     is_in(own) || !is_in(whole) && glob::Pattern::new(entry).is_ok_and(matches)
+}
+
+fn means_weights(entry: &str, network: &Network) -> bool {
+    let mut with_weights = network.layers.iter().filter(|layer| layer.convolution().is_some());
+    glob::Pattern::new(entry)
+        .is_ok_and(|pattern| with_weights.any(|one| pattern.matches(&one.name)))
 }
 
 fn object(text: &str) -> Option<Map<String, Value>> {

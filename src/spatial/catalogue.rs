@@ -110,9 +110,11 @@ impl<'a> Catalogue<'a> {
     pub fn policy(&self, wanted: Replication) -> Result<Replication> {
         let placed = self.pins.iter().filter(|pin| pin.cores.is_some()).count();
         match wanted {
-Replication::None | Replication::Width if self.pinned_stages().is_some() => Err(Error::Usage(
-"a mapping with `stage` needs --replication balanced and a count of cores".into())),
-Replication::Width if placed == self.pins.len() => Ok(Replication::Balanced),
+            Replication::None | Replication::Width if self.pinned_stages().is_some() => {
+                let why = "a mapping with `stage` needs --replication balanced and a core count";
+                Err(Error::Usage(why.into()))
+            }
+            Replication::Width if placed == self.pins.len() => Ok(Replication::Balanced),
             Replication::Width if placed > 0 => Err(Error::Usage(
                 "--replication width chooses the cores itself; pin `cores` for every layer or for none".into(),
             )),

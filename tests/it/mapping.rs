@@ -262,6 +262,7 @@ fn kernel_columns_side_by_side_are_right_with_any_stride_and_shift() {
         ("w4x3x7x7 pads=[3,3,3,3] strides=[2,2]", 1),
         ("w4x3x7x7 pads=[3,3,3,3] strides=[2,2]", 3),
         ("w4x3x3x3 pads=[1,1,1,1]", 2),
+        ("w4x3x4x5 strides=[2,2]", 1),
         ("w4x3x2x5 pads=[0,4,1,0]", 4),
         ("w4x3x3x8 pads=[1,1,0,7] strides=[1,3]", 2),
     ] {
@@ -274,6 +275,38 @@ fn kernel_columns_side_by_side_are_right_with_any_stride_and_shift() {
             assert!(unfolding.starts_with("columns"), "{window}: {unfolding}");
         }
     }
+}
+
+#[test]
+fn no_bound_counts_taps_on_padding_or_steps_that_need_not_wait() {
+    let chain = |from: &str| {
+        let steps = (0..30).map(|n| format!("{from}{} = Tanh {from}{n}", n + 1));
+        Vec::from_iter(steps).join(";")
+    };
+    for model in [
+        "x = input 1x1x1x1; y = MaxPool x kernel_shape=[1,9] pads=[0,4,0,4]".to_owned(),
+        format!(
+            "x = input 1x1x1x4; b0 = input 1x1x1x1; a0 = GlobalAveragePool x; {}
+ m = MaxPool a30 kernel_shape=[1,1]; {}; y = Mul m b30",
+            chain("a"),
+            chain("b")
+        ),
+    ] {
+        let report = verified(&sandbox(&model), "--cores 8");
+        assert!(report["timing"]["bound_ratio"].as_f64().unwrap() >= 1.0, "{model}");
+    }
+}
+
+#[test]
+fn a_slice_that_straddles_two_groups_may_have_terms_where_the_first_has_none() {
+    let sandbox = sandbox("x = input 1x80x5x5; y = Conv x w96x40x3x3 group=2");
+    let slice = r#"{"outputs": 32, "inputs": 40, "rows": 3, "columns": 3}"#;
+    pin(
+        &sandbox,
+        layers_of(&verified(&sandbox, ""), "conv")[0],
+        &format!(r#"{{"slice": {slice}}}"#),
+    );
+    verified(&sandbox, "--mapping pins.json");
 }
 
 #[test]

@@ -79,6 +79,20 @@ fn layers_of_different_stages_share_no_core() {
 }
 
 #[test]
+fn a_pattern_for_weights_passes_over_a_segment_that_has_none() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", Net::parse(TWO_BLOCKS).encode());
+    let compile = |segments: Value| {
+        let file = json!({"segments": segments, "layers": {"*": {"unfolding": "im2col"}}});
+        sandbox.write("pins.json", file.to_string());
+        sandbox.line("m.onnx --mapping pins.json --cores 2 --chips 3 --verify --json")
+    };
+    let report = compile(json!([{"from": "earlypool"}, {"from": "late1"}])).json();
+    assert!(layer(&report, "late1")["unfolding"].as_str().unwrap().starts_with("im2col"));
+    compile(json!([])).fails(3, "`segments` lists none");
+}
+
+#[test]
 fn patterns_and_stages_that_cannot_hold_are_explained() {
     for (layers, flags, status, message) in [
         (json!({"middle*": {}}), "", 2, "`middle*`, which matches none"),

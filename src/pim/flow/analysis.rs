@@ -8,7 +8,7 @@ use crate::chip::CoreId;
 use crate::graph::Operand;
 use crate::options::Lever;
 use crate::pim::Context;
-use crate::spatial::{Block, ByLayer, Head, LayerId, Placement, distinct};
+use crate::spatial::{Block, ByLayer, Head, LayerId, Placement, Unfolding, distinct};
 use smallvec::smallvec;
 
 struct Analysis<'a> {
@@ -70,7 +70,8 @@ impl Analysis<'_> {
             let lands_in_l1 = matches!(network[id].head, Head::Load(_)) && self.feeds_crossbars[id];
             return self.vector_work(id).marked(if lands_in_l1 { Place::L1 } else { Place::Ub });
         };
-        let is_summed = resident.layout.first_slice(conv).terms > 1;
+        // A later slice that straddles two groups may have terms where the first has none.
+        let is_summed = resident.layout.slices(conv).iter().any(|slice| slice.terms > 1);
         let role = if is_summed { Role::SummedResult } else { Role::ProductResult };
         role.chain(id).marked(self.vector_buffer(id))
     }
@@ -189,10 +190,12 @@ impl Analysis<'_> {
         let layer = &self.context.network[id];
         let Some(resident) = self.context.mapping.resident(id) else { return false };
         let overhangs = !layer.shape.w.is_multiple_of(resident.layout.shift);
+        let reads_whole_strides =
+            resident.layout.unfolding == Unfolding::Columns && layer.window().x.stride > 1;
         let under = layer.under_window(Block::whole(layer.shape));
         let input = Block { channels: under.channels, ..Block::whole(layer.sources[0].shape) };
         match place {
-            Place::L1 => overhangs || under.intersect(input) != Some(under),
+            Place::L1 => overhangs || reads_whole_strides || under.intersect(input) != Some(under),
             Place::Terms => false,
             _ => overhangs,
         }

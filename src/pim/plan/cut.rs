@@ -31,7 +31,6 @@ pub(super) struct Cutter<'a> {
     pub layer: LayerId,
     routines: FxHashMap<Likeness, RoutineId>,
     pub pantry: Pantry,
-
     /// The waves that the one in hand reads.
     pub needs: Vec<WaveId>,
 }
@@ -72,7 +71,6 @@ pub fn plan(context: &Context, flows: &Flows) -> Result<Plan> {
         layer: LayerId::new(0),
         routines: FxHashMap::default(),
         pantry: Pantry::default(),
-
         needs: vec![],
     };
     context.network.ids().try_for_each(|id| cutter.cut(id))?;
@@ -83,7 +81,6 @@ impl<'a> Cutter<'a> {
     fn cut(&mut self, id: LayerId) -> Result<()> {
         let Context { network, mapping, .. } = *self.context;
         (self.layer, self.pantry, self.routines) = (id, Pantry::default(), FxHashMap::default());
-
         let holders = match (&mapping.layers[id], network[id].convolution()) {
             (&Placement::Crossbars { resident, .. }, Some(conv)) => {
                 self.on_crossbars(resident, conv)?
@@ -105,7 +102,6 @@ impl<'a> Cutter<'a> {
                     Head::Store(global) => self.store(order, global)?,
                     _ => self.vector_task(order)?,
                 };
-
                 holders.push(job..job + 1);
             }
             self.end_wave()?;
@@ -310,7 +306,6 @@ impl<'a> Cutter<'a> {
             call,
             core,
             wave,
-
             block,
             result,
             is_final,

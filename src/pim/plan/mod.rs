@@ -137,7 +137,6 @@ pub struct Job {
     pub call: CallId,
     pub core: CoreId,
     pub wave: WaveId,
-
     /// It may overhang the tensor's last column.
     pub block: Block,
     pub result: Option<BufferId>,

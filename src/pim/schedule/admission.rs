@@ -18,7 +18,6 @@ pub struct Windows<'a> {
     flows: &'a mut Flows,
     memory: Memory<'a>,
     cores: IndexVec<CoreId, Window>,
-
     /// Each call's place in the one order, from one. A spill goes before everything.
     pub ranks: IndexVec<CallId, u32>,
     /// Messages that one of their two cores has admitted.

@@ -1,8 +1,8 @@
 //! Bounds from instructions that must follow one another.
 
-use super::{Meter, paid_steps};
-use crate::graph::{Axis, ChannelReduction, Window};
-use crate::spatial::{ByLayer, Head, Layer};
+use super::{Meter, fewest_taps, free_steps};
+use crate::graph::{Axis, ChannelReduction, Operand, Window};
+use crate::spatial::{ByLayer, HEAD, Head, Layer, Source};
 
 /// An input's time on the global-memory port, and the least time from there to the end.
 struct Load {
@@ -14,8 +14,15 @@ impl Meter<'_> {
     pub(super) fn longest_chain(&self) -> f64 {
         let mut finish = ByLayer::<f64>::new();
         for layer in &self.network.layers {
-            let start = layer.producers().map(|producer| finish[producer]).fold(0.0, f64::max);
-            finish.push(start + self.one_element(layer));
+            let head = self.one_element(layer);
+            let through = |(nth, source): (usize, &Source)| {
+                let start = source.parts.iter().map(|part| finish[part.layer]).fold(0.0, f64::max);
+                match nth < layer.head_sources {
+                    true => start + head + self.steps_after(layer, HEAD),
+                    false => start + self.steps_after(layer, nth),
+                }
+            };
+            finish.push(layer.sources.iter().enumerate().map(through).fold(head, f64::max));
         }
         finish.into_iter().fold(0.0, f64::max)
     }
@@ -72,23 +79,39 @@ impl Meter<'_> {
         }
     }
 
+    /// Through the head.
     fn one_element(&self, layer: &Layer) -> f64 {
         let step = |operands: usize| self.pass(operands, 1, layer.head_element).total().ns();
         let tree = |terms: usize| f64::from(terms.next_power_of_two().ilog2()) * step(2);
-        let head = match (layer.convolution(), &layer.head) {
+        match (layer.convolution(), &layer.head) {
             (Some(conv), _) => {
                 let mvmul = self.mvmul(conv, 1).total().ns();
-                let on_crossbars = mvmul + tree(self.chip.cells().groups(conv.fan_in()));
+                let on_crossbars = mvmul
+                    + tree(self.chip.cells().groups(fewest_taps(layer) * conv.group_inputs()));
                 if layer.is_depthwise() { on_crossbars.min(step(2)) } else { on_crossbars }
             }
             (_, Head::Load(_) | Head::Store(_)) => self.global_port(layer, 1),
-            (_, Head::Pool(_, window)) => tree(window.taps()),
+            (_, Head::Pool(..)) => tree(fewest_taps(layer)),
             (_, &Head::ReduceChannels { reduction: ChannelReduction::Max, span }) => tree(span),
             (_, Head::ReduceChannels { .. } | Head::Product) => step(1),
             _ => 0.0,
-        };
-        // One vector unit runs a tile's steps in turn.
-        head + paid_steps(layer).map(|paid| step(paid.operands().count())).sum::<f64>()
+        }
+    }
+
+    /// The steps of the tail that depend on one of its inputs. One vector unit runs them in turn.
+    fn steps_after(&self, layer: &Layer, input: usize) -> f64 {
+        let (steps, mut depends) = (&layer.tail.steps, Vec::<bool>::new());
+        for step in steps {
+            depends.push(step.operands().any(|operand| match *operand {
+                Operand::Input(read) => read == input,
+                Operand::Step(earlier) => depends[earlier],
+                _ => false,
+            }));
+        }
+        let paid =
+            steps.iter().zip(depends).skip(free_steps(layer)).filter(|&(_, depends)| depends);
+        paid.map(|(step, _)| self.pass(step.operands().count(), 1, layer.head_element).total().ns())
+            .sum()
     }
 }
 

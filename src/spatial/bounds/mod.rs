@@ -6,7 +6,7 @@ mod work;
 
 use super::{Convolution, Head, Layer, Network};
 use crate::chip::{Chip, Costs, Operation, Phases, Route, Widths};
-use crate::graph::{Element, Step};
+use crate::graph::{Axis, Element, Window};
 use work::Resource;
 
 #[derive(Debug, Clone, Copy)]
@@ -110,9 +110,17 @@ impl Meter<'_> {
     }
 }
 
-/// The steps of the tail that crossbars cannot do.
-fn paid_steps(layer: &Layer) -> impl Iterator<Item = &Step> {
+/// The count of the tail's first steps that crossbars can do.
+fn free_steps(layer: &Layer) -> usize {
     let bias = usize::from(layer.bias().is_some());
-    let free = layer.convolution().map_or(0, |_| bias + usize::from(layer.relu_follows(bias)));
-    layer.tail.steps.iter().skip(free)
+    layer.convolution().map_or(0, |_| bias + usize::from(layer.relu_follows(bias)))
+}
+
+/// The fewest taps of any of a layer's windows that are not on padding.
+fn fewest_taps(layer: &Layer) -> usize {
+    let (Window { y, x }, input) = (layer.window(), layer.sources[0].shape);
+    let along = |axis: Axis, outputs: usize, size: usize| {
+        (0..outputs).map(|at| axis.inside(at, size)).fold(axis.taps, usize::min)
+    };
+    along(y, layer.shape.h, input.h) * along(x, layer.shape.w, input.w)
 }

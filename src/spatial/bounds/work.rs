@@ -1,6 +1,6 @@
 //! Bounds from the least work that a network gives one kind of resource, shared out evenly.
 
-use super::{Meter, paid_steps};
+use super::{Meter, fewest_taps, free_steps};
 use crate::chip::Phases;
 use crate::graph::{Axis, Element, Window};
 use crate::spatial::{Convolution, Head, Layer, Unfolding};
@@ -49,8 +49,8 @@ impl Meter<'_> {
 
 impl Gauge<'_> {
     fn layer(&self, layer: &Layer) -> f64 {
-        let tail =
-            paid_steps(layer).map(|step| self.streamed(step.operands().count(), step.element));
+        let paid = layer.tail.steps[free_steps(layer)..].iter();
+        let tail = paid.map(|step| self.streamed(step.operands().count(), step.element));
         layer.shape.elements() as f64 * (self.head(layer) + tail.sum::<f64>())
     }
 
@@ -62,7 +62,7 @@ impl Gauge<'_> {
                 self.by_taps(conv).min(self.on_crossbars(conv))
             }
             (Some(conv), _) => self.on_crossbars(conv),
-            (_, Head::Pool(_, window)) if window.taps() > 1 => {
+            (_, Head::Pool(_, window)) if fewest_taps(layer) > 1 => {
                 // Each input under a window is read at least once.
                 let covered =
                     window.y.taps.min(window.y.stride) * window.x.taps.min(window.x.stride);
