@@ -227,7 +227,11 @@ impl<'a> Cutter<'a> {
             block.elements() * if is_final { self.width() } else { sum_width } + overhang;
         let own_bytes = result_bytes + self.plan.routines[routine].scratch_bytes;
         let operands = self.operands(&mut self.reader(order.core, own_bytes, &reads), &reads)?;
-        self.task(Order { is_final, ..order }, routine, operands, result_bytes)
+        let job = self.task(Order { is_final, ..order }, routine, operands, result_bytes)?;
+        if let Some(result) = self.plan.jobs[job].result {
+            self.plan.buffers[result].overhang = overhang;
+        }
+        Ok(job)
     }
 
     /// Each core that made a term of a tile adds up one part of it.
@@ -335,6 +339,7 @@ impl<'a> Cutter<'a> {
         self.plan.buffers.push(Buffer {
             core,
             bytes,
+            overhang: 0,
             stop,
             layer: self.layer,
             writers: next..next,

@@ -71,6 +71,8 @@ pub struct Plan {
 pub struct Buffer {
     pub core: CoreId,
     pub bytes: usize,
+    /// Its last bytes, which an `mvmul` claims but nothing writes.
+    pub overhang: usize,
     pub stop: StopId,
     /// The layer that it was made for.
     pub layer: LayerId,

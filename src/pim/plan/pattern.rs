@@ -71,6 +71,11 @@ impl Pattern {
         Self { piece_bytes, pieces: self.run_bytes.div_ceil(piece_bytes), ..self }
     }
 
+    /// The same, with each run as one stretch.
+    pub fn in_one_piece(self) -> Self {
+        Self { piece_bytes: self.run_bytes, pieces: 1, ..self }
+    }
+
     /// The count of its stretches.
     #[inline]
     pub fn len(&self) -> usize {

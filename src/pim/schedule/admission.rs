@@ -6,7 +6,7 @@ use crate::chip::CoreId;
 use crate::options::Lever;
 use crate::pim::Context;
 use crate::pim::flow::{Flows, Way};
-use crate::pim::plan::{BufferId, Call, CallId, Carry, Pattern, Plan, Transfer, Work};
+use crate::pim::plan::{Buffer, BufferId, Call, CallId, Carry, Pattern, Plan, Transfer, Work, ids};
 use crate::{Error, Result};
 use index_vec::{IndexVec, index_vec};
 
@@ -121,6 +121,19 @@ impl<'a> Windows<'a> {
         Ok(allocation.addresses)
     }
 
+    /// No instruction may carry only bytes that nothing has written, so a buffer that is still being
+    /// filled goes in one piece.
+    fn spill_pattern(&self, held: &Buffer, core: CoreId) -> Pattern {
+        let Queue { calls, admitted } = &self.cores[core].queue;
+        let is_to_come = |writer: CallId| self.ranks[writer] >= self.ranks[calls[*admitted]];
+        let whole = Pattern::contiguous(held.bytes - held.overhang, self.context.element_bytes());
+        if ids(&held.writers).next_back().is_some_and(is_to_come) {
+            whole.in_one_piece()
+        } else {
+            whole
+        }
+    }
+
     /// Adds a spill's edge to its flow, and its transfer to the plan.
     fn exchange(
         &mut self,
@@ -138,10 +151,9 @@ impl<'a> Windows<'a> {
             true => (Way::Store, Carry::Store { from: spot, address }),
             false => (Way::Load, Carry::Load { address, to: spot }),
         };
-        let pattern = plan.patterns.push(
-            Pattern::contiguous(held.bytes, self.context.element_bytes())
-                .in_pieces_of(self.context.chip.operand_piece()),
-        );
+        let pattern = plan
+            .patterns
+            .push(self.spill_pattern(held, core).in_pieces_of(self.context.chip.operand_piece()));
         let transfer = Transfer { edge: self.flows.spill(held.stop, way), carry, pattern };
         let call = plan.calls.push(Call { layer: held.layer, work: Work::Transfer(transfer) });
         self.spills.extend(own.is_none().then_some(call));
