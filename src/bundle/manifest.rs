@@ -25,6 +25,9 @@ pub struct Manifest {
     pub global_bytes: u64,
     /// The model's inputs, each with the shape compiled for.
     pub model_inputs: BTreeMap<String, Vec<usize>>,
+    /// The inputs that were compiled as constants. They are not among `model_inputs`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fixed_inputs: BTreeMap<String, FixedInput>,
     /// The model's output names, in order.
     #[serde(default)]
     pub model_outputs: Vec<String>,
@@ -57,6 +60,13 @@ pub struct Manifest {
     /// State that passes from each sample to the next as an ordinary output and input.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub carried: Vec<Pair>,
+}
+
+/// An input that has one value in all its elements.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FixedInput {
+    pub value: f64,
+    pub shape: Vec<usize>,
 }
 
 /// The widths to which weights were rounded.

@@ -15,8 +15,8 @@ pub use census::{Census, Counts, listing};
 pub use contents::record_view;
 pub use debug::{DebugInfo, Piece, Probe};
 pub use manifest::{
-    Constant, FORMAT_VERSION, Group, Host, Manifest, Numerics, PinnedBits, Port, Quantization,
-    RangeCheck, Readout, SegmentEntry,
+    Constant, FORMAT_VERSION, FixedInput, Group, Host, Manifest, Numerics, PinnedBits, Port,
+    Quantization, RangeCheck, Readout, SegmentEntry,
 };
 pub use programs::Programs;
 pub use segments::{Segments, segment_folder};

@@ -57,6 +57,9 @@ pub struct ReadingFlags {
     /// Give an input its whole shape
     #[arg(long, value_name = "NAME=1x3x224x224", value_parser = shape_from_zero)]
     input_shape: Vec<(String, Vec<usize>)>,
+    /// Make an input this constant in all its elements; 0 or 1 for a boolean
+    #[arg(long, value_name = "NAME=VALUE", value_parser = named_number)]
+    input_value: Vec<(String, f64)>,
     /// Keep these inputs on the chip, each as its output of the sample before
     #[arg(long, value_name = "auto|INPUT=OUTPUT,...", value_delimiter = ',', value_parser = state_pair)]
     state: Vec<StateFlag>,
@@ -92,6 +95,7 @@ impl ModelFlags {
             state: reading.state.iter().filter_map(named).collect(),
             auto_state: reading.state.contains(&StateFlag::Auto),
             input_shapes: reading.input_shape.iter().cloned().collect(),
+            input_values: reading.input_value.clone(),
             random_weights: reading.random_weights,
             numerics: reading.numerics,
             weight_bits: weights.weight_bits,
@@ -226,6 +230,12 @@ fn state_pair(text: &str) -> Result<StateFlag, &'static str> {
         }
         Err(_) => Err("expected auto, or INPUT=OUTPUT"),
     }
+}
+
+fn named_number(text: &str) -> Result<(String, f64), String> {
+    let (name, value) = values::assignment(text)?;
+    let number = value.trim().parse().ok().filter(|number: &f64| number.is_finite());
+    Ok((name, number.ok_or("expected a name and a number, such as sr=16000; a boolean is 0 or 1")?))
 }
 
 /// A cache of past tokens has the length 0 before the first.

@@ -52,7 +52,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// The bundle knows the shapes that it was compiled for, its state and its calibration, so
-/// `--dim`, `--state` and `--calibrate` need not be repeated.
+/// `--dim`, `--input-value`, `--state` and `--calibrate` need not be repeated.
 fn load(args: &Args, manifest: Manifest) -> Result<Model> {
     let given = args.loading.load_options();
     let mut completed = given.clone();
@@ -66,6 +66,12 @@ fn load(args: &Args, manifest: Manifest) -> Result<Model> {
     }
     completed.ranges = manifest.calibration;
     completed.input_shapes = manifest.model_inputs;
+    for (name, fixed) in manifest.fixed_inputs {
+        if given.input_values.iter().all(|(other, _)| *other != name) {
+            completed.input_values.push((name.clone(), fixed.value));
+        }
+        completed.input_shapes.insert(name, fixed.shape);
+    }
     completed.input_shapes.extend(given.input_shapes.clone());
     // If the shapes are another model's, the comparison will explain that better.
     Model::load(&args.model, &completed)

@@ -42,6 +42,7 @@ pub fn manifest(
         pinned_bits: model.pinned_bits.clone(),
         global_bytes: global.bytes,
         model_inputs: model.inputs.clone(),
+        fixed_inputs: model.fixed_inputs().clone(),
         model_outputs: model.outputs.clone(),
         inputs: network.inputs.iter().map(port).collect(),
         outputs: network.outputs.iter().map(port).collect(),

@@ -19,7 +19,7 @@ pub use onnx::write_filled;
 pub use operators::{Support, supported};
 pub use steps::Steps;
 
-use crate::bundle::{Numerics, PinnedBits};
+use crate::bundle::{FixedInput, Numerics, PinnedBits};
 use crate::graph::quantize::{Precision, Ranges};
 use crate::graph::{Graph, StatePair};
 use crate::npy::Wanted;
@@ -69,6 +69,8 @@ pub struct LoadOptions {
     pub dims: BTreeMap<String, usize>,
     /// Whole shapes, by input name.
     pub input_shapes: BTreeMap<String, Vec<usize>>,
+    /// Inputs that are this constant in all their elements: 0 or 1 for a boolean. Samples omit them.
+    pub input_values: Vec<(String, f64)>,
     /// The seed with which to fill a model that is stored without its weights.
     pub random_weights: Option<u64>,
     /// Without one: `Int8` for a quantized or calibrated model, and otherwise `Ideal`.
@@ -165,6 +167,10 @@ impl Model {
     /// What was assumed while loading, for the user to read.
     pub fn notices(&self) -> &[String] {
         &self.notices
+    }
+
+    pub(crate) fn fixed_inputs(&self) -> &BTreeMap<String, FixedInput> {
+        &self.original.fixed_inputs
     }
 
     pub(crate) fn maps(&self) -> Maps {

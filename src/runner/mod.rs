@@ -1,6 +1,7 @@
 //! Running a whole bundle: the host's part before the chip, the chip, and the host's part after.
 
 mod accuracy;
+mod fixed_inputs;
 mod generate;
 mod segments;
 mod state_file;
@@ -97,6 +98,7 @@ impl Runner {
         let ports =
             self.chip.parts().into_iter().flat_map(|part| &part.inputs).map(|port| &port.name);
         ports.chain(&manifest.model_outputs).for_each(|name| _ = unread.remove(name));
+        self.require_fixed_values(path)?;
         let shapes = self.step_inputs();
         let mut samples = npy::read_samples(path, &Wanted { shapes: &shapes, unread })?;
         samples.notices.extend(self.ignored_state(path)?);

@@ -10,6 +10,7 @@ mod devices;
 mod exploring;
 mod exports;
 mod graph_rewrites;
+mod indexed;
 mod inspect;
 mod int8;
 mod integer_arithmetic;

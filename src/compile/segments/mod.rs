@@ -173,6 +173,7 @@ impl InSegments {
             columns_per_weight: first.columns_per_weight,
             global_bytes: chain.pipeline.global_bytes,
             model_inputs: model.inputs.clone(),
+            fixed_inputs: model.fixed_inputs().clone(),
             model_outputs: model.outputs.clone(),
             inputs: Vec::new(),
             outputs: Vec::new(),

@@ -146,6 +146,7 @@ fn without_host(mut placed: Placed) -> Placed {
             .chain(kept)
             .collect(),
         model_outputs: outputs.iter().map(|port| port.name.clone()).collect(),
+        fixed_inputs: BTreeMap::new(),
         host: Host::default(),
         calibration: BTreeMap::new(),
         carried: Vec::new(),

@@ -1,5 +1,6 @@
 //! Walks the nodes, and makes each a constant, a part of the chip's graph, or the host's.
 
+mod advice;
 mod constants;
 mod hoist;
 mod host;
@@ -69,8 +70,12 @@ struct Importer<'a> {
 pub fn import(onnx: &Onnx, settings: Settings) -> Result<Imported> {
     let mut importer = Importer::new(onnx, settings)?;
     onnx.nodes.iter().try_for_each(|node| importer.step(node))?;
-    let line = |Refusal { node, reason }: &Refusal| format!("\n  {node}: {reason}");
     if let count @ 1.. = importer.refusals.len() {
+        let by_label = FxHashMap::from_iter(onnx.nodes.iter().map(|node| (node.label(), node)));
+        let line = |Refusal { node, reason }: &Refusal| {
+            let advice = by_label.get(node).and_then(|node| importer.fixing_advice(node));
+            format!("\n  {node}: {reason}{}", advice.unwrap_or_default())
+        };
         unsupported!(
             "{count} {} not supported (`pimc ops` lists what is):{}",
             if count == 1 { "node is" } else { "nodes are" },

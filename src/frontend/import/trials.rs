@@ -12,7 +12,7 @@ use std::rc::Rc;
 pub const FILLS: [f64; 2] = [0.0, 1.0];
 
 /// Whether the values of the input at `place`, and not only its shape, decide a result's shape.
-fn decides_shape(node: &NodeProto, place: usize) -> bool {
+pub fn decides_shape(node: &NodeProto, place: usize) -> bool {
     match &*node.op_type {
         "NonMaxSuppression" | "NonZero" | "Unique" | "If" | "Loop" | "Scan" => true,
         "BlackmanWindow" | "HammingWindow" | "HannWindow" | "MelWeightMatrix" => true,

@@ -1,6 +1,7 @@
 //! An ONNX file as plain data: sorted nodes, constants that stay in the file, and concrete inputs.
 
 mod file;
+mod fixed;
 mod formula;
 mod functions;
 mod inputs;
@@ -23,6 +24,7 @@ pub use subgraphs::mark_locals;
 pub use write::{encode, write_filled};
 
 use super::{Context, DataType, LoadOptions};
+use crate::bundle::FixedInput;
 use crate::{Error, Result};
 use bytes::Bytes;
 use prost::Message;
@@ -41,6 +43,8 @@ pub struct Onnx {
     pub nodes: Vec<NodeProto>,
     pub constants: BTreeMap<String, Stored>,
     pub inputs: Vec<Input>,
+    /// Inputs of the file that are among the constants here.
+    pub fixed_inputs: BTreeMap<String, FixedInput>,
     pub outputs: Vec<String>,
     /// The element types that the file declares for its outputs.
     pub output_kinds: BTreeMap<String, DataType>,
@@ -52,7 +56,9 @@ impl Onnx {
         let mut files = file::ExternalFiles::beside(path);
         let outcome = open(path, &mut files.maps).and_then(|model| {
             let (mut onnx, infos) = Self::parse(model, &mut files, options, notices)?;
+            let values = fixed::values(&options.input_values, &infos)?;
             onnx.inputs = inputs::resolve(&infos, &onnx.used_names(), options, notices)?;
+            onnx.fix_inputs(&values)?;
             Ok(onnx)
         });
         files.maps.require_unchanged().and(outcome)
@@ -89,7 +95,9 @@ impl Onnx {
         let output_kinds = graph.output.iter().filter_map(declared).collect();
         let stored = initializer_names(&graph)?;
         let mut infos = std::mem::take(&mut graph.input);
-        infos.retain(|info| !stored.contains(&info.name));
+        // An input's initializer is only its default value.
+        let is_fixed = |name: &String| options.input_values.iter().any(|(fixed, _)| fixed == name);
+        infos.retain(|info| !stored.contains(&info.name) || is_fixed(&info.name));
         let names: HashSet<_> = infos.iter().map(|info| &*info.name).collect();
         if names.len() < infos.len() {
             invalid!("two inputs have the same name; rename one");
@@ -107,8 +115,17 @@ impl Onnx {
         hoisting.take_constants(&mut nodes)?;
         let mut constants = hoisting.constants;
         constants.extend(initializers(&graph, &nodes, files, options)?);
-        let (inputs, maps) = (Vec::new(), files.maps.clone());
-        Ok((Self { opset, nodes, constants, inputs, outputs, output_kinds, maps }, infos))
+        let onnx = Self {
+            opset,
+            nodes,
+            constants,
+            inputs: Vec::new(),
+            fixed_inputs: BTreeMap::new(),
+            outputs,
+            output_kinds,
+            maps: files.maps.clone(),
+        };
+        Ok((onnx, infos))
     }
 }
 

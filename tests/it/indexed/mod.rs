@@ -1,0 +1,3 @@
+//! Models whose inputs decide more than values: indices, branches and sizes.
+
+mod settings;
