@@ -1,7 +1,10 @@
-//! Reading JSON as scripts write it: a count may be `8.0`.
+//! Reading JSON as scripts write it: a count may be `8.0`, and no key may come twice.
 
-use serde::de::{DeserializeOwned, Error as _};
+use rustc_hash::FxHashSet;
+use serde::de::{DeserializeOwned, Error as _, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::{Error, Value};
+use std::borrow::Cow;
 
 /// Whole numbers up to this are exact in an `f64`.
 const LARGEST_EXACT: f64 = 9e15;
@@ -9,6 +12,7 @@ const LARGEST_EXACT: f64 = 9e15;
 /// Reads any JSON file's bytes, less a byte-order mark. An error names its line or its key.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    require_unique_keys(text)?;
     match serde_json::from_slice(text) {
         // A tree costs several times as much, so only a file that needs one gets it.
         Err(cause) if cause.is_data() => from_value(serde_json::from_slice(text)?),
@@ -33,6 +37,71 @@ pub fn make_whole(value: &mut Value) {
             }
         }
         _ => {}
+    }
+}
+
+/// serde keeps the last value of a repeated key, and the user may have edited the first.
+pub fn require_unique_keys(text: &[u8]) -> Result<(), Error> {
+    serde_json::from_slice(text).map(|UniqueKeys| ())
+}
+
+/// Any JSON value in which no object repeats a key.
+struct UniqueKeys;
+
+#[derive(PartialEq, Eq, Hash, Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Deserialize<'de> for UniqueKeys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
+    }
+}
+
+impl<'de> Visitor<'de> for UniqueKeys {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("any JSON value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self, A::Error> {
+        let mut seen = FxHashSet::<Key>::default();
+        while let Some(key) = object.next_key()? {
+            if let Some(Key(key)) = seen.replace(key) {
+                return Err(A::Error::custom(format_args!("duplicate key `{key}`")));
+            }
+            object.next_value::<Self>()?;
+        }
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while items.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
+        Ok(self)
     }
 }
 

@@ -35,17 +35,15 @@ impl Chip {
         Self::read(path, MissingTable::Refuse)
     }
 
+    /// The name that a chip file gives its network table, which starts from the file's folder.
+    pub(crate) fn table_name(chip_file: &Path) -> Option<String> {
+        let file = read_tree(chip_file).ok()?;
+        let name = file["chip_config"]["network_config"]["net_config_file_path"].as_str()?;
+        (!name.is_empty()).then(|| name.into())
+    }
+
     fn read(path: &Path, missing: MissingTable) -> Result<Self> {
-        if fs::metadata(path).is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
-            return Err(Error::io(path, "too large to be a chip file"));
-        }
-        let text = read_text(path)?;
-        let mut file: Value = serde_json::from_str(&text).map_err(|cause| {
-            let line = text.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default();
-            let start = line.floor_char_boundary(cause.column().saturating_sub(40));
-            let near: String = line[start..].trim().chars().take(60).collect();
-            Error::io(path, format!("not valid JSON: {cause}, near `{near}`"))
-        })?;
+        let mut file = read_tree(path)?;
         let Some(tree) = file.get_mut("chip_config").filter(|tree| tree.is_object()) else {
             return Err(Error::io(
                 path,
@@ -100,9 +98,10 @@ impl Chip {
             let path = dir.join(name);
             let write = || {
                 let mut file = BufWriter::new(File::create(&path)?);
-                fill(&mut file).and_then(|()| file.flush())
+                fill(&mut file)?;
+                file.into_inner()?.sync_all()
             };
-            write().map_err(|cause| Error::io(&path, cause))
+            write().map_err(|cause: std::io::Error| Error::io(&path, cause))
         })
     }
 
@@ -132,6 +131,19 @@ impl Chip {
         drop_unset(&mut file);
         format!("{file:#}\n")
     }
+}
+
+fn read_tree(path: &Path) -> Result<Value> {
+    if fs::metadata(path).is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
+        return Err(Error::io(path, "too large to be a chip file"));
+    }
+    let text = read_text(path)?;
+    crate::json::parse(text.as_bytes()).map_err(|cause| {
+        let line = text.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default();
+        let start = line.floor_char_boundary(cause.column().saturating_sub(40));
+        let near: String = line[start..].trim().chars().take(60).collect();
+        Error::io(path, format!("not valid JSON: {cause}, near `{near}`"))
+    })
 }
 
 fn drop_unset(value: &mut Value) {

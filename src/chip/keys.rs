@@ -38,6 +38,11 @@ impl Chip {
         }
     }
 
+    /// The whole dotted path of a key, however [`Self::with_value`] lets it be spelled.
+    pub(crate) fn key_path(key: &str) -> Result<String> {
+        resolve(key)
+    }
+
     fn with_layout(&self, config: ChipConfig) -> Result<Self> {
         let mut chip = self.edited(|old| *old = config)?;
         let Some(cores) = chip.cores() else {

@@ -133,7 +133,9 @@ impl Network {
         if mesh.is_written_in(file, config) {
             return Ok(mesh);
         }
-        let file: TableFile = serde_json::from_str(&read_text(path)?)
+        let text = read_text(path)?;
+        let file: TableFile = crate::json::require_unique_keys(text.as_bytes())
+            .and_then(|()| serde_json::from_str(&text))
             .map_err(|cause| Error::io(path, format!("not a network table: {cause}")))?;
         let table =
             |name, rows| by_node(name, rows, config).map_err(|cause| Error::io(path, cause));

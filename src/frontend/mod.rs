@@ -15,7 +15,7 @@ mod quantized;
 mod steps;
 
 pub use onnx::Maps;
-pub use onnx::write_filled;
+pub use onnx::{data_files, is_model, write_filled};
 pub use operators::{Support, supported};
 pub use steps::Steps;
 

@@ -31,9 +31,9 @@ struct Pin {
 }
 
 impl Pins {
-    /// A file that is no JSON object is left for the mapper to refuse.
     pub fn parse(text: Option<&str>) -> Result<Self> {
-        let mut file = text.and_then(object).unwrap_or_default();
+        let mut file: Map<String, Value> = json::parse(text.unwrap_or("{}").as_bytes())
+            .map_err(|cause| Error::Invalid(format!("the mapping file: {cause}")))?;
         let Some(segments) = file.remove("segments") else { return Ok(Self::default()) };
         let segments: Vec<Pin> = json::from_value(segments)
             .map_err(|cause| Error::Invalid(format!("the mapping file: segments: {cause}")))?;

@@ -116,18 +116,17 @@ impl ExternalFiles {
     }
 
     fn open(&mut self, location: &str) -> Result<Bytes> {
+        map(&self.resolve(location)?, &mut self.maps).map_err(|cause| unreadable(location, cause))
+    }
+
+    pub fn resolve(&self, location: &str) -> Result<PathBuf> {
         let outside = || {
             Error::Invalid(format!(
                 "its external data {location:?} is outside the model's folder; \
                  save the model with its data beside it"
             ))
         };
-        let unreadable = |cause: std::io::Error| {
-            Error::Invalid(format!(
-                "its external data file {location:?} is missing or unreadable ({cause}); \
-                 put it beside the model"
-            ))
-        };
+        let unreadable = |cause| unreadable(location, cause);
         let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
         if !Path::new(location).components().all(plain) {
             return Err(outside());
@@ -146,6 +145,13 @@ impl ExternalFiles {
         if !path.is_file() {
             invalid!("its external data {location:?} is not a regular file");
         }
-        map(&path, &mut self.maps).map_err(unreadable)
+        Ok(path)
     }
+}
+
+fn unreadable(location: &str, cause: std::io::Error) -> Error {
+    Error::Invalid(format!(
+        "its external data file {location:?} is missing or unreadable ({cause}); \
+         put it beside the model"
+    ))
 }

@@ -1,5 +1,6 @@
 //! An ONNX file as plain data: sorted nodes, constants that stay in the file, and concrete inputs.
 
+mod external;
 mod file;
 mod fixed;
 mod formula;
@@ -14,6 +15,7 @@ mod stored;
 mod subgraphs;
 mod write;
 
+pub use external::{data_files, is_model};
 pub use inputs::{Input, value_info};
 pub use maps::Maps;
 pub use node::NodeExt;
