@@ -1,5 +1,8 @@
 //! What the user asks of a compilation, apart from the model and the chip.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 /// How to compile. Start from [`Options::default`] and set fields.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -54,7 +57,10 @@ impl Options {
 }
 
 /// What the search minimises.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Objective {
     /// The time of one sample

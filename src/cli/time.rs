@@ -8,7 +8,7 @@ use crate::report::data::Bound;
 use crate::report::state::State;
 use crate::report::timing::TimeReport;
 use crate::sim::timing::{self, TimingModel, chain};
-use crate::{Error, Result};
+use crate::{Error, Objective, Result};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -52,7 +52,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         output::notices(&new);
         notices.extend(new);
         require_room(&programs)?;
-        let analysis = timing::analyse(&programs, DebugInfo::read(dir)?.as_ref(), args.model)?;
+        let debug = DebugInfo::read(dir)?;
+        // Another compiler's folder has none.
+        let manifest = Manifest::read(dir).ok();
+        let analysis = timing::analyse(&programs, debug.as_ref(), manifest.as_ref(), args.model)?;
         timed_on = programs.chip.clone();
         Ok((if args.trace.is_some() { analysis } else { analysis.without_trace() }, programs.chip))
     })?;
@@ -66,9 +69,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         output::save(path, trace)?;
     }
     // The report's bounds hold only for the chip that it was compiled for.
-    let Reported { timing, state } = Reported::read(&args.dir);
+    let Reported { timing, state, objective } = Reported::read(&args.dir);
     let bounds = if args.changes_chip() { Vec::new() } else { timing.bounds };
-    let report = TimeReport::new(analysis, bounds, state);
+    let report = TimeReport::new(analysis, bounds, state, objective);
     if args.json { output::print_json(&report) } else { output::print(report.to_text(args.all)) }
 }
 
@@ -118,6 +121,7 @@ fn other_cells(dir: &Path, chip: &Chip, args: &Args) -> Option<String> {
 struct Reported {
     timing: ReportedTiming,
     state: Option<State>,
+    objective: Option<Objective>,
 }
 
 #[derive(Default, serde::Deserialize)]

@@ -165,7 +165,7 @@ fn whole_keeping(
         converters::readouts(&manifest, &network, &mapping, &timed.program.plan, &chip)?;
     state::describe(&mut manifest, model, &network, &timed.program, &data)?;
     let debug = describe::debug_info(&network, &timed)?;
-    let report = report::report(model, &network, &mapping, &timed, &chip)?;
+    let report = report::report(model, &network, &mapping, &timed, &chip, options.objective)?;
     let lengths = timed.outlines.iter().map(|outline| outline.instructions).collect();
     let (program, figures) = (timed.program, timed.figures);
 

@@ -7,6 +7,7 @@ use crate::Result;
 use crate::bundle::Numerics;
 use crate::chip::{Chip, CoreId};
 use crate::frontend::{HostPart, Model};
+use crate::options::Objective;
 use crate::pim::Place;
 use crate::report::Versioned;
 use crate::report::data::{
@@ -34,6 +35,7 @@ pub fn report(
     mapping: &Mapping,
     timed: &Timed,
     chip: &Chip,
+    objective: Objective,
 ) -> Result<Report> {
     let (program, shares) = (&timed.program, shares(mapping, timed, chip)?);
     let cores: Vec<Core> =
@@ -62,6 +64,7 @@ pub fn report(
         model: model.name.clone(),
         numerics: if network.is_integer() { Numerics::Int8 } else { Numerics::Ideal },
         bits: network.bits,
+        objective: Some(objective),
         chip: ChipSummary {
             cores: cores.len(),
             mesh: chip.mesh(),

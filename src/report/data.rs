@@ -3,6 +3,7 @@
 use super::efficiency::Efficiency;
 use super::state::State;
 use crate::bundle::Numerics;
+use crate::options::Objective;
 use crate::sim::timing::chain::{Chain, Pipeline, Turn};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,9 @@ pub struct Report {
     pub model: String,
     pub numerics: Numerics,
     pub bits: u32,
+    /// What the search minimised.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub objective: Option<Objective>,
     pub chip: ChipSummary,
     pub layers: Vec<Layer>,
     pub cores: Vec<Core>,

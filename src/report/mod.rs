@@ -1,5 +1,6 @@
 //! Text, JSON and HTML views.
 
+mod busy;
 pub mod check;
 pub mod data;
 pub mod diff;

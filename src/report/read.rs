@@ -1,6 +1,7 @@
 //! Reading back the JSON files that pimc writes.
 
 use super::Report;
+use super::data::Tensor;
 use crate::{Error, Result, json};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -79,19 +80,20 @@ impl Report {
     /// Reads a bundle's report, and checks the indices that views follow.
     pub(crate) fn of_bundle(dir: &Path) -> Result<Self> {
         let path = dir.join("report.json");
-        let report = Self::read(&path)?;
+        let mut report = Self::read(&path)?;
         let units = report.cores.iter().flat_map(|core| &core.units).map(|unit| unit.layer);
         let mut layers = units.chain(report.tensors.iter().map(|tensor| tensor.layer));
         let links = report.traffic.iter().flat_map(|link| [link.from, link.to]);
         let mut cores = links.chain(report.layers.iter().flat_map(|layer| layer.cores.clone()));
         let listed = |id| report.cores.binary_search_by_key(&id, |core| core.id).is_ok();
-        let is_linked = |tensor: &super::data::Tensor| {
+        let is_linked = |tensor: &Tensor| {
             tensor.flow.iter().flat_map(|stop| &stop.from).all(|&from| from < tensor.flow.len())
         };
         if layers.all(|layer| layer < report.layers.len())
             && cores.all(listed)
             && report.tensors.iter().all(is_linked)
         {
+            report.tensors.iter_mut().for_each(put_ddr_first);
             Ok(report)
         } else {
             Err(Error::io(
@@ -99,5 +101,17 @@ impl Report {
                 "refers to a layer, core or stop that it lacks; compile the model again",
             ))
         }
+    }
+}
+
+/// A report from pimc 0.1.0 lists a loaded tensor's DDR stop second, after the stop that it feeds.
+fn put_ddr_first(tensor: &mut Tensor) {
+    let [landed, ddr, ..] = &tensor.flow[..] else { return };
+    if ddr.level != "DDR" || !ddr.from.is_empty() || !landed.from.contains(&1) {
+        return;
+    }
+    tensor.flow.swap(0, 1);
+    for from in tensor.flow.iter_mut().flat_map(|stop| &mut stop.from).filter(|from| **from < 2) {
+        *from = 1 - *from;
     }
 }

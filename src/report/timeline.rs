@@ -1,7 +1,7 @@
 //! Where a bundle's time goes, in the form that the views show.
 
 use crate::Result;
-use crate::bundle::{DebugInfo, Programs};
+use crate::bundle::{DebugInfo, Manifest, Programs};
 use crate::sim::timing::{self, Analysis, Cause, TimingModel, chain};
 use serde::Serialize;
 use std::path::Path;
@@ -11,14 +11,8 @@ const RESOLUTION: f64 = 2000.0;
 
 #[derive(Serialize)]
 pub struct Timeline {
-    latency_ns: f64,
-    /// For each core, its units and the share of the time for which each works.
-    busy: Vec<[(&'static str, f64); 4]>,
     /// In the order of the report's layers. `None` for one with no instructions.
     pub layers: Vec<Option<LayerTime>>,
-    /// The critical path's time by cause, largest first.
-    causes: Vec<(&'static str, f64)>,
-    verdict: String,
 }
 
 #[derive(Serialize)]
@@ -32,29 +26,37 @@ pub struct LayerTime {
     critical: Vec<[f64; 2]>,
 }
 
+/// The programs of one segment, or a bundle's only ones, with where their time goes.
+pub struct Timed<'a> {
+    pub dir: &'a Path,
+    pub chip: usize,
+    pub programs: &'a Programs,
+    pub debug: Option<&'a DebugInfo>,
+    pub analysis: &'a Analysis,
+}
+
+/// Times a bundle under the `strict` model, and shows `visit` each folder of programs on the way.
+pub fn analyse(bundle: &Path, mut visit: impl FnMut(Timed) -> Result<()>) -> Result<Analysis> {
+    chain::analyse_bundle(bundle, |dir, chip| {
+        let programs = Programs::read(dir)?;
+        let debug = DebugInfo::read(dir)?;
+        let debug = debug.as_ref();
+        let manifest = Manifest::read(dir)?;
+        let analysis = timing::analyse(&programs, debug, Some(&manifest), TimingModel::Strict)?;
+        visit(Timed { dir, chip, programs: &programs, debug, analysis: &analysis })?;
+        Ok((analysis.without_trace(), programs.chip))
+    })
+}
+
 impl Timeline {
     pub fn of_bundle(dir: &Path) -> Result<Self> {
-        Self::visiting(dir, |_, _, _| Ok(()))
+        Ok(Self::new(&analyse(dir, |_| Ok(()))?))
     }
 
-    /// Also shows `visit` the programs of each segment, or the only ones, with their chip's number.
-    pub fn visiting(
-        dir: &Path,
-        mut visit: impl FnMut(&Programs, Option<&DebugInfo>, usize) -> Result<()>,
-    ) -> Result<Self> {
-        let analysis = chain::analyse_bundle(dir, |own, chip| {
-            let (programs, debug) = (Programs::read(own)?, DebugInfo::read(own)?);
-            visit(&programs, debug.as_ref(), chip)?;
-            let analysis = timing::analyse(&programs, debug.as_ref(), TimingModel::Strict)?;
-            Ok((analysis.without_trace(), programs.chip))
-        });
-        analysis.map(Self::of)
-    }
-
-    fn of(analysis: Analysis) -> Self {
-        let (latency_ns, path) = (analysis.figures.latency_ns, analysis.critical_path);
+    pub fn new(analysis: &Analysis) -> Self {
+        let latency_ns = analysis.figures.latency_ns;
         let mut stretches = vec![Vec::<[f64; 2]>::new(); analysis.layers.len()];
-        for segment in &path.segments {
+        for segment in &analysis.critical_path.segments {
             let Some(own) = segment.layer.and_then(|layer| stretches.get_mut(layer)) else {
                 continue;
             };
@@ -70,20 +72,6 @@ impl Timeline {
             let cause = layer.cause.map(Cause::describe);
             (end_ns > 0.0).then_some(LayerTime { start_ns, end_ns, critical_ns, cause, critical })
         });
-        let busy = analysis.cores.iter().map(|core| {
-            [
-                ("crossbars", core.crossbars),
-                ("vector unit", core.vector),
-                ("scratchpad port", core.scratchpad),
-                ("transfers", core.transfer),
-            ]
-        });
-        Self {
-            latency_ns,
-            busy: busy.collect(),
-            layers: layers.collect(),
-            causes: path.by_cause.iter().map(|share| (share.cause.describe(), share.ns)).collect(),
-            verdict: path.verdict,
-        }
+        Self { layers: layers.collect() }
     }
 }

@@ -1,9 +1,11 @@
 //! What `pimc time` prints.
 
+use super::busy::Period;
 use super::data::Bound;
 use super::segments;
 use super::state::{State, Tokens};
 use super::text::{counted, duration, energy, one_line, percent, rate, table};
+use crate::options::Objective;
 use crate::sim::timing::{Analysis, Cause, ComponentEnergy, CoreBusy, TimingModel};
 use serde::Serialize;
 
@@ -19,11 +21,19 @@ pub struct TimeReport {
     bound_ratio: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<State>,
+    /// Of the text's busy shares. Those of the JSON are always of the latency.
+    #[serde(skip)]
+    period: Period,
 }
 
 impl TimeReport {
     /// `state` is as the compile reported it, on whatever chip.
-    pub fn new(mut analysis: Analysis, bounds: Vec<Bound>, state: Option<State>) -> Self {
+    pub fn new(
+        mut analysis: Analysis,
+        bounds: Vec<Bound>,
+        state: Option<State>,
+        objective: Option<Objective>,
+    ) -> Self {
         let figures = &mut analysis.figures;
         let state = state.map(|state| State {
             tokens: Tokens::new(
@@ -38,7 +48,8 @@ impl TimeReport {
         }
         let largest = bounds.iter().map(|bound| bound.latency_ns).fold(0.0, f64::max);
         let bound_ratio = (largest > 0.0).then(|| analysis.figures.latency_ns / largest);
-        Self { analysis, bounds, bound_ratio, state }
+        let period = Period::new(&analysis, objective);
+        Self { analysis, bounds, bound_ratio, state, period }
     }
 
     pub fn to_text(&self, all_rows: bool) -> String {
@@ -110,7 +121,11 @@ impl TimeReport {
             return String::new();
         }
         let shares = |core: &CoreBusy| {
-            [core.crossbars, core.vector, core.scratchpad, core.transfer, core.waiting]
+            let [crossbars, vector, scratchpad, transfer, waiting] =
+                [core.crossbars, core.vector, core.scratchpad, core.transfer, core.waiting]
+                    .map(|share| self.period.share(share));
+            // A lone sample's waiting includes the time for which the pipeline fills.
+            [crossbars, vector, scratchpad, transfer, waiting.min(1.0 - transfer)]
         };
         let mean = [0, 1, 2, 3, 4]
             .map(|unit| cores.iter().map(|core| shares(core)[unit]).sum::<f64>() / at_work as f64);
@@ -124,8 +139,12 @@ impl TimeReport {
         let rows = rows.chain([row(format!("mean of {}", counted(at_work, "core")), mean)]);
         let title = if at_work > limit { "busiest cores" } else { "busy" };
         let header = [title, ">crossbars", ">vector", ">scratchpad", ">transfer", ">waiting"];
-        let global = percent(self.analysis.global_memory_busy);
-        format!("{}\nThe global-memory port is busy {global} of the time.", table(&header, rows))
+        let global = percent(self.period.share(self.analysis.global_memory_busy));
+        format!(
+            "{}\nThese are shares of the {}, for {global} of which the global-memory port is busy.",
+            table(&header, rows),
+            self.period.name
+        )
     }
 
     fn bounds(&self) -> String {

@@ -1,5 +1,8 @@
 //! `pimc sweep`, `pimc diff` and `pimc report`. tests/browser/ drives the pages themselves.
 
+mod pages;
+mod traces;
+
 use crate::support::Sandbox;
 use serde_json::{Value, json};
 

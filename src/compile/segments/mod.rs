@@ -106,7 +106,7 @@ pub fn compile(model: &Model, chip: &Chip, given: &Options) -> Result<Compiled> 
         notices.extend(new);
     }
     notices.extend(cut_notice(trial.cuts, &pins));
-    let segments = InSegments::new(model, &partition, trial, parts)?;
+    let segments = InSegments::new(model, &partition, options.objective, trial, parts)?;
     Ok(Compiled { form: Form::InSegments(segments.into()), notices })
 }
 
@@ -160,7 +160,13 @@ impl<'a> Trial<'a> {
 }
 
 impl InSegments {
-    fn new(model: &Model, partition: &Partition, trial: Trial, parts: Vec<Part>) -> Result<Self> {
+    fn new(
+        model: &Model,
+        partition: &Partition,
+        objective: Objective,
+        trial: Trial,
+        parts: Vec<Part>,
+    ) -> Result<Self> {
         let Trial { cuts, entries, figures, chain, .. } = trial;
         let file = |name: &str, is_there: bool| is_there.then(|| name.to_owned());
         let ([before, after], first) = (super::describe::HOST_FILES, &parts[0].placed.manifest);
@@ -193,7 +199,8 @@ impl InSegments {
             carried: state::carried(model, &own),
         };
         let mappings = Vec::from_iter(parts.iter().map(Part::mapping_file));
-        let mut report = report::report(model, &partition.units.graph, &parts, figures, chain)?;
+        let mut report =
+            report::report(model, &partition.units.graph, objective, &parts, figures, chain)?;
         state::add_to_report(&mut report, model, &own);
         Ok(Self {
             manifest,

@@ -5,6 +5,7 @@ use crate::compile::efficiency::{Occupancy, efficiency};
 use crate::compile::report::{host_multiply_adds, host_work, timing};
 use crate::frontend::Model;
 use crate::graph::Graph;
+use crate::options::Objective;
 use crate::report::Report;
 use crate::report::data::{
     Core, Kernels, Layer, MultiplyAdds, Segment, Stop, Tensor, Totals, Traffic, Unit,
@@ -26,6 +27,7 @@ struct First {
 pub fn report(
     model: &Model,
     graph: &Graph,
+    objective: Objective,
     parts: &[Part],
     figures: Figures,
     Chain { segments, pipeline }: Chain,
@@ -52,6 +54,7 @@ pub fn report(
     let all_kept = Keeping { pairs: &model.state, cores: usize::MAX };
     let network = &spatial::network(graph, chip.weight_bits(), chip.addressable_bytes(), all_kept);
     Ok(Report {
+        objective: Some(objective),
         traffic: by_pair(&whole.traffic),
         efficiency: Some(efficiency(
             chip,

@@ -44,8 +44,8 @@ impl Analysis<'_> {
             Head::Keep { .. } => junction.port = self.store(id, Place::State),
             Head::Load(_) => {
                 let path = [Place::Ddr.of(id), self.made(id).stops()[1]];
-                let landed = self.flows.stop(result, path[1]);
                 junction.port = self.follow(result, &path).pop();
+                let landed = self.flows.stop(result, path[1]);
                 junction.made = Some(Made { first: landed, result: landed });
             }
             _ => {

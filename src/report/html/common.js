@@ -29,14 +29,14 @@ function replace(selector, ...children) {
 
 function scaled(value, step, units) {
   let unit = 0;
-  for (; value >= step && unit + 1 < units.length; unit++) value /= step;
+  for (; Number(value.toPrecision(4)) >= step && unit + 1 < units.length; unit++) value /= step;
   return `${Number(value.toPrecision(4))} ${units[unit]}`;
 }
 
 const count = new Intl.NumberFormat("en-US").format;
 const bytes = (n) => scaled(n, 1024, ["B", "KiB", "MiB", "GiB"]);
 const duration = (ns) => scaled(ns, 1000, ["ns", "µs", "ms", "s"]);
-const energy = (pj) => scaled(pj, 1000, ["pJ", "nJ", "µJ", "mJ"]);
+const energy = (pj) => scaled(pj, 1000, ["pJ", "nJ", "µJ", "mJ", "J"]);
 const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
@@ -49,41 +49,8 @@ function definitions(pairs) {
   return pairs.flatMap(([term, text]) => [html("dt", {}, term), html("dd", { "data-term": term }, text)]);
 }
 
-const breakable = (name) => name.split(/(?<=_)/).flatMap((part) => [part, html("wbr")]);
-
-// A column has a `title` and a `value(item)` to sort by. A numeric one has `format(value)`;
-// any other may have `cell(item)`. A missing value shows as an empty cell and sorts last.
-function sortableTable(columns, items, rowAttributes) {
-  const kind = (column) => ({ class: column.format ? "number" : null });
-  const content = (column, item) => {
-    const value = column.value(item);
-    return value == null ? "" : (column.format?.(value) ?? column.cell?.(item) ?? value);
-  };
-  const rows = items.map((item) => {
-    const cells = columns.map((column) => html("td", kind(column), content(column, item)));
-    return { item, node: html("tr", { tabindex: 0, ...rowAttributes(item) }, cells) };
-  });
-  const body = html("tbody", {}, rows.map((row) => row.node));
-  const collator = new Intl.Collator("en", { numeric: true });
-  const headers = columns.map((column) => {
-    const header = html("th", kind(column), html("button", {}, breakable(column.title)));
-    header.onclick = () => {
-      const order = header.getAttribute("aria-sort");
-      const descending = order ? order === "ascending" : Boolean(column.format);
-      headers.forEach((other) => other.removeAttribute("aria-sort"));
-      header.setAttribute("aria-sort", descending ? "descending" : "ascending");
-      rows.sort((first, second) => {
-        const [a, b] = [column.value(first.item), column.value(second.item)];
-        if (a == null || b == null) return (a == null) - (b == null);
-        return (descending ? -1 : 1) * (column.format ? a - b : collator.compare(a, b));
-      });
-      fill(body, {}, rows.map((row) => row.node));
-      header.closest(".scroll")?.scrollTo({ top: 0 });
-    };
-    return header;
-  });
-  return html("table", {}, html("thead", {}, html("tr", {}, headers)), body);
-}
+// A long name wraps at its own joints.
+const breakable = (name) => name.split(/(?<=[_/.])/).flatMap((part) => [part, html("wbr")]);
 
 // A bar from `start` to `end`, on a track that is `whole` long.
 function bar(start, end, whole, { colour, ...attributes }) {

@@ -1,7 +1,7 @@
 // Energy and area by component.
 
-function drawComponents() {
-  const { energy_pj_by_component: energies, area_mm2_by_component: areas } = report.efficiency ?? {};
+function drawComponents(scope) {
+  const { energy_pj_by_component: energies, area_mm2_by_component: areas } = scope.report.efficiency ?? {};
   $("#component-section").hidden = !energies;
   if (!energies) return;
   const figures = [

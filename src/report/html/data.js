@@ -20,21 +20,15 @@ function unpackLinks(links) {
   return { ...links, heaviest: links.heaviest.map(([from, to, carried]) => ({ from, to, carried })) };
 }
 
-const allLinks = unpackLinks(data.links);
 const linksOfLayer = (layer) => unpackLinks(data.layer_links[layer] ?? { count: 0, bytes: 0, heaviest: [] });
 
-function linksOfCore(id) {
-  const heaviest = allLinks.heaviest.filter(({ from, to }) => from === id || to === id);
-  return { count: heaviest.length, heaviest };
-}
-
-const busyShares = (core) => timing.busy[core.id] ?? [];
 const instructionsOf = (core) => sum(Object.values(core.instructions));
 
 // Hue follows depth, and lightness tells neighbours apart.
 const layerColour = (layer) => `hsl(${(290 * layer) / report.layers.length} 65% ${layer % 2 ? 72 : 58}%)`;
 const swatch = (layer) => html("span", { class: "swatch", style: `background:${layerColour(layer)}` });
-const layerLabel = (layer) => [swatch(layer), report.layers[layer].name];
+const layerLabel = (layer) => [swatch(layer), ...breakable(report.layers[layer].name)];
+const layerColumn = { title: "layer", value: (layer) => layer, cell: layerLabel, wraps: true };
 const choice = (kind, number, ...text) => html("a", { [`data-${kind}`]: number, role: "button", tabindex: 0 }, ...text);
 
 // Long names share their beginnings, so the end is the part to keep.

@@ -1,21 +1,8 @@
-// The panel that describes the chosen layer, stage and core.
+// The panel that describes the chosen layer, stage, core or segment.
 
 const MOST_CROSSBARS_DRAWN = 1024;
 const MOST_LAYERS_RANKED = 6;
 
-function trackRow(layer, label, bars) {
-  const attributes = { class: "span", "data-layer": layer, title: report.layers[layer].name };
-  return html("div", attributes, html("span", {}, label), html("div", { class: "track" }, bars));
-}
-
-function axisRow(whole, format, parts) {
-  const ticks = Array.from({ length: parts + 1 }, (_, part) => html("span", {}, format((whole * part) / parts)));
-  return html("div", { class: "span axis" }, html("span"), html("div", { class: "track" }, ticks));
-}
-
-const criticalTime = (layer) => timing.layers[layer]?.critical_ns ?? 0;
-const criticalShare = (layer) => percent(criticalTime(layer) / timing.latency_ns);
-const byCriticalTime = layerIndices.filter(criticalTime).sort((a, b) => criticalTime(b) - criticalTime(a));
 const stageFact = (stage) => (stage < 0 ? [] : [["stage", choice("stage", stage, stageName(stage))]]);
 
 function linkTable({ count: all, heaviest }) {
@@ -28,9 +15,9 @@ function linkTable({ count: all, heaviest }) {
   ];
 }
 
-function layerDetails(index) {
+function layerDetails(index, scope) {
   const layer = report.layers[index];
-  const time = timing.layers[index];
+  const time = layerTime(index, scope);
   const facts = [
     ["operation", layer.unfolding ? `${layer.op}, ${layer.unfolding}` : layer.op],
     ...(layer.onnx_nodes.length ? [["ONNX nodes", layer.onnx_nodes.join(", ")]] : []),
@@ -40,11 +27,12 @@ function layerDetails(index) {
     ...stageFact(stageOfLayer(index)),
     ...segmentFact(segmentOfLayer[index]),
     ["instructions", count(layer.instructions)],
+    ["program bytes", count(layer.instructions * data.record_bytes)],
   ];
   if (time) {
-    facts.push(["runs", `from ${duration(time.start_ns)} to ${duration(time.end_ns)}`]);
+    facts.push(["runs", `from ${duration(time.start_ns)} to ${duration(time.end_ns)} ${scopeTag(scope)}`.trim()]);
     const cause = time.cause ? `, mostly ${time.cause}` : "";
-    facts.push(["critical path", `${duration(time.critical_ns)} (${criticalShare(index)})${cause}`]);
+    facts.push(["critical path", `${duration(time.critical_ns)} (${percent(time.share)})${cause}`]);
   }
   const links = linksOfLayer(index);
   if (links.count) facts.push(["traffic", `${bytes(links.bytes)} over ${counted(links.count, "link")}`]);
@@ -63,8 +51,7 @@ function stageDetails(index) {
 }
 
 function layerTable(layers, column) {
-  const name = { title: "layer", value: (layer) => layer, cell: layerLabel };
-  return sortableTable([name, column], layers, (layer) => ({ "data-layer": layer }));
+  return sortableTable([layerColumn, column], layers, (layer) => ({ "data-layer": layer }));
 }
 
 function crossbarMap(units) {
@@ -95,12 +82,13 @@ function scratchpadMap(core) {
     html("div", { class: "owner", "data-layer": layer }, layerLabel(layer)),
     ...buffers.map((buffer) => bufferRow(layer, buffer)),
   ]);
-  return html("div", { class: "scratchpad scroll" }, axisRow(core.local_bytes, bytes, 2), rows);
+  return html("div", { class: "scratchpad scroll" }, axisRow([0, core.local_bytes], core.local_bytes, bytes), rows);
 }
 
-function coreDetails(id) {
-  const core = coresById.get(id);
-  const links = linksOfCore(id);
+function coreDetails(id, chosenScope) {
+  const scope = chosenScope.coresById.has(id) ? chosenScope : wholeRun;
+  const core = scope.coresById.get(id);
+  const links = linksOfCores([id], scope);
   const moved = (end) => sum(links.heaviest.filter((link) => link[end] === id).map((link) => link.carried));
   const facts = [
     ["position", `column ${core.position[0]}, row ${core.position[1]}`],
@@ -111,12 +99,12 @@ function coreDetails(id) {
     ...stateFact(core),
     ["instructions", count(instructionsOf(core))],
     ["traffic", `${bytes(moved("from"))} sent, ${bytes(moved("to"))} received`],
-    ["busy", busyShares(core).map(([unit, share]) => `${unit} ${percent(share)}`).join(", ")],
+    ["busy", `${core.busy.map(([unit, share]) => `${unit} ${percent(share)}`).join(", ")} of ${periodName(scope)}`],
   ];
-  const heading = [html("h2", {}, `Core ${id}`), html("dl", {}, definitions(facts))];
+  const heading = [html("h2", {}, `Core ${id}`, scope.segment == null ? "" : ` in segment ${scope.segment}`), html("dl", {}, definitions(facts))];
   if (!core.units.length) return heading;
   const columns = [
-    { title: "layer", value: (unit) => unit.layer, cell: (unit) => layerLabel(unit.layer) },
+    { ...layerColumn, value: (unit) => unit.layer, cell: (unit) => layerLabel(unit.layer) },
     { title: "crossbars", value: (unit) => unit.crossbars, format: count },
     { title: "instructions", value: (unit) => unit.instructions, format: count },
   ];
@@ -132,32 +120,34 @@ function coreDetails(id) {
   ];
 }
 
-function overview() {
-  const bounds = report.timing.bounds.map((bound) => [bound.name, `${duration(bound.latency_ns)}. ${bound.assumes}`]);
-  const share = { title: "share", value: (layer) => criticalTime(layer) / timing.latency_ns, format: percent };
+function criticalPath(scope) {
+  const share = { title: "share", value: (layer) => layerTime(layer, scope).share, format: percent };
+  const bounds = scope.report.timing.bounds.map((bound) => [bound.name, `${duration(bound.latency_ns)}. ${bound.assumes}`]);
   return [
-    html("h2", {}, "What takes the time"),
-    html("p", { class: "hint" }, "Click a core, or a layer anywhere on the page, to see it here."),
     html("h3", {}, "Critical path, by layer"),
-    layerTable(byCriticalTime.slice(0, MOST_LAYERS_RANKED), share),
+    layerTable(byCriticalTime(scope).slice(0, MOST_LAYERS_RANKED), share),
     html("h3", {}, "Critical path, by cause"),
-    html("dl", {}, definitions(timing.causes.map(([cause, ns]) => [cause, duration(ns)]))),
+    html("dl", { class: "causes" }, definitions(scope.causes.map(([cause, ns]) => [cause, duration(ns)]))),
     html("h3", {}, "Lower bounds on the latency"),
-    html("dl", {}, definitions(bounds)),
+    html("dl", { class: "bounds" }, definitions(bounds)),
   ];
 }
 
-const PANELS = { layer: layerDetails, stage: stageDetails, segment: segmentDetails, core: coreDetails };
+const overview = () => [
+  html("h2", {}, "What takes the time"),
+  html("p", { class: "hint" }, "Click a core, or a layer anywhere on the page, to see it here."),
+  ...criticalPath(wholeRun),
+];
 
-function updateDetails(view, changed) {
+const PANELS = { layer: layerDetails, stage: stageDetails, core: coreDetails, segment: segmentDetails };
+
+function updateDetails(view, scope) {
   const chosen = Object.keys(PANELS).filter((kind) => view[kind] != null);
   for (const [kind, details] of Object.entries(PANELS)) {
-    if (changed.has(kind)) replace(`#${kind}-details`, chosen.includes(kind) ? details(view[kind]) : []);
+    replace(`#${kind}-details`, chosen.includes(kind) ? details(view[kind], scope) : []);
   }
   replace("#overview", chosen.length ? [] : overview());
-  const panel = $("#details");
-  panel.classList.toggle("in-use", chosen.length > 0);
-  const latest = chosen.find((kind) => changed.has(kind));
-  if (latest) panel.scrollTop = latest === chosen[0] ? 0 : $(`#${latest}-details`).offsetTop;
+  $("#details").classList.toggle("in-use", chosen.length > 0);
+  $("#details").scrollTop = 0;
 }
 

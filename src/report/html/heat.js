@@ -2,16 +2,16 @@
 
 const HEAT = {
   crossbars: {
-    legend: "The share of each core's crossbars that hold weights.",
+    legend: (scope) => `The share of each core's crossbars that hold weights${scope.report.segments ? ", in the segment that takes most" : ""}.`,
     share: (core) => core.crossbars / report.chip.crossbars_per_core,
   },
   state: {
-    legend: "The share of each core's scratchpad that holds state.",
+    legend: () => "The share of each core's scratchpad that holds state.",
     share: (core) => (core.state_bytes ?? 0) / report.chip.local_bytes,
   },
   busy: {
-    legend: "The share of the latency for which each core's busiest unit works.",
-    share: (core) => largest(busyShares(core).map(([, share]) => share)),
+    legend: (scope) => `The share of ${periodName(scope)} (${duration(scope.period.ns)}) for which each core's busiest unit works.`,
+    share: (core) => largest(core.busy.map(([, share]) => share)),
   },
 };
 

@@ -1,4 +1,4 @@
-// The mesh of cores, and the traffic between them.
+// The mesh of cores.
 
 const isLabelled = report.cores.length <= 256;
 const SIDE = 0.88;
@@ -12,14 +12,13 @@ function band(core, from, to) {
 
 // A core may hold a part of every layer, so stripes are snapped to about a pixel or two, and those
 // of one layer make one path.
-function layerStripes(isShown) {
+function layerStripes(cores) {
   const steps = Math.ceil(400 / report.chip.mesh[1]);
   const paths = report.layers.map(() => "");
-  for (const core of report.cores) {
-    const units = core.units.filter((unit) => isShown(unit.layer));
-    const total = sum(units.map((unit) => unit.instructions));
+  for (const core of cores) {
+    const total = sum(core.units.map((unit) => unit.instructions));
     let [done, top] = [0, 0];
-    for (const unit of units) {
+    for (const unit of core.units) {
       done += unit.instructions;
       const bottom = Math.round((steps * done) / total) / steps;
       if (bottom > top) paths[unit.layer] += band(core, top, bottom);
@@ -45,9 +44,15 @@ function heatMap(scale, cores) {
 
 function coreTile(core) {
   const [x, y] = corner(core);
-  const facts = [counted(core.crossbars, "crossbar"), counted(core.units.length, "layer"), `busy ${percent(HEAT.busy.share(core))}`];
-  const title = svg("title", {}, `core ${core.id}: ${facts.join(", ")}`);
-  return svg("rect", { "data-core": core.id, x, y, width: SIDE, height: SIDE }, title);
+  return svg("rect", { "data-core": core.id, x, y, width: SIDE, height: SIDE }, svg("title"));
+}
+
+// A core on another chip has no part in a segment.
+function coreTooltip(id, scope) {
+  const core = scope.coresById.get(id);
+  if (!core) return `core ${id}`;
+  const busy = `busy for ${percent(HEAT.busy.share(core))} of ${periodName(scope)}`;
+  return `core ${id}: ${counted(core.crossbars, "crossbar")}, ${counted(core.units.length, "layer")}, ${busy}`;
 }
 
 // `paintOf(core)` says whether the text lies on "light" or "dark" paint, or on none.
@@ -85,35 +90,13 @@ function drawMesh() {
   );
 }
 
-function linkCurve({ from, to, carried }, heaviest) {
-  const centre = (id) => coresById.get(id).place.map((p) => p + 0.5);
-  const [[x0, y0], [x1, y1]] = [centre(from), centre(to)];
-  // Bending to one side separates the two directions of a pair.
-  const bend = [(x0 + x1) / 2 + (y1 - y0) / 8, (y0 + y1) / 2 - (x1 - x0) / 8];
-  const weight = Math.sqrt(carried / heaviest);
-  const d = `M${x0},${y0} Q${bend} ${x1},${y1}`;
-  return svg("path", { d, "data-link": `${from}-${to}`, "stroke-width": 0.01 + 0.06 * weight, opacity: 0.15 + 0.4 * weight });
-}
-
-// Returns a sentence on what was drawn.
-function drawTraffic({ layer, core, traffic }) {
-  const [links, whose] =
-    core != null ? [linksOfCore(core), "this core's"] : layer != null ? [linksOfLayer(layer), "this layer's"] : [allLinks, segments.length ? "all segments'" : "the"];
-  const drawn = traffic ? links.heaviest.slice(0, data.most_links_drawn) : [];
-  const heaviest = drawn[0]?.carried;
-  replace("#traffic", drawn.map((link) => linkCurve(link, heaviest)));
-  if (!drawn.length) return "";
-  const which = drawn.length < links.count ? `the ${drawn.length} heaviest of ` : "";
-  return `Lines are ${which}${whose} ${counted(links.count, "link")}; the thickest carries ${bytes(heaviest)}.`;
-}
-
 // Each look gives the `paint`, the `labels`, a `legend` and any colour `bar`.
-function heatLook(heat, cores) {
+function heatLook(heat, cores, scope) {
   const scale = heatScale(heat, cores);
-  const painted = new Set(cores);
-  const paintOf = (core) => (!painted.has(core) ? null : scale.level(core) > 0.65 ? "dark" : "light");
+  const levels = new Map(cores.map((core) => [core.id, scale.level(core)]));
+  const paintOf = ({ id }) => (!levels.has(id) ? null : levels.get(id) > 0.65 ? "dark" : "light");
   const labels = () => [...coreLabels(paintOf), ...shareLabels(heat, cores, paintOf)];
-  return { paint: heatMap(scale, cores), labels, legend: heat.legend, bar: colourBar(scale) };
+  return { paint: heatMap(scale, cores), labels, legend: heat.legend(scope), bar: colourBar(scale) };
 }
 
 const oneLayerLook = (layer) => ({
@@ -122,30 +105,32 @@ const oneLayerLook = (layer) => ({
   legend: "The fuller a core, the more of this layer's instructions it runs.",
 });
 
-const allLayersLook = {
-  paint: layerStripes(() => true),
-  labels: () => coreLabels((core) => (core.units.length ? "light" : null)),
-  legend: "Stripes are the layers' shares of a core's instructions, from first (red) to last (violet).",
-};
-
-const segmentLook = (segment) => ({
-  paint: layerStripes((layer) => segmentOfLayer[layer] === segment),
-  labels: () => coreLabels((core) => (core.units.some(({ layer }) => segmentOfLayer[layer] === segment) ? "light" : null)),
-  legend: "Stripes are the shares that this segment's layers have of a core's instructions.",
-});
+function stripesLook(cores) {
+  const painted = new Set(cores.map((core) => core.id));
+  return {
+    paint: layerStripes(cores),
+    labels: () => coreLabels(({ id }) => (painted.has(id) ? "light" : null)),
+    legend: "Stripes are the layers' shares of a core's instructions, from first (red) to last (violet).",
+    isPainted: true,
+  };
+}
 
 function updateMesh(view) {
+  const scope = scopeOf(segmentOnMesh(view));
   const involved = new Set(report.layers[view.layer]?.cores ?? stages[view.stage]?.cores ?? coresOfSegment(view.segment));
-  for (const [id, tile] of tiles) tile.classList.toggle("involved", involved.has(id));
+  for (const [id, tile] of tiles) {
+    tile.classList.toggle("involved", involved.has(id));
+    tile.firstChild.textContent = coreTooltip(id, scope);
+  }
   const heat = HEAT[view.colouring];
-  const shown = report.cores.filter((core) => (involved.size ? involved.has(core.id) : core.units.length));
-  const stripes = view.segment != null ? segmentLook(view.segment) : allLayersLook;
-  const look = heat ? heatLook(heat, shown) : view.layer != null ? oneLayerLook(view.layer) : stripes;
+  const shown = scope.cores.filter((core) => (involved.size ? involved.has(core.id) : core.units.length));
+  const look = heat ? heatLook(heat, shown, scope) : view.layer != null ? oneLayerLook(view.layer) : stripesLook(shown);
   replace("#paint", look.paint);
-  $("#traffic").classList.toggle("on-stripes", look === stripes);
+  $("#traffic").classList.toggle("on-stripes", Boolean(look.isPainted));
   replace("#labels", isLabelled ? look.labels() : []);
   replace("#colour-bar", look.bar ?? []);
+  replace("#mesh-scope", scopeTag(scope));
   const outlines = stages.length ? "Stages are outlined and numbered, the slowest in red." : "";
-  $("#mesh-legend").textContent = [look.legend, drawTraffic(view), outlines].join(" ");
+  $("#mesh-legend").textContent = [look.legend, drawTraffic(view, scope), outlines].join(" ");
 }
 

@@ -1,6 +1,7 @@
 //! Self-contained pages. Their data is embedded as JSON, and drawn by the scripts beside this file.
 
 mod placement;
+mod scope;
 
 pub use placement::Placement;
 
@@ -10,11 +11,14 @@ use serde::Serialize;
 pub fn report_page(placement: &Placement) -> serde_json::Result<String> {
     let script = concat!(
         include_str!("data.js"),
+        include_str!("scope.js"),
         include_str!("heat.js"),
         include_str!("stages.js"),
         include_str!("segments.js"),
         include_str!("state.js"),
+        include_str!("traffic.js"),
         include_str!("mesh.js"),
+        include_str!("timeline.js"),
         include_str!("details.js"),
         include_str!("flows.js"),
         include_str!("components.js"),
@@ -29,7 +33,13 @@ pub fn sweep_page(sweep: &Sweep) -> serde_json::Result<String> {
 }
 
 fn page(body: &str, script: &str, data: &impl Serialize) -> serde_json::Result<String> {
-    let script = [include_str!("common.js"), include_str!("view.js"), script].concat();
+    let shared = concat!(
+        include_str!("common.js"),
+        include_str!("table.js"),
+        include_str!("ticks.js"),
+        include_str!("view.js"),
+    );
+    let script = [shared, script].concat();
     // With no `<`, nothing in the data can end its element. It goes in last, so that a name which
     // looks like a placeholder stays as it is.
     Ok(include_str!("page.html")

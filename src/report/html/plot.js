@@ -8,37 +8,39 @@ const INK = { text: "#1c2330", grid: "#dfe3ea", paper: "#fff", plain: "#7b8596" 
 const SERIES_COLOURS = ["#3b7ddd", "#e07b18", "#1f9e74", "#c05fb5", "#a68b00", "#2aa3bd"];
 // Values that differ by this factor crowd into a corner of a linear axis.
 const WIDE_SPAN = 10;
+// The share of an axis that is left free at each end.
+const MARGIN = 0.05;
 
-function linearTicks(low, high) {
-  const span = high - low || high || 1;
-  const power = 10 ** Math.floor(Math.log10(span / 5));
-  const step = power * [1, 2, 5, 10].find((factor) => factor * power * 6 >= span);
-  const first = Math.max(0, Math.ceil(low / step) - 1);
-  return Array.from({ length: Math.floor(high / step) + 2 - first }, (_, index) => (first + index) * step);
-}
+const isPowerOfTwo = (value) => Number.isInteger(Math.log2(value));
 
-function logarithmicTicks(low, high) {
-  const [first, last] = [Math.floor(Math.log10(low)) - 1, Math.ceil(Math.log10(high)) + 1];
-  const factors = high / low > 1000 ? [1] : [1, 2, 5];
-  const decades = Array.from({ length: last - first + 1 }, (_, index) => 10 ** (first + index));
-  const ticks = decades.flatMap((decade) => factors.map((factor) => factor * decade));
-  return ticks.slice(ticks.findLastIndex((tick) => tick < low), ticks.findIndex((tick) => tick > high) + 1);
-}
-
-// Round ticks around a measure's values, and where a value lies between two pixels.
+// Round ticks among a measure's values, and where a value lies between two pixels.
 function axis(measure, rows, scale, from, to) {
   const values = rows.map(measure.value);
-  const [low, high] = [smallest(values), largest(values)];
-  const isLogarithmic = low > 0 && (scale === "auto" ? high / low >= WIDE_SPAN : scale === "log");
-  const ticks = (isLogarithmic ? logarithmicTicks : linearTicks)(low, high);
-  const warp = isLogarithmic ? Math.log : Number;
-  const [start, end] = [ticks[0], ticks.at(-1)].map((tick) => warp(tick));
+  const least = smallest(values);
+  const most = largest(values);
+  const isLogarithmic = least > 0 && (scale === "auto" ? most / least >= WIDE_SPAN : scale === "log");
+  const [warp, unwarp] = isLogarithmic ? [Math.log, Math.exp] : [Number, Number];
+  const margin = MARGIN * (warp(most) - warp(least)) || (isLogarithmic ? 0.1 : 0.1 * most || 1);
+  const start = warp(least) - margin;
+  const end = warp(most) + margin;
+  const low = Math.max(unwarp(start), 0);
+  const high = unwarp(end);
+  const isWhole = values.every(Number.isInteger);
+  const isBinary = values.every(isPowerOfTwo);
+  const ticks = (isLogarithmic ? logarithmicTicks : linearTicks)(low, high, { isWhole, isBinary });
+  const hasMinorTicks = isLogarithmic && !isBinary && high / low >= WIDE_SPAN && high / low < 1e5;
   return {
-    ticks,
-    format: measure.format,
+    ticks: labelled(ticks, measure.format),
+    minorTicks: hasMinorTicks ? geometricTicks(low, high, 10, integersFrom(1, 9)) : [],
     title: isLogarithmic ? `${measure.title} (logarithmic)` : measure.title,
     place: (value) => from + ((to - from) * (warp(value) - start)) / (end - start),
   };
+}
+
+// Over a very narrow span, neighbours round to one label, which is then given once.
+function labelled(ticks, format) {
+  const all = ticks.map((value) => ({ value, text: format(value) }));
+  return all.filter(({ text }, index) => text !== all[index - 1]?.text);
 }
 
 // The rows that no other beats in both measures, from the best across to the best up.
@@ -64,17 +66,22 @@ const label = (text, attributes) => svg("text", { fill: INK.text, ...attributes 
 
 function axes(x, y) {
   const { left, right, top, bottom } = FRAME;
-  const line = (ends) => svg("line", { stroke: INK.grid, ...ends });
+  const line = (ends, look) => svg("line", { stroke: INK.grid, ...ends, ...look });
+  const upright = (value, look) => line({ x1: x.place(value), x2: x.place(value), y1: top, y2: bottom }, look);
+  const level = (value, look) => line({ x1: left, x2: right, y1: y.place(value), y2: y.place(value) }, look);
   const title = { class: "title", "text-anchor": "middle", "font-weight": 600 };
   return [
-    ...x.ticks.flatMap((tick) => [
-      line({ x1: x.place(tick), x2: x.place(tick), y1: top, y2: bottom }),
-      label(x.format(tick), { x: x.place(tick), y: bottom + 18, "text-anchor": "middle" }),
+    ...x.minorTicks.map((value) => upright(value, { opacity: 0.4 })),
+    ...y.minorTicks.map((value) => level(value, { opacity: 0.4 })),
+    ...x.ticks.flatMap(({ value, text }) => [
+      upright(value),
+      label(text, { class: "tick across", x: x.place(value), y: bottom + 18, "text-anchor": "middle" }),
     ]),
-    ...y.ticks.flatMap((tick) => [
-      line({ x1: left, x2: right, y1: y.place(tick), y2: y.place(tick) }),
-      label(y.format(tick), { x: left - 8, y: y.place(tick) + 4, "text-anchor": "end" }),
+    ...y.ticks.flatMap(({ value, text }) => [
+      level(value),
+      label(text, { class: "tick up", x: left - 8, y: y.place(value) + 4, "text-anchor": "end" }),
     ]),
+    svg("path", { d: `M${left},${top}V${bottom}H${right}`, fill: "none", stroke: INK.plain }),
     label(x.title, { ...title, x: (left + right) / 2, y: bottom + 44 }),
     label(y.title, { ...title, transform: `translate(16 ${(top + bottom) / 2}) rotate(-90)` }),
   ];

@@ -1,39 +1,25 @@
-// The timeline, the tables, and the selection that every view shares.
+// The headlines, the tables of layers and programs, and the selection that every view shares.
 
 function headline() {
-  const [layer] = byCriticalTime;
-  if (layer == null) return [timing.verdict];
-  const [cause, ns] = timing.causes[0];
+  const [layer] = byCriticalTime(wholeRun);
+  if (layer == null) return [wholeRun.verdict];
+  const time = layerTime(layer, wholeRun);
+  const [cause, ns] = wholeRun.causes[0];
   return [
     "Layer ",
     choice("layer", layer, report.layers[layer].name),
-    ` has the largest share of the critical path: ${criticalShare(layer)}, mostly ${timing.layers[layer].cause}.`,
-    ` Over all layers, the largest cause is ${cause}: ${percent(ns / timing.latency_ns)}.`,
+    ` has the largest share of the critical path: ${percent(time.share)}, mostly ${time.cause}.`,
+    ` Over all layers, the largest cause is ${cause}: ${percent(ns / wholeRun.latency_ns)}.`,
   ];
 }
 
-function drawTimeline() {
-  const whole = timing.latency_ns;
-  const layerRow = (index) => {
-    const { start_ns, end_ns, critical } = timing.layers[index];
-    const title = `${duration(start_ns)} to ${duration(end_ns)}`;
-    return trackRow(index, shortName(report.layers[index].name), [
-      bar(start_ns, end_ns, whole, { colour: layerColour(index), title }),
-      ...critical.map(([start, end]) => bar(start, end, whole, { class: "critical" })),
-    ]);
-  };
-  const layerRows = (layers) => layers.filter((index) => timing.layers[index]).map(layerRow);
-  const withLayers = (segment) => [segmentRow(segment), ...layerRows(layersOfSegment(segment))];
-  const rows = segments.length ? segmentIndices.flatMap(withLayers) : layerRows(layerIndices);
-  replace("#timeline", axisRow(whole, duration, 4), rows);
-}
-
-function drawLayers() {
+function drawLayers(scope) {
   const of = (read) => (index) => read(report.layers[index]);
-  const timed = (key) => (index) => timing.layers[index]?.[key];
+  const timed = (key) => (index) => layerTime(index, scope)?.[key];
+  const operation = ({ op, unfolding }) => [op, " ", html("small", {}, unfolding ?? "")];
   const columns = [
-    { title: "layer", value: (index) => index, cell: layerLabel },
-    { title: "op", value: of((layer) => layer.op) },
+    layerColumn,
+    { title: "op", value: of((layer) => `${layer.op} ${layer.unfolding}`), cell: of(operation) },
     { title: "critical", value: timed("critical_ns"), format: duration },
     { title: "start", value: timed("start_ns"), format: duration },
     { title: "end", value: timed("end_ns"), format: duration },
@@ -41,16 +27,14 @@ function drawLayers() {
     { title: "crossbars", value: of((layer) => layer.crossbars), format: count },
     { title: "cores", value: of((layer) => layer.cores.length), format: count },
     { title: "instructions", value: of((layer) => layer.instructions), format: count },
-    { title: "program bytes", value: of((layer) => layer.instructions * data.record_bytes), format: count },
     { title: "energy", value: of((layer) => layer.energy_pj), format: energy },
-    { title: "unfolding", value: of((layer) => layer.unfolding) },
   ];
-  replace("#layers", sortableTable(columns, layerIndices, (index) => ({ "data-layer": index })));
+  replace("#layers", sortableTable(columns, scope.layers, (index) => ({ "data-layer": index })));
 }
 
-function drawPrograms() {
-  const opcodes = [...new Set(report.cores.flatMap((core) => Object.keys(core.instructions)))].sort();
-  const programsOf = (core) => segments.filter(({ chip }) => chip === chipOfCore(core)).length || 1;
+function drawPrograms(scope) {
+  const opcodes = [...new Set(scope.cores.flatMap((core) => Object.keys(core.instructions)))].sort();
+  const programsOf = (core) => scope.report.segments?.filter(({ chip }) => chip === chipOfCore(core)).length || 1;
   const fileBytes = (core) => data.header_bytes * programsOf(core) + instructionsOf(core) * data.record_bytes;
   const columns = [
     { title: "core", value: (core) => core.id },
@@ -58,35 +42,52 @@ function drawPrograms() {
     { title: "program bytes", value: fileBytes, format: count },
     ...opcodes.map((title) => ({ title, value: (core) => core.instructions[title], format: count })),
   ];
-  replace("#programs", sortableTable(columns, report.cores, (core) => ({ "data-core": core.id })));
-  const { cells, stored } = report.kernels ?? {};
-  if (cells) replace("#kernels", `The compute kernels' grids store ${count(stored)} of their ${count(cells)} cells.`);
+  replace("#programs", sortableTable(columns, scope.cores, (core) => ({ "data-core": core.id })));
+  const { cells, stored } = scope.report.kernels ?? {};
+  replace("#kernels", cells ? `The compute kernels' grids store ${count(stored)} of their ${count(cells)} cells.` : "");
+}
+
+// The latest click on a layer, a stage or a core takes the place of the one before. A segment is
+// their setting, and stays chosen for as long as they lie in it.
+function choose(view, kind, number) {
+  const none = { layer: null, stage: null, core: null };
+  if (kind === "segment") {
+    const isLatest = Object.keys(none).every((other) => view[other] == null);
+    return { ...none, ...(isLatest ? toggle(view, kind, number) : { segment: number }) };
+  }
+  const setting = kind === "core" ? segmentOnMesh(view) : view.segment;
+  const liesInIt = kind === "core" ? scopeOf(setting).coresById.has(number) : segmentOfLayer[number] === setting;
+  return { ...none, ...toggle(view, kind, number), segment: liesInIt ? setting : null };
 }
 
 function draw(view, changed) {
-  updateMesh(view);
-  updateDetails(view, changed);
-  for (const kind of Object.keys(PANELS)) markChosen(kind, view[kind]);
-  if (changed.has("layer")) ["#timeline", "#layers", "#state", "#tensors"].map($).forEach(reveal);
-  if (changed.has("stage")) reveal($("#stages"));
-  if (changed.has("segment")) ["#segments", "#timeline"].map($).forEach(reveal);
-  if (changed.has("core")) reveal($("#programs"));
+  const hasChanged = (...keys) => keys.some((key) => changed.has(key));
+  const kinds = Object.keys(PANELS);
+  const scope = scopeOf(view.segment);
+  if (hasChanged("segment")) {
+    for (const drawPart of [drawTimeline, drawLayers, drawComponents, drawPrograms]) drawPart(scope);
+    for (const tag of document.querySelectorAll(".scope")) tag.textContent = scopeTag(scope);
+  }
+  if (hasChanged(...kinds, "colouring", "traffic", "lighter")) updateMesh(view);
+  if (hasChanged(...kinds)) updateDetails(view, scope);
+  if (hasChanged("flows", "own", "layer", "segment")) filterTensors(tensorRows, view);
+  for (const kind of kinds) markChosen(kind, view[kind]);
+  if (hasChanged("layer")) ["#timeline", "#layers", "#state", "#tensors"].map($).forEach(reveal);
+  if (hasChanged("stage")) reveal($("#stages"));
+  if (hasChanged("segment")) reveal($("#segments"));
+  if (hasChanged("core")) reveal($("#programs"));
 }
 
 setTitle(report.model);
-replace("#facts", definitions(data.facts));
+replace("#facts", definitions(wholeRun.facts));
 replace("#verdict", headline());
-replace("#slowest", stageHeadline());
+replace("#slowest", segments.length ? segmentHeadline() : stageHeadline());
 drawMesh();
 drawStages();
 drawSegments();
 drawState();
-drawTimeline();
-drawLayers();
-drawComponents();
-drawPrograms();
-drawTensors();
+const tensorRows = drawTensors();
 
 const exists = { layer: (n) => n in report.layers, stage: (n) => n in stages, segment: (n) => n in segments, core: (id) => coresById.has(id) };
-const changeView = keepView(exists, draw);
+const changeView = keepView(exists, draw, choose);
 $("#clear").onclick = () => changeView({ layer: null, stage: null, segment: null, core: null });

@@ -90,7 +90,7 @@ function drawStages() {
   const timeBar = (index) => html("div", { class: "track" }, bar(0, stages[index].time_ns, slowestTime, {}));
   const columns = [
     { title: "stage", value: (index) => index + 1 },
-    { title: "layers", value: (index) => index, cell: of(stageLayers) },
+    { title: "layers", value: (index) => index, cell: of((stage) => breakable(stageLayers(stage))), wraps: true },
     { title: "cores", value: of((stage) => stage.cores.length), format: count },
     { title: "time", value: of((stage) => stage.time_ns), format: duration },
     { title: "against the slowest", value: of((stage) => Math.round(stage.time_ns)), cell: timeBar },

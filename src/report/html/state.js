@@ -9,8 +9,8 @@ function drawState() {
   if (!keptTensors.length) $('#colouring [value="state"]').remove();
   const cores = (tensor) => (tensor.in_scratchpads ? report.layers[tensor.layer]?.cores.length : null);
   const columns = [
-    { title: "input", value: (tensor) => tensor.input },
-    { title: "output", value: (tensor) => tensor.output },
+    { title: "input", value: (tensor) => tensor.input, wraps: true },
+    { title: "output", value: (tensor) => tensor.output, wraps: true },
     { title: "shape", value: (tensor) => tensor.shape.join("×") },
     { title: "size", value: (tensor) => tensor.bytes, format: bytes },
     { title: "lies in", value: (tensor) => (tensor.in_scratchpads ? "scratchpads" : "global memory") },

@@ -30,14 +30,15 @@ const chips = [...new Set(rows.map(chipName))];
 
 const DIMENSIONS = (rows[0]?.dims ?? []).map(([name], index) => ({ title: `dim ${name}`, value: (row) => row.dims[index][1], format: count, moreIsBetter: true }));
 
+// Those that decide the front come first, so that they are in sight in the table.
 const MEASURES = [
   { title: "tokens/s", value: (row) => row.summary?.tokens_per_s, format: (rate) => count(Number(rate.toPrecision(4))), moreIsBetter: true },
-  { title: "area", value: field("area_mm2"), format: (area) => `${Number(area.toPrecision(4))} mm²` },
-  { title: "crossbars", value: field("chip_crossbars"), format: (n) => count(Number(n.toFixed(1))) },
   { title: "latency", value: field("latency_ns"), format: duration },
-  { title: "interval", value: field("interval_ns"), format: duration },
   { title: "energy", value: field("energy_pj"), format: energy },
   { title: "accuracy", value: field("accuracy"), format: (share) => `${(100 * share).toFixed(2)}%`, moreIsBetter: true },
+  { title: "area", value: field("area_mm2"), format: (area) => `${Number(area.toPrecision(4))} mm²` },
+  { title: "crossbars", value: field("chip_crossbars"), format: (n) => count(Number(n.toFixed(1))) },
+  { title: "interval", value: field("interval_ns"), format: duration },
   ...[["TOPS", "tops"], ["TOPS/W", "tops_per_w"], ["TOPS/mm²", "tops_per_mm2"]].map(([title, key]) => (
     { title, value: field(key), format: (rate) => String(Number(rate.toPrecision(4))), moreIsBetter: true }
   )),
@@ -45,7 +46,7 @@ const MEASURES = [
 
 const AXES = [...MEASURES, ...DIMENSIONS];
 
-const CHIP = { title: "chip", value: chipName };
+const CHIP = { title: "chip", value: chipName, wraps: true };
 const SETTINGS = [
   { title: "cores", value: field("cores"), format: count },
   { title: "crossbar", value: (row) => row.xbar.join("x") },
@@ -97,7 +98,10 @@ function drawPlot(view) {
 }
 
 function drawTable(model) {
-  const columns = [...[CHIP, ...SETTINGS].filter(varies), ...MEASURES, OUTCOME, ...[WHY].filter(isKnown)];
+  const [first, ...others] = MEASURES;
+  // A point that has no figures gives its reason in their place.
+  const figures = first ? [{ ...first, instead: WHY.value }, ...others] : [{ ...WHY, wraps: true }];
+  const columns = [...[CHIP, ...SETTINGS].filter(varies), OUTCOME, ...figures];
   const own = rows.filter((row) => row.model === model);
   replace("#points", sortableTable(columns, own, (row) => ({ "data-point": row.index, title: row.message })));
 }

@@ -1,9 +1,12 @@
 // What the reader has chosen lives in the address, and the controls and pictures are drawn from
 // that alone. So they agree after Back, Forward and a reload, and a link keeps the view.
 
-// `kinds` gives, for each kind of thing that can be clicked, whether a number names one. Every
-// control with a `name` is part of the view too. Returns a function that changes the view.
-function keepView(kinds, draw) {
+const toggle = (view, kind, number) => ({ [kind]: view[kind] === number ? null : number });
+
+// `kinds` gives, for each kind of thing that can be clicked, whether a number names one, and
+// `choose` what a click on one changes. Every control with a `name` is part of the view too.
+// Returns a function that changes the view.
+function keepView(kinds, draw, choose = toggle) {
   const controls = [...document.querySelectorAll("select[name], input[name]")];
   const read = (control) => (control.type === "checkbox" ? control.checked : control.value);
   const defaults = Object.fromEntries(controls.map((control) => [control.name, read(control)]));
@@ -11,11 +14,13 @@ function keepView(kinds, draw) {
 
   function setControl(control, wanted) {
     if (control.type === "checkbox") control.checked = wanted ? wanted === "true" : defaults[control.name];
+    else if (control.type === "search") control.value = wanted ?? "";
     else control.value = [...control.options].some(({ value }) => value === wanted) ? wanted : defaults[control.name];
   }
 
   function follow() {
-    const [before, address] = [view, new URLSearchParams(location.hash.slice(1))];
+    const before = view;
+    const address = new URLSearchParams(location.hash.slice(1));
     controls.forEach((control) => setControl(control, address.get(control.name)));
     view = Object.fromEntries(controls.map((control) => [control.name, read(control)]));
     for (const [kind, exists] of Object.entries(kinds)) {
@@ -26,31 +31,35 @@ function keepView(kinds, draw) {
     if (changed.length) draw(view, new Set(changed));
   }
 
-  function change(choices) {
-    const entries = Object.entries({ ...view, ...choices }).filter(([, value]) => value != null);
-    location.hash = new URLSearchParams(entries);
+  function change(choices, { isStep = true } = {}) {
+    const entries = Object.entries({ ...view, ...choices }).filter(([, value]) => value != null && value !== "");
+    const address = `#${new URLSearchParams(entries)}`;
+    if (isStep) location.hash = address;
+    else location.replace(address);
     follow();
   }
 
   for (const control of controls) {
     // Otherwise the browser puts back the control's old value, and tells no one.
     control.setAttribute("autocomplete", "off");
-    control.onchange = () => change({ [control.name]: read(control) });
+    // Back should not undo a typed word letter by letter.
+    control.oninput = () => change({ [control.name]: read(control) }, { isStep: control.type !== "search" });
   }
-  for (const kind of Object.keys(kinds)) {
-    onChoice(kind, (number) => change({ [kind]: view[kind] === number ? null : number }));
-  }
+  onChoice(Object.keys(kinds), (kind, number) => change(choose(view, kind, number)));
   addEventListener("hashchange", follow);
   addEventListener("pageshow", follow);
   follow();
   return change;
 }
 
-// Calls `choose(number)` when an element with the attribute `data-<kind>` is clicked or entered.
-function onChoice(kind, choose) {
+// Calls `choose(kind, number)` for the innermost element with an attribute `data-<kind>` that is
+// clicked or entered.
+function onChoice(kinds, choose) {
   const listener = (event) => {
-    const node = event.target.closest(`[data-${kind}]`);
-    if (node && (event.type === "click" || event.key === "Enter")) choose(Number(node.dataset[kind]));
+    const node = event.target.closest(kinds.map((kind) => `[data-${kind}]`).join());
+    if (!node || (event.type === "keydown" && event.key !== "Enter")) return;
+    const kind = kinds.find((kind) => kind in node.dataset);
+    choose(kind, Number(node.dataset[kind]));
   };
   document.addEventListener("click", listener);
   document.addEventListener("keydown", listener);
@@ -58,12 +67,12 @@ function onChoice(kind, choose) {
 
 function markChosen(kind, number) {
   for (const node of document.querySelectorAll(`.chosen[data-${kind}]`)) node.classList.remove("chosen");
-  for (const node of document.querySelectorAll(`[data-${kind}="${number}"]`)) node.classList.add("chosen");
+  for (const node of document.querySelectorAll(`[data-${kind}="${number}"]:not(a)`)) node.classList.add("chosen");
 }
 
 // Scrolls a list, but not the page, unless a chosen row can be seen below its heading already.
 function reveal(list) {
-  const rows = [...list.querySelectorAll(".chosen")].map((row) => row.getBoundingClientRect());
+  const rows = [...list.querySelectorAll(".chosen:not([hidden])")].map((row) => row.getBoundingClientRect());
   if (!rows.length) return;
   const top = list.querySelector("th, .axis").getBoundingClientRect().bottom;
   const bottom = list.getBoundingClientRect().top + list.clientHeight;

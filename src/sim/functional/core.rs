@@ -16,7 +16,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 /// A register cannot hold a higher address.
-const ADDRESSABLE_BYTES: u64 = 1 << 31;
+pub const ADDRESSABLE_BYTES: u64 = 1 << 31;
 
 /// What all cores work on in turn.
 pub struct Shared<'a> {

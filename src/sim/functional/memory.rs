@@ -71,6 +71,11 @@ impl Memory {
         Ok(&self.values[self.stored(&cells)])
     }
 
+    /// Whether or not they have been written.
+    pub fn peek(&self, cells: Range<usize>) -> &[u8] {
+        &self.values[self.stored(&cells)]
+    }
+
     #[inline]
     pub fn write(&mut self, cells: Range<usize>) -> &mut [u8] {
         let stored = self.stored(&cells);

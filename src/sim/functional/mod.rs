@@ -1,6 +1,7 @@
 //! The functional simulator: it executes a bundle's programs, and checks every access.
 
 mod core;
+mod dependence;
 mod fault;
 mod global;
 mod ideal;
@@ -14,6 +15,7 @@ mod races;
 mod registers;
 mod tensors;
 
+pub use dependence::works_on_sample;
 pub use tensors::Observed;
 
 use super::analog::{Crossbars, Survey, Workspace};

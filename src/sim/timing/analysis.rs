@@ -3,7 +3,7 @@
 use super::chain::Chain;
 use super::decode::Decoded;
 use super::record::{Cause, Log, Moment, Site};
-use super::trace::Timeline;
+use super::timeline::Timeline;
 use super::{Figures, Time, TimingModel, ns};
 use crate::bundle::DebugInfo;
 use crate::isa::Unit;
@@ -50,6 +50,7 @@ pub struct CoreBusy {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct LayerSpan {
     pub name: String,
+    /// Of its first work on the sample. Work on padding and constants may come earlier.
     pub start_ns: f64,
     pub end_ns: f64,
     /// Its part of the critical path.
@@ -127,6 +128,7 @@ impl Analysis {
     pub(super) fn new(
         decoded: &Decoded,
         debug: Option<&DebugInfo>,
+        works_on_sample: Option<&[Vec<bool>]>,
         log: Log,
         last: Moment<u32>,
         figures: Figures,
@@ -158,7 +160,7 @@ impl Analysis {
         add(Cause::Issue, site, at);
         segments.reverse();
 
-        let mut layers = layer_spans(&timeline, &tally);
+        let mut layers = layer_spans(&timeline, works_on_sample, &tally);
         layers.iter_mut().zip(&figures.layer_pj).for_each(|(layer, &pj)| layer.energy_pj = pj);
         let by_cause = tally.ranked(|cause, _, _| Some(cause));
         let critical_path = CriticalPath {
@@ -229,7 +231,11 @@ fn busy_shares(decoded: &Decoded, log: &Log, latency: Time) -> (Vec<CoreBusy>, f
     (log.spans.iter().enumerate().map(of_core).collect(), share(global))
 }
 
-fn layer_spans(timeline: &Timeline, tally: &Tally) -> Vec<LayerSpan> {
+fn layer_spans(
+    timeline: &Timeline,
+    works_on_sample: Option<&[Vec<bool>]>,
+    tally: &Tally,
+) -> Vec<LayerSpan> {
     let span = |(name, extent): (&String, Option<[Time; 2]>)| {
         let [start_ns, end_ns] = extent.unwrap_or_default().map(ns);
         LayerSpan {
@@ -241,8 +247,12 @@ fn layer_spans(timeline: &Timeline, tally: &Tally) -> Vec<LayerSpan> {
             energy_pj: 0.0,
         }
     };
-    let mut layers: Vec<_> =
-        timeline.layer_names.iter().zip(timeline.layer_extents()).map(span).collect();
+    let mut layers: Vec<_> = timeline
+        .layer_names
+        .iter()
+        .zip(timeline.layer_extents(works_on_sample))
+        .map(span)
+        .collect();
     for ((layer, cause), time) in tally.ranked(|cause, layer, _| Some((layer?, cause))) {
         layers[layer].critical_ns += ns(time);
         layers[layer].cause.get_or_insert(cause);

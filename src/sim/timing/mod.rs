@@ -13,6 +13,7 @@ mod pipeline;
 mod record;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod trace;
 mod transit;
 mod window;
@@ -22,10 +23,11 @@ pub use analysis::{Analysis, CoreBusy};
 pub use energy::ComponentEnergy;
 pub use record::Cause;
 
-use crate::bundle::{DebugInfo, Programs};
+use crate::bundle::{DebugInfo, Manifest, Programs};
 use crate::chip::Chip;
 use crate::error::Result;
 use crate::isa::Instruction;
+use crate::sim::functional::works_on_sample;
 use decode::Decoded;
 use record::{Log, Recorder, Silent};
 use serde::Serialize;
@@ -114,17 +116,20 @@ pub fn measure(programs: &dyn Source, model: TimingModel) -> Result<Figures> {
     Ok(figures(&decoded, &mut Silent, |core| programs.layer_spans(core))?.0)
 }
 
-/// The figures, and where the time goes.
+/// The figures, and where the time goes. Without a manifest, work on padding cannot be told from
+/// work on the sample.
 pub fn analyse(
     programs: &Programs,
     debug: Option<&DebugInfo>,
+    manifest: Option<&Manifest>,
     model: TimingModel,
 ) -> Result<Analysis> {
     let decoded = Decoded::new(programs, model)?;
     let mut log = Log::new(&decoded)?;
     let spans = |core| debug.and_then(|debug| debug.spans.get(core)).cloned().unwrap_or_default();
     let (figures, last) = figures(&decoded, &mut log, spans)?;
-    Ok(Analysis::new(&decoded, debug, log, last, figures))
+    let on_sample = debug.and(manifest).and_then(|manifest| works_on_sample(programs, manifest));
+    Ok(Analysis::new(&decoded, debug, on_sample.as_deref(), log, last, figures))
 }
 
 fn figures<R: Recorder + Send>(

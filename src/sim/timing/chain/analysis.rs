@@ -127,8 +127,9 @@ impl Analysis {
             whole.scratchpad += weight * core.scratchpad;
             // Samples that overlap wait less than one alone does.
             let held = turn.run_ns / self.figures.latency_ns;
-            whole.transfer += held * core.transfer;
-            whole.waiting += held * core.waiting;
+            let transfer = held.min(weight * core.transfer);
+            whole.transfer += transfer;
+            whole.waiting += (held * core.waiting).min(held - transfer);
             if core.end_ns > 0.0 {
                 whole.end_ns = last_sample_ns + core.end_ns;
             }
