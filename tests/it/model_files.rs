@@ -93,7 +93,7 @@ fn sizes_past_the_limits_are_refused() {
 
 #[test]
 fn every_unsupported_node_is_listed_at_once() {
-    let model = "x = input 1x2x4x4; wave = Sin x; big = Pow wave wave
+    let model = "x = input 1x2x4x4; c = Conv x w2x2x1x1; wave = Sin c; big = Pow wave wave
         top,place = MaxPool big kernel_shape=[2,2]; odd = com.acme:Relu top; new = Novel odd
         y = Conv new w2x2x1x1; unused = Unheard x; output y place";
     let outcome = Sandbox::with_model(&Net::parse(model)).compile_model("");

@@ -52,6 +52,19 @@ impl Builder {
         self.unary(value, |code, x| code.mul(x, factor))
     }
 
+    /// `chosen` where `mask` is 1, and `other` where it is 0. Both must be finite.
+    pub fn blend(&mut self, mask: &Value, chosen: &Value, other: &Value) -> Result<Value> {
+        if mask.is_everywhere(1.0) {
+            return Ok(chosen.clone());
+        }
+        self.map([mask, chosen, other], |code, [mask, chosen, other]| {
+            let inverse = code.sub(1.0, mask);
+            let chosen = code.mul(chosen, mask);
+            let other = code.mul(other, inverse);
+            code.add(chosen, other)
+        })
+    }
+
     /// The expression that `write` gives, over `values` broadcast together.
     pub fn map<const K: usize>(
         &mut self,

@@ -23,6 +23,12 @@ struct Written {
 
 impl Importer<'_> {
     pub(super) fn on_host(&mut self, node: &NodeProto, side: Side) -> Result<()> {
+        if side == Side::Before
+            && node.is("Einsum")
+            && let Some(product) = self.outer_product(node)?
+        {
+            return self.on_host(&product, side);
+        }
         let results = self.try_out(node, side)?;
         self.define(node, results.into_iter().map(Slot::Host).collect())?;
         // A mask is as long as the cache, so a step with state loads only one copy of it.

@@ -2,10 +2,15 @@
 
 mod advice;
 mod constants;
+mod front;
 mod hoist;
 mod host;
+mod lengths;
 mod names;
 mod placement;
+mod prepared;
+mod selection;
+mod selectors;
 mod state;
 mod tensors;
 mod topology;
@@ -64,6 +69,8 @@ struct Importer<'a> {
     before: Vec<NodeProto>,
     after: Vec<NodeProto>,
     twins: Twins,
+    /// The host's names for tensors that it computes as well as the chip.
+    host_copies: FxHashMap<String, String>,
     refusals: Vec<Refusal>,
 }
 
@@ -99,8 +106,17 @@ impl<'a> Importer<'a> {
         let (mut builder, before, after, twins, refusals): (Builder, _, _, _, _) =
             Default::default();
         builder.keeps_functions = settings.precision == Precision::Mixed;
-        let mut importer =
-            Self { onnx, settings, tensors, builder, before, after, twins, refusals };
+        let mut importer = Self {
+            onnx,
+            settings,
+            tensors,
+            builder,
+            before,
+            after,
+            twins,
+            host_copies: FxHashMap::default(),
+            refusals,
+        };
         onnx.inputs.iter().try_for_each(|input| importer.add_input(input))?;
         Ok(importer)
     }
@@ -148,10 +164,7 @@ impl<'a> Importer<'a> {
         }
         match self.placement(node, operator) {
             Placement::Host(side) => self.on_host(node, side),
-            Placement::Chip { can_finish } => match self.on_chip(node, operator) {
-                Err(Error::Unsupported(_)) if can_finish => self.on_host(node, Side::After),
-                outcome => outcome,
-            },
+            Placement::Chip { can_finish } => self.on_chip_if_able(node, operator, can_finish),
             Placement::Blocked(refusal) => {
                 self.refuse(refusal);
                 Ok(())
@@ -159,7 +172,48 @@ impl<'a> Importer<'a> {
         }
     }
 
+    /// What the chip lacks goes to the host: before the chip if a stage follows, and else after it.
+    fn on_chip_if_able(
+        &mut self,
+        node: &NodeProto,
+        operator: &'static Operator,
+        can_finish: bool,
+    ) -> Result<()> {
+        let is_last = can_finish && !self.tensors.topology.feeds_stage(node);
+        let indices = selection::indices_place(node).and_then(|place| node.input.get(place));
+        if let Some(indices) = indices.filter(|name| self.tensors.hosted(name).is_some()) {
+            if is_last {
+                return self.on_host(node, Side::After);
+            } else if let Some(front) = self.looked_up_input(node, operator) {
+                return self.on_host_with(&front, node);
+            }
+            return match self.select(node, indices) {
+                Ok(value) => self.define_on_chip(node, vec![value]),
+                Err(Error::DoesNotFit(_)) if can_finish => self.on_host(node, Side::After),
+                Err(error) => Err(error),
+            };
+        }
+        // Rounding an input first would change what it equals.
+        if self.settings.is_calibrated
+            && is_comparison(node)
+            && !is_last
+            && let Some(front) = self.front_of(node, operator)
+        {
+            return self.on_host_with(&front, node);
+        }
+        match self.on_chip(node, operator) {
+            Err(Error::Unsupported(_))
+                if !is_last && let Some(front) = self.front_of(node, operator) =>
+            {
+                self.on_host_with(&front, node)
+            }
+            Err(Error::Unsupported(_)) if can_finish => self.on_host(node, Side::After),
+            outcome => outcome,
+        }
+    }
+
     fn on_chip(&mut self, node: &NodeProto, operator: &'static Operator) -> Result<()> {
+        let node = &*self.with_live_steps(node)?;
         if operator.has_lowering() {
             node.reads().try_for_each(|name| self.send_to_chip(name))?;
         }
@@ -173,6 +227,10 @@ impl<'a> Importer<'a> {
         {
             return self.on_host(node, Side::After);
         }
+        self.define_on_chip(node, values)
+    }
+
+    fn define_on_chip(&mut self, node: &NodeProto, values: Vec<Value>) -> Result<()> {
         let kind = self.model_kind(node);
         for (name, value) in node.output.iter().zip(&values).filter(|(name, _)| !name.is_empty()) {
             self.builder.label(name, value);
@@ -184,7 +242,7 @@ impl<'a> Importer<'a> {
     /// The type that the model gives the results of a node on the chip.
     fn model_kind(&self, node: &NodeProto) -> Option<DataType> {
         match &*node.op_type {
-            "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" => Some(DataType::Bool),
+            _ if is_comparison(node) => Some(DataType::Bool),
             "Cast" => DataType::from_code(node.int("to")?).ok(),
             "CastLike" | "Where" => self.tensors.kind(node.input.get(1)?),
             "Scaler" => None,
@@ -198,10 +256,15 @@ impl<'a> Importer<'a> {
         operator: &'static Operator,
         inputs: Vec<Option<Value>>,
     ) -> Result<Vec<Value>> {
-        self.builder.layer = names::layer(node, &self.tensors.topology);
-        self.builder.origins = vec![node.name.clone()];
+        self.name_layer(node);
         let call = Call { node, operator, opset: self.onnx.opset, inputs, scope: &self.tensors };
         operator.apply(&mut self.builder, &call)
+    }
+
+    /// What the builder makes next belongs to this node.
+    fn name_layer(&mut self, node: &NodeProto) {
+        self.builder.layer = names::layer(node, &self.tensors.topology);
+        self.builder.origins = vec![node.name.clone()];
     }
 
     /// `port` holds the model's tensor `name`, in the layout that its first reader wants.
@@ -250,6 +313,10 @@ impl<'a> Importer<'a> {
             }
         }
     }
+}
+
+fn is_comparison(node: &NodeProto) -> bool {
+    matches!(&*node.op_type, "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual")
 }
 
 /// Of a value for each of the node's outputs, those that it does not leave out.

@@ -36,7 +36,9 @@ impl Importer<'_> {
         if self.prepares(node, operator) {
             return Placement::Host(Side::Before);
         }
-        match hosted().find(|source| !has_steady_shape(source)).and_then(|s| s.varies_from.as_ref())
+        match hosted()
+            .find(|source| !source.has_steady_shape())
+            .and_then(|s| s.varies_from.as_ref())
         {
             Some(_) if can_finish => Placement::Host(Side::After),
             Some(culprit) => {
@@ -57,7 +59,7 @@ impl Importer<'_> {
             Role::Conversion => false,
             Role::Stage | Role::Function => {
                 let varies = |source: &Hosted| match operator.role {
-                    Role::Stage => !has_steady_shape(source),
+                    Role::Stage => !source.has_steady_shape(),
                     _ => source.varies_from.is_some(),
                 };
                 node.reads().all(is_integer)
@@ -73,7 +75,7 @@ impl Importer<'_> {
     }
 
     /// A product that sums nothing, as of positions and frequencies.
-    fn is_outer_product(&self, node: &NodeProto) -> bool {
+    pub(super) fn is_outer_product(&self, node: &NodeProto) -> bool {
         let shapes: Option<Vec<_>> = node.reads().map(|name| self.tensors.shape(name)).collect();
         match (&*node.op_type, shapes.as_deref()) {
             ("MatMul", Some([[.., _, 1], [.., 1, _]])) => true,
@@ -111,12 +113,4 @@ impl Importer<'_> {
         let has_range = |name: &String| self.settings.ranges.contains_key(name);
         (masks || node.is("Concat")) && !has_range(&format!("{layer}.gather")) && !has_range(&layer)
     }
-}
-
-/// A bag of embeddings has any number of rows, and their sum has one. Where the trials agree on a
-/// shape that might vary, it is taken, and checked whenever the bundle runs.
-fn has_steady_shape(hosted: &Hosted) -> bool {
-    let shapes = Vec::from_iter(hosted.tensors().map(|tensor| &tensor.shape));
-    hosted.varies_from.is_none()
-        || matches!(shapes[..], [first, second] if first == second && !first.contains(&0))
 }

@@ -18,7 +18,7 @@ pub enum Slot {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
-    /// An integer input, or what the host makes from those.
+    /// An integer input, or what the host makes from the inputs.
     Before,
     After,
 }
@@ -41,6 +41,14 @@ impl Hosted {
             .iter()
             .filter_map(|item| if let Item::Tensor(x) = item { Some(x) } else { None })
     }
+
+    /// A bag of embeddings has any number of rows, and their sum has one. Where the trials agree on
+    /// a shape that might vary, it is taken, and checked whenever the bundle runs.
+    pub fn has_steady_shape(&self) -> bool {
+        let shapes = Vec::from_iter(self.tensors().map(|tensor| &tensor.shape));
+        self.varies_from.is_none()
+            || matches!(shapes[..], [first, second] if first == second && !first.contains(&0))
+    }
 }
 
 pub struct Tensors<'a> {
@@ -62,6 +70,14 @@ impl Tensors<'_> {
                 Some(&hosted.tensors().next()?.shape)
             }
             Slot::Host(_) => None,
+        }
+    }
+
+    /// Also a shape that might vary, where the host's trials agree on it.
+    pub fn steady_shape(&self, name: &str) -> Option<&[usize]> {
+        match self.hosted(name) {
+            Some(hosted) if hosted.has_steady_shape() => Some(&hosted.tensors().next()?.shape),
+            _ => self.shape(name),
         }
     }
 

@@ -118,6 +118,11 @@ impl<'a> Topology<'a> {
         self.producers.get(name).map(|&index| &self.onnx.nodes[index])
     }
 
+    /// That of the tensor's producer, among the nodes.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.producers.get(name).copied()
+    }
+
     pub fn readers(&self, name: &str) -> &[&'a NodeProto] {
         self.readers.get(name).map_or(&[], Vec::as_slice)
     }
@@ -148,6 +153,10 @@ impl<'a> Topology<'a> {
     /// Whether the node comes after the last stage on every path through it.
     pub fn is_in_tail(&self, node: &NodeProto) -> bool {
         self.place(node).follows_stage && !self.place(node).feeds_stage && !is_stage(node)
+    }
+
+    pub fn feeds_stage(&self, node: &NodeProto) -> bool {
+        self.place(node).feeds_stage
     }
 
     pub fn feeds_arithmetic(&self, node: &NodeProto) -> bool {

@@ -7,7 +7,7 @@ use super::tensors::Slot;
 use super::{Importer, Settings, hoist};
 use crate::Result;
 use crate::frontend::onnx::{
-    NodeExt, NodeProto, Onnx, Stored, Subgraph, live_in_order, mark_locals,
+    NodeExt, NodeProto, Onnx, Stored, Subgraph, live_in_order, mark_locals, no_rows,
 };
 use crate::frontend::operators;
 use crate::limits::MAX_NODES;
@@ -167,8 +167,16 @@ impl Unroller<'_> {
         }
         let finals = state.get(1..).unwrap_or_default();
         self.copy(finals, &node.output)?;
-        for (rows, table) in rows.iter().zip(node.output.iter().skip(finals.len())) {
-            self.stack(rows, 0, table)?;
+        let declared = body.output.iter().skip(state.len());
+        for ((rows, row), table) in
+            rows.iter().zip(declared).zip(node.output.iter().skip(finals.len()))
+        {
+            if rows.is_empty() {
+                let empty = self.add_constant("empty", no_rows(row)?);
+                self.copy(&[empty], std::slice::from_ref(table))?;
+            } else {
+                self.stack(rows, 0, table)?;
+            }
         }
         Ok(true)
     }

@@ -165,6 +165,10 @@ pub fn recurrent(step: &Step) -> Result<Vec<Stored>> {
         let mut state = State { hidden, memory };
         let length =
             step.optional(4).map_or(turns, |lengths| (lengths.int(sample) as usize).min(turns));
+        // ONNX leaves the last state of an empty sequence open, and ONNX Runtime gives zeros.
+        if length == 0 {
+            state = State { hidden: vec![0.0; width], memory: vec![0.0; width] };
+        }
         for count in 0..length {
             let turn =
                 if order == "reverse" || cell.direction == 1 { length - 1 - count } else { count };

@@ -5,7 +5,7 @@ use super::layout::{joined, reshaped, stacked, taken, wrapped};
 use super::movement::cut;
 use super::step::{Step, axis, sizes};
 use crate::frontend::Context;
-use crate::frontend::onnx::{NodeExt, NodeProto, Onnx, Stored, Subgraph};
+use crate::frontend::onnx::{NodeExt, NodeProto, Onnx, Stored, Subgraph, no_rows};
 use crate::tensor::Arrays;
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;
@@ -187,11 +187,11 @@ impl<'a> Session<'a> {
             let arguments = [&[Item::Tensor(Stored::from_int(turn))], &*state].concat();
             self.turn(body, arguments, &mut state, &mut rows)?;
         }
-        let table = |rows: &Vec<Stored>| match rows.is_empty() {
-            true => Ok(Item::Tensor(Stored::from_floats(vec![0], []))),
-            false => stacked(rows, 0).map(Item::Tensor),
-        };
-        state.into_iter().skip(1).map(Ok).chain(rows.iter().map(table)).collect()
+        let declared = body.output.iter().skip(state.len());
+        let tables = rows.iter().zip(declared).map(|(rows, row)| {
+            if rows.is_empty() { no_rows(row) } else { stacked(rows, 0) }.map(Item::Tensor)
+        });
+        state.into_iter().skip(1).map(Ok).chain(tables).collect()
     }
 
     fn scan(&mut self, node: &'a NodeProto) -> Result<Vec<Item>> {

@@ -58,6 +58,9 @@ impl Transform {
         let shape = resized(&resized(&x.shape, self.axis, bins), last, if is_real { 1 } else { 2 });
         let mut values = vec![0.0; checked_elements(&shape)?];
         let [old, new] = [&x.shape, &shape].map(|shape| Lanes::along(shape, &[self.axis, last]));
+        let turn = if self.is_inverse { TAU } else { -TAU };
+        let angles = (0..self.length).map(|step| turn * step as f64 / self.length as f64);
+        let turns = Vec::from_iter(angles.map(f64::sin_cos));
         for (old, new) in old.iter().zip(new.iter()) {
             let part =
                 |point: &[usize], place: usize| point.get(place).map_or(0.0, |&at| x.real(at));
@@ -68,19 +71,22 @@ impl Transform {
                 self.length
             }));
             for (bin, targets) in new.chunks(shape[last]).enumerate() {
-                targets.iter().zip(self.bin(&points, bin)).for_each(|(&at, sum)| values[at] = sum);
+                targets
+                    .iter()
+                    .zip(self.bin(&points, bin, &turns))
+                    .for_each(|(&at, sum)| values[at] = sum);
             }
         }
         Ok(Stored::from_reals(x.kind, shape, values))
     }
 
-    fn bin(&self, points: &[[f64; 2]], bin: usize) -> [f64; 2] {
-        let length = self.length as f64;
-        let (turn, gain) = if self.is_inverse { (TAU, length.recip()) } else { (-TAU, 1.0) };
+    /// `turns` holds the sine and the cosine of each step around the circle.
+    fn bin(&self, points: &[[f64; 2]], bin: usize, turns: &[(f64, f64)]) -> [f64; 2] {
+        let gain = if self.is_inverse { (self.length as f64).recip() } else { 1.0 };
         points.iter().enumerate().fold([0.0; 2], |sum, (at, [real, imaginary])| {
             let has_mirror = self.is_inverse && self.is_onesided && at > 0 && 2 * at != self.length;
             let gain = if has_mirror { 2.0 * gain } else { gain };
-            let (sin, cos) = (turn * (at * bin % self.length) as f64 / length).sin_cos();
+            let (sin, cos) = turns[at * bin % self.length];
             [
                 sum[0] + gain * (real * cos - imaginary * sin),
                 sum[1] + gain * (real * sin + imaginary * cos),

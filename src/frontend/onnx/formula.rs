@@ -1,68 +1,169 @@
-//! Symbolic dimensions that are formulas, such as `past_sequence_length + sequence_length`.
+//! Symbolic dimensions that are formulas, as SymPy and PyTorch print them: `past + length`,
+//! `floor(h/2 - 1/2) + 1` or `Max(1, (s0 - 1)//2)`. They are computed in exact fractions.
 
 use std::iter::Peekable;
 
 /// Longer text is taken for a plain name, which bounds the parser's depth.
-const MAX_LENGTH: usize = 256;
+const MAX_LENGTH: usize = 1024;
 
-/// The names in `text`.
+/// The names in `text`, but for those of functions.
 pub fn parts(text: &str) -> impl Iterator<Item = &str> {
-    tokens(text).filter(|token| token.starts_with(|c: char| c.is_alphabetic() || c == '_'))
+    let followers = tokens(text).skip(1).chain([""]);
+    let is_name = |token: &str| token.starts_with(|c: char| c.is_alphabetic() || c == '_');
+    tokens(text)
+        .zip(followers)
+        .filter(move |&(token, next)| is_name(token) && next != "(")
+        .map(|(name, _)| name)
 }
 
-/// The value of sums, differences, products and whole quotients of numbers and known names.
+/// The size that the formula gives, rounded down, if all its names are known.
 pub fn evaluate(text: &str, size_of: &dyn Fn(&str) -> Option<usize>) -> Option<usize> {
+    usize::try_from(value(text, size_of)?.floor()).ok()
+}
+
+/// Whether the text can be computed once its names are known.
+pub fn is_well_formed(text: &str) -> bool {
+    value(text, &|_| Some(1 << 10)).is_some()
+}
+
+fn value(text: &str, size_of: &dyn Fn(&str) -> Option<usize>) -> Option<Fraction> {
     if text.len() > MAX_LENGTH {
         return None;
     }
-    let text = text.replace("//", "/");
-    let mut parser = Parser { tokens: tokens(&text).peekable(), size_of };
-    let value = parser.sum()?;
-    usize::try_from(value).ok().filter(|_| parser.tokens.next().is_none())
+    let mut parser = Parser { tokens: tokens(text).peekable(), size_of };
+    parser.sum().filter(|_| parser.tokens.next().is_none())
 }
 
 fn tokens(text: &str) -> impl Iterator<Item = &str> {
-    let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
+    let is_in_word = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
     let mut rest = text;
     std::iter::from_fn(move || {
         rest = rest.trim_start();
         let word = rest.find(|c| !is_in_word(c)).unwrap_or(rest.len());
+        let is_double = rest.starts_with("//") || rest.starts_with("**");
+        let sign = if is_double { 2 } else { rest.chars().next()?.len_utf8() };
         let token;
-        (token, rest) = rest.split_at(word.max(rest.chars().next()?.len_utf8()));
+        (token, rest) = rest.split_at(word.max(sign));
         Some(token)
     })
 }
 
+/// Python's grammar, with its order of operations.
 struct Parser<'a, I: Iterator> {
     tokens: Peekable<I>,
     size_of: &'a dyn Fn(&str) -> Option<usize>,
 }
 
 impl<'a, I: Iterator<Item = &'a str>> Parser<'_, I> {
-    fn sum(&mut self) -> Option<i64> {
+    fn sum(&mut self) -> Option<Fraction> {
         let mut value = self.product()?;
         while let Some(sign) = self.tokens.next_if(|&token| matches!(token, "+" | "-")) {
-            let term = self.product()?;
-            value = if sign == "+" { value.checked_add(term) } else { value.checked_sub(term) }?;
+            value = apply(sign, &[value, self.product()?])?;
         }
         Some(value)
     }
 
-    fn product(&mut self) -> Option<i64> {
-        let mut value = self.factor()?;
-        while let Some(sign) = self.tokens.next_if(|&token| matches!(token, "*" | "/")) {
-            let combine = if sign == "*" { i64::checked_mul } else { i64::checked_div_euclid };
-            value = combine(value, self.factor()?)?;
+    fn product(&mut self) -> Option<Fraction> {
+        let mut value = self.power()?;
+        while let Some(sign) = self.tokens.next_if(|&token| matches!(token, "*" | "/" | "//" | "%"))
+        {
+            value = apply(sign, &[value, self.power()?])?;
         }
         Some(value)
     }
 
-    fn factor(&mut self) -> Option<i64> {
+    fn power(&mut self) -> Option<Fraction> {
+        if self.takes("-") {
+            return apply("-", &[self.power()?]);
+        }
+        let base = self.operand()?;
+        if self.takes("**") { apply("**", &[base, self.power()?]) } else { Some(base) }
+    }
+
+    fn operand(&mut self) -> Option<Fraction> {
         match self.tokens.next()? {
-            "(" => self.sum().filter(|_| self.tokens.next() == Some(")")),
-            "-" => self.factor()?.checked_neg(),
-            "floor" => self.factor(),
-            word => word.parse().ok().or_else(|| (self.size_of)(word)?.try_into().ok()),
+            "(" => self.sum().filter(|_| self.takes(")")),
+            function if self.takes("(") => {
+                let mut arguments = vec![self.sum()?];
+                while self.takes(",") {
+                    arguments.push(self.sum()?);
+                }
+                apply(function, &arguments).filter(|_| self.takes(")"))
+            }
+            word => {
+                Fraction::parse(word).or_else(|| Fraction::new((self.size_of)(word)? as i128, 1))
+            }
         }
+    }
+
+    fn takes(&mut self, token: &str) -> bool {
+        self.tokens.next_if(|&next| next == token).is_some()
+    }
+}
+
+/// An operator or a function. `None` for an unknown one, a division by zero or an overflow.
+fn apply(function: &str, arguments: &[Fraction]) -> Option<Fraction> {
+    let whole = |number| Fraction::new(number, 1);
+    let order = |a: &Fraction, b: &Fraction| (a.above * b.below).cmp(&(b.above * a.below));
+    match (&*function.to_lowercase(), arguments) {
+        ("+", [a, b]) => Fraction::new(a.above * b.below + b.above * a.below, a.below * b.below),
+        ("-", [a]) => Fraction::new(-a.above, a.below),
+        ("-", [a, b]) => apply("+", &[*a, apply("-", &[*b])?]),
+        ("*", [a, b]) => Fraction::new(a.above * b.above, a.below * b.below),
+        ("/" | "inttruediv" | "floattruediv", [a, b]) => {
+            Fraction::new(a.above * b.below, a.below * b.above)
+        }
+        ("//" | "floordiv" | "cleandiv", [_, _]) => whole(apply("/", arguments)?.floor()),
+        ("ceildiv", [_, _]) => apply("ceiling", &[apply("/", arguments)?]),
+        ("%" | "mod" | "pythonmod", [a, b]) => {
+            apply("-", &[*a, apply("*", &[apply("//", arguments)?, *b])?])
+        }
+        ("**" | "pow" | "powbynatural", [a, b]) if b.below == 1 => {
+            let exponent = u32::try_from(b.above.abs()).ok()?;
+            let above = a.above.checked_pow(exponent)?;
+            let below = a.below.checked_pow(exponent)?;
+            if b.above < 0 { Fraction::new(below, above) } else { Fraction::new(above, below) }
+        }
+        ("floor" | "floortoint", [a]) => whole(a.floor()),
+        ("ceiling" | "ceil" | "ceiltoint", [a]) => whole(-apply("-", &[*a])?.floor()),
+        ("int" | "trunc" | "trunctoint", [a]) => whole(a.above / a.below),
+        ("float" | "tofloat" | "identity", [a]) => Some(*a),
+        ("abs", [a]) => Fraction::new(a.above.abs(), a.below),
+        ("max", _) => arguments.iter().copied().max_by(order),
+        ("min", _) => arguments.iter().copied().min_by(order),
+        _ => None,
+    }
+}
+
+/// In its lowest terms, with a positive `below`. Both fit 63 bits, so no product of two overflows.
+#[derive(Clone, Copy)]
+struct Fraction {
+    above: i128,
+    below: i128,
+}
+
+impl Fraction {
+    fn new(above: i128, below: i128) -> Option<Self> {
+        let mut divisor = above.checked_abs()?;
+        let mut rest = below.checked_abs()?;
+        while rest != 0 {
+            divisor %= rest;
+            std::mem::swap(&mut divisor, &mut rest);
+        }
+        let divisor = divisor * below.signum();
+        let reduced =
+            |part: i128| part.checked_div(divisor).filter(|part| part.abs() <= i64::MAX.into());
+        Some(Self { above: reduced(above)?, below: reduced(below)? })
+    }
+
+    /// `12` or `0.5`.
+    fn parse(word: &str) -> Option<Self> {
+        let (whole, decimals) = word.split_once('.').unwrap_or((word, ""));
+        let digits = [whole, decimals].concat().parse().ok()?;
+        Self::new(digits, 10i128.checked_pow(decimals.len() as u32)?)
+    }
+
+    fn floor(self) -> i128 {
+        self.above.div_euclid(self.below)
     }
 }

@@ -1,7 +1,7 @@
 //! Gives every input a concrete shape.
 
-use super::formula;
 use super::proto::ValueInfoProto;
+use super::{Stored, formula};
 use crate::Result;
 use crate::frontend::indexing::checked_elements;
 use crate::frontend::{Context, DataType, LoadOptions};
@@ -34,8 +34,28 @@ pub fn element_type(info: &ValueInfoProto) -> Result<DataType> {
     DataType::from_code(tensor.elem_type.into()).at(|| format!("input {name:?}"))
 }
 
+/// Declares `float` in place of a narrower float type.
+pub fn widen_element_type(info: &mut ValueInfoProto) {
+    if let Ok(kind) = element_type(info)
+        && let Some(TypeProto { value: Some(type_proto::Value::TensorType(tensor)), .. }) =
+            &mut info.r#type
+    {
+        tensor.elem_type = kind.computed().code();
+    }
+}
+
 pub fn is_scalar(info: &ValueInfoProto) -> bool {
     declared(info).is_some_and(|sizes| sizes.is_empty())
+}
+
+/// What a Loop of no turns gives for this result of its body: no rows, of the type and the shape
+/// that the body declares. As in ONNX Runtime, a size that is not a number counts as 0.
+pub fn no_rows(info: &ValueInfoProto) -> Result<Stored> {
+    let size = |size| if let Size::Fixed(size) = size { size } else { 0 };
+    let sizes = declared(info).unwrap_or_default().into_iter().map(size);
+    let shape = Vec::from_iter(std::iter::once(0).chain(sizes));
+    checked_elements(&shape)?;
+    Ok(Stored::filled(element_type(info).unwrap_or(DataType::F32), shape, 0.0))
 }
 
 pub fn value_info(name: &str, kind: DataType, shape: Option<&[usize]>) -> ValueInfoProto {
@@ -113,8 +133,8 @@ impl<'a> Symbols<'a> {
     /// A name such as `batch-size` is no formula, since its parts are not the model's symbols.
     fn is_formula(&self, text: &str) -> bool {
         let is_symbol = |part: &str| self.names.contains(&part) || self.sizes.contains_key(part);
-        formula::parts(text).all(|part| part != text && (part == "floor" || is_symbol(part)))
-            && formula::evaluate(text, &|_| Some(1 << 10)).is_some()
+        formula::parts(text).all(|part| part != text && is_symbol(part))
+            && formula::is_well_formed(text)
     }
 
     fn assume_batch(&mut self, info: &'a ValueInfoProto, notices: &mut Vec<String>) {
@@ -156,7 +176,7 @@ impl<'a> Symbols<'a> {
         let known = |name: &str| self.sizes.get(name).copied();
         known(text).or_else(|| formula::evaluate(text, &known)).unwrap_or_else(|| {
             let mut open = Vec::from_iter(formula::parts(text));
-            open.retain(|&part| part != "floor" && known(part).is_none());
+            open.retain(|&part| known(part).is_none());
             if open.is_empty() || !self.is_formula(text) {
                 open = vec![text];
             }

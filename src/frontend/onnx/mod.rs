@@ -16,7 +16,7 @@ mod subgraphs;
 mod write;
 
 pub use external::{data_files, is_model};
-pub use inputs::{Input, value_info};
+pub use inputs::{Input, no_rows, value_info};
 pub use maps::Maps;
 pub use node::NodeExt;
 pub use proto::{AttributeProto, NodeProto, Subgraph};

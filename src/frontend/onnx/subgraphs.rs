@@ -47,6 +47,33 @@ pub fn mark_locals(graph: &mut Subgraph, suffix: &str) {
     });
 }
 
+/// ONNX has a Loop with a trip count and no condition input run all its turns, whatever condition
+/// its body computes. Such a body then passes its own condition on, so that the trip count is
+/// known. One that only counts its turns keeps its condition, which runtimes do follow.
+fn ignore_idle_condition(node: &mut NodeProto) {
+    let is_given = |place: usize| node.input.get(place).is_some_and(|name| !name.is_empty());
+    if !node.is("Loop") || !is_given(0) || is_given(1) {
+        return;
+    }
+    for body in subgraphs_mut(node) {
+        if tests_carried_values(body) {
+            body.output[0].name = body.input[1].name.clone();
+        }
+    }
+}
+
+/// Whether the condition that a Loop's body gives rests on a value that the Loop carries.
+fn tests_carried_values(body: &Subgraph) -> bool {
+    let ([_, _, carried @ ..], [condition, ..]) = (&*body.input, &*body.output) else {
+        return false;
+    };
+    let made: FxHashSet<_> = body.node.iter().flat_map(NodeExt::writes).collect();
+    let wanted = std::iter::once(&*condition.name);
+    let nodes = sort::live_in_order(body.node.clone(), wanted.clone(), |name| !made.contains(name));
+    let mut sources = nodes.iter().flatten().flat_map(NodeExt::reads).chain(wanted);
+    sources.any(|name| carried.iter().any(|value| value.name == name))
+}
+
 /// Gives subgraphs the form of the main graph: sorted nodes with no function calls, names that
 /// are unique in the model, and constants that lie with all the others.
 pub struct Hoisting<'a> {
@@ -65,6 +92,7 @@ impl Hoisting<'_> {
         if self.depth == functions::MAX_DEPTH {
             invalid!("its subgraphs are nested too deeply");
         }
+        ignore_idle_condition(node);
         self.depth += 1;
         let outcome = subgraphs_mut(node).try_for_each(|graph| self.graph(graph));
         self.depth -= 1;

@@ -68,9 +68,14 @@ fn widen(node: &mut NodeProto, domains: &mut BTreeSet<String>) {
             attribute.i = kind.computed().code().into();
         }
     }
+    // A Loop of no turns takes the shapes of its rows from what its body declares.
+    let first_row = if node.is("Loop") { node.input.len().max(2) - 1 } else { usize::MAX };
     for graph in subgraphs_mut(node) {
         graph.node.iter_mut().for_each(|inner| widen(inner, domains));
-        for port in graph.input.iter_mut().chain(&mut graph.output) {
+        let first_row = first_row.min(graph.output.len());
+        let (results, rows) = graph.output.split_at_mut(first_row);
+        rows.iter_mut().for_each(inputs::widen_element_type);
+        for port in graph.input.iter_mut().chain(results) {
             // A runtime infers the rest: shapes, and the types of sequences.
             let kind = inputs::element_type(port).ok().map(DataType::computed);
             let scalar = inputs::is_scalar(port).then_some(&[][..]);

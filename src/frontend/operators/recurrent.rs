@@ -16,6 +16,7 @@ pub const CONSTANT_GATES: Rule = Rule("constant weights and biases");
 const INPUT_WEIGHTS: usize = 1;
 const STATE_WEIGHTS: usize = 2;
 const BIASES: usize = 3;
+/// Constant lengths, or the mask of live steps that the host makes from others.
 const LENGTHS: usize = 4;
 const FIRST_HIDDEN: usize = 5;
 const FIRST_MEMORY: usize = 6;
@@ -107,7 +108,9 @@ impl Sizes {
     }
 
     fn check_inputs(self, call: &Call) -> Result<()> {
-        let Self { samples, features, directions, gates, units, .. } = self;
+        let Self { steps, samples, features, directions, gates, units } = self;
+        let is_mask = call.optional(LENGTHS).is_some_and(|lengths| !lengths.is_constant());
+        let lengths = if is_mask { vec![steps, samples, 1] } else { vec![samples] };
         let state = match call.flag("layout") {
             true => vec![samples, directions, units],
             false => vec![directions, samples, units],
@@ -116,7 +119,7 @@ impl Sizes {
             (INPUT_WEIGHTS, "W", vec![directions, gates * units, features]),
             (STATE_WEIGHTS, "R", vec![directions, gates * units, units]),
             (BIASES, "B", vec![directions, 2 * gates * units]),
-            (LENGTHS, "sequence_lens", vec![samples]),
+            (LENGTHS, "sequence_lens", lengths),
             (FIRST_HIDDEN, "initial_h", state.clone()),
             (FIRST_MEMORY, "initial_c", state),
             (PEEPHOLES, "P", vec![directions, 3 * units]),
@@ -157,8 +160,8 @@ impl Pass<'_> {
                 (gates.advance(builder, &own, &state)?, self.live(builder, step)?);
             history.push(builder.product(&next.hidden, &is_live)?);
             state = State {
-                hidden: blend(builder, &is_live, &next.hidden, &state.hidden)?,
-                memory: blend(builder, &is_live, &next.memory, &state.memory)?,
+                hidden: builder.blend(&is_live, &next.hidden, &state.hidden)?,
+                memory: builder.blend(&is_live, &next.memory, &state.memory)?,
             };
         }
         if is_reversed {
@@ -201,28 +204,21 @@ impl Pass<'_> {
             return builder.broadcast(&Value::scalar(0.0), &[self.sizes.samples, self.sizes.units]);
         };
         let all = samples_second(builder, self.call, all)?;
-        self.own(builder, &all)
+        let own = self.own(builder, &all)?;
+        // An empty sequence ends in zeros, and not in its first state.
+        let has_steps = self.live(builder, 0)?;
+        if has_steps.is_everywhere(1.0) { Ok(own) } else { builder.product(&own, &has_steps) }
     }
 
     /// For each sample, 1 if its sequence has this step, and else 0.
     fn live(&self, builder: &mut Builder, step: usize) -> Result<Value> {
         let Some(lengths) = self.call.optional(LENGTHS) else { return Ok(Value::scalar(1.0)) };
-        builder.unary(&lengths.reshape(vec![self.sizes.samples, 1])?, |code, length| {
-            let left = code.sub(length, step as f64);
-            let raised = code.max(left, 0.0);
-            code.min(raised, 1.0)
-        })
+        let shape = vec![self.sizes.samples, 1];
+        match lengths.to_floats() {
+            Some(all) => {
+                Ok(Value::floats(shape, all.into_iter().map(|n| f64::from(n > step as f64))))
+            }
+            None => builder.slice(lengths, 0, step..step + 1)?.reshape(shape),
+        }
     }
-}
-
-/// `new` where `is_live` is 1, and `old` where it is 0.
-fn blend(builder: &mut Builder, is_live: &Value, new: &Value, old: &Value) -> Result<Value> {
-    if is_live.is_everywhere(1.0) {
-        return Ok(new.clone());
-    }
-    builder.map([is_live, new, old], |code, [is_live, new, old]| {
-        let is_over = code.sub(1.0, is_live);
-        let (new, old) = (code.mul(new, is_live), code.mul(old, is_over));
-        code.add(new, old)
-    })
 }

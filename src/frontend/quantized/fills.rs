@@ -64,7 +64,16 @@ pub fn saturating<'a>(
 /// Arithmetic, and the host's Softmax, need a masked value to be well below the real ones.
 fn needs_margin(graph: &Graph, id: NodeId) -> bool {
     let is_map = |&reader: &NodeId| matches!(graph[reader].op, Op::Map(_));
-    graph.is_output(id) || graph.consumers(id).iter().any(is_map)
+    graph.is_output(id) || graph.consumers(id).iter().any(is_map) || feeds_product(graph, id)
+}
+
+/// A product with a selector passes masked values on.
+fn feeds_product(graph: &Graph, id: NodeId) -> bool {
+    graph.consumers(id).into_iter().any(|reader| match graph[reader].op {
+        Op::Product => true,
+        Op::Gather(_) => feeds_product(graph, reader),
+        _ => false,
+    })
 }
 
 /// How far out a node's masked values need to be. A Softmax's scores keep their bits if it is no
