@@ -44,6 +44,15 @@ def term(page: Page, panel: str, name: str) -> str:
     return page.inner_text(f'{panel} [data-term="{name}"]')
 
 
+def titles_in_sight(page: Page, table: str) -> list[str]:
+    """The titles of the columns that show whole, with no scrolling to the side."""
+    script = """list => [...list.querySelectorAll("th")]
+        .filter(th => th.getBoundingClientRect().right
+            <= list.getBoundingClientRect().left + list.clientWidth + 1)
+        .map(th => th.textContent)"""
+    return page.eval_on_selector(table, script)
+
+
 def contrast(page: Page, text: tuple[str, str], ground: tuple[str, str]) -> float:
     """The WCAG contrast of two colours, each given as a selector and a CSS property."""
 
@@ -72,7 +81,7 @@ class PageTest(unittest.TestCase):
         self.assertEqual(self.faults, [], "script errors, or requests for other files")
 
     def open(self, path: Path) -> Page:
-        page = self.browser.new_page(viewport={"width": 1400, "height": 1000})
+        page = self.browser.new_page(viewport={"width": 1280, "height": 1000})
         self.addCleanup(page.close)
         page.on("pageerror", lambda error: self.faults.append(error))
         page.on("console", lambda message: self.faults.append(message.text))

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from pages import ROOT, TINY, PageTest, contrast, numbers, pimc, quantities, term
+from pages import ROOT, TINY, PageTest, contrast, numbers, pimc, quantities, term, titles_in_sight
 from playwright.sync_api import Page, expect
 
 MARKUP = "</script><!--<img src=x onerror=window.ran=1>{script}&amp;\"'"
 SMALL_CORES = ["--cores", 9, "--xbars-per-core", 4]
 QUICK = ["--random-weights", "--effort", "low"]
+SEGMENTS = ["--chip", "sram-edge", "--cores", 2, "--xbar", "32x64", "--xbars-per-core", 8]
+DIGITS = ROOT / "models/digits.onnx"
 UNITS = ["crossbars", "vector", "scratchpad", "transfer"]
 
 
@@ -34,6 +36,10 @@ def drawn_links(page: Page) -> set[tuple[int, ...]]:
     return {tuple(map(int, link.split("-"))) for link in links}
 
 
+def shares_on_mesh(page: Page) -> list[float]:
+    return [float(label[:-1]) for label in page.locator("#labels .share").all_text_contents()]
+
+
 class PlacementPage(PageTest):
     def report(self, model: Path, *flags: object) -> tuple[Page, dict[str, Any]]:
         bundle = self.folder / "bundle"
@@ -43,6 +49,10 @@ class PlacementPage(PageTest):
 
     def timing(self) -> dict[str, Any]:
         return json.loads(pimc("time", self.folder / "bundle", "--json"))
+
+    def assert_shares(self, page: Page, percentages: list[float]) -> None:
+        for shown, wanted in zip(shares_on_mesh(page), percentages, strict=True):
+            self.assertAlmostEqual(shown, wanted, delta=0.5)
 
     def check_core(self, page: Page, report: dict[str, Any]) -> None:
         core = max(report["cores"], key=lambda core: core["crossbars"])
@@ -102,6 +112,7 @@ class PlacementPage(PageTest):
         self.assertGreater(page.locator("#timeline .critical").count(), 0)
         page.click("#clear")
         self.assertEqual(page.locator(".chosen").count(), 0)
+        page.check("#lighter-links")
         self.assertEqual(page.locator("#traffic path").count(), len(report["traffic"]))
 
     def test_a_thousand_cores_of_densenet(self) -> None:
@@ -162,9 +173,7 @@ class PlacementPage(PageTest):
         page, _ = self.report(TINY, *SMALL_CORES)
         shares = [100 * busiest(core) for core in self.timing()["cores"] if core["end_ns"]]
         page.select_option("#colouring", "busy")
-        labels = page.locator("#labels .share").all_text_contents()
-        for label, share in zip(labels, shares, strict=True):
-            self.assertAlmostEqual(float(label[:-1]), share, delta=0.5)
+        self.assert_shares(page, shares)
         ticks = [float(tick[:-1]) for tick in page.locator(".ticks span").all_inner_texts()]
         self.assertTrue(0 <= min(shares) - ticks[0] <= 1 and 0 <= ticks[-1] - max(shares) <= 1)
 
@@ -205,6 +214,7 @@ class PlacementPage(PageTest):
 
     def test_the_layers_own_links_add_up_to_the_traffic(self) -> None:
         page, report = self.report(TINY, *SMALL_CORES)
+        page.check("#lighter-links")
         total = Counter[tuple[int, int]]()
         for index in range(len(report["layers"])):
             page.click(f'#layers [data-layer="{index}"] td')
@@ -239,6 +249,7 @@ class PlacementPage(PageTest):
 
     def test_controls_and_mesh_agree_after_back_and_forward(self) -> None:
         page, report = self.report(TINY, *SMALL_CORES)
+        page.check("#lighter-links")
         page.select_option("#colouring", "busy")
         page.uncheck("#show-traffic")
         page.click('#mesh [data-core="1"]')
@@ -298,8 +309,7 @@ class PlacementPage(PageTest):
         self.assertIn("store 70 of their 4,000 cells", page.inner_text("#kernels"))
 
     def test_segments_show_programming_beside_running(self) -> None:
-        chip = ["--chip", "sram-edge", "--cores", 2, "--xbar", "32x64", "--xbars-per-core", 8]
-        page, report = self.report(ROOT / "models/digits.onnx", *chip, "--chips", 2)
+        page, report = self.report(DIGITS, *SEGMENTS, "--chips", 2)
         turns = self.timing()["segments"]
         rows = page.locator("#segments tbody tr").all_inner_texts()
         for row, turn in zip(rows, turns, strict=True):
@@ -339,3 +349,145 @@ class PlacementPage(PageTest):
         page.click(f'#mesh [data-core="{holders[0]["id"]}"]')
         held = f"{holders[0]['state_bytes']:,} bytes"
         self.assertEqual(term(page, "#core-details", "state"), held)
+
+    def test_a_chosen_segment_shows_its_own_figures_and_links(self) -> None:
+        page, report = self.report(DIGITS, *SEGMENTS, "--chips", 2)
+        page.select_option("#colouring", "busy")
+        for index, turn in enumerate(report["segments"]):
+            folder, first = self.folder / "bundle" / turn["folder"], 2 * turn["chip"]
+            own = json.loads((folder / "report.json").read_text())
+            timing = json.loads(pimc("time", folder, "--json"))
+            page.click(f'#segments [data-segment="{index}"] td')
+            at_work = [core for core in timing["cores"] if core["end_ns"]]
+            self.assert_shares(page, [100 * busiest(core) for core in at_work])
+            links = {(first + it["from"], first + it["to"]): it["bytes"] for it in own["traffic"]}
+            self.assertEqual(drawn_links(page), set(links))
+            self.assert_shows(term(page, "#segment-details", "energy"), timing["energy_pj"])
+            causes = [part["ns"] for part in timing["critical_path"]["by_cause"]]
+            self.assert_shows(page.inner_text("#segment-details .causes"), *causes)
+            rows = page.locator("#layers tbody tr").all_inner_texts()
+            for row, layer in zip(rows, timing["layers"], strict=True):
+                self.assert_shows(row, layer["critical_ns"], layer["start_ns"], layer["end_ns"])
+            self.assertEqual(page.locator("#tensors tbody tr:visible").count(), len(own["tensors"]))
+
+            page.click(f'#mesh [data-core="{first}"]')
+            instructions = sum(own["cores"][0]["instructions"].values())
+            self.assertEqual(term(page, "#core-details", "instructions"), f"{instructions:,}")
+            self.assertEqual(listed_links(page, "#core-details"), links)
+        page.click("#clear")
+        self.assertEqual(page.locator("#layers tbody tr").count(), len(report["layers"]))
+
+    def test_the_slowest_segment_is_named(self) -> None:
+        page, report = self.report(DIGITS, *SEGMENTS)
+        times = [turn["program_ns"] + turn["run_ns"] for turn in report["segments"]]
+        named = numbers(page, "#slowest a, #segments .slowest", "segment")
+        self.assertEqual(named, [times.index(max(times))] * 2)
+        self.assert_shows(page.inner_text("#slowest"), max(times))
+
+        page, report = self.report(TINY, "--cores", 8, "--chips", 3, "--objective", "throughput")
+        times = report["pipeline"]["chip_interval_ns"]
+        self.assertEqual(numbers(page, "#slowest a", "segment"), [times.index(max(times))])
+        self.assert_shows(page.inner_text("#slowest"), max(times))
+
+    def test_the_latest_click_wins(self) -> None:
+        page, _ = self.report(TINY, "--cores", 16, "--objective", "throughput")
+        self.check_latest_click_wins(page, '#stages [data-stage="1"] td')
+        page, _ = self.report(DIGITS, *SEGMENTS, "--chips", 2)
+        self.check_latest_click_wins(page, "#segments tbody tr:last-child td")
+
+    def check_latest_click_wins(self, page: Page, group: str) -> None:
+        """After any other click, each must show what it shows alone."""
+        clicks = ["#verdict a", '#mesh [data-core="0"]', group]
+
+        def after(*order: str) -> tuple[object, ...]:
+            page.evaluate("location.hash = ''")
+            for selector in order:
+                page.click(selector)
+            title = page.locator("#details h2").first.inner_text().split(" in segment")[0]
+            involved = numbers(page, "#mesh .involved", "core") if "Core" not in title else []
+            return title, involved, drawn_links(page)
+
+        for latest in clicks:
+            alone = after(latest)
+            for earlier in set(clicks) - {latest}:
+                self.assertEqual(after(earlier, latest), alone, (earlier, latest))
+
+    def test_busy_shares_of_a_throughput_mapping_are_of_the_interval(self) -> None:
+        page, _ = self.report(TINY, "--cores", 16, "--objective", "throughput")
+        timing = self.timing()
+        overlap = timing["latency_ns"] / timing["interval_ns"]
+        self.assertGreater(overlap, 1.5)
+        page.select_option("#colouring", "busy")
+        at_work = [core for core in timing["cores"] if core["end_ns"]]
+        self.assert_shares(page, [100 * overlap * busiest(core) for core in at_work])
+        self.assertIn("of the interval", page.inner_text("#mesh-legend"))
+        page.click('#mesh [data-core="0"]')
+        self.assertIn("of the interval", term(page, "#core-details", "busy"))
+
+    def test_flows_start_in_ddr_name_their_readers_and_can_be_filtered(self) -> None:
+        page, report = self.report(TINY, *SMALL_CORES)
+        rows = page.locator("#tensors tbody tr")
+        self.assertRegex(rows.first.locator(".flow").first.inner_text(), r"^DDR")
+        names = [layer["name"] for layer in report["layers"]]
+        readers = [{it.get("layer") for it in one["flow"]} - {None} for one in report["tensors"]]
+        for row, tensor, layers in zip(rows.all(), report["tensors"], readers, strict=True):
+            shown = set(row.locator("a").all_text_contents())
+            self.assertEqual(shown, {names[layer] for layer in layers - {tensor["layer"]}})
+
+        def listed() -> list[str]:
+            return page.locator("#tensors tbody tr:visible td:first-child").all_text_contents()
+
+        every = [tensor["name"] for tensor in report["tensors"]]
+        page.fill("#flow-filter", "WEIGHTS block")
+        wanted = [name for name in every if name.startswith("block") and name.endswith("weights")]
+        self.assertEqual(listed(), wanted)
+        page.reload()
+        self.assertEqual(listed(), wanted)
+        page.fill("#flow-filter", "")
+        rows.first.locator("a").click()
+        self.assertEqual(page.text_content("#layer-details h2"), names[1])
+        page.check("#own-flows")
+        own = [name for name, layers in zip(every, readers, strict=True) if 1 in layers]
+        self.assertEqual(listed(), own)
+
+    def test_lines_leave_the_mesh_in_sight_and_are_the_heaviest(self) -> None:
+        page, report = self.report(ROOT / "models/peer/squeezenet.onnx", "--cores", 64, *QUICK)
+        script = "all => all.reduce((sum, path) => sum + path.getTotalLength(), 0)"
+        self.assertLess(page.eval_on_selector_all("#traffic path", script), 1.5 * 64)
+        drawn = drawn_links(page)
+        sizes = {(it["from"], it["to"]): it["bytes"] for it in report["traffic"]}
+        left_out = max(size for ends, size in sizes.items() if ends not in drawn)
+        self.assertGreaterEqual(min(sizes[ends] for ends in drawn), left_out)
+        legend = page.inner_text("#mesh-legend")
+        self.assertIn(f"the {len(drawn)} heaviest of the {len(sizes):,} links", legend)
+        page.check("#lighter-links")
+        self.assertEqual(len(drawn_links(page)), 300)
+
+    def test_tables_fit_whatever_the_length_of_the_names(self) -> None:
+        model = onnx.load(DIGITS)
+        prefix = "/model/decoder/layers.10/self_attention/output_projection/"
+        for part in (*model.graph.node, *model.graph.initializer, *model.graph.input):
+            part.name = prefix + part.name
+        for node in model.graph.node:
+            node.input[:] = [prefix + name for name in node.input]
+            node.output[:] = [prefix + name for name in node.output]
+        model.graph.output[0].name = prefix + model.graph.output[0].name
+        onnx.save(model, self.folder / "long.onnx")
+        page, _ = self.report(self.folder / "long.onnx", *SEGMENTS)
+        for table in ("#segments", "#layers", "#components", "#tensors"):
+            titles = page.locator(f"{table} th").all_text_contents()
+            self.assertEqual(titles_in_sight(page, table), titles)
+        script = "cells => cells.filter(cell => cell.scrollWidth > cell.clientWidth).length"
+        self.assertEqual(page.eval_on_selector_all("#layers td", script), 0)
+
+    def test_stored_bundles_show_each_of_their_parts(self) -> None:
+        for name in ("format-1/bundle", "format-2", "format-2-segments", "format-2-state"):
+            bundle = ROOT / "tests/fixtures" / name
+            pimc("report", bundle, "-o", self.folder / "page.html")
+            page = self.open(self.folder / "page.html")
+            layers = json.loads((bundle / "report.json").read_text())["layers"]
+            for index, layer in enumerate(layers):
+                page.click(f'#layers [data-layer="{index}"] td')
+                self.assertEqual(page.text_content("#layer-details h2"), layer["name"])
+            page.click('#mesh [data-core="0"]')
+            self.assertIn("latency", term(page, "#core-details", "busy"))

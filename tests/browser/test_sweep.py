@@ -7,10 +7,22 @@ import math
 import os
 import shutil
 import subprocess
+from itertools import pairwise
 from typing import Any
 from xml.etree import ElementTree
 
-from pages import PIMC, ROOT, TINY, PageTest, contrast, numbers, pimc, term
+from pages import (
+    PIMC,
+    ROOT,
+    TINY,
+    PageTest,
+    contrast,
+    numbers,
+    pimc,
+    quantities,
+    term,
+    titles_in_sight,
+)
 from playwright.sync_api import Page, expect
 
 AXES = ["--cores", "1,4,9,36", "--xbars-per-core", "2,16"]
@@ -140,3 +152,38 @@ class SweepPage(PageTest):
         self.assertEqual(term(page, "#details", "accuracy"), "76.39%")
         self.assertEqual(term(page, "#details", "chip"), "not recorded")
         self.assertEqual(page.locator(".command").count(), 0)
+
+    def test_logarithmic_ticks_are_round_even_and_near_the_points(self) -> None:
+        stored = json.loads((ROOT / "tests/fixtures/sweep-v1.json").read_text())
+        points = [point for point in stored["points"] if point["status"] == "ok"]
+        for low, high in [(101, 119), (900, 2100), (1e3, 1e4), (7e2, 4e5), (3, 2e9)]:
+            for number, point in enumerate(points):
+                point["figures"]["latency_ns"] = high if number else low
+            (self.folder / "in.json").write_text(json.dumps(stored))
+            pimc("sweep", "--merge", self.folder / "in.json", "--html", self.folder / "sweep.html")
+            page = self.open(self.folder / "sweep.html")
+            page.select_option("#scale", "log")
+            labels = page.locator('#plot text[text-anchor="end"]').all_text_contents()
+            ticks = quantities(" ".join(labels))
+            self.assertTrue(4 <= len(ticks) <= 10, labels)
+            self.assertEqual(ticks, [float(f"{tick:.3g}") for tick in ticks])
+            slack = (high / low) ** 0.06
+            self.assertTrue(low / slack <= ticks[0] and ticks[-1] <= high * slack, labels)
+            steps = [math.log(upper / lower) for lower, upper in pairwise(ticks)]
+            self.assertLess(max(steps), 2 * min(steps), labels)
+
+    def test_powers_of_two_are_their_own_ticks(self) -> None:
+        page, _ = self.sweep(TINY, "--cores", "2,8,32")
+        labels = page.locator("#plot .tick.across").all_text_contents()
+        self.assertEqual(labels, ["128", "256", "512", "1,024", "2,048"])
+
+    def test_the_key_figures_are_in_sight_however_many_settings_vary(self) -> None:
+        few = ["--chip", "isaac,reram-edge", "--cores", "1,4", "--xbars-per-core", "2,16"]
+        keys = {"rob_size": "4,8", "adc_resolution": "6,8", "vector_width": "16,32"}
+        many = [*few, "--xbar", "64,128", "--local-memory", "32KiB,64KiB"]
+        many += [f"--set={key}={values}" for key, values in keys.items()]
+        many += ["--together", ",".join(["xbar", "local-memory", *keys])]
+        for axes in (few, many):
+            page, _ = self.sweep(TINY, *axes)
+            wanted = {"chip", "cores", "outcome", "latency", "energy", "area"}
+            self.assertLessEqual(wanted, set(titles_in_sight(page, "#points")))

@@ -99,7 +99,7 @@ function coreDetails(id, chosenScope) {
     ...stateFact(core),
     ["instructions", count(instructionsOf(core))],
     ["traffic", `${bytes(moved("from"))} sent, ${bytes(moved("to"))} received`],
-    ["busy", `${core.busy.map(([unit, share]) => `${unit} ${percent(share)}`).join(", ")} of ${periodName(scope)}`],
+    ["busy", `${core.busy.map(([unit, share]) => `${unit} ${percent(share)}`).join(", ")} (shares of ${periodName(scope)})`],
   ];
   const heading = [html("h2", {}, `Core ${id}`, scope.segment == null ? "" : ` in segment ${scope.segment}`), html("dl", {}, definitions(facts))];
   if (!core.units.length) return heading;
@@ -122,14 +122,15 @@ function coreDetails(id, chosenScope) {
 
 function criticalPath(scope) {
   const share = { title: "share", value: (layer) => layerTime(layer, scope).share, format: percent };
-  const bounds = scope.report.timing.bounds.map((bound) => [bound.name, `${duration(bound.latency_ns)}. ${bound.assumes}`]);
+  const bounds = scope.report.timing.bounds.toSorted((a, b) => b.latency_ns - a.latency_ns);
+  const bound = ({ name, latency_ns, assumes }) => html("details", {}, html("summary", {}, `${name}: ${duration(latency_ns)}`), html("p", { class: "hint" }, `Assumes: ${assumes}.`));
   return [
     html("h3", {}, "Critical path, by layer"),
     layerTable(byCriticalTime(scope).slice(0, MOST_LAYERS_RANKED), share),
     html("h3", {}, "Critical path, by cause"),
     html("dl", { class: "causes" }, definitions(scope.causes.map(([cause, ns]) => [cause, duration(ns)]))),
     html("h3", {}, "Lower bounds on the latency"),
-    html("dl", { class: "bounds" }, definitions(bounds)),
+    ...bounds.map(bound),
   ];
 }
 

@@ -30,8 +30,8 @@ function flowLines({ flow, layer }) {
     }
     if (from.length || via) lines.at(-1).push(html("span", { class: "via" }, `${via} →`.trim()));
     const entersReader = stop.layer != null && stop.layer !== layer && from.every((source) => flow[source].layer !== stop.layer);
-    if (entersReader) lines.at(-1).push(choice("layer", stop.layer, layerLabel(stop.layer)));
-    lines.at(-1).push(stopChip(stop, number(index)));
+    const chip = stopChip(stop, number(index));
+    lines.at(-1).push(entersReader ? html("span", { class: "reader" }, choice("layer", stop.layer, layerLabel(stop.layer)), chip) : chip);
   });
   return lines.map((line) => html("div", { class: "flow" }, line));
 }

@@ -66,7 +66,7 @@ function coreLabels(paintOf) {
 function shareLabels({ share }, cores, paintOf) {
   return cores.map((core) => {
     const [x, y] = corner(core);
-    const place = { x: x + SIDE / 2, y: y + 0.68 };
+    const place = { x: x + SIDE / 2, y: y + 0.78 };
     return svg("text", { ...place, class: `share ${paintOf(core)}` }, `${Math.round(100 * share(core))}%`);
   });
 }
@@ -77,12 +77,14 @@ function drawMesh() {
   const [width, rows] = report.chip.mesh;
   const columns = (report.pipeline?.chips ?? 1) * (width + 1) - 1;
   // A mesh of one or two cores would otherwise be blown up to fill the page.
-  $("#mesh").setAttribute("viewBox", `0 0 ${Math.max(columns, 4)} ${rows}`);
+  const shown = Math.max(columns, 5);
+  $("#mesh").setAttribute("viewBox", `${(columns - shown) / 2} 0 ${shown} ${rows}`);
   replace(
     "#mesh",
     svg("path", { id: "ground", d: report.cores.map((core) => band(core, 0, 1)).join("") }),
     svg("g", { id: "paint", "shape-rendering": "crispEdges" }),
     [...tiles.values()],
+    svg("g", { id: "ring" }),
     svg("g", { id: "traffic" }),
     svg("g", { id: "labels" }),
     svg("g", { id: "outlines" }, stageOutlines()),
@@ -126,6 +128,8 @@ function updateMesh(view) {
   const shown = scope.cores.filter((core) => (involved.size ? involved.has(core.id) : core.units.length));
   const look = heat ? heatLook(heat, shown, scope) : view.layer != null ? oneLayerLook(view.layer) : stripesLook(shown);
   replace("#paint", look.paint);
+  const ring = () => svg("path", { d: band(coresById.get(view.core), 0, 1) });
+  replace("#ring", view.core == null ? [] : [ring(), ring()]);
   $("#traffic").classList.toggle("on-stripes", Boolean(look.isPainted));
   replace("#labels", isLabelled ? look.labels() : []);
   replace("#colour-bar", look.bar ?? []);

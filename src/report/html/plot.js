@@ -1,7 +1,7 @@
 // A scatter plot. Its look is in attributes, so that it can be saved as it stands; the page's
 // style sheet only adapts the colours to a dark page.
 
-// The legend grows upwards from the frame's top.
+// The legend lies above the frame's top.
 const FRAME = { width: 900, height: 470, left: 95, right: 870, top: 0, bottom: 415 };
 const LEGEND_LINE = 20;
 const INK = { text: "#1c2330", grid: "#dfe3ea", paper: "#fff", plain: "#7b8596" };
@@ -94,18 +94,29 @@ function dot(centre, colour, { isFilled, ...attributes }, ...children) {
 
 const frontLine = (d, attributes) => svg("path", { d, fill: "none", stroke: INK.plain, "stroke-width": 2, ...attributes });
 
-// Each entry has a `text`, and a `mark(centre)` to draw before it. Gives the parts and their top.
-function legend(entries) {
+// Each entry of a line has a `text`, and a `mark(centre)` to draw before it. Gives the parts and their top.
+function legend(lines) {
   const start = FRAME.left + 8;
-  let [x, y] = [start, FRAME.top - LEGEND_LINE];
-  const parts = entries.flatMap(({ text, mark }) => {
-    const width = 40 + 7 * text.length;
-    if (x > start && x + width > FRAME.width) [x, y] = [start, y - LEGEND_LINE];
-    const own = [mark({ cx: x, cy: y }), label(text, { x: x + 14, y: y + 4 })];
-    x += width;
-    return own;
+  const placed = [];
+  let line = -1;
+  for (const entries of lines) {
+    let x = Infinity;
+    for (const entry of entries) {
+      const width = 40 + 7 * entry.text.length;
+      if (x + width > FRAME.width) {
+        x = start;
+        line += 1;
+      }
+      placed.push({ ...entry, x, line });
+      x += width;
+    }
+  }
+  const top = FRAME.top - (line + 2) * LEGEND_LINE;
+  const parts = placed.flatMap(({ text, mark, x, line }) => {
+    const y = top + (line + 1) * LEGEND_LINE;
+    return [mark({ cx: x, cy: y }), label(text, { x: x + 14, y: y + 4 })];
   });
-  return { parts, top: y - LEGEND_LINE };
+  return { parts, top };
 }
 
 function drawScatter(plot, rows, options) {
@@ -137,7 +148,7 @@ function scatter(rows, { across, up, scale, series, describe, frontName }) {
     { text: `on the front of ${frontName}`, mark: (at) => dot(at, INK.plain, { isFilled: true }) },
   ];
   const colours = names.map((text) => ({ text, mark: (at) => dot(at, colour(text), { isFilled: true }) }));
-  const key = legend([...meanings, ...colours]);
+  const key = legend([colours, meanings]);
   return { parts: [...axes(x, y), frontLine(steps, { id: "front" }), ...dots, ...key.parts], top: key.top };
 }
 

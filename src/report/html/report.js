@@ -33,7 +33,10 @@ function drawLayers(scope) {
 }
 
 function drawPrograms(scope) {
-  const opcodes = [...new Set(scope.cores.flatMap((core) => Object.keys(core.instructions)))].sort();
+  const used = new Set(scope.cores.flatMap((core) => Object.keys(core.instructions)));
+  const totals = new Map([...used].map((opcode) => [opcode, sum(scope.cores.map((core) => core.instructions[opcode] ?? 0))]));
+  // Where there is no room for all, the rarest are out of sight.
+  const opcodes = [...used].sort((a, b) => totals.get(b) - totals.get(a));
   const programsOf = (core) => scope.report.segments?.filter(({ chip }) => chip === chipOfCore(core)).length || 1;
   const fileBytes = (core) => data.header_bytes * programsOf(core) + instructionsOf(core) * data.record_bytes;
   const columns = [
@@ -67,6 +70,7 @@ function draw(view, changed) {
   if (hasChanged("segment")) {
     for (const drawPart of [drawTimeline, drawLayers, drawComponents, drawPrograms]) drawPart(scope);
     for (const tag of document.querySelectorAll(".scope")) tag.textContent = scopeTag(scope);
+    replace("#header-scope", view.segment == null ? "" : "the whole run");
   }
   if (hasChanged(...kinds, "colouring", "traffic", "lighter")) updateMesh(view);
   if (hasChanged(...kinds)) updateDetails(view, scope);

@@ -1,6 +1,8 @@
 // A sweep's points: their plot, their table, and the values and command of the chosen one.
 
 const MEAN = "geometric mean";
+// More columns of settings would push the key figures out of sight.
+const MOST_SETTINGS_FIRST = 5;
 
 // Points and means as rows of one form. Means are numbered after all the points.
 const pointRow = (point) => ({
@@ -30,13 +32,13 @@ const chips = [...new Set(rows.map(chipName))];
 
 const DIMENSIONS = (rows[0]?.dims ?? []).map(([name], index) => ({ title: `dim ${name}`, value: (row) => row.dims[index][1], format: count, moreIsBetter: true }));
 
-// Those that decide the front come first, so that they are in sight in the table.
+// The key ones come first, so that they are in sight in the table.
 const MEASURES = [
-  { title: "tokens/s", value: (row) => row.summary?.tokens_per_s, format: (rate) => count(Number(rate.toPrecision(4))), moreIsBetter: true },
-  { title: "latency", value: field("latency_ns"), format: duration },
-  { title: "energy", value: field("energy_pj"), format: energy },
-  { title: "accuracy", value: field("accuracy"), format: (share) => `${(100 * share).toFixed(2)}%`, moreIsBetter: true },
-  { title: "area", value: field("area_mm2"), format: (area) => `${Number(area.toPrecision(4))} mm²` },
+  { title: "tokens/s", value: (row) => row.summary?.tokens_per_s, format: (rate) => count(Number(rate.toPrecision(4))), moreIsBetter: true, isKey: true },
+  { title: "latency", value: field("latency_ns"), format: duration, isKey: true },
+  { title: "energy", value: field("energy_pj"), format: energy, isKey: true },
+  { title: "accuracy", value: field("accuracy"), format: (share) => `${(100 * share).toFixed(2)}%`, moreIsBetter: true, isKey: true },
+  { title: "area", value: field("area_mm2"), format: (area) => `${Number(area.toPrecision(4))} mm²`, isKey: true },
   { title: "crossbars", value: field("chip_crossbars"), format: (n) => count(Number(n.toFixed(1))) },
   { title: "interval", value: field("interval_ns"), format: duration },
   ...[["TOPS", "tops"], ["TOPS/W", "tops_per_w"], ["TOPS/mm²", "tops_per_mm2"]].map(([title, key]) => (
@@ -97,13 +99,22 @@ function drawPlot(view) {
   });
 }
 
+// Whether a setting differs between points of one base chip. The others come with the chip.
+const isSwept = ({ value }) => [...Map.groupBy(rows, chipName).values()].some((own) => own.some((row) => value(row) !== value(own[0])));
+
+// A point that has no figures gives its reason in their place.
+const withReason = (measures) => (measures.length ? measures.map((measure) => ({ ...measure, instead: WHY.value })) : [{ ...WHY, wraps: true }]);
+
+function tableColumns() {
+  const settings = [...[CHIP].filter(varies), ...SETTINGS.filter(isSwept)];
+  if (settings.length <= MOST_SETTINGS_FIRST) return [...settings, OUTCOME, ...withReason(MEASURES)];
+  const isKey = (measure) => measure.isKey;
+  return [OUTCOME, ...withReason(MEASURES.filter(isKey)), ...settings, ...MEASURES.filter((measure) => !isKey(measure))];
+}
+
 function drawTable(model) {
-  const [first, ...others] = MEASURES;
-  // A point that has no figures gives its reason in their place.
-  const figures = first ? [{ ...first, instead: WHY.value }, ...others] : [{ ...WHY, wraps: true }];
-  const columns = [...[CHIP, ...SETTINGS].filter(varies), OUTCOME, ...figures];
   const own = rows.filter((row) => row.model === model);
-  replace("#points", sortableTable(columns, own, (row) => ({ "data-point": row.index, title: row.message })));
+  replace("#points", sortableTable(tableColumns(), own, (row) => ({ "data-point": row.index, title: row.message })));
 }
 
 const shellWord = (word) => (/^[\w@%+:,./-][\w@%+=:,./-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);

@@ -2,7 +2,7 @@
 
 // A column has a `title` and a `value(item)` to sort by. A numeric one has `format(value)`; any other
 // may have `cell(item)`, and `wraps` if its text is long. A missing value shows as an empty cell and
-// sorts last. Where a column's `instead(item)` gives a text, that takes the rest of the row.
+// sorts last. Where `instead(item)` of some adjacent columns gives a text, that takes their place.
 function sortableTable(columns, items, rowAttributes) {
   const rows = items.map((item) => ({ item, node: html("tr", { tabindex: 0, ...rowAttributes(item) }, rowCells(columns, item)) }));
   const body = html("tbody", {}, rows.map((row) => row.node));
@@ -33,14 +33,18 @@ function columnAttributes({ format, wraps }) {
 }
 
 function rowCells(columns, item) {
-  const cells = [];
-  for (const column of columns) {
-    const note = column.instead?.(item);
-    if (note) return [...cells, html("td", { class: "note", colspan: columns.length - cells.length }, note)];
-    const value = column.value(item);
-    const content = value == null ? "" : (column.format?.(value) ?? column.cell?.(item) ?? (column.wraps ? breakable(value) : value));
-    cells.push(html("td", columnAttributes(column), content));
-  }
-  return cells;
+  const notes = columns.map((column) => column.instead?.(item));
+  return columns.flatMap((column, index) => {
+    if (notes[index]) return notes[index - 1] ? [] : html("td", { class: "note", colspan: notes.filter(Boolean).length }, notes[index]);
+    return html("td", columnAttributes(column), cellContent(column, item));
+  });
+}
+
+function cellContent({ value: valueOf, format, cell, wraps }, item) {
+  const value = valueOf(item);
+  if (value == null) return "";
+  if (format) return format(value);
+  if (cell) return cell(item);
+  return wraps ? breakable(value) : value;
 }
 

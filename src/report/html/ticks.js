@@ -7,7 +7,7 @@ const integersFrom = (first, last) => Array.from({ length: last - first + 1 }, (
 const tidy = (value) => Number(value.toPrecision(12));
 
 // The multiples of a round step from `low` to `high`. `isWhole` keeps the step at 1 or more.
-function linearTicks(low, high, { most = MOST_TICKS, isWhole = false } = {}) {
+function linearTicks(low, high, { most = 10, isWhole = false } = {}) {
   if (high <= low) return [low];
   const power = 10 ** Math.floor(Math.log10((high - low) / most));
   const round = power * [1, 2, 5, 10, 20].find((factor) => factor * power * most > high - low);

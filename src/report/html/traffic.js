@@ -1,5 +1,9 @@
 // The lines between cores.
 
+const CROSSINGS = 9;
+// A reader who chose a layer or a core has asked for its links.
+const CROSSINGS_WHEN_CHOSEN = 20;
+
 const linkEnds = ({ from, to }) => [from, to].map((id) => coresById.get(id).place.map((p) => p + 0.5));
 
 function linkLength(link) {
@@ -7,10 +11,9 @@ function linkLength(link) {
   return Math.hypot(x1 - x0, y1 - y0);
 }
 
-// Long lines hide more than short ones, so the limit is on their length: that of a few lines across
-// the mesh. On a mesh of a few cores, all of them fit.
-function legibleLinks(links) {
-  let room = Math.max(12 * Math.sqrt(report.cores.length), 120);
+// Long lines hide more than short ones, so the limit is on their length: `crossings` of the mesh.
+function legibleLinks(links, crossings) {
+  let room = crossings * Math.sqrt(report.cores.length);
   const firstLeftOut = links.findIndex((link) => (room -= linkLength(link)) < 0);
   return firstLeftOut < 0 ? links : links.slice(0, Math.max(firstLeftOut, 1));
 }
@@ -39,7 +42,7 @@ function chosenLinks({ layer, stage, core }, scope) {
 function drawTraffic(view, scope) {
   const { links, whose } = chosenLinks(view, scope);
   const most = view.traffic ? links.heaviest.slice(0, data.most_links_drawn) : [];
-  const legible = legibleLinks(most);
+  const legible = legibleLinks(most, (view.layer ?? view.core) == null ? CROSSINGS : CROSSINGS_WHEN_CHOSEN);
   const drawn = view.lighter ? most : legible;
   $("#lighter-links").disabled = legible.length === most.length;
   const heaviest = drawn[0]?.carried;
