@@ -81,17 +81,34 @@ pub enum DataType {
     F16,
     F32,
     F64,
+    /// Only for storage: nothing computes in it, so it does not count as a float.
+    Small(SmallFloat),
     Bool,
+    I2,
     I4,
     I8,
     I16,
     I32,
     I64,
+    U2,
     U4,
     U8,
     U16,
     U32,
     U64,
+}
+
+/// A float of 8 bits or fewer, named by the bits of its exponent and its mantissa.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SmallFloat {
+    E4M3,
+    E4M3UnsignedZero,
+    E5M2,
+    E5M2UnsignedZero,
+    E8M0,
+    E2M3,
+    E3M2,
+    E2M1,
 }
 
 impl DataType {

@@ -2,6 +2,7 @@
 
 mod advice;
 mod constants;
+mod expand;
 mod front;
 mod hoist;
 mod host;

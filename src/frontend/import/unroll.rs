@@ -1,4 +1,5 @@
-//! Replaces control flow and sequences that are known at compile time with plain nodes.
+//! Replaces fused operators, and control flow and sequences that are known at compile time, with
+//! plain nodes.
 //!
 //! A condition may rest on the shape of any earlier result, so this imports the model as it goes,
 //! and keeps only the nodes.
@@ -9,7 +10,7 @@ use crate::Result;
 use crate::frontend::onnx::{
     NodeExt, NodeProto, Onnx, Stored, Subgraph, live_in_order, mark_locals, no_rows,
 };
-use crate::frontend::operators;
+use crate::frontend::operators::{self, NodePool, Parts};
 use crate::limits::MAX_NODES;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
@@ -25,17 +26,21 @@ struct Unroller<'a> {
     /// The tensors in each sequence whose length is known.
     sequences: FxHashMap<String, Vec<String>>,
     names_made: usize,
+    pool: NodePool,
 }
 
 pub fn unrolled<'a>(onnx: &'a Onnx, settings: Settings) -> Result<Cow<'a, Onnx>> {
-    let is_plain =
-        |node: &NodeProto| node.subgraphs().count() == 0 && !node.op_type.contains("Sequence");
+    let is_plain = |node: &NodeProto| {
+        node.subgraphs().count() == 0
+            && !node.op_type.contains("Sequence")
+            && operators::expander(node).is_none()
+    };
     if onnx.nodes.iter().all(is_plain) {
         return Ok(Cow::Borrowed(onnx));
     }
-    let (nodes, sequences, names_made) = Default::default();
+    let (nodes, sequences, names_made, pool) = Default::default();
     let (importer, constants) = (Importer::new(onnx, settings)?, onnx.constants.clone());
-    let mut unroller = Unroller { importer, nodes, constants, sequences, names_made };
+    let mut unroller = Unroller { importer, nodes, constants, sequences, names_made, pool };
     onnx.nodes.iter().try_for_each(|node| unroller.node(node.clone()))?;
 
     let Unroller { nodes, constants, importer, .. } = unroller;
@@ -61,6 +66,7 @@ impl Unroller<'_> {
     fn node(&mut self, node: NodeProto) -> Result<()> {
         let is_replaced = match &*node.op_type {
             _ if operators::understood_alone(&node).is_err() => false,
+            _ if operators::expander(&node).is_some() => self.expand(&node)?,
             "If" => self.branch(&node)?,
             "Loop" => self.repeat(&node)?,
             "Scan" => self.scan(&node)?,
@@ -92,9 +98,13 @@ impl Unroller<'_> {
 
     fn add_constant(&mut self, stem: &str, stored: Stored) -> String {
         let name = self.fresh_name(stem);
-        self.importer.tensors.slots.insert(name.clone(), Slot::Value(stored.clone().into()));
-        self.constants.insert(name.clone(), stored);
+        self.define_constant(name.clone(), stored);
         name
+    }
+
+    fn define_constant(&mut self, name: String, stored: Stored) {
+        self.importer.tensors.slots.insert(name.clone(), Slot::Value(stored.clone().into()));
+        self.constants.insert(name, stored);
     }
 
     fn known_ints(&self, name: &str) -> Option<Vec<i64>> {
@@ -120,6 +130,15 @@ impl Unroller<'_> {
     }
 
     /// Each of these gives whether it has replaced the node.
+    fn expand(&mut self, node: &NodeProto) -> Result<bool> {
+        let Some(Parts { constants, nodes }) = self.importer.expansion(node, &mut self.pool)?
+        else {
+            return Ok(false);
+        };
+        constants.into_iter().for_each(|(name, stored)| self.define_constant(name, stored));
+        nodes.into_iter().try_for_each(|node| self.emit(node)).map(|()| true)
+    }
+
     fn branch(&mut self, node: &NodeProto) -> Result<bool> {
         let Some(holds) = node.input.first().and_then(|name| self.known_int(name)) else {
             return Ok(false);

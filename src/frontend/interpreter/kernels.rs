@@ -9,7 +9,7 @@ use super::{
     selection, signals, windows,
 };
 use crate::Result;
-use crate::frontend::onnx::{NodeExt, Stored};
+use crate::frontend::onnx::{NodeExt, Rounding, Stored};
 use crate::frontend::quantized;
 use crate::tensor::DataType;
 use std::cmp::Ordering;
@@ -92,13 +92,13 @@ pub fn find(op: &str) -> Option<Kernel> {
 
         "Identity" => One(|s| s.input(0).cloned()),
         "Dropout" => Many(dropout),
-        "Cast" => One(|s| Ok(s.input(0)?.cast(DataType::from_code(s.int("to").unwrap_or(0))?))),
+        "Cast" => One(|s| cast(s, DataType::from_code(s.int("to").unwrap_or(0))?)),
         "BitCast" => One(|s| {
             let (x, kind) = (s.input(0)?, DataType::from_code(s.int("to").unwrap_or(0))?);
             if kind.bytes() != x.kind.bytes() { unsupported!("it needs two types of one width") }
             Ok(Stored { kind, ..x.clone() })
         }),
-        "CastLike" => One(|s| Ok(s.input(0)?.cast(s.input(1)?.kind))),
+        "CastLike" => One(|s| cast(s, s.input(1)?.kind)),
         "QuantizeLinear" | "DequantizeLinear" => One(|s| quantized::convert(s, s.input(0)?, s.input(1)?, s.optional(2))),
         "Shape" => One(movement::shape),
         "Size" => One(|s| Ok(Stored::from_int(s.input(0)?.elements() as i64))),
@@ -153,11 +153,11 @@ pub fn find(op: &str) -> Option<Kernel> {
         "SoftmaxCrossEntropyLoss" => Many(reductions::cross_entropy),
         "Hardmax" => One(|s| reductions::by_row(s, reductions::hardmax)),
 
-        "BatchNormalization" => One(normalization::batch),
+        "BatchNormalization" => Many(normalization::batch),
         "InstanceNormalization" => One(normalization::instance),
         "GroupNormalization" => One(normalization::group),
         "LayerNormalization" => Many(normalization::layer),
-        "RMSNormalization" => One(normalization::root_mean_square),
+        "RMSNormalization" | "SimplifiedLayerNormalization" => Many(normalization::root_mean_square),
         "MeanVarianceNormalization" => One(normalization::mean_variance),
         "LpNormalization" => One(normalization::lp),
         "Normalizer" => One(normalization::normalizer),
@@ -189,6 +189,16 @@ pub fn find(op: &str) -> Option<Kernel> {
         "STFT" => One(signals::short_time_fourier),
         "MelWeightMatrix" => One(signals::mel_filters),
         _ => return None,
+    })
+}
+
+fn cast(step: &Step, kind: DataType) -> Result<Stored> {
+    let x = step.input(0)?;
+    Ok(match kind {
+        DataType::Small(small) => {
+            Stored::rounded(small, x.shape.clone(), x.reals(), Rounding::of(step))
+        }
+        _ => x.cast(kind),
     })
 }
 

@@ -14,6 +14,7 @@ mod products;
 mod recurrent;
 mod reductions;
 mod resize;
+mod runtime;
 mod sampling;
 mod selection;
 mod session;
@@ -23,7 +24,7 @@ mod windows;
 
 pub use session::{Item, Request, run, run_node};
 
-use super::onnx::{NodeProto, Stored};
+use super::onnx::{NodeExt, NodeProto, Stored};
 use crate::{Error, Result};
 use kernels::Kernel;
 use std::cell::Cell;
@@ -33,7 +34,8 @@ use step::Step;
 /// `inputs` has an entry for each of the node's, and the result for each of its leading outputs.
 fn compute(node: &NodeProto, opset: i64, inputs: &[Option<Stored>]) -> Result<Vec<Stored>> {
     let step = Step { node, opset, inputs };
-    guarded(|| match kernels::find(&node.op_type) {
+    let own = runtime::find(&node.op_type).filter(|_| !node.is_standard());
+    guarded(|| match own.or_else(|| kernels::find(&node.op_type)) {
         Some(Kernel::One(kernel)) => Ok(vec![kernel(&step)?]),
         Some(Kernel::Many(kernel)) => kernel(&step),
         None => unsupported!("pimc cannot compute this operator"),

@@ -37,16 +37,47 @@ fn affine(x: &Stored, values: Vec<f64>, scale: Vec<f64>, shift: Vec<f64>) -> Sto
     x.like(values.into_iter().zip(scale).zip(shift).map(|((x, scale), shift)| x * scale + shift))
 }
 
-pub fn batch(step: &Step) -> Result<Stored> {
-    if step.flag("training_mode") {
-        unsupported!("it needs inference mode, not training mode");
+/// One value for each lane along `axes`.
+fn statistic(x: &Stored, axes: &[usize], of: impl Fn(&mut [f64]) -> f64) -> Stored {
+    let lanes = Lanes::along(&x.shape, axes);
+    let values =
+        lanes.iter().map(|lane| of(&mut Vec::from_iter(lane.iter().map(|&at| x.real(at)))));
+    let size = |axis| if axes.contains(&axis) { 1 } else { x.shape[axis] };
+    Stored::from_reals(x.kind, (0..x.shape.len()).map(size).collect(), values)
+}
+
+fn variance(lane: &mut [f64]) -> f64 {
+    centre(lane);
+    mean_square(lane)
+}
+
+/// In training mode, which standardises weights in some networks, the statistics are the input's own.
+fn batch_in_training(step: &Step) -> Result<Vec<Stored>> {
+    let x = step.input(0)?;
+    let axes = Vec::from_iter((0..x.shape.len()).filter(|&axis| axis != 1));
+    let [scale, shift] = [1, 2].map(|place| by_channel(step.input(place)?, &x.shape));
+    let momentum = step.real("momentum", 0.9);
+    let running = |before: &Stored, now: Stored| {
+        let pairs = before.reals().zip(now.reals());
+        before.like(pairs.map(|(before, now)| before * momentum + now * (1.0 - momentum)))
+    };
+    Ok(vec![
+        affine(x, standardised(step, x, &axes), scale?, shift?),
+        running(step.input(3)?, statistic(x, &axes, |lane| total("Mean", lane))),
+        running(step.input(4)?, statistic(x, &axes, variance)),
+    ])
+}
+
+pub fn batch(step: &Step) -> Result<Vec<Stored>> {
+    if step.flag("training_mode") || (step.opset < 14 && step.writes().count() > 1) {
+        return batch_in_training(step);
     }
     let (x, epsilon) = (step.input(0)?, step.real("epsilon", 1e-5));
     let [scale, shift, mean, variance] =
         [1, 2, 3, 4].map(|at| by_channel(step.input(at)?, &x.shape));
     let terms = x.reals().zip(mean?).zip(variance?);
     let unit = terms.map(|((x, mean), variance)| (x - mean) / (variance + epsilon).sqrt());
-    Ok(affine(x, unit.collect(), scale?, shift?))
+    Ok(vec![affine(x, unit.collect(), scale?, shift?)])
 }
 
 pub fn instance(step: &Step) -> Result<Stored> {
@@ -74,26 +105,20 @@ pub fn layer(step: &Step) -> Result<Vec<Stored>> {
     let zero = Stored::from_floats(vec![], [0.0]);
     let [scale, shift] =
         [step.input(1)?, step.optional(2).unwrap_or(&zero)].map(|p| reals_as(p, &x.shape));
-    let statistic = |of: &dyn Fn(&mut [f64]) -> f64| {
-        let lanes = Lanes::along(&x.shape, &axes);
-        let values =
-            lanes.iter().map(|lane| of(&mut Vec::from_iter(lane.iter().map(|&at| x.real(at)))));
-        Stored::from_reals(x.kind, [&x.shape[..first], &vec![1; axes.len()]].concat(), values)
-    };
-    let inverse_deviation = |lane: &mut [f64]| {
-        centre(lane);
-        (mean_square(lane) + step.real("epsilon", 1e-5)).powf(-0.5)
-    };
+    let inverse_deviation =
+        |lane: &mut [f64]| (variance(lane) + step.real("epsilon", 1e-5)).powf(-0.5);
     let result = affine(x, standardised(step, x, &axes), scale?, shift?);
-    Ok(vec![result, statistic(&|lane| total("Mean", lane)), statistic(&inverse_deviation)])
+    let mean = statistic(x, &axes, |lane| total("Mean", lane));
+    Ok(vec![result, mean, statistic(x, &axes, inverse_deviation)])
 }
 
-pub fn root_mean_square(step: &Step) -> Result<Stored> {
+pub fn root_mean_square(step: &Step) -> Result<Vec<Stored>> {
     let x = step.input(0)?;
-    let unit = by_lane(x, &Vec::from_iter(step.axis(-1)?..x.shape.len()), |lane| {
-        divide(lane, (mean_square(lane) + step.real("epsilon", 1e-5)).sqrt());
-    });
-    Ok(affine(x, unit, reals_as(step.input(1)?, &x.shape)?, vec![0.0; x.elements()]))
+    let axes = Vec::from_iter(step.axis(-1)?..x.shape.len());
+    let root = |lane: &[f64]| (mean_square(lane) + step.real("epsilon", 1e-5)).sqrt();
+    let unit = by_lane(x, &axes, |lane| divide(lane, root(lane)));
+    let result = affine(x, unit, reals_as(step.input(1)?, &x.shape)?, vec![0.0; x.elements()]);
+    Ok(vec![result, statistic(x, &axes, |lane| root(lane).recip())])
 }
 
 pub fn mean_variance(step: &Step) -> Result<Stored> {

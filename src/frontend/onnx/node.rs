@@ -65,6 +65,15 @@ pub trait NodeExt: Sized {
         self
     }
 
+    fn with_text(mut self, name: &str, text: &str) -> Self {
+        self.set(
+            name,
+            AttributeType::String,
+            AttributeProto { s: text.into(), ..Default::default() },
+        );
+        self
+    }
+
     fn with_float(mut self, name: &str, f: f32) -> Self {
         self.set(name, AttributeType::Float, AttributeProto { f, ..Default::default() });
         self

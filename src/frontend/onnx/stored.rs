@@ -1,7 +1,9 @@
 //! Dense constant tensors, as little-endian bytes that are usually a slice of the mapped file.
 
 use super::proto::{PackedTensor, TensorProto};
+use super::small_floats::Rounding;
 use crate::frontend::{Array, ArrayData, DataType};
+use crate::tensor::SmallFloat;
 use crate::{Error, Result};
 use bytes::Bytes;
 use half::{bf16, f16};
@@ -15,7 +17,7 @@ pub struct Stored {
 }
 
 const BFLOAT16: i32 = 16;
-const CODES: [(DataType, i32); 14] = [
+const CODES: [(DataType, i32); 24] = [
     (DataType::F32, 1),
     (DataType::U8, 2),
     (DataType::I8, 3),
@@ -28,8 +30,18 @@ const CODES: [(DataType, i32); 14] = [
     (DataType::F64, 11),
     (DataType::U32, 12),
     (DataType::U64, 13),
+    (DataType::Small(SmallFloat::E4M3), 17),
+    (DataType::Small(SmallFloat::E4M3UnsignedZero), 18),
+    (DataType::Small(SmallFloat::E5M2), 19),
+    (DataType::Small(SmallFloat::E5M2UnsignedZero), 20),
     (DataType::U4, 21),
     (DataType::I4, 22),
+    (DataType::Small(SmallFloat::E2M1), 23),
+    (DataType::Small(SmallFloat::E8M0), 24),
+    (DataType::U2, 25),
+    (DataType::I2, 26),
+    (DataType::Small(SmallFloat::E2M3), 27),
+    (DataType::Small(SmallFloat::E3M2), 28),
 ];
 
 impl DataType {
@@ -52,14 +64,30 @@ impl DataType {
         CODES.iter().find(|(kind, _)| *kind == self).map_or(0, |(_, code)| *code)
     }
 
-    /// Whether a file has two in a byte. In memory, each has a byte of its own.
+    /// Whether one takes less than a byte in a file. In memory, each has a byte of its own.
     pub(in crate::frontend) fn is_packed(self) -> bool {
-        matches!(self, Self::I4 | Self::U4)
+        self.bits() < 8
+    }
+
+    /// In a file.
+    fn bits(self) -> usize {
+        match self {
+            Self::I2 | Self::U2 => 2,
+            Self::I4 | Self::U4 => 4,
+            Self::Small(small) => small.bits(),
+            _ => 8 * self.bytes(),
+        }
+    }
+
+    /// Whether it holds more than whole numbers.
+    fn is_real(self) -> bool {
+        self.integer_range().is_none()
     }
 
     pub(in crate::frontend) fn bytes(self) -> usize {
         match self {
-            Self::Bool | Self::I4 | Self::U4 | Self::I8 | Self::U8 => 1,
+            Self::Small(_) | Self::I2 | Self::U2 | Self::I4 | Self::U4 => 1,
+            Self::Bool | Self::I8 | Self::U8 => 1,
             Self::F16 | Self::I16 | Self::U16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 | Self::U64 => 8,
@@ -72,16 +100,16 @@ impl DataType {
     }
 
     pub(in crate::frontend) fn integer_range(self) -> Option<RangeInclusive<i64>> {
-        let spare_bits = 64 - 8 * self.bytes();
+        let spare_bits = 64 - self.bits();
         match self {
-            Self::F16 | Self::F32 | Self::F64 => None,
+            Self::F16 | Self::F32 | Self::F64 | Self::Small(_) => None,
             Self::Bool => Some(0..=1),
-            Self::I4 => Some(-8..=7),
-            Self::U4 => Some(0..=15),
-            Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::U64 => {
+            Self::I2 | Self::I4 | Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::U64 => {
                 Some(i64::MIN >> spare_bits..=i64::MAX >> spare_bits)
             }
-            Self::U8 | Self::U16 | Self::U32 => Some(0..=(u64::MAX >> spare_bits) as i64),
+            Self::U2 | Self::U4 | Self::U8 | Self::U16 | Self::U32 => {
+                Some(0..=(u64::MAX >> spare_bits) as i64)
+            }
         }
     }
 }
@@ -126,9 +154,20 @@ impl Stored {
             DataType::F64 => {
                 Self { kind, shape, bytes: values.flat_map(f64::to_le_bytes).collect() }
             }
+            DataType::Small(small) => Self::rounded(small, shape, values, Rounding::default()),
             DataType::Bool => Self::from_ints(kind, shape, values.map(|x| (x != 0.0).into())),
             _ => Self::from_ints(kind, shape, values.map(|x| x as i64)),
         }
+    }
+
+    pub fn rounded(
+        small: SmallFloat,
+        shape: Vec<usize>,
+        values: impl Iterator<Item = f64>,
+        rounding: Rounding,
+    ) -> Self {
+        let bytes = values.map(|value| small.encode(value, rounding)).collect();
+        Self { kind: DataType::Small(small), shape, bytes }
     }
 
     pub fn filled(kind: DataType, shape: Vec<usize>, value: f64) -> Self {
@@ -146,7 +185,7 @@ impl Stored {
     }
 
     pub fn to_array(&self) -> Array {
-        match self.kind.is_float() {
+        match self.kind.is_real() {
             true => Array::floats(self.shape.clone(), self.floats().collect()),
             false => Array::integers(self.shape.clone(), self.ints().collect()),
         }
@@ -168,8 +207,8 @@ impl Stored {
             return Ok(Self::from_floats(shape, widened));
         }
         if kind.is_packed() {
-            let halves = bytes.iter().flat_map(|byte| [byte & 15, byte >> 4]);
-            return Ok(Self { kind, bytes: halves.take(shape.iter().product()).collect(), shape });
+            let codes = (0..shape.iter().product()).map(|index| unpack(&bytes, kind.bits(), index));
+            return Ok(Self { kind, bytes: codes.collect(), shape });
         }
         Ok(Self { kind, shape, bytes })
     }
@@ -186,19 +225,22 @@ impl Stored {
                 .chain(tensor.int64_data)
                 .chain(tensor.uint64_data.iter().map(|&value| value as i64));
             bytes.extend(integers.flat_map(|value| value.to_le_bytes().into_iter().take(width)));
+            // A list has a whole byte of narrower types in each entry, but only one 6-bit float.
+            if DataType::from_code((*data_type).into())?.bits() == 6 {
+                bytes = pack(&bytes, 6);
+            }
         }
         Self::from_bytes(*data_type, dims, bytes.into())
     }
 
     pub fn to_proto(&self, name: &str) -> PackedTensor {
-        let pack = |pair: &[u8]| pair[0] & 15 | pair.get(1).unwrap_or(&0) << 4;
         PackedTensor {
             dims: self.shape.iter().map(|&size| size as i64).collect(),
             data_type: self.kind.code(),
             float_data: Vec::new(),
             name: name.into(),
             raw_data: match self.kind.is_packed() {
-                true => self.bytes.chunks(2).map(pack).collect(),
+                true => pack(&self.bytes, self.kind.bits()).into(),
                 false => self.bytes.clone(),
             },
         }
@@ -214,14 +256,19 @@ impl Stored {
             DataType::F16 => f16::from_le_bytes(self.element(index)).into(),
             DataType::F32 => f32::from_le_bytes(self.element(index)),
             DataType::F64 => f64::from_le_bytes(self.element(index)) as f32,
+            DataType::Small(small) => small.decode(self.bytes[index]),
             _ => self.int(index) as f32,
         }
     }
 
     pub fn int(&self, index: usize) -> i64 {
         match self.kind {
-            DataType::F16 | DataType::F32 | DataType::F64 => self.real(index) as i64,
+            DataType::F16 | DataType::F32 | DataType::F64 | DataType::Small(_) => {
+                self.real(index) as i64
+            }
             DataType::Bool => (self.bytes[index] != 0).into(),
+            DataType::U2 => (self.bytes[index] & 3).into(),
+            DataType::I2 => ((self.bytes[index] << 6) as i8 >> 6).into(),
             DataType::U4 => (self.bytes[index] & 15).into(),
             DataType::I4 => ((self.bytes[index] << 4) as i8 >> 4).into(),
             DataType::U8 => self.bytes[index].into(),
@@ -250,7 +297,7 @@ impl Stored {
     pub fn real(&self, index: usize) -> f64 {
         match self.kind {
             DataType::F64 => f64::from_le_bytes(self.element(index)),
-            DataType::F16 | DataType::F32 => self.float(index).into(),
+            DataType::F16 | DataType::F32 | DataType::Small(_) => self.float(index).into(),
             DataType::U64 => self.int(index) as u64 as f64,
             _ => self.int(index) as f64,
         }
@@ -269,7 +316,7 @@ impl Stored {
     pub fn cast(&self, kind: DataType) -> Self {
         match kind.computed() {
             kind if kind == self.kind => self.clone(),
-            kind if kind.is_float() || self.kind.is_float() || kind == DataType::Bool => {
+            kind if kind.is_real() || self.kind.is_real() || kind == DataType::Bool => {
                 Self::from_reals(kind, self.shape.clone(), self.reals())
             }
             kind => Self::from_ints(kind, self.shape.clone(), self.ints()),
@@ -297,6 +344,24 @@ impl Stored {
     }
 }
 
+/// One of the codes of `bits` bits that lie end to end, from the lowest bit of the first byte on.
+fn unpack(bytes: &[u8], bits: usize, index: usize) -> u8 {
+    let start = index * bits;
+    let pair = [bytes[start / 8], bytes.get(start / 8 + 1).copied().unwrap_or(0)];
+    (u16::from_le_bytes(pair) >> (start % 8)) as u8 & (u8::MAX >> (8 - bits))
+}
+
+fn pack(codes: &[u8], bits: usize) -> Vec<u8> {
+    let mut bytes = vec![0; (codes.len() * bits).div_ceil(8)];
+    for (index, code) in codes.iter().enumerate() {
+        let start = index * bits;
+        let moved = u16::from(code & (u8::MAX >> (8 - bits))) << (start % 8);
+        let own = bytes[start / 8..].iter_mut().zip(moved.to_le_bytes());
+        own.for_each(|(byte, part)| *byte |= part);
+    }
+    bytes
+}
+
 fn element_bytes(code: i32) -> Result<usize> {
     Ok(if code == BFLOAT16 { 2 } else { DataType::from_code(code.into())?.bytes() })
 }
@@ -310,6 +375,6 @@ pub fn declared_size(code: i32, dims: &[i64]) -> Result<(Vec<usize>, usize)> {
     let bound = shape.iter().try_fold(element_bytes(code)?, |n, &size| n.checked_mul(size.max(1)));
     let bytes = bound.ok_or_else(impossible)?;
     let bytes = if shape.contains(&0) { 0 } else { bytes };
-    let is_packed = DataType::from_code(code.into())?.is_packed();
-    Ok((shape, if is_packed { bytes.div_ceil(2) } else { bytes }))
+    let bits = DataType::from_code(code.into())?.bits().min(8);
+    Ok((shape, (bytes as u128 * bits as u128).div_ceil(8) as usize))
 }

@@ -1,7 +1,7 @@
 //! Softmax, and the attention operator.
 
 use super::reductions::LogSum;
-use super::{Call, Rule, patterns};
+use super::{Call, patterns};
 use crate::Result;
 use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Reduction, Value};
@@ -9,8 +9,6 @@ use crate::frontend::indexing::checked_elements;
 use crate::frontend::onnx::NodeExt;
 use crate::graph::quantize::masks::ROW_FLOOR;
 use crate::graph::{Requirement, StepOp, recipes};
-
-pub const CONSTANT_LENGTHS: Rule = Rule("a constant nonpad_kv_seqlen, if it has one");
 
 /// What a row of nothing but −∞ gives.
 #[derive(Clone, Copy, PartialEq)]
@@ -139,7 +137,7 @@ fn for_heads(builder: &mut Builder, value: &Value, heads: usize) -> Result<Value
     repeated.reshape([&[batch, heads], matrix].concat())
 }
 
-/// What the mask, causality, the window and the key lengths add to the scores.
+/// What the mask, causality and the window add to the scores. Key lengths are in the mask by now.
 fn bias(builder: &mut Builder, call: &Call, queries: usize, keys: usize) -> Result<Value> {
     let mut bias = Value::scalar(0.0);
     let gate = |open: bool| if open { 0.0 } else { f64::NEG_INFINITY };
@@ -158,19 +156,16 @@ fn bias(builder: &mut Builder, call: &Call, queries: usize, keys: usize) -> Resu
     let reach = |name| call.int(name).filter(|&size| size >= 0).unwrap_or(i64::MAX);
     let behind = reach("left_window_size");
     let ahead = if call.flag("is_causal") { 0 } else { reach("right_window_size") };
-    let lengths = call.ints_at(6, CONSTANT_LENGTHS)?;
-    if behind == i64::MAX && ahead == i64::MAX && lengths.is_none() {
+    if call.optional(6).is_some() {
+        unsupported!("its nonpad_kv_seqlen needs inputs whose shapes are known at compile time");
+    } else if behind == i64::MAX && ahead == i64::MAX {
         return Ok(bias);
     }
-    let shape = vec![lengths.as_ref().map_or(1, Vec::len), 1, queries, keys];
+    let shape = vec![1, 1, queries, keys];
+    let cached = call.optional(4).map_or(0, |past| past.shape()[2]);
     let cell = |cell: usize| {
-        let length = lengths.as_ref().map(|lengths| lengths[cell / keys / queries]);
-        // The queries are the last of the keys that a cache holds.
-        let cached = length.map_or(0, |length| length.saturating_sub(queries as i64));
-        let first = call.optional(4).map_or(cached, |past| past.shape()[2] as i64);
-        let (query, key) = ((cell / keys % queries) as i64, (cell % keys) as i64);
-        let distance = (key - query).saturating_sub(first);
-        gate((-behind..=ahead).contains(&distance) && length.is_none_or(|length| key < length))
+        let distance = (cell % keys) as i64 - (cached + cell / keys) as i64;
+        gate((-behind..=ahead).contains(&distance))
     };
     let gates = (0..checked_elements(&shape)?).map(cell);
     builder.sum(&bias, &Value::floats(shape, gates))

@@ -62,12 +62,8 @@ impl Call<'_> {
         Ok(operator.apply(builder, &inner)?.remove(0))
     }
 
-    /// The error for a use that breaks `rule`, which the operator's row must list.
     pub fn breaks(&self, rule: Rule) -> Error {
-        match self.operator.rules.contains(&rule) {
-            true => Error::Unsupported(format!("it needs {}", rule.0)),
-            false => Error::Internal(format!("the operator table lacks the rule {:?}", rule.0)),
-        }
+        self.operator.breaks(rule)
     }
 
     pub fn require(&self, holds: bool, rule: Rule) -> Result<()> {
@@ -107,11 +103,15 @@ impl Call<'_> {
     }
 
     pub fn positive(&self, name: &str, default: Option<i64>) -> Result<usize> {
-        match self.int(name).or(default) {
-            Some(value @ 1..) => size(value, name),
-            Some(value) => invalid!("its {name} is {value}, and must be at least 1"),
-            None => invalid!("it has no {name}"),
-        }
+        positive(self.node, name, default)
+    }
+}
+
+pub fn positive(node: &NodeProto, name: &str, default: Option<i64>) -> Result<usize> {
+    match node.int(name).or(default) {
+        Some(value @ 1..) => size(value, name),
+        Some(value) => invalid!("its {name} is {value}, and must be at least 1"),
+        None => invalid!("it has no {name}"),
     }
 }
 

@@ -8,6 +8,7 @@ mod convolution;
 mod curves;
 mod einsum;
 mod elementwise;
+mod expansions;
 mod functions;
 mod fused;
 mod gates;
@@ -19,15 +20,17 @@ mod reductions;
 mod reindex;
 mod reshape;
 mod resize;
+mod running;
 mod table;
 mod window;
 
 pub use call::{Call, Rule, Scope};
+pub use expansions::{Expansion, NodePool, Parts};
 
 use super::Context;
 use super::builder::{Builder, Value};
 use super::onnx::{NodeExt, NodeProto};
-use crate::Result;
+use crate::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
@@ -72,8 +75,12 @@ enum Lower {
     One(fn(&mut Builder, &Call) -> Result<Value>),
     /// Gives the leading outputs, and the model must use no others.
     Many(fn(&mut Builder, &Call) -> Result<Vec<Value>>),
+    /// Plain nodes take its place before anything is lowered.
+    Expand(Expander),
     Never,
 }
+
+pub type Expander = fn(&mut Expansion) -> Result<()>;
 
 pub const ONLY_VALUES: Rule = Rule("no index, mask or statistics output");
 
@@ -85,6 +92,17 @@ pub fn find(node: &NodeProto) -> Option<&'static Operator> {
     });
     let domain = if node.is_standard() { "" } else { &node.domain };
     BY_NAME.get(&*node.op_type)?.iter().copied().find(|operator| operator.domain == domain)
+}
+
+/// What writes out the node, if it is a fused one.
+pub fn expander(node: &NodeProto) -> Option<Expander> {
+    match find(node)?.lower {
+        Lower::Expand(expand) => Some(expand),
+        _ if expansions::attention::has_key_lengths(node) => {
+            Some(expansions::attention::with_key_lengths)
+        }
+        _ => None,
+    }
 }
 
 /// The node's operator, if pimc knows it and its attributes, and those of any nodes within it.
@@ -99,7 +117,7 @@ pub fn understood(node: &NodeProto) -> Result<&'static Operator> {
 /// As [`understood`], whatever its subgraphs hold.
 pub fn understood_alone(node: &NodeProto) -> Result<&'static Operator> {
     let Some(operator) = find(node) else {
-        match node.is_standard() || node.domain == ML {
+        match node.is_standard() || [ML, RUNTIME].contains(&&*node.domain) {
             true => unsupported!("pimc lacks this operator"),
             false => unsupported!("its domain is foreign; export standard ONNX operators only"),
         }
@@ -151,10 +169,11 @@ impl Operator {
         !matches!(self.lower, Lower::Never)
     }
 
-    pub fn apply(&self, builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+    pub fn apply(&'static self, builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
         let values = match self.lower {
             Lower::One(lower) => vec![lower(builder, call)?],
             Lower::Many(lower) => lower(builder, call)?,
+            Lower::Expand(expand) => return Err(self.why_not_expanded(expand, call)),
             Lower::Never if call.subgraphs().count() > 0 => unsupported!(
                 "the chip has no branches, so it needs an If or a Loop whose condition and trip \
                  count are known at compile time"
@@ -169,11 +188,35 @@ impl Operator {
         };
         let is_used = |name: &String| !name.is_empty() && call.scope.is_used(name);
         if call.output.iter().skip(values.len()).any(is_used) {
-            if !self.rules.contains(&ONLY_VALUES) {
-                invalid!("it has {} outputs, which is too many", call.output.len());
-            }
-            return Err(call.breaks(ONLY_VALUES));
+            return Err(self.lacks_output(call));
         }
         Ok(values)
+    }
+
+    /// The error for a use that breaks `rule`, which the operator's row must list.
+    fn breaks(&self, rule: Rule) -> Error {
+        if self.rules.contains(&rule) {
+            Error::Unsupported(format!("it needs {}", rule.0))
+        } else {
+            Error::Internal(format!("the operator table lacks the rule {:?}", rule.0))
+        }
+    }
+
+    /// The error for a node of which the model uses an output that pimc does not make.
+    fn lacks_output(&self, node: &NodeProto) -> Error {
+        if self.rules.contains(&ONLY_VALUES) {
+            return self.breaks(ONLY_VALUES);
+        }
+        Error::Invalid(format!("it has {} outputs, which is too many", node.output.len()))
+    }
+
+    fn why_not_expanded(&'static self, expand: Expander, call: &Call) -> Error {
+        let shapes = call.inputs.iter().map(|input| Some(input.as_ref()?.shape().into())).collect();
+        let mut expansion = Expansion::new(call.node, self, call.opset, call.scope, shapes);
+        let outcome =
+            expand(&mut expansion).and_then(|()| expansion.finish(&mut NodePool::default()));
+        let unshaped =
+            || Error::Unsupported("it needs inputs whose shapes are known at compile time".into());
+        outcome.err().unwrap_or_else(unshaped)
     }
 }

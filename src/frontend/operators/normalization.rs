@@ -42,7 +42,9 @@ fn scale_and_shift(
 }
 
 pub fn batch(builder: &mut Builder, call: &Call) -> Result<Value> {
-    call.require(!call.flag("training_mode"), INFERENCE)?;
+    // Before opset 14, it is the outputs for statistics that ask for training.
+    let has_statistics = call.opset < 14 && call.writes().count() > 1;
+    call.require(!call.flag("training_mode") && !has_statistics, INFERENCE)?;
     let (x, epsilon) = (call.input(0)?, epsilon(call)?);
     let [scale, shift, mean, variance] = [1, 2, 3, 4].map(|i| by_channel(x, call.input(i)?));
     let (scale, shift, mean, variance) = (scale?, shift?, mean?, variance?);
@@ -104,11 +106,11 @@ pub fn layer(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     Ok(vec![scale_and_shift(builder, &unit, call.input(1)?, &shift)?, mean, factor])
 }
 
-pub fn root_mean_square(builder: &mut Builder, call: &Call) -> Result<Value> {
+pub fn root_mean_square(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let axes = trailing_axes(call)?;
     let x = builder.ready_to_reduce(call.input(0)?, &axes)?;
-    let [unit, _] = unit_power(builder, call, &x, &axes)?;
-    builder.product(&unit, call.input(1)?)
+    let [unit, factor] = unit_power(builder, call, &x, &axes)?;
+    Ok(vec![builder.product(&unit, call.input(1)?)?, factor])
 }
 
 pub fn instance(builder: &mut Builder, call: &Call) -> Result<Value> {

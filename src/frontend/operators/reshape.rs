@@ -30,6 +30,8 @@ pub fn cast_like(_: &mut Builder, call: &Call) -> Result<Value> {
 /// On the chip all float types are one, and a mask is already the floats 0 and 1.
 fn converted(call: &Call, kind: DataType) -> Result<Value> {
     let value = call.input(0)?;
+    // Its attributes say how to round to a small float, which is left to the interpreter.
+    call.require(!matches!(kind, DataType::Small(_)), FLOAT_RESULT)?;
     if value.kind().computed() == kind.computed() && value.is_constant() {
         return Ok(value.clone());
     } else if let Some(stored) = value.stored() {

@@ -4,6 +4,8 @@ use super::Role::{self, Arithmetic, Conversion, Finish, Function, Host, Layer, S
 use super::activations::{self, FLOAT_OPERANDS, compare};
 use super::convolution::{self, CONSTANT_WEIGHTS};
 use super::elementwise::{self, fold, step, unary};
+use super::expansions::attention::{self as runtime_attention, NO_ROTARY, OWN_BUFFERS, PLAIN_MASK};
+use super::expansions::{grouped_query, layers, rotary};
 use super::indexed::{self, PLAIN_REDUCTION};
 use super::normalization::{self, CONSTANT_STATISTICS};
 use super::recurrent::{CONSTANT_GATES, recurrent};
@@ -11,8 +13,8 @@ use super::reductions::{self, reduce};
 use super::reindex::{self, CONSTANT_INDICES};
 use super::reshape::{self, CONSTANT_AXES, CONSTANT_SHAPE, INFERENCE};
 use super::window::{self, TOUCHING_WINDOWS};
-use super::{Call, Lower, ML, ONLY_VALUES, Operator, RUNTIME, Rule};
-use super::{attention, einsum, functions, fused, patterns, resize};
+use super::{Call, Expander, Lower, ML, ONLY_VALUES, Operator, RUNTIME, Rule};
+use super::{attention, einsum, functions, fused, patterns, resize, running};
 use crate::Result;
 use crate::frontend::builder::{Builder, Reduction, Value};
 use crate::frontend::quantized;
@@ -38,6 +40,10 @@ impl Operator {
     const fn many(self, lower: fn(&mut Builder, &Call) -> Result<Vec<Value>>) -> Self {
         Self { lower: Lower::Many(lower), ..self }
     }
+
+    const fn expands(self, expand: Expander) -> Self {
+        Self { lower: Lower::Expand(expand), ..self }
+    }
 }
 
 const CONV: &str = "auto_pad dilations group kernel_shape pads strides";
@@ -51,7 +57,7 @@ const PLAIN_HOST: &str = "Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseNot
 
 pub fn rows() -> impl Iterator<Item = Operator> {
     let plain = PLAIN_HOST.split(' ').map(|name| row(name, Host, ""));
-    plain.chain([LAYERS, STAGES, ELEMENTWISE, VIEWS, HOST].concat())
+    plain.chain([LAYERS, STAGES, ELEMENTWISE, VIEWS, FUSED, HOST].concat())
 }
 
 #[rustfmt::skip]
@@ -63,7 +69,7 @@ const LAYERS: &[Operator] = &[
     row("MatMul", Layer, "").one(|b, call| b.matmul(call.input(0)?, call.input(1)?)),
     row("Einsum", Layer, "equation").one(einsum::einsum),
     row("Attention", Layer, "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale softcap softmax_precision")
-        .needs(&[attention::CONSTANT_LENGTHS]).many(attention::attention),
+        .many(attention::attention),
     row("FusedConv", Layer, "activation activation_params auto_pad dilations group kernel_shape pads strides")
         .of(RUNTIME).needs(&[CONSTANT_WEIGHTS, fused::KNOWN_ACTIVATION]).one(fused::conv),
     row("FusedGemm", Layer, "activation activation_alpha activation_beta activation_gamma alpha beta transA transB")
@@ -94,12 +100,16 @@ const STAGES: &[Operator] = &[
     row("GroupNormalization", Stage, "epsilon num_groups stash_type").one(normalization::group),
     row("InstanceNormalization", Stage, "epsilon").one(normalization::instance),
     row("LayerNormalization", Stage, "axis epsilon stash_type").many(normalization::layer),
-    row("RMSNormalization", Stage, "axis epsilon stash_type").one(normalization::root_mean_square),
+    row("RMSNormalization", Stage, "axis epsilon stash_type").many(normalization::root_mean_square),
+    // ONNX Runtime has put this one among the standard operators.
+    row("SimplifiedLayerNormalization", Stage, "axis epsilon stash_type").many(normalization::root_mean_square),
     row("LpNormalization", Function, "axis p").one(normalization::unit_length),
     row("LRN", Function, "alpha beta bias size").needs(&[normalization::POSITIVE_RESPONSE]).one(normalization::local_response),
     row("Softmax", Function, "axis").one(attention::softmax),
     row("LogSoftmax", Finish, "axis").one(attention::log_softmax),
 
+    row("CumProd", Finish, "exclusive reverse").needs(&[CONSTANT_AXES]).one(running::product),
+    row("CumSum", Finish, "exclusive reverse").needs(&[CONSTANT_AXES]).one(running::sum),
     row("ReduceL1", Function, REDUCE).needs(&[CONSTANT_AXES]).one(|b, call| reduce(b, call, reductions::l1)),
     row("ReduceL2", Function, REDUCE).needs(&[CONSTANT_AXES]).one(|b, call| reduce(b, call, reductions::l2)),
     row("ReduceLogSum", Finish, REDUCE).needs(&[CONSTANT_AXES]).one(|b, call| reduce(b, call, reductions::log_sum)),
@@ -194,13 +204,45 @@ const VIEWS: &[Operator] = &[
     row("ScatterND", Finish, "reduction").needs(&[CONSTANT_INDICES, PLAIN_REDUCTION]).one(indexed::scatter),
     row("Trilu", Finish, "upper").needs(&[CONSTANT_INDICES]).one(indexed::triangle),
     row("ReverseSequence", View, "batch_axis time_axis").needs(&[CONSTANT_INDICES]).one(reindex::reverse_sequences),
- row("Tile", View, "").needs(&[CONSTANT_SHAPE]).one(reindex::tile),
+    row("Tile", View, "").needs(&[CONSTANT_SHAPE]).one(reindex::tile),
     row("Pad", View, "mode pads value").needs(&[reindex::CONSTANT_PADS]).one(reindex::pad),
     row("DepthToSpace", View, "blocksize mode").one(reindex::depth_to_space),
     row("SpaceToDepth", View, "blocksize mode").one(reindex::space_to_depth),
     row("Resize", View, "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value keep_aspect_ratio_policy mode nearest_mode")
         .needs(resize::RULES).one(resize::resize),
     row("Upsample", View, "mode scales").needs(resize::RULES).one(resize::resize),
+];
+
+const GROUP_NORM: &str = "activation channels_last epsilon groups";
+
+#[rustfmt::skip]
+const FUSED: &[Operator] = &[
+    row("Attention", Layer, "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes rotary_embedding_dim scale unidirectional")
+        .of(RUNTIME).needs(&[OWN_BUFFERS, PLAIN_MASK, NO_ROTARY]).expands(runtime_attention::projected),
+    row("MultiHeadAttention", Layer, "mask_filter_value num_heads scale unidirectional")
+        .of(RUNTIME).needs(&[OWN_BUFFERS, PLAIN_MASK, ONLY_VALUES]).expands(runtime_attention::multi_head),
+    row("GroupQueryAttention", Layer, "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache smooth_softmax softcap v_quant_type")
+        .of(RUNTIME).needs(&[grouped_query::PLAIN_CACHE, grouped_query::NO_EXTRAS, ONLY_VALUES]).expands(grouped_query::attention),
+    row("RotaryEmbedding", Function, "interleaved num_heads rotary_embedding_dim").expands(rotary::standard),
+    row("RotaryEmbedding", Function, "interleaved is_packed_batching num_heads rotary_embedding_dim scale")
+        .of(RUNTIME).needs(&[rotary::WHOLE_ROWS]).expands(rotary::runtime),
+
+    row("FusedMatMul", Layer, "alpha transA transB transBatchA transBatchB").of(RUNTIME).expands(layers::matmul),
+    row("TransposeMatMul", Layer, "alpha transA transB").of(RUNTIME).expands(layers::matmul),
+    row("GemmFastGelu", Layer, "").of(RUNTIME).expands(layers::gemm_fast_gelu),
+    row("NhwcConv", Layer, CONV).of(RUNTIME).needs(&[CONSTANT_WEIGHTS]).expands(layers::channels_last_conv),
+
+    row("EmbedLayerNormalization", Stage, "epsilon mask_index_type").of(RUNTIME).expands(layers::embed_layer_norm),
+    row("SkipLayerNormalization", Stage, "epsilon").of(RUNTIME).expands(layers::skip_layer_norm),
+    row("SkipSimplifiedLayerNormalization", Stage, "epsilon").of(RUNTIME).needs(&[ONLY_VALUES]).expands(layers::skip_rms_norm),
+    row("GroupNorm", Stage, GROUP_NORM).of(RUNTIME).expands(layers::group_norm),
+    row("SkipGroupNorm", Stage, GROUP_NORM).of(RUNTIME).expands(layers::group_norm),
+
+    row("BiasAdd", Function, "").of(RUNTIME).expands(layers::bias_add),
+    row("BiasGelu", Function, "").of(RUNTIME).expands(layers::bias_gelu),
+    row("BiasSplitGelu", Function, "").of(RUNTIME).expands(layers::bias_split_gelu),
+    row("FastGelu", Function, "").of(RUNTIME).expands(layers::fast_gelu),
+    row("QuickGelu", Function, "alpha").of(RUNTIME).expands(layers::quick_gelu),
 ];
 
 #[rustfmt::skip]
@@ -217,10 +259,9 @@ const HOST: &[Operator] = &[
     row("Col2Im", Host, "dilations pads strides"),
     row("Compress", Host, "axis"),
     row("ConcatFromSequence", Host, "axis new_axis"),
-    row("CumProd", Host, "exclusive reverse"),
-    row("CumSum", Host, "exclusive reverse"),
     row("DFT", Host, "axis inverse onesided"),
     row("EyeLike", Host, "dtype k"),
+    row("GatherBlockQuantized", Host, "bits block_size gather_axis quantize_axis").of(RUNTIME),
     row("GeGLU", Host, "approximate"),
     row("GlobalLpPool", Host, "p"),
     row("GridSample", Host, "align_corners mode padding_mode"),
@@ -241,9 +282,7 @@ const HOST: &[Operator] = &[
     row("Normalizer", Host, "norm").of(ML),
     row("OneHot", Host, "axis"),
     row("Range", Host, "stash_type"),
-    
     row("RoiAlign", Host, "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"),
-    row("RotaryEmbedding", Host, "interleaved num_heads rotary_embedding_dim"),
     row("Scan", Host, "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions"),
     row("SequenceEmpty", Host, "dtype"),
     row("Shrink", Host, "bias lambd"),

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::frontend::DataType;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
+use crate::frontend::onnx::{NodeExt, NodeProto, Rounding, Stored};
 
 pub const QUANTIZE: &str = "QuantizeLinear";
 pub const DEQUANTIZE: &str = "DequantizeLinear";
@@ -46,6 +46,12 @@ pub fn convert(
         (scale.float(channel), zero.map_or(0, |zero| zero.int(channel % zero.elements())))
     };
     let (shape, indices) = (data.shape.clone(), 0..data.elements());
+    let zero_at =
+        |index| zero.map_or(0.0, |zero| zero.float(sharing.scale_of(index) % zero.elements()));
+    if node.is(DEQUANTIZE) && matches!(data.kind, DataType::Small(_)) {
+        let real = |index| (data.float(index) - zero_at(index)) * parameters(index).0;
+        return Ok(Stored::from_floats(shape, indices.map(real)));
+    }
     if node.is(DEQUANTIZE) {
         let real = |index| {
             let (scale, zero) = parameters(index);
@@ -54,6 +60,10 @@ pub fn convert(
         return Ok(Stored::from_floats(shape, indices.map(real)));
     }
     let kind = result_kind(node, zero.map(|zero| zero.kind))?;
+    if let DataType::Small(small) = kind {
+        let steps = |index| f64::from(data.float(index) / parameters(index).0 + zero_at(index));
+        return Ok(Stored::rounded(small, shape, indices.map(steps), Rounding::of(node)));
+    }
     let [min, max] = limits(kind)?;
     let integer = |index| {
         let (scale, zero) = parameters(index);

@@ -1,4 +1,5 @@
-//! The weights of ONNX Runtime's MatMulNBits: a few bits each, with a scale for each block.
+//! The weights of ONNX Runtime's MatMulNBits and MatMulBnb4: a few bits each, with a scale for
+//! each block.
 
 use crate::Result;
 use crate::frontend::DataType;
@@ -6,7 +7,17 @@ use crate::frontend::indexing::checked_elements;
 use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use std::collections::BTreeMap;
 
-const ATTRIBUTES: [&str; 5] = ["K", "N", "accuracy_level", "bits", "block_size"];
+const ATTRIBUTES: &str = "K N accuracy_level bits block_size";
+const CODED_ATTRIBUTES: &str = "K N block_size quant_type training_mode transB";
+
+/// The magnitudes of bitsandbytes' FP4 codes, in twelfths of a block's largest.
+const FP4: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
+/// The values of its NF4 codes, which are quantiles of a normal distribution.
+#[rustfmt::skip]
+const NF4: [f32; 16] = [
+    -1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5, -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0,
+    0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
+];
 
 /// Rows of integers, of which the first in a byte has its lowest bits.
 struct Rows<'a> {
@@ -34,6 +45,9 @@ pub fn matrix(node: &NodeProto, constants: &BTreeMap<String, Stored>) -> Result<
     let (Some(packed), Some(scales)) = (input(1)?, input(2)?) else {
         invalid!("its weights or its scales are missing");
     };
+    if is_coded(node) {
+        return decoded(node, packed, scales);
+    }
     let weights = Rows::of(packed, "weights", outputs, blocks * block, bits)?;
     require_elements(scales, "scales", outputs * blocks)?;
     let zeros = zero_points(input(3)?, outputs, blocks, bits)?;
@@ -46,9 +60,36 @@ pub fn matrix(node: &NodeProto, constants: &BTreeMap<String, Stored>) -> Result<
     Ok(Stored::from_floats(vec![inputs, outputs], (0..inputs * outputs).map(weight)))
 }
 
+fn is_coded(node: &NodeProto) -> bool {
+    node.op_type == "MatMulBnb4"
+}
+
+/// MatMulBnb4's blocks run on from one row to the next, and a byte's first code has its high bits.
+fn decoded(node: &NodeProto, packed: &Stored, scales: &Stored) -> Result<Stored> {
+    let Sizes { inputs, outputs, block, .. } = Sizes::of(node)?;
+    if node.int("transB") == Some(0) {
+        unsupported!("it needs a transB of 1");
+    }
+    let count = inputs * outputs;
+    let codes = Rows::of(packed, "weights", 1, count, 4)?;
+    require_elements(scales, "scales", count.div_ceil(block))?;
+    let values: [f32; 16] = match node.int("quant_type") {
+        Some(0) => std::array::from_fn(|code| FP4[code % 8] / if code < 8 { 12.0 } else { -12.0 }),
+        Some(1) => NF4,
+        _ => invalid!("its quant_type must be 0 or 1"),
+    };
+    let weight = |index: usize| {
+        let at = index % outputs * inputs + index / outputs;
+        values[codes.at(0, at ^ 1) as usize] * scales.float(at / block)
+    };
+    Ok(Stored::from_floats(vec![inputs, outputs], (0..count).map(weight)))
+}
+
 impl Sizes {
     fn of(node: &NodeProto) -> Result<Self> {
-        if let Some(unknown) = node.attribute.iter().find(|own| !ATTRIBUTES.contains(&&*own.name)) {
+        let known = if is_coded(node) { CODED_ATTRIBUTES } else { ATTRIBUTES };
+        let is_known = |name: &str| known.split(' ').any(|known| known == name);
+        if let Some(unknown) = node.attribute.iter().find(|own| !is_known(&own.name)) {
             unsupported!("pimc does not know its attribute {:?}", unknown.name);
         }
         let size = |name, default| match node.int(name).or(default).map(u32::try_from) {
