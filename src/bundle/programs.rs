@@ -7,6 +7,7 @@ use crate::limits::MAX_CORES;
 use crate::{Error, Result};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -31,14 +32,29 @@ impl Programs {
     pub fn read(dir: &Path) -> Result<Self> {
         require_folder(dir)?;
         open_file(&dir.join(CHIP))?;
-        Self::read_for(dir, Chip::load_written(&dir.join(CHIP))?)
+        let chip = Chip::load_written(&dir.join(CHIP))?;
+        Self::read_with(dir, chip, |excess| damaged(&dir.join(CONFIG), excess))
     }
 
-    /// For a folder that has no chip file of its own, as other compilers write them.
+    /// For a chip that the user chose, which need not hold the programs.
     pub fn read_for(dir: &Path, chip: Chip) -> Result<Self> {
         require_folder(dir)?;
+        Self::read_with(dir, chip, Self::do_not_fit)
+    }
+
+    /// The refusal of a chip that is smaller than the one that programs were made for.
+    pub fn do_not_fit(excess: String) -> Error {
+        Error::DoesNotFit(format!(
+            "the programs do not fit this chip: {excess}; compile the model for it"
+        ))
+    }
+
+    fn read_with(dir: &Path, chip: Chip, too_large: impl Fn(String) -> Error) -> Result<Self> {
         let path = dir.join(CONFIG);
-        let groups = read_json::<Config>(&path)?.groups(&chip).map_err(|e| damaged(&path, e))?;
+        let groups = read_json::<Config>(&path)?.groups().map_err(|e| damaged(&path, e))?;
+        if let Some(excess) = excess(&groups, &chip) {
+            return Err(too_large(excess));
+        }
         // Collected whole, so that the error is the first core's whatever the thread count.
         let cores: Vec<_> =
             (0..groups.len()).into_par_iter().map(|core| read_core(dir, core, &groups)).collect();
@@ -53,27 +69,34 @@ impl Config {
         Self { core_cnt, array_group_map: named.collect() }
     }
 
-    fn groups(mut self, chip: &Chip) -> Result<Vec<Vec<u32>>, String> {
-        let (count, most) = (self.core_cnt, chip.cores().unwrap_or(MAX_CORES));
-        if !(1..=most).contains(&count) {
-            return Err(format!("core_cnt is {count}, but must be from 1 to the chip's {most}"));
+    fn groups(mut self) -> Result<Vec<Vec<u32>>, String> {
+        let count = self.core_cnt;
+        if !(1..=MAX_CORES).contains(&count) {
+            return Err(format!("core_cnt is {count}, but must be from 1 to {MAX_CORES}"));
         }
         let of_core = |core| {
             let key = format!("core{core}");
             let groups = self.array_group_map.remove(&key);
             let groups = groups.ok_or_else(|| format!("array_group_map lacks {key}"))?;
-            let used: u64 = groups.iter().copied().map(u64::from).sum();
-            let present = chip.crossbars_per_core();
             if groups.contains(&0) {
-                Err(format!("{key} has an array group of no crossbars"))
-            } else if used > present as u64 {
-                Err(format!("{key} uses {used} crossbars, but a core has {present}"))
-            } else {
-                Ok(groups)
+                return Err(format!("{key} has an array group of no crossbars"));
             }
+            Ok(groups)
         };
         (0..count).map(of_core).collect()
     }
+}
+
+/// What the cores' array groups take that the chip does not have.
+fn excess(groups: &[Vec<u32>], chip: &Chip) -> Option<String> {
+    if let Some(cores) = chip.cores().filter(|&cores| cores < groups.len()) {
+        return Some(format!("their core_cnt is {}, but the chip's is {cores}", groups.len()));
+    }
+    let used = groups.iter().map(|own| own.iter().copied().map(u64::from).sum::<u64>());
+    let (core, most) = used.enumerate().max_by_key(|&(core, used)| (used, Reverse(core)))?;
+    let present = chip.crossbars_per_core();
+    (most > present as u64)
+        .then(|| format!("core{core} uses {most} crossbars, but a core has {present}"))
 }
 
 pub(super) fn require_folder(dir: &Path) -> Result<()> {

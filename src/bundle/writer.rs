@@ -101,13 +101,24 @@ impl Writer {
         })
     }
 
-    /// Writes `config.json`, `chip.json`, `network.json`, `manifest.json` and `debug.json`.
+    /// Writes `manifest.json`, and the files of [`Self::describe_programs`].
     pub fn describe(&self, chip: &Chip, manifest: &Manifest, debug: &DebugInfo) -> Result<()> {
+        self.describe_programs(chip, manifest, debug)?;
+        self.json(MANIFEST, manifest)
+    }
+
+    /// Writes what it takes to time programs: `config.json`, `chip.json`, `network.json` and
+    /// `debug.json`.
+    pub fn describe_programs(
+        &self,
+        chip: &Chip,
+        manifest: &Manifest,
+        debug: &DebugInfo,
+    ) -> Result<()> {
         let crossbars = |group: &super::Group| group.crossbars(chip) as u32;
         let groups = manifest.groups.iter().map(|own| own.iter().map(crossbars).collect());
         self.json(CONFIG, &Config::new(groups.collect()))?;
         chip.write_with(|name, fill| self.write(name, fill))?;
-        self.json(MANIFEST, manifest)?;
         self.write(DEBUG, |out| Ok(serde_json::to_writer(out, debug)?))
     }
 

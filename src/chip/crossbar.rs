@@ -117,7 +117,7 @@ impl Costs {
     }
 
     /// A differential pair counts as one.
-    fn converted_columns(&self) -> u32 {
+    pub(super) fn converted_columns(&self) -> u32 {
         let matrix = self.matrix();
         let device = matrix.device.as_ref().filter(|_| self.strict);
         matrix.xbar_size[1].div_ceil(device.map_or(1, |device| device.encoding.columns_per_slice()))

@@ -25,8 +25,9 @@ impl Chip {
     /// Reads a pimsim-nn configuration file, and the network table that it names.
     /// A table that does not exist is made from the mesh rule, with a notice.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let chip = Self::read(path.as_ref(), MissingTable::MeshRule)?;
+        let mut chip = Self::read(path.as_ref(), MissingTable::MeshRule)?;
         check::topology(&chip.config).map_err(|cause| Error::io(path.as_ref(), cause))?;
+        chip.note_file_keys();
         Ok(chip)
     }
 
@@ -50,6 +51,7 @@ impl Chip {
                 "not a chip file: it has no `chip_config` section (`pimc chips reference` prints one)",
             ));
         };
+        let omits_dac_count = tree.pointer("/core_config/matrix_config/dac_count").is_none();
         let mut unknown = Vec::new();
         let config = keys::from_tree(tree.take(), |key| unknown.push(format!("chip_config.{key}")))
             .map_err(|cause| Error::io(path, cause))?;
@@ -59,7 +61,8 @@ impl Chip {
         let place = format!("{}: ", path.display());
         check::check(&config).map_err(|fault| fault.into_error(&place, Error::Invalid))?;
 
-        let mut chip = Self::on_mesh(config);
+        let mut chip = Self { omits_dac_count, ..Self::on_mesh(config) };
+        chip.keep_a_dac_for_each_row();
         chip.notices
             .extend(unknown.iter().map(|key| format!("{place}unknown key `{key}` is ignored")));
         chip.load_network(path, missing)?;

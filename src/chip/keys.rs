@@ -30,6 +30,18 @@ impl Chip {
             "network_config.net_config_file_path" => Err(Error::Usage(format!(
                 "cannot set {key}; name the network table in a chip file and pass that to --chip"
             ))),
+            // A file has this key twice, and the two must agree.
+            "global_memory_switch_id" | "core_config.global_memory_switch_id" => {
+                let id = if path.contains('.') {
+                    config.core_config.global_memory_switch_id
+                } else {
+                    config.global_memory_switch_id
+                };
+                chip.edited(|old| {
+                    old.global_memory_switch_id = id;
+                    old.core_config.global_memory_switch_id = id;
+                })
+            }
             "network_config.bus_topology" => {
                 check::topology(&config).map_err(Error::Usage)?;
                 chip.edited(|old| *old = config)
@@ -106,7 +118,7 @@ const WHOLE: &str = "a whole number, not negative";
 const OPTIONAL_SECTIONS: [&str; 4] = ["device", "write", "links", "chip_link"];
 
 /// A chip that has every optional section, and so every key.
-fn with_every_section() -> ChipConfig {
+pub fn with_every_section() -> ChipConfig {
     let mut config = ChipConfig::default();
     let device = DeviceConfig { write: Some(WriteConfig::default()), ..DeviceConfig::default() };
     config.core_config.matrix_config.device = Some(device);

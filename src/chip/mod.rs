@@ -58,6 +58,9 @@ pub struct Chip {
     /// As the file or the preset has it, and the paths of the keys that were set since.
     origin: Arc<ChipConfig>,
     set_keys: BTreeSet<String>,
+    /// The paths of the keys to which the user's file gives other values than the defaults.
+    file_keys: BTreeSet<String>,
+    omits_dac_count: bool,
     /// The core count is "the fewest that fit", and the one in `config` is a placeholder.
     open: bool,
     network: Network,
@@ -244,6 +247,8 @@ impl Chip {
         Self {
             origin: Arc::new(config.clone()),
             set_keys: BTreeSet::new(),
+            file_keys: BTreeSet::new(),
+            omits_dac_count: false,
             open: false,
             network: Network::by_rule(&config),
             weight_bits: 8,
@@ -261,6 +266,7 @@ impl Chip {
         edit(&mut chip.config);
         check(&chip.config)?;
         if chip.device().is_some() {
+            chip.keep_a_dac_for_each_row();
             chip.config = scaling::scaled(&chip.origin, &chip.config, &chip.set_keys)
                 .map_err(Error::Usage)?;
             check(&chip.config)?;
@@ -273,10 +279,23 @@ impl Chip {
             }
             chip.network = Network::by_rule(&chip.config);
         }
-        chip.notices.retain(|notice| !self.effect_notices.contains(notice));
-        chip.effect_notices = chip.effect_notices();
-        chip.notices.extend_from_slice(&chip.effect_notices);
+        chip.renew_effect_notices();
         Ok(chip)
+    }
+
+    /// A physical chip that had a DAC for each row, or did not say, has one whatever its rows.
+    fn keep_a_dac_for_each_row(&mut self) {
+        let given = &self.origin.core_config.matrix_config;
+        let has_one_each = self.omits_dac_count || given.dac_count == given.xbar_size[0];
+        if has_one_each && self.device().is_some() && !self.is_set("dac_count") {
+            let matrix = &mut self.config.core_config.matrix_config;
+            matrix.dac_count = matrix.xbar_size[0];
+        }
+    }
+
+    /// Whether [`Self::with_value`] has changed a key whose path ends so.
+    pub(crate) fn is_set(&self, ending: &str) -> bool {
+        self.set_keys.iter().any(|path| path.ends_with(ending))
     }
 
     fn note_new_table(&mut self, reason: &str) {

@@ -72,11 +72,20 @@ pub fn scaled(
     let is_set = |key: &str| set.contains(&format!("{MATRIX}.{key}"));
     let (given, own) = (matrix(origin), &mut config.core_config.matrix_config);
     if !is_set("adc_latency_cycle") && given.adc_latency_cycle > 0 {
-        own.adc_latency_cycle = adc_cycles(given, own.adc_resolution);
+        own.adc_latency_cycle = adc_cycles(given, own);
         // The law is for the energy of a conversion, which these cycles share.
         if !is_set("adc_dynamic_power") {
             own.adc_dynamic_power *=
                 f64::from(given.adc_latency_cycle) / f64::from(own.adc_latency_cycle);
+        }
+    }
+    // The area law is fitted to converters, and counts nothing for a lone comparator.
+    if own.adc_resolution == 1 && given.adc_resolution > 1 {
+        if !is_set("adc_area_mm2") {
+            own.adc_area_mm2 = own.adc_area_mm2.and(Some(0.0));
+        }
+        if !is_set("adc_static_power") {
+            own.adc_static_power = 0.0;
         }
     }
     Ok(config)
@@ -104,8 +113,16 @@ fn adc_area(chip: &ChipConfig) -> f64 {
     10f64.powf(-0.0369 * bits) * bits.exp2()
 }
 
-/// A conversion settles one bit after another, and takes whole cycles.
-fn adc_cycles(given: &MatrixConfig, bits: u32) -> u32 {
-    let steps = u64::from(given.adc_latency_cycle) * u64::from(bits);
-    u32::try_from(steps.div_ceil(given.adc_resolution.into())).unwrap_or(u32::MAX)
+/// A conversion settles one bit after another, each the slower for the cells that load its column.
+/// In units of 10 fs, so that the ratio of two is exact.
+fn adc_delay(matrix: &MatrixConfig) -> u128 {
+    const PER_ROW: u128 = 653;
+    const FIXED: u128 = 64_000;
+    u128::from(matrix.adc_resolution) * (PER_ROW * u128::from(matrix.xbar_size[0]) + FIXED)
+}
+
+/// A conversion takes whole cycles.
+fn adc_cycles(given: &MatrixConfig, own: &MatrixConfig) -> u32 {
+    let cycles = (u128::from(given.adc_latency_cycle) * adc_delay(own)).div_ceil(adc_delay(given));
+    u32::try_from(cycles).unwrap_or(u32::MAX)
 }

@@ -37,19 +37,6 @@ impl Chip {
     pub(crate) fn endurance(&self) -> Option<f64> {
         self.device()?.write.as_ref()?.endurance
     }
-
-    /// For keys that were set, and that only a model in segments would have used.
-    pub(crate) fn idle_between_segments(&self, reprograms: bool, chips: usize) -> Vec<String> {
-        let why_idle = |path: &str| match path {
-            _ if path.contains(".write.") && !reprograms => Some("no crossbar is reprogrammed"),
-            _ if path.starts_with("chip_link.") && chips == 1 => Some("there is only one chip"),
-            _ => None,
-        };
-        let notice = |path: &String| {
-            Some(format!("{} has no effect: {}", path.rsplit('.').next()?, why_idle(path)?))
-        };
-        self.set_keys.iter().filter_map(notice).collect()
-    }
 }
 
 impl Costs {

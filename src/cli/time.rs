@@ -7,7 +7,7 @@ use crate::chip::Chip;
 use crate::report::data::Bound;
 use crate::report::state::State;
 use crate::report::timing::TimeReport;
-use crate::sim::timing::{self, TimingModel, chain};
+use crate::sim::timing::{self, TimingModel, chain, room};
 use crate::{Error, Objective, Result};
 use std::path::{Path, PathBuf};
 
@@ -46,12 +46,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let (mut notices, mut timed_on) = (Vec::new(), Chip::default());
     let analysis = chain::analyse_bundle(&args.dir, |dir, _| {
         let programs = programs(dir, &args)?;
-        let own =
-            programs.chip.notices().iter().cloned().chain(other_cells(dir, &programs.chip, &args));
-        let new = Vec::from_iter(own.filter(|notice| !notices.contains(notice)));
+        room::require_instructions_fit(&programs)?;
+        let mut own = programs.chip.notices().to_vec();
+        if args.changes_chip() {
+            own.extend(room::require_data_fits(dir, &programs)?);
+            own.extend(programs.chip.idle_when_timing(args.model == TimingModel::Strict));
+        }
+        let new = Vec::from_iter(own.into_iter().filter(|notice| !notices.contains(notice)));
         output::notices(&new);
         notices.extend(new);
-        require_room(&programs)?;
         let debug = DebugInfo::read(dir)?;
         // Another compiler's folder has none.
         let manifest = Manifest::read(dir).ok();
@@ -60,6 +63,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Ok((if args.trace.is_some() { analysis } else { analysis.without_trace() }, programs.chip))
     })?;
     let chain = analysis.chain.as_ref();
+    room::require_global_memory(&timed_on, chain.map_or(0, |chain| chain.pipeline.global_bytes))?;
     let chips = chain.map_or(1, |chain| chain.pipeline.chips);
     let reprograms = chain.is_some_and(|chain| chain.segments.len() > chips);
     output::notices(timed_on.idle_between_segments(reprograms, chips));
@@ -92,28 +96,6 @@ fn programs(dir: &Path, args: &Args) -> Result<Programs> {
     } else {
         Programs::read(dir)
     }
-}
-
-fn require_room(Programs { chip, cores, .. }: &Programs) -> Result<()> {
-    cores.iter().enumerate().try_for_each(|(core, own)| chip.require_encodable(core, own))?;
-    chip.require_instruction_memory(cores.iter().map(|own| own.len() as u64))
-}
-
-/// The programs keep their crossbar counts, which flatters a chip whose crossbars hold less.
-fn other_cells(dir: &Path, chip: &Chip, args: &Args) -> Option<String> {
-    let Manifest { bits, groups, .. } = args.changes_chip().then(|| Manifest::read(dir))?.ok()?;
-    let own = Chip::load_written(&dir.join("chip.json")).ok()?;
-    let cells = |chip: &Chip| Some(chip.for_weight_bits(bits.clamp(1, 32)).ok()?.cells());
-    let both = [cells(chip), cells(&own)];
-    let differs = |width: Option<u32>| {
-        let [given, own] = both.map(|cells| Some(cells?.holding(width).shape()));
-        given != own
-    };
-    groups.iter().flatten().any(|group| differs(group.bits)).then(|| {
-        "this chip's crossbars hold other weights than those that the programs were mapped to; \
-         compile the model for it to get true figures"
-            .into()
-    })
 }
 
 /// What only the compile knew.

@@ -146,6 +146,7 @@ fn whole_keeping(
     let mut chip = chip.for_weight_bits(bits)?;
     if chip.device().is_some() && !network.is_integer() {
         chip.note(crate::report::summary::ideal_on_physical(options.bits));
+        chip.idle_under_ideal_numerics().into_iter().for_each(|notice| chip.note(notice));
     }
     spatial::size::check_network(&network, &chip)?;
     let catalogue = Catalogue::new(&network, &chip, options)?;

@@ -18,6 +18,8 @@ const MATRICES_IN_HAND: usize = 16;
 /// How much is written before the pages of the model file are given back.
 const RESIDENT_WEIGHT_BYTES: usize = 64 << 20;
 
+const JSON_FOLDER: &str = "json";
+
 /// An extra file, or folder of files, in the bundle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum View {
@@ -35,7 +37,7 @@ pub enum View {
     Schedule,
     /// asm/: each core's program as text
     Asm,
-    /// json/: each core's program in pimsim-nn's JSON form
+    /// json/: the programs as JSON with their chip, for pimsim-nn and `pimc time`
     Json,
 }
 
@@ -88,7 +90,12 @@ impl Placed {
                 writer.write("kernels.txt", |out| print::kernels(program, network, out))
             }
             View::Schedule => writer.write("schedule.txt", |out| print::schedule(program, out)),
-            View::Asm | View::Json => Ok(()),
+            View::Json => writer.within(JSON_FOLDER).describe_programs(
+                &self.chip,
+                &self.manifest,
+                &self.debug,
+            ),
+            View::Asm => Ok(()),
         }
     }
 
@@ -112,7 +119,8 @@ impl Placed {
             writer.write(&format!("asm/{}.s", core.index()), |out| write!(out, "{listing}"))?;
         }
         if views.contains(&View::Json) {
-            writer.write(&format!("json/{}.json", core.index()), |out| write_json(&kept, out))?;
+            let name = format!("core_{}.json", core.index());
+            writer.within(JSON_FOLDER).write(&name, |out| write_json(&kept, out))?;
         }
         Ok(())
     }

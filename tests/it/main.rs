@@ -2,6 +2,7 @@
 
 mod batches;
 mod check;
+mod chip_keys;
 mod chips;
 mod command_line;
 mod compile_command;
@@ -26,6 +27,7 @@ mod readme;
 mod recurrent;
 mod released_formats;
 mod replacing_bundles;
+mod retiming;
 mod run;
 mod segments;
 mod simulator;

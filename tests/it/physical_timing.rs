@@ -104,7 +104,8 @@ fn rows_dacs_and_adcs_set_the_time_of_a_product() {
     assert_eq!(computing("--set dac_resolution=2"), 4.0 * 12.0 + 9.0);
     assert_eq!(computing("--set adc_count=4"), 12.0 + 8.0 * 65.0);
     assert_eq!(computing("--set encoding=offset"), 12.0 + 8.0 * 17.0);
-    assert_eq!(computing("--set xbar_size=512x512 --set dac_count=512"), 8.0 * 22.0 + 17.0);
+    // Twice the rows make a conversion take two cycles.
+    assert_eq!(computing("--set xbar_size=512x512 --set dac_count=512"), 8.0 * 22.0 + 18.0);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use super::energy::Control;
 use super::hazards::{Footprint, Operands};
 use super::record::Site;
+use super::ties::TieOrder;
 use super::window::Window;
 use super::work::{Shape, Times, Work};
 use super::{Source, Time, TimingModel, ps};
@@ -26,6 +27,7 @@ pub struct Decoded<'a> {
     pub cores: Vec<Stream>,
     /// Shared by all cores: with a table each, the simulation mostly waits for the cache.
     pub times: Vec<Times>,
+    pub tie_order: TieOrder,
 }
 
 /// One core's program, less its scalar instructions.
@@ -89,6 +91,7 @@ impl<'a> Decoded<'a> {
             local_bytes: chip.local_bytes(),
             cores: Vec::new(),
             times: Vec::new(),
+            tie_order: TieOrder::default(),
         };
         // Collected whole, so that the error is the first core's whatever the thread count.
         let streams: Vec<_> =
@@ -102,6 +105,9 @@ impl<'a> Decoded<'a> {
             ));
         }
         decoded.gather_times();
+        if model == TimingModel::PimsimNn {
+            decoded.tie_order = TieOrder::of_pimsim_nn(&decoded)?;
+        }
         Ok(decoded)
     }
 

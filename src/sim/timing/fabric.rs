@@ -57,8 +57,7 @@ pub struct Fabric<'a, R: Recorder> {
     pub recorder: &'a mut R,
     links: Vec<Link<'a, R::Mark>>,
     runnable: Vec<usize>,
-    /// A time, the core and op that sent the message, and the index of its mark.
-    arrivals: BinaryHeap<Reverse<(Time, u32, u32, usize)>>,
+    arrivals: BinaryHeap<Reverse<Arrival>>,
     marks: Vec<R::Mark>,
     global_free: Moment<R::Mark>,
     fault: Option<Error>,
@@ -66,6 +65,17 @@ pub struct Fabric<'a, R: Recorder> {
     transit: Option<Transit<'a, R::Mark>>,
     /// Whether a `send` is answered again when its data has arrived, and an `ld`'s data travels.
     pub delivers: bool,
+}
+
+/// A message at global memory or at an event. The least is served first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Arrival {
+    at: Time,
+    rank: u32,
+    core: u32,
+    op: u32,
+    /// An index into the marks.
+    mark: usize,
 }
 
 /// One core's side of the fabric.
@@ -152,7 +162,9 @@ impl<'a, R: Recorder> Fabric<'a, R> {
                 }
             }
             Leg::Post => {
-                self.arrivals.push(Reverse((arrival.at, core, op, self.marks.len())));
+                let rank = self.decoded.tie_order.rank(arrival.at, core);
+                let mark = self.marks.len();
+                self.arrivals.push(Reverse(Arrival { at: arrival.at, rank, core, op, mark }));
                 self.marks.push(arrival.after);
             }
             Leg::Reply => self.answer(core, arrival),
@@ -162,7 +174,7 @@ impl<'a, R: Recorder> Fabric<'a, R> {
     /// Unless something reaches global memory or an event sooner.
     fn move_earliest_message(&mut self) -> bool {
         let Some(transit) = &mut self.transit else { return false };
-        let is_first = |at| self.arrivals.peek().is_none_or(|Reverse((other, ..))| at <= *other);
+        let is_first = |at| self.arrivals.peek().is_none_or(|Reverse(other)| at <= other.at);
         if !transit.next_time().is_some_and(is_first) {
             return false;
         }
@@ -212,7 +224,9 @@ impl<'a, R: Recorder> Fabric<'a, R> {
     }
 
     fn serve_earliest_arrival(&mut self) -> bool {
-        let Some(Reverse((at, core, op, mark))) = self.arrivals.pop() else { return false };
+        let Some(Reverse(Arrival { at, core, op, mark, .. })) = self.arrivals.pop() else {
+            return false;
+        };
         let (arrival, site) = (Moment { at, after: self.marks[mark] }, Site { core, op });
         let job = self.decoded.job(site);
         if job.opcode == Opcode::Sync {

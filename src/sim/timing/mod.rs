@@ -11,8 +11,10 @@ mod fabric;
 mod hazards;
 mod pipeline;
 mod record;
+pub mod room;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod timeline;
 mod trace;
 mod transit;
