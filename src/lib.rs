@@ -18,13 +18,13 @@
 //! ```
 
 mod bundle;
-mod channels;
 mod chip;
 #[doc(hidden)]
 pub mod cli;
 mod codegen;
 mod compile;
 mod error;
+mod fidelity;
 mod frontend;
 mod graph;
 mod interrupt;

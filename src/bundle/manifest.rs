@@ -42,6 +42,12 @@ pub struct Manifest {
     /// For a calibrated model, the least and the greatest value seen at each node of its graph.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub calibration: BTreeMap<String, [f32; 2]>,
+    /// The nodes for which that one range in 8 bits was not enough.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub refinements: BTreeMap<String, Refinement>,
+    /// The signal-to-noise ratio of each of the chip's outputs on the calibration's samples.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub calibration_snr_db: BTreeMap<String, f64>,
     /// On a physical chip under `int8`, by ascending `offset`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readouts: Vec<Readout>,
@@ -67,6 +73,17 @@ pub struct Manifest {
 pub struct FixedInput {
     pub value: f64,
     pub shape: Vec<usize>,
+}
+
+/// What a tensor gets beyond one range in 8 bits.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Refinement {
+    /// Whether it has 16 bits, also where crossbars read it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wide: bool,
+    /// If each channel has a scale of its own, the least and the greatest value seen in each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub channels: Vec<[f32; 2]>,
 }
 
 /// The widths to which weights were rounded.

@@ -16,7 +16,7 @@ pub use contents::record_view;
 pub use debug::{DebugInfo, Piece, Probe};
 pub use manifest::{
     Constant, FORMAT_VERSION, FixedInput, Group, Host, Manifest, Numerics, PinnedBits, Port,
-    Quantization, RangeCheck, Readout, SegmentEntry,
+    Quantization, RangeCheck, Readout, Refinement, SegmentEntry,
 };
 pub use programs::Programs;
 pub use segments::{Segments, segment_folder};

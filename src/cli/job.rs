@@ -110,7 +110,8 @@ impl JobFlags {
     pub fn plan(&self) -> Result<Plan> {
         let CompileFlags { chip, options, verify, .. } = &self.compile;
         let (chip, options) = (chip.applied_to(chip.base()?)?, options.options(chip)?);
-        let VerifyOptions { input, seed, tolerance, .. } = self.compile.comparison.options();
+        let VerifyOptions { input, seed, tolerance, min_snr_db } =
+            self.compile.comparison.options();
         let Scoring { labels, device, trials } = &self.scoring;
         let device = device.as_deref().map(Device::load).transpose()?;
         let test_set = input.zip(labels.clone()).map(|(input, labels)| TestSet {
@@ -120,7 +121,7 @@ impl JobFlags {
             trials: trials.get(),
             seed,
         });
-        let only_scores = test_set.is_some() && !verify && tolerance.is_none();
+        let only_scores = test_set.is_some() && !verify && tolerance.or(min_snr_db).is_none();
         let comparison = if only_scores { None } else { self.compile.verify_options()? };
         Ok(Plan { chip, options, comparison, test_set })
     }

@@ -3,6 +3,7 @@
 use super::flags::ModelFlags;
 use super::output;
 use crate::bundle::{self, Manifest};
+use crate::frontend::Calibrated;
 use crate::verify::{VerifyOptions, verify};
 use crate::{Error, Model, Numerics, Result};
 use std::path::PathBuf;
@@ -30,9 +31,12 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Verification")]
 pub struct Flags {
-    /// The error allowed, as a share of an output's largest magnitude [default: 1e-4; int8: any]
+    /// The error allowed, as a share of an output's largest magnitude [default: 1e-4; int8: see --min-snr]
     #[arg(long, value_name = "T", value_parser = tolerance)]
     tolerance: Option<f64>,
+    /// The least signal-to-noise ratio of an output under int8, in decibels [default: 10]
+    #[arg(long, value_name = "DB", value_parser = decibels, allow_negative_numbers = true)]
+    min_snr: Option<f64>,
     /// The seed of the random samples [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -64,7 +68,11 @@ fn load(args: &Args, manifest: Manifest) -> Result<Model> {
         completed.state =
             bundle::pairs(&args.dir)?.into_iter().map(|pair| (pair.input, pair.output)).collect();
     }
-    completed.ranges = manifest.calibration;
+    completed.calibrated = Calibrated {
+        ranges: manifest.calibration,
+        refinements: manifest.refinements,
+        snr_db: manifest.calibration_snr_db,
+    };
     completed.input_shapes = manifest.model_inputs;
     for (name, fixed) in manifest.fixed_inputs {
         if given.input_values.iter().all(|(other, _)| *other != name) {
@@ -83,6 +91,7 @@ impl Flags {
         let default = VerifyOptions::default();
         VerifyOptions {
             tolerance: self.tolerance,
+            min_snr_db: self.min_snr,
             seed: self.seed.unwrap_or(default.seed),
             input: self.input.clone(),
         }
@@ -90,11 +99,19 @@ impl Flags {
 
     /// For a command that compares only when given `--verify`.
     pub fn when(&self, verify: bool) -> Result<Option<VerifyOptions>> {
+        if !verify && self.min_snr.is_some() {
+            return Err(Error::Usage("--min-snr needs --verify".into()));
+        }
         if !verify && (self.tolerance.is_some() || self.seed.is_some() || self.input.is_some()) {
             return Err(Error::Usage("--tolerance, --seed and --input need --verify".into()));
         }
         Ok(verify.then(|| self.options()))
     }
+}
+
+pub fn decibels(text: &str) -> Result<f64, &'static str> {
+    let value = text.parse().ok().filter(|value: &f64| value.is_finite());
+    value.ok_or("expected a number of decibels, such as 20")
 }
 
 fn tolerance(text: &str) -> Result<f64, &'static str> {

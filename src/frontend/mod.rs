@@ -4,6 +4,7 @@
 mod errors;
 
 mod builder;
+mod declared;
 mod equation;
 mod import;
 mod indexing;
@@ -14,13 +15,15 @@ mod pairing;
 mod quantized;
 mod steps;
 
+pub use declared::require_type;
 pub use onnx::Maps;
 pub use onnx::{data_files, is_model, write_filled};
 pub use operators::{Support, supported};
+pub use quantized::Calibrated;
 pub use steps::Steps;
 
 use crate::bundle::{FixedInput, Numerics, PinnedBits};
-use crate::graph::quantize::{Precision, Ranges};
+use crate::graph::quantize::Precision;
 use crate::graph::{Graph, StatePair};
 use crate::npy::Wanted;
 use crate::tensor::{Array, ArrayData, Arrays, DataType};
@@ -50,7 +53,7 @@ pub struct Model {
     pub(crate) pinned_bits: Option<PinnedBits>,
     unrounded: Option<Arc<quantized::Unrounded>>,
     /// What calibration found, if there was any.
-    pub(crate) ranges: Ranges,
+    pub(crate) calibrated: Calibrated,
     /// What enters the chip in some samples of the calibration, for a physical chip's converters.
     pub(crate) samples: Arc<[Arrays]>,
     input_types: BTreeMap<String, DataType>,
@@ -84,7 +87,7 @@ pub struct LoadOptions {
     /// Whether names such as `past` and `present`, or `h0` and `hn`, make such pairs too.
     pub auto_state: bool,
     /// What an earlier calibration found, in place of its samples.
-    pub(crate) ranges: Ranges,
+    pub(crate) calibrated: Calibrated,
 }
 
 /// The part of a model that runs on the host, before or after the chip.
@@ -128,12 +131,12 @@ impl Model {
         mut notices: Vec<String>,
     ) -> Result<Self> {
         let pairs = pairing::pairs(&original, options, &mut notices)?;
-        let is_calibrated = options.calibration.is_some() || !options.ranges.is_empty();
+        let is_calibrated = options.calibration.is_some() || !options.calibrated.ranges.is_empty();
         let settings = import::Settings {
             is_calibrated,
             precision: Precision::Bytes,
             prepares_floats: false,
-            ranges: &options.ranges,
+            ranges: &options.calibrated.ranges,
             state: &pairs,
         };
         let lowered = quantized::Lowered::new(&original, settings, options)?;
@@ -151,7 +154,7 @@ impl Model {
             weight_bits: None,
             pinned_bits: None,
             unrounded: None,
-            ranges: Ranges::new(),
+            calibrated: Calibrated::default(),
             samples: Arc::default(),
             input_types: inputs().map(|input| (input.name.clone(), input.kind)).collect(),
             notices,
@@ -171,6 +174,10 @@ impl Model {
 
     pub(crate) fn fixed_inputs(&self) -> &BTreeMap<String, FixedInput> {
         &self.original.fixed_inputs
+    }
+
+    pub(crate) fn is_state_output(&self, name: &str) -> bool {
+        self.state.iter().any(|pair| pair.output == name)
     }
 
     pub(crate) fn maps(&self) -> Maps {
@@ -217,8 +224,8 @@ pub fn run_host(onnx: &[u8], known: &Arrays) -> Result<Arrays> {
     part.and_then(|part| interpreter::run(&part, request)).at(|| "host part".into())
 }
 
-/// The names of the arrays that a host part takes.
-pub fn host_inputs(onnx: &[u8]) -> Result<Vec<String>> {
+/// The arrays that a host part takes, each with its type.
+pub fn host_inputs(onnx: &[u8]) -> Result<Vec<(String, DataType)>> {
     let part = Onnx::from_bytes(onnx.to_vec().into()).at(|| "host part".into())?;
-    Ok(part.inputs.into_iter().map(|input| input.name).collect())
+    Ok(part.inputs.into_iter().map(|input| (input.name, input.kind)).collect())
 }

@@ -58,6 +58,7 @@ impl StepOp {
             StepOp::AtLeast(bound) => larger(left, bound.into()),
             StepOp::Function(Function::Exp) => left.exp(),
             StepOp::Function(Function::Erf) => libm::erf(left),
+            StepOp::Function(Function::Log) => left.ln(),
             StepOp::Function(Function::Root) => left.sqrt(),
             StepOp::Function(Function::InverseRoot) => left.sqrt().recip(),
             StepOp::Function(Function::Quotient) => left / right,

@@ -45,6 +45,7 @@ pub enum StepOp {
 pub enum Function {
     Exp,
     Erf,
+    Log,
     Root,
     InverseRoot,
     /// The left operand over the right.

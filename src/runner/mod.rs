@@ -3,6 +3,7 @@
 mod accuracy;
 mod fixed_inputs;
 mod generate;
+mod inputs;
 mod segments;
 mod state_file;
 mod steps;
@@ -14,7 +15,7 @@ pub use state_file::StateFile;
 
 use crate::Result;
 use crate::bundle::{DebugInfo, HostParts, Manifest, Pair, Probe, Segments};
-use crate::frontend::{host_inputs, run_host};
+use crate::frontend::{host_inputs, require_type, run_host};
 use crate::npy::{self, Samples, Wanted};
 use crate::sim::{
     Arithmetic, Device, Draw, Observed, Results, Run, Sample, Simulator, nothing_makes,
@@ -92,15 +93,20 @@ impl Runner {
     pub fn read_samples(&self, path: &Path) -> Result<Samples> {
         let manifest = self.manifest();
         let mut unread: BTreeSet<_> = manifest.model_inputs.keys().cloned().collect();
+        let mut types = BTreeMap::new();
         for part in [&self.host.before, &self.host.after].into_iter().flatten() {
-            host_inputs(part)?.iter().for_each(|name| _ = unread.remove(name));
+            types.extend(host_inputs(part)?);
         }
+        unread.retain(|name| !types.contains_key(name));
         let ports =
             self.chip.parts().into_iter().flat_map(|part| &part.inputs).map(|port| &port.name);
         ports.chain(&manifest.model_outputs).for_each(|name| _ = unread.remove(name));
         self.require_fixed_values(path)?;
         let shapes = self.step_inputs();
         let mut samples = npy::read_samples(path, &Wanted { shapes: &shapes, unread })?;
+        for (name, array) in samples.samples.iter().flatten() {
+            types.get(name).map_or(Ok(()), |&kind| require_type(name, array, kind))?;
+        }
         samples.notices.extend(self.ignored_state(path)?);
         Ok(samples)
     }

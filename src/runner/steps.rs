@@ -36,7 +36,7 @@ impl Runner {
         shapes
     }
 
-    fn first_state(&self, given: Option<&Arrays>) -> Arrays {
+    pub(super) fn first_state(&self, given: Option<&Arrays>) -> Arrays {
         let array = |Pair { input, .. }: &Pair| {
             let zeros = || Array::zeros(self.manifest().model_inputs[input].clone());
             (input.clone(), given.and_then(|given| given.get(input)).cloned().unwrap_or_else(zeros))

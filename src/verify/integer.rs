@@ -1,73 +1,20 @@
 //! Verification under `int8`: the bundle must equal a plain evaluation of the quantized graph bit
-//! for bit. Its distance from the original model is then measured.
+//! for bit, and that must be near enough to the original model.
 
-use super::real::{counterpart, makes_choices};
-use super::{Verification, VerifyOptions, compare, overlapping};
+use super::accuracy::Tally;
+use super::{Verification, VerifyOptions, overlapping};
 use crate::bundle::{DebugInfo, Quantization};
-use crate::channels::{Channel, ChannelErrors};
+use crate::fidelity::DEFAULT_MIN_SNR_DB;
 use crate::frontend::{Model, Steps};
-use crate::graph::quantize::masks;
 use crate::graph::{Element, NodeId, View};
-use crate::report::text::{counted, table};
 use crate::runner::{Outcome, Runner};
 use crate::sim::{Observed, Run};
-use crate::tensor::{Array, Arrays};
+use crate::tensor::Arrays;
 use crate::{Error, Result};
 use rustc_hash::FxHashMap;
-use serde::Serialize;
-use std::fmt;
 
 /// Samples that run together. Every tensor of each is held until it has been compared.
 const SAMPLES_AT_ONCE: usize = 4;
-
-/// What quantization costs, over all samples.
-#[derive(Debug, Clone, Serialize)]
-pub struct Accuracy {
-    pub random_samples: bool,
-    pub outputs: Vec<Distance>,
-    /// Empty for a bundle without debug information.
-    pub layers: Vec<Distance>,
-    /// Absent if every output is zero.
-    pub worst_channel: Option<WorstChannel>,
-}
-
-#[derive(Debug, Clone, Serialize)]
-pub struct WorstChannel {
-    pub output: String,
-    #[serde(flatten)]
-    pub channel: Channel,
-}
-
-/// How far a tensor is from the original model's.
-#[derive(Debug, Clone, Serialize)]
-pub struct Distance {
-    pub name: String,
-    /// The root mean square of the difference, as a share of the model's own.
-    pub relative_rms_error: f64,
-    pub cosine_similarity: f64,
-}
-
-#[derive(Clone, Default)]
-struct Sums {
-    found_squares: f64,
-    expected_squares: f64,
-    products: f64,
-}
-
-/// The distance from the original model, over the samples so far.
-struct Tally<'a> {
-    model: &'a Model,
-    debug: &'a DebugInfo,
-    /// The original model goes on from its own state.
-    steps: Steps<'a>,
-    /// The model's outputs, less those that become its state.
-    outputs_seen: Vec<String>,
-    layers: Vec<Sums>,
-    outputs: Vec<Sums>,
-    channels: Vec<ChannelErrors>,
-    /// That of the worst element.
-    error: f64,
-}
 
 pub fn verify(
     model: &Model,
@@ -101,95 +48,11 @@ pub fn verify(
              the model, {error:.1e}, is past the tolerance {tolerance:e}"
         )));
     }
-    let int8 = Some(tally.accuracy(options.input.is_none()));
+    let floor = options.min_snr_db.unwrap_or(DEFAULT_MIN_SNR_DB);
+    let accuracy = tally.accuracy(options.input.is_none(), floor);
+    accuracy.require_floor()?;
+    let int8 = Some(accuracy);
     Ok(Verification { samples: samples.len(), error, tolerance, int8, notices: vec![] })
-}
-
-impl<'a> Tally<'a> {
-    fn new(model: &'a Model, debug: &'a DebugInfo) -> Self {
-        let layers = vec![Sums::default(); debug.tensors.len()];
-        let outputs_seen =
-            Vec::from_iter(model.outputs.iter().filter(|name| !is_state(model, name)).cloned());
-        let outputs = vec![Sums::default(); outputs_seen.len()];
-        let channels = vec![ChannelErrors::default(); outputs.len()];
-        Self {
-            model,
-            debug,
-            steps: Steps::new(model),
-            outputs_seen,
-            layers,
-            outputs,
-            channels,
-            error: 0.0,
-        }
-    }
-
-    fn add(&mut self, sample: &Arrays, outcome: &Outcome) -> Result<()> {
-        let names = Vec::from_iter(self.debug.tensors.iter().map(|probe| probe.name.clone()));
-        let reference = self.model.reference(&self.steps.inputs(sample), &names)?;
-        for (place, name) in self.outputs_seen.clone().iter().enumerate() {
-            self.add_output(place, &reference[name], &outcome.outputs)?;
-        }
-        for (name, sums) in names.iter().zip(&mut self.layers) {
-            if let (Some(found), Some(expected)) = (outcome.tensors.get(name), reference.get(name))
-            {
-                sums.add(&found.real(), &without_fills(expected));
-            }
-        }
-        self.steps.advance(reference);
-        for (name, expected) in self.steps.state.iter().filter(|_| !outcome.state.is_empty()) {
-            let found = counterpart(name, expected, &outcome.state)?;
-            self.error = self.error.max(compare::difference(found, expected, |_| true).error);
-        }
-        Ok(())
-    }
-
-    fn add_output(&mut self, place: usize, expected: &Array, outputs: &Arrays) -> Result<()> {
-        let name = &self.outputs_seen[place];
-        // Rounding may change a choice, such as how many boxes are kept. That counts as all wrong.
-        let is_reshaped = outputs.get(name).is_some_and(|found| found.shape != expected.shape);
-        let found = match is_reshaped && makes_choices(self.model) {
-            true => &Array::floats(expected.shape.clone(), vec![0.0; expected.to_f32().len()]),
-            false => counterpart(name, expected, outputs)?,
-        };
-        let worst = compare::difference(found, expected, |_| true).error;
-        self.error = self.error.max(worst).max(f64::from(is_reshaped));
-        self.outputs[place].add(found, expected);
-        self.channels[place].add(found, expected);
-        Ok(())
-    }
-
-    fn accuracy(self, random_samples: bool) -> Accuracy {
-        let Self { debug, outputs_seen, layers, outputs, channels, .. } = self;
-        let outputs = outputs_seen.iter().zip(outputs).map(|(name, sums)| sums.distance(name));
-        let layers =
-            debug.tensors.iter().zip(layers).filter(|(_, sums)| sums.expected_squares > 0.0);
-        let layers = layers.map(|(probe, sums)| sums.distance(&debug.layers[probe.layer as usize]));
-        Accuracy {
-            random_samples,
-            outputs: outputs.collect(),
-            layers: layers.collect(),
-            worst_channel: worst_channel(&outputs_seen, &channels),
-        }
-    }
-}
-
-/// Masked values saturate on the chip, and so count as infinite.
-fn without_fills(tensor: &Array) -> Array {
-    let open = |&value: &f32| if masks::is_masked(value.into()) { f32::INFINITY } else { value };
-    Array::floats(tensor.shape.clone(), tensor.to_f32().iter().map(open).collect())
-}
-
-fn worst_channel(names: &[String], errors: &[ChannelErrors]) -> Option<WorstChannel> {
-    let worst = |(name, errors): (&String, &ChannelErrors)| {
-        Some(WorstChannel { output: name.clone(), channel: errors.worst()? })
-    };
-    let error = |worst: &WorstChannel| worst.channel.relative_rms_error;
-    names.iter().zip(errors).filter_map(worst).max_by(|a, b| error(a).total_cmp(&error(b)))
-}
-
-fn is_state(model: &Model, output: &str) -> bool {
-    model.state.iter().any(|pair| pair.output == output)
 }
 
 /// Evaluates the next step, and says how the bundle differs in it or in the state that it leaves.
@@ -247,73 +110,17 @@ fn first_difference(
         Some(format!("the first wrong layer is {layer}, whose tensor {name} has {fault}"))
     });
     wrong_layer.or_else(|| {
-        graph.outputs.iter().filter(|port| !is_state(model, &port.view.name)).find_map(|port| {
-            let name = &port.view.name;
-            match outcome.ports.get(name) {
-                Some(found) => {
-                    Some(format!("output {name} has {}", differs(port.node, &port.view, found)?))
+        graph.outputs.iter().filter(|port| !model.is_state_output(&port.view.name)).find_map(
+            |port| {
+                let name = &port.view.name;
+                match outcome.ports.get(name) {
+                    Some(found) => Some(format!(
+                        "output {name} has {}",
+                        differs(port.node, &port.view, found)?
+                    )),
+                    None => Some(format!("it has no output {name}")),
                 }
-                None => Some(format!("it has no output {name}")),
-            }
-        })
-    })
-}
-
-impl Sums {
-    /// Leaves out the elements that the program had no need to compute, which are NaN, and those
-    /// that a mask has made infinite.
-    fn add(&mut self, found: &Array, expected: &Array) {
-        for (&found, &expected) in found.to_f32().iter().zip(&*expected.to_f32()) {
-            if !found.is_nan() && expected.is_finite() {
-                let (found, expected) = (f64::from(found), f64::from(expected));
-                self.found_squares += found * found;
-                self.expected_squares += expected * expected;
-                self.products += found * expected;
-            }
-        }
-    }
-
-    fn distance(&self, name: &str) -> Distance {
-        let Self { found_squares, expected_squares, products } = *self;
-        let error_squares = (found_squares + expected_squares - 2.0 * products).max(0.0);
-        let is_exact = error_squares == 0.0;
-        let norms = (found_squares * expected_squares).sqrt().max(f64::MIN_POSITIVE);
-        Distance {
-            name: name.into(),
-            relative_rms_error: if is_exact {
-                0.0
-            } else {
-                (error_squares / expected_squares).sqrt()
             },
-            cosine_similarity: if is_exact { 1.0 } else { products / norms },
-        }
-    }
-}
-
-impl Accuracy {
-    pub(super) fn write(&self, f: &mut fmt::Formatter, samples: usize, error: f64) -> fmt::Result {
-        let row = |prefix: &str, distance: &Distance| {
-            vec![
-                format!("{prefix}{}", distance.name),
-                format!("{:.2}%", 100.0 * distance.relative_rms_error),
-                format!("{:.5}", distance.cosine_similarity),
-            ]
-        };
-        let layers = self.layers.iter().map(|layer| row("", layer));
-        let rows = layers.chain(self.outputs.iter().map(|output| row("output ", output)));
-        let samples = counted(samples, "sample");
-        writeln!(f, "verified on {samples}: bit for bit the integer evaluation of the model\n")?;
-        writeln!(f, "{}", table(&["against the original", ">RMS error", ">cosine"], rows))?;
-        write!(f, "\nworst output element: relative error {error:.1e}")?;
-        if let Some(WorstChannel { output, channel }) = &self.worst_channel {
-            write!(f, "\nworst output channel: in {output}, {channel}")?;
-        }
-        if self.random_samples {
-            write!(
-                f,
-                "\nthese samples were noise; pass --input to measure the error on real ones"
-            )?;
-        }
-        Ok(())
-    }
+        )
+    })
 }

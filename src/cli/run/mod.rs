@@ -5,6 +5,7 @@ mod generate;
 
 use super::output;
 use crate::bundle::Probe;
+use crate::fidelity::DEFAULT_MIN_SNR_DB;
 use crate::report::text::table;
 use crate::runner::{Accuracy, IDLE_TRIALS, Labels, Outcome, Runner, StateFile};
 use crate::sim::{Arithmetic, Device, Draw};
@@ -52,6 +53,10 @@ pub struct Args {
     /// The seed of the faults
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    /// Refuse samples of which int8 inputs keep a lower signal-to-noise ratio, in decibels
+    #[arg(long, value_name = "DB", default_value_t = DEFAULT_MIN_SNR_DB)]
+    #[arg(value_parser = super::verify::decibels, allow_negative_numbers = true)]
+    min_snr: f64,
     /// Print the outputs' shapes and the accuracy as JSON
     #[arg(long)]
     json: bool,
@@ -116,6 +121,7 @@ fn on_samples(
 ) -> anyhow::Result<()> {
     let mut samples = runner.read_samples(input)?;
     output::notices(&samples.notices);
+    output::notices(runner.check_ranges(input, &samples.samples, args.min_snr)?);
     samples.samples[0].append(&mut start.arrays);
     let labels = args.labels.as_deref().map(Labels::read).transpose()?;
     let arithmetic = arithmetic(runner, args)?;

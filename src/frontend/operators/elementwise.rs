@@ -6,6 +6,8 @@ use crate::Result;
 use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Value, broadcast_shape};
 use crate::frontend::onnx::NodeExt;
+use crate::frontend::quantized::whole_numbers;
+use crate::graph::quantize::masks::MASK_FILL;
 use crate::graph::{Code, Operand, StepOp, recipes};
 
 pub fn unary(
@@ -112,8 +114,11 @@ pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
     }
     let is_real = |kind: DataType| kind.is_float() || kind == DataType::Bool;
     call.require(call.scope.kind(&call.input[1]).is_none_or(is_real), FLOAT_OPERANDS)?;
+    // Functions are kept only for integers, and without samples the model states their scales.
+    let is_quantized = builder.keeps_functions && !call.scope.is_calibrated();
+    let mask = &if is_quantized { exact_mask(builder, call)? } else { mask.clone() };
     let inverse = builder.difference(&Value::scalar(1.0), mask)?;
-    if call.scope.is_calibrated() {
+    if call.scope.is_calibrated() || is_quantized {
         let (chosen, other) = (kept(builder, mask, chosen)?, kept(builder, &inverse, other)?);
         return builder.sum(&chosen, &other);
     }
@@ -132,6 +137,18 @@ pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
     let (chosen, other) = (side(mask, chosen)?, side(&inverse, other)?);
     let result = builder.map([&chosen, &other], |code, [a, b]| code.max(a, b))?;
     builder.broadcast(&result, &shape)
+}
+
+/// The condition of a Where in a quantized model.
+fn exact_mask(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let constants = [call.input(1)?, call.input(2)?].into_iter().filter_map(Value::to_floats);
+    if constants.flatten().any(|value| value.abs() >= -MASK_FILL) {
+        unsupported!(
+            "its fill is beyond any integer scale; pass --calibrate SAMPLES, which bounds it"
+        );
+    }
+    let mask = call.input(0)?;
+    if mask.is_constant() { Ok(mask.clone()) } else { whole_numbers(builder, mask, &call.input[0]) }
 }
 
 /// `value` where `keep` is 1, and 0 elsewhere. Integers have no infinities to spoil the product.

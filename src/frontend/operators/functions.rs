@@ -103,8 +103,12 @@ fn by_logarithm(builder: &mut Builder, base: &Value, exponent: &Value) -> Result
     let floor = mapped(exponent, |p| if p >= 0.0 { recipes::LEAST.into() } else { 0.0 });
     let of_zero = mapped(exponent, |p| f64::from(p == 0.0));
     builder.map([base, exponent, &floor, &of_zero], |code, [x, p, floor, of_zero]| {
-        let (power, is_positive) =
-            (recipes::power(code, x, p, floor), recipes::is_positive(code, x));
+        let power = recipes::power(code, x, p, floor);
+        // In fixed point the logarithm of zero saturates, and its power is then nearly zero.
+        if code.keeps_functions() {
+            return power;
+        }
+        let is_positive = recipes::is_positive(code, x);
         let gate = code.max(is_positive, of_zero);
         code.mul(power, gate)
     })

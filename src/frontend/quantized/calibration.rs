@@ -1,12 +1,11 @@
-//! Finds each tensor's range by running the real graph on samples, and what rounding then loses.
+//! Finds each tensor's range by running the real graph on samples.
 
 use super::fills;
-use crate::channels::ChannelErrors;
-use crate::frontend::{Arrays, Context, Model, run_host};
+use crate::frontend::{Arrays, Context, Model, Steps, require_type, run_host};
 use crate::graph::quantize::{Precision, Ranges, masks, ranges};
-use crate::graph::{self, Element, Graph, NodeId, Op, Port, View};
+use crate::graph::{self, Element, Graph, NodeId, Op, Port, StatePair, View};
 use crate::tensor::{Array, ArrayData};
-use crate::{Error, Result};
+use crate::{Error, Result, npy};
 use std::path::Path;
 
 /// Samples on which a second graph is compared with the first.
@@ -16,12 +15,18 @@ const KEPT: usize = 32;
 
 /// Each node's elements.
 pub type Values = Vec<Vec<f64>>;
+/// By node, the least and the greatest value of each channel. Empty where a mask blurs them.
+pub type ChannelRanges = Vec<Vec<[f32; 2]>>;
 
 pub struct Calibration<'a> {
     path: &'a Path,
     precision: Precision,
     /// What enters the chip, for each sample.
     samples: Vec<Arrays>,
+    /// How many of them come first, and are the file's own samples or steps.
+    given: usize,
+    /// The model's inputs in each of those, if they are consecutive steps.
+    stream: Option<Vec<Arrays>>,
 }
 
 /// What all samples show of a graph's nodes.
@@ -32,6 +37,7 @@ struct Survey {
     real: Ranges,
     /// By node, the usual magnitude of those.
     magnitudes: Vec<f64>,
+    channels: ChannelRanges,
     /// The samples that have masked values.
     masked: Vec<usize>,
     /// The first node that is infinite somewhere, and the sample.
@@ -40,14 +46,40 @@ struct Survey {
 
 impl<'a> Calibration<'a> {
     pub fn read(model: &Model, path: &'a Path, precision: Precision) -> Result<Self> {
-        let given = model.read_whole_samples(path)?;
+        let mut given = model.read_whole_samples(path)?;
+        for (name, array) in given.iter().flatten() {
+            let kind = model.input_types().get(name);
+            kind.map_or(Ok(()), |&kind| {
+                require_type(name, array, kind).at(|| path.display().to_string())
+            })?;
+        }
+        let is_state = |name: &str| model.state.iter().any(|pair| pair.input == name);
+        let mut is_stream = !model.state.is_empty();
+        let count = given.len();
+        if is_stream && !npy::read_named(path, is_state)?.is_empty() {
+            // A file's states are often just zeros, and the chip's will be what the stream makes
+            // of them. A cache must match its mask and position, and so is taken as it is.
+            is_stream = model.state.iter().all(|pair| pair.grows.is_none());
+            if is_stream {
+                given = [model.as_stream(&given)?, given].concat();
+            }
+        }
         let prepared =
             |(index, sample): (usize, &Arrays)| model.prepared(sample).at(|| place(path, index));
         let mut samples = given.iter().enumerate().map(prepared).collect::<Result<Vec<_>>>()?;
         if precision == Precision::Mixed {
             samples.extend(with_padding(&given).and_then(|padded| model.prepared(&padded).ok()));
         }
-        Ok(Self { path, precision, samples })
+        given.truncate(count);
+        Ok(Self { path, precision, samples, given: count, stream: is_stream.then_some(given) })
+    }
+
+    pub fn given(&self) -> &[Arrays] {
+        &self.samples[..self.given]
+    }
+
+    pub fn stream(&self) -> Option<&[Arrays]> {
+        self.stream.as_deref()
     }
 
     /// Some samples from all over the file.
@@ -56,8 +88,14 @@ impl<'a> Calibration<'a> {
         (0..kept).map(|index| self.samples[index * all / kept].clone()).collect()
     }
 
-    pub fn ranges(&self, graph: &Graph) -> Result<Ranges> {
-        let Survey { whole, real, magnitudes, masked, infinite } = self.survey(graph)?;
+    pub fn ranges(&self, graph: &Graph, state: &[StatePair]) -> Result<(Ranges, ChannelRanges)> {
+        let Survey { whole, real, magnitudes, mut channels, masked, infinite } =
+            self.survey(graph)?;
+        for id in computed(graph) {
+            if whole.get(&graph[id].name) != real.get(&graph[id].name) {
+                channels[id.index()].clear();
+            }
+        }
         let compared =
             if masked.is_empty() { Vec::from_iter(0..self.samples.len()) } else { masked };
         let compared = compared.iter().take(COMPARED).map(|&index| &self.samples[index]);
@@ -68,11 +106,16 @@ impl<'a> Calibration<'a> {
         for id in computed(graph).into_iter().filter(|_| self.precision == Precision::Mixed) {
             ranges::note_outliers(&mut ranges, &graph[id].name, magnitudes[id.index()]);
         }
-        Ok(ranges)
+        widen_state(graph, state, &mut ranges, &mut channels);
+        Ok((ranges, channels))
     }
 
     fn survey(&self, graph: &Graph) -> Result<Survey> {
-        let mut survey = Survey { magnitudes: vec![0.0; graph.id_bound()], ..Survey::default() };
+        let mut survey = Survey {
+            magnitudes: vec![0.0; graph.id_bound()],
+            channels: vec![Vec::new(); graph.id_bound()],
+            ..Survey::default()
+        };
         for (index, sample) in self.samples.iter().enumerate() {
             let values = evaluate(graph, sample).at(|| place(self.path, index))?;
             let is_masked = fills::masked_nodes(graph, &values);
@@ -81,8 +124,14 @@ impl<'a> Calibration<'a> {
                 let (name, own) = (&graph[id].name, &values[id.index()]);
                 survey.note_infinities(name, own, || place(self.path, index))?;
                 survey.add(name, own, is_masked[id.index()]);
+                for position in own.chunks(graph[id].shape.c) {
+                    widen_channels(
+                        &mut survey.channels[id.index()],
+                        position.iter().map(|&x| [x as f32; 2]),
+                    );
+                }
+                survey.add_steps(graph, id, &values)?;
                 if self.precision == Precision::Mixed {
-                    survey.add_steps(graph, id, &values)?;
                     survey.magnitudes[id.index()] +=
                         ranges::usual_magnitude(own) / self.samples.len() as f64;
                 }
@@ -107,27 +156,32 @@ impl<'a> Calibration<'a> {
     }
 }
 
-/// A notice for each of the chip's outputs that has channels of which rounding leaves nothing.
-pub fn losses(samples: &[Arrays], real: &Graph, integer: &Graph) -> Result<Vec<String>> {
-    let mut errors = vec![ChannelErrors::default(); real.outputs.len()];
-    for sample in samples.iter().take(COMPARED) {
-        let (expected, found) = (evaluate(real, sample)?, evaluate(integer, sample)?);
-        for (errors, (exact, rounded)) in
-            errors.iter_mut().zip(real.outputs.iter().zip(&integer.outputs))
-        {
-            errors.add(&output(integer, rounded, &found), &output(real, exact, &expected));
+/// A state must hold whatever its output can be.
+fn widen_state(
+    graph: &Graph,
+    state: &[StatePair],
+    ranges: &mut Ranges,
+    channels: &mut ChannelRanges,
+) {
+    for ports in state.iter().filter_map(|pair| graph.state_ports(pair)) {
+        let [input, output] = [ports.input.node, ports.output.node];
+        if let Some(ends) = ranges.get(&graph[output].name).copied() {
+            widen(ranges, &graph[input].name, ends.into_iter().map(f64::from));
+        }
+        let made = channels[output.index()].clone();
+        if made.len() == channels[input.index()].len() {
+            widen_channels(&mut channels[input.index()], made.into_iter());
         }
     }
-    let notice =
-        |(port, errors): (&Port, ChannelErrors)| {
-            let (worst, count) = (errors.worst()?, errors.lost());
-            (count > 0).then(|| format!(
-                "{count} channel(s) of {:?} are lost in rounding, since they are tiny beside the \
-                 others ({worst}); make them an output of their own, or scale them up",
-                port.view.name
-            ))
-        };
-    Ok(real.outputs.iter().zip(errors).filter_map(notice).collect())
+}
+
+fn widen_channels(ranges: &mut Vec<[f32; 2]>, others: impl Iterator<Item = [f32; 2]>) {
+    if ranges.is_empty() {
+        return ranges.extend(others);
+    }
+    for (own, [min, max]) in ranges.iter_mut().zip(others) {
+        *own = [own[0].min(min), own[1].max(max)];
+    }
 }
 
 impl Survey {
@@ -195,7 +249,11 @@ pub fn widen(ranges: &mut Ranges, name: &str, values: impl Iterator<Item = f64>)
     values.for_each(|value| (*min, *max) = (min.min(value as f32), max.max(value as f32)));
 }
 
-/// The numbers that a port's values stand for.
+/// The numbers that the values of a graph's outputs stand for.
+pub fn port_values(graph: &Graph, values: &Values) -> Arrays {
+    graph.outputs.iter().map(|port| (port.view.name.clone(), output(graph, port, values))).collect()
+}
+
 fn output(graph: &Graph, port: &Port, values: &Values) -> Array {
     let real = |at: usize| match (
         values[port.node.index()][at],
@@ -238,9 +296,23 @@ impl Model {
 
     /// What the `values` of that evaluation stand for, and what the host makes before it and after it.
     pub(crate) fn outputs_of(&self, inputs: &Arrays, values: &Values) -> Result<Arrays> {
-        let mut known = self.prepared(inputs)?;
-        let real = |port: &Port| (port.view.name.clone(), output(&self.graph, port, values));
-        known.extend(self.graph.outputs.iter().map(real));
+        self.finished(self.prepared(inputs)?, port_values(&self.graph, values))
+    }
+
+    /// The samples as consecutive steps, from the state of the first.
+    fn as_stream(&self, samples: &[Arrays]) -> Result<Vec<Arrays>> {
+        let mut steps = Steps::new(self);
+        let step = |sample| {
+            let inputs = steps.inputs(sample);
+            steps.advance(self.reference(&inputs, &[])?);
+            Ok(inputs)
+        };
+        samples.iter().map(step).collect()
+    }
+
+    /// What was `known` before the chip, its outputs, and what the host makes of both.
+    pub(super) fn finished(&self, mut known: Arrays, ports: Arrays) -> Result<Arrays> {
+        known.extend(ports);
         if let Some(part) = &self.host_after {
             known.extend(run_host(&part.onnx, &known)?);
         }

@@ -11,10 +11,9 @@ use crate::graph::{self, Graph, NodeId};
 use rustc_hash::FxHashSet;
 
 /// Their recipes check no range, but rest on the precision or the infinities of floats.
-const FLOAT_ONLY: &str =
-    "Equal Greater GreaterOrEqual Less LessOrEqual Mish Sign Softplus ThresholdedRelu";
+const FLOAT_ONLY: &str = "Equal Greater GreaterOrEqual Less LessOrEqual Sign ThresholdedRelu";
 /// The same, but they have recipes of their own under [`Precision::Mixed`].
-const NOT_IN_BYTES: &str = "Erf Gelu";
+const NOT_IN_BYTES: &str = "Erf Gelu Mish Softplus";
 
 pub struct Lowered {
     /// Its graph is real, and simplified.
@@ -102,7 +101,9 @@ fn float_only_nodes(onnx: &Onnx, graph: &Graph, settings: Settings) -> Vec<Strin
     let is_refused = |node: &&NodeProto| {
         let is_listed = listed.contains(&&*node.op_type)
             || node.text("activation").is_some_and(|inner| listed.contains(&inner))
-            || (node.is("Where") && !settings.is_calibrated);
+            || (node.is("Where")
+                && !settings.is_calibrated
+                && settings.precision == Precision::Bytes);
         (is_listed && on_chip.contains(&node.name) || blamed.contains(&node.name))
             && !linear::is_conversion(node)
     };

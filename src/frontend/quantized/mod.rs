@@ -4,23 +4,29 @@ mod calibration;
 mod fills;
 mod linear;
 mod lowered;
+mod measure;
 mod operators;
 mod packed;
 mod pairs;
+mod refine;
 mod widths;
 
 pub use linear::convert;
 pub use lowered::Lowered;
 pub use operators::expand;
-pub use pairs::{RULES, dequantize, integer_kind, quantize};
+pub use pairs::{RULES, dequantize, integer_kind, quantize, whole_numbers};
 pub use widths::Unrounded;
 
 use super::{DataType, LoadOptions, Model};
 use crate::bundle::Numerics;
-use crate::graph::quantize::{self, Precision, Quantized, Refusal, Terms};
+use crate::fidelity::{DEFAULT_MIN_SNR_DB, Errors};
+use crate::graph::quantize::{self, Precision, Quantized, Ranges, Refinements, Refusal, Terms};
 use crate::graph::{Graph, NodeId, WeightWidths};
 use crate::{Error, Result};
-use calibration::Calibration;
+use calibration::{Calibration, ChannelRanges};
+use measure::{Findings, TestBench};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 /// How many names a notice lists.
 const LISTED: usize = 3;
@@ -28,37 +34,122 @@ const LISTED: usize = 3;
 const SUPPLY: &str = "pass --calibrate SAMPLES.npy, a file of typical inputs stacked along an extra \
     leading axis (for several inputs, an .npz with an array for each)";
 
+/// All that calibration decided and measured. A bundle keeps it, so that the same integers can be
+/// made again without the samples.
+#[derive(Debug, Clone, Default)]
+pub struct Calibrated {
+    pub ranges: Ranges,
+    pub refinements: Refinements,
+    /// For each output of the chip, on the calibration's samples.
+    pub snr_db: BTreeMap<String, f64>,
+}
+
+/// An integer graph, and its errors if there are samples to measure them on.
+struct Rounded {
+    quantized: Quantized,
+    findings: Option<Findings>,
+}
+
 impl Model {
     /// Replaces the graph by its integer form.
     pub(super) fn quantized(mut self, options: &LoadOptions, precision: Precision) -> Result<Self> {
-        let read = |path| Calibration::read(&self, path, precision);
-        let samples = options.calibration.as_deref().map(read).transpose()?;
-        self.samples = samples.iter().flat_map(Calibration::kept).collect();
-        self.ranges = match &samples {
-            Some(samples) => samples.ranges(&self.graph)?,
-            None => options.ranges.clone(),
-        };
-        self.widen_state();
-        let mut saturated = self.graph.clone();
-        quantize::masks::saturate_fills(&mut saturated, &self.ranges);
-        let (quantized, bits) = self.with_fewest_bits(&saturated, options, precision)?;
-        self.notices.extend(samples.iter().flat_map(|samples| samples.blank_inputs(&self.graph)));
-        self.note_rounding(&saturated, &quantized)?;
-        self.graph = quantize::merge_maps(quantized.graph)?;
-        (self.numerics, self.weight_bits) = (Numerics::Int8, Some(bits));
-        self.unrounded = Some(Unrounded { graph: saturated, precision }.into());
+        self.calibrated = options.calibrated.clone();
+        let calibrate = |path| self.calibrate(path, precision);
+        let (bench, channels) = options.calibration.as_deref().map(calibrate).transpose()?.unzip();
+        let mut graph = self.graph.clone();
+        quantize::masks::saturate_fills(&mut graph, &self.calibrated.ranges);
+        let real = Unrounded { graph, precision, bench };
+
+        let mut in_bytes = None;
+        // The same ranges as a bundle's are its own calibration over again, whose choices stand.
+        if let Some(channels) = channels {
+            if has_all(&self.calibrated.ranges, &options.calibrated.ranges) {
+                self.calibrated = options.calibrated.clone();
+            } else {
+                in_bytes = self.refine(&real, &channels)?;
+            }
+        }
+        let (rounded, bits) = self.with_fewest_bits(&real, options, in_bytes)?;
+        self.adopt(&real.graph, rounded)?;
+        self.numerics = Numerics::Int8;
+        self.weight_bits = Some(bits);
+        self.unrounded = Some(real.into());
         Ok(self)
     }
 
-    /// Replaces the notices of an earlier rounding.
-    fn note_rounding(&mut self, real: &Graph, rounded: &Quantized) -> Result<()> {
-        let mut notices = calibration::losses(&self.samples, real, &rounded.graph)?;
-        if quantize::stated_bits(real).is_some() && !rounded.rounded_layers.is_empty() {
-            notices.push(rounding_notice(rounded));
+    /// Finds the ranges.
+    fn calibrate(
+        &mut self,
+        path: &Path,
+        precision: Precision,
+    ) -> Result<(TestBench, ChannelRanges)> {
+        let samples = Calibration::read(self, path, precision)?;
+        let (ranges, channels) = samples.ranges(&self.graph, &self.state)?;
+        self.calibrated = Calibrated { ranges, ..Calibrated::default() };
+        self.samples = samples.kept().into();
+        self.notices.extend(samples.blank_inputs(&self.graph));
+        Ok((TestBench::new(self, &samples)?, channels))
+    }
+
+    /// Chooses the refinements with 8-bit weights, so that they hold for any width. Gives the graph
+    /// with those weights, if it needs none.
+    fn refine(&mut self, real: &Unrounded, channels: &ChannelRanges) -> Result<Option<Rounded>> {
+        let no_pins = BTreeMap::new();
+        let plain = self.rounded(real, 8, &no_pins)?;
+        let Some((bench, findings)) = real.bench.as_ref().zip(plain.findings.as_ref()) else {
+            return Ok(Some(plain));
+        };
+        let terms = self.terms(real, 8, &no_pins);
+        let search = refine::Search { model: self, real: &real.graph, terms, bench, channels };
+        self.calibrated.refinements = search.refinements(&plain.quantized, findings)?;
+        Ok(self.calibrated.refinements.is_empty().then_some(plain))
+    }
+
+    fn terms<'a>(
+        &'a self,
+        real: &Unrounded,
+        bits: u32,
+        layer_bits: &'a BTreeMap<String, u8>,
+    ) -> Terms<'a> {
+        Terms {
+            ranges: &self.calibrated.ranges,
+            refinements: &self.calibrated.refinements,
+            state: &self.state,
+            precision: real.precision,
+            weight_bits: bits as u8,
+            layer_bits,
+        }
+    }
+
+    fn rounded(
+        &self,
+        real: &Unrounded,
+        bits: u32,
+        layer_bits: &BTreeMap<String, u8>,
+    ) -> Result<Rounded> {
+        let quantized = quantize::quantize(&real.graph, self.terms(real, bits, layer_bits))
+            .map_err(|refusal| explain(&real.graph, refusal))?;
+        let measure = |bench: &TestBench| bench.measure(self, &quantized.graph);
+        let findings = real.bench.as_ref().map(measure).transpose()?;
+        Ok(Rounded { quantized, findings })
+    }
+
+    /// Takes the graph, its figures and its notices in place of those of an earlier rounding.
+    fn adopt(&mut self, real: &Graph, Rounded { quantized, findings }: Rounded) -> Result<()> {
+        let mut notices = Vec::new();
+        if let Some(findings) = findings {
+            let ratios =
+                findings.iter().filter_map(|(name, own)| Some((name.clone(), own.whole.db()?)));
+            self.calibrated.snr_db = ratios.collect();
+            notices.extend(findings.iter().filter_map(|(name, own)| loss_notice(name, own)));
+        }
+        if quantize::stated_bits(real).is_some() && !quantized.rounded_layers.is_empty() {
+            notices.push(rounding_notice(&quantized));
         }
         self.notices.truncate(self.loading_notices().len());
         self.rounding_notices = notices.len();
         self.notices.extend(notices);
+        self.graph = quantize::merge_maps(quantized.graph)?;
         Ok(())
     }
 
@@ -71,40 +162,44 @@ impl Model {
         &self.notices[self.loading_notices().len()..]
     }
 
-    /// A state must hold whatever its output can be.
-    fn widen_state(&mut self) {
-        for ports in self.state.iter().filter_map(|pair| self.graph.state_ports(pair)) {
-            let [input, output] =
-                [ports.input, ports.output].map(|port| &self.graph[port.node].name);
-            if let Some(ends) = self.ranges.get(output).copied() {
-                calibration::widen(&mut self.ranges, input, ends.into_iter().map(f64::from));
-            }
-        }
-    }
-
     /// Unless the options say, weights get 4 bits if the file has such and all layers fit them.
     fn with_fewest_bits(
         &self,
-        real: &Graph,
+        real: &Unrounded,
         options: &LoadOptions,
-        precision: Precision,
-    ) -> Result<(Quantized, u32)> {
-        let with_bits = |bits: u32| {
-            let (state, ranges, layer_bits) = (&self.state, &self.ranges, &<_>::default());
-            let terms = Terms { state, ranges, precision, weight_bits: bits as u8, layer_bits };
-            quantize::quantize(real, terms).map_err(|refusal| explain(real, refusal))
-        };
+        in_bytes: Option<Rounded>,
+    ) -> Result<(Rounded, u32)> {
+        let with_bits = |bits| self.rounded(real, bits, &BTreeMap::new());
         let mut kinds = self.original.constants.values().map(|constant| constant.kind);
         if options.weight_bits.is_none()
             && kinds.any(DataType::is_packed)
             && let Ok(narrow) = with_bits(4)
-            && narrow.rounded_layers.is_empty()
+            && narrow.quantized.rounded_layers.is_empty()
         {
             return Ok((narrow, 4));
         }
         let bits = options.weight_bits.unwrap_or(8);
-        Ok((with_bits(bits)?, bits))
+        Ok((in_bytes.filter(|_| bits == 8).map_or_else(|| with_bits(bits), Ok)?, bits))
     }
+}
+
+/// Whether there are `earlier` ranges, and `ranges` has each of them.
+fn has_all(ranges: &Ranges, earlier: &Ranges) -> bool {
+    !earlier.is_empty() && earlier.iter().all(|(name, range)| ranges.get(name) == Some(range))
+}
+
+fn loss_notice(name: &str, Errors { whole, channels, .. }: &Errors) -> Option<String> {
+    if let Some(db) = whole.db().filter(|&db| db < DEFAULT_MIN_SNR_DB) {
+        return Some(format!(
+            "rounding leaves {name:?} a signal-to-noise ratio of only {db:.1} dB on the calibration \
+             samples, which --verify would refuse"
+        ));
+    }
+    let worst = channels.worst()?;
+    let count = channels.lost();
+    (count > 0).then(|| {
+        format!("{count} channel(s) of {name:?} are smaller than their rounding errors ({worst})")
+    })
 }
 
 fn explain(graph: &Graph, refusal: Refusal) -> Error {
@@ -130,7 +225,7 @@ fn explain(graph: &Graph, refusal: Refusal) -> Error {
     }
 }
 
-fn rounding_notice(Quantized { graph, rounded_layers: layers }: &Quantized) -> String {
+fn rounding_notice(Quantized { graph, rounded_layers: layers, .. }: &Quantized) -> String {
     let nodes = graph.order().into_iter().map(|id| &graph[id]);
     let widths = nodes.filter(|node| layers.contains(&node.name)).filter_map(widths::of_node);
     let width = WeightWidths::of(widths).map(|all| format!("{all} ")).unwrap_or_default();

@@ -78,6 +78,11 @@ impl Expansion<'_> {
                 let inputs = vec![self.dequantized(0, 1)?];
                 self.finish(self.float_node(plain, inputs), 3)?;
             }
+            "QLinearWhere" if is_runtime => {
+                let inputs =
+                    vec![self.required(0)?, self.dequantized(1, 1)?, self.dequantized(4, 1)?];
+                self.finish(self.float_node(plain, inputs), 7)?;
+            }
             "QLinearSoftmax" if is_runtime => self.softmax()?,
             "QLinearConcat" if is_runtime => {
                 let parts = (2..node.input.len().max(3)).step_by(3);

@@ -73,6 +73,11 @@ pub fn integer_kind<'a>(scope: &'a dyn Scope, mut name: &'a str) -> Option<DataT
     }
 }
 
+/// A mask or another tensor of small whole numbers, which needs no calibration to be held exactly.
+pub fn whole_numbers(builder: &mut Builder, value: &Value, name: &str) -> Result<Value> {
+    on_grid(builder, value, Quantization { scale: 1.0, zero_point: 0, bits: 8 }, name)
+}
+
 fn first_output<'a>(call: &Call<'a>) -> &'a str {
     call.node.writes().next().unwrap_or_default()
 }

@@ -1,10 +1,10 @@
 //! Quantizing a loaded model again, with other widths for the weights of some layers.
 
-use super::explain;
+use super::measure::TestBench;
 use crate::Result;
 use crate::bundle::PinnedBits;
 use crate::frontend::Model;
-use crate::graph::quantize::{self, Precision, Terms};
+use crate::graph::quantize::Precision;
 use crate::graph::{Graph, Node, Op};
 use std::collections::BTreeMap;
 
@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 pub struct Unrounded {
     pub(super) graph: Graph,
     pub(super) precision: Precision,
+    pub(super) bench: Option<TestBench>,
 }
 
 impl Model {
@@ -24,21 +25,11 @@ impl Model {
                 super::SUPPLY
             );
         };
-        let terms = Terms {
-            ranges: &self.ranges,
-            state: &self.state,
-            precision: real.precision,
-            weight_bits: others as u8,
-            layer_bits: &layers,
-        };
-        let quantized =
-            quantize::quantize(&real.graph, terms).map_err(|why| explain(&real.graph, why))?;
         let mut model = self.clone();
-        model.note_rounding(&real.graph, &quantized)?;
-        let graph = quantize::merge_maps(quantized.graph)?;
-        let weight_bits = widest(&graph).or(Some(others));
-        let pinned_bits = Some(PinnedBits { layers, others });
-        Ok(Self { graph, weight_bits, pinned_bits, ..model })
+        model.adopt(&real.graph, self.rounded(real, others, &layers)?)?;
+        model.weight_bits = widest(&model.graph).or(Some(others));
+        model.pinned_bits = Some(PinnedBits { layers, others });
+        Ok(model)
     }
 }
 

@@ -136,15 +136,47 @@ impl Affine {
 
     /// The least and the greatest value, for any input.
     pub fn range(&self) -> [f64; 2] {
-        let mut range = [f64::INFINITY, f64::NEG_INFINITY];
-        for (channel, &offset) in self.offset.iter().enumerate() {
-            let [min, max] = self.terms.iter().fold([offset; 2], |[min, max], term| {
-                let [least, most] = term.range(channel);
-                [min + least, max + most]
-            });
-            range = [range[0].min(min), range[1].max(max)];
-        }
+        let channels = (0..self.offset.len()).map(|channel| self.channel_range(channel));
+        channels.fold([f64::INFINITY, f64::NEG_INFINITY], |all, own| {
+            [all[0].min(own[0]), all[1].max(own[1])]
+        })
+    }
+
+    pub fn channel_range(&self, channel: usize) -> [f64; 2] {
+        let range = self.terms.iter().fold([self.offset[channel]; 2], |[min, max], term| {
+            let [least, most] = term.range(channel);
+            [min + least, max + most]
+        });
         range.map(|end| end.max(self.clamp[0]).min(self.clamp[1]))
+    }
+
+    /// The form of one channel alone.
+    pub fn channel(&self, channel: usize) -> Self {
+        let term = |Term { integer, scale, role }: &Term| Term {
+            integer: Integer {
+                operand: integer.operand.clone(),
+                bits: integer.bits,
+                bounds: vec![integer.bounds[channel]],
+            },
+            scale: vec![scale[channel]],
+            role: *role,
+        };
+        Self {
+            terms: self.terms.iter().map(term).collect(),
+            offset: vec![self.offset[channel]],
+            ..*self
+        }
+    }
+
+    pub fn without_clamp(self) -> Self {
+        Self { clamp: UNCLAMPED, ..self }
+    }
+}
+
+impl From<Term> for Affine {
+    fn from(term: Term) -> Self {
+        let offset = vec![0.0; term.scale.len()];
+        Self::of_term(term, offset)
     }
 }
 

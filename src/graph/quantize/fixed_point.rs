@@ -4,9 +4,10 @@
 //! of two tensors, a sigmoid, a sum with a clamped value), the form is *settled* into 16 bits.
 
 use super::Precision;
-use super::affine::{Affine, Role, Term};
+use super::affine::{Affine, Role, Term, largest};
+use super::equalization::{Equalization, gains_up_to};
 use super::prune::prune;
-use super::requantize::{Target, Tuning, requantize};
+use super::requantize::{Target, Tuning, requantize, requantize_channels};
 use super::steps::{Integer, Steps};
 use crate::graph::{Expr, Operand, Quantization, Step, StepOp};
 
@@ -52,11 +53,27 @@ pub struct Writer {
     precision: Precision,
     tuning: Option<Tuning>,
     settled: Vec<(Affine, Scaled)>,
+    /// Present if values inside the expression get a scale for each channel. It is the result's.
+    equalization: Option<Equalization>,
+    /// Forms that were settled in that way, and what became of them.
+    settled_by_channel: Vec<(Affine, Term)>,
 }
 
 impl Writer {
     pub fn new(precision: Precision) -> Self {
-        Self { steps: Steps::default(), precision, tuning: None, settled: Vec::new() }
+        Self {
+            steps: Steps::default(),
+            precision,
+            tuning: None,
+            settled: Vec::new(),
+            equalization: None,
+            settled_by_channel: Vec::new(),
+        }
+    }
+
+    /// For an expression that reads or makes equalized tensors.
+    pub fn equalizing(result: Equalization) -> Self {
+        Self { equalization: Some(result), ..Self::new(Precision::Mixed) }
     }
 
     /// Without steps, `real` stands for its only operand. `reaches` are those of its steps, as far
@@ -71,7 +88,11 @@ impl Writer {
         let value = self.expression(real, operands, reaches)?;
         let quantization = self.quantization(&value, goal);
         let Quantization { scale, zero_point, bits } = quantization;
-        let result = self.requantize(&value, Target { scale: scale.into(), zero_point, bits })?;
+        let target = Target { scale: scale.into(), zero_point, bits };
+        let result = match self.equalization.clone() {
+            Some(equalization) => self.equalize(&value, target, &equalization)?,
+            None => self.requantize(&value, target)?,
+        };
         let mut expr = self.steps.expr;
         expr.steps.truncate(if let Operand::Step(last) = result.operand { last + 1 } else { 0 });
         Some(FixedPoint { expr, result, quantization, tuning: self.tuning })
@@ -191,9 +212,11 @@ impl Writer {
     }
 
     pub(super) fn product(&mut self, left: &Affine, right: &Affine) -> Option<Affine> {
-        let (left, right) = (self.settle(left)?, self.settle(right)?);
-        let product = self.steps.push(StepOp::Mul, &left.integer, Some(&right.integer), INNER_BITS);
-        Some(Affine::of_integer(product, left.scale * right.scale, 0))
+        let left = self.settled_term(left)?;
+        let right = self.settled_term(right)?;
+        let integer = self.steps.push(StepOp::Mul, &left.integer, Some(&right.integer), INNER_BITS);
+        let scale = left.scale.iter().zip(&right.scale).map(|(a, b)| a * b).collect();
+        Some(Term { integer, scale, role: Role::Plain }.into())
     }
 
     fn add(&mut self, left: Affine, right: Affine) -> Option<Affine> {
@@ -219,8 +242,29 @@ impl Writer {
     }
 
     pub(super) fn settled(&mut self, value: &Affine) -> Option<Affine> {
-        let Scaled { integer, scale } = self.settle(value)?;
-        Some(Affine { reach: value.reach, ..Affine::of_integer(integer, scale, 0) })
+        Some(Affine { reach: value.reach, ..self.settled_term(value)?.into() })
+    }
+
+    /// 16 bits, which each channel fills if the expression is equalizing.
+    fn settled_term(&mut self, value: &Affine) -> Option<Term> {
+        let channels = value.offset.len();
+        if self.equalization.is_none() {
+            let Scaled { integer, scale } = self.settle(value)?;
+            return Some(Term { integer, scale: vec![scale; channels], role: Role::Plain });
+        }
+        if let Some((_, known)) = self.settled_by_channel.iter().find(|(form, _)| form == value) {
+            return Some(known.clone());
+        }
+        let scale = self.inner_scale(value);
+        let magnitudes = Vec::from_iter((0..channels).map(|at| largest(&value.channel_range(at))));
+        let gains = gains_up_to(scale * f64::from(i16::MAX) / NEARLY, &magnitudes);
+        let equalization = Equalization { gains, ..Equalization::neutral(channels) };
+        let target = Target { scale, zero_point: 0, bits: INNER_BITS };
+        let integer = self.equalize(value, target, &equalization)?;
+        let scale = equalization.gains.iter().map(|gain| scale / gain).collect();
+        let term = Term { integer, scale, role: Role::Plain };
+        self.settled_by_channel.push((value.clone(), term.clone()));
+        Some(term)
     }
 
     /// 16 bits that hold the value's magnitude.
@@ -250,11 +294,20 @@ impl Writer {
     }
 
     pub(super) fn requantize(&mut self, value: &Affine, target: Target) -> Option<Integer> {
+        if self.equalization.is_some() {
+            return self.equalize(value, target, &Equalization::neutral(value.offset.len()));
+        }
         let value = match self.precision {
             Precision::Mixed if target.bits < 32 => &prune(&mut self.steps, value.clone(), target),
             _ => value,
         };
         let (integer, tuning) = requantize(&mut self.steps, value, target)?;
+        self.tuning = tuning.or(self.tuning.take());
+        Some(integer)
+    }
+
+    fn equalize(&mut self, value: &Affine, target: Target, into: &Equalization) -> Option<Integer> {
+        let (integer, tuning) = requantize_channels(&mut self.steps, value, target, into)?;
         self.tuning = tuning.or(self.tuning.take());
         Some(integer)
     }

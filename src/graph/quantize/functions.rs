@@ -1,9 +1,9 @@
-//! Exponentials, roots, division and the error function, in integer steps.
+//! Exponentials, logarithms, roots, division and the error function, in integer steps.
 //!
 //! Each splits its argument into an exponent and a mantissa, takes a polynomial of the mantissa,
 //! and shifts that by the exponent. Clamps that never act keep the steps within the overflow proof.
 
-use super::affine::Affine;
+use super::affine::{Affine, Term, largest};
 use super::fixed_point::{INNER_BITS, Scaled, Writer};
 use super::interval::Interval;
 use super::polynomial::polynomial;
@@ -62,6 +62,7 @@ impl Writer {
         match function {
             Function::Exp => self.exp(left, reach),
             Function::Erf => self.erf(left),
+            Function::Log => self.log(&left),
             Function::Root => self.root(&left),
             Function::InverseRoot => self.inverse_root(&left),
             Function::Quotient => self.quotient(&left, &right?),
@@ -93,6 +94,56 @@ impl Writer {
         let factor = square.scaled(2.0 * SQRT_2 * GELU_CUBIC).shifted(SQRT_2 * GELU_LINEAR);
         let cubic = self.product(&x, &factor)?;
         self.curve(StepOp::Tanh, &cubic)
+    }
+
+    /// `ln unit + ln mantissa + exponent · ln 2`.
+    fn log(&mut self, x: &Affine) -> Option<Affine> {
+        let (integer, units) = self.log_argument(x)?;
+        let split = self.split(&Scaled { integer, scale: 1.0 }, 1, TOP_BITS);
+        let least = split.window.min as f64;
+        let steps = &mut self.steps;
+        let fine = split.of_mantissa(steps, 4, |mantissa| ONE * libm::log(mantissa / least));
+        let coarse = steps.scale(split.exponent, (ONE * LN_2).round() as i64, 32);
+        let sum = steps.binary(StepOp::Add, &fine, &coarse, 32);
+        let offset = units.iter().map(|unit| libm::log(unit * split.unit * least)).collect();
+        Some(Affine::of_integer(sum, 1.0 / ONE, 0).plus(Affine::constant(offset)))
+    }
+
+    /// An integer that fills [`TOP_BITS`], and what 1 stands for in each channel. A logarithm needs
+    /// the lowest bits of a sum, which a multiplier would cost, and takes any unit as an addend.
+    fn log_argument(&mut self, x: &Affine) -> Option<(Integer, Vec<f64>)> {
+        let top = f64::from(1u32 << (TOP_BITS - 1));
+        let channels = x.offset.len();
+        let term = match &x.terms[..] {
+            [term] if term.scale.iter().all(|&scale| scale > 0.0) => term,
+            terms => {
+                // A term's own scale times a power of two spares that term its multiplication.
+                let unit = terms.iter().filter_map(Term::unit).reduce(f64::min).unwrap_or(1.0);
+                let sizes = terms.iter().map(|term| Affine::from(term.clone()).magnitude());
+                let finest = (sizes.sum::<f64>() + largest(&x.offset)) / top;
+                let scale = unit * (finest / unit).log2().ceil().exp2();
+                let integer = self.requantize(x, Target { scale, zero_point: 0, bits: 32 })?;
+                return Some((integer, vec![scale; channels]));
+            }
+        };
+        let addends = Vec::from_iter(x.offset.iter().zip(&term.scale).map(|(x, unit)| x / unit));
+        let size = term.integer.hull().magnitude().max(1) as f64 + largest(&addends);
+        let gain = (top / size).log2().floor();
+        let steps = &mut self.steps;
+        let lifted = if gain >= 0.0 {
+            steps.scale(term.integer.clone(), gain.exp2() as i64, 32)
+        } else {
+            steps.shift_right(term.integer.clone(), (-gain as u32).min(TOP_BITS), 32)
+        };
+        let units = Vec::from_iter(term.scale.iter().map(|scale| scale / gain.exp2()));
+        let addends = Vec::from_iter(addends.iter().map(|x| (x * gain.exp2()).round() as i64));
+        let sum = steps.add_constant(lifted, &addends);
+        let limits = |unit: &f64| {
+            let [min, max] = x.clamp.map(|end| (end / unit).round().clamp(0.0, top) as i64);
+            Interval { min, max }
+        };
+        let limits = Vec::from_iter(units.iter().map(limits));
+        Some((steps.clamp_channels(sum, &limits, 32), units))
     }
 
     fn root(&mut self, x: &Affine) -> Option<Affine> {

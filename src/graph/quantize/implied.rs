@@ -59,6 +59,7 @@ fn of_step(op: StepOp, left: Range, right: Range) -> Range {
     let is_narrow = |[min, max]: Range| min > 0.0 && max <= LOOSEST * min;
     match op {
         StepOp::Function(Function::Quotient | Function::InverseRoot) if !is_narrow(right) => ANY,
+        StepOp::Function(Function::Log) if left[0] <= 0.0 => ANY,
         StepOp::Function(Function::Exp) if left[1] > LARGEST_EXPONENT => [0.0, f64::INFINITY],
         StepOp::Function(Function::Root) => left.map(|end| end.max(0.0).sqrt()),
         _ => hull(left.into_iter().flat_map(|left| right.map(|right| op.apply(left, right)))),

@@ -5,6 +5,7 @@
 
 mod accumulator;
 mod affine;
+mod equalization;
 mod filter;
 mod fixed_point;
 mod functions;
@@ -23,8 +24,9 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
+pub use equalization::Equalization;
 pub use merge::merge_maps;
-pub use ranges::Ranges;
+pub use ranges::{Ranges, Refinements};
 
 use super::{Graph, NodeId, Op, StatePair};
 use std::collections::BTreeMap;
@@ -33,6 +35,7 @@ use std::collections::BTreeMap;
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
     pub ranges: &'a Ranges,
+    pub refinements: &'a Refinements,
     /// Each output gets the quantization of its input.
     pub state: &'a [StatePair],
     pub precision: Precision,
@@ -43,7 +46,8 @@ pub struct Terms<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Precision {
-    /// Every tensor between layers has 8 bits, and there are no functions or matrix products.
+    /// Tensors between layers have 8 bits unless they are refined, and there are no functions or
+    /// matrix products.
     Bytes,
     /// Tensors have 16 bits where they need them.
     Mixed,
@@ -66,6 +70,8 @@ pub struct Quantized {
     pub graph: Graph,
     /// The names of the layers whose weights were not small multiples of a scale already.
     pub rounded_layers: Vec<String>,
+    /// The real nodes whose form calibration chose, each with the fewest bits in which it is held.
+    pub calibrated: Vec<(NodeId, u8)>,
 }
 
 /// A tensor gets the quantization in its node's `value` if there is one, and otherwise one that
@@ -97,6 +103,6 @@ pub fn stated_bits(real: &Graph) -> Option<u8> {
 
 /// Whether the model's own scales leave an input without one.
 pub fn has_unscaled_input(real: &Graph) -> bool {
-    let goals = scales::choose(real, &Ranges::new(), Precision::Bytes);
-    real.inputs.iter().any(|port| goals[port.node.index()].is_none())
+    let stated = scales::from_model(real);
+    real.inputs.iter().any(|port| stated[port.node.index()].is_none())
 }

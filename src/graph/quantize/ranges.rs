@@ -2,12 +2,16 @@
 
 use super::affine::largest;
 use super::masks::is_masked;
+use crate::bundle::Refinement;
 use crate::graph::Step;
 use std::collections::BTreeMap;
 
 /// The least and the greatest value that calibration saw, by node name. Other keys add a suffix
 /// to such a name.
 pub type Ranges = BTreeMap<String, [f32; 2]>;
+
+/// The tensors that get more than one 8-bit range, by node name.
+pub type Refinements = BTreeMap<String, Refinement>;
 
 /// Where bits are cheap, a scale holds this many times what calibration saw.
 const HEADROOM: f64 = 2.0;

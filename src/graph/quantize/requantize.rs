@@ -1,9 +1,12 @@
 //! Turns an affine form into one integer: multiply, add, shift right, saturate.
 
 use super::affine::{Affine, Role, Term, largest};
+use super::equalization::Equalization;
 use super::interval::Interval;
+use super::prune::prune;
 use super::steps::{Integer, Steps};
 use crate::graph::StepOp;
+use rayon::prelude::*;
 
 /// The integer `q` that is wanted, which stands for `scale * (q - zero_point)`.
 #[derive(Debug, Clone, Copy)]
@@ -49,33 +52,111 @@ pub fn requantize(
     value: &Affine,
     target: Target,
 ) -> Option<(Integer, Option<Tuning>)> {
-    let value = value.clone().scaled(1.0 / target.scale).shifted(target.zero_point.into());
-    let enough = value.terms.iter().map(useful_shift).max()?;
-    let (plan, bits) = (0..=enough).rev().find_map(|shift| {
-        let plan = Plan::new(&value, shift, target.bits)?;
-        plan.width(&value).map(|bits| (plan, bits.max(target.bits)))
-    })?;
+    let value = target.in_steps(value.clone());
+    let part = Part::fitted(value.clone(), target.bits)?;
+    let (shifted, tuning) = write(steps, &value, &[part], target.bits)?;
+    Some((steps.clamp(shifted, target.limits(value.clamp), target.bits), tuning))
+}
 
+/// The same into an equalized form. Each channel gets shifts of its own, so that a large channel
+/// leaves a small one all the bits of its multiplier.
+pub fn requantize_channels(
+    steps: &mut Steps,
+    value: &Affine,
+    target: Target,
+    Equalization { gains, centres }: &Equalization,
+) -> Option<(Integer, Option<Tuning>)> {
+    let limits = |(gain, centre): (&f64, &f64)| {
+        let held = value.clamp.map(|end| (end - centre) * gain);
+        target.limits(held.map(|end| end / target.scale + f64::from(target.zero_point)))
+    };
+    let limits = Vec::from_iter(gains.iter().zip(centres).map(limits));
+    let centred = value.clone().without_clamp().plus(Affine::constant(centres.clone()).negated());
+    let value = target.in_steps(centred.times(gains));
+    let Interval { min, max } = Interval::hull(limits.iter().copied());
+    let saturating = value.at_least(min as f64).at_most(max as f64);
+    let value = prune(steps, saturating, Target { scale: 1.0, zero_point: 0, ..target });
+
+    let fitted = |channel| Part::fitted(value.channel(channel), target.bits);
+    let parts = (0..gains.len()).into_par_iter().map(fitted).collect::<Option<Vec<_>>>()?;
+    let (shifted, tuning) = write(steps, &value, &parts, target.bits)?;
+    Some((steps.clamp_channels(shifted, &limits, target.bits), tuning))
+}
+
+impl Target {
+    fn in_steps(self, value: Affine) -> Affine {
+        value.scaled(1.0 / self.scale).shifted(self.zero_point.into())
+    }
+
+    /// The integers that a clamp, given in steps, lets through.
+    fn limits(self, clamp: [f64; 2]) -> Interval {
+        let width = Interval::of_width(self.bits);
+        let [min, max] = clamp.map(|end| ((end + 0.5).floor() as i64).clamp(width.min, width.max));
+        Interval { min, max }
+    }
+}
+
+/// A run of channels that share their shifts.
+struct Part {
+    value: Affine,
+    plan: Plan,
+    /// The width of its products and sums.
+    bits: u8,
+}
+
+impl Part {
+    /// With as many fraction bits as are useful and fit.
+    fn fitted(value: Affine, bits: u8) -> Option<Self> {
+        let enough = value.terms.iter().map(useful_shift).max()?;
+        let (plan, width) = (0..=enough).rev().find_map(|shift| {
+            let plan = Plan::new(&value, shift, bits)?;
+            plan.width(&value).map(|width| (plan, width))
+        })?;
+        Some(Self { value, plan, bits: width.max(bits) })
+    }
+
+    fn for_each_channel(&self, shift: u32) -> Vec<i64> {
+        vec![shift.into(); self.value.offset.len()]
+    }
+}
+
+/// All steps but the last clamp. `parts` hold the channels of `value`, in order.
+fn write(
+    steps: &mut Steps,
+    value: &Affine,
+    parts: &[Part],
+    result_bits: u8,
+) -> Option<(Integer, Option<Tuning>)> {
+    fn joined<T>(parts: &[Part], of: impl Fn(&Part) -> Vec<T>) -> Vec<T> {
+        parts.iter().flat_map(of).collect()
+    }
+    let bits = parts.iter().map(|part| part.bits).max()?;
     let mut tuning = None;
     let mut sum: Option<Integer> = None;
-    for (term, product) in value.terms.iter().zip(&plan.products) {
+    for (place, term) in value.terms.iter().enumerate() {
         if term.role != Role::Plain {
-            tuning = Some(product.tuning(term, plan.shift));
+            let shrink = joined(parts, |Part { value, plan, .. }| {
+                plan.products[place].shrink(&value.terms[place], plan.shift)
+            });
+            let bias = joined(parts, |part| part.plan.products[place].bias.clone());
+            tuning = Some(Tuning { shrink, bias });
         }
-        let integer = Integer { bounds: product.biased(term).collect(), ..term.integer.clone() };
-        let coarse = steps.shift_right(integer, product.coarsen, 8);
-        let scaled = steps.multiply(coarse, &product.multiplier, bits);
+        let bounds = joined(parts, |Part { value, plan, .. }| {
+            plan.products[place].biased(&value.terms[place]).collect()
+        });
+        let coarsen =
+            joined(parts, |part| part.for_each_channel(part.plan.products[place].coarsen));
+        let multiplier = joined(parts, |part| part.plan.products[place].multiplier.clone());
+        let coarse = steps.shift_channels(Integer { bounds, ..term.integer.clone() }, &coarsen, 8);
+        let scaled = steps.multiply(coarse, &multiplier, bits);
         sum = Some(match sum {
             Some(sum) => steps.push(StepOp::Add, &sum, Some(&scaled), bits),
             None => scaled,
         });
     }
-    let sum = steps.add_constant(sum?, &plan.offset);
-    let shifted = steps.shift_right(sum, plan.shift, target.bits);
-    let width = Interval::of_width(target.bits);
-    let [min, max] =
-        value.clamp.map(|end| ((end + 0.5).floor() as i64).clamp(width.min, width.max));
-    Some((steps.clamp(shifted, Interval { min, max }, target.bits), tuning))
+    let sum = steps.add_constant(sum?, &joined(parts, |part| part.plan.offset.clone()));
+    let shifts = joined(parts, |part| part.for_each_channel(part.plan.shift));
+    Some((steps.shift_channels(sum, &shifts, result_bits), tuning))
 }
 
 /// More fraction bits than this would not make the term noticeably more exact.
@@ -191,13 +272,12 @@ impl Product {
         channels.map(|(bounds, &bias)| bounds.plus(Interval::point(bias)))
     }
 
-    fn tuning(&self, term: &Term, shift: u32) -> Tuning {
+    fn shrink(&self, term: &Term, shift: u32) -> Vec<f64> {
         let shrink = |(scale, &multiplier): (&f64, &i64)| match term.role {
             Role::OpenAccumulator => scale * f64::from(1u32 << shift) / multiplier as f64,
             _ => 1.0,
         };
-        let shrink = term.scale.iter().zip(&self.multiplier).map(shrink).collect();
-        Tuning { shrink, bias: self.bias.clone() }
+        term.scale.iter().zip(&self.multiplier).map(shrink).collect()
     }
 }
 

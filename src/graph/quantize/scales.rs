@@ -4,7 +4,7 @@ use super::affine::Affine;
 use super::fixed_point::{Goal, INNER_BITS, Writer};
 use super::interval::Interval;
 use super::steps::Integer;
-use super::{Precision, Ranges, ranges};
+use super::{Precision, Terms, ranges};
 use crate::graph::{ChannelReduction, Graph, NodeId, Op, Operand, PoolKind, Quantization, StepOp};
 
 impl Quantization {
@@ -55,37 +55,61 @@ enum Demand {
 }
 
 /// For each node, the form that it should have if it is rounded.
-pub fn choose(graph: &Graph, ranges: &Ranges, precision: Precision) -> Vec<Option<Goal>> {
-    let mut from_model = vec![None; graph.id_bound()];
-    let mut chosen = vec![None; graph.id_bound()];
+pub fn choose(graph: &Graph, terms: Terms) -> Vec<Option<Goal>> {
+    let mut chosen = from_model(graph);
     let demands = demands(graph);
     for id in graph.order().into_iter().rev() {
-        let consumers = if graph.is_output(id) { Vec::new() } else { graph.consumers(id) };
-        // A tensor that its readers only copy into one quantization is best made in it.
-        let agreed = |wishes: &[Option<Goal>], copies: &dyn Fn(NodeId, Quantization) -> bool| {
-            let wish = wishes[consumers.first()?.index()]?;
-            let quantization = wish.quantization()?;
-            let agrees = |&reader: &NodeId| {
-                wishes[reader.index()] == Some(wish) && copies(reader, quantization)
-            };
-            consumers.iter().all(agrees).then_some(Goal::Given(quantization))
+        let name = &graph[id].name;
+        let is_refined = terms.refinements.contains_key(name);
+        let joins = |reader, _| {
+            !is_refined && joins_whole(graph, reader, id) && !keeps_parts(graph, reader, terms)
         };
-        from_model[id.index()] = stated(graph, id)
-            .map(Goal::Given)
-            .or_else(|| agreed(&from_model, &|reader, wish| only_selects(graph, reader, wish)));
-        chosen[id.index()] = from_model[id.index()]
-            .or_else(|| agreed(&chosen, &|reader, _| joins_whole(graph, reader, id)))
-            .or_else(|| calibrated(&graph[id].name, ranges, precision, demands[id.index()]));
+        chosen[id.index()] = chosen[id.index()]
+            .or_else(|| agreed(graph, id, &chosen, joins))
+            .or_else(|| calibrated(name, terms, demands[id.index()]));
     }
     chosen
 }
 
-/// Only matrix work gains much from 8 bits, so all other tensors get 16.
-fn calibrated(name: &str, ranges: &Ranges, precision: Precision, demand: Demand) -> Option<Goal> {
+/// The forms that follow from the quantizations that the model states.
+pub fn from_model(graph: &Graph) -> Vec<Option<Goal>> {
+    let mut goals = vec![None; graph.id_bound()];
+    for id in graph.order().into_iter().rev() {
+        let copies = |reader, wish| only_selects(graph, reader, wish);
+        goals[id.index()] =
+            stated(graph, id).map(Goal::Given).or_else(|| agreed(graph, id, &goals, copies));
+    }
+    goals
+}
+
+/// A tensor that its readers only copy into one quantization is best made in it.
+fn agreed(
+    graph: &Graph,
+    id: NodeId,
+    wishes: &[Option<Goal>],
+    copies: impl Fn(NodeId, Quantization) -> bool,
+) -> Option<Goal> {
+    let readers = if graph.is_output(id) { Vec::new() } else { graph.consumers(id) };
+    let wish = wishes[readers.first()?.index()]?;
+    let quantization = wish.quantization()?;
+    let agrees =
+        |&reader: &NodeId| wishes[reader.index()] == Some(wish) && copies(reader, quantization);
+    readers.iter().all(agrees).then_some(Goal::Given(quantization))
+}
+
+/// Whether the parts of a concatenation are to keep ranges of their own.
+pub fn keeps_parts(graph: &Graph, concat: NodeId, terms: Terms) -> bool {
+    terms.refinements.get(&graph[concat].name).is_some_and(|own| !own.channels.is_empty())
+}
+
+/// Only matrix work gains much from 8 bits, so under mixed precision all other tensors get 16.
+fn calibrated(name: &str, terms: Terms, demand: Demand) -> Option<Goal> {
+    let Terms { ranges, refinements, precision, .. } = terms;
     let [min, max] = ranges.get(name)?.map(f64::from);
-    let is_wide = demand == Demand::None || ranges::has_outliers(ranges, name);
+    let wide = Goal::Wide { reach: ranges::reach(ranges, name) };
     Some(match precision {
-        Precision::Mixed if is_wide => Goal::Wide { reach: ranges::reach(ranges, name) },
+        _ if refinements.get(name).is_some_and(|own| own.wide) => wide,
+        Precision::Mixed if demand == Demand::None || ranges::has_outliers(ranges, name) => wide,
         Precision::Mixed if demand == Demand::Product => {
             Goal::Given(Quantization::symmetric(max.max(-min), 8))
         }

@@ -106,11 +106,15 @@ impl Steps {
     }
 
     pub fn shift_right(&mut self, value: Integer, by: u32, bits: u8) -> Integer {
-        if by == 0 {
+        let shifts = vec![i64::from(by); value.bounds.len()];
+        self.shift_channels(value, &shifts, bits)
+    }
+
+    pub fn shift_channels(&mut self, value: Integer, shifts: &[i64], bits: u8) -> Integer {
+        if shifts.iter().all(|&shift| shift == 0) {
             return value;
         }
-        let by = Integer::constant(&vec![i64::from(by); value.bounds.len()]);
-        self.push(StepOp::ShiftRight, &value, Some(&by), bits)
+        self.push(StepOp::ShiftRight, &value, Some(&Integer::constant(shifts)), bits)
     }
 
     /// Multiplies every channel by one factor.
@@ -132,6 +136,22 @@ impl Steps {
         }
         if value.hull().max > range.max {
             value = self.push(StepOp::AtMost(range.max as i32), &value, None, bits);
+        }
+        self.resize(value, bits)
+    }
+
+    /// The same with a range for each channel, which only a maximum can take.
+    pub fn clamp_channels(&mut self, value: Integer, ranges: &[Interval], bits: u8) -> Integer {
+        let mut value = self.clamp(value, Interval::hull(ranges.iter().copied()), bits);
+        let ends =
+            |end: fn(&Interval) -> i64| Integer::constant(&Vec::from_iter(ranges.iter().map(end)));
+        if value.bounds.iter().zip(ranges).any(|(own, range)| own.min < range.min) {
+            value = self.binary(StepOp::Max, &value, &ends(|range| range.min), bits);
+        }
+        if value.bounds.iter().zip(ranges).any(|(own, range)| own.max > range.max) {
+            let negated = self.scale(value, -1, bits);
+            let raised = self.binary(StepOp::Max, &negated, &ends(|range| -range.max), bits);
+            value = self.scale(raised, -1, bits);
         }
         self.resize(value, bits)
     }

@@ -122,6 +122,20 @@ fn roots_of_a_variance() {
 }
 
 #[test]
+fn logarithm_and_softplus() {
+    let energy = input(0, (1 << 29) - 1, 3e-7);
+    let log = Case::new(&[energy], 16.0, recipes::log);
+    log.check(
+        geometrically(1, energy.bounds.max),
+        0.0,
+        1.0 + 3e-4 / f64::from(log.fixed.quantization.scale),
+    );
+    let softplus = Case::new(&[SIGNED], 43.0, recipes::softplus);
+    softplus.check(every(SIGNED), 0.0, 1.0 + 6e-4 / f64::from(softplus.fixed.quantization.scale));
+    assert_eq!([log.steps(), softplus.steps()], [58, 43]);
+}
+
+#[test]
 fn quotients_of_either_sign() {
     let case = Case::new(&[SIGNED, SIGNED], 50.0, |code, x| code.quotient(x, Operand::Input(1)));
     let pairs = |by: Vec<i64>| [-32768, -77, 0, 1, 3001].map(|x| [vec![x, by[0]], vec![x, -by[0]]]);

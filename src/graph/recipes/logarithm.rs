@@ -2,7 +2,7 @@
 
 use super::lift::{Factor, Lift, TOP_EXPONENT};
 use super::{LEAST, MOST, exp, polynomial, quotient};
-use crate::graph::{Code, Operand, Requirement, StepOp};
+use crate::graph::{Code, Function, Operand, Requirement, StepOp};
 use std::f64::consts::{LN_2, SQRT_2};
 
 pub const LOGARITHM: Requirement = Requirement { recipe: "logarithm", min: LEAST, max: MOST };
@@ -22,6 +22,9 @@ const BELOW_ONE: [f64; 8] = [
 
 /// `ln x`, from the exponent and the mantissa of `x`.
 pub fn log(code: &mut Code, x: &Operand) -> Operand {
+    if code.keeps_functions() {
+        return code.function(Function::Log, x);
+    }
     let unit = 2f64.powi(TOP_EXPONENT);
     let lift = Lift::plan(1, (unit * SQRT_2 / f64::from(LEAST)).log2(), 1.0);
     let checked = code.checked_mul(x, 1.0, LOGARITHM);

@@ -115,7 +115,7 @@ proptest! {
 
 #[test]
 fn an_operator_with_no_integer_form_is_refused_by_name() {
-    for op in ["Log", "Softplus", "Sign"] {
+    for op in ["Sign", "ThresholdedRelu"] {
         let mut net = Net::new(0);
         let y = net.op("Relu", &["x"]);
         let refused = net.op(op, &[&y]);

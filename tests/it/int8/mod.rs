@@ -17,7 +17,9 @@ use serde_json::Value;
 fn verified(sandbox: &Sandbox, flags: &str) -> Value {
     sandbox.line(&format!("net.onnx {flags}")).ok();
     assert_eq!(sandbox.json("net.pimc/manifest.json")["numerics"], "int8");
-    sandbox.line("verify net.onnx net.pimc --input x.npy --json").json()
+    // Two bits leave a weight little, and those tests hold the error to a bound of their own.
+    let floor = if flags.contains("--weight-bits 2") { "--min-snr 5" } else { "" };
+    sandbox.line(&format!("verify net.onnx net.pimc --input x.npy --json {floor}")).json()
 }
 
 fn output_error(findings: &Value) -> f64 {

@@ -145,7 +145,7 @@ fn notices_tell_of_the_widths_that_were_compiled() {
         stderr
     };
     let narrow = notices("--weight-bits 2");
-    assert!(narrow.contains("lost in rounding"), "{narrow}");
+    assert!(narrow.contains("signal-to-noise ratio of only"), "{narrow}");
     assert!(notices(PINNED).contains(narrow.lines().next().unwrap()));
 
     pin(&sandbox, json!({ "*": { "weight_bits": 8 } }));

@@ -61,17 +61,23 @@ fn the_parts_of_an_output_keep_their_own_scales() {
 }
 
 #[test]
-fn a_lost_channel_gets_a_warning_and_is_the_worst() {
+fn a_small_channel_keeps_its_values() {
     let sandbox = sandbox("s = Sigmoid c; k = Reshape f[640,640,1,640] [4,1,1]; y = Mul s k");
-    sandbox.line("net.onnx --calibrate x.npy").fails(0, "1 channel(s) of \"y\" are lost");
+    assert_eq!(sandbox.line("net.onnx --calibrate x.npy").stderr, "");
+    assert!(worst_channel(&sandbox)["relative_rms_error"].as_f64().unwrap() < 0.02);
+}
+
+#[test]
+fn a_channel_that_stays_lost_gets_a_warning_and_is_the_worst() {
+    let model = "r = Relu c; twice = Concat r r axis=1; w = w4x4x1x1; back = Neg w
+        k = Reshape f[0.5,0.5,0.9999,0.5] [4,1,1,1]; nearly = Mul back k
+        both = Concat w nearly axis=1; y = Conv twice both";
+    let sandbox = sandbox(model);
+    sandbox.line("net.onnx --calibrate x.npy").fails(0, "1 channel(s) of \"y\" are smaller than");
     let worst = worst_channel(&sandbox);
     assert_eq!((&worst["axis"], &worst["index"]), (&1.into(), &2.into()));
-    assert!(
-        sandbox
-            .line("verify net.onnx net.pimc")
-            .ok()
-            .contains("worst output channel: in y, index 2")
-    );
+    let text = sandbox.line("verify net.onnx net.pimc --input x.npy").ok();
+    assert!(text.contains("worst output channel: in y, index 2"), "{text}");
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! Element-wise nodes, with the layers whose sums they round.
 
 use super::sums::Layer;
-use super::{Rewrite, Rewritten, Tensor};
+use super::{Form, Rewrite, Rewritten, Tensor};
 use crate::graph::quantize::affine::Affine;
+use crate::graph::quantize::equalization::Equalization;
 use crate::graph::quantize::fixed_point::{FixedPoint, Goal, Writer};
 use crate::graph::quantize::requantize::Tuning;
 use crate::graph::quantize::steps::Steps;
-use crate::graph::quantize::{Refusal, ranges, scales};
+use crate::graph::quantize::{Precision, Refusal, ranges, scales};
 use crate::graph::{ChannelReduction, Expr, NodeId, Op, Operand, PoolKind, Quantization, Step};
 
 /// What an integer expression reads.
@@ -14,6 +15,12 @@ pub enum Source {
     Tensor(Tensor),
     /// This real layer, which is built once the expression has tuned it.
     Layer(NodeId),
+}
+
+impl Source {
+    fn is_equalized(&self) -> bool {
+        matches!(self, Self::Tensor(tensor) if tensor.equalization.is_some())
+    }
 }
 
 impl Rewrite<'_> {
@@ -52,14 +59,14 @@ impl Rewrite<'_> {
             }
             sources.push(match fused == Some(operand) {
                 true => Source::Layer(operand),
-                false => Source::Tensor(self.tensor(operand)?),
+                false => Source::Tensor(self.own(operand)?),
             });
         }
-        let goal = self.map_goal(id, expr, &sources);
-        self.expression(id, None, expr, &sources, goal)
+        let form = self.map_form(id, expr, &sources);
+        self.expression(id, None, expr, &sources, form)
     }
 
-    fn map_goal(&self, id: NodeId, expr: &Expr, sources: &[Source]) -> Goal {
+    fn map_form(&self, id: NodeId, expr: &Expr, sources: &[Source]) -> Form {
         let real = self.real;
         let is_sum = |&reader: &NodeId| {
             use {ChannelReduction::Mean, PoolKind::Sum};
@@ -69,19 +76,19 @@ impl Rewrite<'_> {
         let is_summed_product = expr.steps.last().is_some_and(Step::is_product)
             && real.consumers(id).iter().all(is_sum);
         match (self.goals[id.index()], sources) {
-            _ if self.is_mixed() && is_summed_product && self.is_free(id) => Goal::Exact,
+            _ if self.is_mixed() && is_summed_product && self.is_free(id) => Goal::Exact.into(),
             (None, &[Source::Tensor(Tensor { quantization, .. })])
                 if quantization.bits == 8 && scales::only_selects(real, id, quantization) =>
             {
-                Goal::Given(quantization)
+                Goal::Given(quantization).into()
             }
-            _ => self.goal(id),
+            _ => self.form(id),
         }
     }
 
     /// `source`, which holds the value of `id`, in another form.
-    pub(super) fn rounded(&mut self, id: NodeId, source: Source, goal: Goal) -> Rewritten {
-        self.expression(id, Some("requantize"), &Expr::default(), &[source], goal)
+    pub(super) fn rounded(&mut self, id: NodeId, source: Source, form: Form) -> Rewritten {
+        self.expression(id, Some("requantize"), &Expr::default(), &[source], form)
     }
 
     fn expression(
@@ -90,7 +97,7 @@ impl Rewrite<'_> {
         suffix: Option<&str>,
         expr: &Expr,
         sources: &[Source],
-        goal: Goal,
+        form: Form,
     ) -> Rewritten {
         let mut layer = None;
         for source in sources {
@@ -98,17 +105,29 @@ impl Rewrite<'_> {
                 layer = Some(self.layer(id)?);
             }
         }
-        let values = self.operand_values(id, expr, sources, layer.as_ref());
+        let precision = self.precision(id, sources, layer.as_ref());
+        let values = self.operand_values(id, expr, sources, layer.as_ref(), precision);
         let name = &self.real[id].name;
         let reach = |step| ranges::reach(self.terms.ranges, &ranges::step_key(name, step));
-        let reaches: Vec<_> = (0..expr.steps.len()).map(reach).collect();
-        let FixedPoint { expr, result, quantization, tuning } = Writer::new(self.terms.precision)
-            .write(expr, values, &reaches, goal)
-            .ok_or(Refusal::Overflow(id))?;
+        let reaches = match precision {
+            Precision::Mixed => (0..expr.steps.len()).map(reach).collect(),
+            Precision::Bytes => Vec::new(),
+        };
+        let Form { goal, equalization } = form;
+        let writer = match equalization {
+            Some(own) => Writer::equalizing(self.equalizations[own].clone()),
+            None if sources.iter().any(Source::is_equalized) => {
+                Writer::equalizing(Equalization::neutral(self.real[id].shape.c))
+            }
+            None => Writer::new(precision),
+        };
+        let FixedPoint { expr, result, quantization, tuning } =
+            writer.write(expr, values, &reaches, goal).ok_or(Refusal::Overflow(id))?;
         if let (Operand::Input(place), true) = (&result.operand, expr.steps.is_empty())
             && let Source::Tensor(tensor) = sources[*place]
         {
-            return Ok(self.broadcast(id, suffix, Tensor { quantization, ..tensor }));
+            let tensor = self.broadcast(id, suffix, Tensor { quantization, ..tensor });
+            return Ok(Tensor { equalization, ..tensor });
         }
 
         let tuning = tuning.unwrap_or_else(|| Tuning::unchanged(self.real[id].shape.c));
@@ -119,7 +138,20 @@ impl Rewrite<'_> {
         };
         let operands: Vec<_> = sources.iter().filter_map(node).collect();
         let tensor = self.add(id, suffix, Op::Map(expr), quantization, &operands);
-        Ok(self.bounded(tensor, result.hull()))
+        Ok(self.bounded(Tensor { equalization, ..tensor }, result.hull()))
+    }
+
+    /// In a graph of bytes, only the expressions beside a refined tensor pay for more precision.
+    fn precision(&self, id: NodeId, sources: &[Source], layer: Option<&Layer>) -> Precision {
+        let refinements = self.terms.refinements;
+        let is_wide = |tensor: &Tensor| tensor.quantization.bits > 8;
+        let reads_refined = |source: &Source| match source {
+            Source::Tensor(tensor) => is_wide(tensor) || source.is_equalized(),
+            Source::Layer(_) => layer.is_some_and(|layer| is_wide(&layer.input)),
+        };
+        let is_beside = refinements.contains_key(&self.real[id].name)
+            || (!refinements.is_empty() && sources.iter().any(reads_refined));
+        if is_beside { Precision::Mixed } else { self.terms.precision }
     }
 
     fn operand_values(
@@ -128,6 +160,7 @@ impl Rewrite<'_> {
         expr: &Expr,
         sources: &[Source],
         layer: Option<&Layer>,
+        precision: Precision,
     ) -> Vec<Affine> {
         let origins = if expr.steps.is_empty() { vec![id] } else { self.real.operands(id) };
         let value = |(place, source): (usize, &Source)| {
@@ -136,12 +169,13 @@ impl Rewrite<'_> {
                 Source::Tensor(tensor) => {
                     let Quantization { scale, zero_point, .. } = tensor.quantization;
                     let integer = tensor.operand(place, self.real[id].shape);
-                    Affine::of_integer(integer, scale.into(), zero_point)
+                    let held = Affine::of_integer(integer, scale.into(), zero_point);
+                    self.equalization(*tensor).into_iter().fold(held, |held, own| own.undone(held))
                 }
                 Source::Layer(_) => layer?.value(Operand::Input(place)),
             };
             Some(match (source, reach) {
-                _ if self.is_mixed() => Affine { reach, ..value },
+                _ if precision == Precision::Mixed => Affine { reach, ..value },
                 // A sum's worst case is far beyond its usual values, and a product would square
                 // that waste of bits.
                 (Source::Layer(_), Some(limit)) if expr.steps.iter().any(Step::is_product) => {

@@ -1,9 +1,11 @@
 //! Walks the real graph and builds the integer one.
 
+mod equalized;
 mod maps;
 mod selections;
 mod sums;
 
+use super::equalization::Equalization;
 use super::fixed_point::{Goal, INNER_BITS};
 use super::interval::Interval;
 use super::steps::Integer;
@@ -12,8 +14,10 @@ use crate::graph::{
     ChannelReduction, Element, Graph, Node, NodeId, Op, Operand, PoolKind, Port, Quantization,
     Shape, View,
 };
+use equalized::EqualizationId;
+use index_vec::IndexVec;
 use maps::Source;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The integer graph, and for each of its nodes the real node that it comes from.
 pub fn rewrite(real: &Graph, terms: Terms) -> Rewritten<(Quantized, Vec<NodeId>)> {
@@ -21,7 +25,11 @@ pub fn rewrite(real: &Graph, terms: Terms) -> Rewritten<(Quantized, Vec<NodeId>)
     let mut rewrite = Rewrite {
         real,
         terms,
-        goals: scales::choose(real, terms.ranges, terms.precision),
+        goals: scales::choose(real, terms),
+        equalized: vec![None; real.id_bound()],
+        equalizations: IndexVec::new(),
+        input_ports: FxHashMap::default(),
+        weight_uses: weight_uses(real),
         is_bounded: implied::bounded(real),
         forms: vec![Vec::new(); real.id_bound()],
         graph: Graph::default(),
@@ -29,6 +37,7 @@ pub fn rewrite(real: &Graph, terms: Terms) -> Rewritten<(Quantized, Vec<NodeId>)
         rounded_layers: Vec::new(),
         names: order.iter().map(|&id| real[id].name.clone()).collect(),
     };
+    rewrite.fit_equalizations();
     rewrite.tie_state();
     for id in order {
         if let Some(tensor) = rewrite.node(id)? {
@@ -38,8 +47,20 @@ pub fn rewrite(real: &Graph, terms: Terms) -> Rewritten<(Quantized, Vec<NodeId>)
     }
     rewrite.graph.inputs = rewrite.ports(&real.inputs)?;
     rewrite.graph.outputs = rewrite.ports(&real.outputs)?;
+    let calibrated = rewrite.calibrated();
     let Rewrite { graph, sources, rounded_layers, .. } = rewrite;
-    Ok((Quantized { graph, rounded_layers }, sources))
+    Ok((Quantized { graph, rounded_layers, calibrated }, sources))
+}
+
+/// How many layers read the weights at each address.
+fn weight_uses(real: &Graph) -> FxHashMap<*const u8, usize> {
+    let mut uses = FxHashMap::default();
+    for id in real.order() {
+        if let Op::Linear(layer) = &real[id].op {
+            *uses.entry(layer.weights.bytes.as_ptr()).or_default() += 1;
+        }
+    }
+    uses
 }
 
 /// A node of the integer graph, and what its integers stand for.
@@ -47,7 +68,21 @@ pub fn rewrite(real: &Graph, terms: Terms) -> Rewritten<(Quantized, Vec<NodeId>)
 struct Tensor {
     node: NodeId,
     quantization: Quantization,
+    equalization: Option<EqualizationId>,
     bounds: Interval,
+}
+
+/// What an expression's result is to be.
+#[derive(Clone, Copy)]
+struct Form {
+    goal: Goal,
+    equalization: Option<EqualizationId>,
+}
+
+impl From<Goal> for Form {
+    fn from(goal: Goal) -> Self {
+        Self { goal, equalization: None }
+    }
 }
 
 /// Its side tables go by the real graph's nodes.
@@ -55,6 +90,12 @@ struct Rewrite<'a> {
     real: &'a Graph,
     terms: Terms<'a>,
     goals: Vec<Option<Goal>>,
+    /// These take the place of the goals, which stay for readers that need one scale.
+    equalized: Vec<Option<Form>>,
+    equalizations: IndexVec<EqualizationId, Equalization>,
+    /// The ports of the inputs that are equalized.
+    input_ports: FxHashMap<NodeId, Tensor>,
+    weight_uses: FxHashMap<*const u8, usize>,
     is_bounded: Vec<bool>,
     /// A node's own integer form, and then any in other quantizations.
     forms: Vec<Vec<Tensor>>,
@@ -72,6 +113,11 @@ impl Rewrite<'_> {
         let real = self.real;
         let tensor = match &real[id].op {
             Op::Constant(_) => return Ok(None),
+            Op::Input
+                if let Some(Form { goal: Goal::Given(held), .. }) = self.equalized[id.index()] =>
+            {
+                self.equalized_input(id, held)?
+            }
             Op::Input => {
                 let quantization = self.chosen(id).ok_or(Refusal::NoRange(id))?;
                 self.add(id, None, Op::Input, quantization, &[])
@@ -81,7 +127,7 @@ impl Rewrite<'_> {
                 if real.consumers(id).iter().any(|&reader| self.fused_layer(reader) == Some(id)) {
                     return Ok(None);
                 }
-                self.rounded(id, Source::Layer(id), self.goal(id))?
+                self.rounded(id, Source::Layer(id), self.form(id))?
             }
             Op::Map(expr) => self.map(id, expr)?,
             Op::Product => self.product(id)?,
@@ -99,6 +145,7 @@ impl Rewrite<'_> {
             let (form, output) = (self.chosen(ports.input.node), ports.output.node);
             if form.is_some() && scales::stated(self.real, output).is_none() {
                 self.goals[output.index()] = form.map(Goal::Given);
+                self.equalized[output.index()] = self.equalized[ports.input.node.index()];
             }
         }
     }
@@ -106,13 +153,32 @@ impl Rewrite<'_> {
     /// The integers that a port carries.
     fn at_port(&mut self, port: &Port) -> Rewritten {
         let mut pairs = self.terms.state.iter().filter(|pair| pair.output == port.view.name);
-        match pairs.find_map(|pair| self.real.state_ports(pair)) {
-            Some(ports) => {
-                let input = self.tensor(ports.input.node)?;
-                self.converted(port.node, input.quantization)
-            }
-            None => self.tensor(port.node),
+        if let Some(ports) = pairs.find_map(|pair| self.real.state_ports(pair)) {
+            let input = self.own(ports.input.node)?;
+            let held = self.converted_to(port.node, input.quantization, input.equalization)?;
+            let Some(entry) = self.input_ports.get(&ports.input.node) else { return Ok(held) };
+            let form = Goal::Given(entry.quantization).into();
+            return self.rounded(port.node, Source::Tensor(held), form);
         }
+        if let Some(&entry) = self.input_ports.get(&port.node) {
+            return Ok(entry);
+        }
+        let own = self.own(port.node)?;
+        match self.equalization(own) {
+            Some(equalization) => self.converted(port.node, equalization.at_port(own.quantization)),
+            None => Ok(own),
+        }
+    }
+
+    fn calibrated(&self) -> Vec<(NodeId, u8)> {
+        let stated = scales::from_model(self.real);
+        let is_calibrated = |id: &NodeId| {
+            stated[id.index()].is_none() && self.terms.ranges.contains_key(&self.real[*id].name)
+        };
+        let fewest_bits = |id: NodeId| {
+            Some((id, self.forms[id.index()].iter().map(|form| form.quantization.bits).min()?))
+        };
+        self.real.order().into_iter().filter(is_calibrated).filter_map(fewest_bits).collect()
     }
 
     fn is_mixed(&self) -> bool {
@@ -121,6 +187,10 @@ impl Rewrite<'_> {
 
     fn goal(&self, id: NodeId) -> Goal {
         self.goals[id.index()].unwrap_or(Goal::Wide { reach: None })
+    }
+
+    fn form(&self, id: NodeId) -> Form {
+        self.equalized[id.index()].unwrap_or(self.goal(id).into())
     }
 
     fn chosen(&self, id: NodeId) -> Option<Quantization> {
@@ -145,8 +215,16 @@ impl Rewrite<'_> {
         Ok([bounds.min, bounds.max].map(|end| quantization.dequantize(end as i32).into()))
     }
 
-    /// A real node's own integer form.
+    /// A real node in one scale for all channels.
     fn tensor(&mut self, id: NodeId) -> Rewritten {
+        match self.own_equalized(id) {
+            Some(own) => self.levelled(id, own),
+            None => self.own(id),
+        }
+    }
+
+    /// A real node's own integer form.
+    fn own(&mut self, id: NodeId) -> Rewritten {
         match self.real[id].op {
             Op::Constant(_) => {
                 self.converted(id, Quantization::covering(self.range(id)?, INNER_BITS))
@@ -156,8 +234,19 @@ impl Rewrite<'_> {
     }
 
     fn converted(&mut self, id: NodeId, quantization: Quantization) -> Rewritten {
+        self.converted_to(id, quantization, None)
+    }
+
+    fn converted_to(
+        &mut self,
+        id: NodeId,
+        quantization: Quantization,
+        equalization: Option<EqualizationId>,
+    ) -> Rewritten {
         let forms = &self.forms[id.index()];
-        if let Some(tensor) = forms.iter().find(|tensor| tensor.quantization == quantization) {
+        let is_wanted =
+            |form: &&Tensor| form.quantization == quantization && form.equalization == equalization;
+        if let Some(tensor) = forms.iter().find(is_wanted) {
             return Ok(*tensor);
         }
         let tensor = if let Op::Constant(values) = &self.real[id].op {
@@ -167,7 +256,8 @@ impl Rewrite<'_> {
             let tensor = self.add(id, Some("rounded"), op, quantization, &[]);
             self.bounded(tensor, bounds)
         } else {
-            self.rounded(id, Source::Tensor(forms[0]), Goal::Given(quantization))?
+            let form = Form { goal: Goal::Given(quantization), equalization };
+            self.rounded(id, Source::Tensor(forms[0]), form)?
         };
         self.forms[id.index()].push(tensor);
         Ok(tensor)
@@ -194,7 +284,7 @@ impl Rewrite<'_> {
         let node = Node { name, origins, op, shape: real.shape, element, value: None };
         self.sources.push(source);
         let bounds = Interval::of_width(quantization.bits);
-        Tensor { node: self.graph.add(node, operands), quantization, bounds }
+        Tensor { node: self.graph.add(node, operands), quantization, equalization: None, bounds }
     }
 
     /// Bytes are taken to fill their width.
@@ -202,9 +292,9 @@ impl Rewrite<'_> {
         if self.is_mixed() { Tensor { bounds, ..tensor } } else { tensor }
     }
 
-    /// Records which of the model's tensors an integer node holds.
+    /// Records which of the model's tensors an integer node holds. A view has only one scale.
     fn label(&mut self, id: NodeId, tensor: Tensor) {
-        if let Some(view) = &self.real[id].value {
+        if let Some(view) = self.real[id].value.as_ref().filter(|_| tensor.equalization.is_none()) {
             self.graph[tensor.node].value = Some(tensor.view(view));
         }
     }

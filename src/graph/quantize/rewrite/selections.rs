@@ -8,6 +8,17 @@ use std::sync::Arc;
 
 impl Rewrite<'_> {
     pub(super) fn selection(&mut self, id: NodeId) -> Rewritten {
+        let picked = match self.equalized_selection(id)? {
+            Some(picked) => picked,
+            None => self.in_one_scale(id)?,
+        };
+        match scales::stated(self.real, id) {
+            Some(_) => self.rounded(id, Source::Tensor(picked), self.form(id)),
+            None => Ok(picked),
+        }
+    }
+
+    fn in_one_scale(&mut self, id: NodeId) -> Rewritten {
         let real_operands = self.real.operands(id);
         let shared = self.shared_quantization(id, &real_operands)?;
         let mut operands = Vec::new();
@@ -26,16 +37,15 @@ impl Rewrite<'_> {
             self.graph[zero].shape = Shape { n: 1, h: 1, w: 1, c: 1 };
             operands.push(zero);
         }
-        let picked = self.add(id, None, op, shared, &operands);
-        match scales::stated(self.real, id) {
-            Some(_) => self.rounded(id, Source::Tensor(picked), self.goal(id)),
-            None => Ok(picked),
-        }
+        Ok(self.add(id, None, op, shared, &operands))
     }
 
     /// The operands' own if they agree, since a second rounding could only lose.
     fn shared_quantization(&self, id: NodeId, operands: &[NodeId]) -> Rewritten<Quantization> {
-        let own = |operand: &NodeId| Some(self.forms[operand.index()].first()?.quantization);
+        let own = |operand: &NodeId| {
+            let own = self.forms[operand.index()].first()?;
+            own.equalization.is_none().then_some(own.quantization)
+        };
         let agreed =
             own(&operands[0]).filter(|&first| operands.iter().all(|id| own(id) == Some(first)));
         if let Some(quantization) = agreed.or(self.chosen(id)) {

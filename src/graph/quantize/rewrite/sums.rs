@@ -20,7 +20,7 @@ const MEAN_FRACTION_BITS: u32 = 14;
 pub struct Layer {
     id: NodeId,
     accumulator: Accumulator,
-    input: Tensor,
+    pub input: Tensor,
 }
 
 impl Layer {
@@ -33,7 +33,11 @@ impl Rewrite<'_> {
     pub(super) fn layer(&mut self, id: NodeId) -> Rewritten<Layer> {
         let operand = self.real.operands(id)[0];
         let (inputs, outputs) = (self.real[operand].shape.c, self.real[id].shape.c);
+        let equalized = self.foldable_input(id, operand);
         let layer = match &self.real[id].op {
+            Op::Linear(layer) if let Some(own) = equalized.and_then(|x| self.equalization(x)) => {
+                &own.folded_into(layer, outputs)
+            }
             Op::Linear(layer) => layer,
             _ => &Accumulator::mean(inputs),
         };
@@ -44,18 +48,23 @@ impl Rewrite<'_> {
         if !accumulator.is_exact {
             self.rounded_layers.push(self.real[id].name.clone());
         }
-        let input = match self.byte_input(operand)? {
-            Some(quantization) => self.converted(operand, quantization)?,
-            None => self.centred(operand, accumulator.largest_input())?,
+        let limit = accumulator.largest_input();
+        let input = match equalized {
+            Some(own) if own.quantization.bits == 8 => own,
+            Some(own) => self.centred_from(operand, own, limit)?,
+            None => match self.byte_input(operand)? {
+                Some(quantization) => self.converted(operand, quantization)?,
+                None => self.centred(operand, limit)?,
+            },
         };
         Ok(Layer { id, accumulator, input })
     }
 
     /// The 8 bits in which crossbars read a node, unless they read 16.
     fn byte_input(&self, id: NodeId) -> Rewritten<Option<Quantization>> {
-        let own = self.forms[id.index()].first().map(|tensor| tensor.quantization);
-        if let Some(own) = own.filter(|own| own.bits == 8) {
-            return Ok(Some(own));
+        let own = self.forms[id.index()].first().filter(|own| own.equalization.is_none());
+        if let Some(own) = own.filter(|own| own.quantization.bits == 8) {
+            return Ok(Some(own.quantization));
         }
         self.require_range(id)?;
         Ok(self.chosen(id).filter(|chosen| chosen.bits == 8))
@@ -70,6 +79,10 @@ impl Rewrite<'_> {
     /// A node in at least 16 bits with no zero point, less the low bits that keep it within `limit`.
     fn centred(&mut self, id: NodeId, limit: i64) -> Rewritten {
         let own = self.tensor(id)?;
+        self.centred_from(id, own, limit)
+    }
+
+    fn centred_from(&mut self, id: NodeId, own: Tensor, limit: i64) -> Rewritten {
         let bits = own.quantization.bits.max(INNER_BITS);
         let limit = limit.clamp(LEAST_MAGNITUDE, Interval::of_width(bits).magnitude());
         let mut unit = 1;
@@ -77,21 +90,24 @@ impl Rewrite<'_> {
             unit *= 2;
         }
         let scale = own.quantization.scale * unit as f32;
-        self.converted(id, Quantization { scale, zero_point: 0, bits })
+        self.converted_to(id, Quantization { scale, zero_point: 0, bits }, own.equalization)
     }
 
     /// Widens the operand first. Windows at an edge have fewer taps, so the zero point goes too.
     pub(super) fn sum_pool(&mut self, id: NodeId, window: Window) -> Rewritten {
         let operand = self.real.operands(id)[0];
         let taps = Interval { min: 1, max: window.taps() as i64 };
-        let mut input = self.tensor(operand)?;
-        if self.is_mixed() && !input.centred_bounds().times(taps).fits(32) {
-            input = self.centred(operand, LARGEST_SUM / taps.max)?;
+        let mut input = self.own(operand)?;
+        if self.equalization(input).is_some_and(|own| !own.keeps_zero()) {
+            input = self.tensor(operand)?;
+        }
+        if !input.centred_bounds().times(taps).fits(32) {
+            input = self.centred_from(operand, input, LARGEST_SUM / taps.max)?;
         }
         let bounds = input.centred_bounds().times(taps);
         let terms = self.widened(id, input, 0, bounds.width().max(input.quantization.bits));
         let sum = self.add(id, None, self.real[id].op.clone(), terms.quantization, &[terms.node]);
-        self.kept_or_rounded(id, Tensor { bounds, ..sum })
+        self.kept_or_rounded(id, Tensor { bounds, equalization: input.equalization, ..sum })
     }
 
     pub(super) fn mean(&mut self, id: NodeId) -> Rewritten {
@@ -118,7 +134,7 @@ impl Rewrite<'_> {
             node = self.add(id, Some("widen"), Op::Map(steps.expr), quantization, &[node]).node;
             self.graph[node].shape = shape;
         }
-        Tensor { node, quantization, bounds }
+        Tensor { node, quantization, bounds, ..input }
     }
 
     pub(super) fn product(&mut self, id: NodeId) -> Rewritten {
@@ -153,6 +169,6 @@ impl Rewrite<'_> {
         if self.is_free(id) && real.consumers(id).iter().all(goes_on) {
             return Ok(sum);
         }
-        self.rounded(id, Source::Tensor(sum), self.goal(id))
+        self.rounded(id, Source::Tensor(sum), self.form(id))
     }
 }

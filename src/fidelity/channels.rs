@@ -1,11 +1,11 @@
 //! The error of each channel of a tensor, which one figure for the whole would hide.
 
-use crate::tensor::Array;
+use super::snr::{FEWEST_VALUES, Snr};
 use serde::Serialize;
 use std::fmt;
 
-/// With fewer values than this, a channel may be near zero by chance.
-const FEWEST_VALUES: usize = 4;
+/// A channel is small if it has this share of the tensor's power, or less.
+const SMALL: f64 = 1.0 / 64.0;
 /// The relative error from which a channel says little about the model's.
 const LOST: f64 = 0.5;
 
@@ -16,14 +16,7 @@ pub struct ChannelErrors(Vec<Axis>);
 #[derive(Clone)]
 struct Axis {
     axis: usize,
-    channels: Vec<Sums>,
-}
-
-#[derive(Clone, Default)]
-struct Sums {
-    count: usize,
-    error_squares: f64,
-    expected_squares: f64,
+    channels: Vec<Snr>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -35,26 +28,21 @@ pub struct Channel {
 }
 
 impl ChannelErrors {
-    /// The two have one shape. One that differs from the first that was added is ignored.
-    pub fn add(&mut self, found: &Array, expected: &Array) {
-        let shape = &expected.shape;
+    /// `pair` gives the found and the exact value of each element that counts. An axis whose size
+    /// differs from that in the first tensor is ignored.
+    pub(super) fn add(&mut self, shape: &[usize], pair: impl Fn(usize) -> Option<(f32, f32)>) {
         if self.0.is_empty() {
             let axes = (0..shape.len()).filter(|&axis| axis == 1 || axis + 1 == shape.len());
             self.0 = axes
-                .map(|axis| Axis { axis, channels: vec![Sums::default(); shape[axis]] })
+                .map(|axis| Axis { axis, channels: vec![Snr::default(); shape[axis]] })
                 .collect();
         }
-        let (found, expected) = (found.to_f32(), expected.to_f32());
-        for Axis { axis, channels } in
-            self.0.iter_mut().filter(|a| shape.get(a.axis) == Some(&a.channels.len()))
-        {
+        let is_same = |own: &&mut Axis| shape.get(own.axis) == Some(&own.channels.len());
+        for Axis { axis, channels } in self.0.iter_mut().filter(is_same) {
             let run: usize = shape[*axis + 1..].iter().product();
-            for (at, (&found, &expected)) in found.iter().zip(&*expected).enumerate() {
-                if expected.is_finite() {
-                    let sums = &mut channels[at / run % shape[*axis]];
-                    sums.count += 1;
-                    sums.error_squares += (f64::from(found) - f64::from(expected)).powi(2);
-                    sums.expected_squares += f64::from(expected).powi(2);
+            for at in 0..shape.iter().product() {
+                if let Some((found, exact)) = pair(at) {
+                    channels[at / run % shape[*axis]].add(found, exact);
                 }
             }
         }
@@ -63,15 +51,24 @@ impl ChannelErrors {
     /// Those that are not zero throughout, and have at least so many values.
     fn measured(&self, fewest: usize) -> impl Iterator<Item = Channel> {
         self.0.iter().flat_map(move |Axis { axis, channels }| {
-            let counts = move |(_, sums): &(usize, &Sums)| {
-                sums.count >= fewest && sums.expected_squares > 0.0
-            };
-            channels.iter().enumerate().filter(counts).map(|(index, sums)| Channel {
+            let counts =
+                move |(_, own): &(usize, &Snr)| own.count() >= fewest && own.mean_square() > 0.0;
+            channels.iter().enumerate().filter(counts).map(|(index, own)| Channel {
                 axis: *axis,
                 index,
-                relative_rms_error: (sums.error_squares / sums.expected_squares).sqrt(),
+                relative_rms_error: own.relative_rms_error(),
             })
         })
+    }
+
+    /// How many vary little beside the `whole` tensor's size, and have less than this ratio.
+    pub fn swamped(&self, whole: &Snr, enough_db: f64) -> usize {
+        let is_swamped = |own: &&Snr| {
+            own.count() >= 2 * FEWEST_VALUES
+                && own.signal() <= SMALL * whole.mean_square()
+                && own.db().is_some_and(|db| db < enough_db)
+        };
+        self.0.iter().flat_map(|axis| &axis.channels).filter(is_swamped).count()
     }
 
     pub fn worst(&self) -> Option<Channel> {

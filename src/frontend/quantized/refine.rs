@@ -1,0 +1,232 @@
+//! Finds the tensors for which one range of 8 bits is not enough.
+//!
+//! The plain integer graph is measured on calibration samples first, and is usually good enough.
+//! If it is not, every tensor gets every *remedy* (16 bits, a range for each channel), which shows
+//! what can be gained at all. Remedies are then taken back for as long as the result holds: half of
+//! them at once, then quarters and so on, as in delta debugging. Those that cost most for their
+//! likely gain go first, so a search that runs out of its budget has kept the right ones.
+
+use super::calibration::ChannelRanges;
+use super::measure::{Findings, TestBench, multiply_adds, weights};
+use crate::Result;
+use crate::bundle::Refinement;
+use crate::fidelity::Errors;
+use crate::frontend::Model;
+use crate::graph::quantize::{self, Equalization, Quantized, Refinements, Terms};
+use crate::graph::{Graph, NodeId, Op};
+use std::collections::VecDeque;
+
+/// The plain graph stays if every output has this signal-to-noise ratio, and its peak error this one.
+const ENOUGH_DB: f64 = 18.0;
+const ENOUGH_PEAK_DB: f64 = 23.0;
+/// Otherwise the search aims this much higher, since other samples will do a little worse.
+const AIM_DB: f64 = 8.0;
+/// Where the weights' rounding puts the aim out of reach, the search settles this near to the best.
+const NEAR_BEST_DB: f64 = 1.5;
+/// If all remedies together gain less than this, the loss is not in the tensors.
+const WORTHWHILE_DB: f64 = 2.0;
+/// The work of all trials together, in the unit of [`TestBench::work`], and the limits of their count.
+const BUDGET: f64 = 2e10;
+const TRIALS: [usize; 2] = [8, 300];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Wide,
+    ByChannel,
+}
+
+#[derive(Clone, Copy)]
+struct Remedy {
+    node: NodeId,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+struct Score {
+    /// How far the worst output is above enough.
+    margin_db: f64,
+    /// Channels of outputs that are swamped since they are small beside the others.
+    swamped: usize,
+}
+
+pub struct Search<'a> {
+    pub model: &'a Model,
+    pub real: &'a Graph,
+    pub terms: Terms<'a>,
+    pub bench: &'a TestBench,
+    pub channels: &'a ChannelRanges,
+}
+
+impl Search<'_> {
+    /// `findings` are those of the `plain` graph.
+    pub fn refinements(&self, plain: &Quantized, findings: &Findings) -> Result<Refinements> {
+        let start = Score::of(findings);
+        let mut chosen = Vec::new();
+        let mut score = start;
+        if start.margin_db < 0.0 {
+            (chosen, score) = self.for_outputs(&self.remedies(plain), start)?;
+        }
+        if score.swamped > 0 {
+            chosen = self.for_channels(&self.remedies(plain), chosen, score)?;
+        }
+        Ok(self.as_refinements(&chosen))
+    }
+
+    fn for_outputs(&self, all: &[Remedy], start: Score) -> Result<(Vec<Remedy>, Score)> {
+        // Gains move a tensor's unevenness into its readers' weights, so more is not always better.
+        let only = |kind| Vec::from_iter(all.iter().copied().filter(|remedy| remedy.kind == kind));
+        let mut tried = Vec::new();
+        for remedies in [only(Kind::ByChannel), all.to_vec(), only(Kind::Wide)] {
+            let Some(score) = self.trial(&remedies)? else { continue };
+            tried.push((remedies, score));
+            if score.margin_db >= AIM_DB {
+                break;
+            }
+        }
+        let best = tried.iter().map(|(_, score)| score.margin_db).fold(f64::MIN, f64::max);
+        let aim = if best >= AIM_DB { AIM_DB } else { best - NEAR_BEST_DB };
+        let holds = |score: &Score| score.margin_db >= aim;
+        match tried.into_iter().find(|(_, score)| holds(score)) {
+            Some((remedies, score)) if best - start.margin_db >= WORTHWHILE_DB => {
+                self.fewest(&[], remedies, score, holds)
+            }
+            _ => Ok((Vec::new(), start)),
+        }
+    }
+
+    /// Small channels get only the remedies that give the crossbars no more to read.
+    fn for_channels(
+        &self,
+        all: &[Remedy],
+        chosen: Vec<Remedy>,
+        start: Score,
+    ) -> Result<Vec<Remedy>> {
+        let is_cheap = |remedy: &Remedy| {
+            remedy.kind == Kind::ByChannel || self.matrix_work(remedy.node) == 0.0
+        };
+        let cheap = Vec::from_iter(all.iter().copied().filter(is_cheap));
+        let floor = start.margin_db.min(AIM_DB) - NEAR_BEST_DB;
+        let Some(best) = self.trial(&[&chosen[..], &cheap].concat())? else { return Ok(chosen) };
+        if best.swamped > start.swamped / 2 || best.margin_db < floor {
+            return Ok(chosen);
+        }
+        let holds = |score: &Score| score.swamped <= best.swamped && score.margin_db >= floor;
+        Ok([self.fewest(&chosen, cheap, best, holds)?.0, chosen].concat())
+    }
+
+    /// Takes back remedies for as long as the score `holds`, which it does with all of them.
+    fn fewest(
+        &self,
+        fixed: &[Remedy],
+        remedies: Vec<Remedy>,
+        mut score: Score,
+        holds: impl Fn(&Score) -> bool,
+    ) -> Result<(Vec<Remedy>, Score)> {
+        let mut is_kept = vec![true; remedies.len()];
+        let kept = |is_kept: &[bool]| {
+            Vec::from_iter(
+                remedies.iter().zip(is_kept).filter(|(_, kept)| **kept).map(|(one, _)| *one),
+            )
+        };
+        let mut needed_runs = VecDeque::from_iter(std::iter::once(0..remedies.len()));
+        let mut trials = self.affordable_trials();
+        while let Some(run) = needed_runs.pop_front().filter(|_| trials > 0) {
+            let middle = run.start.midpoint(run.end);
+            for half in [run.start..middle, middle..run.end] {
+                is_kept[half.clone()].fill(false);
+                trials = trials.saturating_sub(1);
+                match self.trial(&[fixed, &kept(&is_kept)].concat())?.filter(&holds) {
+                    Some(without) => score = without,
+                    None => {
+                        is_kept[half.clone()].fill(true);
+                        needed_runs.extend(Some(half).filter(|half| half.len() > 1));
+                    }
+                }
+            }
+        }
+        Ok((kept(&is_kept), score))
+    }
+
+    fn affordable_trials(&self) -> usize {
+        let of_node =
+            |id: NodeId| 30.0 * weights(self.real, id) + 3e3 * self.real[id].shape.c as f64;
+        let rounding: f64 = self.real.order().into_iter().map(of_node).sum();
+        ((BUDGET / (rounding + self.bench.work(self.real))) as usize).clamp(TRIALS[0], TRIALS[1])
+    }
+
+    /// Nothing if these remedies would overflow.
+    fn trial(&self, remedies: &[Remedy]) -> Result<Option<Score>> {
+        let refinements = &self.as_refinements(remedies);
+        let Ok(rounded) = quantize::quantize(self.real, Terms { refinements, ..self.terms }) else {
+            return Ok(None);
+        };
+        Ok(Some(Score::of(&self.bench.measure(self.model, &rounded.graph)?)))
+    }
+
+    fn as_refinements(&self, remedies: &[Remedy]) -> Refinements {
+        let mut refinements = Refinements::new();
+        for &Remedy { node, kind } in remedies {
+            let own: &mut Refinement = refinements.entry(self.real[node].name.clone()).or_default();
+            match kind {
+                Kind::Wide => own.wide = true,
+                Kind::ByChannel => own.channels = self.channels[node.index()].clone(),
+            }
+        }
+        refinements
+    }
+
+    /// All that could change anything, with the least promising first.
+    fn remedies(&self, plain: &Quantized) -> Vec<Remedy> {
+        let mut remedies = Vec::new();
+        for &(node, bits) in plain.calibrated.iter().filter(|(_, bits)| *bits < 32) {
+            let ranges = &self.channels[node.index()];
+            let elements = self.real[node].shape.elements() as f64;
+            let noise = rounding_noise(ranges, bits);
+            if bits == 8 {
+                let cost = elements + self.matrix_work(node) / 64.0;
+                remedies.push((noise / cost, Remedy { node, kind: Kind::Wide }));
+            }
+            if self.may_equalize(node) && Equalization::fitted(ranges, 16).is_some() {
+                let is_port = matches!(self.real[node].op, Op::Input) || self.real.is_output(node);
+                let cost = if is_port { 4.0 * elements } else { elements / 4.0 };
+                remedies.push((noise / cost, Remedy { node, kind: Kind::ByChannel }));
+            }
+        }
+        remedies.sort_by(|a, b| a.0.total_cmp(&b.0));
+        remedies.into_iter().map(|(_, remedy)| remedy).collect()
+    }
+
+    /// A cache is extended in place, which needs its entries in the form of its ports.
+    fn may_equalize(&self, node: NodeId) -> bool {
+        let caches = self.terms.state.iter().filter(|pair| pair.grows.is_some());
+        let mut ports = caches.filter_map(|pair| self.real.state_ports(pair));
+        ports.all(|ports| node != ports.input.node && node != ports.output.node)
+    }
+
+    /// The multiply-adds that read a tensor, and that 16 bits would make slower.
+    fn matrix_work(&self, node: NodeId) -> f64 {
+        self.real.consumers(node).into_iter().map(|reader| multiply_adds(self.real, reader)).sum()
+    }
+}
+
+/// The squared ratio of a tensor's step to a channel's spread, on average over those that vary.
+fn rounding_noise(ranges: &[[f32; 2]], bits: u8) -> f64 {
+    let hull = ranges.iter().fold([0.0, 0.0], |all, own| [own[0].min(all[0]), own[1].max(all[1])]);
+    let step = f64::from(hull[1] - hull[0]) / f64::from(bits).exp2();
+    let spreads =
+        ranges.iter().map(|[min, max]| f64::from(max - min)).filter(|&spread| spread > 0.0);
+    spreads.map(|spread| (step / spread).powi(2).min(1.0)).sum::<f64>() / ranges.len().max(1) as f64
+}
+
+impl Score {
+    fn of(findings: &Findings) -> Self {
+        let margins = |errors: &Errors| {
+            Some((errors.whole.db()? - ENOUGH_DB).min(errors.peak_db()? - ENOUGH_PEAK_DB))
+        };
+        let swamped = |errors: &Errors| errors.channels.swamped(&errors.whole, ENOUGH_DB + AIM_DB);
+        Self {
+            margin_db: findings.values().filter_map(margins).fold(f64::INFINITY, f64::min),
+            swamped: findings.values().map(swamped).sum(),
+        }
+    }
+}

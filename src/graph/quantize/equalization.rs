@@ -1,0 +1,147 @@
+//! A scale for each channel of a tensor, where one scale would lose the small channels.
+//!
+//! An equalized tensor holds `(value - centre) * gain` in an ordinary quantization, with a gain and
+//! a centre for each channel. The expression that makes it applies them in its requantisation. An
+//! expression that reads it undoes them in its own, and a layer undoes them in its weights and bias,
+//! so none of this takes a pass of the vector unit to itself.
+
+use super::affine::{Affine, largest};
+use super::filter::weights_of;
+use super::fixed_point::INNER_BITS;
+use crate::graph::{Linear, Quantization, WeightFormat, Weights};
+
+/// Samples say less of one channel than of a whole tensor, so a channel gets this much more room.
+const BYTE_HEADROOM: f64 = 2.0;
+const WIDE_HEADROOM: f64 = 4.0;
+/// A channel is centred if its middle is this many times as far from zero as from its ends.
+const FAR_FROM_ZERO: f64 = 32.0;
+/// A centred channel reaches at least this share of its centre, so that an `f32` holds its values.
+const LEAST_REACH: f64 = 1.0 / 128.0;
+/// With 16 bits below it, this keeps every channel within a 32-bit port.
+const LARGEST_GAIN: f64 = 1_048_576.0;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Equalization {
+    /// Positive.
+    pub gains: Vec<f64>,
+    pub centres: Vec<f64>,
+}
+
+impl Equalization {
+    pub fn neutral(channels: usize) -> Self {
+        Self { gains: vec![1.0; channels], centres: vec![0.0; channels] }
+    }
+
+    /// The form in which channels of these ranges each fill their bits. Gains are powers of two.
+    /// Gives nothing if one scale does as well.
+    pub fn fitted(ranges: &[[f32; 2]], bits: u8) -> Option<(Quantization, Self)> {
+        let ranges = Vec::from_iter(ranges.iter().map(|range| range.map(f64::from)));
+        let (quantization, fitted) =
+            if bits == 8 { Self::in_bytes(&ranges) } else { Self::in_words(&ranges) };
+        (!fitted.is_neutral()).then_some((quantization, fitted))
+    }
+
+    fn in_bytes(ranges: &[[f64; 2]]) -> (Quantization, Self) {
+        let magnitudes = Vec::from_iter(ranges.iter().map(|range| largest(range)));
+        let gains = gains_up_to(largest(&magnitudes) / BYTE_HEADROOM, &magnitudes);
+        let mut hull = [0.0, 0.0];
+        for ([min, max], &gain) in ranges.iter().zip(&gains) {
+            let factor = if gain > 1.0 { gain * BYTE_HEADROOM } else { 1.0 };
+            hull = [(min * factor).min(hull[0]), (max * factor).max(hull[1])];
+        }
+        (Quantization::covering(hull, 8), Self { gains, centres: vec![0.0; ranges.len()] })
+    }
+
+    fn in_words(ranges: &[[f64; 2]]) -> (Quantization, Self) {
+        let (centres, reaches): (Vec<_>, Vec<_>) = ranges.iter().map(centre_and_reach).unzip();
+        let quantization = Quantization::symmetric(largest(&reaches), INNER_BITS);
+        let gains = gains_up_to(quantization.range()[1], &reaches);
+        // A centre on its channel's grid keeps the conversion to a port exact.
+        let on_grid = |(centre, gain): (&f64, &f64)| {
+            let step = f64::from(quantization.scale) / gain;
+            (centre / step).round() * step
+        };
+        let centres = centres.iter().zip(&gains).map(on_grid).collect();
+        (quantization, Self { gains, centres })
+    }
+
+    pub fn is_neutral(&self) -> bool {
+        self.gains.iter().all(|&gain| gain == 1.0) && self.keeps_zero()
+    }
+
+    /// Whether zero is held as the zero point, as padding and sums need.
+    pub fn keeps_zero(&self) -> bool {
+        self.centres.iter().all(|&centre| centre == 0.0)
+    }
+
+    /// The value that `held` stands for. A tensor of one channel may be broadcast over many.
+    pub fn undone(&self, held: Affine) -> Affine {
+        let channels = held.offset.len();
+        let spread = |values: &[f64]| Vec::from_iter(values.iter().copied().cycle().take(channels));
+        let factors = Vec::from_iter(spread(&self.gains).into_iter().map(f64::recip));
+        held.times(&factors).plus(Affine::constant(spread(&self.centres)))
+    }
+
+    /// One quantization that loses nothing of any channel, for a port.
+    pub fn at_port(&self, held: Quantization) -> Quantization {
+        let magnitude = largest(&held.range());
+        let channels = self.gains.iter().zip(&self.centres);
+        let reach =
+            channels.map(|(gain, centre)| centre.abs() + magnitude / gain).fold(0.0, f64::max);
+        let finest = f64::from(held.scale) / largest(&self.gains);
+        let wide = Quantization::symmetric(reach, INNER_BITS);
+        // The spare bit is for the rounding offset of the conversion.
+        if f64::from(wide.scale) <= finest {
+            wide
+        } else {
+            Quantization::symmetric(2.0 * reach, 32)
+        }
+    }
+
+    /// The layer that gives the same results from the held values. It must read no padding, unless
+    /// this keeps zero.
+    pub fn folded_into(&self, layer: &Linear, outputs: usize) -> Linear {
+        let depth = self.gains.len() / layer.groups;
+        let mut bias = layer.bias.as_deref().map_or(vec![0.0; outputs], <[f64]>::to_vec);
+        let mut bytes = Vec::with_capacity(4 * outputs * layer.window.taps() * depth);
+        for (output, bias) in bias.iter_mut().enumerate() {
+            let first_input = output / (outputs / layer.groups) * depth;
+            for (at, weight) in weights_of(layer, depth, output).enumerate() {
+                let input = first_input + at % depth;
+                *bias += weight * self.centres[input];
+                bytes.extend(((weight / self.gains[input]) as f32).to_le_bytes());
+            }
+        }
+        let weights = Weights {
+            bytes: bytes.into(),
+            format: WeightFormat::F32,
+            strides: [layer.window.taps() * depth, 1, layer.window.x.taps * depth, depth],
+            input_order: None,
+            scale: None,
+        };
+        Linear { weights, bias: Some(bias.into()), ..layer.clone() }
+    }
+}
+
+fn centre_and_reach(&[min, max]: &[f64; 2]) -> (f64, f64) {
+    let middle = min.midpoint(max);
+    let radius = max - middle;
+    if radius > 0.0 && middle.abs() > FAR_FROM_ZERO * radius {
+        (middle, (2.0 * WIDE_HEADROOM * radius).max(LEAST_REACH * middle.abs()))
+    } else {
+        (0.0, WIDE_HEADROOM * max.max(-min))
+    }
+}
+
+/// The powers of two that bring each magnitude nearest to `top` from below. A channel that was
+/// always zero is taken to be a usual one.
+pub fn gains_up_to(top: f64, magnitudes: &[f64]) -> Vec<f64> {
+    let mut seen = Vec::from_iter(magnitudes.iter().copied().filter(|&magnitude| magnitude > 0.0));
+    seen.sort_by(f64::total_cmp);
+    let usual = seen.get(seen.len() / 2).copied();
+    let gain = |&magnitude: &f64| match if magnitude > 0.0 { Some(magnitude) } else { usual } {
+        Some(magnitude) => (top / magnitude).log2().floor().exp2().clamp(1.0, LARGEST_GAIN),
+        None => 1.0,
+    };
+    magnitudes.iter().map(gain).collect()
+}
