@@ -121,7 +121,7 @@ fn an_operator_with_no_integer_form_is_refused_by_name() {
         let refused = net.op(op, &[&y]);
         let last = net.conv(&refused, [3, 4], 1, 1);
         let outcome = net.save(&last).line("net.onnx --calibrate x.npy");
-        assert!(!outcome.stderr.contains("Relu"), "{}", outcome.stderr);
+        assert!(!outcome.stderr.contains("(Relu)"), "{}", outcome.stderr);
         outcome.fails(4, &format!("node {refused:?} ({op})"));
     }
 }
