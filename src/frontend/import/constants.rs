@@ -3,7 +3,7 @@
 use super::{Importer, written};
 use crate::frontend::builder::Value;
 use crate::frontend::interpreter::Item;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
+use crate::frontend::onnx::{Half, NodeExt, NodeProto, Stored};
 use crate::frontend::operators::{Operator, Role, Scope};
 use crate::{Error, Result};
 
@@ -14,9 +14,11 @@ impl Importer<'_> {
         node: &NodeProto,
         operator: &'static Operator,
     ) -> Result<Option<Vec<Value>>> {
-        // A view leaves weights in their file. These three would compute with them in `f32`.
+        // A view leaves weights in their file. These three would compute with them in `f32`,
+        // and a Cast to half precision must round them.
         if operator.role == Role::View
             && !matches!(operator.name, "Pad" | "Resize" | "Upsample")
+            && Half::of_cast(node).is_none()
             && let Some(inputs) = self.known_inputs(node)?
         {
             match self.lower(node, operator, inputs) {

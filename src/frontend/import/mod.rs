@@ -4,6 +4,7 @@ mod advice;
 mod constants;
 mod expand;
 mod front;
+mod halves;
 mod hoist;
 mod host;
 mod lengths;
@@ -19,11 +20,12 @@ mod trials;
 mod twins;
 mod unroll;
 
+pub use halves::settle_casts;
 pub use unroll::unrolled;
 
 use super::builder::{Builder, Frame, Value};
 use super::indexing::checked_elements;
-use super::onnx::{Input, NodeExt, NodeProto, Onnx, Stored};
+use super::onnx::{Half, Input, NodeExt, NodeProto, Onnx, Stored};
 use super::operators::{self, Call, Operator, Scope};
 use super::pairing::Names;
 use super::{Context, DataType, HostPart};
@@ -194,9 +196,9 @@ impl<'a> Importer<'a> {
                 Err(error) => Err(error),
             };
         }
-        // Rounding an input first would change what it equals.
+        // Rounding an input first would change what it equals, and what it rounds to.
         if self.settings.is_calibrated
-            && is_comparison(node)
+            && (is_comparison(node) || Half::of_cast(node).is_some())
             && !is_last
             && let Some(front) = self.front_of(node, operator)
         {
@@ -220,7 +222,10 @@ impl<'a> Importer<'a> {
         }
         let input = |name: &String| self.tensors.value(name).cloned();
         let functions = self.builder.functions;
-        let values = self.lower(node, operator, node.input.iter().map(input).collect())?;
+        let mut values = self.lower(node, operator, node.input.iter().map(input).collect())?;
+        if let Some(half) = Half::of_cast(node) {
+            values[0] = self.rounded(&values[0], half)?;
+        }
         // A float step after a quantized model's last layer has no ranges, and is exact on the host.
         if self.builder.functions > functions
             && !self.settings.is_calibrated

@@ -5,6 +5,7 @@ use super::{Importer, Refusal, names};
 use crate::frontend::equation::Equation;
 use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::frontend::operators::{Operator, Role, Scope};
+use crate::frontend::pairing::Names;
 use crate::graph::quantize::masks::MASK_FILL;
 
 pub enum Placement {
@@ -44,6 +45,7 @@ impl Importer<'_> {
             Some(culprit) => {
                 blocked(culprit, "the shape that it gives depends on the input's values")
             }
+            None if self.scatters_state(node) => Placement::Chip { can_finish: false },
             None if topology.is_in_tail(node) && self.finishes(node, operator) => {
                 Placement::Host(Side::After)
             }
@@ -72,6 +74,18 @@ impl Importer<'_> {
             }
         };
         is_suited && !node.reads().any(|name| self.tensors.is_on_chip(name))
+    }
+
+    /// Whether the node writes the next state, which would otherwise pass through the host.
+    fn scatters_state(&self, node: &NodeProto) -> bool {
+        let topology = &self.tensors.topology;
+        let writes = |pair: &Names| {
+            let mut makers = topology.makers(&pair.output);
+            makers
+                .find(|maker| !maker.is("Identity"))
+                .is_some_and(|maker| maker.output == node.output)
+        };
+        node.op_type.contains("Scatter") && self.settings.state.iter().any(writes)
     }
 
     /// A product that sums nothing, as of positions and frequencies.

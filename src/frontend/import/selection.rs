@@ -202,10 +202,7 @@ impl Importer<'_> {
 
     /// The axes along which an Expand or a Tile has made the tensor from a single element.
     fn repeated_axes(&self, name: &str) -> Vec<usize> {
-        let topology = &self.tensors.topology;
-        let mut makers = std::iter::successors(topology.producer(name), |node| {
-            topology.producer(node.input.first()?)
-        });
+        let mut makers = self.tensors.topology.makers(name);
         let maker = makers.find(|node| !node.is("Cast") && !node.is("Identity"));
         let source = maker.filter(|node| node.is("Expand") || node.is("Tile"));
         let before = source.and_then(|node| self.tensors.shape(node.input.first()?));

@@ -16,10 +16,7 @@ impl Importer<'_> {
     pub(super) fn note_state_input(&mut self, name: &str, value: &Value) {
         let Some(pair) = self.settings.state.iter().find(|pair| pair.input == name) else { return };
         self.builder.keep_layout(value);
-        let topology = &self.tensors.topology;
-        let mut makers = std::iter::successors(topology.producer(&pair.output), |node| {
-            topology.producer(node.input.first()?)
-        });
+        let mut makers = self.tensors.topology.makers(&pair.output);
         let joiner = makers.find(|node| !AFTER_JOINING.contains(&&*node.op_type));
         if joiner.is_some_and(|node| node.is("Concat") || node.is("Attention")) {
             self.builder.expect_entries(value);

@@ -118,6 +118,11 @@ impl<'a> Topology<'a> {
         self.producers.get(name).map(|&index| &self.onnx.nodes[index])
     }
 
+    /// The tensor's producer, that of the producer's first input, and so on.
+    pub fn makers(&self, name: &str) -> impl Iterator<Item = &'a NodeProto> {
+        std::iter::successors(self.producer(name), |node| self.producer(node.input.first()?))
+    }
+
     /// That of the tensor's producer, among the nodes.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.producers.get(name).copied()
@@ -153,6 +158,14 @@ impl<'a> Topology<'a> {
     /// Whether the node comes after the last stage on every path through it.
     pub fn is_in_tail(&self, node: &NodeProto) -> bool {
         self.place(node).follows_stage && !self.place(node).feeds_stage && !is_stage(node)
+    }
+
+    pub fn is_constant_node(&self, node: &NodeProto) -> bool {
+        self.place(node).is_constant
+    }
+
+    pub fn follows_stage(&self, node: &NodeProto) -> bool {
+        self.place(node).follows_stage
     }
 
     pub fn feeds_stage(&self, node: &NodeProto) -> bool {

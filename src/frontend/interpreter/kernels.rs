@@ -9,7 +9,7 @@ use super::{
     selection, signals, windows,
 };
 use crate::Result;
-use crate::frontend::onnx::{NodeExt, Rounding, Stored};
+use crate::frontend::onnx::{Half, NodeExt, Rounding, Stored};
 use crate::frontend::quantized;
 use crate::tensor::DataType;
 use std::cmp::Ordering;
@@ -194,8 +194,13 @@ pub fn find(op: &str) -> Option<Kernel> {
 
 fn cast(step: &Step, kind: DataType) -> Result<Stored> {
     let x = step.input(0)?;
-    Ok(match kind {
-        DataType::Small(small) => {
+    // The result of a Cast to half precision is held as `float`, which has all its values.
+    let rounded =
+        |round: fn(f32) -> f32| Stored::from_floats(x.shape.clone(), x.floats().map(round));
+    Ok(match (kind, Half::of_cast(step)) {
+        (_, Some(Half::Float16)) => rounded(|x| half::f16::from_f32(x).into()),
+        (_, Some(Half::BFloat16)) => rounded(|x| half::bf16::from_f32(x).into()),
+        (DataType::Small(small), _) => {
             Stored::rounded(small, x.shape.clone(), x.reals(), Rounding::of(step))
         }
         _ => x.cast(kind),

@@ -5,6 +5,7 @@ mod file;
 mod fixed;
 mod formula;
 mod functions;
+mod halves;
 mod inputs;
 mod maps;
 mod node;
@@ -18,6 +19,7 @@ mod subgraphs;
 mod write;
 
 pub use external::{data_files, is_model};
+pub use halves::Half;
 pub use inputs::{Input, no_rows, value_info};
 pub use maps::Maps;
 pub use node::NodeExt;
@@ -26,7 +28,7 @@ pub use sliding::SLIDING_CACHE;
 pub use small_floats::Rounding;
 pub use sort::live_in_order;
 pub use stored::Stored;
-pub use subgraphs::mark_locals;
+pub use subgraphs::{mark_locals, subgraphs_mut};
 pub use write::{encode, write_filled};
 
 use super::{Context, DataType, LoadOptions};
@@ -54,6 +56,8 @@ pub struct Onnx {
     pub outputs: Vec<String>,
     /// The element types that the file declares for its outputs.
     pub output_kinds: BTreeMap<String, DataType>,
+    /// The inputs and constants that the file has in half precision.
+    pub halves: BTreeMap<String, Half>,
     pub maps: Maps,
 }
 
@@ -65,6 +69,7 @@ impl Onnx {
             let values = fixed::values(&options.input_values, &infos)?;
             onnx.inputs = inputs::resolve(&infos, &onnx.used_names(), options, notices)?;
             onnx.fix_inputs(&values)?;
+            super::import::settle_casts(&mut onnx);
             Ok(onnx)
         });
         files.maps.require_unchanged().and(outcome)
@@ -99,6 +104,7 @@ impl Onnx {
         let declared =
             |info: &ValueInfoProto| Some((info.name.clone(), inputs::element_type(info).ok()?));
         let output_kinds = graph.output.iter().filter_map(declared).collect();
+        let halves = halves::declared(&graph);
         let stored = initializer_names(&graph)?;
         let mut infos = std::mem::take(&mut graph.input);
         // An input's initializer is only its default value.
@@ -129,6 +135,7 @@ impl Onnx {
             fixed_inputs: BTreeMap::new(),
             outputs,
             output_kinds,
+            halves,
             maps: files.maps.clone(),
         };
         Ok((onnx, infos))

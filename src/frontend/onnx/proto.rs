@@ -50,9 +50,11 @@ pub struct GraphCensus {
     pub node: Vec<()>,
 }
 
-/// Of a `TensorProto`, only the name.
+/// Of a `TensorProto`, only the name and the type.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct NamedTensor {
+    #[prost(int32, tag = "2")]
+    pub data_type: i32,
     #[prost(string, tag = "8")]
     pub name: String,
 }

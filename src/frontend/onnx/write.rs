@@ -2,7 +2,9 @@
 
 use super::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
 use super::subgraphs::subgraphs_mut;
-use super::{NodeExt, Stored, file, functions, initializer_names, initializers, inputs, open};
+use super::{
+    Half, NodeExt, Stored, file, functions, initializer_names, initializers, inputs, open,
+};
 use crate::frontend::{Context, DataType, LoadOptions};
 use crate::{Error, Result};
 use bytes::Bytes;
@@ -20,7 +22,7 @@ pub fn encode(
 ) -> Vec<u8> {
     let mut nodes = nodes.to_vec();
     let mut domains = BTreeSet::from([String::new()]);
-    nodes.iter_mut().for_each(|node| widen(node, &mut domains));
+    widen_all(&mut nodes, &mut domains);
     // Every operator that pimc knows in another domain is in its first version.
     let import = |domain: String| {
         let version = if domain.is_empty() { opset } else { 1 };
@@ -49,6 +51,22 @@ fn tensor(name: &str, stored: &Stored) -> Bytes {
     stored.to_proto(name).encode_to_vec().into()
 }
 
+/// A Cast to half precision stays for its rounding, and another takes its result back to `float`.
+fn widen_all(nodes: &mut Vec<NodeProto>, domains: &mut BTreeSet<String>) {
+    for mut node in std::mem::take(nodes) {
+        if let Some(half) = Half::of_cast(&node)
+            && node.input.len() == 1
+            && node.output.len() == 1
+        {
+            let rounded = format!("{}:rounded", node.output[0]);
+            let source = std::mem::replace(&mut node.input[0], rounded.clone());
+            nodes.push(NodeProto::new("Cast", &[&source], &rounded).with_int("to", half.code()));
+        }
+        widen(&mut node, domains);
+        nodes.push(node);
+    }
+}
+
 /// Also notes the domain of each node.
 fn widen(node: &mut NodeProto, domains: &mut BTreeSet<String>) {
     if node.is_standard() {
@@ -71,7 +89,7 @@ fn widen(node: &mut NodeProto, domains: &mut BTreeSet<String>) {
     // A Loop of no turns takes the shapes of its rows from what its body declares.
     let first_row = if node.is("Loop") { node.input.len().max(2) - 1 } else { usize::MAX };
     for graph in subgraphs_mut(node) {
-        graph.node.iter_mut().for_each(|inner| widen(inner, domains));
+        widen_all(&mut graph.node, domains);
         let first_row = first_row.min(graph.output.len());
         let (results, rows) = graph.output.split_at_mut(first_row);
         rows.iter_mut().for_each(inputs::widen_element_type);

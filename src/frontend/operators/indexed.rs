@@ -8,6 +8,8 @@ use crate::frontend::onnx::NodeExt;
 use crate::graph::{Code, Operand};
 use crate::strided;
 
+/// The importer makes selectors of those that the host prepares, so only constant ones come here.
+pub const KNOWN_INDICES: Rule = Rule("indices that are constant or that the host prepares");
 pub const PLAIN_REDUCTION: Rule = Rule("the reduction none, add, mul, max or min");
 
 /// The data as a list of slices along its first axis, and those that the indices name.
@@ -31,7 +33,7 @@ fn misfit<T>(call: &Call) -> Result<T> {
 }
 
 fn selection(call: &Call) -> Result<Selection> {
-    let indices = call.required_list(1, "indices", CONSTANT_INDICES)?;
+    let indices = call.required_list(1, "indices", KNOWN_INDICES)?;
     if call.op_type.ends_with("ND") { by_tuple(call, &indices) } else { by_element(call, &indices) }
 }
 
@@ -111,15 +113,62 @@ pub fn scatter(builder: &mut Builder, call: &Call) -> Result<Value> {
         "mul" => combined(1.0, |code, x, y| code.mul(x, y)),
         "max" => combined(f64::NEG_INFINITY, |code, x, y| code.max(x, y)),
         "min" => combined(f64::INFINITY, |code, x, y| code.min(x, y)),
-        "none" => {
-            let (count, both) = (arrivals.len(), builder.concat(&[slices, updates], 0)?);
-            builder.take(&both, 0, count, |at| {
-                Some(arrivals[at].last().map_or(at, |last| count + last))
-            })
-        }
+        "none" => replaced(builder, slices, updates, &picks),
         _ => Err(call.breaks(PLAIN_REDUCTION)),
     };
     result?.reshape(call.input(0)?.shape().into())
+}
+
+/// TensorScatter.
+pub fn write_cache(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let cache = call.input(0)?;
+    let update = call.input(1)?;
+    let axis = call.axis(-2, cache.rank())?;
+    let outer = &cache.shape()[..axis];
+    let inner = &cache.shape()[axis + 1..];
+    let count = update.shape().get(axis).copied().unwrap_or(0);
+    if axis == 0 || update.shape() != [outer, &[count], inner].concat() {
+        invalid!(
+            "an update of shape {:?} does not fit a cache of {:?}",
+            update.shape(),
+            cache.shape()
+        );
+    }
+    let starts = call.ints_at(2, KNOWN_INDICES)?.unwrap_or(vec![0; outer[0]]);
+    if starts.len() != outer[0] {
+        invalid!("it has {} write indices for {} samples", starts.len(), outer[0]);
+    }
+    let is_circular = match call.text("mode").unwrap_or("linear") {
+        "linear" => false,
+        "circular" => true,
+        other => invalid!("its mode {other:?} is not one that ONNX defines"),
+    };
+    let length = cache.shape()[axis];
+    let lanes: usize = outer.iter().product();
+    let pick = |entry: usize| {
+        let lane = entry / count;
+        let place = starts[lane * outer[0] / lanes].saturating_add((entry % count) as i64);
+        let place = if is_circular { place.rem_euclid(length.max(1) as i64) } else { place };
+        Ok(lane * length + resolved(place, length)?)
+    };
+    let picks = (0..lanes * count).map(pick).collect::<Result<Vec<_>>>()?;
+    let slices = cache.reshape([&[lanes * length], inner].concat())?;
+    let updates = update.reshape([&[lanes * count], inner].concat())?;
+    replaced(builder, slices, updates, &picks)?.reshape(cache.shape().into())
+}
+
+/// Each slice, or else the last update that picks it.
+fn replaced(
+    builder: &mut Builder,
+    slices: Value,
+    updates: Value,
+    picks: &[usize],
+) -> Result<Value> {
+    let count = slices.shape()[0];
+    let mut sources = Vec::from_iter(0..count);
+    picks.iter().enumerate().for_each(|(update, &target)| sources[target] = count + update);
+    let both = builder.concat(&[slices, updates], 0)?;
+    builder.take(&both, 0, count, |at| Some(sources[at]))
 }
 
 /// Joins each slice with the updates that arrive at it, a round for each.

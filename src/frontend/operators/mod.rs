@@ -182,8 +182,8 @@ impl Operator {
                 unsupported!("the chip lacks it, so it needs constant inputs")
             }
             Lower::Never => unsupported!(
-                "the chip lacks it, and the host works only on integer inputs and after the last \
-                 weight layer"
+                "the chip lacks it, and the host works only before the first layer and after the \
+                 last weight layer"
             ),
         };
         let is_used = |name: &String| !name.is_empty() && call.scope.is_used(name);

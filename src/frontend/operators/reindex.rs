@@ -1,6 +1,7 @@
 //! Operators that pick and reorder elements.
 
 use super::call::{axes, axis, size, sizes};
+use super::indexed::KNOWN_INDICES;
 use super::reshape::CONSTANT_SHAPE;
 use super::{Call, Rule};
 use crate::Result;
@@ -80,7 +81,7 @@ pub fn slice(builder: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 pub fn gather(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (value, indices) = (call.input(0)?, call.required_list(1, "indices", CONSTANT_INDICES)?);
+    let (value, indices) = (call.input(0)?, call.required_list(1, "indices", KNOWN_INDICES)?);
     let axis = call.axis(0, value.rank())?;
     let whole = value.shape()[axis] as i64;
     if let Some(index) = indices.iter().find(|index| !(-whole..whole).contains(index)) {
@@ -109,7 +110,7 @@ pub fn reverse_sequences(builder: &mut Builder, call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let batch = axis(call.int("batch_axis").unwrap_or(1), value.rank())?;
     let time = axis(call.int("time_axis").unwrap_or(0), value.rank())?;
-    let lengths = sizes(&call.required_list(1, "sequence_lens", CONSTANT_INDICES)?, "lengths")?;
+    let lengths = sizes(&call.required_list(1, "sequence_lens", KNOWN_INDICES)?, "lengths")?;
     let steps = value.shape()[time];
     if batch == time
         || lengths.len() != value.shape()[batch]

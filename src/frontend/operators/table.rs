@@ -6,7 +6,7 @@ use super::convolution::{self, CONSTANT_WEIGHTS};
 use super::elementwise::{self, fold, step, unary};
 use super::expansions::attention::{self as runtime_attention, NO_ROTARY, OWN_BUFFERS, PLAIN_MASK};
 use super::expansions::{grouped_query, layers, rotary};
-use super::indexed::{self, PLAIN_REDUCTION};
+use super::indexed::{self, KNOWN_INDICES, PLAIN_REDUCTION};
 use super::normalization::{self, CONSTANT_STATISTICS};
 use super::recurrent::{CONSTANT_GATES, recurrent};
 use super::reductions::{self, reduce};
@@ -196,14 +196,15 @@ const VIEWS: &[Operator] = &[
     row("Concat", View, "axis").one(reindex::concat),
     row("Split", View, "axis num_outputs split").needs(&[CONSTANT_INDICES]).many(reindex::split),
     row("Slice", View, "axes ends starts").needs(&[CONSTANT_INDICES]).one(reindex::slice),
-    row("Gather", View, "axis").needs(&[CONSTANT_INDICES]).one(reindex::gather),
-    row("GatherElements", Finish, "axis").needs(&[CONSTANT_INDICES]).one(indexed::gather),
-    row("GatherND", Finish, "batch_dims").needs(&[CONSTANT_INDICES]).one(indexed::gather),
-    row("Scatter", Finish, "axis").needs(&[CONSTANT_INDICES]).one(indexed::scatter),
-    row("ScatterElements", Finish, "axis reduction").needs(&[CONSTANT_INDICES, PLAIN_REDUCTION]).one(indexed::scatter),
-    row("ScatterND", Finish, "reduction").needs(&[CONSTANT_INDICES, PLAIN_REDUCTION]).one(indexed::scatter),
+    row("Gather", View, "axis").needs(&[KNOWN_INDICES]).one(reindex::gather),
+    row("GatherElements", Finish, "axis").needs(&[KNOWN_INDICES]).one(indexed::gather),
+    row("GatherND", Finish, "batch_dims").needs(&[KNOWN_INDICES]).one(indexed::gather),
+    row("Scatter", Finish, "axis").needs(&[KNOWN_INDICES]).one(indexed::scatter),
+    row("ScatterElements", Finish, "axis reduction").needs(&[KNOWN_INDICES, PLAIN_REDUCTION]).one(indexed::scatter),
+    row("ScatterND", Finish, "reduction").needs(&[KNOWN_INDICES, PLAIN_REDUCTION]).one(indexed::scatter),
+    row("TensorScatter", Finish, "axis mode").needs(&[KNOWN_INDICES]).one(indexed::write_cache),
     row("Trilu", Finish, "upper").needs(&[CONSTANT_INDICES]).one(indexed::triangle),
-    row("ReverseSequence", View, "batch_axis time_axis").needs(&[CONSTANT_INDICES]).one(reindex::reverse_sequences),
+    row("ReverseSequence", View, "batch_axis time_axis").needs(&[KNOWN_INDICES]).one(reindex::reverse_sequences),
     row("Tile", View, "").needs(&[CONSTANT_SHAPE]).one(reindex::tile),
     row("Pad", View, "mode pads value").needs(&[reindex::CONSTANT_PADS]).one(reindex::pad),
     row("DepthToSpace", View, "blocksize mode").one(reindex::depth_to_space),
@@ -290,7 +291,6 @@ const HOST: &[Operator] = &[
     row("SplitToSequence", Host, "axis keepdims"),
     row("STFT", Host, "onesided"),
     row("SwiGLU", Host, "alpha"),
-    row("TensorScatter", Host, "axis mode"),
     row("TopK", Host, "axis k largest sorted"),
     row("Unique", Host, "axis sorted"),
 ];

@@ -2,6 +2,7 @@
 
 mod control;
 mod fronts;
+mod halves;
 mod selectors;
 mod settings;
 

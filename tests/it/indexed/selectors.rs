@@ -112,6 +112,29 @@ fn a_cache_that_a_scatter_writes_stays_on_the_chip() {
 }
 
 #[test]
+fn a_cache_stays_on_the_chip_when_only_the_next_step_reads_it() {
+    let net = Net::parse(
+        "x = input 1x2; past = input 3x2; i = ids 1x1; k = MatMul x w2x2; next = ScatterND past i k
+        y = MatMul past w2x2",
+    );
+    let sandbox = Sandbox::with_model(&net);
+    sandbox.compile_model("--state past=next --verify").ok();
+    assert_eq!(sandbox.json("m.pimc/manifest.json")["state"][0]["input"], "past");
+}
+
+#[test]
+fn a_tensor_scatter_at_constant_places_is_a_copy() {
+    let inputs = [("x", npy(&[3, 1], &[1f32, 2.0, 3.0]))];
+    for (rest, want) in [("", [8.0, 9.0, 3.0]), ("[5] mode=circular", [9.0, 2.0, 8.0])] {
+        let nodes = format!(
+            "c = Reshape a [1,3,1]; u = Reshape f[8,9] [1,2,1]; s = TensorScatter c u {rest}
+            b = Reshape s [3,1]"
+        );
+        assert_close(&run(&between_layers(3, &nodes), &inputs, "").array("y.npz", "y").1, &want);
+    }
+}
+
+#[test]
 fn scatters_by_the_same_indices_share_their_ports() {
     let ports = |nodes: &str| {
         let sandbox = Sandbox::with_model(&between_layers(4, nodes));
