@@ -25,6 +25,7 @@ mod codegen;
 mod compile;
 mod error;
 mod fidelity;
+mod files;
 mod frontend;
 mod graph;
 mod interrupt;

@@ -3,6 +3,7 @@
 use super::segments::is_segment_folder;
 use super::staging::is_staging;
 use super::{CHIP, CONFIG, DATA, DEBUG, MANIFEST, read_json};
+use crate::interrupt::replace_file;
 use serde::de::IgnoredAny;
 use std::collections::BTreeMap;
 use std::fs;
@@ -24,14 +25,26 @@ pub struct Contents {
 }
 
 pub fn is_replaceable(dir: &Path) -> io::Result<bool> {
+    Ok(is_bundle(dir)
+        || fs::read_dir(dir)?.all(|entry| entry.is_ok_and(|e| is_staging(&e.file_name()))))
+}
+
+/// Whether a bundle's format has a use for this absolute path, which need not exist.
+pub fn is_part_of_one(path: &Path) -> bool {
+    path.ancestors().skip(1).take(2).any(|dir| {
+        let name = path.strip_prefix(dir).unwrap_or(path);
+        (is_standard(name) || is_segment_folder(name)) && is_bundle(dir)
+    })
+}
+
+fn is_bundle(dir: &Path) -> bool {
     let has_keys = |name, keys: &[&str]| {
         let object = read_json::<BTreeMap<String, IgnoredAny>>(&dir.join(name));
         object.is_ok_and(|object| keys.iter().all(|&key| object.contains_key(key)))
     };
-    Ok(dir.join(MARKER).is_file()
+    dir.join(MARKER).is_file()
         || has_keys(CONFIG, &["array_group_map"])
             && has_keys(MANIFEST, &["format_version", "numerics", "groups"])
-        || fs::read_dir(dir)?.all(|entry| entry.is_ok_and(|e| is_staging(&e.file_name()))))
 }
 
 /// Writes the marker of a freshly made bundle.
@@ -55,7 +68,16 @@ pub fn record_view(dir: &Path, name: &str) -> io::Result<()> {
         return Ok(());
     }
     views.insert(name.into(), checksum(&path)?);
-    fs::write(dir.join(MARKER), serde_json::to_vec(&views)?)
+    replace_file(&dir.join(MARKER), &serde_json::to_vec(&views)?)
+}
+
+/// Makes a view the user's own file, so that it stays when the bundle is replaced.
+pub fn release_view(dir: &Path, name: &Path) -> io::Result<()> {
+    let mut views: Checksums = read_json(&dir.join(MARKER)).unwrap_or_default();
+    match views.remove(name) {
+        Some(_) => replace_file(&dir.join(MARKER), &serde_json::to_vec(&views)?),
+        None => Ok(()),
+    }
 }
 
 pub fn survey(dir: &Path) -> io::Result<Contents> {
@@ -83,7 +105,8 @@ fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
         .collect()
 }
 
-fn is_standard(name: &Path) -> bool {
+/// Whether the format has a file of this name, from the top of a bundle.
+pub fn is_standard(name: &Path) -> bool {
     let in_segment = name.file_name().filter(|_| name.parent().is_some_and(is_segment_folder));
     let name = in_segment.unwrap_or(name.as_os_str()).to_string_lossy();
     let core = name.strip_prefix("core_").and_then(|rest| rest.strip_suffix(".pim"));
@@ -94,14 +117,20 @@ fn is_standard(name: &Path) -> bool {
 }
 
 fn checksum(path: &Path) -> io::Result<u32> {
-    let mut file = io::BufReader::new(fs::File::open(path)?);
     let mut hasher = crc32fast::Hasher::new();
+    read_blocks(path, |block| hasher.update(block))?;
+    Ok(hasher.finalize())
+}
+
+/// Passes a file of any size to a hasher.
+pub fn read_blocks(path: &Path, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut file = io::BufReader::with_capacity(1 << 16, fs::File::open(path)?);
     loop {
         let block = file.fill_buf()?;
         if block.is_empty() {
-            return Ok(hasher.finalize());
+            return Ok(());
         }
-        hasher.update(block);
+        take(block);
         let length = block.len();
         file.consume(length);
     }

@@ -12,7 +12,7 @@ mod validate;
 mod writer;
 
 pub use census::{Census, Counts, listing};
-pub use contents::record_view;
+pub use contents::{is_part_of_one, is_standard, read_blocks, record_view, release_view};
 pub use debug::{DebugInfo, Piece, Probe};
 pub use manifest::{
     Constant, FORMAT_VERSION, FixedInput, Group, Host, Manifest, Numerics, PinnedBits, Port,

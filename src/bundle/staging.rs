@@ -2,7 +2,8 @@
 
 use super::contents::{self, MARKER};
 use super::{CONFIG, MANIFEST};
-use crate::interrupt::{Temporary, undisturbed};
+use crate::interrupt::{Temporary, is_temporary, sync_folder, sync_tree, undisturbed};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
@@ -59,9 +60,18 @@ impl Staging {
         })
     }
 
+    /// The new files reach the disk before the old ones go, so a power failure leaves one or the other.
     pub fn commit(&self) -> io::Result<()> {
+        let is_kept = !is_temporary(&self.target);
+        if is_kept {
+            sync_tree(self.path())?;
+        }
         LAST_CHECK.get().map_or(Ok(()), |check| check().map_err(io::Error::other))?;
-        undisturbed(|| self.put_in_place())
+        undisturbed(|| self.put_in_place())?;
+        if is_kept {
+            self.path().parent().map_or(Ok(()), sync_folder)?;
+        }
+        Ok(())
     }
 
     fn put_in_place(&self) -> io::Result<()> {
@@ -72,9 +82,12 @@ impl Staging {
         if !old.exists() {
             return fs::rename(new, old);
         }
+        let mut folders = BTreeSet::new();
         for name in contents::survey(old)?.foreign {
             carry_over(&old.join(&name), &new.join(&name))?;
+            folders.extend(new.join(name).parent().map(Path::to_owned));
         }
+        folders.iter().try_for_each(|folder| sync_folder(folder))?;
         fs::set_permissions(new, old.metadata()?.permissions())?;
         // Dropping the staging folder then removes the old bundle.
         exchange(new, old).or_else(|_| replace_folder(new, old))
@@ -118,7 +131,10 @@ fn carry_over(from: &Path, to: &Path) -> io::Result<()> {
     }
     to.parent().map_or(Ok(()), fs::create_dir_all)?;
     let to = free_name(to);
-    fs::hard_link(from, &to).or_else(|_| fs::copy(from, &to).map(drop))
+    fs::hard_link(from, &to).or_else(|_| {
+        fs::copy(from, &to)?;
+        File::open(&to)?.sync_all()
+    })
 }
 
 /// `path`, with `.old` added until nothing has that name.

@@ -59,7 +59,7 @@ impl Slot {
     fn answer(&mut self, job: &Job) -> Answer {
         let start = Instant::now();
         let answer = self.ask(job).unwrap_or_else(|cause| {
-            Answer::failed(&Error::Internal(format!("the process that compiled it {cause}")))
+            Answer::failed(Error::Internal(format!("the process that compiled it {cause}")))
         });
         Answer { seconds: start.elapsed().as_secs_f64(), ..answer }
     }
@@ -134,7 +134,8 @@ mod tests {
     fn ending(script: &str) -> String {
         let mut shell = Command::new("sh");
         shell.args(["-c", script]);
-        let job = Job { model: "model.onnx".into(), flags: Vec::new() };
+        let job =
+            Job { model: "model.onnx".into(), flags: Vec::new(), snapshot: Default::default() };
         Worker::start(shell).unwrap().ask(&job).err().unwrap()
     }
 

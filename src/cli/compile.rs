@@ -2,11 +2,13 @@
 
 use super::flags::CompileFlags;
 use super::output;
-use crate::Model;
+use super::typed::Typed;
 use crate::bundle::{self, Writer};
 use crate::compile::{View, standing_notices};
+use crate::files::{Input, guard_bundle};
 use crate::report::summary::summary;
 use crate::report::text::one_line;
+use crate::{Error, Model};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -25,16 +27,24 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    flags: CompileFlags,
+    typed: Typed<CompileFlags>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let path = args.model.expect("clap requires a model where there is no subcommand");
     let dir = args.output.unwrap_or_else(|| default_folder(&path));
-    let (chip, options) = (args.flags.chip.chip()?, args.flags.options.options(&args.flags.chip)?);
-    let comparison = args.flags.verify_options()?;
+    let flags = &args.typed.flags;
+    let chip = flags.chip.chip()?;
+    let options = flags.options.options(&flags.chip)?;
+    let comparison = flags.verify_options()?;
     Writer::check(&dir)?;
-    let model = Model::load(&path, &args.flags.loading.load_options())?;
+    let inputs = [vec![Input::model(&path)], args.typed.inputs()].concat();
+    // No other view can be an input.
+    let views: &[_] = if args.emit.contains(&View::Mapping) { &["mapping.json"] } else { &[] };
+    for name in guard_bundle(&inputs, &dir, views)? {
+        bundle::release_view(&dir, &name).map_err(|cause| Error::io(&dir, cause))?;
+    }
+    let model = Model::load(&path, &flags.loading.load_options())?;
     output::notices(standing_notices(&model, &options));
     // The weights stay in their file until they are written out.
     let files = model.maps();

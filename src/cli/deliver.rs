@@ -1,14 +1,13 @@
 //! Handing over a batch's results, so that one output that cannot be written costs no other.
 
-use super::output;
-use std::path::Path;
+use crate::files::Output;
 
 pub fn save_if_asked<Contents: AsRef<[u8]>, Cause: Into<anyhow::Error>>(
-    file: Option<&Path>,
+    file: Option<&Output>,
     contents: impl FnOnce() -> Result<Contents, Cause>,
 ) -> anyhow::Result<()> {
     let Some(file) = file else { return Ok(()) };
-    Ok(output::save(file, contents().map_err(Into::into)?)?)
+    Ok(file.save(contents().map_err(Into::into)?)?)
 }
 
 /// Of outputs that have all been tried.

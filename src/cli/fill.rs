@@ -1,5 +1,6 @@
 //! `pimc fill`: writes out what `--random-weights` compiles.
 
+use crate::files::{Input, Kind, Output, guard};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -16,5 +17,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    guard(&[Input::model(&args.model)], [&Output::new("-o", &args.output, Kind::Model)])?;
     Ok(crate::frontend::write_filled(&args.model, args.seed, &args.output)?)
 }

@@ -7,7 +7,9 @@
 
 use super::output;
 use super::typed::Typed;
+use crate::files::Input;
 use crate::{Error, Result};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -28,7 +30,12 @@ struct Line {
 }
 
 impl FlagsFile {
-    /// Each model's flags: the common ones, then those of every line that names it.
+    pub fn input(&self) -> Option<Input> {
+        self.flags_file.as_ref().map(Input::plain)
+    }
+
+    /// Each model's flags: the common ones, then those of every line that names it. A later line
+    /// overrides an earlier one, but lines for the very same models are one list of flags.
     pub fn flags_of<T: clap::Args>(
         &self,
         models: &[PathBuf],
@@ -36,17 +43,28 @@ impl FlagsFile {
     ) -> Result<Vec<Typed<T>>> {
         let file = self.flags_file.as_deref();
         let lines = file.map(read).transpose()?.unwrap_or_default();
+        let wrong = |lines: &[&Line], cause: Error| match file {
+            Some(file) => Error::io(file, format_args!("line {}: {cause}", numbers(lines))),
+            None => cause,
+        };
+        let mut lists = BTreeMap::<_, Vec<&Line>>::new();
+        for line in lines.iter().filter(|line| !line.places.is_empty()) {
+            lists.entry(&line.places).or_default().push(line);
+        }
+        for list in lists.values() {
+            Typed::<T>::refuse_repeats(&words_of(list)).map_err(|cause| wrong(list, cause))?;
+        }
         let of_model = |model: &PathBuf| {
             let own: Vec<_> = lines.iter().filter(|line| line.names(model)).collect();
-            let mut words = common.words();
-            words.extend(own.iter().flat_map(|line| line.words.clone()));
-            Typed::parse(&words).map_err(|cause| match file {
-                Some(file) => Error::io(file, format_args!("line {}: {cause}", numbers(&own))),
-                None => cause,
-            })
+            let flags = Typed::parse(&[common.words(), words_of(&own)].concat());
+            flags.and_then(|flags| flags.overridden()).map_err(|cause| wrong(&own, cause))
         };
         models.iter().map(of_model).collect()
     }
+}
+
+fn words_of(lines: &[&Line]) -> Vec<OsString> {
+    lines.iter().flat_map(|line| line.words.clone()).collect()
 }
 
 fn numbers(lines: &[&Line]) -> String {

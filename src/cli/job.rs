@@ -3,6 +3,8 @@
 use super::flags::{CompileFlags, ModelFlags};
 use super::typed::Typed;
 use crate::compile::standing_notices;
+use crate::files::Snapshot;
+use crate::interrupt::Temporary;
 use crate::report::outcome::{Figures, Status, Summary};
 use crate::runner::TestSet;
 use crate::sim::Device;
@@ -18,6 +20,8 @@ pub struct Job {
     pub model: OsString,
     /// The words of its [`JobFlags`].
     pub flags: Vec<OsString>,
+    /// Where to read the files that these name.
+    pub snapshot: Snapshot,
 }
 
 #[derive(clap::Args)]
@@ -60,29 +64,63 @@ pub struct Answer {
     pub seconds: f64,
 }
 
-impl Answer {
-    pub fn failed(error: &Error) -> Self {
-        Self::default().ending_in(error)
+/// Why a job ended early.
+struct Failure {
+    status: Status,
+    message: String,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { status: Status::of(&error), message: error.to_string() }
+    }
+}
+
+impl Failure {
+    /// One that says nothing about the model.
+    fn of_system(cause: impl ToString) -> Self {
+        Self { status: Status::SystemError, message: cause.to_string() }
     }
 
-    fn ending_in(self, error: &Error) -> Self {
-        Self { status: Status::of(error), message: Some(error.to_string()), ..self }
+    fn of_temporary_bundle(cause: impl std::fmt::Display) -> Self {
+        Self::of_system(format_args!(
+            "cannot keep a temporary bundle: {cause}; make room, or set TMPDIR to another folder"
+        ))
+    }
+}
+
+impl Answer {
+    pub fn failed(error: Error) -> Self {
+        Self::default().ending_in(error.into())
+    }
+
+    fn ending_in(self, Failure { status, message }: Failure) -> Self {
+        Self { status, message: Some(message), ..self }
     }
 }
 
 impl Job {
     pub fn answer(&self, last_model: &mut LastModel) -> Answer {
+        let snapshot = &self.snapshot;
         let mut answer = Answer::default();
-        match self.fill(&mut answer, last_model) {
-            Ok(()) => answer,
-            Err(error) => answer.ending_in(&error),
+        // The first look only saves time.
+        let outcome = snapshot.require_unchanged().map(|()| self.fill(&mut answer, last_model));
+        let mut answer = match snapshot.require_unchanged().and(outcome) {
+            Ok(Ok(())) => answer,
+            Ok(Err(failure)) => answer.ending_in(failure),
+            Err(changed) => Answer::default().ending_in(Failure::of_system(changed)),
+        };
+        for text in answer.message.iter_mut().chain(&mut answer.notices) {
+            *text = snapshot.as_typed(text);
         }
+        answer
     }
 
-    fn fill(&self, answer: &mut Answer, last_model: &mut LastModel) -> Result<()> {
-        let flags = Typed::<JobFlags>::parse(&self.flags)?.flags;
+    fn fill(&self, answer: &mut Answer, last_model: &mut LastModel) -> Result<(), Failure> {
+        let flags = Typed::<JobFlags>::parse(&self.flags)?.reading(&self.snapshot, Ok)?;
         let plan = flags.plan()?;
-        let model = last_model.load(self.model.as_ref(), &flags.compile.loading);
+        let path = self.snapshot.source(self.model.as_ref());
+        let model = last_model.load(path, &flags.compile.loading);
         let model = model.inspect_err(|_| answer.unloadable = true)?;
         answer.notices.extend_from_slice(standing_notices(model, &plan.options));
 
@@ -134,19 +172,35 @@ impl Plan {
         model: &Model,
         compiled: Compiled,
         notices: &mut Vec<String>,
-    ) -> Result<Option<f64>> {
+    ) -> Result<Option<f64>, Failure> {
         if self.comparison.is_none() && self.test_set.is_none() {
             return Ok(None);
         }
-        let folder =
-            tempfile::tempdir().map_err(|cause| Error::io(&std::env::temp_dir(), cause))?;
+        let folder = Temporary::scratch_folder().map_err(|cause| {
+            Failure::of_temporary_bundle(Error::io(&std::env::temp_dir(), cause))
+        })?;
         let bundle = folder.path().join("bundle");
-        compiled.write(&bundle)?;
+        self.execute_in(&bundle, model, compiled, notices).map_err(|error| match error {
+            Error::Invalid(cause) if cause.starts_with(&*bundle.to_string_lossy()) => {
+                Failure::of_temporary_bundle(cause)
+            }
+            other => other.into(),
+        })
+    }
+
+    fn execute_in(
+        &self,
+        bundle: &Path,
+        model: &Model,
+        compiled: Compiled,
+        notices: &mut Vec<String>,
+    ) -> Result<Option<f64>> {
+        compiled.write(bundle)?;
         drop(compiled);
         if let Some(comparison) = &self.comparison {
-            notices.extend(crate::verify::verify(model, &bundle, comparison)?.notices);
+            notices.extend(crate::verify::verify(model, bundle, comparison)?.notices);
         }
-        self.test_set.as_ref().map(|set| Ok(set.accuracy(&bundle, notices)?.mean)).transpose()
+        self.test_set.as_ref().map(|set| Ok(set.accuracy(bundle, notices)?.mean)).transpose()
     }
 }
 

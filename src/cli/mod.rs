@@ -15,9 +15,9 @@ mod job;
 mod models;
 mod ops;
 mod output;
+mod repeats;
 mod report;
 mod run;
-mod streams;
 mod sweep;
 mod time;
 mod typed;
@@ -26,7 +26,7 @@ mod verify;
 mod worker;
 
 use crate::Error;
-use clap::{Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::process::ExitCode;
 
 /// Compile an ONNX model into per-core programs for a crossbar processing-in-memory chip
@@ -85,7 +85,7 @@ file; 4 a valid model that pimc does not support; 5 it does not fit the chip or 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     crate::interrupt::clear_up_on_signals();
-    match dispatch(Cli::parse()) {
+    match dispatch(&Cli::command().get_matches()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::error(format_args!("{error:#}"));
@@ -94,7 +94,9 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn dispatch(cli: Cli) -> anyhow::Result<()> {
+fn dispatch(matches: &ArgMatches) -> anyhow::Result<()> {
+    repeats::refuse(&Cli::command(), matches)?;
+    let cli = Cli::from_arg_matches(matches).unwrap_or_else(|error| error.exit());
     match cli.command {
         None => compile::run(cli.compile),
         Some(Command::Check(args)) => check::run(args),

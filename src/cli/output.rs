@@ -1,16 +1,14 @@
-//! Everything that a command prints or saves goes through here.
+//! Everything that a command prints goes through here.
 //!
 //! Text is stripped of the power to drive a terminal, colour appears only on one, and a reader
 //! that leaves early (`| head`) changes neither the work done nor the exit status.
 
-use crate::Error;
 use crate::report::text::printable;
 use anyhow::Context;
 use clap::builder::styling::AnsiColor;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
-use std::path::Path;
 
 /// Writes a result to standard output, ending it with a newline if it has none.
 pub fn print(text: impl Display) -> anyhow::Result<()> {
@@ -51,11 +49,6 @@ pub fn progress(steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {wide_msg}")
         .expect("the template is valid");
     ProgressBar::new(steps as u64).with_style(style)
-}
-
-/// Writes a file whole or not at all.
-pub fn save(path: &Path, contents: impl AsRef<[u8]>) -> crate::Result<()> {
-    crate::interrupt::replace_file(path, contents.as_ref()).map_err(|cause| Error::io(path, cause))
 }
 
 /// Shows what is being done, on a terminal, for as long as it takes.

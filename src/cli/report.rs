@@ -1,6 +1,7 @@
 //! `pimc report`.
 
 use super::output;
+use crate::files::{Kind, Output, guard};
 use crate::report::html::{self, Placement};
 use crate::{Error, bundle};
 use std::path::PathBuf;
@@ -22,9 +23,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let placement = output::during("timing", || Placement::of_bundle(&args.bundle))?;
     let file = args.output.clone().unwrap_or_else(|| args.bundle.join(PAGE));
-    output::save(&file, html::report_page(&placement)?)?;
+    let page = Output::new("pimc report", &file, Kind::ReportPage);
+    guard(&[], [&page])?;
+    let placement = output::during("timing", || Placement::of_bundle(&args.bundle))?;
+    page.save(html::report_page(&placement)?)?;
     if args.output.is_none() {
         bundle::record_view(&args.bundle, PAGE).map_err(|cause| Error::io(&args.bundle, cause))?;
     }

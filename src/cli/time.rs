@@ -4,6 +4,7 @@ use super::flags::ChipFlags;
 use super::{output, values};
 use crate::bundle::{DebugInfo, Manifest, Programs};
 use crate::chip::Chip;
+use crate::files::{Input, Kind, Output, guard};
 use crate::report::data::Bound;
 use crate::report::state::State;
 use crate::report::timing::TimeReport;
@@ -43,6 +44,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    let trace_file = Output::if_asked("--trace", args.trace.as_deref(), Kind::Trace);
+    guard(args.chip.as_deref().and_then(Input::chip).as_slice(), &trace_file)?;
     let (mut notices, mut timed_on) = (Vec::new(), Chip::default());
     let analysis = chain::analyse_bundle(&args.dir, |dir, _| {
         let programs = programs(dir, &args)?;
@@ -67,10 +70,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let chips = chain.map_or(1, |chain| chain.pipeline.chips);
     let reprograms = chain.is_some_and(|chain| chain.segments.len() > chips);
     output::notices(timed_on.idle_between_segments(reprograms, chips));
-    if let Some(path) = &args.trace {
+    if let Some(file) = trace_file {
         let mut trace = Vec::new();
         analysis.write_trace(&mut trace)?;
-        output::save(path, trace)?;
+        file.save(trace)?;
     }
     // The report's bounds hold only for the chip that it was compiled for.
     let Reported { timing, state, objective } = Reported::read(&args.dir);

@@ -1,9 +1,13 @@
 //! Flags together with the words that give them, so that they can be passed on and shown.
 
+use super::repeats::{self, Assignment};
+use crate::files::{Input, Snapshot};
 use crate::{Error, Result};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use std::any::TypeId;
 use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 /// A group of flags that remembers how it was typed. A flag added to `T` needs nothing here.
 pub struct Typed<T> {
@@ -14,8 +18,7 @@ pub struct Typed<T> {
 impl<T: Args> Typed<T> {
     /// Where a flag that takes one value is given twice, the later one holds.
     pub fn parse(words: &[OsString]) -> Result<Self> {
-        let command = command::<T>().no_binary_name(true).args_override_self(true);
-        let matches = command.try_get_matches_from(words).map_err(usage)?;
+        let matches = parser::<T>().try_get_matches_from(words).map_err(usage)?;
         Self::from_arg_matches(&matches).map_err(usage)
     }
 
@@ -26,22 +29,94 @@ impl<T: Args> Typed<T> {
 
     /// The same for a group of flags within `T`.
     pub fn words_of<Part: Args>(&self) -> Vec<OsString> {
-        command::<Part>().get_arguments().flat_map(|arg| self.words_for(arg)).collect()
+        self.spelled::<Part>(|_, value| Some(value.into()))
     }
 
-    fn words_for(&self, arg: &Arg) -> Vec<OsString> {
-        let id = arg.get_id().as_str();
-        let is_given = self.matches.value_source(id) == Some(ValueSource::CommandLine);
-        let Some(name) = arg.get_long().filter(|_| is_given) else { return Vec::new() };
-        if !arg.get_action().takes_values() {
-            return vec![format!("--{name}").into()];
-        }
-        let spell = |value| match arg.is_require_equals_set() {
-            true => vec![joined(name, value)],
-            false => flag(name, value),
+    /// The files that the flags name, all of which must be ones that are read.
+    pub fn inputs(&self) -> Vec<Input> {
+        let command = command::<T>();
+        let of_flag = |arg: &Arg| {
+            let input = |path: &OsStr| match arg.get_long() {
+                Some("chip") => Input::chip(path.as_ref()),
+                _ => Some(Input::plain(path)),
+            };
+            Vec::from_iter(self.values(arg).flat_map(input))
         };
-        self.matches.get_raw(id).into_iter().flatten().flat_map(spell).collect()
+        command.get_arguments().filter(|arg| takes_path(arg)).flat_map(of_flag).collect()
     }
+
+    /// [`Self::words`], with something else in place of each path.
+    pub fn words_with_paths(&self, replace: impl Fn(&Path) -> OsString) -> Vec<OsString> {
+        self.spelled::<T>(|arg, value| {
+            Some(if takes_path(arg) { replace(value.as_ref()) } else { value.into() })
+        })
+    }
+
+    /// Has `work` read the flags' files from their snapshot. Its error names them as they were typed.
+    pub fn reading<Made>(
+        &self,
+        snapshot: &Snapshot,
+        work: impl FnOnce(T) -> Result<Made>,
+    ) -> Result<Made> {
+        let words = self.words_with_paths(|path| snapshot.source(path).into());
+        work(Self::parse(&words)?.flags).map_err(|error| match error {
+            Error::Invalid(text) => Error::Invalid(snapshot.as_typed(&text)),
+            Error::Usage(text) => Error::Usage(snapshot.as_typed(&text)),
+            Error::DoesNotFit(text) => Error::DoesNotFit(snapshot.as_typed(&text)),
+            other => other,
+        })
+    }
+
+    /// Refuses words, which may be only some of `T`'s, in which a name has two values.
+    pub fn refuse_repeats(words: &[OsString]) -> Result<()> {
+        let command = parser::<T>().ignore_errors(true);
+        repeats::refuse(&command, &command.clone().try_get_matches_from(words).map_err(usage)?)
+    }
+
+    /// Of the values that a flag such as `--dim` gives one name, keeps the last.
+    pub fn overridden(&self) -> Result<Self> {
+        Self::parse(&self.spelled::<T>(|arg, value| {
+            let target = |text| Some(Assignment::of(arg, text)?.target);
+            let Some(own) = target(value) else { return Some(value.into()) };
+            let last = self.values(arg).rfind(|&other| target(other).as_ref() == Some(&own))?;
+            std::ptr::eq(last, value).then(|| value.into())
+        }))
+    }
+
+    /// The words of some flags. `edit` gives each value to be spelled, or `None` to leave it out.
+    fn spelled<Part: Args>(
+        &self,
+        edit: impl Fn(&Arg, &OsStr) -> Option<OsString>,
+    ) -> Vec<OsString> {
+        let mut words = Vec::new();
+        for arg in command::<Part>().get_arguments().filter(|arg| self.is_given(arg)) {
+            let Some(name) = arg.get_long() else { continue };
+            if !arg.get_action().takes_values() {
+                words.push(format!("--{name}").into());
+                continue;
+            }
+            for value in self.values(arg).flat_map(|value| edit(arg, value)) {
+                if arg.is_require_equals_set() {
+                    words.push(joined(name, &value));
+                } else {
+                    words.extend(flag(name, value));
+                }
+            }
+        }
+        words
+    }
+
+    fn is_given(&self, arg: &Arg) -> bool {
+        self.matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine)
+    }
+
+    fn values(&self, arg: &Arg) -> impl DoubleEndedIterator<Item = &OsStr> + use<'_, T> {
+        self.matches.get_raw(arg.get_id().as_str()).into_iter().flatten()
+    }
+}
+
+fn takes_path(arg: &Arg) -> bool {
+    arg.get_value_parser().type_id() == TypeId::of::<PathBuf>()
 }
 
 /// `--name value`, as one word where the value could be taken for a flag.
@@ -62,6 +137,10 @@ fn joined(name: &str, value: &OsStr) -> OsString {
 
 fn command<T: Args>() -> Command {
     T::augment_args(Command::new("pimc").disable_help_flag(true))
+}
+
+fn parser<T: Args>() -> Command {
+    command::<T>().no_binary_name(true).args_override_self(true)
 }
 
 /// clap's first paragraph. The rest is the usage of a command that the user never sees.

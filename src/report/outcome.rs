@@ -25,6 +25,8 @@ pub enum Status {
     Unsupported,
     DoesNotFit,
     InternalError,
+    /// Nothing was learnt of the model: a temporary file failed, or an input changed meanwhile.
+    SystemError,
 }
 
 impl Status {
@@ -43,7 +45,7 @@ impl Status {
     pub fn error(self, text: String) -> Error {
         match self {
             Self::NeedsOptions => Error::Usage(text),
-            Self::Invalid => Error::Invalid(text),
+            Self::Invalid | Self::SystemError => Error::Invalid(text),
             Self::Unsupported => Error::Unsupported(text),
             Self::DoesNotFit => Error::DoesNotFit(text),
             _ => Error::Check(text),
@@ -62,6 +64,7 @@ impl Status {
             Self::Unsupported => "unsupported",
             Self::DoesNotFit => "does not fit",
             Self::InternalError => "internal error",
+            Self::SystemError => "system error",
         }
     }
 }

@@ -30,7 +30,7 @@ fn a_check_outlives_a_killed_compilation() {
     let check: Value = serde_json::from_str(&shell(&sandbox, &script).fails(1, "1 of 3")).unwrap();
     assert_eq!(statuses(&check["models"]), ["ok", "internal_error", "ok"]);
     assert!(check["models"][1]["message"].as_str().unwrap().contains("SIGXFSZ"));
-    assert!(sandbox.read("junit.xml").contains(r#"tests="3" failures="1""#));
+    assert!(sandbox.read("junit.xml").contains(r#"tests="3" failures="0" skipped="0" errors="1""#));
 }
 
 #[test]

@@ -122,7 +122,9 @@ fn a_model_that_has_gone_fails_only_when_asked() {
     let outputs = "--json --junit junit.xml --save-baseline baseline.json";
     let printed = sandbox.line(&format!("{check} --fail-on-missing {outputs}")).fails(1, "1 of 3");
     assert_eq!(statuses(&serde_json::from_str(&printed).unwrap()), ["ok", "invalid", "missing"]);
-    assert!(sandbox.read("junit.xml").contains(r#"<failure message="missing">"#));
+    assert!(sandbox.read("junit.xml").contains(r#"<failure type="missing" message="missing">"#));
+    sandbox.line(&format!("{check} --fail-on-missing")).fails(1, "1 of 3");
+    sandbox.line("check models --save-baseline baseline.json").fails(1, "1 of 2");
     sandbox.line(&format!("{check} --fail-on-missing")).ok();
 }
 

@@ -10,6 +10,7 @@ mod damaged_bundles;
 mod devices;
 mod exploring;
 mod exports;
+mod files;
 mod graph_rewrites;
 mod indexed;
 mod inspect;

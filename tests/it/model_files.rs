@@ -172,7 +172,8 @@ fn random_weights_are_seeded_and_can_be_saved() {
     sandbox.compile_model("").fails(2, "--random-weights");
     let seeded = weights(&sandbox, "--random-weights=7");
     assert_ne!(weights(&sandbox, "--random-weights"), seeded);
-    sandbox.line("fill m.onnx --seed 7 -o m.onnx").ok();
+    sandbox.line("fill m.onnx --seed 7 -o filled.onnx").ok();
+    std::fs::rename(sandbox.path("filled.onnx"), sandbox.path("m.onnx")).unwrap();
     assert_eq!(weights(&sandbox, ""), seeded);
 }
 

@@ -144,7 +144,7 @@ fn shards_of_a_study_merge_and_its_table_says_why_a_point_does_not_fit() {
 }
 
 #[test]
-fn a_shard_made_with_other_flags_gets_a_notice() {
+fn a_shard_made_with_other_flags_is_refused() {
     let sandbox = Sandbox::new();
     let shard = |flags| sandbox.on_tiny("sweep", &format!("--effort low --json {flags}")).ok();
     sandbox.write("1.json", shard("--cores 2,3 --shard 1/2"));
@@ -154,15 +154,19 @@ fn a_shard_made_with_other_flags_gets_a_notice() {
         ("--shard 2/2 --cores 2,3 --bits 4", true),
     ] {
         sandbox.write("2.json", shard(flags));
-        let notices = sandbox.line("sweep --merge 1.json 2.json").stderr;
-        assert_eq!(notices.contains("2.json was made with other flags"), is_other, "{flags}");
+        let outcome = sandbox.line("sweep --merge 1.json 2.json");
+        if is_other {
+            outcome.fails(3, "2.json was made with other flags");
+        } else {
+            outcome.ok();
+        }
     }
 }
 
 #[test]
-fn a_key_that_is_swept_twice_gets_a_notice() {
-    let outcome = Sandbox::new().on_tiny("sweep", "--effort low --set rob_size=1 --set rob_size=4");
-    outcome.fails(0, "--set rob_size is repeated");
+fn a_key_that_is_swept_twice_is_refused() {
+    let outcome = Sandbox::new().on_tiny("sweep", "--set rob_size=1,4 --set rob_size=1,4");
+    outcome.fails(2, "--set rob_size is repeated");
 }
 
 #[test]

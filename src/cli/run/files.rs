@@ -1,51 +1,28 @@
 //! The files that `pimc run` writes.
 
 use super::{Args, StateFlags};
-use crate::cli::output;
+use crate::files::{Input, Kind, Output, guard};
 use crate::tensor::Arrays;
 use crate::{Error, Result, npy};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+const SAVE_STATE: &str = "--save-state";
 
 /// Before any time is spent. Only a state may be saved over the one that was read.
 pub fn check_outputs(args: &Args) -> Result<()> {
     let StateFlags { state, save_state, .. } = &args.steps;
-    let read = [&args.input, &args.labels, &args.device];
-    if let Some(path) = &args.output {
-        Format::of(path)?;
-        refuse_to_overwrite("-o", path, read.into_iter().chain([state]))?;
-    }
-    match save_state {
-        Some(path)
-            if !matches!(Format::of(path), Ok(Format::Npz))
-                || args.output.as_deref().map(place) == Some(place(path)) =>
-        {
-            Err(Error::Usage("--save-state needs an .npz file of its own".into()))
+    args.output.as_deref().map(Format::of).transpose()?;
+    let output = Output::if_asked("-o", args.output.as_deref(), Kind::Arrays);
+    if let Some(path) = save_state {
+        let is_shared = output.as_ref().is_some_and(|output| output.is_at(path));
+        if is_shared || !matches!(Format::of(path), Ok(Format::Npz)) {
+            return Err(Error::Usage("--save-state needs an .npz file of its own".into()));
         }
-        Some(path) => refuse_to_overwrite("--save-state", path, read.into_iter()),
-        None => Ok(()),
     }
-}
-
-/// The same however the path is spelled, also for a file that does not exist yet.
-fn place(path: &Path) -> PathBuf {
-    let in_its_folder = || {
-        Some(std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?.join(path.file_name()?))
-    };
-    path.canonicalize().ok().or_else(in_its_folder).unwrap_or_else(|| path.into())
-}
-
-fn refuse_to_overwrite<'a>(
-    flag: &str,
-    target: &Path,
-    read: impl Iterator<Item = &'a Option<PathBuf>>,
-) -> Result<()> {
-    let Ok(target) = target.canonicalize() else { return Ok(()) };
-    match read.flatten().find(|path| path.canonicalize().is_ok_and(|path| path == target)) {
-        Some(path) => {
-            Err(Error::Usage(format!("{flag} would overwrite {}, which is read", path.display())))
-        }
-        None => Ok(()),
-    }
+    let next_state = Output::if_asked(SAVE_STATE, save_state.as_deref(), Kind::Arrays);
+    let read = [&args.input, &args.labels, &args.device].into_iter().flatten().map(Input::plain);
+    let state = state.as_ref().map(|path| Input::plain(path).updated_by(SAVE_STATE));
+    guard(&Vec::from_iter(read.chain(state)), output.iter().chain(&next_state))
 }
 
 #[derive(PartialEq)]
@@ -77,5 +54,5 @@ pub fn save(path: &Path, arrays: &Arrays) -> Result<()> {
             return Err(Error::Usage(format!("{cause}; give -o an .npz file")));
         }
     };
-    output::save(path, bytes.map_err(|cause| Error::io(path, cause))?)
+    Output::new("pimc run", path, Kind::Arrays).save(bytes.map_err(|cause| Error::io(path, cause))?)
 }

@@ -133,7 +133,7 @@ fn on_samples(
         let draw = Draw { seed: args.seed, trial, segment: 0 };
         let outcomes = runner.trial(&samples.samples, &probes, arithmetic.as_ref(), draw)?;
         if let Some(labels) = &labels {
-            scores.push(labels.score(&outcomes, runner.manifest())?);
+            scores.push(labels.score(&outcomes, runner)?);
         }
         if let Some((path, last)) = args.steps.save_state.as_ref().zip(outcomes.last()) {
             save(path, &start.after(outcomes.len(), last.state.clone(), runner).into_arrays())?;

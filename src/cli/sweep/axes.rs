@@ -1,11 +1,10 @@
 //! The values that a sweep varies, and the chips that they combine into.
 
 use crate::cli::flags::size_from_zero;
-use crate::cli::streams::Streams;
 use crate::cli::typed::flag;
-use crate::cli::{output, values};
+use crate::cli::values;
 use crate::report::text::counted;
-use crate::{Error, Result, limits};
+use crate::{Chip, Error, Result, limits};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -66,8 +65,8 @@ struct Axis {
 
 impl Axes {
     /// The chip flags of each combination. The last axis varies fastest.
-    pub fn combinations(&self, models: usize, streams: &mut Streams) -> Result<Vec<Vec<OsString>>> {
-        let mut axes = self.axes(streams)?;
+    pub fn combinations(&self, models: usize) -> Result<Vec<Vec<OsString>>> {
+        let mut axes = self.axes()?;
         self.together.iter().try_for_each(|names| tie(&mut axes, names))?;
         let steps = |(index, axis): (usize, &Axis)| match axis.leader == index {
             true => axis.choices.len(),
@@ -95,7 +94,7 @@ impl Axes {
         fixed.flat_map(Sizes::spelled).flat_map(|value| flag("dim", value)).collect()
     }
 
-    fn axes(&self, streams: &mut Streams) -> Result<Vec<Axis>> {
+    fn axes(&self) -> Result<Vec<Axis>> {
         let mut axes = Vec::new();
         let mut add = |name: &str, long: &str, values: Vec<OsString>| {
             if !values.is_empty() {
@@ -114,10 +113,9 @@ impl Axes {
             add(&dim.name, "dim", dim.spelled());
         }
         let chips = self.chip.iter().flat_map(|list| split_chips(list));
-        let chips = chips.map(|chip| Ok(streams.shared(&chip)?.into()));
         for (long, values) in [
             ("weight-bits", spelled(&self.weight_bits, u32::to_string)),
-            ("chip", chips.collect::<Result<_>>()?),
+            ("chip", chips.map(Into::into).collect()),
             ("cores", spelled(&self.cores, usize::to_string)),
             ("xbar", spelled(&self.xbar, |[rows, cols]| format!("{rows}x{cols}"))),
             ("xbars-per-core", spelled(&self.xbars_per_core, usize::to_string)),
@@ -129,8 +127,9 @@ impl Axes {
         }
         let mut keys = BTreeSet::new();
         for (key, values) in &self.set {
-            if !keys.insert(key) {
-                output::notice(format_args!("--set {key} is repeated, and only its last holds"));
+            if !keys.insert(Chip::key_path(key)?) {
+                let advice = "give all its values at once";
+                return Err(Error::Usage(format!("--set {key} is repeated; {advice}")));
             }
             add(key, "set", spelled(values, |value| format!("{key}={value}")));
         }

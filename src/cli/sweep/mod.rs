@@ -8,18 +8,18 @@ use super::batch::Jobs;
 use super::flags::{OptionFlags, ReadingFlags};
 use super::flags_file::FlagsFile;
 use super::job::Scoring;
-use super::streams::Streams;
 use super::typed::Typed;
 use super::values::Shard;
 use super::{deliver, output, values};
+use crate::files::{Input, Kind, Output, guard};
 use crate::report::html;
 use crate::report::outcome::Status;
 use crate::report::sweep::{Point, Sweep};
 use crate::report::text::counted;
 use crate::{Error, Result};
 use axes::Axes;
-use std::collections::BTreeSet;
 use std::path::PathBuf;
+use study::Study;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -106,14 +106,26 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             Error::Usage("--json and --csv cannot both print; give --csv a file".into()).into()
         );
     }
-    let sweep = match args.merge.is_empty() {
-        true => Streams::during(|streams| study::run(&args, streams))?,
-        false => merge(&args.merge)?,
+    let csv = args.csv.as_ref().and_then(Option::as_deref);
+    let csv = Output::if_asked("--csv", csv, Kind::SweepCsv);
+    let page = Output::if_asked("--html", args.html.as_deref(), Kind::SweepPage);
+    let journal = Output::if_asked("--resume", args.resume.as_deref(), Kind::Journal);
+    let outputs = [&journal, &csv, &page].into_iter().flatten();
+    let sweep = if args.merge.is_empty() {
+        let study = Study::new(&args)?;
+        guard(&Vec::from_iter(study.inputs().chain(args.flags_file.input())), outputs)?;
+        study.run(&args)?
+    } else {
+        guard(&Vec::from_iter(args.merge.iter().map(Input::plain)), outputs)?;
+        let mut notices = Vec::new();
+        let sweep = Sweep::merge(&args.merge, &mut notices)?;
+        output::notices(notices);
+        sweep
     };
     deliver::first_error([
         print(&sweep, &args),
-        deliver::save_if_asked(args.csv.as_ref().and_then(Option::as_deref), || sweep.csv()),
-        deliver::save_if_asked(args.html.as_deref(), || html::sweep_page(&sweep)),
+        deliver::save_if_asked(csv.as_ref(), || sweep.csv()),
+        deliver::save_if_asked(page.as_ref(), || html::sweep_page(&sweep)),
     ])?;
     Ok(conclude(&sweep)?)
 }
@@ -141,33 +153,4 @@ fn conclude(sweep: &Sweep) -> Result<()> {
 
 fn is_result(status: Status) -> bool {
     matches!(status, Status::Ok | Status::DoesNotFit)
-}
-
-fn merge(files: &[PathBuf]) -> Result<Sweep> {
-    let mut notices = Vec::new();
-    let mut whole = Sweep::load(&files[0], &mut notices)?;
-    for file in &files[1..] {
-        let part = Sweep::load(file, &mut notices)?;
-        if (&part.models, part.total_points) != (&whole.models, whole.total_points) {
-            return Err(Error::io(
-                file,
-                format_args!("is of another sweep than {}", files[0].display()),
-            ));
-        }
-        let known: BTreeSet<_> = whole.points.iter().map(|point| point.index).collect();
-        if part.points.iter().any(|point| known.contains(&point.index)) {
-            return Err(Error::io(file, "repeats points of an earlier file; give each shard once"));
-        }
-        if part.flags_checksum.zip(whole.flags_checksum).is_some_and(|(a, b)| a != b) {
-            let (file, first) = (file.display(), files[0].display());
-            notices.push(format!("{file} was made with other flags than {first}"));
-        }
-        whole.points.extend(part.points);
-    }
-    output::notices(notices);
-    if whole.points.len() < whole.total_points {
-        let (have, all) = (whole.points.len(), whole.total_points);
-        output::notice(format_args!("these files hold only {have} of the sweep's {all} points"));
-    }
-    Ok(Sweep::new(whole.models, whole.total_points, whole.flags_checksum, whole.points))
 }

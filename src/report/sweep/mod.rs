@@ -1,6 +1,7 @@
 //! The result of `pimc sweep`: design points, their means over the models, and the Pareto fronts.
 
 mod costs;
+mod merge;
 mod sheet;
 mod table;
 
@@ -8,6 +9,7 @@ use super::Versioned;
 use super::efficiency::Efficiency;
 use super::outcome::{Figures, Status, Summary};
 use crate::chip::Chip;
+use crate::files::Fingerprint;
 use crate::{Error, Result};
 use costs::Costs;
 use serde::{Deserialize, Serialize};
@@ -27,9 +29,8 @@ pub struct Sweep {
     pub models: Vec<String>,
     /// The points of all shards together: each model in turn, on the same chips.
     pub total_points: usize,
-    /// Tells the shards of one sweep from those of another.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub flags_checksum: Option<u32>,
+    #[serde(flatten)]
+    origin: Origin,
     pub points: Vec<Point>,
     /// With several models, one for each chip on which all were tried.
     #[serde(skip_deserializing)]
@@ -39,6 +40,16 @@ pub struct Sweep {
 impl Versioned for Sweep {
     const VERSION: u32 = 2;
     const ORIGIN: &str = "the output of `pimc sweep --json`";
+}
+
+/// What tells the shards of one sweep from those of another.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Origin {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flags_checksum: Option<u32>,
+    /// Every file that any shard reads. Earlier releases listed none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Fingerprint>,
 }
 
 /// A chip of the sweep.
@@ -112,7 +123,7 @@ impl Sweep {
     pub fn new(
         models: Vec<String>,
         total_points: usize,
-        flags_checksum: Option<u32>,
+        origin: Origin,
         mut points: Vec<Point>,
     ) -> Self {
         points.sort_by_key(|point| point.index);
@@ -130,14 +141,14 @@ impl Sweep {
             model: models.join(", "),
             models,
             total_points,
-            flags_checksum,
+            origin,
             points,
             means,
         }
     }
 
     /// Reads a stored sweep. The first ones named their one model only at the top.
-    pub fn load(path: &Path, notices: &mut Vec<String>) -> Result<Self> {
+    fn load(path: &Path, notices: &mut Vec<String>) -> Result<Self> {
         let mut sweep = Self::read_noting(path, notices)?;
         if sweep.models.is_empty() {
             sweep.models.push(sweep.model.clone());

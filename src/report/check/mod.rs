@@ -1,9 +1,10 @@
 //! The result of `pimc check`, which is also the format of its baseline.
 
+mod junit;
+
 use super::Versioned;
 use super::outcome::{Figures, Status, change};
-use super::text::{accuracy, count, duration, energy, one_line, printable, table};
-use quick_xml::events::{BytesDecl, BytesText, Event};
+use super::text::{accuracy, count, duration, energy, one_line, table};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -87,7 +88,8 @@ impl Check {
         for model in &mut self.models {
             let Some(old) = baseline.find(&model.path) else { continue };
             let worse = model.regressions(old, allowance);
-            model.known_failure = model.status != Status::Ok && model.status == old.status;
+            let is_models_fault = !matches!(model.status, Status::Ok | Status::SystemError);
+            model.known_failure = is_models_fault && model.status == old.status;
             // A model that is known to be inaccurate may still not get worse.
             let is_watched = match model.status {
                 Status::Inaccurate => model.known_failure,
@@ -133,22 +135,6 @@ impl Check {
         }
         text
     }
-
-    pub fn junit(&self) -> std::io::Result<Vec<u8>> {
-        let mut xml = quick_xml::Writer::new_with_indent(Vec::new(), ' ', 2);
-        xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
-        let skipped = self.models.iter().filter(|model| model.known_failure).count();
-        xml.create_element("testsuites").write_inner_content(|xml| {
-            xml.create_element("testsuite")
-                .with_attribute(("name", "pimc check"))
-                .with_attribute(("tests", &*self.models.len().to_string()))
-                .with_attribute(("failures", &*self.failures().to_string()))
-                .with_attribute(("skipped", &*skipped.to_string()))
-                .write_inner_content(|xml| self.models.iter().try_for_each(|m| m.test_case(xml)))
-                .map(drop)
-        })?;
-        Ok(xml.into_inner())
-    }
 }
 
 impl Checked {
@@ -189,22 +175,6 @@ impl Checked {
         row.extend(with_accuracy.then(|| self.accuracy.map(accuracy).unwrap_or_default()));
         row.extend(self.seconds.map(|seconds| format!("{seconds:.1} s")));
         row
-    }
-
-    fn test_case(&self, xml: &mut quick_xml::Writer<Vec<u8>>) -> std::io::Result<()> {
-        let case = xml
-            .create_element("testcase")
-            .with_attribute(("classname", "pimc"))
-            .with_attribute(("name", &*one_line(&self.path)))
-            .with_attribute(("time", &*format!("{:.3}", self.seconds.unwrap_or_default())));
-        let Some(message) = &self.message else { return case.write_empty().map(drop) };
-        case.write_inner_content(|xml| {
-            xml.create_element(if self.known_failure { "skipped" } else { "failure" })
-                .with_attribute(("message", self.status.label()))
-                .write_text_content(BytesText::new(&printable(message)))
-                .map(drop)
-        })
-        .map(drop)
     }
 }
 

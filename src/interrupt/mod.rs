@@ -1,7 +1,12 @@
-//! Temporary files and folders that Ctrl-C removes, and whose names no error shows.
+//! Temporary files and folders that Ctrl-C removes, and whose names no error shows, and writes that
+//! neither it nor a power failure can leave half done.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+mod replace;
+
+pub use replace::{is_stream, place, replace_file, sync_folder, sync_tree};
+
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -17,6 +22,14 @@ pub struct Temporary(PathBuf);
 impl Temporary {
     pub fn folder(parent: &Path, prefix: &str) -> io::Result<Self> {
         Ok(Self::make(parent, prefix, |path| fs::create_dir(path))?.0)
+    }
+
+    /// In the system's temporary folder, where other users must not read it.
+    pub fn scratch_folder() -> io::Result<Self> {
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        Ok(Self::make(&std::env::temp_dir(), ".pimc-", |path| builder.create(path))?.0)
     }
 
     /// tempfile's own constructors would put the name in their errors, and narrow the permissions.
@@ -57,18 +70,9 @@ pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Writes a file whole or not at all.
-pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
-    // A rename would destroy a link, a pipe or a device such as /dev/stdout.
-    if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-        return fs::write(path, contents);
-    }
-    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-    let folder = folder.unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
-    let (staged, mut file) = Temporary::make(folder, ".tmp", |path| File::create_new(path))?;
-    file.write_all(contents)?;
-    fs::rename(staged.path(), path)
+/// Whether the path lies in a [`Temporary`], so that no later run will read it.
+pub fn is_temporary(path: &Path) -> bool {
+    temporary_paths().iter().any(|temporary| path.starts_with(temporary))
 }
 
 /// From now on, a signal that ends the process first removes every [`Temporary`].

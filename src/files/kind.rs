@@ -1,0 +1,88 @@
+//! The kinds of file that pimc writes, each known by its contents and not by its name.
+
+use crate::{frontend, json};
+use serde_json::Value;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+/// The first line of a file of `sweep --resume`.
+pub const JOURNAL_HEADER: &str =
+    r#"{"format_version":1,"holds":"finished points of pimc sweep --resume"}"#;
+
+/// Enough to rule out most files, so that a large model is never read whole.
+const HEAD_BYTES: u64 = 4096;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Arrays,
+    Baseline,
+    Journal,
+    Junit,
+    Model,
+    ReportPage,
+    SweepCsv,
+    SweepPage,
+    Trace,
+}
+
+impl Kind {
+    pub(super) fn noun(self) -> &'static str {
+        match self {
+            Self::Arrays => "a NumPy file",
+            Self::Baseline => "a baseline",
+            Self::Journal => "a file that this pimc's --resume wrote",
+            Self::Junit => "a JUnit report",
+            Self::Model => "an ONNX model",
+            Self::ReportPage => "a page of `pimc report`",
+            Self::SweepCsv => "the CSV of a sweep",
+            Self::SweepPage => "the page of a sweep",
+            Self::Trace => "a trace",
+        }
+    }
+
+    /// Whether replacing this regular file loses only an earlier output of the kind, or nothing.
+    pub(super) fn may_replace(self, path: &Path) -> io::Result<bool> {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(HEAD_BYTES).read_to_end(&mut bytes)?;
+        if bytes.is_empty() {
+            return Ok(true);
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        let head = text.trim_start_matches('\u{feff}').trim_start();
+        Ok(match self {
+            Self::Arrays => bytes.starts_with(b"\x93NUMPY") || is_npz(File::open(path)?),
+            Self::Baseline => head.starts_with('{') && is_baseline(&fs::read(path)?),
+            Self::Journal => text.lines().next() == Some(JOURNAL_HEADER),
+            Self::Junit => head.starts_with('<') && head.contains("<testsuite"),
+            Self::Model => frontend::is_model(path),
+            Self::ReportPage | Self::SweepPage => {
+                head.starts_with('<') && head.contains("<title>pimc") && page(path)? == self
+            }
+            Self::SweepCsv => head.starts_with("model,index,cores,"),
+            Self::Trace => head.starts_with('{') && head.contains("\"traceEvents\""),
+        })
+    }
+}
+
+/// A PyTorch checkpoint is a zip archive too.
+fn is_npz(file: File) -> bool {
+    let holds_arrays = |mut archive: zip::ZipArchive<File>| {
+        (0..archive.len()).all(|index| {
+            archive.by_index_raw(index).is_ok_and(|entry| entry.name_raw().ends_with(b".npy"))
+        })
+    };
+    zip::ZipArchive::new(file).is_ok_and(holds_arrays)
+}
+
+fn is_baseline(bytes: &[u8]) -> bool {
+    let is_result = |model: &Value| model["path"].is_string() && model["status"].is_string();
+    let file: Value = json::parse(bytes).unwrap_or_default();
+    file["models"].as_array().is_some_and(|models| models.iter().all(is_result))
+}
+
+/// The two pages differ in the JSON that they hold.
+fn page(path: &Path) -> io::Result<Kind> {
+    let is_of_sweep = fs::read_to_string(path)?.contains("\"total_points\":");
+    Ok(if is_of_sweep { Kind::SweepPage } else { Kind::ReportPage })
+}

@@ -1,0 +1,244 @@
+//! Inputs as they were when a batch began, for worker processes that read them again and again.
+//!
+//! Each input is copied once into a private folder, with its companions beside it, and workers read
+//! the copy. One that is too large to copy, or cannot be moved, is read where it lies. Either way
+//! the files that workers read are stamped before they are hashed, and a result counts only if the
+//! stamps still hold after it. So every result is of the contents that the hashes name.
+
+use super::input::{Companion, Input};
+use crate::bundle::read_blocks;
+use crate::interrupt::Temporary;
+use crate::{Error, Result};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Component, Path};
+use std::time::SystemTime;
+
+/// Of all copies together. The temporary folder is often in memory, which the workers need.
+const MAX_COPIED_BYTES: u64 = 256 << 20;
+
+/// Takes each input once. The copies are removed when this is dropped.
+#[derive(Default)]
+pub struct Snapshots {
+    taken: BTreeMap<Input, Held>,
+    folders: Vec<Temporary>,
+    copied_bytes: u64,
+}
+
+/// Some inputs, and where to read them.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Snapshot(Vec<Held>);
+
+/// Paths are kept as `OsString`, which JSON can hold whatever its encoding.
+#[derive(Clone, Serialize, Deserialize)]
+struct Held {
+    typed: OsString,
+    source: OsString,
+    /// The input's own, and then its companions.
+    files: Vec<Watched>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Watched {
+    path: OsString,
+    stamp: Option<Stamp>,
+    fingerprint: Fingerprint,
+}
+
+/// A file, by all its contents.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// As the user would name it.
+    pub path: String,
+    /// As `sha256sum` prints it. Null for a file that is missing or unreadable.
+    pub sha256: Option<String>,
+}
+
+/// What any write to a file, or any replacement of it, changes.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Stamp {
+    bytes: u64,
+    modified: Option<std::time::Duration>,
+    /// A copy can restore the time of modification, but not that of the inode's last change.
+    #[cfg(unix)]
+    inode: (u64, i64, i64),
+}
+
+impl Snapshots {
+    pub fn take(&mut self, inputs: impl IntoIterator<Item = Input>) -> Result<Snapshot> {
+        let mut snapshot = Snapshot::default();
+        for input in inputs {
+            if !self.taken.contains_key(&input) {
+                let held = self.hold(&input)?.hashed();
+                self.taken.insert(input.clone(), held);
+            }
+            snapshot.0.push(self.taken[&input].clone());
+        }
+        Ok(snapshot)
+    }
+
+    /// All that have been taken.
+    pub fn inputs(&self) -> impl Iterator<Item = Input> {
+        self.taken.keys().cloned()
+    }
+
+    fn hold(&mut self, input: &Input) -> Result<Held> {
+        if input.is_pipe() {
+            let copy = self.copy(input, &[]).map_err(|cause| {
+                let folder = std::env::temp_dir();
+                Error::io(&input.path, format_args!("cannot copy to {}: {cause}", folder.display()))
+            })?;
+            return Ok(Held::at(input, &copy).0);
+        }
+        let (original, companions) = Held::at(input, input);
+        let bytes =
+            original.files.iter().flat_map(|file| &file.stamp).map(|s| s.bytes).sum::<u64>();
+        let has_room = self.copied_bytes + bytes <= MAX_COPIED_BYTES;
+        if has_room
+            && input.path.is_file()
+            && companions.iter().all(can_move)
+            && let Ok(copy) = self.copy(input, &companions)
+        {
+            original.require_unchanged()?;
+            self.copied_bytes += bytes;
+            return Ok(Held::at(input, &copy).0);
+        }
+        Ok(original)
+    }
+
+    /// The copy keeps the file's name, which a model's name comes from.
+    fn copy(&mut self, input: &Input, companions: &[Companion]) -> io::Result<Input> {
+        let folder = Temporary::scratch_folder()?;
+        let copy = folder.path().join(input.path.file_name().unwrap_or_default());
+        copy_file(&input.path, &copy)?;
+        for Companion { name, path } in companions {
+            if let Some(path) = path.as_ref().filter(|path| path.exists()) {
+                copy_file(path, &folder.path().join(name))?;
+            }
+        }
+        self.folders.push(folder);
+        Ok(input.moved_to(copy))
+    }
+}
+
+/// Whether the input's copy would find it in the copy's own folder.
+fn can_move(Companion { name, path }: &Companion) -> bool {
+    let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    Path::new(name).components().all(is_plain)
+        && path.as_ref().is_some_and(|path| path.is_file() || !path.exists())
+}
+
+/// `fs::copy` refuses a pipe.
+fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
+    to.parent().map_or(Ok(()), fs::create_dir_all)?;
+    io::copy(&mut File::open(from)?, &mut File::create(to)?).map(drop)
+}
+
+impl Snapshot {
+    pub fn and(&self, other: &Self) -> Self {
+        Self([&self.0[..], &other.0].concat())
+    }
+
+    /// Where to read what the user named. Any other path stays as it is.
+    pub fn source<'a>(&'a self, typed: &'a Path) -> &'a Path {
+        self.find(typed).map_or(typed, |held| held.source.as_ref())
+    }
+
+    /// Of the files of one input.
+    pub fn fingerprints_of(&self, typed: &Path) -> impl Iterator<Item = &Fingerprint> {
+        self.find(typed).into_iter().flat_map(Held::fingerprints)
+    }
+
+    pub fn fingerprints(&self) -> impl Iterator<Item = &Fingerprint> {
+        self.0.iter().flat_map(Held::fingerprints)
+    }
+
+    /// To be called after the last read, and before anything that was read is trusted.
+    pub fn require_unchanged(&self) -> Result<()> {
+        self.0.iter().try_for_each(Held::require_unchanged)
+    }
+
+    /// The text with each copy's folder turned back into the one that the user gave.
+    pub fn as_typed(&self, text: &str) -> String {
+        let folder = |path: &OsString| Path::new(path).with_file_name("").display().to_string();
+        let copies = self.0.iter().filter(|held| held.source != held.typed);
+        copies.fold(text.into(), |text, held| {
+            text.replace(&folder(&held.source), &folder(&held.typed))
+        })
+    }
+
+    fn find(&self, typed: &Path) -> Option<&Held> {
+        self.0.iter().find(|held| Path::new(&held.typed) == typed)
+    }
+}
+
+impl Held {
+    /// Stamps the files of `source`, which is `typed` or its copy. Also gives its companions.
+    fn at(typed: &Input, source: &Input) -> (Self, Vec<Companion>) {
+        // Before the companions are looked up, which reads it.
+        let mut files = vec![Watched::new(&source.path, &typed.path)];
+        let companions = source.companions();
+        for Companion { name, path } in &companions {
+            let shown = typed.path.with_file_name(name);
+            files.extend(path.as_ref().map(|path| Watched::new(path, &shown)));
+        }
+        let held =
+            Self { typed: typed.path.clone().into(), source: source.path.clone().into(), files };
+        (held, companions)
+    }
+
+    fn hashed(mut self) -> Self {
+        for file in self.files.iter_mut().filter(|file| file.stamp.is_some()) {
+            file.fingerprint.sha256 = sha256(file.path.as_ref()).ok();
+        }
+        self
+    }
+
+    fn fingerprints(&self) -> impl Iterator<Item = &Fingerprint> {
+        self.files.iter().map(|file| &file.fingerprint)
+    }
+
+    fn require_unchanged(&self) -> Result<()> {
+        match self.files.iter().find(|file| Stamp::of(file.path.as_ref()) != file.stamp) {
+            None => Ok(()),
+            Some(file) => Err(Error::io(
+                file.fingerprint.path.as_ref(),
+                "the file has changed since this command began; run again once it is written",
+            )),
+        }
+    }
+}
+
+impl Watched {
+    fn new(path: &Path, shown: &Path) -> Self {
+        let fingerprint = Fingerprint { path: shown.display().to_string(), sha256: None };
+        Self { path: path.into(), stamp: Stamp::of(path), fingerprint }
+    }
+}
+
+impl Stamp {
+    /// `None` for anything but a regular file.
+    fn of(path: &Path) -> Option<Self> {
+        #[cfg(unix)]
+        use std::os::unix::fs::MetadataExt;
+        let file = path.metadata().ok().filter(fs::Metadata::is_file)?;
+        let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok();
+        Some(Self {
+            bytes: file.len(),
+            modified: file.modified().ok().and_then(since_epoch),
+            #[cfg(unix)]
+            inode: (file.ino(), file.ctime(), file.ctime_nsec()),
+        })
+    }
+}
+
+/// A file's SHA-256, in hexadecimal.
+pub fn sha256(path: &Path) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    read_blocks(path, |block| hasher.update(block))?;
+    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+}

@@ -1,0 +1,188 @@
+//! Reading a classifier's output as classes, and comparing those with the right ones.
+//!
+//! ONNX does not say which axis of an output holds the classes, so the labels do: there is one for
+//! each position along all other axes. Where axes are equally long, the labels' shape decides, and
+//! after that the axis along which the chip laid out the last layer's channels. If there is a label
+//! for every score, the model is a binary classifier, whose scores are probabilities if all lie
+//! between 0 and 1, and otherwise logits.
+
+use crate::bundle::Manifest;
+use crate::runner::{Outcome, Runner};
+use crate::tensor::{Array, ArrayData};
+use crate::{Error, Result, npy};
+use std::path::Path;
+
+/// How far rounding to integers may push a probability outside 0 to 1.
+const PROBABILITY_SLACK: f32 = 1.0 / 64.0;
+
+/// One class number for each prediction of the model's first output, over all samples.
+pub struct Labels {
+    classes: Vec<i64>,
+    shape: Vec<usize>,
+}
+
+/// How one trial did.
+pub struct Score {
+    /// Of the labels, from 0 to 1.
+    pub(super) share: f64,
+    /// For a binary classifier, the score above which it predicts class 1.
+    pub(super) threshold: Option<f32>,
+}
+
+impl Labels {
+    pub fn read(path: &Path) -> Result<Self> {
+        let is_class = |label: &f32| label.fract() == 0.0 && *label >= 0.0;
+        let array = npy::read_one(path)?;
+        let labels = array.to_f32();
+        if let Some(label) = labels.iter().find(|label| !is_class(label)) {
+            return Err(Error::io(path, format!("{label} is not a class number")));
+        }
+        let classes = labels.iter().map(|&label| label as i64).collect();
+        Ok(Self { classes, shape: array.shape.clone() })
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.classes.len()
+    }
+
+    pub fn score(&self, outcomes: &[Outcome], runner: &Runner) -> Result<Score> {
+        let name = runner
+            .manifest()
+            .model_outputs
+            .iter()
+            .find(|&name| outcomes.iter().all(|outcome| outcome.outputs.contains_key(name)));
+        let outputs = Vec::from_iter(outcomes.iter().flat_map(|Outcome { outputs, .. }| {
+            name.map_or(outputs.values().next(), |name| outputs.get(name))
+        }));
+        let Some(first) = outputs.first() else { return Err(self.miscounted(0)) };
+        let values = || outputs.iter().flat_map(|output| output.to_f32().to_vec());
+        let mut threshold = None;
+        let predicted: Vec<i64> = if let ArrayData::I64(_) = first.data {
+            // The model has taken the ArgMax itself.
+            values().map(|class| class as i64).collect()
+        } else if let Some(axis) = self.class_axis(&outputs, name, runner)? {
+            self.require_below(first.shape[axis])?;
+            outputs.iter().flat_map(|output| best_along(output, axis)).collect()
+        } else {
+            self.require_below(2)?;
+            let is_probability = |score: f32| (score - 0.5).abs() <= 0.5 + PROBABILITY_SLACK;
+            let are_probabilities = values().filter(|s| !s.is_nan()).all(is_probability);
+            let least = *threshold.insert(if are_probabilities { 0.5 } else { 0.0 });
+            values().map(|score| best([least, score].into_iter())).collect()
+        };
+        if predicted.len() != self.count() {
+            return Err(self.miscounted(predicted.len()));
+        }
+        let right = predicted.iter().zip(&self.classes).filter(|(class, label)| class == label);
+        Ok(Score { share: right.count() as f64 / self.count() as f64, threshold })
+    }
+
+    /// `None` for a binary classifier's single score.
+    fn class_axis(
+        &self,
+        outputs: &[&Array],
+        name: Option<&String>,
+        runner: &Runner,
+    ) -> Result<Option<usize>> {
+        let shape = &outputs[0].shape;
+        let predictions = |axis: Option<usize>| -> usize {
+            outputs.iter().map(|output| without(&output.shape, axis).product::<usize>()).sum()
+        };
+        let mut axes = long_axes(shape, runner.manifest());
+        let last = axes.last().copied();
+        axes.retain(|&axis| {
+            outputs.iter().all(|other| other.shape.get(axis) == Some(&shape[axis]))
+        });
+        axes.retain(|&axis| predictions(Some(axis)) == self.count());
+        if axes.is_empty() {
+            if predictions(None) != self.count() {
+                return Err(self.miscounted(predictions(last)));
+            }
+            return self.require_binary(shape, last).map(|()| None);
+        }
+        let labelled = Vec::from_iter(without(&self.shape, None));
+        prefer(&mut axes, |axis| labelled.ends_with(&Vec::from_iter(without(shape, Some(axis)))));
+        // An operator on the host, such as a Softmax, gives the chip's output another name.
+        let ports = runner.chip.parts().into_iter().flat_map(|part| &part.outputs);
+        let ports = ports.filter(|port| port.shape == *shape);
+        if let Some(port) = ports.max_by_key(|port| Some(&port.name) == name) {
+            prefer(&mut axes, |axis| port.strides[axis] == 1);
+        }
+        match axes[..] {
+            [axis] => Ok(Some(axis)),
+            _ => Err(Error::Usage(format!(
+                "any of the axes {axes:?} of the output's shape {shape:?} could hold the classes; \
+                 end the model with an ArgMax over the right one"
+            ))),
+        }
+    }
+
+    /// One-hot labels also number as many as the scores, and would pass for nine tenths right.
+    fn require_binary(&self, shape: &[usize], last: Option<usize>) -> Result<()> {
+        let Some(classes) = last.map(|axis| shape[axis]) else { return Ok(()) };
+        let is_one_hot = self.shape.len() > 1
+            && self.classes.chunks(classes).all(|row| row.iter().sum::<i64>() == 1);
+        let is_row_of_classes = shape.len() == 2 && last == Some(1);
+        if is_one_hot || is_row_of_classes {
+            return Err(Error::Usage(format!(
+                "there is a label for each of the {classes} classes of every prediction; give one \
+                 class number for each prediction, such as the argmax of one-hot labels"
+            )));
+        }
+        Ok(())
+    }
+
+    fn require_below(&self, classes: usize) -> Result<()> {
+        match self.classes.iter().find(|&&label| label as usize >= classes) {
+            None => Ok(()),
+            Some(label) => Err(Error::Usage(format!(
+                "label {label} is not one of the {classes} classes, which count from 0"
+            ))),
+        }
+    }
+
+    fn miscounted(&self, predictions: usize) -> Error {
+        let cause = format!("there are {} labels for {predictions} predictions", self.count());
+        Error::Usage(format!("{cause}; give one class number for each"))
+    }
+}
+
+/// The axes that could hold classes: those longer than 1, less a batch's.
+fn long_axes(shape: &[usize], manifest: &Manifest) -> Vec<usize> {
+    let is_batch = |input: &Vec<usize>| input.len() > 1 && input.first() == shape.first();
+    let start = usize::from(shape.len() > 1 && manifest.model_inputs.values().any(is_batch));
+    (start..shape.len()).filter(|&axis| shape[axis] > 1).collect()
+}
+
+/// The sizes other than 1 of all axes but this one.
+fn without(shape: &[usize], axis: Option<usize>) -> impl Iterator<Item = usize> {
+    let others = shape.iter().enumerate().filter(move |&(own, _)| Some(own) != axis);
+    others.map(|(_, &size)| size).filter(|&size| size != 1)
+}
+
+/// Keeps the axes that pass, unless none does.
+fn prefer(axes: &mut Vec<usize>, passes: impl Fn(usize) -> bool) {
+    if axes.iter().any(|&axis| passes(axis)) {
+        axes.retain(|&axis| passes(axis));
+    }
+}
+
+/// The class at each position along the other axes, in row-major order.
+fn best_along(output: &Array, axis: usize) -> Vec<i64> {
+    let stride: usize = output.shape[axis + 1..].iter().product();
+    let scores = output.to_f32();
+    let blocks = scores.chunks((output.shape[axis] * stride).max(1));
+    let of_block = |block: &[f32]| {
+        Vec::from_iter((0..stride).map(|at| best(block[at..].iter().copied().step_by(stride))))
+    };
+    blocks.flat_map(of_block).collect()
+}
+
+/// The first of the highest scores. With a NaN among them there is none.
+fn best(mut scores: impl Iterator<Item = f32> + Clone) -> i64 {
+    if scores.clone().any(f32::is_nan) {
+        return -1;
+    }
+    let highest = scores.clone().fold(f32::NEG_INFINITY, f32::max);
+    scores.position(|score| score == highest).map_or(-1, |class| class as i64)
+}
