@@ -63,7 +63,7 @@ impl Expansion<'_> {
                 let inputs = vec![self.dequantized(0, -2)?, self.dequantized(3, -1)?];
                 self.finish(self.float_node(plain, inputs), 6)?;
             }
-            "MatMulNBits" if is_runtime => self.packed_product()?,
+            "MatMulBnb4" | "MatMulNBits" if is_runtime => self.packed_product()?,
             "QGemm" if is_runtime => self.gemm()?,
             "QLinearAdd" | "QLinearMul" if is_runtime => {
                 let inputs = vec![self.dequantized(0, 1)?, self.dequantized(3, 1)?];

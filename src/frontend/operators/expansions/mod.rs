@@ -13,7 +13,7 @@ pub mod rotary;
 
 pub use pool::{NodePool, Parts};
 
-use super::{Operator, Rule, Scope};
+use super::{Operator, Role, Rule, Scope};
 use crate::frontend::DataType;
 use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::{Error, Result};
@@ -124,9 +124,13 @@ impl<'a> Expansion<'a> {
         format!("{stem}#{kind}{count}")
     }
 
-    /// A node that bears the fused node's name, for [`Self::add`].
+    /// A node for [`Self::add`]. A layer or a normalization bears the fused node's own name.
     fn part(&self, op: &str, inputs: &[&str]) -> NodeProto {
-        NodeProto { name: self.node.name.clone(), ..NodeProto::new(op, inputs, "") }
+        let mut node = NodeProto { name: self.node.name.clone(), ..NodeProto::new(op, inputs, "") };
+        if super::find(&node).is_none_or(|own| !matches!(own.role, Role::Layer | Role::Stage)) {
+            node.name += &format!(".{op}");
+        }
+        node
     }
 
     /// Adds the node, and gives its first `N` results.
