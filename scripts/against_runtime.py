@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Compare `pimc run` with ONNX Runtime on every operator, wherever pimc can place it.
 
-Each case of the installed onnx package, and each of hard_cases.py, is compiled three times: with
-its nodes on the chip, folded as constants, and on the host. Where ONNX Runtime lacks an operator
-or an opset, the case's own outputs are the right ones, and where the two disagree either will do.
+Each case of the installed onnx package, of hard_cases.py and of fused_cases.py is compiled three
+times: with its nodes on the chip, folded as constants, and on the host. A fused one is also
+compiled with its masks, lengths and caches as inputs. Where ONNX Runtime lacks an operator or an
+opset, the case's own outputs are the right ones, and where the two disagree either will do.
 The run fails on a wrong answer or a crash, or if some operator was never compared in a place that
 pimc offers for it.
 """
@@ -25,6 +26,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from cases import UNSUPPORTED_STATUS, Array, Case, Pimc, is_float
+from fused_cases import fused_cases
 from hard_cases import hard_cases
 from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
@@ -34,11 +36,13 @@ CHIP_INPUT = np.ones((1, 2), np.float32)
 # Never on the host, since they have weights.
 LAYERS = set(
     "Attention Conv ConvInteger ConvTranspose Einsum FusedConv FusedGemm Gemm GRU LSTM MatMul "
-    "MatMulInteger MatMulNBits RNN".split()
+    "MatMulInteger MatMulNBits RNN FusedMatMul GemmFastGelu GroupQueryAttention MatMulBnb4 "
+    "MultiHeadAttention NhwcConv TransposeMatMul".split()
 )
-# Their tensors on the chip are masks or quantized, which no float input is.
+# Their tensors on the chip are masks, quantized or looked up, which no float input is.
 NO_FLOAT_INPUT = set(
-    "And ConstantOfShape DequantizeLinear IsNaN Not Or Shape Size Where Xor".split()
+    "And ConstantOfShape DequantizeLinear IsNaN Not Or Shape Size Where Xor "
+    "EmbedLayerNormalization".split()
 )
 
 
@@ -112,6 +116,14 @@ def on_chip(case: Case) -> Placed | None:
     return Placed(case.frozen(1), {case.model.graph.input[0].name: case.inputs[0]})
 
 
+def with_varying_inputs(case: Case) -> Placed | None:
+    if len(case.varying) < 2:
+        return None
+    placed = with_layer(case.with_inputs(case.varying))
+    placed.feeds |= {case.model.graph.input[at].name: case.inputs[at] for at in case.varying}
+    return placed
+
+
 def folded(case: Case) -> Placed:
     return with_layer(case.frozen(0))
 
@@ -139,6 +151,7 @@ def on_host(case: Case) -> Placed | None:
 
 PLACES: dict[str, Callable[[Case], Placed | None]] = {
     "chip": on_chip,
+    "inputs": with_varying_inputs,
     "constant": folded,
     "host": on_host,
 }
@@ -160,7 +173,7 @@ def judge(pimc: Pimc, case: Case) -> Findings:
             onnx.save(placed.model, folder / "model.onnx")
             np.savez(folder / "x.npz", allow_pickle=False, **placed.feeds)
             done = pimc.run(folder, "model.onnx -o bundle --effort low")
-            if done.status == UNSUPPORTED_STATUS:
+            if done.status == UNSUPPORTED_STATUS and not case.varying:
                 continue
             if done.status == 0:
                 done = pimc.run(folder, "run bundle --input x.npz -o y.npz")
@@ -191,7 +204,7 @@ def never_compared(pimc: Pimc, compared: set[tuple[str, str]]) -> Iterator[str]:
             "constant": True,
             "host": name not in LAYERS,
         }
-        missing = [place for place in PLACES if offered[place] and (name, place) not in compared]
+        missing = [place for place in offered if offered[place] and (name, place) not in compared]
         if missing:
             yield f"{name} was never compared: {', '.join(missing)}"
 
@@ -203,7 +216,9 @@ def main() -> int:
     args = parser.parse_args()
     pimc = Pimc(args.pimc.resolve())
     warnings.simplefilter("ignore")
-    cases = [case for case in [*suite_cases(), *hard_cases()] if args.match in case.name]
+    cases = [
+        case for case in [*suite_cases(), *hard_cases(), *fused_cases()] if args.match in case.name
+    ]
 
     faults: list[str] = []
     compared: set[tuple[str, str]] = set()

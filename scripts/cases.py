@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import subprocess
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,14 +28,25 @@ class Case:
     outputs: list[Array]
     # Whether it would be wrong in `float`, in which the chip computes.
     needs_doubles: bool = False
+    # The places of the inputs that a real model gives as it runs.
+    varying: tuple[int, ...] = ()
 
     def frozen(self, free: int) -> onnx.ModelProto:
         """The model, with all inputs but the first `free` as constants."""
+        return self.with_inputs(range(free))
+
+    def with_inputs(self, places: Container[int]) -> onnx.ModelProto:
+        """The model, with its other inputs as constants."""
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
-        for port, value in zip(model.graph.input[free:], self.inputs[free:], strict=True):
-            model.graph.initializer.append(numpy_helper.from_array(value, port.name))
-        del model.graph.input[free:]
+        del model.graph.input[:]
+        for place, port in enumerate(self.model.graph.input):
+            if place in places:
+                model.graph.input.append(port)
+            else:
+                model.graph.initializer.append(
+                    numpy_helper.from_array(self.inputs[place], port.name)
+                )
         return model
 
     def fault(self, results: Path) -> str | None:

@@ -22,6 +22,8 @@ from onnx import defs, helper
 OLDEST_OPSET = 7
 # ONNX has no schemas for this domain.
 RUNTIME = "com.microsoft"
+# Nor for this operator, which ONNX Runtime has put in the standard domain.
+ADOPTED = "SimplifiedLayerNormalization"
 SAMPLES = {int(helper.make_attribute("", x).type): x for x in (1.0, 1, "text", [1.0], [1])}
 
 
@@ -49,7 +51,9 @@ def faults(pimc: Pimc) -> Iterator[str]:
     if message := complaint(pimc, helper.make_node("Relu", ["x"], ["y"])):
         yield f"opset {defs.onnx_opset_version()}: {message}"
     versions = versions_by_operator()
-    for row in (row for row in pimc.operators() if row["domain"] != RUNTIME):
+    for row in pimc.operators():
+        if row["domain"] == RUNTIME or row["operator"] == ADOPTED:
+            continue
         name, schemas = row["operator"], versions[row["domain"], row["operator"]]
         attributes: list[Any] = [a for schema in schemas for a in schema.attributes.values()]
         defined = {attribute.name: int(attribute.type) for attribute in attributes}

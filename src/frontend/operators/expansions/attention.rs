@@ -16,6 +16,8 @@ pub const NO_ROTARY: Rule = Rule("no do_rotary");
 
 /// The place of the standard operator's `nonpad_kv_seqlen`.
 const KEY_LENGTHS: usize = 6;
+/// A fill below this leaves little of a score that is added to it as a float.
+const SWALLOWING_FILL: f32 = -1e6;
 
 /// An attention whose queries, keys and values are made, each as `[batch, heads, tokens, width]`.
 struct Attention {
@@ -170,7 +172,9 @@ impl Attention {
         let is_causal = self.is_causal && tokens > 1;
 
         let mut bias = None;
-        if let Some(mask) = &self.mask {
+        // ONNX Runtime takes a mask of one column for none.
+        let mask = self.mask.filter(|mask| !matches!(*mask.shape, [_, 1]) || total == 1);
+        if let Some(mask) = &mask {
             let fill = e.node.float("mask_filter_value").unwrap_or(-1e4) as f32;
             let mut own = masks::padding(e, mask, [batch, tokens, total])?.bias(e, fill);
             // In a row of nothing but padding, the later keys tie with the fill or lose to it.
@@ -182,6 +186,12 @@ impl Attention {
                 let lowest = e.float(f32::MIN);
                 own = e.op("Where", &[&is_earlier, &own, &lowest]);
             }
+            // Integers would give such a row no weights at all. Less its largest fill, it keeps them.
+            if e.scope.is_calibrated() && fill > SWALLOWING_FILL {
+                let largest = e.with_list(e.part("ReduceMax", &[&own]), 18, "axes", vec![-1]);
+                let largest = e.add(largest);
+                own = e.op("Sub", &[&own, &largest]);
+            }
             bias = Some(own);
         }
         if let Some(given) = self.bias {
@@ -189,7 +199,7 @@ impl Attention {
         }
         let bias = bias.unwrap_or_default();
         let node = standard(e, &[queries, keys, values, &bias, &past_keys, &past_values]);
-        let node = node.with_int("is_causal", (is_causal && self.mask.is_none()).into());
+        let node = node.with_int("is_causal", (is_causal && mask.is_none()).into());
         let [result, all_keys, all_values] = e.add_many(node);
         let result = join_heads(e, &result, [batch, heads, tokens, values.sizes::<4>()?[3]]);
         e.give(0, &result);

@@ -59,7 +59,7 @@ pub fn attention(e: &mut Expansion) -> Result<()> {
     let width = hidden / heads;
     keys.require_shape(&[batch, tokens, shared_heads * width])?;
     values.require_shape(&keys.shape)?;
-    let places = Places::new(e, batch, tokens)?;
+    let places = Places::new(e, keys.sizes()?)?;
 
     if e.node.flag("do_rotary") {
         let positions = places.rotary_positions(e)?;
@@ -126,7 +126,7 @@ fn sink_scores(e: &mut Expansion, heads: usize, length: usize) -> Option<String>
 }
 
 impl Places {
-    fn new(e: &mut Expansion, batch: usize, tokens: usize) -> Result<Self> {
+    fn new(e: &mut Expansion, [batch, tokens, channels]: [usize; 3]) -> Result<Self> {
         let cached = e.optional(PAST_KEYS).map_or(Ok([0; 4]), |past| past.sizes())?[2];
         let total = e.known_ints(&e.input(TOTAL_LENGTH)?).and_then(|all| all.first().copied());
         let total = total.map(|total| size(total, "total_sequence_length")).transpose()?;
@@ -134,7 +134,7 @@ impl Places {
             invalid!("its total_sequence_length is {total}, and it has {tokens} new tokens");
         }
         let length = total.map_or(cached + tokens, |total| total.max(cached));
-        checked_elements(&[batch, tokens, length])?;
+        checked_elements(&[batch, length, tokens.max(channels)])?;
         let grows = length == cached + tokens;
         let slides = e.node.flag(SLIDING_CACHE) && length > cached;
         if slides && total.is_none() {

@@ -64,8 +64,6 @@ pub(super) fn padding(
             }
             return Ok(visible);
         }
-        // ONNX Runtime takes a mask of one column for none.
-        [samples, 1] if keys > 1 && [1, batch].contains(&samples) => return Ok(visible),
         _ if mask.shape == [batch, keys] => 1,
         _ if mask.shape == [batch, queries, keys] => queries,
         [_, _, _, _] => return Err(e.operator.breaks(super::attention::PLAIN_MASK)),
