@@ -117,6 +117,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundles", nargs="*", type=Path, help="folders that must agree within 1%%")
     parser.add_argument("--random", type=int, default=0, metavar="N", help="N more, within 2%%")
+    parser.add_argument("--short", action="store_true", help="of up to 10 tasks for each core")
     parser.add_argument("--seed", type=int, default=0, help="of the first random bundle")
     parser.add_argument("--interval", action="store_true", help="compare intervals too (7x slower)")
     parser.add_argument("--record", action="store_true", help=f"renew the figures in {CASES.name}")
@@ -141,7 +142,7 @@ def main() -> int:
             yield from ((bundle, 0.01) for bundle in args.bundles)
             for seed in range(args.seed, args.seed + args.random):
                 folder = (args.keep or scratch) / f"random{seed}"
-                random_bundle(reference, seed).write(folder)
+                random_bundle(reference, seed, args.short).write(folder)
                 yield folder, 0.02
 
         return 0 if compare(args, peer, bundles()) else 1

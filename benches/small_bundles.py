@@ -80,7 +80,7 @@ def from_case(reference: Bundle, case: dict[str, Any]) -> Bundle:
     return bundle
 
 
-def random_bundle(reference: Bundle, seed: int) -> Bundle:
+def random_bundle(reference: Bundle, seed: int, is_short: bool) -> Bundle:
     rng = random.Random(seed)
     cores = rng.randint(1, 9)
     bundle = Bundle(copy.deepcopy(reference.chip), random_network(rng, cores))
@@ -92,7 +92,8 @@ def random_bundle(reference: Bundle, seed: int) -> Bundle:
     bundle.groups = [[rng.randint(1, 3) for _ in range(rng.randint(1, 6))] for _ in range(cores)]
     bundle.programs = [[Instruction("setbw", a=8, b=8)] for _ in range(cores)]
     # Every program is a projection of one order of tasks, so none can deadlock.
-    for _ in range(cores * rng.randint(60, 200)):
+    tasks_of_a_core = rng.randint(1, 10) if is_short else rng.randint(60, 200)
+    for _ in range(cores * tasks_of_a_core):
         add_task(rng, bundle)
     for program in bundle.programs:
         program += [Instruction("sldi", rd=1), Instruction("lldi", rd=1, a=1, n=16)]

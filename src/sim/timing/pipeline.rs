@@ -5,11 +5,11 @@
 //! in time order. An end that is still unknown lies after a request that is still queued, so
 //! nothing is ever issued into the past.
 
-use super::Time;
 use super::decode::{Decoded, Job, Op};
 use super::fabric::Fabric;
 use super::record::{Cause, Moment, Recorder, Site};
 use super::work::Times;
+use super::{Time, TimingModel};
 use crate::isa::{Opcode, Unit};
 
 pub struct Pipeline<'a, Mark> {
@@ -18,6 +18,7 @@ pub struct Pipeline<'a, Mark> {
     dependencies: &'a [u16],
     instructions: u32,
     times: &'a [Times],
+    model: TimingModel,
     cycle: Time,
     rob_size: usize,
     /// Ops issued and to issue, counted over all rounds, and the next one's place in the stream.
@@ -93,6 +94,7 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
             dependencies: &stream.dependencies,
             instructions: stream.instructions as u32,
             times: &decoded.times,
+            model: decoded.model,
             cycle: decoded.cycle,
             rob_size: decoded.rob_size,
             issued: 0,
@@ -292,7 +294,20 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
             }
             _ => {}
         }
-        self.finish(slot, done.plus(Time::from(done.at == request.when.at)), fabric.recorder);
+        let is_late = self.misses_its_edge(job, done.at - request.when.at);
+        self.finish(slot, done.plus(Time::from(is_late)), fabric.recorder);
+    }
+
+    /// Whether an op whose last step took `length` hears of its end only after a clock edge of the
+    /// same instant. In pimsim-nn, whoever went to sleep after the clock also wakes after it. A
+    /// transfer always goes to sleep after the clock of its instant, and a computation before.
+    #[inline(always)]
+    fn misses_its_edge(&self, job: Job, length: Time) -> bool {
+        match self.model {
+            TimingModel::Strict => length == 0,
+            TimingModel::PimsimNn if job.unit == Unit::Transfer => length <= self.cycle,
+            TimingModel::PimsimNn => length < self.cycle,
+        }
     }
 
     /// Lets the next `mvmul` of a group follow one whose passes begin at `start`.
