@@ -1,6 +1,7 @@
 //! Stated limits, well above real use. Input past them is refused before anything is allocated.
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::Resource;
 
 pub const MAX_CORES: usize = 4096;
 pub const MAX_NODES: usize = 100_000;
@@ -12,30 +13,24 @@ pub const MAX_BATCH: usize = 1 << 16;
 pub const MAX_SWEEP_POINTS: usize = 100_000;
 
 /// Of all cores together.
-pub const INSTRUCTIONS: ProgramLimit =
-    ProgramLimit { most: 150_000_000, of: "instructions", remedy: "larger crossbars" };
+pub const INSTRUCTIONS: ProgramLimit = ProgramLimit { most: 150_000_000, of: "instructions" };
 /// Tiles of all layers, counted once for each slice of the weights.
-pub const TASKS: ProgramLimit =
-    ProgramLimit { most: 2_000_000, of: "tasks", remedy: "raise --local-memory" };
+pub const TASKS: ProgramLimit = ProgramLimit { most: 2_000_000, of: "tasks" };
 /// Blocks that move from one buffer to another.
-pub const TRANSFERS: ProgramLimit =
-    ProgramLimit { most: 12_000_000, of: "transfers", remedy: "raise --local-memory" };
+pub const TRANSFERS: ProgramLimit = ProgramLimit { most: 12_000_000, of: "transfers" };
 
 pub struct ProgramLimit {
     most: u64,
     of: &'static str,
-    remedy: &'static str,
 }
 
 impl ProgramLimit {
     pub fn check(&self, count: u64) -> Result<()> {
-        let Self { most, of, remedy } = *self;
+        let Self { most, of } = *self;
         if count <= most {
             return Ok(());
         }
-        Err(Error::DoesNotFit(format!(
-            "the programs would have about {count} {of}, and the limit is {most}; \
-             use a smaller input or {remedy}"
-        )))
+        let cause = format!("the programs would have about {count} {of}, and the limit is {most}");
+        Err(Resource::ProgramSize.short_of(count, most, cause))
     }
 }

@@ -1,6 +1,7 @@
 //! What a core's instruction encoding and instruction memory allow of a program.
 
 use super::Chip;
+use crate::error::Resource;
 use crate::isa::{Instruction, paper};
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -46,16 +47,23 @@ impl Chip {
     ) -> Result<()> {
         let (core, longest) = lengths.enumerate().max_by_key(|&(_, n)| n).unwrap_or_default();
         let needed = longest * paper::INSTRUCTION_BYTES;
-        match self.config.core_config.instruction_memory_bytes {
-            Some(present) if present < needed => Err(Error::DoesNotFit(format!(
-                "the longest program, on core {core}, needs {needed} bytes of instruction memory, \
-                 and instruction_memory_bytes is {present}; raise it, or give the model more cores"
-            ))),
+        match self.instruction_memory_bytes() {
+            Some(present) if present < needed => {
+                let cause = format!(
+                    "the longest program, on core {core}, needs {needed} bytes of instruction \
+                     memory, and instruction_memory_bytes is {present}"
+                );
+                Err(Resource::InstructionMemory.short_of(needed, present, cause))
+            }
             _ => Ok(()),
         }
     }
 
-    pub(super) fn has_paper_format(&self) -> bool {
+    pub(crate) fn instruction_memory_bytes(&self) -> Option<u64> {
+        self.config.core_config.instruction_memory_bytes
+    }
+
+    pub(crate) fn has_paper_format(&self) -> bool {
         self.config.core_config.instruction_format == InstructionFormat::Paper
     }
 }

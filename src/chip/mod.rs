@@ -34,7 +34,7 @@ pub(crate) use phases::{Operation, Phases, Route, Widths};
 pub(crate) use presets::{PRESETS, Preset};
 pub(crate) use time::Time;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Resource, Result};
 use config::{ChipConfig, MatrixConfig};
 use network::Network;
 use std::collections::BTreeSet;
@@ -140,7 +140,7 @@ impl Chip {
         let (cell, needed, present) =
             (self.cell_bits(), chip.columns_per_weight(), self.crossbar_cols());
         if needed > present {
-            return Err(Error::DoesNotFit(format!(
+            return Err(Resource::Columns.short_of(needed as u64, present as u64, format!(
                 "a weight of {bits} bits takes {needed} columns of {cell}-bit cells, and a crossbar has {present}"
             )));
         } else if self.device().is_some() {

@@ -26,9 +26,6 @@ impl Passage {
 }
 
 impl Chip {
-    pub(crate) const HOW_TO_REPROGRAM: &str =
-        "give the chip a `device.write` section (--set row_ns=86) to reprogram it between segments";
-
     pub(crate) fn can_be_reprogrammed(&self) -> bool {
         self.device().is_some_and(|device| device.write.is_some())
     }

@@ -122,7 +122,7 @@ fn exit_status(error: &anyhow::Error) -> u8 {
         Some(Error::Usage(_)) => 2,
         Some(Error::Invalid(_)) | None => 3,
         Some(Error::Unsupported(_)) => 4,
-        Some(Error::DoesNotFit(_)) => 5,
+        Some(Error::DoesNotFit(_) | Error::Shortage(_)) => 5,
     }
 }
 

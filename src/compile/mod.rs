@@ -1,5 +1,6 @@
 //! The whole pipeline, from a model to a bundle.
 
+mod advice;
 mod converters;
 mod data;
 mod describe;
@@ -20,6 +21,7 @@ pub use write::View;
 
 use crate::bundle::{DebugInfo, Manifest};
 use crate::chip::{Chip, CoreId};
+use crate::error::Resource;
 use crate::frontend::{Maps, Model};
 use crate::graph::Graph;
 use crate::options::{Options, Replication};
@@ -88,7 +90,9 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
         return Ok(compiled);
     }
     let stepwise = (!model.state.is_empty()).then(|| state::options(options)).transpose()?;
-    let mut compiled = whole_or_in_segments(model, chip, stepwise.as_ref().unwrap_or(options))?;
+    let used = stepwise.as_ref().unwrap_or(options);
+    let mut compiled = whole_or_in_segments(model, chip, used)
+        .map_err(|error| advice::added_to(error, model, chip, used))?;
     compiled.notices.extend(state::notices(model, options, compiled.report()));
     Ok(compiled)
 }
@@ -105,7 +109,7 @@ fn whole_or_in_segments(model: &Model, chip: &Chip, options: &Options) -> Result
             let notices = segments::with_idle_requests(chip, options, &[]);
             Ok(Compiled { form: Form::Whole(whole.into()), notices })
         }
-        Err(Error::DoesNotFit(_)) if segments::can_help(model, chip, options) => {
+        Err(error) if error.does_not_fit() && segments::can_help(model, chip, options) => {
             segments::compile(model, chip, options)
         }
         Err(error) => Err(error),
@@ -122,7 +126,7 @@ fn whole(
     keeping: Keeping,
 ) -> Result<Whole> {
     match whole_keeping(model, graph, chip, options, keeping) {
-        Err(Error::DoesNotFit(_)) if !keeping.pairs.is_empty() && keeping.cores > 0 => {
+        Err(error) if error.does_not_fit() && !keeping.pairs.is_empty() && keeping.cores > 0 => {
             whole_keeping(model, graph, chip, options, Keeping { cores: 0, ..keeping })
         }
         outcome => outcome,
@@ -230,28 +234,22 @@ fn with_enough_cores(chip: &Chip, catalogue: &Catalogue, policy: Replication) ->
         _ if catalogue.has_pins() => (catalogue.fewest_cores(), " with this mapping"),
         _ => (catalogue.fewest_cores(), ""),
     };
-    let advice = match needed > limits::MAX_CORES {
-        true => format!("the limit is {}, so raise --xbars-per-core or --xbar", limits::MAX_CORES),
-        false => format!("pass --cores {needed}, or raise --xbars-per-core"),
-    };
-    match chip.cores() {
-        Some(cores) if cores >= needed => Ok(chip.clone()),
-        None if needed <= limits::MAX_CORES => chip.with_cores(needed),
-        cores => {
-            let has = cores.map_or(String::new(), |cores| format!(", and the chip has {cores}"));
-            let others = segments::ways_out(chip, needed);
-            Err(Error::DoesNotFit(format!(
-                "the model needs {needed} cores{why}{has}; {advice}{others}"
-            )))
-        }
+    let present = chip.cores().unwrap_or(limits::MAX_CORES);
+    if needed <= present {
+        return chip.with_cores(chip.cores().unwrap_or(needed));
     }
+    let bound = if chip.cores().is_some() { "the chip has" } else { "the limit is" };
+    let cause = format!("the model needs {needed} cores{why}, and {bound} {present}");
+    Err(Resource::Cores.short_of(needed as u64, present as u64, cause))
 }
 
 fn with_enough_global_memory(chip: Chip, needed: u64) -> Result<Chip> {
     match chip.global_bytes() {
-        Some(size) if size < needed => Err(Error::DoesNotFit(format!(
-            "the program needs {needed} bytes of global memory, and the chip has {size}"
-        ))),
+        Some(size) if size < needed => Err(Resource::GlobalMemory.short_of(
+            needed,
+            size,
+            format!("the program needs {needed} bytes of global memory, and the chip has {size}"),
+        )),
         Some(_) => Ok(chip),
         None => Ok(chip.with_global_bytes(needed)),
     }

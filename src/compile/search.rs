@@ -4,6 +4,7 @@
 use super::space::{Space, Stage};
 use super::timed::Timed;
 use crate::chip::{Chip, CoreId, Time};
+use crate::error::Resource;
 use crate::options::{Effort, Objective, Options, Replication};
 use crate::pim::{Context, Draft, Span};
 use crate::spatial::{self, Catalogue, Mapping, Planner, Strategy};
@@ -187,7 +188,7 @@ impl Search<'_> {
                     self.operations += candidate.as_ref().map_or(0, |one| one.operations);
                     self.leaders.extend(candidate);
                 }
-                Err(refusal @ Error::DoesNotFit(_)) => _ = self.refusal.get_or_insert(refusal),
+                Err(refusal) if refusal.does_not_fit() => _ = self.refusal.get_or_insert(refusal),
                 Err(error) => return Err(error),
             }
         }
@@ -205,7 +206,7 @@ impl Search<'_> {
         let Some(mapping) = self.planners[&strategy.cores].map(strategy)?.filter(is_new) else {
             return Ok(None);
         };
-        spatial::size::check_mapping(network, &mapping, chip)?;
+        spatial::size::Size::of(network, &mapping, chip).check()?;
         let draft = Context::new(network, &mapping, chip, self.options).draft()?;
         let spans = &draft.schedule.spans;
         let stage = |cores: &Vec<CoreId>| Stage {
@@ -257,7 +258,7 @@ impl Search<'_> {
             Some(best) => Ok((best.mapping, self.timed(best.program)?)),
             None => Err(match (self.refusal, self.catalogue.pinned_stages()) {
                 (Some(refusal), _) => refusal,
-                (None, Some(stages)) => Error::DoesNotFit(format!(
+                (None, Some(stages)) => Resource::Cores.lacking(format!(
                     "the mapping's {stages} stages need more cores than the chip has, since no two share one"
                 )),
                 (None, None) => Error::Internal("no strategy gave a mapping".into()),

@@ -36,7 +36,7 @@ impl Status {
             Error::Usage(_) => Self::NeedsOptions,
             Error::Invalid(_) => Self::Invalid,
             Error::Unsupported(_) => Self::Unsupported,
-            Error::DoesNotFit(_) => Self::DoesNotFit,
+            Error::DoesNotFit(_) | Error::Shortage(_) => Self::DoesNotFit,
             Error::Internal(_) => Self::InternalError,
         }
     }

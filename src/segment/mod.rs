@@ -16,13 +16,14 @@ pub use pins::{Pins, mapping_file};
 pub use split::is_piece_of;
 pub use units::Units;
 
+use crate::Result;
 use crate::chip::Chip;
+use crate::error::Resource;
 use crate::graph::Graph;
 use crate::limits::{MAX_CORES, MAX_SEGMENTS};
 use crate::options::{Lever, Options, Replication};
 use crate::report::text::counted;
 use crate::spatial::{Catalogue, Planner};
-use crate::{Error, Result};
 use prices::Prices;
 use std::ops::Range;
 
@@ -92,7 +93,7 @@ pub fn reprograms(cuts: &[Segment]) -> bool {
 fn candidates(room: &Room, chip: &Chip, options: &Options) -> Result<Vec<Cuts>> {
     let reach = room.reach(chip.cores().unwrap_or(1));
     if let Some(unit) = (0..reach.len()).find(|&unit| reach[unit] == unit) {
-        return Err(Error::DoesNotFit(format!(
+        return Err(Resource::Cores.lacking(format!(
             "`{}` alone is larger than the chip with this mapping",
             room.units.name(unit)
         )));
@@ -114,18 +115,16 @@ fn candidates(room: &Room, chip: &Chip, options: &Options) -> Result<Vec<Cuts>> 
 fn require_runnable(cuts: &[Segment], chip: &Chip) -> Result<()> {
     let (count, chips) = (cuts.len(), chips(cuts));
     if count > MAX_SEGMENTS {
-        return Err(Error::DoesNotFit(format!(
-            "the model would take {count} segments, and the limit is {MAX_SEGMENTS}; raise --cores, \
-             --xbars-per-core or --xbar"
-        )));
+        let cause =
+            format!("the model would take {count} segments, and the limit is {MAX_SEGMENTS}");
+        return Err(Resource::Chips.short_of(count as u64, MAX_SEGMENTS as u64, cause));
     }
     if reprograms(cuts) && !chip.can_be_reprogrammed() {
-        return Err(Error::DoesNotFit(format!(
-            "the model takes {count} segments, and has {} that cannot be reprogrammed; pass --chips \
-             {count}, raise --cores or --xbars-per-core, or {}",
+        let cause = format!(
+            "the model takes {count} segments, and has {} that cannot be reprogrammed",
             counted(chips, "chip"),
-            Chip::HOW_TO_REPROGRAM,
-        )));
+        );
+        return Err(Resource::Chips.short_of(count as u64, chips as u64, cause));
     }
     Ok(())
 }

@@ -104,7 +104,11 @@ fn assign(cuts: &mut Cuts, wishes: &[Option<usize>], chips: usize) -> Result<(),
         if *chip < before || *chip > before + usize::from(units.start > 0) {
             return Err((units.start, "chips must count up from 0, and skip none".into()));
         } else if *chip >= chips {
-            return Err((units.start, format!("chip {chip} needs --chips {}", *chip + 1)));
+            let last = wishes.iter().flatten().fold(*chip, |last, &wish| last.max(wish));
+            return Err((
+                units.start,
+                format!("chip {last} needs --chips {}", last.saturating_add(1)),
+            ));
         }
         before = *chip;
     }

@@ -5,6 +5,7 @@
 
 use super::Units;
 use crate::chip::Chip;
+use crate::error::Resource;
 use crate::graph::{Expr, Graph, Linear, Node, NodeId, Op, Operand, Shape, Step, StepOp};
 use crate::options::Options;
 use crate::spatial::Catalogue;
@@ -84,9 +85,8 @@ impl Splitter {
         } else if strips > 1 {
             self.by_outputs(&layer, &pieces(outputs, cells.weights_across(), 1));
         } else {
-            return Err(Error::DoesNotFit(format!(
-                "the kernel of one channel of `{}` is larger than the chip; raise --cores, \
-                 --xbars-per-core or --xbar",
+            return Err(Resource::Cores.lacking(format!(
+                "the kernel of one channel of `{}` is larger than the chip",
                 self.graph[layer.id].name
             )));
         }

@@ -74,7 +74,7 @@ impl Simulator {
             }
             (Numerics::Ideal, Some(_)) => Err(Error::Usage(format!(
                 "analog faults need integer weights, but {} has ideal numerics; compile with \
-                 --numerics int8",
+                 --numerics int8 --calibrate SAMPLES",
                 self.dir.display()
             ))),
         }

@@ -6,6 +6,7 @@ use super::pins::{self, Form, Pin, Pins};
 use super::singles::{Single, singles};
 use super::{ByLayer, Convolution, Head, Layer, LayerId, Network, Tile, footprint};
 use crate::chip::{Cells, Chip, CoreId};
+use crate::error::Resource;
 use crate::limits::MAX_CORES;
 use crate::options::{Depthwise, Options, Replication};
 use crate::{Error, Result};
@@ -230,7 +231,7 @@ impl<'a> Catalogue<'a> {
         let demand = |(&id, one): (_, &Assignment)| self.demand(id, &one.single, one.copies);
         let demands: Vec<Demand> = families.iter().zip(&*chosen).map(demand).collect();
         let placed = pack::densely(&demands, per_core).map_err(|Overfull(index)| {
-            Error::DoesNotFit(format!(
+            Resource::PinnedCore.lacking(format!(
                 "the cores that the mapping gives `{}` cannot hold it: each has {per_core} crossbars",
                 self.network[chosen[index].users[0]].name
             ))
@@ -257,16 +258,16 @@ fn forms(estimator: &Estimator, layer: &Layer, pin: &Pin, options: &Options) -> 
         return Ok(Forms { singles, may_use_vector });
     }
     let (name, capacity) = (&layer.name, estimator.capacity);
-    Err(Error::DoesNotFit(if pin.is_empty() {
-        format!(
-            "the smallest step of `{name}` needs more than a scratchpad's {capacity} bytes; raise --local-memory"
-        )
+    Err(if pin.is_empty() {
+        Resource::Scratchpad.lacking(format!(
+            "the smallest step of `{name}` needs more than a scratchpad's {capacity} bytes"
+        ))
     } else {
-        format!(
+        Resource::PinnedCore.lacking(format!(
             "the mapping of `{name}` needs more than a core's {} crossbars or its {capacity} bytes of scratchpad",
             estimator.crossbars_per_core
-        )
-    }))
+        ))
+    })
 }
 
 fn fits_vector_unit(estimator: &Estimator, layer: &Layer, pin: &Pin) -> bool {
@@ -279,8 +280,6 @@ fn fits_vector_unit(estimator: &Estimator, layer: &Layer, pin: &Pin) -> bool {
 }
 
 fn too_many_cores(needed: usize) -> Error {
-    Error::DoesNotFit(format!(
-        "the model needs at least {needed} cores, and the limit is {MAX_CORES}; raise --xbars-per-core or --xbar, pass --chips N, or with --cores {}",
-        Chip::HOW_TO_REPROGRAM
-    ))
+    let cause = format!("the model needs at least {needed} cores, and the limit is {MAX_CORES}");
+    Resource::Cores.short_of(needed as u64, MAX_CORES as u64, cause)
 }

@@ -12,20 +12,13 @@ const FEWEST_INSTRUCTIONS: u64 = 2;
 
 /// Whatever the mapping.
 pub fn check_network(network: &Network, chip: &Chip) -> Result<()> {
-    let operations = network.layers.iter().map(|layer| fewest_operations(layer, chip));
-    INSTRUCTIONS.check(operations.fold(0, u64::saturating_add).saturating_mul(USUAL_INSTRUCTIONS))
+    INSTRUCTIONS.check(operations_of(network, chip).saturating_mul(USUAL_INSTRUCTIONS))
 }
 
-/// Each layer is counted by one of its tiles.
-pub fn check_mapping(network: &Network, mapping: &Mapping, chip: &Chip) -> Result<()> {
-    let counter = Counter { network, mapping, costs: chip.costs() };
-    let mut size = Size::default();
-    for id in network.ids() {
-        counter.add(id, &mut size);
-    }
-    TASKS.check(size.tasks as u64)?;
-    TRANSFERS.check(size.transfers as u64)?;
-    INSTRUCTIONS.check(size.operations as u64 * FEWEST_INSTRUCTIONS)
+/// The fewest that any mapping has.
+pub fn operations_of(network: &Network, chip: &Chip) -> u64 {
+    let operations = network.layers.iter().map(|layer| fewest_operations(layer, chip));
+    operations.fold(0, u64::saturating_add)
 }
 
 fn fewest_operations(layer: &Layer, chip: &Chip) -> u64 {
@@ -47,11 +40,36 @@ fn fewest_operations(layer: &Layer, chip: &Chip) -> u64 {
     head + passes(layer.tail.steps.len())
 }
 
+/// Of the programs of a mapping.
 #[derive(Default)]
-struct Size {
+pub struct Size {
     tasks: f64,
     transfers: f64,
-    operations: f64,
+    pub operations: f64,
+}
+
+impl Size {
+    /// Each layer is counted by one of its tiles.
+    pub fn of(network: &Network, mapping: &Mapping, chip: &Chip) -> Self {
+        let counter = Counter { network, mapping, costs: chip.costs() };
+        let mut size = Self::default();
+        for id in network.ids() {
+            counter.add(id, &mut size);
+        }
+        size
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.check_times(1)
+    }
+
+    /// As if there were this many times as much of everything.
+    pub fn check_times(&self, factor: u64) -> Result<()> {
+        let scaled = |count: f64| (count as u64).saturating_mul(factor);
+        TASKS.check(scaled(self.tasks))?;
+        TRANSFERS.check(scaled(self.transfers))?;
+        INSTRUCTIONS.check(scaled(self.operations).saturating_mul(FEWEST_INSTRUCTIONS))
+    }
 }
 
 struct Counter<'a> {

@@ -7,6 +7,7 @@ mod write;
 use super::{Compiled, Form, state, wanted_policy, weight_bits};
 use crate::bundle::{self, Manifest, SegmentEntry};
 use crate::chip::Chip;
+use crate::error::Resource;
 use crate::frontend::Model;
 use crate::limits::{MAX_BATCH, MAX_SEGMENTS};
 use crate::options::{Objective, Options};
@@ -57,18 +58,6 @@ pub fn can_help(model: &Model, chip: &Chip, options: &Options) -> bool {
         && chip.for_weight_bits(weight_bits(model, options)).and_then(is_too_large).unwrap_or(false)
 }
 
-/// The end of the advice for a model that needs this many cores.
-pub fn ways_out(chip: &Chip, needed: usize) -> String {
-    match chip.cores().filter(|_| !chip.can_be_reprogrammed()) {
-        Some(cores) => format!(
-            "; or cut it into segments: pass --chips {} or more, or {}",
-            needed.div_ceil(cores),
-            Chip::HOW_TO_REPROGRAM
-        ),
-        None => String::new(),
-    }
-}
-
 /// The chip's notices, and one for each flag or key that these cuts make no use of.
 pub fn with_idle_requests(chip: &Chip, options: &Options, cuts: &[Segment]) -> Vec<String> {
     let (reprograms, chips) = (segment::reprograms(cuts), segment::chips(cuts));
@@ -83,16 +72,30 @@ pub fn with_idle_requests(chip: &Chip, options: &Options, cuts: &[Segment]) -> V
     notices
 }
 
-pub fn compile(model: &Model, chip: &Chip, given: &Options) -> Result<Compiled> {
-    let pins = Pins::parse(given.mapping.as_deref())?;
+/// The cuts worth compiling.
+pub struct Cutting {
+    pins: Pins,
+    /// With a policy, and with the pins of the layers alone.
+    options: Options,
+    pub partition: Partition,
+}
 
-    let options = Options {
-        replication: Some(wanted_policy(chip, given)),
-        mapping: pins.of_layers(given.mapping.as_deref()),
-        ..given.clone()
-    };
-    let chip = chip.for_weight_bits(weight_bits(model, given))?;
-    let partition = segment::partition(&model.graph, &chip, &options, &pins)?;
+impl Cutting {
+    pub fn new(model: &Model, chip: &Chip, given: &Options) -> Result<Self> {
+        let pins = Pins::parse(given.mapping.as_deref())?;
+        let options = Options {
+            replication: Some(wanted_policy(chip, given)),
+            mapping: pins.of_layers(given.mapping.as_deref()),
+            ..given.clone()
+        };
+        let chip = chip.for_weight_bits(weight_bits(model, given))?;
+        let partition = segment::partition(&model.graph, &chip, &options, &pins)?;
+        Ok(Self { pins, options, partition })
+    }
+}
+
+pub fn compile(model: &Model, chip: &Chip, given: &Options) -> Result<Compiled> {
+    let Cutting { pins, options, partition } = Cutting::new(model, chip, given)?;
     let mut workshop = Workshop::new(model, &partition, &options, &pins);
     let trial = best_trial(&mut workshop, &partition, &options)?;
     let mut parts = workshop.into_parts(&trial.orders);
@@ -125,7 +128,7 @@ fn best_trial<'a>(
         match Trial::new(workshop, cuts, &partition.chip, options) {
             Ok(trial) if best.as_ref().is_ok_and(|best| score(best) <= score(&trial)) => {}
             Ok(trial) => best = Ok(trial),
-            Err(refusal @ Error::DoesNotFit(_)) => best = best.or(Err(refusal)),
+            Err(refusal) if refusal.does_not_fit() => best = best.or(Err(refusal)),
             Err(error) => return Err(error),
         }
     }
@@ -222,12 +225,14 @@ impl InSegments {
 fn with_enough_global_memory(chip: &Chip, chain: &Chain) -> Result<Chip> {
     let chain::Pipeline { global_bytes, batch, .. } = chain.pipeline;
     match chip.global_bytes() {
-        Some(size) if size < global_bytes => Err(Error::DoesNotFit(format!(
-            "the segments' weights and the tensors of {} need {global_bytes} bytes of global \
-             memory, and the chip has {size}; raise its memory_size{}",
-            counted(batch, "sample"),
-            if batch > 1 { ", or lower --batch" } else { "" },
-        ))),
+        Some(size) if size < global_bytes => {
+            let cause = format!(
+                "the segments' weights and the tensors of {} need {global_bytes} bytes of global \
+                 memory, and the chip has {size}",
+                counted(batch, "sample"),
+            );
+            Err(Resource::GlobalMemory.short_of(global_bytes, size, cause))
+        }
         Some(_) => Ok(chip.clone()),
         None => Ok(chip.with_global_bytes(global_bytes)),
     }

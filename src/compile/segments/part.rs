@@ -3,6 +3,7 @@
 use crate::bundle::{Host, Manifest};
 use crate::compile::data::Stretch;
 use crate::compile::{Placed, whole};
+use crate::error::Shortage;
 use crate::frontend::Model;
 use crate::options::{Objective, Options};
 use crate::pim::{Context, Program};
@@ -74,13 +75,14 @@ impl<'a> Workshop<'a> {
     pub fn make(&mut self, orders: &[Order]) -> Result<Vec<&Part>> {
         let new = Vec::from_iter(orders.iter().filter(|order| !self.made.contains_key(order)));
         let parts = side_by_side(&new, |order| {
-            self.part(order).map_err(|error| match error {
-                Error::DoesNotFit(cause) => {
-                    let first = self.partition.units.name(order.units.start);
-                    Error::DoesNotFit(format!("in the segment from `{first}`: {cause}"))
-                }
-                other => other,
-            })
+            let mut outcome = self.part(order);
+            if let Err(Error::DoesNotFit(cause) | Error::Shortage(Shortage { cause, .. })) =
+                &mut outcome
+            {
+                let first = self.partition.units.name(order.units.start);
+                *cause = format!("in the segment from `{first}`: {cause}");
+            }
+            outcome
         })?;
         self.made.extend(new.into_iter().cloned().zip(parts));
         Ok(orders.iter().map(|order| &self.made[order]).collect())

@@ -7,6 +7,7 @@
 use super::arena::Arena;
 use super::outlook::Outlook;
 use crate::chip::CoreId;
+use crate::error::Resource;
 use crate::pim::Context;
 use crate::pim::kernel::{Slot, Unit};
 use crate::pim::plan::{BufferId, CallId, Plan, RoutineId, Use, Work};
@@ -137,9 +138,7 @@ impl<'a> Memory<'a> {
             let (size, pad) = (self.context.place_for(held.bytes), &mut self.pads[held.core]);
             let address = pad.arena.take(size).ok_or_else(|| {
                 let (name, core) = (&self.context.network[held.layer].name, held.core);
-                Error::DoesNotFit(format!(
-                    "{core} has no room for its part of `{name}`; raise --local-memory"
-                ))
+                Resource::Scratchpad.lacking(format!("{core} has no room for its part of `{name}`"))
             })?;
             self.addresses[id] = Some(address as u32);
             pad.capacity -= size;
@@ -378,8 +377,8 @@ impl<'a> Memory<'a> {
         if needed <= self.pads[core].capacity {
             return Ok(());
         }
-        Err(Error::DoesNotFit(format!(
-            "a step of `{}` needs {needed} bytes of scratchpad, and a core has {}; raise --local-memory",
+        Err(Resource::Scratchpad.lacking(format!(
+            "a step of `{}` needs {needed} bytes of scratchpad, and a core has {}",
             self.context.network[plan.calls[call].layer].name,
             self.context.chip.local_bytes() - lasting as u64
         )))

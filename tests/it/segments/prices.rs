@@ -68,7 +68,7 @@ fn a_batch_shares_the_programming_and_fills_global_memory() {
     let needed = 5120 + 16 * (256 + 32);
     assert_eq!(many["pipeline"]["global_bytes"], needed);
     let memory = format!("--set global_memory_config.memory_size={}", needed - 1);
-    sandbox.compile_model(&format!("{chip} --batch 16 {memory}")).fails(5, "lower --batch");
+    sandbox.compile_model(&format!("{chip} --batch 16 {memory}")).fails(5, "or --batch 8");
 }
 
 #[test]

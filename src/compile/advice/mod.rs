@@ -1,0 +1,69 @@
+//! The flags that would let a refused model compile.
+//!
+//! A stage that refuses knows what it lacks, but not whether more of it would do: the next stage may
+//! lack something else, and more chips do not help a layer that no chip holds. So each setting that
+//! might help is tried. Where the trial is refused in turn, a further setting is changed, until the
+//! model compiles or the way proves useless. Only the ways that end well are offered.
+
+mod setting;
+mod trial;
+
+use crate::Error;
+use crate::chip::Chip;
+use crate::error::{Resource, Shortage};
+use crate::frontend::Model;
+use crate::options::Options;
+use setting::{Request, Setting};
+
+const MOST_WAYS: usize = 4;
+/// Enough to double a scratchpad from a few bytes to megabytes, and to mend what that uncovers.
+const MOST_TRIALS_OF_A_WAY: usize = 24;
+
+/// Makes a shortage a refusal that says what to pass. Any other error stays as it is.
+pub fn added_to(error: Error, model: &Model, chip: &Chip, options: &Options) -> Error {
+    let Error::Shortage(shortage) = error else { return error };
+    let given = Request { chip: chip.clone(), options: options.clone() };
+    let ways = Setting::against(shortage.resource).iter().filter_map(|&setting| {
+        let working = follow(setting, &shortage, model, &given)?;
+        Some(working.flags_since(&given, setting))
+    });
+    let ways = Vec::from_iter(ways.take(MOST_WAYS));
+    let mut advice = Vec::new();
+    if !ways.is_empty() {
+        advice.push(format!("pass {}", ways.join(", or ")));
+    }
+    if shortage.resource == Resource::ProgramSize {
+        advice.push("use a smaller input".into());
+    }
+    if advice.is_empty() {
+        return Error::DoesNotFit(shortage.cause);
+    }
+    Error::DoesNotFit(format!("{}; {}", shortage.cause, advice.join(", or ")))
+}
+
+/// A request that compiles, reached by changing `main` wherever that can help.
+fn follow(main: Setting, first: &Shortage, model: &Model, given: &Request) -> Option<Request> {
+    let mut request = given.clone();
+    let mut shortage = first.clone();
+    for _ in 0..MOST_TRIALS_OF_A_WAY {
+        let settings = Setting::against(shortage.resource);
+        request = if settings.contains(&main) {
+            main.changed(&request, &shortage)?
+        } else {
+            settings.iter().find_map(|setting| setting.changed(&request, &shortage))?
+        };
+        match trial::run(model, &request, first.resource) {
+            Ok(()) => return Some(request),
+            Err(Error::Shortage(next)) if !is_unmoved(&shortage, &next) => shortage = next,
+            Err(_) => return None,
+        }
+    }
+    None
+}
+
+/// Whether a change left the need just as it was.
+fn is_unmoved(before: &Shortage, after: &Shortage) -> bool {
+    let amounts = before.amounts.zip(after.amounts);
+    before.resource == after.resource
+        && amounts.is_some_and(|(before, after)| before.needed == after.needed)
+}

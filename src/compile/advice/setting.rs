@@ -1,0 +1,167 @@
+//! What a user can change about a chip, by how much to change it, and the flags that do so.
+
+use crate::chip::Chip;
+use crate::error::{Amounts, Resource, Shortage};
+use crate::limits::MAX_SEGMENTS;
+use crate::options::Options;
+
+const GLOBAL_MEMORY: &str = "global_memory_config.memory_size";
+const INSTRUCTION_MEMORY: &str = "instruction_memory_bytes";
+/// Any key of `device.write` adds the section. This is its default.
+const ROW_NS: &str = "86";
+
+/// All that a compile is given but the model.
+#[derive(Clone)]
+pub struct Request {
+    pub chip: Chip,
+    pub options: Options,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Setting {
+    Cores,
+    CrossbarsPerCore,
+    CrossbarSize,
+    LocalMemory,
+    GlobalMemory,
+    InstructionMemory,
+    Batch,
+    Chips,
+    Reprogramming,
+}
+
+use Setting::*;
+
+impl Setting {
+    const ALL: [Self; 9] = [
+        Cores,
+        CrossbarsPerCore,
+        CrossbarSize,
+        LocalMemory,
+        GlobalMemory,
+        InstructionMemory,
+        Batch,
+        Chips,
+        Reprogramming,
+    ];
+
+    /// Those that may help, the most direct first.
+    pub fn against(resource: Resource) -> &'static [Self] {
+        match resource {
+            Resource::Cores => &[Cores, CrossbarsPerCore, Chips, Reprogramming, CrossbarSize],
+            Resource::Chips => &[Chips, Cores, CrossbarsPerCore, Reprogramming, CrossbarSize],
+            Resource::Columns => &[CrossbarSize],
+            Resource::Scratchpad => &[LocalMemory],
+            Resource::PinnedCore => &[CrossbarsPerCore, LocalMemory],
+            Resource::GlobalMemory => &[GlobalMemory, Batch],
+            Resource::InstructionMemory => &[InstructionMemory, Cores],
+            Resource::ProgramSize => &[LocalMemory, CrossbarSize],
+        }
+    }
+
+    /// The request with this changed in proportion to the shortage, if it can go any further.
+    pub fn changed(self, request: &Request, shortage: &Shortage) -> Option<Request> {
+        let Amounts { needed, present } =
+            shortage.amounts.unwrap_or(Amounts { needed: 2, present: 1 });
+        let scaled = |value: u64| value.saturating_mul(needed).div_ceil(present.max(1));
+        let rounded = |value: u64| scaled(value).checked_next_power_of_two();
+        let Request { mut chip, mut options } = request.clone();
+        match self {
+            Cores => chip = chip.with_cores(scaled(chip.cores()? as u64) as usize).ok()?,
+            CrossbarsPerCore => {
+                let count = rounded(chip.crossbars_per_core() as u64)?;
+                chip = chip.with_crossbars_per_core(count as usize).ok()?;
+            }
+            CrossbarSize if shortage.resource == Resource::Columns => {
+                let columns = rounded(chip.crossbar_cols() as u64)?;
+                chip = chip.with_crossbar(chip.crossbar_rows(), columns as usize).ok()?;
+            }
+            CrossbarSize => {
+                chip =
+                    chip.with_crossbar(2 * chip.crossbar_rows(), 2 * chip.crossbar_cols()).ok()?;
+            }
+            LocalMemory => chip = chip.with_local_memory(rounded(chip.local_bytes())?).ok()?,
+            GlobalMemory => {
+                let bytes = needed.checked_next_power_of_two()?;
+                chip = chip.with_value(GLOBAL_MEMORY, &bytes.to_string()).ok()?;
+            }
+            InstructionMemory => {
+                chip = chip.with_value(INSTRUCTION_MEMORY, &needed.to_string()).ok()?;
+            }
+            Batch if options.batch > 1 => options.batch /= 2,
+            Chips if scaled(options.chips as u64) <= MAX_SEGMENTS as u64 => {
+                options.chips = scaled(options.chips as u64) as usize;
+            }
+            Reprogramming if !chip.can_be_reprogrammed() => {
+                chip = chip.with_value("row_ns", ROW_NS).ok()?;
+            }
+            Batch | Chips | Reprogramming => return None,
+        }
+        Some(Request { chip, options })
+    }
+
+    /// As the request has it.
+    fn flag(self, Request { chip, options }: &Request) -> Option<String> {
+        // `--set` is applied last, so another flag would not undo it.
+        let either = |flag: &str, key: &str, value: String| {
+            if chip.is_set(key) {
+                format!("--set {key}={value}")
+            } else {
+                format!("{flag} {value}")
+            }
+        };
+        Some(match self {
+            Cores => {
+                let cores = either("--cores", "core_cnt", chip.cores()?.to_string());
+                let [columns, rows] = chip.mesh();
+                if chip.is_set("layout") {
+                    format!("{cores} --set layout={columns}x{rows}")
+                } else {
+                    cores
+                }
+            }
+            CrossbarsPerCore => either(
+                "--xbars-per-core",
+                "xbar_array_count",
+                chip.crossbars_per_core().to_string(),
+            ),
+            CrossbarSize => {
+                let size = format!("{}x{}", chip.crossbar_rows(), chip.crossbar_cols());
+                either("--xbar", "xbar_size", size)
+            }
+            LocalMemory => {
+                let bytes = chip.local_bytes().to_string();
+                either("--local-memory", "local_memory_config.memory_size", bytes)
+            }
+            GlobalMemory => format!("--set {GLOBAL_MEMORY}={}", chip.global_bytes()?),
+            InstructionMemory => {
+                format!("--set {INSTRUCTION_MEMORY}={}", chip.instruction_memory_bytes()?)
+            }
+            Batch => format!("--batch {}", options.batch),
+            Chips => format!("--chips {}", options.chips),
+            Reprogramming => {
+                chip.can_be_reprogrammed().then(|| format!("--set row_ns={ROW_NS}"))?
+            }
+        })
+    }
+
+    /// What a flag does that its name does not say.
+    fn purpose(self) -> &'static str {
+        match self {
+            Chips => " (a pipeline of chips)",
+            Reprogramming => " (segments, with the crossbars reprogrammed between them)",
+            _ => "",
+        }
+    }
+}
+
+impl Request {
+    /// The flags that make `given` into this request, with that of `main` first.
+    pub fn flags_since(&self, given: &Self, main: Setting) -> String {
+        let others = Setting::ALL.into_iter().filter(|&setting| setting != main);
+        let changed = std::iter::once(main).chain(others).filter_map(|setting| {
+            setting.flag(self).filter(|flag| Some(flag) != setting.flag(given).as_ref())
+        });
+        Vec::from_iter(changed).join(" ") + main.purpose()
+    }
+}
