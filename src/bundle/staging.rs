@@ -191,5 +191,6 @@ fn replace_files(new: &Path, old: &Path) -> io::Result<()> {
         }
         fs::rename(new.join(name), to)?;
     }
-    Ok(())
+    let mut folders = arriving.iter().map(|name| old.join(name)).filter(|path| path.is_dir());
+    folders.try_for_each(|folder| sync_folder(&folder))
 }

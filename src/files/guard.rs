@@ -42,6 +42,9 @@ pub fn guard_bundle(inputs: &[Input], dir: &Path, views: &[&str]) -> Result<Vec<
     require_outside_bundles("-o", dir)?;
     let folder = place(dir);
     let mut kept = Vec::new();
+    if !folder.exists() {
+        return Ok(kept);
+    }
     for file in inputs.iter().flat_map(Input::files) {
         let Ok(name) = place(&file).strip_prefix(&folder).map(Path::to_owned) else { continue };
         if bundle::is_standard(&name) || views.iter().any(|view| name.ends_with(view)) {

@@ -60,7 +60,7 @@ impl Drop for Temporary {
 
 /// A path that has been renamed into place is gone already.
 fn remove(path: &Path) {
-    fs::remove_dir_all(path).or_else(|_| fs::remove_file(path)).ok();
+    replace::remove_tree(path).ok();
 }
 
 /// Does `work` wholly before the clearing up, or not at all. It must not make or drop a

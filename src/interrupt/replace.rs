@@ -8,8 +8,8 @@ use walkdir::{DirEntry, WalkDir};
 
 /// Linux's limit. More means a loop.
 const MAX_LINKS: usize = 40;
-/// Syncs wait for the disk and not for a processor, and those made together share one flush.
-const SYNCS_AT_ONCE: usize = 16;
+/// Syncing a file, and removing one that is synced, wait for the disk and not for a processor.
+const DISK_CALLS_AT_ONCE: usize = 16;
 
 /// Writes a file whole or not at all. A link stays, and its target is replaced.
 pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
@@ -62,21 +62,41 @@ fn follow(path: &Path, links: &mut usize) -> PathBuf {
 
 /// Waits until a folder and all that it holds are on the disk.
 pub fn sync_tree(folder: &Path) -> io::Result<()> {
-    let entries: Vec<DirEntry> = WalkDir::new(folder).into_iter().collect::<Result<_, _>>()?;
-    let sync_entry = |entry: &DirEntry| {
+    for_each_entry(folder, |entry| {
         if entry.file_type().is_dir() {
             sync_folder(entry.path())
         } else {
             // Windows syncs only a file that is open for writing.
             sync(&File::options().read(true).write(cfg!(windows)).open(entry.path())?)
         }
-    };
-    std::thread::scope(|scope| {
-        let shares = entries.chunks(entries.len().div_ceil(SYNCS_AT_ONCE));
-        let threads = Vec::from_iter(
-            shares.map(|share| scope.spawn(move || share.iter().try_for_each(sync_entry))),
+    })
+}
+
+/// Removes a file, or a folder and all that it holds.
+pub(super) fn remove_tree(path: &Path) -> io::Result<()> {
+    let is_folder = |entry: &DirEntry| entry.file_type().is_dir();
+    let files_removed =
+        for_each_entry(
+            path,
+            |entry| {
+                if is_folder(entry) { Ok(()) } else { fs::remove_file(entry.path()) }
+            },
         );
-        threads.into_iter().try_for_each(|thread| thread.join().expect("syncing cannot panic"))
+    fs::remove_dir_all(path).or(files_removed)
+}
+
+/// Visits `root` and all that it holds in no order, and follows no link.
+fn for_each_entry(
+    root: &Path,
+    visit: impl Fn(&DirEntry) -> io::Result<()> + Sync,
+) -> io::Result<()> {
+    let walk = WalkDir::new(root).follow_root_links(false).into_iter();
+    let entries: Vec<DirEntry> = walk.collect::<Result<_, _>>()?;
+    std::thread::scope(|scope| {
+        let shares = entries.chunks(entries.len().div_ceil(DISK_CALLS_AT_ONCE));
+        let threads =
+            Vec::from_iter(shares.map(|share| scope.spawn(|| share.iter().try_for_each(&visit))));
+        threads.into_iter().try_for_each(|thread| thread.join().expect("no visit panics"))
     })
 }
 
