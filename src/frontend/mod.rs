@@ -118,6 +118,7 @@ impl Model {
         let mut notices = Vec::new();
         let mut original = Onnx::read(path, options, &mut notices)?;
         quantized::expand(&mut original)?;
+        import::settle_casts(&mut original);
         let maps = original.maps.clone();
         let model = Self::import(path, original, options, notices);
         maps.release();

@@ -76,7 +76,8 @@ fn compare_on(
 ) -> Result<Verification> {
     match (model.numerics, runner.manifest().numerics) {
         (Numerics::Ideal, Numerics::Ideal) => {
-            real::verify(model, runner, samples, options.tolerance.unwrap_or(IDEAL_TOLERANCE))
+            let usual = IDEAL_TOLERANCE.max(2.0 * model.rounding_step());
+            real::verify(model, runner, samples, options.tolerance.unwrap_or(usual))
         }
         (Numerics::Int8, Numerics::Int8) => {
             let pinned = runner.manifest().pinned_bits.as_ref();

@@ -7,10 +7,10 @@
 
 use super::{Importer, Topology};
 use crate::Result;
-use crate::frontend::DataType;
 use crate::frontend::builder::Value;
 use crate::frontend::onnx::{Half, NodeExt, NodeProto, Onnx, subgraphs_mut};
 use crate::frontend::operators::{self, Role};
+use crate::frontend::{DataType, Model};
 use crate::graph::{Code, Operand};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 type Targets = FxHashMap<String, i64>;
 
 pub fn settle_casts(onnx: &mut Onnx) {
-    if onnx.halves.is_empty() && !onnx.nodes.iter().any(casts_to_half) {
+    if onnx.halves.is_empty() && half_casts(&onnx.nodes).is_empty() {
         return;
     }
     let mut flat = onnx.clone();
@@ -29,9 +29,25 @@ pub fn settle_casts(onnx: &mut Onnx) {
     onnx.nodes.iter_mut().for_each(|node| retarget(node, &targets));
 }
 
-fn casts_to_half(node: &NodeProto) -> bool {
-    Half::of_cast(node).is_some()
-        || node.subgraphs().flat_map(|graph| &graph.node).any(casts_to_half)
+impl Model {
+    /// The relative step of the coarsest rounding to half precision that the chip does, or 0. The
+    /// last bit of a sum decides which way a value near a tie goes, so a right program may be a
+    /// step away from the model.
+    pub(crate) fn rounding_step(&self) -> f64 {
+        let nodes = self.graph.order().into_iter().map(|id| &self.graph[id]);
+        let on_chip = FxHashSet::from_iter(nodes.flat_map(|node| &node.origins));
+        let casts = half_casts(&self.original.nodes).into_iter();
+        let digits =
+            casts.filter(|(name, _)| on_chip.contains(name)).map(|(_, half)| half.digits());
+        digits.min().map_or(0.0, |digits| (1.0 - f64::from(digits)).exp2())
+    }
+}
+
+/// The name and the type of each Cast to half precision, at any depth.
+fn half_casts(nodes: &[NodeProto]) -> Vec<(&String, Half)> {
+    let own = nodes.iter().filter_map(|node| Some((&node.name, Half::of_cast(node)?)));
+    let graphs = nodes.iter().flat_map(NodeExt::subgraphs);
+    own.chain(graphs.flat_map(|graph| half_casts(&graph.node))).collect()
 }
 
 /// Puts the nodes of subgraphs in line. A Sum stands for the way into and out of each.
@@ -66,28 +82,23 @@ fn targets(onnx: &Onnx) -> Targets {
                 || node.reads().any(|name| activations.contains(name)));
         activations.extend(node.writes().filter(|_| is_activation));
         let half_at = |place: usize| halves.get(&**node.input.get(place)?).copied();
+        let may_change_type =
+            matches!(role(node), None | Some(Role::Finish | Role::Conversion | Role::Host));
         let half = match &*node.op_type {
             "Cast" => Half::of_cast(node),
             "CastLike" | "Where" => half_at(1),
             "ConstantOfShape" | "IsNaN" | "Shape" | "Size" => None,
-            _ if matches!(
-                role(node),
-                Some(Role::Finish | Role::Conversion | Role::Host) | None
-            ) =>
-            {
-                None
-            }
-            _ => half_at(0),
+            _ => half_at(0).filter(|_| !may_change_type),
         };
         let Some(half) = half else { continue };
-        if let (true, [result]) = (node.is("Cast") || node.is("CastLike"), &*node.output) {
+        if let [result] = &*node.output
+            && (node.is("Cast") || node.is("CastLike"))
+        {
             let is_front = topology.feeds_host_only(node) && topology.feeds_stage(node);
             let matters = !is_activation || is_front || is_only_cast_again(&topology, result);
             let rounds = matters && half_at(0) != Some(half);
-            targets.insert(
-                result.clone(),
-                if rounds { half.code() } else { DataType::F32.code().into() },
-            );
+            let code = if rounds { half.code() } else { DataType::F32.code().into() };
+            targets.insert(result.clone(), code);
         }
         halves.extend(node.writes().map(|name| (name, half)));
     }
@@ -133,16 +144,10 @@ fn retarget(node: &mut NodeProto, targets: &Targets) {
 impl Importer<'_> {
     /// The result of a Cast on the chip. Under `int8`, the integers' own rounding takes its place.
     pub(super) fn rounded(&mut self, value: &Value, half: Half) -> Result<Value> {
-        if self.settings.is_calibrated
-            || self.onnx.nodes.iter().any(|node| self.is_quantizing(node))
-        {
+        if self.settings.is_calibrated || self.is_quantized() {
             return Ok(value.clone());
         }
         self.builder.unary(value, |code, x| round_to_digits(code, x, half.digits()))
-    }
-
-    fn is_quantizing(&self, node: &NodeProto) -> bool {
-        role(node) == Some(Role::Conversion) && !self.tensors.topology.is_constant_node(node)
     }
 }
 

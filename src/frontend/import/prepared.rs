@@ -8,6 +8,7 @@ use crate::frontend::builder::Value;
 use crate::frontend::equation::Equation;
 use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::frontend::operators::Scope;
+use crate::frontend::quantized::whole_numbers;
 use std::collections::BTreeSet;
 
 impl Importer<'_> {
@@ -85,6 +86,20 @@ impl Importer<'_> {
             )?);
         }
         Ok(Some(NodeProto { input: factors, ..NodeProto::new("Mul", &[], stem) }))
+    }
+
+    /// A mask that the host prepares. In a quantized model it needs a scale, as all tensors do.
+    pub(super) fn chip_mask(&mut self, name: &str) -> Result<Value> {
+        let mask = self.chip_value(name)?;
+        if self.is_quantized() { whole_numbers(&mut self.builder, &mask, name) } else { Ok(mask) }
+    }
+
+    /// Whether the model quantizes any activation.
+    pub(super) fn is_quantized(&self) -> bool {
+        self.onnx.nodes.iter().any(|node| {
+            (node.is("QuantizeLinear") || node.is("DequantizeLinear"))
+                && !self.tensors.topology.is_constant_node(node)
+        })
     }
 
     /// The tensor as the chip reads it, through a port if the host prepares it.

@@ -190,7 +190,7 @@ impl Importer<'_> {
             self.host_reshape(stem, &winners, &[selection.groups(), selection.slots(), 1])?;
         let none = self.host_constant(stem, Stored::from_int(-1));
         let mask = self.prepare(NodeProto::new("Equal", &[&winners, &none], stem))?;
-        let mask = self.chip_value(&mask)?;
+        let mask = self.chip_mask(&mask)?;
         let mask = selection.ungrouped(&mut self.builder, &mask)?;
         let kept = self.builder.product(data, &mask)?;
         self.builder.sum(&kept, arrivals)
@@ -208,7 +208,7 @@ impl Importer<'_> {
         let numbers = self.host_reshape(stem, numbers, shape)?;
         let count = self.host_numbers(stem, counted, counted[0]);
         let selector = self.prepare(NodeProto::new("Equal", &[&numbers, &count], stem))?;
-        self.chip_value(&selector)
+        self.chip_mask(&selector)
     }
 
     /// Turns the axis of the slots into the selector's rows. `value` has one position on it for

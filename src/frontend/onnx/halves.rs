@@ -1,10 +1,10 @@
 //! `float16` and `bfloat16`. Their tensors are held as `float`, so only a Cast tells them apart.
 
+use super::inputs::tensor_type;
 use super::proto::{GraphProto, NamedTensor};
 use super::{NodeExt, NodeProto};
 use prost::Message;
 use std::collections::BTreeMap;
-use tract_onnx::pb::type_proto::Value;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Half {
@@ -40,10 +40,10 @@ impl Half {
 
 /// The graph's inputs, initializers and Constant nodes that have one of these types.
 pub fn declared(graph: &GraphProto) -> BTreeMap<String, Half> {
-    let inputs = graph.input.iter().filter_map(|info| {
-        let Value::TensorType(tensor) = info.r#type.as_ref()?.value.as_ref()?;
-        Some((info.name.clone(), tensor.elem_type))
-    });
+    let inputs = graph
+        .input
+        .iter()
+        .filter_map(|info| Some((info.name.clone(), tensor_type(info)?.elem_type)));
     let stored =
         graph.initializer.iter().filter_map(|bytes| NamedTensor::decode(bytes.clone()).ok());
     let constants = graph.node.iter().filter(|node| node.is("Constant")).filter_map(|node| {

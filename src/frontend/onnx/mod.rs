@@ -69,7 +69,6 @@ impl Onnx {
             let values = fixed::values(&options.input_values, &infos)?;
             onnx.inputs = inputs::resolve(&infos, &onnx.used_names(), options, notices)?;
             onnx.fix_inputs(&values)?;
-            super::import::settle_casts(&mut onnx);
             Ok(onnx)
         });
         files.maps.require_unchanged().and(outcome)

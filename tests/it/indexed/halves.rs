@@ -62,6 +62,19 @@ fn a_model_that_computes_in_half_precision_pays_nothing_for_its_casts() {
 }
 
 #[test]
+fn values_that_round_the_other_way_at_a_near_tie_raise_no_alarm() {
+    let layer = |n: usize| {
+        format!("a{n} = MatMul x{n} w96x96; h{n} = Cast a{n} to=10; x{} = Cast h{n} to=1;", n + 1)
+    };
+    let model = format!("x0 = input 16x96; {}", String::from_iter((0..3).map(layer)));
+    let sandbox = Sandbox::with_model(&Net::parse(&model));
+    sandbox.compile_model("--verify").ok();
+    sandbox.line("verify m.onnx m.pimc --tolerance 1e-4").fails(1, "differs");
+    sandbox.write("m.onnx", Net::parse(&format!("unused = w2; {model}")).encode());
+    sandbox.line("verify m.onnx m.pimc").fails(1, "differs");
+}
+
+#[test]
 fn a_masked_score_survives_rounding_on_the_chip() {
     let net = Net::parse(
         "x = input 2x3; a = MatMul x w3x3; m = Add a f[0,-inf,-3e38]; h = Cast m to=16

@@ -37,6 +37,17 @@ fn integers_follow_indices_that_calibration_never_saw() {
 }
 
 #[test]
+fn a_quantized_model_selects_without_calibration() {
+    let net = Net::parse(
+        "x = input 3x1; i = ids 2; one = Reshape f[1] [1,1]; q = QuantizeLinear x 0.5
+        d = DequantizeLinear q 0.5; g = Gather d i; r = QuantizeLinear g 0.5
+        e = DequantizeLinear r 0.5; a = Gemm e one; s = QuantizeLinear a 0.5; y = DequantizeLinear s 0.5",
+    );
+    let inputs = [("x", npy(&[3, 1], &[1f32, 2.1, 30.0])), ("i", npy(&[2], &[2i64, 1]))];
+    assert_close(&run(&net, &inputs, "").array("y.npz", "y").1, &[30.0, 2.0]);
+}
+
+#[test]
 fn an_index_out_of_range_is_an_error() {
     let net = between_layers(2, "i = ids 1; b = Gather a i");
     let inputs = |index: i64| [("x", npy(&[2, 1], &[1f32, 2.0])), ("i", npy(&[1], &[index]))];

@@ -62,10 +62,15 @@ fn a_bad_fixed_input_is_named() {
         ("x=1e39", "its floats end at"),
         ("sr=nan", "expected a name and a number"),
         ("sr", "expected NAME=VALUE"),
-        ("sr=1 --input-value sr=2", "both as 1 and as 2"),
+        ("sr=1 --input-value sr=2", "two values"),
     ];
     for (flag, message) in faults {
         sandbox.compile_model(&format!("--input-value {flag}")).fails(2, message);
     }
-    sandbox.compile_model("--input-value sr=1 --input-value sr=1.0").ok();
+    sandbox.compile_model("--input-value sr=1 --input-value sr=1").ok();
+
+    let mut options = pimc::LoadOptions::default();
+    options.input_values = vec![("sr".into(), 1.0), ("sr".into(), 2.0)];
+    let error = pimc::Model::load(sandbox.path("m.onnx"), &options).unwrap_err();
+    assert!(error.to_string().contains("both as 1 and as 2"), "{error}");
 }
