@@ -2,6 +2,7 @@
 
 use super::state::{Pair, Resident, State};
 use crate::chip::Chip;
+use crate::tokens::Decoding;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -66,6 +67,9 @@ pub struct Manifest {
     /// State that passes from each sample to the next as an ordinary output and input.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub carried: Vec<Pair>,
+    /// Only with state, and not in a segment: what each input of a step is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decoding: Option<Decoding>,
 }
 
 /// An input that has one value in all its elements.

@@ -80,6 +80,11 @@ fn load(args: &Args, manifest: Manifest) -> Result<Model> {
         }
         completed.input_shapes.insert(name, fixed.shape);
     }
+    // Loading adds a counter again, if the model needs one.
+    if let Some(counter) = manifest.decoding.and_then(|decoding| decoding.counter) {
+        completed.state.retain(|(input, _)| *input != counter);
+        completed.input_shapes.remove(&counter);
+    }
     completed.input_shapes.extend(given.input_shapes.clone());
     // If the shapes are another model's, the comparison will explain that better.
     Model::load(&args.model, &completed)

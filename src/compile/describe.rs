@@ -62,6 +62,7 @@ pub fn manifest(
         state: Vec::new(),
         resident: Vec::new(),
         carried: Vec::new(),
+        decoding: model.decoding(),
     }
 }
 

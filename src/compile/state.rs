@@ -84,9 +84,7 @@ fn region(program: &Program, id: BufferId) -> Result<Region> {
 
 /// `manifests` are those that have programs.
 pub fn add_to_report(report: &mut Report, model: &Model, manifests: &[&Manifest]) {
-    if model.state.is_empty() {
-        return;
-    }
+    let Some(stepping) = &model.stepping else { return };
     let tensor = |pair: &StatePair| {
         let (shape, graph) = (model.inputs[&pair.input].clone(), &model.graph);
         let port = graph.inputs.iter().find(|port| port.view.name == pair.input);
@@ -102,9 +100,11 @@ pub fn add_to_report(report: &mut Report, model: &Model, manifests: &[&Manifest]
     };
     let resident =
         manifests.iter().flat_map(|manifest| &manifest.resident).map(|one| one.region.bytes).sum();
-    let per_step = model.state.iter().filter_map(|pair| Some(pair.grows?.by)).min().unwrap_or(1);
-    let tokens = Tokens::new(per_step, report.timing.latency_ns, report.timing.energy_pj);
-    report.state = Some(State::new(model.state.iter().map(tensor).collect(), resident, tokens));
+    let tokens =
+        Tokens::new(stepping.tokens_per_step, report.timing.latency_ns, report.timing.energy_pj);
+    // The counter comes last, and never reaches the chip.
+    let pairs = model.state.iter().filter(|pair| Some(&pair.input) != model.counter());
+    report.state = Some(State::new(pairs.map(tensor).collect(), resident, tokens));
     report.timing.interval_ns = report.timing.latency_ns;
 }
 

@@ -5,6 +5,7 @@ mod errors;
 
 mod builder;
 mod declared;
+mod decoding;
 mod equation;
 mod import;
 mod indexing;
@@ -47,6 +48,8 @@ pub struct Model {
     pub(crate) host_before: Option<HostPart>,
     pub(crate) host_after: Option<HostPart>,
     pub(crate) state: Vec<StatePair>,
+    /// Only with state.
+    pub(crate) stepping: Option<decoding::Stepping>,
     pub(crate) numerics: Numerics,
     /// Under `Int8`, of the widest weights.
     pub(crate) weight_bits: Option<u32>,
@@ -127,11 +130,12 @@ impl Model {
 
     fn import(
         path: &Path,
-        original: Onnx,
+        mut original: Onnx,
         options: &LoadOptions,
         mut notices: Vec<String>,
     ) -> Result<Self> {
         let pairs = pairing::pairs(&original, options, &mut notices)?;
+        original.mark_sliding_caches(pairs.iter().map(|pair| &pair.input));
         let is_calibrated = options.calibration.is_some() || !options.calibrated.ranges.is_empty();
         let settings = import::Settings {
             is_calibrated,
@@ -140,7 +144,8 @@ impl Model {
             ranges: &options.calibrated.ranges,
             state: &pairs,
         };
-        let lowered = quantized::Lowered::new(&original, settings, options)?;
+        let decoding::Prepared { onnx: original, lowered, stepping } =
+            decoding::prepare(original, settings, options)?;
         let (imported, precision) = (lowered.imported, lowered.precision);
         let inputs = || original.inputs.iter();
         let model = Self {
@@ -151,6 +156,7 @@ impl Model {
             host_before: imported.host_before,
             host_after: imported.host_after,
             state: imported.state,
+            stepping,
             numerics: Numerics::Ideal,
             weight_bits: None,
             pinned_bits: None,

@@ -6,9 +6,12 @@ use crate::Result;
 use crate::report::text::counted;
 
 /// One of these shows that a tensor is a state. Without one, `x_in` and `x_out` are no pair.
-const STATE_WORDS: &str = "past present h c hx cx hidden cell state states cache mem mems memory";
+const STATE_WORDS: &str =
+    "past present h c hx cx hidden cell state states cache caches cached mem mems memory";
 const INPUT_MARKS: &str = "past in input initial init prev previous old";
 const OUTPUT_MARKS: &str = "present out output new next final last updated n y";
+/// Beside other state, `x` and `new_x` are a pair whatever `x` is. WeNet writes `r_x`.
+const RENEWAL_MARKS: &str = "new next updated r";
 
 /// How many pairs a notice names.
 const LISTED: usize = 128;
@@ -109,10 +112,8 @@ fn guess(onnx: &Onnx) -> Vec<Names> {
         Vec::from_iter(onnx.inputs.iter().map(|input| Stem::new(&input.name, INPUT_MARKS)));
     let mut outputs = Vec::from_iter(onnx.outputs.iter().map(|name| Stem::new(name, OUTPUT_MARKS)));
     let mut pairs = Vec::new();
-    for matches in [Stem::is_same, Stem::is_start_of] {
-        inputs.retain(|input| {
-            input.is_state && pairs.iter().all(|pair: &Names| pair.input != input.name)
-        });
+    for matches in [Stem::is_same, Stem::is_start_of, Stem::is_same_unmarked, Stem::is_renewed_as] {
+        inputs.retain(|input| pairs.iter().all(|pair: &Names| pair.input != input.name));
         outputs.retain(|output| pairs.iter().all(|pair| pair.output != output.name));
         for input in &inputs {
             if let [output] =
@@ -123,7 +124,8 @@ fn guess(onnx: &Onnx) -> Vec<Names> {
             }
         }
     }
-    pairs
+    let has_state = pairs.iter().any(|pair| Stem::new(&pair.input, INPUT_MARKS).is_state);
+    if has_state { pairs } else { Vec::new() }
 }
 
 /// A name without the words that say which side it is on.
@@ -135,7 +137,6 @@ struct Stem<'a> {
 
 impl<'a> Stem<'a> {
     fn new(name: &'a str, marks: &str) -> Self {
-        let is_in = |list: &str, word: &String| list.split(' ').any(|listed| listed == word);
         let mut words = words(name);
         // Optimum calls a cache `past_key_values` on the way in, and only `present` on the way out.
         if let Some(at) = words.windows(2).position(|two| two == ["key", "values"]) {
@@ -147,15 +148,34 @@ impl<'a> Stem<'a> {
     }
 
     fn is_same(&self, output: &Self) -> bool {
-        output.is_state && self.words == output.words
+        self.is_state && output.is_state && self.words == output.words
     }
 
     /// As `h0` is of `hn` and of `h1`.
     fn is_start_of(&self, output: &Self) -> bool {
         let own = self.words.strip_suffix(&["0".into()]);
         let theirs = output.words.strip_suffix(&["1".into()]).unwrap_or(&output.words);
-        output.is_state && own == Some(theirs)
+        self.is_state && output.is_state && own == Some(theirs)
     }
+
+    /// A mark may also be an ordinary word of both names, as in `in_last_cache` and `out_last_cache`.
+    fn is_same_unmarked(&self, output: &Self) -> bool {
+        let own = self.words.iter().filter(|word| !is_in(OUTPUT_MARKS, word));
+        let theirs = output.words.iter().filter(|word| !is_in(INPUT_MARKS, word));
+        self.is_state && output.is_state && own.eq(theirs)
+    }
+
+    fn is_renewed_as(&self, output: &Self) -> bool {
+        let (own, theirs) = (words(self.name), words(output.name));
+        let is_added = |at: usize| {
+            is_in(RENEWAL_MARKS, &theirs[at]) && [&theirs[..at], &theirs[at + 1..]].concat() == own
+        };
+        (0..theirs.len()).any(is_added)
+    }
+}
+
+fn is_in(list: &str, word: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
 }
 
 /// Runs of letters and of digits, in lower case. `hn` is two words.
@@ -165,7 +185,7 @@ fn words(name: &str) -> Vec<String> {
         a.is_alphabetic() && b.is_alphabetic() || a.is_numeric() && b.is_numeric()
     });
     let split = |word: String| match word.strip_suffix('n') {
-        Some(stem) if STATE_WORDS.split(' ').any(|listed| listed == stem) => {
+        Some(stem) if is_in(STATE_WORDS, stem) => {
             vec![stem.into(), "n".into()]
         }
         _ => vec![word],

@@ -2,7 +2,7 @@
 
 use super::Model;
 use crate::tensor::{Array, Arrays};
-use crate::tokens::{self, Progress, Prompt, TokenInputs};
+use crate::tokens::{self, Decoding, Progress, Prompt, TokenInputs};
 use crate::{Result, npy};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -48,6 +48,13 @@ impl Model {
         let is_state = |name: &str| self.state.iter().any(|pair| pair.input == name);
         let mut wanted = self.wanted_inputs();
         if self.state.is_empty() || !npy::read_named(path, is_state)?.is_empty() {
+            if self.counter().is_some() {
+                usage!(
+                    "{}: this model's steps rest on the count of tokens before them, so leave its \
+                     caches out, and give consecutive steps",
+                    path.display()
+                );
+            }
             return Ok(npy::read_samples(path, &wanted)?.samples);
         }
         let shapes = self.step_inputs();
@@ -67,16 +74,12 @@ impl Model {
 
     /// The steps of a language model, if the file has only their token ids.
     pub(crate) fn read_text(&self, path: &Path) -> Result<Option<Vec<Arrays>>> {
-        let shapes = self.step_inputs();
-        let lengths =
-            self.state.iter().filter_map(|pair| Some(self.inputs[&pair.input][pair.grows?.axis]));
-        let inputs = TokenInputs::new(&shapes, lengths.max()).ok();
-        let Some(inputs) = inputs.filter(|_| !self.state.is_empty() && shapes.len() > 1) else {
-            return Ok(None);
-        };
-        if !npy::read_named(path, |name| name != tokens::IDS && shapes.contains_key(name))?
-            .is_empty()
-        {
+        let Some(stepping) = &self.stepping else { return Ok(None) };
+        let roles = &stepping.decoding.inputs;
+        let inputs = TokenInputs::new(roles, &self.inputs, &mut Arrays::new()).ok();
+        let Some(inputs) = inputs.filter(|_| roles.len() > 1) else { return Ok(None) };
+        let others = npy::read_named(path, |name| name != tokens::IDS && roles.contains_key(name))?;
+        if !others.is_empty() {
             return Ok(None);
         }
         let text = Prompt::read(path)?.tokens;
@@ -85,6 +88,15 @@ impl Model {
         }
         let step = |(count, token)| inputs.step(token, Progress::default().after(count));
         Ok(Some(text.into_iter().enumerate().map(step).collect()))
+    }
+
+    /// The state that holds the count of tokens so far, if the model has been given one.
+    pub(crate) fn counter(&self) -> Option<&String> {
+        self.stepping.as_ref()?.decoding.counter.as_ref()
+    }
+
+    pub(crate) fn decoding(&self) -> Option<Decoding> {
+        self.stepping.as_ref().map(|stepping| stepping.decoding.clone())
     }
 
     /// The shapes of the inputs that are no state.

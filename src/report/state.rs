@@ -19,7 +19,7 @@ pub struct State {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tokens {
-    /// The entries that a step adds to its cache, or else 1.
+    /// Over all the sequences of a batch. A step without tokens or a cache counts one for each.
     pub tokens_per_step: usize,
     /// From the latency, since a step cannot start before the last token is out.
     pub tokens_per_s: f64,

@@ -4,54 +4,47 @@ use super::state_file::LOGITS;
 use super::{Runner, StateFile};
 use crate::sim::Run;
 use crate::tensor::{Array, ArrayData, Arrays};
-use crate::tokens::{Role, TokenInputs};
+use crate::tokens::{Decoding, Role, TokenInputs};
 use crate::{Error, Result};
 
 pub struct Decoder<'a> {
     runner: &'a Runner,
     run: Run<'a>,
-    inputs: TokenInputs,
-    /// The length of the cache, if there is one.
-    cache: Option<usize>,
+    inputs: TokenInputs<'a>,
     pub state: StateFile,
 }
 
-impl<'a> Decoder<'a> {
-    pub fn new(runner: &'a Runner, run: Run<'a>, state: StateFile) -> Result<Self> {
-        let shapes = &runner.manifest().model_inputs;
-        let cache = runner
-            .pairs()
-            .iter()
-            .filter_map(|pair| Some(shapes[&pair.input][pair.grows?.axis]))
-            .max();
-        Ok(Self {
-            runner,
-            run,
-            inputs: TokenInputs::new(&runner.step_inputs(), cache)?,
-            cache,
-            state,
-        })
+impl Runner {
+    /// Refuses a bundle whose steps are known to be wrong.
+    pub fn decoding(&self) -> Result<Decoding> {
+        self.manifest().decoding.clone().map_or_else(|| self.find_decoding(), Ok)
     }
 
-    /// Where this many more steps may not give what the model gives without a fixed cache.
-    pub fn notices(&self, steps: usize) -> Vec<String> {
-        let (Some(length), progress) = (self.cache, self.state.progress) else { return Vec::new() };
-        let mut notices = Vec::new();
-        if !self.inputs.has(Role::Mask) && progress.filled < length {
-            notices.push("the model takes no mask, so it attends to the empty places of its cache as to zeros".into());
+    /// Refuses steps on given samples that would drop tokens unasked. A mask among the samples has
+    /// the length of the window, and so asks for it.
+    pub fn require_room(&self, start: &StateFile, steps: usize, slides: bool) -> Result<()> {
+        let decoding = self.decoding()?;
+        if slides || !decoding.masks().is_empty() {
+            return Ok(());
         }
-        if !self.inputs.has(Role::Position) {
-            notices.push(
-                "the model takes no position_ids, so its tokens are wrong unless it counts positions \
-                 from its mask, as BLOOM, MPT and OPT do; export it with that input".into(),
-            );
+        start.require_room(&decoding, steps.saturating_mul(self.entries_per_step()))
+    }
+}
+
+impl<'a> Decoder<'a> {
+    /// The inputs that are the same in every step are taken out of `given`.
+    pub fn new(
+        runner: &'a Runner,
+        decoding: &'a Decoding,
+        run: Run<'a>,
+        state: StateFile,
+        given: &mut Arrays,
+    ) -> Result<Self> {
+        let inputs = TokenInputs::new(&decoding.inputs, &runner.manifest().model_inputs, given)?;
+        if decoding.has(Role::Position) || decoding.window.is_some() {
+            state.require_position()?;
         }
-        if progress.after(steps).position > length + 1 {
-            notices.push(format!(
-                "the cache holds {length} tokens, so later ones no longer see the first"
-            ));
-        }
-        notices
+        Ok(Self { runner, run, inputs, state })
     }
 
     /// The likeliest token to follow those so far.
@@ -93,7 +86,7 @@ impl<'a> Decoder<'a> {
             })?
             .remove(0);
         let logits = Some(scores(outcome.outputs)?);
-        self.state = StateFile { arrays: outcome.state, progress: progress.after(1), logits };
+        self.state = StateFile { logits, ..self.state.after(1, outcome.state, self.runner) };
         Ok(())
     }
 }

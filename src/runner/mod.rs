@@ -7,6 +7,7 @@ mod inputs;
 mod segments;
 mod state_file;
 mod steps;
+mod unrecorded;
 
 pub use accuracy::{Accuracy, IDLE_TRIALS, Labels, TestSet};
 pub use generate::Decoder;

@@ -3,7 +3,7 @@
 use super::Runner;
 use crate::bundle::Pair;
 use crate::tensor::{Array, ArrayData, Arrays, Growth};
-use crate::tokens::Progress;
+use crate::tokens::{Decoding, Progress};
 use crate::{Error, Result, npy};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,6 +19,8 @@ pub struct StateFile {
     pub arrays: Arrays,
     pub(super) progress: Progress,
     pub(super) logits: Option<Array>,
+    /// Whether it comes from a file in which nothing shows the count of tokens.
+    pub(super) lacks_position: bool,
 }
 
 impl StateFile {
@@ -36,7 +38,8 @@ impl StateFile {
 
     fn take(found: &mut Arrays, runner: &Runner) -> Result<Self, String> {
         let (mut arrays, mut lengths) = (Arrays::new(), BTreeMap::new());
-        for pair in runner.pairs() {
+        let counter = runner.counter();
+        for pair in runner.pairs().into_iter().filter(|pair| Some(&pair.input) != counter) {
             let (array, shape) =
                 (take_array(found, pair)?, &runner.manifest().model_inputs[&pair.input]);
             check_shape(pair, &array.shape, shape)?;
@@ -53,7 +56,9 @@ impl StateFile {
             }
             arrays.insert(pair.input.clone(), array.last_entries(shape));
         }
+        let room = lengths.keys().copied().max().unwrap_or(0);
         let cached = lengths.into_values().max();
+        let lacks_position = cached.is_none() && !found.contains_key(POSITION);
         let position = match found.remove(POSITION).map(|array| array.data) {
             None => cached.unwrap_or(0),
             Some(ArrayData::I64(values)) if values.len() == 1 && values[0] >= 0 => {
@@ -63,20 +68,72 @@ impl StateFile {
         };
         let progress =
             Progress { position, filled: cached.map_or(position, |all| all.min(position)) };
-        Ok(Self { arrays, progress, logits: found.remove(LOGITS) })
+        if let Some(counter) = counter {
+            if progress.filled < position.min(room) {
+                return Err(format!(
+                    "its caches have lost some of their {position} tokens, so this model can go on \
+                     only with a bundle whose caches are no longer than theirs"
+                ));
+            }
+            // A saved state has the same count under both names.
+            found.remove(counter);
+            arrays.insert(counter.clone(), Array::integers(vec![1], vec![position as i64]));
+        }
+        Ok(Self { arrays, progress, logits: found.remove(LOGITS), lacks_position })
+    }
+
+    pub(super) fn require_position(&self) -> Result<()> {
+        if self.lacks_position {
+            return Err(Error::Usage(format!(
+                "the --state file does not show how many tokens it holds; add that count as {POSITION}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Refuses to feed more tokens than the last of them could see.
+    pub fn require_room(&self, decoding: &Decoding, tokens: usize) -> Result<()> {
+        let Progress { position, filled } = self.progress.after(tokens);
+        let remedy = match decoding.window {
+            Some(window) if position > window => format!(
+                "a step of this bundle sees {window} tokens, and this run comes to {position}; \
+                 compile with a cache that is {} longer",
+                position - window
+            ),
+            Some(_) if filled < position => format!(
+                "the --state file has lost the first {} of its tokens; start from the prompt",
+                position - filled
+            ),
+            _ => return Ok(()),
+        };
+        Err(Error::Usage(format!(
+            "the results would not be the model's: {remedy}, or pass --sliding-window to let the \
+             oldest tokens drop out"
+        )))
     }
 
     /// What this state has become after some steps on given samples.
     pub fn after(&self, steps: usize, arrays: Arrays, runner: &Runner) -> Self {
-        let each = runner.pairs().iter().filter_map(|pair| Some(pair.grows?.by)).min().unwrap_or(1);
-        Self { arrays, progress: self.progress.after(steps.saturating_mul(each)), logits: None }
+        let progress = self.progress.after(steps.saturating_mul(runner.entries_per_step()));
+        Self { arrays, progress, logits: None, lacks_position: self.lacks_position }
     }
 
     pub fn into_arrays(mut self) -> Arrays {
-        self.arrays
-            .insert(POSITION.into(), Array::integers(vec![], vec![self.progress.position as i64]));
+        let position = Array::integers(vec![], vec![self.progress.position as i64]);
+        self.arrays.insert(POSITION.into(), position);
         self.arrays.extend(self.logits.map(|logits| (LOGITS.into(), logits)));
         self.arrays
+    }
+}
+
+impl Runner {
+    fn counter(&self) -> Option<&String> {
+        self.manifest().decoding.as_ref()?.counter.as_ref()
+    }
+
+    /// The entries that a step adds to its caches, or else 1.
+    pub(super) fn entries_per_step(&self) -> usize {
+        self.pairs().iter().filter_map(|pair| Some(pair.grows?.by)).min().unwrap_or(1)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod compare;
+mod generation;
 mod integer;
 mod real;
 mod samples;
@@ -50,9 +51,16 @@ pub struct Verification {
 /// A fault in the simulator, or a difference past the tolerance, is an [`Error::Check`].
 pub fn verify(model: &Model, dir: &Path, options: &VerifyOptions) -> Result<Verification> {
     let runner = Runner::open(dir)?;
+    generation::require_same_counter(model, &runner)?;
     require_same_inputs(model, runner.manifest())?;
     require_same_state(model, &runner)?;
-    let compare = |samples: &[Arrays]| compare_on(model, &runner, samples, options);
+    let verification = on_samples(model, &runner, options)?;
+    generation::verify(model, &runner, options.tolerance.unwrap_or(IDEAL_TOLERANCE))?;
+    Ok(verification)
+}
+
+fn on_samples(model: &Model, runner: &Runner, options: &VerifyOptions) -> Result<Verification> {
+    let compare = |samples: &[Arrays]| compare_on(model, runner, samples, options);
     match &options.input {
         Some(path) if let Some(steps) = model.read_text(path)? => compare(&steps),
         Some(path) => {

@@ -18,6 +18,8 @@ fn sample_count(model: &Model) -> usize {
         model.state.iter().filter_map(|pair| Some(model.inputs[&pair.input][pair.grows?.axis]));
     match lengths.filter(|&length| length <= SHORT_CACHE).max() {
         _ if model.state.is_empty() => OVERLAPPING_SAMPLES,
+        // A counter starts at 0 or 1, and the model may have no position past its cache's length.
+        Some(length) if model.counter().is_some() => length,
         length => FEWEST_STEPS.max(length.unwrap_or(0) + 2),
     }
 }

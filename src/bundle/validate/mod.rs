@@ -78,6 +78,7 @@ pub fn model(manifest: &Manifest) -> Verdict {
         elements(&bound).map_err(|cause| format!("input {name}: {cause}"))?;
     }
     manifest.pairs().try_for_each(|each| pair(each, manifest))?;
+    manifest.decoding.iter().try_for_each(|each| state::decoding(each, manifest))?;
     [&manifest.host.before, &manifest.host.after]
         .into_iter()
         .flatten()

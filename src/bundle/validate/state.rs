@@ -2,6 +2,7 @@
 
 use super::{Verdict, elements, fits, reach, width};
 use crate::bundle::{Manifest, Pair, Programs, Region, Resident, State};
+use crate::tokens::Decoding;
 
 pub fn pair(Pair { input, grows, .. }: &Pair, manifest: &Manifest) -> Verdict {
     let shape = manifest
@@ -17,6 +18,21 @@ pub fn pair(Pair { input, grows, .. }: &Pair, manifest: &Manifest) -> Verdict {
         kept.all(|state| state.shape == *shape),
         "the state {input} has not the shape of that input"
     );
+    Ok(())
+}
+
+pub(super) fn decoding(decoding: &Decoding, manifest: &Manifest) -> Verdict {
+    for (name, role) in &decoding.inputs {
+        let shape = manifest.model_inputs.get(name);
+        let shape =
+            shape.ok_or(format!("decoding names {name}, which is no input of the model"))?;
+        require!(
+            role.mask().is_none_or(|mask| mask.axis < shape.len()),
+            "the mask {name} has its places along an axis that it lacks"
+        );
+    }
+    let is_counter = |name: &String| manifest.model_inputs.get(name).is_some_and(|own| *own == [1]);
+    require!(decoding.counter.iter().all(is_counter), "the counter is no input of one element");
     Ok(())
 }
 

@@ -6,20 +6,30 @@ use crate::Result;
 use crate::cli::output;
 use crate::runner::{Decoder, Runner, StateFile};
 use crate::sim::{Draw, Run};
-use crate::tensor::Array;
+use crate::tensor::{Array, Arrays};
 use crate::tokens::Prompt;
 use serde_json::json;
 
 /// A step that fails, as one past the model's last position does, loses none of the earlier tokens.
 pub fn run(runner: &Runner, args: &Args, count: usize, start: StateFile) -> anyhow::Result<()> {
-    let (prompt, arithmetic) = (prompt(args)?, arithmetic(runner, args)?);
+    let Prompt { tokens: prompt, mut others } = prompt(args)?;
+    let arithmetic = arithmetic(runner, args)?;
     let draw = Draw { seed: args.seed, ..Draw::default() };
     let run = Run { arithmetic: arithmetic.as_ref(), draw, ..Run::default() };
-    let mut decoder = Decoder::new(runner, run, start)?;
+    let decoding = runner.decoding()?;
+    let mut decoder = Decoder::new(runner, &decoding, run, start, &mut others)?;
+    if !others.is_empty() {
+        let names = Vec::from_iter(others.into_keys()).join(", ");
+        output::notice(format_args!(
+            "--generate makes masks and positions itself, and ignores {names}"
+        ));
+    }
     // The last token need only be fed for a state that is to go on.
     let fed = if args.steps.save_state.is_some() { count } else { count.saturating_sub(1) };
     let steps = prompt.len().saturating_add(fed);
-    output::notices(decoder.notices(steps));
+    if !args.steps.sliding_window {
+        decoder.state.require_room(&decoding, steps)?;
+    }
 
     let (progress, mut tokens) = (output::progress(steps), Vec::new());
     progress.wrap_iter(prompt.into_iter()).try_for_each(|token| decoder.feed(token))?;
@@ -38,18 +48,11 @@ pub fn run(runner: &Runner, args: &Args, count: usize, start: StateFile) -> anyh
     Ok(())
 }
 
-fn prompt(args: &Args) -> Result<Vec<i64>> {
-    let Some(path) = &args.input else {
-        return Ok(args.steps.prompt.iter().map(|&token| token.into()).collect());
-    };
-    let Prompt { tokens, unread } = Prompt::read(path)?;
-    if !unread.is_empty() {
-        let names = unread.join(", ");
-        output::notice(format_args!(
-            "--generate makes all inputs but the tokens itself, and ignores {names}"
-        ));
-    }
-    Ok(tokens)
+fn prompt(args: &Args) -> Result<Prompt> {
+    let typed = || args.steps.prompt.iter().map(|&token| token.into()).collect();
+    args.input
+        .as_deref()
+        .map_or_else(|| Ok(Prompt { tokens: typed(), others: Arrays::new() }), Prompt::read)
 }
 
 fn deliver(args: &Args, tokens: &[i64]) -> anyhow::Result<()> {

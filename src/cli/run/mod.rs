@@ -76,6 +76,9 @@ struct StateFlags {
     /// Decode this many tokens greedily, after the token ids of --prompt or --input
     #[arg(long, value_name = "N", conflicts_with_all = ["labels", "dump_tensor", "trials"])]
     generate: Option<usize>,
+    /// Go on when a cache is full, and let its oldest tokens drop out
+    #[arg(long)]
+    sliding_window: bool,
     /// Token ids to feed first
     #[arg(
         long,
@@ -122,6 +125,7 @@ fn on_samples(
     let mut samples = runner.read_samples(input)?;
     output::notices(&samples.notices);
     output::notices(runner.check_ranges(input, &samples.samples, args.min_snr)?);
+    runner.require_room(&start, samples.samples.len(), args.steps.sliding_window)?;
     samples.samples[0].append(&mut start.arrays);
     let labels = args.labels.as_deref().map(Labels::read).transpose()?;
     let arithmetic = arithmetic(runner, args)?;

@@ -202,6 +202,7 @@ impl InSegments {
             state: Vec::new(),
             resident: Vec::new(),
             carried: state::carried(model, &own),
+            decoding: model.decoding(),
         };
         let mappings = Vec::from_iter(parts.iter().map(Part::mapping_file));
         let mut report =

@@ -152,6 +152,7 @@ fn without_host(mut placed: Placed) -> Placed {
         host: Host::default(),
         calibration: BTreeMap::new(),
         carried: Vec::new(),
+        decoding: None,
         ..placed.manifest
     };
     placed.model.host = [None, None];

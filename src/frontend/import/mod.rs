@@ -14,6 +14,7 @@ mod prepared;
 mod selection;
 mod selectors;
 mod state;
+mod survey;
 mod tensors;
 mod topology;
 mod trials;
@@ -21,6 +22,7 @@ mod twins;
 mod unroll;
 
 pub use halves::settle_casts;
+pub use survey::{Survey, survey};
 pub use unroll::unrolled;
 
 use super::builder::{Builder, Frame, Value};
@@ -124,7 +126,7 @@ impl<'a> Importer<'a> {
         Ok(importer)
     }
 
-    fn add_input(&mut self, Input { name, kind, shape }: &Input) -> Result<()> {
+    fn add_input(&mut self, Input { name, kind, shape, .. }: &Input) -> Result<()> {
         let filled = |fill| Stored::filled(*kind, shape.clone(), fill);
         let slot = if shape.contains(&0) {
             Slot::Value(filled(0.0).into())

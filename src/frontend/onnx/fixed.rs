@@ -34,7 +34,7 @@ impl Onnx {
         for input in self.inputs.extract_if(.., |input| values.contains_key(&*input.name)) {
             let value = values[&*input.name];
             require_held(&input, value)?;
-            let Input { name, kind, shape } = input;
+            let Input { name, kind, shape, .. } = input;
             self.constants.insert(name.clone(), Stored::filled(kind, shape.clone(), value));
             self.fixed_inputs.insert(name, FixedInput { value, shape });
         }

@@ -15,6 +15,8 @@ pub struct Input {
     pub name: String,
     pub kind: DataType,
     pub shape: Vec<usize>,
+    /// For each axis whose size the file leaves open, the name or formula of that, which may be empty.
+    pub symbols: Vec<Option<String>>,
 }
 
 enum Size<'a> {
@@ -79,6 +81,16 @@ fn declared(info: &ValueInfoProto) -> Option<Vec<Size<'_>>> {
     Some(sizes.collect())
 }
 
+fn open_sizes(info: &ValueInfoProto, rank: usize) -> Vec<Option<String>> {
+    let symbol = |size: Size| match size {
+        Size::Fixed(_) => None,
+        Size::Named(text) => Some(text.into()),
+        Size::Unknown => Some(String::new()),
+    };
+    let sizes = declared(info).unwrap_or_else(|| (0..rank).map(|_| Size::Unknown).collect());
+    sizes.into_iter().map(symbol).collect()
+}
+
 fn symbol_names(infos: &[ValueInfoProto]) -> Vec<&str> {
     let mut names: Vec<_> = (infos.iter().filter_map(declared).flatten())
         .filter_map(|size| if let Size::Named(name) = size { Some(name) } else { None })
@@ -107,7 +119,10 @@ pub fn resolve(
         let shape = given.unwrap_or_else(|| symbols.shape(info, &mut flags));
         let fits = checked_elements(&shape).at(|| format!("input {name:?}"));
         match element_type(info).and_then(|kind| fits.map(|_| kind)) {
-            Ok(kind) if flags.is_empty() => inputs.push(Input { name: name.clone(), kind, shape }),
+            Ok(kind) if flags.is_empty() => {
+                let symbols = open_sizes(info, shape.len());
+                inputs.push(Input { name: name.clone(), kind, shape, symbols });
+            }
             _ if !is_used(&info) => {}
             Ok(_) => flags.into_iter().for_each(|flag| _ = place_of(&mut missing, flag)),
             Err(error) => return Err(error),

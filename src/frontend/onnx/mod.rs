@@ -80,7 +80,8 @@ impl Onnx {
         let (mut onnx, infos) =
             Self::parse(model, &mut files, &LoadOptions::default(), &mut Vec::new())?;
         let input = |info: ValueInfoProto| {
-            Ok(Input { kind: inputs::element_type(&info)?, name: info.name, shape: Vec::new() })
+            let kind = inputs::element_type(&info)?;
+            Ok(Input { kind, name: info.name, shape: Vec::new(), symbols: Vec::new() })
         };
         onnx.inputs = infos.into_iter().map(input).collect::<Result<_>>()?;
         Ok(onnx)

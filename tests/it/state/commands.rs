@@ -15,7 +15,7 @@ fn doubler() -> Sandbox {
     sandbox
 }
 
-fn generated(sandbox: &Sandbox, flags: &str) -> Vec<i64> {
+pub fn generated(sandbox: &Sandbox, flags: &str) -> Vec<i64> {
     serde_json::from_value(
         sandbox.line(&format!("run m.pimc --json {flags}")).json()["tokens"].take(),
     )
@@ -80,10 +80,10 @@ fn generation_gives_the_tokens_of_the_model_without_a_cache() {
 fn a_saved_state_knows_its_position_after_the_cache_has_filled() {
     let sandbox = Sandbox::with_model(&decoder(2));
     report(&sandbox, "--dim T=1 --dim P=3");
-    let all = generated(&sandbox, "--prompt 7,21,3 --generate 12");
-    generated(&sandbox, "--prompt 7,21,3 --generate 5 --save-state s.npz");
+    let all = generated(&sandbox, "--prompt 7,21,3 --generate 12 --sliding-window");
+    generated(&sandbox, "--prompt 7,21,3 --generate 5 --save-state s.npz --sliding-window");
 
-    assert_eq!(generated(&sandbox, "--state s.npz --generate 7"), all[5..]);
+    assert_eq!(generated(&sandbox, "--state s.npz --generate 7 --sliding-window"), all[5..]);
 }
 
 #[test]
@@ -112,8 +112,7 @@ fn generation_goes_on_from_steps_whose_inputs_were_given() {
 fn running_past_the_last_position_keeps_the_tokens_so_far() {
     let sandbox = Sandbox::with_model(&decoder(1));
     report(&sandbox, "--dim T=1 --dim P=3");
-    let outcome = sandbox.line("run m.pimc --prompt 7 --generate 70");
-    assert!(outcome.stderr.contains("the cache holds 3 tokens"), "{}", outcome.stderr);
+    let outcome = sandbox.line("run m.pimc --prompt 7 --generate 70 --sliding-window");
     assert_eq!(outcome.fails(2, "at position 64").split(',').count(), 64);
 }
 

@@ -2,6 +2,7 @@
 
 mod caches;
 mod commands;
+mod generation;
 mod pairs;
 
 use crate::support::Sandbox;

@@ -2,6 +2,7 @@
 
 use super::{DOUBLER, decoder};
 use crate::support::Sandbox;
+use crate::support::arrays::npy;
 use crate::support::onnx::Net;
 
 fn with_names(input: &str, output: &str) -> Sandbox {
@@ -20,6 +21,10 @@ fn auto_finds_and_lists_the_usual_names() {
         "initial_h=Y_h",
         "past_3=present_3",
         "past_key_values.1.decoder.key=present.1.decoder.key",
+        "cache_last_channel=cache_last_channel_next",
+        "cached_key_0=new_cached_key_0",
+        "att_cache=r_att_cache",
+        "in_n_layer_self_k_cache=out_n_layer_self_k_cache",
     ] {
         let (input, output) = pair.split_once('=').unwrap();
         let outcome = with_names(input, output).compile_model("--state auto");
@@ -28,9 +33,35 @@ fn auto_finds_and_lists_the_usual_names() {
     }
 }
 
+/// NeMo's, icefall's and WeNet's, each with the count of frames that goes with its caches.
+#[test]
+fn auto_finds_the_counters_of_streaming_encoders() {
+    for [cache, next_cache, count, next_count] in [
+        [
+            "cache_last_time",
+            "cache_last_time_next",
+            "cache_last_channel_len",
+            "cache_last_channel_next_len",
+        ],
+        ["embed_states", "new_embed_states", "processed_lens", "new_processed_lens"],
+        ["cnn_cache", "r_cnn_cache", "offset", "r_offset"],
+    ] {
+        let sandbox = Sandbox::with_model(&Net::parse(&format!(
+            "x = input 1x1; {cache} = input 1x1; {count} = ids 1; {next_count} = Add {count} i2
+             {next_cache} = Add {cache} x; frames = Cast {count} to=1; y = Mul {cache} frames"
+        )));
+        sandbox.compile_model("--state auto --verify").ok();
+        sandbox.write("x.npy", npy(&[4, 1, 1], &[1f32; 4]));
+        sandbox.line("run m.pimc --input x.npy -o y.npz").ok();
+        assert_eq!(sandbox.array("y.npz", "y").1, [0.0, 2.0, 8.0, 18.0]);
+    }
+}
+
 #[test]
 fn other_names_must_be_given() {
-    for (input, output) in [("audio_in", "audio_out"), ("h0", "cn"), ("past_1", "present_2")] {
+    for (input, output) in
+        [("audio_in", "audio_out"), ("image", "new_image"), ("h0", "cn"), ("past_1", "present_2")]
+    {
         let sandbox = with_names(input, output);
         sandbox.compile_model("--state auto").fails(2, "name the pairs with --state INPUT=OUTPUT");
         sandbox.compile_model(&format!("--state {input}={output} --verify")).ok();
@@ -61,7 +92,7 @@ fn a_wrong_pair_is_refused_with_its_cause() {
         ("n=c", "only one of them holds floats"),
         ("c=x", "put the input first"),
         ("x=z", "the model's outputs are"),
-        ("x=c,x=a", "in two pairs"),
+        ("x=c,n=c", "in two pairs"),
         ("x", "expected auto, or INPUT=OUTPUT"),
         ("x=c --batch 2", "--batch cannot go with --state"),
     ] {

@@ -1,0 +1,83 @@
+//! A model with its pairs, as something to probe.
+
+use super::attention;
+use crate::Result;
+use crate::frontend::interpreter::{self, Request};
+use crate::frontend::onnx::{NodeExt, NodeProto, Onnx};
+use crate::graph::StatePair;
+use crate::tensor::Arrays;
+use crate::tokens::{Input, Probe, Role, Roles, Signature, StateInput, Step};
+
+pub struct Subject {
+    pub onnx: Onnx,
+    pairs: Vec<StatePair>,
+    pub signature: Signature,
+}
+
+impl Subject {
+    pub fn new(onnx: Onnx, pairs: &[StatePair], counter: Option<String>) -> Self {
+        let mut signature = Signature { inputs: Vec::new(), states: Vec::new(), counter };
+        for own in &onnx.inputs {
+            let input = Input {
+                name: own.name.clone(),
+                kind: own.kind,
+                shape: own.shape.clone(),
+                symbols: own.symbols.clone(),
+            };
+            match pairs.iter().find(|pair| pair.input == input.name) {
+                Some(pair) => signature.states.push(StateInput { input, grows: pair.grows }),
+                None => signature.inputs.push(input),
+            }
+        }
+        Self { onnx, pairs: pairs.into(), signature }
+    }
+
+    /// The results of its attention over caches that grow, or else over any state.
+    pub fn attention(&self) -> Vec<String> {
+        let has_caches = self.signature.caches().next().is_some();
+        let states = self.pairs.iter().filter(|pair| pair.grows.is_some() || !has_caches);
+        attention::results(&self.onnx, states.map(|pair| &*pair.input))
+    }
+
+    /// As much of it as is cheap to evaluate, with the results of its attention among the outputs.
+    pub fn leading_part(&self, masks: &[String]) -> Result<Self> {
+        let part = attention::leading_part(&self.onnx, &self.pairs, &self.attention(), masks)?;
+        Ok(Self::new(part, &self.pairs, self.signature.counter.clone()))
+    }
+
+    /// The part of it that has the outputs of `other`.
+    pub fn part_like(&self, other: &Self) -> Result<Self> {
+        let part = attention::with_outputs(&self.onnx, &self.pairs, other.onnx.outputs.clone())?;
+        Ok(Self::new(part, &self.pairs, self.signature.counter.clone()))
+    }
+
+    /// Over all the sequences of a batch.
+    pub fn tokens_per_step(&self, roles: &Roles) -> usize {
+        let signature = &self.signature;
+        let ids = signature.inputs.iter().find(|input| roles[&input.name] == Role::Token);
+        let batch = || self.recurrent_batch().or(signature.batch()).unwrap_or(1);
+        ids.map_or_else(|| batch() * signature.entries_per_step(), Input::elements)
+    }
+
+    /// That of a recurrent layer which starts from a state.
+    fn recurrent_batch(&self) -> Option<usize> {
+        let is_recurrent = |node: &&NodeProto| ["RNN", "GRU", "LSTM"].iter().any(|op| node.is(op));
+        self.onnx.nodes.iter().filter(is_recurrent).find_map(|node| {
+            let mut states = self.signature.states.iter().map(|state| &state.input);
+            let state = states.find(|input| node.input.contains(&input.name))?;
+            state.shape.get(if node.flag("layout") { 0 } else { 1 }).copied()
+        })
+    }
+
+    pub fn probe(&self) -> Probe<'_> {
+        Probe::new(&self.signature, |inputs| self.step(inputs))
+    }
+
+    fn step(&self, inputs: &Arrays) -> Result<Step> {
+        let request = Request { inputs, extra: &[], replaced: None };
+        let mut outputs = interpreter::run(&self.onnx, request)?;
+        let next = |pair: &StatePair| Some((pair.input.clone(), outputs.remove(&pair.output)?));
+        let state = self.pairs.iter().filter_map(next).collect();
+        Ok(Step { outputs, state })
+    }
+}

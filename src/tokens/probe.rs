@@ -1,0 +1,156 @@
+//! Runs a model or a bundle for a few steps on made-up tokens, to see how it treats its caches.
+
+use super::signature::{Input, Signature, StateInput};
+use super::{Progress, made_input};
+use super::{Role, Roles};
+use crate::Result;
+use crate::tensor::{Array, Arrays};
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+
+/// The first few ids are often special, as that of padding is, and so come last.
+const TOKENS: [i64; 6] = [7, 4, 6, 5, 3, 2];
+/// Two forms of one model differ only by rounding, or else by far more than this.
+const TOLERANCE: f32 = 1e-3;
+/// Larger values are fills, and say nothing of how large the others are.
+const LARGEST_ORDINARY: f32 = 1e4;
+
+pub struct Probe<'a> {
+    pub signature: &'a Signature,
+    /// From all the inputs of a step.
+    step: Box<dyn Fn(&Arrays) -> Result<Step> + 'a>,
+}
+
+pub struct Step {
+    pub outputs: Arrays,
+    /// By the names of the inputs.
+    pub state: Arrays,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    /// Caches keep the length compiled for, and each step drops their oldest entries.
+    Fixed,
+    /// Caches have no empty places, and masks grow with them. This is ordinary generation.
+    Growing,
+}
+
+#[derive(Clone, Copy)]
+pub struct Trial<'a> {
+    pub roles: &'a Roles,
+    pub form: Form,
+    /// One for each step. Inputs that only a user could make are drawn at random from it.
+    pub tokens: &'a [i64],
+    /// How many random entries the caches start with.
+    pub filled: usize,
+    /// The states that start as noise throughout, and not as zeros.
+    pub noisy: &'a [&'a str],
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(roles: &'a Roles, tokens: &'a [i64]) -> Self {
+        Self { roles, form: Form::Fixed, tokens, filled: 0, noisy: &[] }
+    }
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(signature: &'a Signature, step: impl Fn(&Arrays) -> Result<Step> + 'a) -> Self {
+        Self { signature, step: Box::new(step) }
+    }
+
+    /// Some that the model has. The first two differ.
+    pub fn tokens(&self, roles: &Roles) -> [i64; TOKENS.len()] {
+        if self.run(Trial::new(roles, &TOKENS[..1])).is_ok() {
+            TOKENS
+        } else {
+            TOKENS.map(|token| token % 2)
+        }
+    }
+
+    pub fn run(&self, trial: Trial) -> Result<Vec<Step>> {
+        self.run_from(self.start(trial), trial)
+    }
+
+    pub fn run_from(&self, start: Arrays, trial: Trial) -> Result<Vec<Step>> {
+        let mut steps = Vec::<Step>::new();
+        let mut progress = Progress::default().after(trial.filled);
+        for &token in trial.tokens {
+            let mut inputs = steps.last().map_or(&start, |last| &last.state).clone();
+            for input in &self.signature.inputs {
+                inputs.insert(input.name.clone(), step_input(input, trial, token, progress));
+            }
+            let mut step = (self.step)(&inputs)?;
+            if trial.form == Form::Fixed {
+                for StateInput { input, .. } in &self.signature.states {
+                    let kept = step.state.get_mut(&input.name);
+                    kept.into_iter().for_each(|kept| *kept = kept.last_entries(&input.shape));
+                }
+            }
+            steps.push(step);
+            progress = progress.after(self.signature.entries_per_step());
+        }
+        Ok(steps)
+    }
+
+    pub fn start(&self, trial: Trial) -> Arrays {
+        let array = |(StateInput { input, grows }, seed): (&StateInput, u64)| {
+            let mut shape = input.shape.clone();
+            let array = match grows {
+                _ if Some(&input.name) == self.signature.counter.as_ref() => {
+                    Array::integers(shape, vec![trial.filled as i64])
+                }
+                _ if trial.noisy.contains(&&*input.name) => noise(shape, seed),
+                Some(growth) => {
+                    shape[growth.axis] = trial.filled;
+                    match trial.form {
+                        Form::Fixed => noise(shape, seed).last_entries(&input.shape),
+                        Form::Growing => noise(shape, seed),
+                    }
+                }
+                None => Array::zeros(shape),
+            };
+            (input.name.clone(), array)
+        };
+        self.signature.states.iter().zip(0..).map(array).collect()
+    }
+}
+
+fn step_input(input: &Input, trial: Trial, token: i64, progress: Progress) -> Array {
+    let role = trial.roles.get(&input.name).copied().unwrap_or(Role::Given);
+    let mut shape = input.shape.clone();
+    if let (Role::Mask(mask), Form::Growing) = (role, trial.form) {
+        shape[mask.axis] = shape[mask.axis].min(progress.filled + mask.new);
+    }
+    made_input(role, &shape, token, progress).unwrap_or_else(|| {
+        if !input.kind.is_float() || input.name.contains("mask") {
+            return Array::integers(shape, vec![1; input.elements()]);
+        }
+        let own = input.name.bytes().map(u64::from).sum::<u64>() << 8;
+        noise(shape, if role == Role::Context { own } else { own + token as u64 })
+    })
+}
+
+fn noise(shape: Vec<usize>, seed: u64) -> Array {
+    let mut random = rand_pcg::Pcg64Mcg::seed_from_u64(seed);
+    let values =
+        (0..shape.iter().product()).map(|_: usize| random.sample(StandardNormal)).collect();
+    Array::floats(shape, values)
+}
+
+/// The name of an array that both have in one shape, and with other values.
+pub fn first_difference<'a>(found: &Arrays, wanted: &'a Arrays) -> Option<&'a String> {
+    let differs = |(name, wanted): &(&String, &Array)| {
+        found.get(*name).is_some_and(|found| found.shape == wanted.shape && !agree(found, wanted))
+    };
+    wanted.iter().find(differs).map(|(name, _)| name)
+}
+
+fn agree(found: &Array, wanted: &Array) -> bool {
+    let wanted = wanted.to_f32();
+    let ordinary = || wanted.iter().map(|x| x.abs()).filter(|&x| x < LARGEST_ORDINARY);
+    let usual = ordinary().sum::<f32>() / ordinary().count().max(1) as f32;
+    let is_close = |(found, wanted): (&f32, &f32)| {
+        found == wanted || (found - wanted).abs() < TOLERANCE * (usual + wanted.abs())
+    };
+    found.to_f32().iter().zip(&*wanted).all(is_close)
+}

@@ -1,0 +1,110 @@
+//! A first guess at what each input of a step is for. [`super::Probe`] then tries the masks out.
+
+use super::signature::{Cache, Input, Signature};
+use super::{Mask, Role, Roles};
+use crate::tensor::DataType;
+
+const CONTEXT_WORDS: [&str; 3] = ["encoder", "cross", "memory"];
+
+impl Signature {
+    pub fn guess_roles(&self) -> Roles {
+        let role = |input: &Input| (input.name.clone(), self.role(input));
+        let mut roles = Roles::from_iter(self.inputs.iter().map(role));
+        let others =
+            Vec::from_iter(self.inputs.iter().filter(|own| roles[&own.name] == Role::Given));
+        let token = match others[..] {
+            [only] => Some(only).filter(|only| only.may_be_ids() || only.elements() == 1),
+            _ => others.into_iter().find(|input| {
+                input.may_be_ids() && (input.has_word("ids") || input.name_has("token"))
+            }),
+        };
+        roles.extend(token.map(|token| (token.name.clone(), Role::Token)));
+        roles
+    }
+
+    fn role(&self, input: &Input) -> Role {
+        if input.name_has("position") || input.has_word("pos") {
+            // Angles and embeddings of positions have features along their last axis.
+            let is_count = input.may_be_ids()
+                || input.shape.last().is_none_or(|&size| size == self.entries_per_step());
+            if is_count { Role::Position } else { Role::Given }
+        } else if input.name_has("token_type") {
+            Role::Zero
+        } else if let Some(mask) = self.caches().find_map(|cache| self.mask_of(cache, input)) {
+            Role::Mask(mask)
+        } else if CONTEXT_WORDS.iter().any(|word| input.name_has(word)) {
+            Role::Context
+        } else {
+            self.other_mask(input).map_or(Role::Given, Role::Mask)
+        }
+    }
+
+    /// A mask has a place for each entry of the cache, and most also for the step's own tokens.
+    fn mask_of(&self, cache: Cache, input: &Input) -> Option<Mask> {
+        [cache.by, 0].into_iter().find_map(|new| {
+            let follows = |axis: usize| match (cache.symbol, input.symbol(axis)) {
+                (Some(length), Some(own)) if is_formula_of(own, length) => true,
+                (Some(_), None) => false,
+                (_, Some(own)) if self.has_features_along(own) => false,
+                _ if input.name_has("mask") => true,
+                (_, own) => {
+                    let is_last = axis + 1 == input.shape.len();
+                    is_last && new > 0 && (own.is_some() || !input.kind.is_float())
+                }
+            };
+            let mut axes = (0..input.shape.len()).rev();
+            let axis =
+                axes.find(|&axis| input.shape[axis] == cache.length + new && follows(axis))?;
+            Some(usual_mask(axis, new))
+        })
+    }
+
+    /// Whether an input has a vector for each index of this size, as an encoder's results do.
+    fn has_features_along(&self, symbol: &str) -> bool {
+        self.inputs.iter().filter(|input| !input.name_has("mask")).any(|input| {
+            let mut inner = 0..input.shape.len().saturating_sub(1);
+            !symbol.is_empty()
+                && input.shape.last() > Some(&1)
+                && inner.any(|axis| input.symbol(axis) == Some(symbol))
+        })
+    }
+
+    /// That of a cache which the model itself keeps at one length, or of the step's token alone.
+    fn other_mask(&self, input: &Input) -> Option<Mask> {
+        let last = input.shape.len().checked_sub(1).filter(|_| input.name_has("mask"))?;
+        let axis = input.shape.iter().rposition(|&size| size > 1).unwrap_or(last);
+        let places = input.shape[axis];
+        (places == 1 || !self.states_under(places).is_empty()).then_some(usual_mask(axis, 1))
+    }
+
+    /// The states of which a mask with this many places may hide entries.
+    pub(super) fn states_under(&self, places: usize) -> Vec<&str> {
+        let fits = |&size: &usize| size > 1 && (size == places || size + 1 == places);
+        let states = self.states.iter().filter(|state| state.input.shape.iter().any(fits));
+        states.map(|state| &*state.input.name).collect()
+    }
+}
+
+impl Input {
+    fn name_has(&self, text: &str) -> bool {
+        self.name.to_lowercase().contains(text)
+    }
+
+    fn has_word(&self, word: &str) -> bool {
+        self.name.split(|letter: char| !letter.is_alphabetic()).any(|own| own == word)
+    }
+
+    fn may_be_ids(&self) -> bool {
+        matches!(self.kind, DataType::I32 | DataType::I64) && self.shape.len() <= 2
+    }
+}
+
+fn usual_mask(axis: usize, new: usize) -> Mask {
+    Mask { axis, token: 1.0, empty: 0.0, new, from_start: false }
+}
+
+/// As `past + 1` is of `past`.
+fn is_formula_of(formula: &str, symbol: &str) -> bool {
+    let mut names = formula.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    !symbol.is_empty() && (formula == symbol || names.any(|name| name == symbol))
+}

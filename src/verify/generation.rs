@@ -1,0 +1,49 @@
+//! Holds a decoder, whose caches have a fixed length, to ordinary generation from an empty cache.
+
+use super::compare::difference;
+use crate::bundle::Numerics;
+use crate::frontend::Model;
+use crate::runner::Runner;
+use crate::tokens::Trial;
+use crate::{Error, Result};
+
+/// The bundle is fed as `--generate` feeds it, and the model as the file has it.
+///
+/// An integer bundle is compared with the fixed form of its model elsewhere, by measures that allow
+/// for rounding. Here that form stands in for it.
+pub fn verify(model: &Model, runner: &Runner, tolerance: f64) -> Result<()> {
+    let Some(stepping) = &model.stepping else { return Ok(()) };
+    let Some(wanted) = stepping.ordinary_generation()? else { return Ok(()) };
+    let roles = runner.decoding()?.inputs;
+    let probe = match model.numerics {
+        Numerics::Ideal => runner.probe(stepping.signature()),
+        Numerics::Int8 => stepping.probe(),
+    };
+    let found = probe.run(Trial { roles: &roles, ..wanted.fixed_trial() })?;
+    for ((found, wanted), count) in found.iter().zip(&wanted.steps).zip(1..) {
+        for (name, wanted) in &wanted.outputs {
+            // Attention's shares, for one, have a place for each entry of the cache.
+            let found = found.outputs.get(name).filter(|found| found.shape == wanted.shape);
+            let worst = found.map(|found| difference(found, wanted, |_| true));
+            if let Some(worst) = worst.filter(|worst| worst.error > tolerance) {
+                return Err(Error::Check(format!(
+                    "the bundle differs from generation with a cache that grows from empty, by more \
+                     than the tolerance {tolerance:e}\n  output {name} of token {count} has {worst}"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Said first, since a missing counter would otherwise look like the inputs of another model.
+pub fn require_same_counter(model: &Model, runner: &Runner) -> Result<()> {
+    if model.counter().is_some() && runner.manifest().decoding.is_none() {
+        return Err(Error::Check(
+            "the bundle differs from generation with a cache that grows from empty: it keeps no \
+             count of its tokens, which this model needs; compile the model again"
+                .into(),
+        ));
+    }
+    Ok(())
+}
