@@ -110,6 +110,7 @@ fn hint(onnx: &Onnx, guessed: &[Names]) -> Option<String> {
 fn guess(onnx: &Onnx) -> Vec<Names> {
     let mut inputs =
         Vec::from_iter(onnx.inputs.iter().map(|input| Stem::new(&input.name, INPUT_MARKS)));
+    inputs.retain(|input| !is_encoders_result(input.name));
     let mut outputs = Vec::from_iter(onnx.outputs.iter().map(|name| Stem::new(name, OUTPUT_MARKS)));
     let mut pairs = Vec::new();
     for matches in [Stem::is_same, Stem::is_start_of, Stem::is_same_unmarked, Stem::is_renewed_as] {
@@ -126,6 +127,12 @@ fn guess(onnx: &Onnx) -> Vec<Names> {
     }
     let has_state = pairs.iter().any(|pair| Stem::new(&pair.input, INPUT_MARKS).is_state);
     if has_state { pairs } else { Vec::new() }
+}
+
+/// Optimum lists the keys and values of cross-attention among the past, but no step makes them anew.
+fn is_encoders_result(name: &str) -> bool {
+    let words = words(name);
+    words.contains(&"past".into()) && words.iter().any(|word| is_in("encoder cross", word))
 }
 
 /// A name without the words that say which side it is on.

@@ -77,7 +77,9 @@ impl Model {
         let Some(stepping) = &self.stepping else { return Ok(None) };
         let roles = &stepping.decoding.inputs;
         let inputs = TokenInputs::new(roles, &self.inputs, &mut Arrays::new()).ok();
-        let Some(inputs) = inputs.filter(|_| roles.len() > 1) else { return Ok(None) };
+        let has_floats_alone =
+            roles.len() == 1 && roles.keys().all(|name| self.input_types[name].is_float());
+        let Some(inputs) = inputs.filter(|_| !has_floats_alone) else { return Ok(None) };
         let others = npy::read_named(path, |name| name != tokens::IDS && roles.contains_key(name))?;
         if !others.is_empty() {
             return Ok(None);

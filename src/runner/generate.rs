@@ -20,14 +20,29 @@ impl Runner {
         self.manifest().decoding.clone().map_or_else(|| self.find_decoding(), Ok)
     }
 
-    /// Refuses steps on given samples that would drop tokens unasked. A mask among the samples has
-    /// the length of the window, and so asks for it.
-    pub fn require_room(&self, start: &StateFile, steps: usize, slides: bool) -> Result<()> {
+    /// Refuses given steps that would drop tokens unasked. A mask among them has the length of the
+    /// window, and so asks for it. Gives a notice if one shows a place that holds no token.
+    pub fn check_steps(
+        &self,
+        start: &StateFile,
+        steps: &[Arrays],
+        slides: bool,
+    ) -> Result<Option<String>> {
         let decoding = self.decoding()?;
-        if slides || !decoding.masks().is_empty() {
-            return Ok(());
+        let each = self.entries_per_step();
+        if !slides && decoding.masks().is_empty() {
+            start.require_room(&decoding, steps.len().saturating_mul(each))?;
         }
-        start.require_room(&decoding, steps.saturating_mul(self.entries_per_step()))
+        if decoding.window.is_none() || start.lacks_position {
+            return Ok(None);
+        }
+        Ok(steps.iter().enumerate().find_map(|(index, step)| {
+            let name = decoding.mask_of_empty_places(step, start.progress.after(index * each))?;
+            Some(format!(
+                "in step {index}, {name} shows places of the cache that hold no token yet; a cache \
+                 that grows has its newest token last, so pad the mask on the left"
+            ))
+        }))
     }
 }
 

@@ -101,6 +101,25 @@ impl<'a> TokenInputs<'a> {
     }
 }
 
+impl Decoding {
+    /// A mask among a step's inputs that has a token's value where the cache has none.
+    pub fn mask_of_empty_places<'a>(
+        &self,
+        step: &'a Arrays,
+        progress: Progress,
+    ) -> Option<&'a String> {
+        let shows_empty = |(name, given): &(&String, &Array)| {
+            self.inputs.get(*name).and_then(|role| role.mask()).is_some_and(|mask| {
+                let right = mask_input(mask, &given.shape, progress.filled);
+                let is_wrong =
+                    |(given, right): (&f32, &f32)| *given == mask.token && *right == mask.empty;
+                given.to_f32().iter().zip(&*right.to_f32()).any(is_wrong)
+            })
+        };
+        step.iter().find(shows_empty).map(|(name, _)| name)
+    }
+}
+
 /// `None` for an input that follows neither from the token nor from the progress.
 fn made_input(role: Role, shape: &[usize], token: i64, progress: Progress) -> Option<Array> {
     let elements = 0..shape.iter().product::<usize>();

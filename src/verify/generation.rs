@@ -14,12 +14,12 @@ use crate::{Error, Result};
 pub fn verify(model: &Model, runner: &Runner, tolerance: f64) -> Result<()> {
     let Some(stepping) = &model.stepping else { return Ok(()) };
     let Some(wanted) = stepping.ordinary_generation()? else { return Ok(()) };
-    let roles = runner.decoding()?.inputs;
+    let roles = &runner.manifest().decoding.as_ref().unwrap_or(&stepping.decoding).inputs;
     let probe = match model.numerics {
         Numerics::Ideal => runner.probe(stepping.signature()),
         Numerics::Int8 => stepping.probe(),
     };
-    let found = probe.run(Trial { roles: &roles, ..wanted.fixed_trial() })?;
+    let found = probe.run(Trial { roles, ..wanted.fixed_trial() })?;
     for ((found, wanted), count) in found.iter().zip(&wanted.steps).zip(1..) {
         for (name, wanted) in &wanted.outputs {
             // Attention's shares, for one, have a place for each entry of the cache.
@@ -34,6 +34,12 @@ pub fn verify(model: &Model, runner: &Runner, tolerance: f64) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A random counter starts at 0 or 1, and the model may have no position past its cache's length.
+pub fn most_random_steps(model: &Model) -> usize {
+    let counted = model.stepping.as_ref().filter(|_| model.counter().is_some());
+    counted.map_or(usize::MAX, |stepping| (stepping.signature().steps_held() - 1).max(1))
 }
 
 /// Said first, since a missing counter would otherwise look like the inputs of another model.

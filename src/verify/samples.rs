@@ -1,6 +1,7 @@
 //! Random samples, for a comparison that is given none.
 
 use super::OVERLAPPING_SAMPLES;
+use super::generation::most_random_steps;
 use crate::bundle::Numerics;
 use crate::frontend::Model;
 use crate::graph::Quantization;
@@ -18,9 +19,7 @@ fn sample_count(model: &Model) -> usize {
         model.state.iter().filter_map(|pair| Some(model.inputs[&pair.input][pair.grows?.axis]));
     match lengths.filter(|&length| length <= SHORT_CACHE).max() {
         _ if model.state.is_empty() => OVERLAPPING_SAMPLES,
-        // A counter starts at 0 or 1, and the model may have no position past its cache's length.
-        Some(length) if model.counter().is_some() => length,
-        length => FEWEST_STEPS.max(length.unwrap_or(0) + 2),
+        length => FEWEST_STEPS.max(length.unwrap_or(0) + 2).min(most_random_steps(model)),
     }
 }
 

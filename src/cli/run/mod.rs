@@ -125,7 +125,7 @@ fn on_samples(
     let mut samples = runner.read_samples(input)?;
     output::notices(&samples.notices);
     output::notices(runner.check_ranges(input, &samples.samples, args.min_snr)?);
-    runner.require_room(&start, samples.samples.len(), args.steps.sliding_window)?;
+    output::notices(runner.check_steps(&start, &samples.samples, args.steps.sliding_window)?);
     samples.samples[0].append(&mut start.arrays);
     let labels = args.labels.as_deref().map(Labels::read).transpose()?;
     let arithmetic = arithmetic(runner, args)?;

@@ -57,11 +57,17 @@ pub fn prepare(onnx: Onnx, settings: Settings, options: &LoadOptions) -> Result<
     if settings.state.is_empty() {
         return Ok(Prepared { onnx, lowered, stepping: None });
     }
-    let mut stepping = Stepping::guess(Subject::new(onnx, &lowered.imported.state, None));
+    let subject = Subject::new(onnx, &lowered.imported.state, None);
+    let has_longer_outputs = subject.signature.caches().next().is_some();
+    let trimming = subject.with_trimmed_caches();
+    let slides_itself = trimming.is_some() && !has_longer_outputs;
+    let mut stepping = Stepping::guess(trimming.unwrap_or(subject));
     if let Some(fault) = stepping.try_out()? {
         // Whatever keeps the counter from helping, it is the fault that the user can mend.
         let mended = stepping.add_counter(&fault, settings, options).ok().flatten();
         lowered = mended.ok_or_else(|| fault.refusal())?;
+    } else if slides_itself {
+        stepping.decoding.window = None;
     }
     Ok(Prepared { onnx: stepping.compiled.onnx.clone(), lowered, stepping: Some(stepping) })
 }
@@ -166,12 +172,12 @@ impl Stepping {
         let counter = counter::names();
         let state = [settings.state, std::slice::from_ref(&counter)].concat();
         let lowered = Lowered::new(&onnx, Settings { state: &state, ..settings }, options)?;
-        let counted = Subject::new(onnx, &lowered.imported.state, Some(counter.input.clone()));
+        let counted = self.compiled.with_counter(onnx, counter);
         if fault.wanted.first_difference(&counted.part_like(&fault.part)?.probe())?.is_some() {
             return Ok(None);
         }
+        self.decoding.counter = counted.signature.counter.clone();
         self.compiled = counted.into();
-        self.decoding.counter = Some(counter.input);
         Ok(Some(lowered))
     }
 }

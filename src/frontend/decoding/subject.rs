@@ -4,9 +4,10 @@ use super::attention;
 use crate::Result;
 use crate::frontend::interpreter::{self, Request};
 use crate::frontend::onnx::{NodeExt, NodeProto, Onnx};
+use crate::frontend::pairing::Names;
 use crate::graph::StatePair;
-use crate::tensor::Arrays;
-use crate::tokens::{Input, Probe, Role, Roles, Signature, StateInput, Step};
+use crate::tensor::{Arrays, Growth};
+use crate::tokens::{Form, Input, Probe, Role, Roles, Signature, StateInput, Step, Trial};
 
 pub struct Subject {
     pub onnx: Onnx,
@@ -30,6 +31,42 @@ impl Subject {
             }
         }
         Self { onnx, pairs: pairs.into(), signature }
+    }
+
+    /// A language model may drop its oldest entries itself, once its cache has the length compiled
+    /// for. Such a cache still starts empty and grows. This is the model with those marked so, if it
+    /// has any.
+    pub fn with_trimmed_caches(&self) -> Option<Self> {
+        let roles = self.signature.guess_roles();
+        let ids = self.signature.inputs.iter().find(|input| roles[&input.name] == Role::Token)?;
+        let by = ids.shape.last().copied().unwrap_or(1);
+        let mut pairs = self.pairs.clone();
+        for pair in pairs.iter_mut().filter(|pair| pair.grows.is_none()) {
+            let input = self.onnx.inputs.iter().find(|input| input.name == pair.input)?;
+            let is_length =
+                |symbol: &Option<String>| symbol.is_some() && !ids.symbols.contains(symbol);
+            pair.grows = input.symbols.iter().rposition(is_length).map(|axis| Growth { axis, by });
+        }
+        if pairs == self.pairs {
+            return None;
+        }
+        let marked = Self::new(self.onnx.clone(), &pairs, None);
+        let part = marked.leading_part(&[]).ok()?;
+        let roles = marked.signature.guess_roles();
+        let trial = Trial { form: Form::Growing, ..Trial::new(&roles, &[0]) };
+        let first = part.probe().run(trial).ok()?.remove(0);
+        let has_grown = |StateInput { input, grows }: &StateInput| {
+            grows.is_none_or(|Growth { axis, by }| {
+                first.state.get(&input.name).is_some_and(|made| made.shape.get(axis) == Some(&by))
+            })
+        };
+        part.signature.states.iter().all(has_grown).then_some(marked)
+    }
+
+    /// The same model, rewritten to keep one more state.
+    pub fn with_counter(&self, onnx: Onnx, Names { input, output }: Names) -> Self {
+        let counter = StatePair { input: input.clone(), output, grows: None, is_aligned: false };
+        Self::new(onnx, &[&self.pairs[..], &[counter]].concat(), Some(input))
     }
 
     /// The results of its attention over caches that grow, or else over any state.

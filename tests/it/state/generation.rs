@@ -110,7 +110,8 @@ fn given_steps_have_the_logits_of_a_growing_cache() {
     let (tokens, wanted) = ordinary();
     let sandbox = sandbox(&model(CACHE_LENGTH, NO_MASK));
     sandbox.write("x.npy", npy(&[9, 1, 1], &[&PROMPT, &tokens[..6]].concat()));
-    for (flags, tolerance) in [("", 1e-4), ("--calibrate x.npy --input x.npy", 0.5)] {
+    sandbox.write("text.npy", npy(&[9], &[&PROMPT, &tokens[..6]].concat()));
+    for (flags, tolerance) in [("", 1e-4), ("--calibrate text.npy --input text.npy", 0.1)] {
         report(&sandbox, &format!("--dim P=8 {flags}"));
         sandbox.line("run m.pimc --input x.npy -o y.npz").ok();
         let found = sandbox.array("y.npz", "logits").1;
@@ -135,6 +136,38 @@ fn a_cache_that_the_model_keeps_at_one_length_fills_from_either_end() {
     for update in [shifted, written] {
         let text = model(GIVEN_POSITION, USUAL_MASK).replace(grown, update);
         assert_generates(&text.replace("xP+1", "x12").replace("xP", "x12"), &wanted);
+    }
+}
+
+#[test]
+fn a_cache_that_the_model_trims_still_starts_empty() {
+    let (wanted, _) = ordinary();
+    let trimmed = |text: String| {
+        text.replace("present_", "all_").replace(
+            "output logits all_key all_value",
+            "present_key = Slice all_key [-11] [99] [1]; present_value = Slice all_value [-11] [99] [1]
+             output logits present_key present_value",
+        )
+    };
+    assert_generates(&trimmed(model(CACHE_LENGTH, NO_MASK)), &wanted);
+    assert_generates(&trimmed(model(CACHE_LENGTH, USUAL_MASK)), &wanted);
+    let sandbox = assert_generates(&trimmed(model(GIVEN_POSITION, USUAL_MASK)), &wanted);
+    assert!(sandbox.json("m.pimc/manifest.json")["decoding"]["window"].is_null());
+}
+
+#[test]
+fn a_given_mask_that_shows_empty_places_gets_a_notice() {
+    let sandbox = sandbox(&model(CACHE_LENGTH, USUAL_MASK));
+    report(&sandbox, "--dim P=2");
+    for (masks, is_noticed) in [([0i64, 0, 1, 0, 1, 1], false), ([0, 0, 1, 1, 1, 0], true)] {
+        let ids = npy(&[2, 1, 1], &[3i64, 17]);
+        sandbox.write(
+            "x.npz",
+            npz(&[("input_ids", ids), ("attention_mask", npy(&[2, 1, 3], &masks))]),
+        );
+        let outcome = sandbox.line("run m.pimc --input x.npz");
+        assert_eq!(outcome.stderr.contains("in step 1, attention_mask shows"), is_noticed);
+        outcome.ok();
     }
 }
 

@@ -59,9 +59,13 @@ fn auto_finds_the_counters_of_streaming_encoders() {
 
 #[test]
 fn other_names_must_be_given() {
-    for (input, output) in
-        [("audio_in", "audio_out"), ("image", "new_image"), ("h0", "cn"), ("past_1", "present_2")]
-    {
+    for (input, output) in [
+        ("audio_in", "audio_out"),
+        ("image", "new_image"),
+        ("past_key_values.0.encoder.key", "present.0.encoder.key"),
+        ("h0", "cn"),
+        ("past_1", "present_2"),
+    ] {
         let sandbox = with_names(input, output);
         sandbox.compile_model("--state auto").fails(2, "name the pairs with --state INPUT=OUTPUT");
         sandbox.compile_model(&format!("--state {input}={output} --verify")).ok();
