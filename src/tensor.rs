@@ -75,6 +75,26 @@ fn last_entries<T: Copy + Default>(values: &[T], from: &[usize], to: &[usize]) -
     entries
 }
 
+/// An input as a model declares it, with the shape compiled for.
+#[derive(Debug, Clone)]
+pub struct Input {
+    pub name: String,
+    pub kind: DataType,
+    pub shape: Vec<usize>,
+    /// For each axis whose size the model leaves open, the name or formula of that, which may be empty.
+    pub symbols: Vec<Option<String>>,
+}
+
+impl Input {
+    pub fn symbol(&self, axis: usize) -> Option<&str> {
+        self.symbols.get(axis)?.as_deref()
+    }
+
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+}
+
 /// The element type that a model declares for a tensor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DataType {

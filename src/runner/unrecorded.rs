@@ -2,10 +2,8 @@
 
 use super::Runner;
 use crate::sim::Run;
-use crate::tensor::{Array, ArrayData, Arrays, DataType};
-use crate::tokens::{
-    Decoding, Input, Probe, Role, Signature, StateInput, Step, Trial, first_difference,
-};
+use crate::tensor::{Array, ArrayData, Arrays, DataType, Input};
+use crate::tokens::{Decoding, Probe, Role, Signature, StateInput, Step, Trial, first_difference};
 use crate::{Error, Result};
 
 impl Runner {

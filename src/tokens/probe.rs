@@ -1,10 +1,10 @@
 //! Runs a model or a bundle for a few steps on made-up tokens, to see how it treats its caches.
 
-use super::signature::{Input, Signature, StateInput};
+use super::signature::{Signature, StateInput};
 use super::{Progress, made_input};
 use super::{Role, Roles};
 use crate::Result;
-use crate::tensor::{Array, Arrays};
+use crate::tensor::{Array, Arrays, Input};
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 

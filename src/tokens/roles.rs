@@ -1,8 +1,8 @@
 //! A first guess at what each input of a step is for. [`super::Probe`] then tries the masks out.
 
-use super::signature::{Cache, Input, Signature};
+use super::signature::{Cache, Signature};
 use super::{Mask, Role, Roles};
-use crate::tensor::DataType;
+use crate::tensor::{DataType, Input};
 
 const CONTEXT_WORDS: [&str; 3] = ["encoder", "cross", "memory"];
 

@@ -1,7 +1,7 @@
 //! What one step of a model with state takes.
 
 use super::Roles;
-use crate::tensor::{DataType, Growth};
+use crate::tensor::{Growth, Input};
 
 #[derive(Debug, Clone)]
 pub struct Signature {
@@ -10,15 +10,6 @@ pub struct Signature {
     pub states: Vec<StateInput>,
     /// The state that holds the count of tokens so far, if pimc has added one.
     pub counter: Option<String>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Input {
-    pub name: String,
-    pub kind: DataType,
-    pub shape: Vec<usize>,
-    /// For each axis whose size the model leaves open, the name or formula of that, which may be empty.
-    pub symbols: Vec<Option<String>>,
 }
 
 #[derive(Debug, Clone)]
@@ -36,16 +27,6 @@ pub struct Cache<'a> {
     pub by: usize,
     /// Only if the model takes other lengths too.
     pub symbol: Option<&'a str>,
-}
-
-impl Input {
-    pub fn symbol(&self, axis: usize) -> Option<&str> {
-        self.symbols.get(axis)?.as_deref()
-    }
-
-    pub fn elements(&self) -> usize {
-        self.shape.iter().product()
-    }
 }
 
 impl Signature {

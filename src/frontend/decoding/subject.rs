@@ -6,8 +6,8 @@ use crate::frontend::interpreter::{self, Request};
 use crate::frontend::onnx::{NodeExt, NodeProto, Onnx};
 use crate::frontend::pairing::Names;
 use crate::graph::StatePair;
-use crate::tensor::{Arrays, Growth};
-use crate::tokens::{Form, Input, Probe, Role, Roles, Signature, StateInput, Step, Trial};
+use crate::tensor::{Arrays, Growth, Input};
+use crate::tokens::{Form, Probe, Role, Roles, Signature, StateInput, Step, Trial};
 
 pub struct Subject {
     pub onnx: Onnx,
@@ -18,13 +18,7 @@ pub struct Subject {
 impl Subject {
     pub fn new(onnx: Onnx, pairs: &[StatePair], counter: Option<String>) -> Self {
         let mut signature = Signature { inputs: Vec::new(), states: Vec::new(), counter };
-        for own in &onnx.inputs {
-            let input = Input {
-                name: own.name.clone(),
-                kind: own.kind,
-                shape: own.shape.clone(),
-                symbols: own.symbols.clone(),
-            };
+        for input in onnx.inputs.iter().cloned() {
             match pairs.iter().find(|pair| pair.input == input.name) {
                 Some(pair) => signature.states.push(StateInput { input, grows: pair.grows }),
                 None => signature.inputs.push(input),
@@ -54,13 +48,21 @@ impl Subject {
         let part = marked.leading_part(&[]).ok()?;
         let roles = marked.signature.guess_roles();
         let trial = Trial { form: Form::Growing, ..Trial::new(&roles, &[0]) };
-        let first = part.probe().run(trial).ok()?.remove(0);
+        let probe = part.probe();
+        let first = probe.run(trial).ok()?.remove(0);
         let has_grown = |StateInput { input, grows }: &StateInput| {
             grows.is_none_or(|Growth { axis, by }| {
                 first.state.get(&input.name).is_some_and(|made| made.shape.get(axis) == Some(&by))
             })
         };
-        part.signature.states.iter().all(has_grown).then_some(marked)
+        // A buffer that the model fills from its start may pass that test, but not this one.
+        let slides = || {
+            roles.values().all(|role| role.mask().is_none())
+                || probe
+                    .find_masks(&roles, &probe.tokens(&roles))
+                    .is_ok_and(|found| found.is_some())
+        };
+        (part.signature.states.iter().all(has_grown) && slides()).then_some(marked)
     }
 
     /// The same model, rewritten to keep one more state.

@@ -6,18 +6,10 @@ use crate::Result;
 use crate::frontend::indexing::checked_elements;
 use crate::frontend::{Context, DataType, LoadOptions};
 use crate::graph::place_of;
+use crate::tensor::Input;
 use std::collections::{BTreeMap, HashSet};
 use tract_onnx::pb::tensor_shape_proto::{Dimension, dimension};
 use tract_onnx::pb::{TensorShapeProto, TypeProto, type_proto};
-
-#[derive(Debug, Clone)]
-pub struct Input {
-    pub name: String,
-    pub kind: DataType,
-    pub shape: Vec<usize>,
-    /// For each axis whose size the file leaves open, the name or formula of that, which may be empty.
-    pub symbols: Vec<Option<String>>,
-}
 
 enum Size<'a> {
     Fixed(usize),

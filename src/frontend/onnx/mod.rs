@@ -18,9 +18,10 @@ mod stored;
 mod subgraphs;
 mod write;
 
+pub use crate::tensor::Input;
 pub use external::{data_files, is_model};
 pub use halves::Half;
-pub use inputs::{Input, no_rows, value_info};
+pub use inputs::{no_rows, value_info};
 pub use maps::Maps;
 pub use node::NodeExt;
 pub use proto::{AttributeProto, NodeProto, Subgraph};

@@ -156,6 +156,22 @@ fn a_cache_that_the_model_trims_still_starts_empty() {
 }
 
 #[test]
+fn grouped_query_attention_generates_with_a_growing_cache_and_with_a_buffer() {
+    let text = model(GIVEN_POSITION, "attention_mask = ids 1xA").replace("1xPx8", "1x1xPx8");
+    let (start, end) = (text.find("present_key =").unwrap(), text.find("y = MatMul").unwrap());
+    let fused = "count = ReduceSum attention_mask [1] keepdims=0; last = Sub count i1; lengths = Cast last to=6
+        size = Shape attention_mask; places_in_all = Gather size i1; total = Cast places_in_all to=6
+        mixed,present_key,present_value = com.microsoft:GroupQueryAttention q k v past_key past_value \
+        lengths total num_heads=1 kv_num_heads=1 scale=0.3; ";
+    let sandbox = sandbox(&[&text[..start], fused, &text[end..]].concat());
+    let (wanted, _) = ordinary();
+    for flags in ["--dim P=11 --dim A=12", "--dim P=12 --dim A=12"] {
+        report(&sandbox, flags);
+        assert_eq!(generated(&sandbox, GENERATE), wanted, "{flags}");
+    }
+}
+
+#[test]
 fn a_given_mask_that_shows_empty_places_gets_a_notice() {
     let sandbox = sandbox(&model(CACHE_LENGTH, USUAL_MASK));
     report(&sandbox, "--dim P=2");
