@@ -1,5 +1,7 @@
 //! Each operator, compiled and compared with the reference.
 
+mod fused;
+
 use crate::support::arrays::npy;
 use crate::support::onnx::Net;
 use crate::support::values::{assert_close, outputs};

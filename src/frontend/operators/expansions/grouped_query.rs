@@ -219,9 +219,9 @@ impl Places {
             return Ok(());
         }
         let total = e.cast(&e.input(TOTAL_LENGTH)?, DataType::I64);
-        let cached = e.ints(&[1], [self.cached]);
-        let fits = e.op("Less", &[&total, &cached]);
-        let end = e.op("Where", &[&fits, &cached, &total]);
+        let shortest = e.ints(&[1], [self.cached.max(self.tokens)]);
+        let fits = e.op("Less", &[&total, &shortest]);
+        let end = e.op("Where", &[&fits, &shortest, &total]);
         let start = e.ints(&[1], [0]);
         let axis = e.ints(&[1], [2]);
         let cut = e.op("Slice", &[whole, &start, &end, &axis]);
