@@ -17,9 +17,11 @@ const LARGEST_ORDINARY: f32 = 1e4;
 
 pub struct Probe<'a> {
     pub signature: &'a Signature,
-    /// From all the inputs of a step.
-    step: Box<dyn Fn(&Arrays) -> Result<Step> + 'a>,
+    step: Box<StepFn<'a>>,
 }
+
+/// Runs one step on all its inputs.
+type StepFn<'a> = dyn Fn(&Arrays) -> Result<Step> + 'a;
 
 pub struct Step {
     pub outputs: Arrays,
