@@ -82,9 +82,10 @@ pub struct FixedInput {
 /// What a tensor gets beyond one range in 8 bits.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refinement {
-    /// Whether it has 16 bits, also where crossbars read it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub wide: bool,
+    /// With 16, it has those also where crossbars read it. With 32, it is also moved in those, as
+    /// an input or a re-indexing, and its functions take arguments of that width.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits: Option<u8>,
     /// If each channel has a scale of its own, the least and the greatest value seen in each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub channels: Vec<[f32; 2]>,

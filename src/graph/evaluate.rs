@@ -6,27 +6,60 @@ use super::{
 };
 use crate::isa::{fixed_sigmoid, fixed_tanh};
 use crate::{Error, Result};
-use ndarray::{Array2, ArrayViewMut2, linalg::general_mat_mul, s};
+use ndarray::linalg::{general_mat_mul, general_mat_vec_mul};
+use ndarray::{Array2, ArrayViewMut2, s};
 use rayon::prelude::*;
 
 /// Positions whose windows are multiplied together.
 const WINDOWS_AT_ONCE: usize = 256;
+/// Less work than this is not worth waking another thread for.
+const ELEMENTS_A_TASK: usize = 1 << 14;
 
-/// Every node's elements, by [`NodeId::index`]. `input` gives a port's values in row-major order.
-pub fn evaluate(graph: &Graph, input: impl Fn(&View) -> Result<Vec<f64>>) -> Result<Vec<Vec<f64>>> {
-    let mut values = vec![Vec::new(); graph.id_bound()];
-    for port in &graph.inputs {
-        let dense = &mut values[port.node.index()];
-        dense.resize(graph[port.node].shape.elements(), 0.0);
-        port.view.offsets().zip(input(&port.view)?).for_each(|(at, value)| dense[at] = value);
+/// Weights that stay converted from one sample to the next, at eight bytes each.
+const KEPT_WEIGHTS: usize = 1 << 25;
+
+/// Evaluates one graph on any number of samples.
+pub struct Evaluator<'a> {
+    pub graph: &'a Graph,
+    order: Vec<NodeId>,
+    /// By node. With few positions, converting a layer's weights takes longer than using them.
+    filters: Vec<Option<Array2<f64>>>,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        let order = graph.order();
+        let mut filters = vec![None; graph.id_bound()];
+        let mut kept = 0;
+        for &id in &order {
+            if let Op::Linear(layer) = &graph[id].op
+                && kept < KEPT_WEIGHTS
+            {
+                let own = filters_of(layer, graph[graph.operands(id)[0]].shape, graph[id].shape);
+                kept += own.len();
+                filters[id.index()] = Some(own);
+            }
+        }
+        Self { graph, order, filters }
     }
-    for id in graph.order().into_iter().filter(|&id| !matches!(graph[id].op, Op::Input)) {
-        let mut result = node_values(graph, id, &values)
-            .map_err(|cause| Error::Check(format!("{}: {cause}", graph[id].name)))?;
-        result.iter_mut().for_each(|value| *value = graph[id].element.hold(*value));
-        values[id.index()] = result;
+
+    /// Every node's elements, by [`NodeId::index`]. `input` gives a port's values in row-major order.
+    pub fn run(&self, input: impl Fn(&View) -> Result<Vec<f64>>) -> Result<Vec<Vec<f64>>> {
+        let graph = self.graph;
+        let mut values = vec![Vec::new(); graph.id_bound()];
+        for port in &graph.inputs {
+            let dense = &mut values[port.node.index()];
+            dense.resize(graph[port.node].shape.elements(), 0.0);
+            port.view.offsets().zip(input(&port.view)?).for_each(|(at, value)| dense[at] = value);
+        }
+        for &id in self.order.iter().filter(|&&id| !matches!(graph[id].op, Op::Input)) {
+            let mut result = node_values(graph, id, &values, self.filters[id.index()].as_ref())
+                .map_err(|cause| Error::Check(format!("{}: {cause}", graph[id].name)))?;
+            result.iter_mut().for_each(|value| *value = graph[id].element.hold(*value));
+            values[id.index()] = result;
+        }
+        Ok(values)
     }
-    Ok(values)
 }
 
 /// The least and the greatest result of each step of a map, given every node's elements.
@@ -154,7 +187,12 @@ fn position(shape: Shape, index: usize) -> [usize; 3] {
     [index / shape.w / shape.h, index / shape.w % shape.h, index % shape.w]
 }
 
-fn node_values(graph: &Graph, id: NodeId, values: &[Vec<f64>]) -> Result<Vec<f64>> {
+fn node_values(
+    graph: &Graph,
+    id: NodeId,
+    values: &[Vec<f64>],
+    filters: Option<&Array2<f64>>,
+) -> Result<Vec<f64>> {
     let shape = graph[id].shape;
     let operands = operand_tensors(graph, id, values);
     let larger = |a: f64, b: f64| StepOp::Max.apply(a, b);
@@ -166,7 +204,10 @@ fn node_values(graph: &Graph, id: NodeId, values: &[Vec<f64>]) -> Result<Vec<f64
             let sources = rule.stretches(0..rule.len()).flat_map(Stretch::sources);
             Ok(sources.map(|source| source.map_or(0.0, |at| *all[at])).collect())
         }
-        Op::Linear(layer) => Ok(linear(layer, operands[0], shape)),
+        Op::Linear(layer) => Ok(match filters {
+            Some(filters) => linear(layer, filters, operands[0], shape),
+            None => linear(layer, &filters_of(layer, operands[0].shape, shape), operands[0], shape),
+        }),
         Op::Pool(kind, window) => by_position(shape, |at, channels| {
             channels.fill(if *kind == PoolKind::Max { f64::NEG_INFINITY } else { 0.0 });
             for tap in operands[0].taps(*window, at).flatten() {
@@ -213,13 +254,15 @@ fn by_position(
     let mut values = vec![0.0; shape.elements()];
     values
         .par_chunks_mut(shape.c)
+        .with_min_len(ELEMENTS_A_TASK.div_ceil(shape.c))
         .enumerate()
         .try_for_each(|(at, channels)| fill(position(shape, at), channels))?;
     Ok(values)
 }
 
-fn linear(layer: &Linear, input: Tensor, shape: Shape) -> Vec<f64> {
-    let (inputs, outputs) = (input.shape.c / layer.groups, shape.c / layer.groups);
+/// A row for each output channel.
+fn filters_of(layer: &Linear, input: Shape, shape: Shape) -> Array2<f64> {
+    let inputs = input.c / layer.groups;
     let (columns, fan_in) = (layer.window.x.taps, layer.window.taps() * inputs);
     let mut filters = Array2::zeros((shape.c, fan_in));
     let fill = |(output, filter): (usize, &mut [f64])| {
@@ -230,8 +273,14 @@ fn linear(layer: &Linear, input: Tensor, shape: Shape) -> Vec<f64> {
             }
         }
     };
-    filters.as_slice_mut().expect("it is dense").par_chunks_mut(fan_in).enumerate().for_each(fill);
+    let rows = filters.as_slice_mut().expect("it is dense").par_chunks_mut(fan_in);
+    rows.with_min_len(ELEMENTS_A_TASK.div_ceil(fan_in)).enumerate().for_each(fill);
+    filters
+}
 
+fn linear(layer: &Linear, filters: &Array2<f64>, input: Tensor, shape: Shape) -> Vec<f64> {
+    let (inputs, outputs) = (input.shape.c / layer.groups, shape.c / layer.groups);
+    let fan_in = filters.ncols();
     let outside = vec![f64::from(layer.padding); input.shape.c];
     let zeros = vec![0.0; shape.c];
     let mut values = layer.bias.as_deref().unwrap_or(&zeros).repeat(shape.positions());
@@ -246,7 +295,13 @@ fn linear(layer: &Linear, input: Tensor, shape: Shape) -> Vec<f64> {
                 Array2::from_shape_vec((count, fan_in), parts.concat()).expect("the length fits");
             let own = group * outputs..(group + 1) * outputs;
             let filters = filters.slice(s![own.clone(), ..]);
-            general_mat_mul(1.0, &windows, &filters.t(), 1.0, &mut sums.slice_mut(s![.., own]));
+            let mut sums = sums.slice_mut(s![.., own]);
+            // A product of matrices first packs them, which one window does not repay.
+            if count == 1 {
+                general_mat_vec_mul(1.0, &filters, &windows.row(0), 1.0, &mut sums.row_mut(0));
+            } else {
+                general_mat_mul(1.0, &windows, &filters.t(), 1.0, &mut sums);
+            }
         }
     });
     values

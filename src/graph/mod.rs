@@ -16,7 +16,7 @@ mod verify;
 mod weights;
 
 pub use code::{Code, place_of};
-pub use evaluate::{evaluate, step_ranges};
+pub use evaluate::{Evaluator, step_ranges};
 pub use expr::{Expr, Function, Operand, Requirement, Step, StepOp};
 pub use index_rule::{Digit, HOLE, IndexRule, Share, Stretch};
 pub use op::{Axis, ChannelReduction, Linear, Op, PoolKind, Window};

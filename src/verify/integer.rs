@@ -6,7 +6,7 @@ use super::{Verification, VerifyOptions, overlapping};
 use crate::bundle::{DebugInfo, Quantization};
 use crate::fidelity::DEFAULT_MIN_SNR_DB;
 use crate::frontend::{Model, Steps};
-use crate::graph::{Element, NodeId, View};
+use crate::graph::{Element, Evaluator, NodeId, View};
 use crate::runner::{Outcome, Runner};
 use crate::sim::{Observed, Run};
 use crate::tensor::Arrays;
@@ -24,6 +24,7 @@ pub fn verify(
 ) -> Result<Verification> {
     let debug = runner.debug_info()?;
     let mut tally = Tally::new(model, &debug);
+    let evaluator = Evaluator::new(&model.graph);
     let mut exact = Steps::new(model);
     for (group, start) in samples.chunks(SAMPLES_AT_ONCE).zip((0..).step_by(SAMPLES_AT_ONCE)) {
         let group = [&[exact.inputs(&group[0])], &group[1..]].concat();
@@ -32,7 +33,9 @@ pub fn verify(
         for ((sample, outcome), index) in
             samples[start..][..group.len()].iter().zip(&outcomes).zip(start..)
         {
-            if let Some(difference) = step_difference(model, &mut exact, sample, outcome, &debug)? {
+            if let Some(difference) =
+                step_difference(model, &evaluator, &mut exact, sample, outcome, &debug)?
+            {
                 return Err(Error::Check(format!(
                     "the bundle differs from the integer evaluation of the model on sample {index}\n  \
                      {difference}"
@@ -58,13 +61,14 @@ pub fn verify(
 /// Evaluates the next step, and says how the bundle differs in it or in the state that it leaves.
 fn step_difference(
     model: &Model,
+    evaluator: &Evaluator,
     steps: &mut Steps,
     sample: &Arrays,
     outcome: &Outcome,
     debug: &DebugInfo,
 ) -> Result<Option<String>> {
     let inputs = steps.inputs(sample);
-    let values = model.evaluate(&inputs)?;
+    let values = model.evaluate(evaluator, &inputs)?;
     if !model.state.is_empty() {
         steps.advance(model.outputs_of(&inputs, &values)?);
     }

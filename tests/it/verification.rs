@@ -1,6 +1,7 @@
 //! `pimc verify` passes a sound bundle, and finds the layer in which one has been changed.
 
 use crate::support::arrays::npy;
+use crate::support::onnx::Net;
 use crate::support::{Outcome, Sandbox, repo};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -148,4 +149,32 @@ fn a_dumped_tensor_has_the_models_layout() {
     });
     assert_eq!(sandbox.array("y.npz", "max_pool2d").1, Vec::from_iter(pooled));
     run(&["nothing"]).fails(2, "max_pool2d");
+}
+
+#[test]
+fn a_fill_or_an_offset_hides_no_error() {
+    for last in ["f[0,0,-1e9,0,0,0]", "f[0,-3e38,0,0,-1e4,0]", "f[0,0,1e9,0,0,0]", "5e4"] {
+        let model = |first: &str| {
+            Net::parse(&format!("x = input 1x8; {first} z = MatMul x w8x6; y = Add z {last}"))
+        };
+        let sandbox = Sandbox::with_model(&model(""));
+        sandbox.compile_model("--verify").ok();
+        // An earlier constant takes the first random weights.
+        sandbox.write("other.onnx", model("unused = w4x4;").encode());
+        sandbox.line("verify other.onnx m.pimc").fails(1, "output y of sample 0");
+    }
+}
+
+#[test]
+fn random_samples_give_way_to_ones_that_the_model_has_an_answer_for() {
+    let attention = "x = input 3x8; keep = ids 1x3; mask = Cast keep to=9; q = MatMul x w8x3
+        future = Reshape f[0,-inf,-inf,0,0,-inf,0,0,0] [3,3]; causal = Add q future
+        scores = Where mask causal -inf; weights = Softmax scores; y = MatMul weights w3x4";
+    for model in [attention, "x = input 1x8; r = Sqrt x; y = MatMul r w8x4"] {
+        let sandbox = Sandbox::with_model(&Net::parse(model));
+        sandbox.compile_model("").ok();
+        for seed in 0..4 {
+            sandbox.line(&format!("verify m.onnx m.pimc --seed {seed}")).ok();
+        }
+    }
 }

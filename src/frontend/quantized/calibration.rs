@@ -3,7 +3,7 @@
 use super::fills;
 use crate::frontend::{Arrays, Context, Model, Steps, require_type, run_host};
 use crate::graph::quantize::{Precision, Ranges, masks, ranges};
-use crate::graph::{self, Element, Graph, NodeId, Op, Port, StatePair, View};
+use crate::graph::{self, Element, Evaluator, Graph, NodeId, Op, Port, StatePair, View};
 use crate::tensor::{Array, ArrayData};
 use crate::{Error, Result, npy};
 use std::path::Path;
@@ -116,8 +116,9 @@ impl<'a> Calibration<'a> {
             channels: vec![Vec::new(); graph.id_bound()],
             ..Survey::default()
         };
+        let evaluator = Evaluator::new(graph);
         for (index, sample) in self.samples.iter().enumerate() {
-            let values = evaluate(graph, sample).at(|| place(self.path, index))?;
+            let values = evaluate(&evaluator, sample).at(|| place(self.path, index))?;
             let is_masked = fills::masked_nodes(graph, &values);
             survey.masked.extend(is_masked.contains(&true).then_some(index));
             for id in computed(graph) {
@@ -267,8 +268,8 @@ fn output(graph: &Graph, port: &Port, values: &Values) -> Array {
 }
 
 /// By a plain evaluation of the graph: under int8, its integers.
-pub fn evaluate(graph: &Graph, known: &Arrays) -> Result<Values> {
-    graph::evaluate(graph, |port: &View| {
+pub fn evaluate(evaluator: &Evaluator, known: &Arrays) -> Result<Values> {
+    evaluator.run(|port: &View| {
         let Some(array) = known.get(&port.name).filter(|array| array.shape == port.shape) else {
             usage!("it does not give {:?} the shape {:?}", port.name, port.shape);
         };
@@ -290,8 +291,9 @@ impl Model {
         Ok(known)
     }
 
-    pub(crate) fn evaluate(&self, inputs: &Arrays) -> Result<Values> {
-        evaluate(&self.graph, &self.prepared(inputs)?)
+    /// `evaluator` is one of this model's graph.
+    pub(crate) fn evaluate(&self, evaluator: &Evaluator, inputs: &Arrays) -> Result<Values> {
+        evaluate(evaluator, &self.prepared(inputs)?)
     }
 
     /// What the `values` of that evaluation stand for, and what the host makes before it and after it.

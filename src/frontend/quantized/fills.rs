@@ -3,7 +3,7 @@
 use super::calibration::{Values, computed, evaluate, widen};
 use crate::Result;
 use crate::graph::quantize::{Precision, Ranges, masks};
-use crate::graph::{Graph, NodeId, Op, Port};
+use crate::graph::{Evaluator, Graph, NodeId, Op, Port};
 use crate::tensor::{Array, Arrays};
 
 /// By node, whether it has values that come from a fill. Other large values are ordinary ones.
@@ -48,9 +48,10 @@ pub fn saturating<'a>(
     masks::saturate_fills(&mut saturated, &real);
 
     let mut ranges = real.clone();
+    let [before, after] = [graph, &saturated].map(Evaluator::new);
     for sample in samples {
-        let Ok(after) = evaluate(&saturated, &clamped(sample, &floors)) else { return Ok(None) };
-        if !has_same_effect(graph, &real, &evaluate(graph, sample)?, &after) {
+        let Ok(after) = evaluate(&after, &clamped(sample, &floors)) else { return Ok(None) };
+        if !has_same_effect(graph, &real, &evaluate(&before, sample)?, &after) {
             return Ok(None);
         }
         for &id in masked.iter().filter(|&&id| needs_margin(graph, id)) {

@@ -5,71 +5,91 @@ use crate::Result;
 use crate::fidelity::Errors;
 use crate::frontend::onnx::{NodeExt, Onnx};
 use crate::frontend::{Model, Steps};
-use crate::graph::{Graph, NodeId, Op};
+use crate::graph::{Evaluator, Graph, NodeId, Op};
 use crate::tensor::Arrays;
+use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
 /// The [`work`] that one measurement may take, unless [`FEWEST_SAMPLES`] take more.
 const WORK: f64 = 1e9;
 const FEWEST_SAMPLES: usize = 4;
+/// More would tell no more, unless they are the steps of a stream.
 const MOST_SAMPLES: usize = 512;
+/// A stream that is too long is measured in this many places.
+const RUNS: usize = 4;
 
 /// By the name of each output of the chip.
 pub type Findings = BTreeMap<String, Errors>;
 
 /// Some of the calibration's samples, with the results that they should give.
 pub struct TestBench {
-    /// What enters the chip; or for a stream, the model's inputs, of which only the first state counts.
+    /// What enters the chip; or for a stream, the model's inputs.
     samples: Vec<Arrays>,
-    is_stream: bool,
+    /// For a stream, how many consecutive steps start from the real state that the first one has.
+    run_length: Option<usize>,
     expected: Vec<Arrays>,
 }
 
 impl TestBench {
-    /// Takes samples from all over the file, or a stream's last steps, where its state has grown most.
+    /// Takes samples, or runs of steps, from all over the file. One run starts the stream, where a
+    /// state must get off zero, and one ends it, where the state has grown most.
     pub fn new(model: &Model, calibration: &Calibration) -> Result<Self> {
         let real = &model.graph;
         let all = calibration.given();
-        let affordable = ((WORK / work(real)) as usize).clamp(FEWEST_SAMPLES, MOST_SAMPLES);
-        let count = affordable.min(all.len());
-        let is_stream = calibration.stream().is_some();
-        let places =
-            Vec::from_iter((0..count).map(|nth| {
-                if is_stream { all.len() - count + nth } else { nth * all.len() / count }
-            }));
+        let affordable = ((WORK / work(real)) as usize).max(FEWEST_SAMPLES).min(all.len());
+        let run_length = calibration.stream().map(|_| match affordable {
+            whole if whole == all.len() => whole,
+            part => (part / RUNS).max(FEWEST_SAMPLES / 2),
+        });
+        let length = run_length.unwrap_or(1);
+        let runs = (affordable / length).min(MOST_SAMPLES);
+        let starts = (0..runs).map(|nth| nth * (all.len() - length) / (runs - 1).max(1));
+        let places = Vec::from_iter(starts.flat_map(|start| start..start + length));
         let judged = judged_ports(model)?;
+        let evaluator = Evaluator::new(real);
         let expected = |&place: &usize| {
-            let mut ports = port_values(real, &evaluate(real, &all[place])?);
+            let mut ports = port_values(real, &evaluate(&evaluator, &all[place])?);
             ports.retain(|name, _| judged.contains(&name));
             Ok(ports)
         };
         let source = calibration.stream().unwrap_or(all);
         Ok(Self {
             samples: places.iter().map(|&place| source[place].clone()).collect(),
-            is_stream,
-            expected: places.iter().map(expected).collect::<Result<_>>()?,
+            run_length,
+            expected: places.par_iter().map(expected).collect::<Result<_>>()?,
         })
     }
 
-    /// A stream goes on from the integer graph's own state, so that errors build up as on the chip.
     pub fn measure(&self, model: &Model, integer: &Graph) -> Result<Findings> {
+        let integer = &Evaluator::new(integer);
+        let runs = self.samples.par_chunks(self.run_length.unwrap_or(1));
+        let found =
+            runs.map(|run| self.outputs(model, integer, run)).collect::<Result<Vec<_>>>()?;
         let mut findings = Findings::new();
-        let mut steps = Steps::new(model);
-        for (sample, expected) in self.samples.iter().zip(&self.expected) {
-            let found = if self.is_stream {
-                let known = model.prepared(&steps.inputs(sample))?;
-                let ports = port_values(integer, &evaluate(integer, &known)?);
-                steps.advance(model.finished(known, ports.clone())?);
-                ports
-            } else {
-                port_values(integer, &evaluate(integer, sample)?)
-            };
+        for (found, expected) in found.iter().flatten().zip(&self.expected) {
             for (name, expected) in expected {
                 findings.entry(name.clone()).or_default().add(&found[name], expected);
             }
         }
         Ok(findings)
+    }
+
+    /// A stream goes on from the integer graph's own state, so that errors build up as on the chip.
+    fn outputs(&self, model: &Model, integer: &Evaluator, run: &[Arrays]) -> Result<Vec<Arrays>> {
+        let mut steps = Steps::new(model);
+        let ports = |known: &Arrays| Ok(port_values(integer.graph, &evaluate(integer, known)?));
+        let step = |sample| {
+            let known = model.prepared(&steps.inputs(sample))?;
+            let ports: Arrays = ports(&known)?;
+            steps.advance(model.finished(known, ports.clone())?);
+            Ok(ports)
+        };
+        if self.run_length.is_some() {
+            run.iter().map(step).collect()
+        } else {
+            run.iter().map(ports).collect()
+        }
     }
 
     /// That of one measurement.
@@ -100,7 +120,7 @@ fn work(graph: &Graph) -> f64 {
     let of_node = |id: NodeId| {
         let passes = if let Op::Map(expr) = &graph[id].op { 4 + 2 * expr.steps.len() } else { 1 };
         let elements = graph[id].shape.elements() * passes;
-        2000.0 + 5.0 * elements as f64 + 3.0 * weights(graph, id) + multiply_adds(graph, id) / 8.0
+        2000.0 + 5.0 * elements as f64 + weights(graph, id) + multiply_adds(graph, id) / 8.0
     };
     graph.order().into_iter().map(of_node).sum()
 }

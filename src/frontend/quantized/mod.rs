@@ -94,15 +94,16 @@ impl Model {
     /// Chooses the refinements with 8-bit weights, so that they hold for any width. Gives the graph
     /// with those weights, if it needs none.
     fn refine(&mut self, real: &Unrounded, channels: &ChannelRanges) -> Result<Option<Rounded>> {
+        let Some(bench) = &real.bench else { return Ok(None) };
         let no_pins = BTreeMap::new();
-        let plain = self.rounded(real, 8, &no_pins)?;
-        let Some((bench, findings)) = real.bench.as_ref().zip(plain.findings.as_ref()) else {
-            return Ok(Some(plain));
-        };
         let terms = self.terms(real, 8, &no_pins);
+        // Refinements can mend an overflow. Any refusal that stays comes again with the final graph.
+        let plain = quantize::quantize(&real.graph, terms).ok();
+        let plain = plain.map(|plain| self.measured(real, plain)).transpose()?;
         let search = refine::Search { model: self, real: &real.graph, terms, bench, channels };
-        self.calibrated.refinements = search.refinements(&plain.quantized, findings)?;
-        Ok(self.calibrated.refinements.is_empty().then_some(plain))
+        let findings = plain.as_ref().and_then(|plain| plain.findings.as_ref());
+        self.calibrated.refinements = search.refinements(findings)?;
+        Ok(plain.filter(|_| self.calibrated.refinements.is_empty()))
     }
 
     fn terms<'a>(
@@ -129,6 +130,10 @@ impl Model {
     ) -> Result<Rounded> {
         let quantized = quantize::quantize(&real.graph, self.terms(real, bits, layer_bits))
             .map_err(|refusal| explain(&real.graph, refusal))?;
+        self.measured(real, quantized)
+    }
+
+    fn measured(&self, real: &Unrounded, quantized: Quantized) -> Result<Rounded> {
         let measure = |bench: &TestBench| bench.measure(self, &quantized.graph);
         let findings = real.bench.as_ref().map(measure).transpose()?;
         Ok(Rounded { quantized, findings })
@@ -225,7 +230,7 @@ fn explain(graph: &Graph, refusal: Refusal) -> Error {
     }
 }
 
-fn rounding_notice(Quantized { graph, rounded_layers: layers, .. }: &Quantized) -> String {
+fn rounding_notice(Quantized { graph, rounded_layers: layers }: &Quantized) -> String {
     let nodes = graph.order().into_iter().map(|id| &graph[id]);
     let widths = nodes.filter(|node| layers.contains(&node.name)).filter_map(widths::of_node);
     let width = WeightWidths::of(widths).map(|all| format!("{all} ")).unwrap_or_default();

@@ -1,7 +1,7 @@
 //! Finds the tensors for which one range of 8 bits is not enough.
 //!
 //! The plain integer graph is measured on calibration samples first, and is usually good enough.
-//! If it is not, every tensor gets every *remedy* (16 bits, a range for each channel), which shows
+//! If it is not, every tensor gets every *remedy* (more bits, a range for each channel), which shows
 //! what can be gained at all. Remedies are then taken back for as long as the result holds: half of
 //! them at once, then quarters and so on, as in delta debugging. Those that cost most for their
 //! likely gain go first, so a search that runs out of its budget has kept the right ones.
@@ -12,8 +12,8 @@ use crate::Result;
 use crate::bundle::Refinement;
 use crate::fidelity::Errors;
 use crate::frontend::Model;
-use crate::graph::quantize::{self, Equalization, Quantized, Refinements, Terms};
-use crate::graph::{Graph, NodeId, Op};
+use crate::graph::quantize::{self, Equalization, Refinements, Terms};
+use crate::graph::{Graph, NodeId, Op, Step};
 use std::collections::VecDeque;
 
 /// The plain graph stays if every output has this signal-to-noise ratio, and its peak error this one.
@@ -31,7 +31,8 @@ const TRIALS: [usize; 2] = [8, 300];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    Wide,
+    /// 16 or 32 of them.
+    Bits(u8),
     ByChannel,
 }
 
@@ -58,25 +59,33 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// `findings` are those of the `plain` graph.
-    pub fn refinements(&self, plain: &Quantized, findings: &Findings) -> Result<Refinements> {
-        let start = Score::of(findings);
+    /// `plain` has the findings on the graph without any, unless that overflows.
+    pub fn refinements(&self, plain: Option<&Findings>) -> Result<Refinements> {
+        let start = plain.map_or(Score { margin_db: f64::NEG_INFINITY, swamped: 0 }, Score::of);
         let mut chosen = Vec::new();
         let mut score = start;
         if start.margin_db < 0.0 {
-            (chosen, score) = self.for_outputs(&self.remedies(plain), start)?;
+            (chosen, score) = self.for_outputs(&self.remedies(), start)?;
         }
         if score.swamped > 0 {
-            chosen = self.for_channels(&self.remedies(plain), chosen, score)?;
+            chosen = self.for_channels(&self.remedies(), chosen, score)?;
         }
         Ok(self.as_refinements(&chosen))
     }
 
     fn for_outputs(&self, all: &[Remedy], start: Score) -> Result<(Vec<Remedy>, Score)> {
         // Gains move a tensor's unevenness into its readers' weights, so more is not always better.
-        let only = |kind| Vec::from_iter(all.iter().copied().filter(|remedy| remedy.kind == kind));
+        const STARTS: [&[Kind]; 5] = [
+            &[Kind::ByChannel],
+            &[Kind::ByChannel, Kind::Bits(16)],
+            &[Kind::Bits(16)],
+            &[Kind::ByChannel, Kind::Bits(16), Kind::Bits(32)],
+            &[Kind::Bits(16), Kind::Bits(32)],
+        ];
         let mut tried = Vec::new();
-        for remedies in [only(Kind::ByChannel), all.to_vec(), only(Kind::Wide)] {
+        for kinds in STARTS {
+            let remedies =
+                Vec::from_iter(all.iter().copied().filter(|own| kinds.contains(&own.kind)));
             let Some(score) = self.trial(&remedies)? else { continue };
             tried.push((remedies, score));
             if score.margin_db >= AIM_DB {
@@ -101,8 +110,9 @@ impl Search<'_> {
         chosen: Vec<Remedy>,
         start: Score,
     ) -> Result<Vec<Remedy>> {
-        let is_cheap = |remedy: &Remedy| {
-            remedy.kind == Kind::ByChannel || self.matrix_work(remedy.node) == 0.0
+        let is_cheap = |remedy: &Remedy| match remedy.kind {
+            Kind::ByChannel => true,
+            Kind::Bits(bits) => bits == 16 && self.matrix_work(remedy.node) == 0.0,
         };
         let cheap = Vec::from_iter(all.iter().copied().filter(is_cheap));
         let floor = start.margin_db.min(AIM_DB) - NEAR_BEST_DB;
@@ -168,7 +178,7 @@ impl Search<'_> {
         for &Remedy { node, kind } in remedies {
             let own: &mut Refinement = refinements.entry(self.real[node].name.clone()).or_default();
             match kind {
-                Kind::Wide => own.wide = true,
+                Kind::Bits(bits) => own.bits = own.bits.max(Some(bits)),
                 Kind::ByChannel => own.channels = self.channels[node.index()].clone(),
             }
         }
@@ -176,17 +186,22 @@ impl Search<'_> {
     }
 
     /// All that could change anything, with the least promising first.
-    fn remedies(&self, plain: &Quantized) -> Vec<Remedy> {
+    fn remedies(&self) -> Vec<Remedy> {
         let mut remedies = Vec::new();
-        for &(node, bits) in plain.calibrated.iter().filter(|(_, bits)| *bits < 32) {
+        for (node, bits) in quantize::calibrated_tensors(self.real, self.terms) {
             let ranges = &self.channels[node.index()];
             let elements = self.real[node].shape.elements() as f64;
             let noise = rounding_noise(ranges, bits);
             if bits == 8 {
                 let cost = elements + self.matrix_work(node) / 64.0;
-                remedies.push((noise / cost, Remedy { node, kind: Kind::Wide }));
+                remedies.push((noise / cost, Remedy { node, kind: Kind::Bits(16) }));
             }
-            if self.may_equalize(node) && Equalization::fitted(ranges, 16).is_some() {
+            if self.may_carry(node) {
+                let noise = rounding_noise(ranges, 16);
+                let cost = 8.0 * elements + self.matrix_work(node) / 64.0;
+                remedies.push((noise / cost, Remedy { node, kind: Kind::Bits(32) }));
+            }
+            if self.is_no_cache(node) && Equalization::fitted(ranges, 16).is_some() {
                 let is_port = matches!(self.real[node].op, Op::Input) || self.real.is_output(node);
                 let cost = if is_port { 4.0 * elements } else { elements / 4.0 };
                 remedies.push((noise / cost, Remedy { node, kind: Kind::ByChannel }));
@@ -196,8 +211,16 @@ impl Search<'_> {
         remedies.into_iter().map(|(_, remedy)| remedy).collect()
     }
 
+    fn may_carry(&self, node: NodeId) -> bool {
+        match &self.real[node].op {
+            Op::Input | Op::Concat(_) | Op::Gather(_) => self.is_no_cache(node),
+            Op::Map(expr) => expr.steps.iter().any(Step::is_function),
+            _ => false,
+        }
+    }
+
     /// A cache is extended in place, which needs its entries in the form of its ports.
-    fn may_equalize(&self, node: NodeId) -> bool {
+    fn is_no_cache(&self, node: NodeId) -> bool {
         let caches = self.terms.state.iter().filter(|pair| pair.grows.is_some());
         let mut ports = caches.filter_map(|pair| self.real.state_ports(pair));
         ports.all(|ports| node != ports.input.node && node != ports.output.node)

@@ -54,7 +54,7 @@ pub struct Writer {
     tuning: Option<Tuning>,
     settled: Vec<(Affine, Scaled)>,
     /// Present if values inside the expression get a scale for each channel. It is the result's.
-    equalization: Option<Equalization>,
+    pub(super) equalization: Option<Equalization>,
     /// Forms that were settled in that way, and what became of them.
     settled_by_channel: Vec<(Affine, Term)>,
 }
@@ -71,7 +71,7 @@ impl Writer {
         }
     }
 
-    /// For an expression that reads or makes equalized tensors.
+    /// For an expression that reads or makes tensors that 16 bits in one scale would not hold.
     pub fn equalizing(result: Equalization) -> Self {
         Self { equalization: Some(result), ..Self::new(Precision::Mixed) }
     }
@@ -306,7 +306,12 @@ impl Writer {
         Some(integer)
     }
 
-    fn equalize(&mut self, value: &Affine, target: Target, into: &Equalization) -> Option<Integer> {
+    pub(super) fn equalize(
+        &mut self,
+        value: &Affine,
+        target: Target,
+        into: &Equalization,
+    ) -> Option<Integer> {
         let (integer, tuning) = requantize_channels(&mut self.steps, value, target, into)?;
         self.tuning = tuning.or(self.tuning.take());
         Some(integer)

@@ -4,6 +4,7 @@
 //! and shifts that by the exponent. Clamps that never act keep the steps within the overflow proof.
 
 use super::affine::{Affine, Term, largest};
+use super::equalization::Equalization;
 use super::fixed_point::{INNER_BITS, Scaled, Writer};
 use super::interval::Interval;
 use super::polynomial::polynomial;
@@ -19,6 +20,8 @@ const EXPONENT_FRACTION_BITS: u32 = 11;
 const ONE: f64 = 32_000.0;
 /// An argument is lifted until it is just below this power of two.
 const TOP_BITS: u32 = 30;
+/// The bits of an argument that is a sum, which leave its terms room to pass it.
+const FINE_BITS: u32 = 25;
 const MANTISSA_BITS: u32 = 15;
 /// An argument this many octaves below the top of its range is the least that counts.
 const DIVISOR_OCTAVES: u32 = 16;
@@ -116,13 +119,11 @@ impl Writer {
         let channels = x.offset.len();
         let term = match &x.terms[..] {
             [term] if term.scale.iter().all(|&scale| scale > 0.0) => term,
-            terms => {
-                // A term's own scale times a power of two spares that term its multiplication.
-                let unit = terms.iter().filter_map(Term::unit).reduce(f64::min).unwrap_or(1.0);
-                let sizes = terms.iter().map(|term| Affine::from(term.clone()).magnitude());
-                let finest = (sizes.sum::<f64>() + largest(&x.offset)) / top;
-                let scale = unit * (finest / unit).log2().ceil().exp2();
-                let integer = self.requantize(x, Target { scale, zero_point: 0, bits: 32 })?;
+            _ => {
+                let scale = fine_unit(x);
+                let bounded = x.clone().at_least(0.0).at_most(4.0 * x.magnitude());
+                let target = Target { scale, zero_point: 0, bits: 32 };
+                let integer = self.equalize(&bounded, target, &Equalization::neutral(channels))?;
                 return Some((integer, vec![scale; channels]));
             }
         };
@@ -209,7 +210,8 @@ impl Writer {
 
     /// A 32-bit integer of at most [`TOP_BITS`], which keeps all the bits of a sum.
     fn argument(&mut self, value: &Affine) -> Option<Scaled> {
-        let Some(unit) = value.unit().filter(|_| value.terms[0].integer.bits == 32) else {
+        let own = value.unit().filter(|_| value.terms[0].integer.bits == 32);
+        let Some(unit) = own.or(self.equalization.as_ref().map(|_| fine_unit(value))) else {
             let Scaled { integer, scale } = self.settle(value)?;
             return Some(Scaled { integer: self.steps.resize(integer, 32), scale });
         };
@@ -249,6 +251,14 @@ impl Writer {
             unit: value.scale * (f64::from(TOP_BITS - MANTISSA_BITS) - f64::from(gained)).exp2(),
         }
     }
+}
+
+/// A unit in which a value has [`FINE_BITS`]. A term's own scale times a power of two spares that
+/// term its multiplication.
+fn fine_unit(value: &Affine) -> f64 {
+    let finest = (value.magnitude() / f64::from(1u32 << FINE_BITS)).max(f64::MIN_POSITIVE.sqrt());
+    let unit = value.terms.iter().filter_map(Term::unit).reduce(f64::min).unwrap_or(1.0);
+    unit * (finest / unit).log2().ceil().exp2()
 }
 
 /// Shifts `value` left by `gain` bits if it has room for them. Gives the bits that it did not shift.

@@ -70,8 +70,6 @@ pub struct Quantized {
     pub graph: Graph,
     /// The names of the layers whose weights were not small multiples of a scale already.
     pub rounded_layers: Vec<String>,
-    /// The real nodes whose form calibration chose, each with the fewest bits in which it is held.
-    pub calibrated: Vec<(NodeId, u8)>,
 }
 
 /// A tensor gets the quantization in its node's `value` if there is one, and otherwise one that
@@ -94,6 +92,24 @@ pub fn float_only(real: &Graph, precision: Precision) -> Vec<NodeId> {
         other => matches!(other, Op::Product) && precision == Precision::Bytes,
     };
     real.order().into_iter().filter(lacks_integer_form).collect()
+}
+
+/// The tensors whose form calibration chooses, each with its bits.
+pub fn calibrated_tensors(real: &Graph, terms: Terms) -> Vec<(NodeId, u8)> {
+    let stated = scales::from_model(real);
+    let goals = scales::choose(real, terms);
+    // An expression reads its only layer's sum as it is.
+    let is_layer = |id: &NodeId| matches!(real[*id].op, Op::Linear(_));
+    let is_fused = |id: NodeId| {
+        let &[reader] = &*real.consumers(id) else { return false };
+        matches!(real[reader].op, Op::Map(_))
+            && real[reader].shape == real[id].shape
+            && !real.is_output(id)
+            && real.operands(reader).into_iter().filter(is_layer).eq([id])
+    };
+    let bits = |id: NodeId| Some((id, goals[id.index()]?.quantization()?.bits));
+    let is_free = |&id: &NodeId| stated[id.index()].is_none() && !is_fused(id);
+    real.order().into_iter().filter(is_free).filter_map(bits).collect()
 }
 
 /// The widest tensor that a quantized model states, and nothing for a float model.

@@ -12,16 +12,19 @@ use crate::graph::StepOp;
 const WORTHWHILE: f64 = 8.0;
 
 pub fn prune(steps: &mut Steps, mut value: Affine, target: Target) -> Affine {
-    let width = Interval::of_width(target.bits);
+    // Beside a result of 32 bits, no term can be left any excess, and a rounding needs one bit.
+    let is_full = target.bits == 32;
+    let width = Interval::of_width(if is_full { 31 } else { target.bits });
+    let worthwhile = if is_full { 1.0 } else { WORTHWHILE };
     let [min, max] = [width.min, width.max]
         .map(|end| (end - i64::from(target.zero_point)) as f64 * target.scale)
         .map(|end| end.clamp(value.clamp[0], value.clamp[1]));
     for place in 0..value.terms.len() {
         let term = &value.terms[place];
-        if term.integer.bits == 32 && term.role != Role::OpenAccumulator {
+        if (term.integer.bits == 32 || is_full) && term.role != Role::OpenAccumulator {
             let useful = |channel| useful_values(&value, place, channel, [min, max]);
             let useful: Vec<_> = (0..value.offset.len()).map(useful).collect();
-            value.terms[place] = clamped(steps, term.clone(), &useful);
+            value.terms[place] = clamped(steps, term.clone(), &useful, worthwhile);
         }
     }
     value
@@ -43,13 +46,13 @@ fn useful_values(value: &Affine, place: usize, channel: usize, [min, max]: [f64;
         .within(integer.bounds[channel])
 }
 
-fn clamped(steps: &mut Steps, term: Term, useful: &[Interval]) -> Term {
+fn clamped(steps: &mut Steps, term: Term, useful: &[Interval], worthwhile: f64) -> Term {
     let overshoots = |bounds: &[Interval]| {
         let weight = |bounds: &[Interval]| {
             let sizes = bounds.iter().zip(&term.scale).map(|(b, s)| b.magnitude() as f64 * s.abs());
             sizes.fold(0.0, f64::max)
         };
-        weight(bounds) > WORTHWHILE * weight(useful)
+        weight(bounds) > worthwhile * weight(useful)
     };
     if !overshoots(&term.integer.bounds) {
         return term;

@@ -102,13 +102,17 @@ pub fn keeps_parts(graph: &Graph, concat: NodeId, terms: Terms) -> bool {
     terms.refinements.get(&graph[concat].name).is_some_and(|own| !own.channels.is_empty())
 }
 
+pub fn refined_bits(terms: Terms, name: &str) -> Option<u8> {
+    terms.refinements.get(name)?.bits
+}
+
 /// Only matrix work gains much from 8 bits, so under mixed precision all other tensors get 16.
 fn calibrated(name: &str, terms: Terms, demand: Demand) -> Option<Goal> {
-    let Terms { ranges, refinements, precision, .. } = terms;
+    let Terms { ranges, precision, .. } = terms;
     let [min, max] = ranges.get(name)?.map(f64::from);
     let wide = Goal::Wide { reach: ranges::reach(ranges, name) };
     Some(match precision {
-        _ if refinements.get(name).is_some_and(|own| own.wide) => wide,
+        _ if refined_bits(terms, name).is_some() => wide,
         Precision::Mixed if demand == Demand::None || ranges::has_outliers(ranges, name) => wide,
         Precision::Mixed if demand == Demand::Product => {
             Goal::Given(Quantization::symmetric(max.max(-min), 8))

@@ -2,10 +2,12 @@
 
 mod calibrated;
 mod digits;
+mod floor;
 mod net;
 mod pinned_widths;
 mod quantized;
 mod ranges;
+mod refined;
 mod transformers;
 mod widths;
 

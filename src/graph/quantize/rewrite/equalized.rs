@@ -1,6 +1,6 @@
 //! Where a tensor's scales for each channel begin, pass on and end.
 
-use super::{Form, Rewrite, Rewritten, Source, Tensor};
+use super::{Form, Rewrite, Rewritten, Tensor};
 use crate::graph::quantize::equalization::Equalization;
 use crate::graph::quantize::fixed_point::{Goal, INNER_BITS};
 use crate::graph::quantize::{ranges, scales};
@@ -47,16 +47,6 @@ impl Rewrite<'_> {
         let chosen =
             self.chosen(id).filter(|chosen| chosen.bits >= own.quantization.bits.min(INNER_BITS));
         self.converted(id, chosen.or(wide.quantization()).unwrap_or(own.quantization))
-    }
-
-    /// A port has one scale, so an equalized input enters in more bits and is then converted.
-    pub(super) fn equalized_input(&mut self, id: NodeId, held: Quantization) -> Rewritten {
-        let form = self.form(id);
-        let at_port = form.equalization.map_or(held, |own| self.equalizations[own].at_port(held));
-        let port = self.add(id, None, Op::Input, at_port, &[]);
-        self.label(id, port);
-        self.input_ports.insert(id, port);
-        self.rounded(id, Source::Tensor(port), form)
     }
 
     /// The layer's input, if it is equalized and the layer's weights can undo that.

@@ -114,9 +114,12 @@ impl Rewrite<'_> {
             Precision::Bytes => Vec::new(),
         };
         let Form { goal, equalization } = form;
+        let is_fine = self.carriers.contains_key(&id)
+            || scales::refined_bits(self.terms, name) == Some(32)
+            || matches!(goal, Goal::Given(Quantization { bits: 32, .. }));
         let writer = match equalization {
             Some(own) => Writer::equalizing(self.equalizations[own].clone()),
-            None if sources.iter().any(Source::is_equalized) => {
+            None if is_fine || sources.iter().any(Source::is_equalized) => {
                 Writer::equalizing(Equalization::neutral(self.real[id].shape.c))
             }
             None => Writer::new(precision),

@@ -1,5 +1,6 @@
 //! Walks the real graph and builds the integer one.
 
+mod carriers;
 mod equalized;
 mod maps;
 mod selections;
@@ -28,7 +29,7 @@ pub fn rewrite(real: &Graph, terms: Terms) -> Rewritten<(Quantized, Vec<NodeId>)
         goals: scales::choose(real, terms),
         equalized: vec![None; real.id_bound()],
         equalizations: IndexVec::new(),
-        input_ports: FxHashMap::default(),
+        carriers: FxHashMap::default(),
         weight_uses: weight_uses(real),
         is_bounded: implied::bounded(real),
         forms: vec![Vec::new(); real.id_bound()],
@@ -47,9 +48,8 @@ pub fn rewrite(real: &Graph, terms: Terms) -> Rewritten<(Quantized, Vec<NodeId>)
     }
     rewrite.graph.inputs = rewrite.ports(&real.inputs)?;
     rewrite.graph.outputs = rewrite.ports(&real.outputs)?;
-    let calibrated = rewrite.calibrated();
     let Rewrite { graph, sources, rounded_layers, .. } = rewrite;
-    Ok((Quantized { graph, rounded_layers, calibrated }, sources))
+    Ok((Quantized { graph, rounded_layers }, sources))
 }
 
 /// How many layers read the weights at each address.
@@ -93,8 +93,7 @@ struct Rewrite<'a> {
     /// These take the place of the goals, which stay for readers that need one scale.
     equalized: Vec<Option<Form>>,
     equalizations: IndexVec<EqualizationId, Equalization>,
-    /// The ports of the inputs that are equalized.
-    input_ports: FxHashMap<NodeId, Tensor>,
+    carriers: FxHashMap<NodeId, Tensor>,
     weight_uses: FxHashMap<*const u8, usize>,
     is_bounded: Vec<bool>,
     /// A node's own integer form, and then any in other quantizations.
@@ -113,11 +112,7 @@ impl Rewrite<'_> {
         let real = self.real;
         let tensor = match &real[id].op {
             Op::Constant(_) => return Ok(None),
-            Op::Input
-                if let Some(Form { goal: Goal::Given(held), .. }) = self.equalized[id.index()] =>
-            {
-                self.equalized_input(id, held)?
-            }
+            Op::Input if let Some(own) = self.carried_input(id)? => own,
             Op::Input => {
                 let quantization = self.chosen(id).ok_or(Refusal::NoRange(id))?;
                 self.add(id, None, Op::Input, quantization, &[])
@@ -155,30 +150,23 @@ impl Rewrite<'_> {
         let mut pairs = self.terms.state.iter().filter(|pair| pair.output == port.view.name);
         if let Some(ports) = pairs.find_map(|pair| self.real.state_ports(pair)) {
             let input = self.own(ports.input.node)?;
+            let entry = self.carriers.get(&ports.input.node).map(|own| own.quantization);
+            if let Some(entry) = entry.filter(|_| input.equalization.is_none()) {
+                return self.loaded(port.node, entry);
+            }
+            // On the input's own grid, the state loses nothing on its way out and in again.
             let held = self.converted_to(port.node, input.quantization, input.equalization)?;
-            let Some(entry) = self.input_ports.get(&ports.input.node) else { return Ok(held) };
-            let form = Goal::Given(entry.quantization).into();
-            return self.rounded(port.node, Source::Tensor(held), form);
+            let Some(entry) = entry else { return Ok(held) };
+            return self.rounded(port.node, Source::Tensor(held), Goal::Given(entry).into());
         }
-        if let Some(&entry) = self.input_ports.get(&port.node) {
-            return Ok(entry);
+        if let Some(&carrier) = self.carriers.get(&port.node) {
+            return Ok(carrier);
         }
         let own = self.own(port.node)?;
         match self.equalization(own) {
             Some(equalization) => self.converted(port.node, equalization.at_port(own.quantization)),
             None => Ok(own),
         }
-    }
-
-    fn calibrated(&self) -> Vec<(NodeId, u8)> {
-        let stated = scales::from_model(self.real);
-        let is_calibrated = |id: &NodeId| {
-            stated[id.index()].is_none() && self.terms.ranges.contains_key(&self.real[*id].name)
-        };
-        let fewest_bits = |id: NodeId| {
-            Some((id, self.forms[id.index()].iter().map(|form| form.quantization.bits).min()?))
-        };
-        self.real.order().into_iter().filter(is_calibrated).filter_map(fewest_bits).collect()
     }
 
     fn is_mixed(&self) -> bool {

@@ -8,6 +8,9 @@ use std::sync::Arc;
 
 impl Rewrite<'_> {
     pub(super) fn selection(&mut self, id: NodeId) -> Rewritten {
+        if let Some(own) = self.carried_selection(id)? {
+            return Ok(own);
+        }
         let picked = match self.equalized_selection(id)? {
             Some(picked) => picked,
             None => self.in_one_scale(id)?,
