@@ -20,10 +20,11 @@ use std::collections::VecDeque;
 const ENOUGH_DB: f64 = 18.0;
 const ENOUGH_PEAK_DB: f64 = 23.0;
 /// Otherwise the search aims this much higher, since other samples will do a little worse.
-const AIM_DB: f64 = 8.0;
-/// Where the weights' rounding puts the aim out of reach, the search settles this near to the best.
-const NEAR_BEST_DB: f64 = 1.5;
-/// If all remedies together gain less than this, the loss is not in the tensors.
+const AIM_DB: f64 = 9.0;
+/// Remedies are taken back while the result stays this near to the aim, or to the best that the
+/// weights' rounding allows.
+const NEAR_BEST_DB: f64 = 1.0;
+/// A whole kind of remedy must gain this much to be considered.
 const WORTHWHILE_DB: f64 = 2.0;
 /// The work of all trials together, in the unit of [`TestBench::work`], and the limits of their count.
 const BUDGET: f64 = 2e10;
@@ -42,10 +43,11 @@ struct Remedy {
     kind: Kind,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Score {
-    /// How far the worst output is above enough.
-    margin_db: f64,
+    /// How far above enough each output's ratio and peak error are, up to [`AIM_DB`]. Each is held
+    /// on its own, so that one which cannot be mended is no excuse for the others.
+    margins_db: Vec<f64>,
     /// Channels of outputs that are swamped since they are small beside the others.
     swamped: usize,
 }
@@ -61,19 +63,23 @@ pub struct Search<'a> {
 impl Search<'_> {
     /// `plain` has the findings on the graph without any, unless that overflows.
     pub fn refinements(&self, plain: Option<&Findings>) -> Result<Refinements> {
-        let start = plain.map_or(Score { margin_db: f64::NEG_INFINITY, swamped: 0 }, Score::of);
         let mut chosen = Vec::new();
-        let mut score = start;
-        if start.margin_db < 0.0 {
-            (chosen, score) = self.for_outputs(&self.remedies(), start)?;
+        let mut score = plain.map(Score::of);
+        if score.as_ref().is_none_or(|plain| plain.margins_db.iter().any(|&margin| margin < 0.0))
+            && let Some((remedies, better)) = self.for_outputs(score.as_ref())?
+        {
+            chosen = remedies;
+            score = Some(better);
         }
-        if score.swamped > 0 {
-            chosen = self.for_channels(&self.remedies(), chosen, score)?;
+        if let Some(score) = score.filter(|score| score.swamped > 0) {
+            chosen = self.for_channels(chosen, &score)?;
         }
         Ok(self.as_refinements(&chosen))
     }
 
-    fn for_outputs(&self, all: &[Remedy], start: Score) -> Result<(Vec<Remedy>, Score)> {
+    /// Nothing if no remedies are worth their cost.
+    fn for_outputs(&self, plain: Option<&Score>) -> Result<Option<(Vec<Remedy>, Score)>> {
+        let all = self.remedies();
         // Gains move a tensor's unevenness into its readers' weights, so more is not always better.
         const STARTS: [&[Kind]; 5] = [
             &[Kind::ByChannel],
@@ -82,45 +88,39 @@ impl Search<'_> {
             &[Kind::ByChannel, Kind::Bits(16), Kind::Bits(32)],
             &[Kind::Bits(16), Kind::Bits(32)],
         ];
-        let mut tried = Vec::new();
+        let mut best: Option<(Vec<Remedy>, Score)> = None;
         for kinds in STARTS {
             let remedies =
                 Vec::from_iter(all.iter().copied().filter(|own| kinds.contains(&own.kind)));
             let Some(score) = self.trial(&remedies)? else { continue };
-            tried.push((remedies, score));
-            if score.margin_db >= AIM_DB {
+            let rival = best.as_ref().map(|(_, score)| score).or(plain);
+            let meets_aim = score.margins_db.iter().all(|&margin| margin >= AIM_DB);
+            if meets_aim
+                || rival.is_none_or(|rival| score.total_db() >= rival.total_db() + WORTHWHILE_DB)
+            {
+                best = Some((remedies, score));
+            }
+            if meets_aim {
                 break;
             }
         }
-        let best = tried.iter().map(|(_, score)| score.margin_db).fold(f64::MIN, f64::max);
-        let aim = if best >= AIM_DB { AIM_DB } else { best - NEAR_BEST_DB };
-        let holds = |score: &Score| score.margin_db >= aim;
-        match tried.into_iter().find(|(_, score)| holds(score)) {
-            Some((remedies, score)) if best - start.margin_db >= WORTHWHILE_DB => {
-                self.fewest(&[], remedies, score, holds)
-            }
-            _ => Ok((Vec::new(), start)),
-        }
+        let Some((remedies, best)) = best else { return Ok(None) };
+        self.fewest(&[], remedies, best.clone(), |score| score.is_near(&best)).map(Some)
     }
 
     /// Small channels get only the remedies that give the crossbars no more to read.
-    fn for_channels(
-        &self,
-        all: &[Remedy],
-        chosen: Vec<Remedy>,
-        start: Score,
-    ) -> Result<Vec<Remedy>> {
+    fn for_channels(&self, chosen: Vec<Remedy>, start: &Score) -> Result<Vec<Remedy>> {
         let is_cheap = |remedy: &Remedy| match remedy.kind {
             Kind::ByChannel => true,
             Kind::Bits(bits) => bits == 16 && self.matrix_work(remedy.node) == 0.0,
         };
-        let cheap = Vec::from_iter(all.iter().copied().filter(is_cheap));
-        let floor = start.margin_db.min(AIM_DB) - NEAR_BEST_DB;
+        let cheap = Vec::from_iter(self.remedies().into_iter().filter(is_cheap));
         let Some(best) = self.trial(&[&chosen[..], &cheap].concat())? else { return Ok(chosen) };
-        if best.swamped > start.swamped / 2 || best.margin_db < floor {
+        let swamped = best.swamped;
+        let holds = |score: &Score| score.swamped <= swamped && score.is_near(start);
+        if swamped > start.swamped / 2 || !holds(&best) {
             return Ok(chosen);
         }
-        let holds = |score: &Score| score.swamped <= best.swamped && score.margin_db >= floor;
         Ok([self.fewest(&chosen, cheap, best, holds)?.0, chosen].concat())
     }
 
@@ -243,13 +243,26 @@ fn rounding_noise(ranges: &[[f32; 2]], bits: u8) -> f64 {
 
 impl Score {
     fn of(findings: &Findings) -> Self {
+        // An output that is zero throughout has no ratio, and nothing to lose.
+        let margin = |db: Option<f64>, enough: f64| db.map_or(AIM_DB, |db| AIM_DB.min(db - enough));
         let margins = |errors: &Errors| {
-            Some((errors.whole.db()? - ENOUGH_DB).min(errors.peak_db()? - ENOUGH_PEAK_DB))
+            [margin(errors.whole.db(), ENOUGH_DB), margin(errors.peak_db(), ENOUGH_PEAK_DB)]
         };
         let swamped = |errors: &Errors| errors.channels.swamped(&errors.whole, ENOUGH_DB + AIM_DB);
         Self {
-            margin_db: findings.values().filter_map(margins).fold(f64::INFINITY, f64::min),
+            margins_db: findings.values().flat_map(margins).collect(),
             swamped: findings.values().map(swamped).sum(),
         }
+    }
+
+    fn total_db(&self) -> f64 {
+        self.margins_db.iter().sum()
+    }
+
+    fn is_near(&self, other: &Self) -> bool {
+        self.margins_db
+            .iter()
+            .zip(&other.margins_db)
+            .all(|(own, other)| *own >= other - NEAR_BEST_DB)
     }
 }

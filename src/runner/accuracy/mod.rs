@@ -41,6 +41,8 @@ impl TestSet {
     pub fn accuracy(&self, dir: &Path, notices: &mut Vec<String>) -> Result<Accuracy> {
         let runner = Runner::open(dir)?;
         let samples = runner.read_samples(&self.input)?.samples;
+        // The accuracy is true however poor it is, but a mismatch of scales would explain it.
+        notices.extend(runner.check_ranges(&self.input, &samples, f64::NEG_INFINITY)?);
         let labels = Labels::read(&self.labels)?;
         let arithmetic = runner.arithmetic(self.device.as_ref(), notices)?;
         let is_random = arithmetic.as_ref().is_some_and(Arithmetic::is_random);

@@ -142,7 +142,7 @@ fn a_wide_state_is_the_same_from_run_to_run() {
         half = Mul faint 0.5; a = MatMul x w8x8; f = Add half a; l = Mul x 2e3
         both = Concat l f axis=0; next = Relu both; quiet = Mul loud 5e-4; sum = Add quiet faint
         y = MatMul sum w8x4";
-    let calibrated = assert_kept(model, "--state s=next --cores 2", plain(40, &[1, 8]));
+    let calibrated = assert_kept(model, "--state s=next --cores 2", plain(200, &[1, 8]));
     let state = calibrated.sandbox.json("m.pimc/manifest.json")["state"].take();
     assert!(state[0]["quantization"]["bits"].as_u64() > Some(8), "{state}");
 }
