@@ -151,6 +151,8 @@ fn without_host(mut placed: Placed) -> Placed {
         fixed_inputs: BTreeMap::new(),
         host: Host::default(),
         calibration: BTreeMap::new(),
+        refinements: BTreeMap::new(),
+        calibration_snr_db: BTreeMap::new(),
         carried: Vec::new(),
         decoding: None,
         ..placed.manifest

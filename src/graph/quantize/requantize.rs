@@ -53,7 +53,7 @@ pub fn requantize(
     target: Target,
 ) -> Option<(Integer, Option<Tuning>)> {
     let value = target.in_steps(value.clone());
-    let part = Part::fitted(value.clone(), target.bits)?;
+    let part = Part::fitted(value.clone(), target.bits, negligible(target.bits))?;
     let (shifted, tuning) = write(steps, &value, &[part], target.bits)?;
     Some((steps.clamp(shifted, target.limits(value.clamp), target.bits), tuning))
 }
@@ -77,7 +77,7 @@ pub fn requantize_channels(
     let saturating = value.at_least(min as f64).at_most(max as f64);
     let value = prune(steps, saturating, Target { scale: 1.0, zero_point: 0, ..target });
 
-    let fitted = |channel| Part::fitted(value.channel(channel), target.bits);
+    let fitted = |channel| Part::fitted(value.channel(channel), target.bits, SLIGHT);
     let parts = (0..gains.len()).into_par_iter().map(fitted).collect::<Option<Vec<_>>>()?;
     let (shifted, tuning) = write(steps, &value, &parts, target.bits)?;
     Some((steps.clamp_channels(shifted, &limits, target.bits), tuning))
@@ -106,10 +106,10 @@ struct Part {
 
 impl Part {
     /// With as many fraction bits as are useful and fit.
-    fn fitted(value: Affine, bits: u8) -> Option<Self> {
+    fn fitted(value: Affine, bits: u8, negligible: f64) -> Option<Self> {
         let enough = value.terms.iter().map(useful_shift).max()?;
         let (plan, width) = (0..=enough).rev().find_map(|shift| {
-            let plan = Plan::new(&value, shift, bits)?;
+            let plan = Plan::new(&value, shift, bits, negligible)?;
             plan.width(&value).map(|width| (plan, width))
         })?;
         Some(Self { value, plan, bits: width.max(bits) })
@@ -171,17 +171,20 @@ fn useful_shift(term: &Term) -> u32 {
 
 /// An error that is not worth another step, in steps of a result of `bits` bits.
 fn negligible(bits: u8) -> f64 {
-    if bits == 8 { 1.0 / 32.0 } else { 2.0 }
+    if bits == 8 { SLIGHT } else { 2.0 }
 }
+
+/// That of bytes and of equalized results. In a state that counts, two steps may be all that is added.
+const SLIGHT: f64 = 1.0 / 32.0;
 
 fn to_i32_range(value: f64) -> Option<i64> {
     (value.abs() <= f64::from(i32::MAX)).then_some(value as i64)
 }
 
 impl Plan {
-    fn new(value: &Affine, shift: u32, bits: u8) -> Option<Self> {
+    fn new(value: &Affine, shift: u32, bits: u8, negligible: f64) -> Option<Self> {
         let one = f64::from(1u32 << shift);
-        let products = value.terms.iter().map(|term| Product::new(term, one, bits));
+        let products = value.terms.iter().map(|term| Product::new(term, one, bits, negligible));
         let products: Vec<_> = products.collect::<Option<_>>()?;
         let offset = value.offset.iter().enumerate().map(|(channel, offset)| {
             // A shift rounds down, and so loses nearly half of the coarser step on average.
@@ -194,7 +197,7 @@ impl Plan {
         let mut plan = Self { offset: offset.collect::<Option<_>>()?, products, shift };
         plan.cancel_twos();
         if let Some(place) = value.terms.iter().position(|term| term.role != Role::Plain) {
-            plan.move_offset_to_bias(place, &value.terms[place], bits);
+            plan.move_offset_to_bias(place, &value.terms[place], negligible);
         }
         Some(plan)
     }
@@ -209,9 +212,9 @@ impl Plan {
     }
 
     /// Saves a 32-bit addition, where the accumulator's unit is fine enough.
-    fn move_offset_to_bias(&mut self, place: usize, term: &Term, bits: u8) {
+    fn move_offset_to_bias(&mut self, place: usize, term: &Term, negligible: f64) {
         let product = &mut self.products[place];
-        let allowed = negligible(bits) * f64::from(1u32 << self.shift);
+        let allowed = negligible * f64::from(1u32 << self.shift);
         let channels = self.offset.iter().zip(&product.multiplier).zip(&term.integer.bounds);
         let bias = channels.map(|((&offset, &multiplier), bounds)| {
             let unit = multiplier as f64 / f64::from(1u32 << product.coarsen);
@@ -249,9 +252,9 @@ impl Plan {
 }
 
 impl Product {
-    fn new(term: &Term, one: f64, bits: u8) -> Option<Self> {
+    fn new(term: &Term, one: f64, bits: u8, negligible: f64) -> Option<Self> {
         let is_open = term.role == Role::OpenAccumulator;
-        let coarsen = if is_open { 0 } else { best_coarsening(term, one, bits) };
+        let coarsen = if is_open { 0 } else { best_coarsening(term, one, bits, negligible) };
         let one = one * f64::from(1u32 << coarsen);
         // With 15 significant bits, a byte's product needs no 32-bit operands.
         let excess = (largest(&term.scale) * one / f64::from(i16::MAX)).log2().ceil();
@@ -283,7 +286,7 @@ impl Product {
 
 /// A wide integer leaves few bits for its multiplier. This is how many of its own low bits to drop
 /// first, so that the two errors together are least.
-fn best_coarsening(term: &Term, one: f64, bits: u8) -> u32 {
+fn best_coarsening(term: &Term, one: f64, bits: u8, negligible: f64) -> u32 {
     let error = |coarsen: u32| {
         let unit = f64::from(1u32 << coarsen);
         let channels = term.scale.iter().zip(&term.integer.bounds).map(|(scale, bounds)| {
@@ -294,7 +297,7 @@ fn best_coarsening(term: &Term, one: f64, bits: u8) -> u32 {
         });
         channels.fold(0.0, f64::max)
     };
-    if error(0) <= negligible(bits) {
+    if error(0) <= negligible {
         return 0;
     }
     let choices = 0..u32::from(term.integer.bits) - 7;
