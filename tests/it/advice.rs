@@ -104,6 +104,16 @@ fn a_value_that_was_set_is_advised_as_one() {
 }
 
 #[test]
+fn a_chip_that_lacks_several_things_gets_a_flag_for_each() {
+    let flags = "--chip reram-edge --cores 1 --xbar 16x4 --xbars-per-core 1 --replication width \
+                 --set instruction_memory_bytes=80";
+    let sandbox = Sandbox::with_model(&Net::parse("x = input 1x40; y = MatMul x w40x2"));
+    let ways = follow_all(&sandbox, flags);
+    assert!(ways[0].starts_with("--xbar 16x8 "), "{ways:?}");
+    assert!(ways[0].contains("--set instruction_memory_bytes="), "{ways:?}");
+}
+
+#[test]
 fn pinned_chips_are_all_counted() {
     let sandbox = Sandbox::with_model(&Net::parse(MODELS[0]));
     let segments = r#"[{"from": "a"}, {"from": "c", "chip": 1}, {"from": "y", "chip": 2}]"#;

@@ -41,16 +41,17 @@ pub fn added_to(error: Error, model: &Model, chip: &Chip, options: &Options) -> 
     Error::DoesNotFit(format!("{}; {}", shortage.cause, advice.join(", or ")))
 }
 
-/// A request that compiles, reached by changing `main` wherever that can help.
+/// A request that compiles, reached by changing `main` for the first lack, and the most direct
+/// setting for any other.
 fn follow(main: Setting, first: &Shortage, model: &Model, given: &Request) -> Option<Request> {
     let mut request = given.clone();
     let mut shortage = first.clone();
     for _ in 0..MOST_TRIALS_OF_A_WAY {
-        let settings = Setting::against(shortage.resource);
-        request = if settings.contains(&main) {
+        request = if is_same_lack(first.resource, shortage.resource) {
             main.changed(&request, &shortage)?
         } else {
-            settings.iter().find_map(|setting| setting.changed(&request, &shortage))?
+            let mut settings = Setting::against(shortage.resource).iter();
+            settings.find_map(|setting| setting.changed(&request, &shortage))?
         };
         match trial::run(model, &request, first.resource) {
             Ok(()) => return Some(request),
@@ -59,6 +60,12 @@ fn follow(main: Setting, first: &Shortage, model: &Model, given: &Request) -> Op
         }
     }
     None
+}
+
+/// Too few cores and too few chips are both too few crossbars.
+fn is_same_lack(first: Resource, next: Resource) -> bool {
+    let is_crossbars = |resource| matches!(resource, Resource::Cores | Resource::Chips);
+    first == next || is_crossbars(first) && is_crossbars(next)
 }
 
 /// Whether a change left the need just as it was.

@@ -27,8 +27,9 @@ impl TieOrder {
         let mut opening = Opening { decoded, end, processes: BTreeMap::new() };
         fabric::simulate(decoded, 1, &mut opening)?;
         let mut processes = Vec::from_iter(opening.processes.into_values());
-        // Within an instant, cores start their ops in the order of their numbers.
-        processes.sort_by_key(|process| process.start);
+        // Within an instant, cores start their ops in the order of their numbers. A message must
+        // first be handed to the core's switch, so those come last.
+        processes.sort_by_key(|process| (process.start, process.wakes[0].1 == Cause::Mesh));
         Ok(Self(wake_order(&processes, decoded.cycle, end)))
     }
 
