@@ -25,6 +25,10 @@ pub struct ProgramLimit {
 }
 
 impl ProgramLimit {
+    pub fn divided_by(&self, factor: u64) -> Self {
+        Self { most: self.most / factor, of: self.of }
+    }
+
     pub fn check(&self, count: u64) -> Result<()> {
         let Self { most, of } = *self;
         if count <= most {

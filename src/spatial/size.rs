@@ -60,15 +60,14 @@ impl Size {
     }
 
     pub fn check(&self) -> Result<()> {
-        self.check_times(1)
+        self.check_with_headroom(1)
     }
 
-    /// As if there were this many times as much of everything.
-    pub fn check_times(&self, factor: u64) -> Result<()> {
-        let scaled = |count: f64| (count as u64).saturating_mul(factor);
-        TASKS.check(scaled(self.tasks))?;
-        TRANSFERS.check(scaled(self.transfers))?;
-        INSTRUCTIONS.check(scaled(self.operations).saturating_mul(FEWEST_INSTRUCTIONS))
+    /// Leaves room for this many times as much of everything.
+    pub fn check_with_headroom(&self, factor: u64) -> Result<()> {
+        TASKS.divided_by(factor).check(self.tasks as u64)?;
+        TRANSFERS.divided_by(factor).check(self.transfers as u64)?;
+        INSTRUCTIONS.divided_by(factor).check(self.operations as u64 * FEWEST_INSTRUCTIONS)
     }
 }
 

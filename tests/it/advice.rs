@@ -90,6 +90,17 @@ fn a_way_that_changes_nothing_is_not_offered() {
 }
 
 #[test]
+fn a_larger_scratchpad_is_offered_only_where_it_shortens_the_programs() {
+    let refusal = |text, flags| Sandbox::with_model(&Net::parse(text)).compile_model(flags);
+    // Each image is a task, however much room there is.
+    let many_images = refusal("x = input 4000000x1x2x2; y = Relu x", "");
+    many_images.fails(5, "tasks, and the limit is 2000000; use a smaller input\n");
+    let small_tiles =
+        refusal("x = input 1x64x1024x1024; y = Transpose x perm=[0,3,1,2]", "--local-memory 256");
+    small_tiles.fails(5, "; pass --local-memory ");
+}
+
+#[test]
 fn a_value_that_was_set_is_advised_as_one() {
     let sandbox = Sandbox::with_model(&Net::parse(MODELS[1]));
     for (flags, start) in [

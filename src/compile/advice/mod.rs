@@ -22,12 +22,10 @@ const MOST_TRIALS_OF_A_WAY: usize = 24;
 /// Makes a shortage a refusal that says what to pass. Any other error stays as it is.
 pub fn added_to(error: Error, model: &Model, chip: &Chip, options: &Options) -> Error {
     let Error::Shortage(shortage) = error else { return error };
-    let given = Request { chip: chip.clone(), options: options.clone() };
-    let ways = Setting::against(shortage.resource).iter().filter_map(|&setting| {
-        let working = follow(setting, &shortage, model, &given)?;
-        Some(working.flags_since(&given, setting))
-    });
-    let ways = Vec::from_iter(ways.take(MOST_WAYS));
+    let given = Request::new(chip, options);
+    let settings = Setting::against(shortage.resource).iter();
+    let working = settings.filter_map(|&setting| follow(setting, &shortage, model, &given));
+    let ways = Vec::from_iter(working.take(MOST_WAYS).map(|request| request.flags()));
     let mut advice = Vec::new();
     if !ways.is_empty() {
         advice.push(format!("pass {}", ways.join(", or ")));

@@ -15,6 +15,8 @@ const ROW_NS: &str = "86";
 pub struct Request {
     pub chip: Chip,
     pub options: Options,
+    /// In the order in which they first left the user's values.
+    changed: Vec<Setting>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,18 +35,6 @@ pub enum Setting {
 use Setting::*;
 
 impl Setting {
-    const ALL: [Self; 9] = [
-        Cores,
-        CrossbarsPerCore,
-        CrossbarSize,
-        LocalMemory,
-        GlobalMemory,
-        InstructionMemory,
-        Batch,
-        Chips,
-        Reprogramming,
-    ];
-
     /// Those that may help, the most direct first.
     pub fn against(resource: Resource) -> &'static [Self] {
         match resource {
@@ -65,7 +55,7 @@ impl Setting {
             shortage.amounts.unwrap_or(Amounts { needed: 2, present: 1 });
         let scaled = |value: u64| value.saturating_mul(needed).div_ceil(present.max(1));
         let rounded = |value: u64| scaled(value).checked_next_power_of_two();
-        let Request { mut chip, mut options } = request.clone();
+        let Request { mut chip, mut options, mut changed } = request.clone();
         match self {
             Cores => chip = chip.with_cores(scaled(chip.cores()? as u64) as usize).ok()?,
             CrossbarsPerCore => {
@@ -97,11 +87,14 @@ impl Setting {
             }
             Batch | Chips | Reprogramming => return None,
         }
-        Some(Request { chip, options })
+        if !changed.contains(&self) {
+            changed.push(self);
+        }
+        Some(Request { chip, options, changed })
     }
 
     /// As the request has it.
-    fn flag(self, Request { chip, options }: &Request) -> Option<String> {
+    fn flag(self, Request { chip, options, .. }: &Request) -> Option<String> {
         // `--set` is applied last, so another flag would not undo it.
         let either = |flag: &str, key: &str, value: String| {
             if chip.is_set(key) {
@@ -139,9 +132,7 @@ impl Setting {
             }
             Batch => format!("--batch {}", options.batch),
             Chips => format!("--chips {}", options.chips),
-            Reprogramming => {
-                chip.can_be_reprogrammed().then(|| format!("--set row_ns={ROW_NS}"))?
-            }
+            Reprogramming => format!("--set row_ns={ROW_NS}"),
         })
     }
 
@@ -156,12 +147,13 @@ impl Setting {
 }
 
 impl Request {
-    /// The flags that make `given` into this request, with that of `main` first.
-    pub fn flags_since(&self, given: &Self, main: Setting) -> String {
-        let others = Setting::ALL.into_iter().filter(|&setting| setting != main);
-        let changed = std::iter::once(main).chain(others).filter_map(|setting| {
-            setting.flag(self).filter(|flag| Some(flag) != setting.flag(given).as_ref())
-        });
-        Vec::from_iter(changed).join(" ") + main.purpose()
+    pub fn new(chip: &Chip, options: &Options) -> Self {
+        Self { chip: chip.clone(), options: options.clone(), changed: Vec::new() }
+    }
+
+    /// The flags that make the user's request into this one.
+    pub fn flags(&self) -> String {
+        let flags = Vec::from_iter(self.changed.iter().filter_map(|setting| setting.flag(self)));
+        flags.join(" ") + self.changed.first().map_or("", |main| main.purpose())
     }
 }

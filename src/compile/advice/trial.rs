@@ -34,7 +34,7 @@ struct Outline {
 }
 
 /// `lacked` is what the user's own request was refused for.
-pub fn run(model: &Model, Request { chip, options }: &Request, lacked: Resource) -> Result<()> {
+pub fn run(model: &Model, Request { chip, options, .. }: &Request, lacked: Resource) -> Result<()> {
     let sizes_programs = matches!(lacked, Resource::Scratchpad | Resource::ProgramSize);
     let outline = outline(model, chip, options, if sizes_programs { HEADROOM } else { 1 })?;
     // These limits bear on the mapping that the search chooses, and not only on its first.
@@ -78,7 +78,7 @@ fn whole(model: &Model, chip: &Chip, options: &Options, headroom: u64) -> Result
     let strategy = Space::new(&catalogue, &chip, policy).fallback(&catalogue);
     let mapping = Planner::new(&catalogue, &chip, policy, strategy.cores).map(&strategy)?;
     let size = mapping.map(|mapping| Size::of(&network, &mapping, &chip)).unwrap_or_default();
-    size.check_times(headroom)?;
+    size.check_with_headroom(headroom)?;
     let operations = size::operations_of(&network, &chip).max(size.operations as u64);
     Ok(Outline { operations, global_bytes: tensor_bytes(&network) })
 }

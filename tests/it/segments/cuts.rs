@@ -22,7 +22,7 @@ fn only_a_chip_that_can_be_written_is_reprogrammed() {
     sandbox
         .compile_model(&format!("{ONE_CORE} 3 --replication none"))
         .fails(0, "so it runs in 3 segments");
-    for way_out in ["--cores 3", "--xbars-per-core", "--chips 3", "device.write"] {
+    for way_out in ["--cores 3", "--xbars-per-core", "--chips 3", "--set row_ns=86"] {
         sandbox.compile_model(logical).fails(5, way_out);
     }
     sandbox.compile_model(&format!("{logical} --chips 2")).fails(5, "pass --chips 3");
