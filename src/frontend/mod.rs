@@ -17,7 +17,8 @@ mod quantized;
 mod steps;
 
 pub use declared::require_type;
-pub use onnx::Maps;
+pub use import::HalfCast;
+pub use onnx::{Half, Maps};
 pub use onnx::{data_files, is_model, write_filled};
 pub use operators::{Support, supported};
 pub use quantized::Calibrated;
@@ -207,9 +208,14 @@ impl Model {
         self.interpret(Request { inputs, extra, replaced: None })
     }
 
-    /// The model's outputs, were the tensors of `replaced` to have these values.
-    pub(crate) fn reference_from(&self, inputs: &Arrays, replaced: &Arrays) -> Result<Arrays> {
-        self.interpret(Request { inputs, extra: &[], replaced: Some(replaced) })
+    /// The same, were the tensors of `replaced` to have these values.
+    pub(crate) fn reference_from(
+        &self,
+        inputs: &Arrays,
+        extra: &[String],
+        replaced: &Arrays,
+    ) -> Result<Arrays> {
+        self.interpret(Request { inputs, extra, replaced: Some(replaced) })
     }
 
     /// The model has been imported, so a failure here is no fault of its file.

@@ -1,21 +1,29 @@
 //! Holds a decoder, whose caches have a fixed length, to ordinary generation from an empty cache.
 
 use super::compare::difference;
+use super::real;
 use crate::bundle::Numerics;
-use crate::frontend::Model;
+use crate::frontend::{Model, Steps};
 use crate::runner::Runner;
-use crate::tokens::Trial;
+use crate::tensor::Arrays;
+use crate::tokens::{Probe, Step, Trial};
 use crate::{Error, Result};
 
 /// The bundle is fed as `--generate` feeds it, and the model as the file has it.
 ///
 /// An integer bundle is compared with the fixed form of its model elsewhere, by measures that allow
-/// for rounding. Here that form stands in for it.
+/// for rounding. Here that form stands in for it. It does so too for a bundle that rounds to half
+/// precision, which is held to it at each step, since a near tie may go either way.
 pub fn verify(model: &Model, runner: &Runner, tolerance: f64) -> Result<()> {
     let Some(stepping) = &model.stepping else { return Ok(()) };
     let Some(wanted) = stepping.ordinary_generation()? else { return Ok(()) };
     let roles = &runner.manifest().decoding.as_ref().unwrap_or(&stepping.decoding).inputs;
     let probe = match model.numerics {
+        Numerics::Ideal if !model.casts_on_chip().is_empty() => {
+            Probe::new(stepping.signature(), |inputs| {
+                verified_step(model, runner, inputs, tolerance)
+            })
+        }
         Numerics::Ideal => runner.probe(stepping.signature()),
         Numerics::Int8 => stepping.probe(),
     };
@@ -34,6 +42,14 @@ pub fn verify(model: &Model, runner: &Runner, tolerance: f64) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The model's step, if the bundle's agrees with it.
+fn verified_step(model: &Model, runner: &Runner, inputs: &Arrays, tolerance: f64) -> Result<Step> {
+    real::verify(model, runner, std::slice::from_ref(inputs), tolerance)?;
+    let mut steps = Steps::new(model);
+    let outputs = steps.advance(model.reference(inputs, &[])?);
+    Ok(Step { outputs, state: steps.state })
 }
 
 /// A random counter starts at 0 or 1, and the model may have no position past its cache's length.

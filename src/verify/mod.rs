@@ -5,6 +5,7 @@ mod compare;
 mod generation;
 mod integer;
 mod real;
+mod rounding;
 mod samples;
 
 use crate::bundle::{Manifest, Numerics};
@@ -84,8 +85,7 @@ fn compare_on(
 ) -> Result<Verification> {
     match (model.numerics, runner.manifest().numerics) {
         (Numerics::Ideal, Numerics::Ideal) => {
-            let usual = IDEAL_TOLERANCE.max(2.0 * model.rounding_step());
-            real::verify(model, runner, samples, options.tolerance.unwrap_or(usual))
+            real::verify(model, runner, samples, options.tolerance.unwrap_or(IDEAL_TOLERANCE))
         }
         (Numerics::Int8, Numerics::Int8) => {
             let pinned = runner.manifest().pinned_bits.as_ref();

@@ -1,6 +1,7 @@
 //! Verification under `ideal` numerics: the bundle must agree with the model within a tolerance.
 
 use super::compare::{Difference, difference};
+use super::rounding::Roundings;
 use super::{Verification, overlapping};
 use crate::frontend::{Model, Steps};
 use crate::runner::{Outcome, Runner};
@@ -14,16 +15,48 @@ pub fn verify(
     samples: &[Arrays],
     tolerance: f64,
 ) -> Result<Verification> {
-    let outcomes = runner.run(&overlapping(model, samples), Run::default())?;
+    verify_with(model, runner, samples, tolerance, &Roundings::default()).or_else(|fault| {
+        match Roundings::find(model, runner)? {
+            Some(roundings) => verify_with(model, runner, samples, tolerance, &roundings),
+            None => Err(fault),
+        }
+    })
+}
+
+/// The model takes the chip's side in each of the `roundings`, where that side is a right one.
+fn verify_with(
+    model: &Model,
+    runner: &Runner,
+    samples: &[Arrays],
+    tolerance: f64,
+    roundings: &Roundings,
+) -> Result<Verification> {
+    let run = Run { probes: &roundings.probes, ..Run::default() };
+    let outcomes = runner.run(&overlapping(model, samples), run)?;
     let (mut steps, mut error) = (Steps::new(model), 0.0);
     for (index, (sample, outcome)) in samples.iter().zip(&outcomes).enumerate() {
         let inputs = &steps.inputs(sample);
-        let own = match compare_step(&mut steps, outcome, model.reference(inputs, &[])?, tolerance)
-        {
+        let rounded = &roundings.values(outcome);
+        let mut expected = model.reference_from(inputs, &roundings.operands(), rounded)?;
+        for (name, worst) in roundings.differences(outcome, &expected)? {
+            if worst.error > tolerance {
+                return Err(Error::Check(format!(
+                    "the bundle differs from the model by more than the tolerance {tolerance:e}\n  \
+                     tensor {name} of sample {index}, apart from its rounding, has {worst}"
+                )));
+            }
+            error = worst.error.max(error);
+        }
+        expected.retain(|name, _| model.outputs.contains(name));
+        let own = match compare_step(&mut steps, outcome, expected, tolerance) {
             Ok(Comparison::Within(own)) => own,
-            _ if let Some(own) = error_before_choices(model, inputs, outcome, tolerance)? => own,
+            _ if let Some(own) =
+                error_before_choices(model, inputs, rounded, outcome, tolerance)? =>
+            {
+                own
+            }
             Ok(Comparison::Beyond { name, worst }) => {
-                let culprit = first_wrong_layer(model, runner, inputs, tolerance)
+                let culprit = first_wrong_layer(model, runner, inputs, rounded, tolerance)
                     .unwrap_or_else(|cause| format!("the first wrong layer is unknown: {cause}"));
                 return Err(Error::Check(format!(
                     "the bundle differs from the model by more than the tolerance {tolerance:e}\n  \
@@ -96,6 +129,7 @@ pub fn makes_choices(model: &Model) -> bool {
 fn error_before_choices(
     model: &Model,
     inputs: &Arrays,
+    rounded: &Arrays,
     outcome: &Outcome,
     tolerance: f64,
 ) -> Result<Option<f64>> {
@@ -104,12 +138,13 @@ fn error_before_choices(
     }
     let ports =
         Arrays::from_iter(outcome.ports.iter().map(|(name, port)| (name.clone(), port.real())));
-    let mut expected = model.reference(inputs, &Vec::from_iter(ports.keys().cloned()))?;
+    let mut expected =
+        model.reference_from(inputs, &Vec::from_iter(ports.keys().cloned()), rounded)?;
     expected.retain(|name, _| ports.contains_key(name));
     let Comparison::Within(on_chip) = compare(&ports, &expected, tolerance)? else {
         return Ok(None);
     };
-    let finished = model.reference_from(inputs, &ports)?;
+    let finished = model.reference_from(inputs, &[], &ports)?;
     Ok(match compare_step(&mut Steps::new(model), outcome, finished, tolerance)? {
         Comparison::Within(on_host) => Some(on_chip.max(on_host)),
         Comparison::Beyond { .. } => None,
@@ -135,6 +170,7 @@ fn first_wrong_layer(
     model: &Model,
     runner: &Runner,
     inputs: &Arrays,
+    rounded: &Arrays,
     tolerance: f64,
 ) -> Result<String> {
     let debug = runner.debug_info()?;
@@ -142,7 +178,7 @@ fn first_wrong_layer(
         return Err(Error::Check("the bundle has no debug information".into()));
     }
     let names: Vec<_> = debug.tensors.iter().map(|probe| probe.name.clone()).collect();
-    let reference = model.reference(inputs, &names)?;
+    let reference = model.reference_from(inputs, &names, rounded)?;
     let run = Run { probes: &debug.tensors, ..Run::default() };
     let seen = runner.run(std::slice::from_ref(inputs), run)?.remove(0).tensors;
     let culprit = debug.tensors.iter().find_map(|probe| {

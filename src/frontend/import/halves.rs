@@ -11,14 +11,14 @@ use crate::frontend::builder::Value;
 use crate::frontend::onnx::{Half, NodeExt, NodeProto, Onnx, subgraphs_mut};
 use crate::frontend::operators::{self, Role};
 use crate::frontend::{DataType, Model};
-use crate::graph::{Code, Operand};
+use crate::graph::{Code, Op, Operand};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What a Cast or a CastLike is to be, by its output.
 type Targets = FxHashMap<String, i64>;
 
 pub fn settle_casts(onnx: &mut Onnx) {
-    if onnx.halves.is_empty() && half_casts(&onnx.nodes).is_empty() {
+    if onnx.halves.is_empty() && !onnx.nodes.iter().any(casts_to_half) {
         return;
     }
     let mut flat = onnx.clone();
@@ -29,25 +29,34 @@ pub fn settle_casts(onnx: &mut Onnx) {
     onnx.nodes.iter_mut().for_each(|node| retarget(node, &targets));
 }
 
-impl Model {
-    /// The relative step of the coarsest rounding to half precision that the chip does, or 0. The
-    /// last bit of a sum decides which way a value near a tie goes, so a right program may be a
-    /// step away from the model.
-    pub(crate) fn rounding_step(&self) -> f64 {
-        let nodes = self.graph.order().into_iter().map(|id| &self.graph[id]);
-        let on_chip = FxHashSet::from_iter(nodes.flat_map(|node| &node.origins));
-        let casts = half_casts(&self.original.nodes).into_iter();
-        let digits =
-            casts.filter(|(name, _)| on_chip.contains(name)).map(|(_, half)| half.digits());
-        digits.min().map_or(0.0, |digits| (1.0 - f64::from(digits)).exp2())
-    }
+fn casts_to_half(node: &NodeProto) -> bool {
+    Half::of_cast(node).is_some()
+        || node.subgraphs().flat_map(|graph| &graph.node).any(casts_to_half)
 }
 
-/// The name and the type of each Cast to half precision, at any depth.
-fn half_casts(nodes: &[NodeProto]) -> Vec<(&String, Half)> {
-    let own = nodes.iter().filter_map(|node| Some((&node.name, Half::of_cast(node)?)));
-    let graphs = nodes.iter().flat_map(NodeExt::subgraphs);
-    own.chain(graphs.flat_map(|graph| half_casts(&graph.node))).collect()
+/// A Cast that rounds, with the names of its tensors.
+pub struct HalfCast<'a> {
+    pub operand: &'a str,
+    pub result: &'a str,
+    pub half: Half,
+}
+
+/// Those outside subgraphs, in the model's order.
+pub fn half_casts(onnx: &Onnx) -> impl Iterator<Item = HalfCast<'_>> {
+    onnx.nodes.iter().filter_map(|node| {
+        let half = Half::of_cast(node)?;
+        Some(HalfCast { operand: node.input.first()?, result: node.output.first()?, half })
+    })
+}
+
+impl Model {
+    /// The Casts that the chip rounds, and whose results it holds as tensors of their own.
+    pub(crate) fn casts_on_chip(&self) -> Vec<HalfCast<'_>> {
+        let nodes = self.graph.order().into_iter().map(|id| &self.graph[id]);
+        let maps = nodes.filter(|node| matches!(node.op, Op::Map(_)));
+        let held = FxHashSet::from_iter(maps.flat_map(|node| &node.value).map(|view| &*view.name));
+        half_casts(&self.original).filter(|cast| held.contains(cast.result)).collect()
+    }
 }
 
 /// Puts the nodes of subgraphs in line. A Sum stands for the way into and out of each.
@@ -154,7 +163,7 @@ impl Importer<'_> {
 /// Veltkamp's splitting: the sums of `f32` steps lose just the low bits, and ties go to even.
 fn round_to_digits(code: &mut Code, x: &Operand, digits: u32) -> Operand {
     // A mask's fill would overflow, so what lies past the largest bound of a clamp is added back.
-    let bound = f64::from(1 << 30);
+    let bound = f64::from(Half::LARGEST_ROUNDED);
     let raised = code.max(x, -bound);
     let bounded = code.min(raised, bound);
     let excess = code.sub(x, &bounded);

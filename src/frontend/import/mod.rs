@@ -21,7 +21,7 @@ mod trials;
 mod twins;
 mod unroll;
 
-pub use halves::settle_casts;
+pub use halves::{HalfCast, half_casts, settle_casts};
 pub use survey::{Survey, survey};
 pub use unroll::unrolled;
 

@@ -13,6 +13,9 @@ pub enum Half {
 }
 
 impl Half {
+    /// The chip leaves larger magnitudes, which only a mask's fill has, as they are.
+    pub const LARGEST_ROUNDED: f32 = (1 << 30) as f32;
+
     pub fn from_code(code: i64) -> Option<Self> {
         [Self::Float16, Self::BFloat16].into_iter().find(|half| half.code() == code)
     }

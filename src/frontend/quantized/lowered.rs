@@ -84,7 +84,8 @@ impl Attempt {
         let plain = import::unrolled(onnx, settings)?;
         let mut imported = import::import(&plain, settings)?;
         let float_only = float_only_nodes(&plain, &imported.graph, settings);
-        imported.graph = graph::simplify(imported.graph)?;
+        let rounded = import::half_casts(&plain).map(|cast| cast.result).collect();
+        imported.graph = graph::simplify(imported.graph, &rounded)?;
         Ok(Self { imported, float_only })
     }
 }

@@ -36,5 +36,5 @@ pub fn merge_maps(mut graph: Graph) -> Result<Graph> {
             }
         }
     }
-    simplify(graph)
+    simplify(graph, &Default::default())
 }

@@ -4,15 +4,16 @@ mod affine;
 mod gathers;
 mod maps;
 
-use super::{Graph, NodeId, Op, Port, verify};
+use super::{Graph, NodeId, Op, Port, View, verify};
 use crate::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// The result is verified, and has no dead nodes.
-pub fn simplify(graph: Graph) -> Result<Graph> {
+/// The result is verified, and has no dead nodes. The model's tensors that are `observed` keep
+/// their nodes, so that a probe can see them.
+pub fn simplify(graph: Graph, observed: &FxHashSet<&str>) -> Result<Graph> {
     let mut graph = without_dead_nodes(graph);
     for pass in [gathers::compose, affine::fold, maps::merge] {
-        let kept = Kept::of(&graph);
+        let kept = Kept::of(&graph, observed);
         pass(&mut graph, &kept);
         graph = without_dead_nodes(graph);
     }
@@ -25,11 +26,11 @@ pub fn simplify(graph: Graph) -> Result<Graph> {
 struct Kept(FxHashSet<NodeId>);
 
 impl Kept {
-    fn of(graph: &Graph) -> Self {
-        let is_quantized =
-            |&id: &NodeId| graph[id].value.as_ref().is_some_and(|v| v.quantization.is_some());
+    fn of(graph: &Graph, observed: &FxHashSet<&str>) -> Self {
+        let matters = |view: &View| view.quantization.is_some() || observed.contains(&*view.name);
+        let is_kept = |&id: &NodeId| graph[id].value.as_ref().is_some_and(matters);
         let outputs = graph.outputs.iter().map(|port| port.node);
-        Self(graph.order().into_iter().filter(is_quantized).chain(outputs).collect())
+        Self(graph.order().into_iter().filter(is_kept).chain(outputs).collect())
     }
 
     fn contains(&self, id: NodeId) -> bool {

@@ -61,17 +61,75 @@ fn a_model_that_computes_in_half_precision_pays_nothing_for_its_casts() {
     assert_eq!(instructions(10), instructions(1));
 }
 
+/// Six layers, each rounded to the type and then rectified. `gain` scales the weights of the third.
+fn deep_mlp(code: i32, gain: f32) -> Net {
+    let layer = |n: usize| {
+        let gain = if n == 2 { gain } else { 1.0 };
+        format!(
+            "k{n} = Mul w96x96 {gain:?}; a{n} = MatMul x{n} k{n}; h{n} = Cast a{n} to={code}
+            f{n} = Cast h{n} to=1; x{} = Relu f{n};",
+            n + 1
+        )
+    };
+    Net::parse(&format!("x0 = input 16x96; {}", String::from_iter((0..6).map(layer))))
+}
+
 #[test]
 fn values_that_round_the_other_way_at_a_near_tie_raise_no_alarm() {
-    let layer = |n: usize| {
-        format!("a{n} = MatMul x{n} w96x96; h{n} = Cast a{n} to=10; x{} = Cast h{n} to=1;", n + 1)
+    for code in [10, 16] {
+        let sandbox = Sandbox::with_model(&deep_mlp(code, 1.0));
+        sandbox.compile_model("").ok();
+        for seed in 0..5 {
+            let outcome = sandbox.line(&format!("verify m.onnx m.pimc --seed {seed}"));
+            assert!(outcome.stdout.contains("tolerance 1e-4"), "{}", outcome.stderr);
+            outcome.ok();
+        }
+    }
+}
+
+#[test]
+fn a_near_tie_that_cannot_be_seen_fails() {
+    let sandbox = Sandbox::with_model(&deep_mlp(10, 1.0));
+    sandbox.compile_model("").ok();
+    std::fs::remove_file(sandbox.path("m.pimc/debug.json")).unwrap();
+    sandbox.line("verify m.onnx m.pimc").fails(1, "the bundle has no debug information");
+}
+
+#[test]
+fn weights_that_are_off_by_less_than_a_rounding_step_are_found() {
+    for code in [10, 16] {
+        let sandbox = Sandbox::with_model(&deep_mlp(code, 1.001));
+        sandbox.compile_model("").ok();
+        sandbox.write("m.onnx", deep_mlp(code, 1.0).encode());
+        sandbox.line("verify m.onnx m.pimc").fails(1, "tensor h2 of sample 0");
+    }
+}
+
+#[test]
+fn a_bundle_that_rounds_to_another_type_or_not_at_all_is_found() {
+    for (compiled, wanted) in [(10, 16), (16, 10), (1, 10)] {
+        let sandbox = Sandbox::with_model(&deep_mlp(compiled, 1.0));
+        sandbox.compile_model("").ok();
+        sandbox.write("m.onnx", deep_mlp(wanted, 1.0).encode());
+        sandbox.line("verify m.onnx m.pimc").fails(1, "differs");
+    }
+}
+
+#[test]
+fn roundings_that_feed_a_state_are_followed_from_step_to_step() {
+    let cell = |gain: f32| {
+        Net::parse(&format!(
+            "x = input 32x96; s = input 32x96; k = Mul w96x96 {gain:?}; a = MatMul s k; b = Add a x
+            h = Cast b to=10; f = Cast h to=1; next = Tanh f; y = MatMul f w96x8"
+        ))
     };
-    let model = format!("x0 = input 16x96; {}", String::from_iter((0..3).map(layer)));
-    let sandbox = Sandbox::with_model(&Net::parse(&model));
-    sandbox.compile_model("--verify").ok();
-    sandbox.line("verify m.onnx m.pimc --tolerance 1e-4").fails(1, "differs");
-    sandbox.write("m.onnx", Net::parse(&format!("unused = w2; {model}")).encode());
-    sandbox.line("verify m.onnx m.pimc").fails(1, "differs");
+    let sandbox = Sandbox::with_model(&cell(1.0));
+    sandbox.compile_model("--state s=next").ok();
+    for seed in 0..3 {
+        sandbox.line(&format!("verify m.onnx m.pimc --seed {seed}")).ok();
+    }
+    sandbox.write("m.onnx", cell(1.001).encode());
+    sandbox.line("verify m.onnx m.pimc").fails(1, "tensor h of sample");
 }
 
 #[test]

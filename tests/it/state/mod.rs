@@ -3,6 +3,7 @@
 mod caches;
 mod commands;
 mod generation;
+mod halves;
 mod pairs;
 
 use crate::support::Sandbox;

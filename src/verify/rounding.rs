@@ -1,0 +1,121 @@
+//! The chip's roundings to half precision.
+//!
+//! The last bit of a sum decides which way a value near a tie goes, so a right bundle may be a whole
+//! step away from the model, and all that follows then differs too. So the model goes on from the
+//! chip's rounded values, and each of those is held to the model's value before the rounding.
+
+use super::compare::{Difference, difference};
+use crate::bundle::Probe;
+use crate::frontend::{Half, HalfCast, Model};
+use crate::runner::{Outcome, Runner};
+use crate::sim::Observed;
+use crate::tensor::{Array, Arrays};
+use crate::{Error, Result};
+use half::{bf16, f16};
+
+/// The Casts whose results can be seen on the chip, with a probe for each.
+#[derive(Default)]
+pub struct Roundings<'a> {
+    casts: Vec<HalfCast<'a>>,
+    pub probes: Vec<Probe>,
+}
+
+impl<'a> Roundings<'a> {
+    pub fn find(model: &'a Model, runner: &Runner) -> Result<Option<Self>> {
+        let mut casts = model.casts_on_chip();
+        if casts.is_empty() {
+            return Ok(None);
+        }
+        let mut probes = runner.debug_info()?.tensors;
+        probes.retain(|probe| casts.iter().any(|cast| cast.result == probe.name));
+        casts.retain(|cast| probes.iter().any(|probe| cast.result == probe.name));
+        Ok((!casts.is_empty()).then_some(Self { casts, probes }))
+    }
+
+    /// The names of the tensors before their rounding.
+    pub fn operands(&self) -> Vec<String> {
+        self.casts.iter().map(|cast| cast.operand.into()).collect()
+    }
+
+    /// The chip's results as numbers of their types, whose range the chip does not keep to.
+    pub fn values(&self, outcome: &Outcome) -> Arrays {
+        let array = |(cast, seen): (&HalfCast, &Observed)| {
+            let values = seen.values.iter().map(|&value| nearest(cast.half, value as f32));
+            (cast.result.into(), Array::floats(seen.shape.clone(), values.collect()))
+        };
+        self.seen(outcome).map(array).collect()
+    }
+
+    /// For each result, the error that rounding does not explain. `reference` has the operands.
+    pub fn differences(
+        &self,
+        outcome: &Outcome,
+        reference: &Arrays,
+    ) -> Result<Vec<(&'a str, Difference)>> {
+        let compare = |(cast, seen): (&HalfCast<'a>, &Observed)| {
+            let operand = reference.get(cast.operand).filter(|own| own.shape == seen.shape);
+            let operand = operand.ok_or_else(|| {
+                let name = cast.result;
+                Error::Check(format!("the bundle is not this model's: {name} has another shape"))
+            })?;
+            require_digits(cast, seen)?;
+            let wanted = operand.to_f32();
+            let pairs = seen.values.iter().zip(&*wanted);
+            let found = pairs.map(|(&found, &wanted)| unrounded(cast.half, found as f32, wanted));
+            let found = Array::floats(seen.shape.clone(), found.collect());
+            Ok((cast.result, difference(&found, operand, |at| seen.is_computed(at))))
+        };
+        self.seen(outcome).map(compare).collect()
+    }
+
+    fn seen<'b>(
+        &'b self,
+        outcome: &'b Outcome,
+    ) -> impl Iterator<Item = (&'b HalfCast<'a>, &'b Observed)> {
+        self.casts.iter().filter_map(|cast| Some((cast, outcome.tensors.get(cast.result)?)))
+    }
+}
+
+/// The chip rounds to the type's digits wherever a magnitude is neither tiny nor huge.
+fn require_digits(cast: &HalfCast, seen: &Observed) -> Result<()> {
+    let range = least_normal(cast.half)..=Half::LARGEST_ROUNDED;
+    let is_too_fine = |value: &f32| {
+        let rounded = nearest(cast.half, *value);
+        range.contains(&value.abs()) && rounded.is_finite() && rounded != *value
+    };
+    let Some(value) = seen.values.iter().map(|&value| value as f32).find(is_too_fine) else {
+        return Ok(());
+    };
+    Err(Error::Check(format!(
+        "the bundle differs from the model: its tensor {} holds {value:?}, which has more than the \
+         {} significant bits that the model rounds it to",
+        cast.result,
+        cast.half.digits()
+    )))
+}
+
+/// `wanted`, moved by as much as `found` is more than half a step away from it.
+fn unrounded(half: Half, found: f32, wanted: f32) -> f32 {
+    const EXPONENT_BITS: u32 = f32::INFINITY.to_bits();
+    let rounded = nearest(half, found);
+    if rounded == nearest(half, wanted) {
+        return wanted;
+    }
+    let power_of_two = f32::from_bits(wanted.to_bits() & EXPONENT_BITS).max(least_normal(half));
+    let half_step = power_of_two / (1 << half.digits()) as f32;
+    rounded - (rounded - wanted).clamp(-half_step, half_step)
+}
+
+fn nearest(half: Half, value: f32) -> f32 {
+    match half {
+        Half::Float16 => f16::from_f32(value).into(),
+        Half::BFloat16 => bf16::from_f32(value).into(),
+    }
+}
+
+fn least_normal(half: Half) -> f32 {
+    match half {
+        Half::Float16 => f16::MIN_POSITIVE.into(),
+        Half::BFloat16 => bf16::MIN_POSITIVE.into(),
+    }
+}
