@@ -10,8 +10,10 @@ use std::process::Stdio;
 
 const SCORED: &str = "m.onnx --effort low --input x.npy --labels labels.npy --json";
 
+type Edit = fn(&Sandbox);
+
 /// One way to change each kind of file that a point reads.
-const EDITS: [(&str, fn(&Sandbox)); 7] = [
+const EDITS: [(&str, Edit); 7] = [
     ("w.bin", |sandbox| sandbox.write("w.bin", bytemuck::cast_slice(&CROSSED))),
     ("x.npy", |sandbox| sandbox.write("x.npy", npy(&[2, 2], &CROSSED))),
     ("labels.npy", |sandbox| sandbox.write("labels.npy", npy(&[2], &[1i64, 1]))),
