@@ -46,8 +46,8 @@ impl Lowered {
         }
         if !attempt.float_only.is_empty() {
             unsupported!(
-                "these nodes cannot be computed in integers; compile the float model with \
-                 --numerics ideal, or replace them:\n  {}",
+                "these nodes cannot be computed in integers; replace them, or compile the float \
+                 model without --calibrate, --weight-bits and --numerics int8:\n  {}",
                 attempt.float_only.join("\n  ")
             );
         }
@@ -64,6 +64,14 @@ fn wants_integers(options: &LoadOptions, is_quantized: bool, is_calibrated: bool
             "the model is quantized, so its numerics are int8; leave out --numerics ideal, or \
              compile the float model"
         ),
+        Some(Numerics::Ideal) if options.weight_bits.is_some() && is_calibrated => {
+            usage!(
+                "--calibrate and --weight-bits are for int8; leave out both, or --numerics ideal"
+            )
+        }
+        Some(Numerics::Ideal) if options.weight_bits.is_some() => {
+            usage!("--weight-bits is for int8; leave it out, since --bits is for ideal numerics")
+        }
         Some(Numerics::Ideal) if is_calibrated => {
             usage!("--calibrate is for int8; leave it out, or leave out --numerics ideal")
         }
