@@ -63,6 +63,11 @@ impl Model {
             Some(samples) => samples,
             None => npy::read_samples(path, &wanted)?.samples,
         };
+        self.as_stream(&samples)
+    }
+
+    /// The samples as consecutive steps, each with all its inputs, from the state of the first.
+    pub(super) fn as_stream(&self, samples: &[Arrays]) -> Result<Vec<Arrays>> {
         let mut steps = Steps::new(self);
         let whole = |sample| {
             let inputs = steps.inputs(sample);

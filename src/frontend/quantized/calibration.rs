@@ -1,7 +1,7 @@
 //! Finds each tensor's range by running the real graph on samples.
 
 use super::fills;
-use crate::frontend::{Arrays, Context, Model, Steps, require_type, run_host};
+use crate::frontend::{Arrays, Context, Model, require_type, run_host};
 use crate::graph::quantize::{Precision, Ranges, masks, ranges};
 use crate::graph::{self, Element, Evaluator, Graph, NodeId, Op, Port, StatePair, View};
 use crate::tensor::{Array, ArrayData};
@@ -299,17 +299,6 @@ impl Model {
     /// What the `values` of that evaluation stand for, and what the host makes before it and after it.
     pub(crate) fn outputs_of(&self, inputs: &Arrays, values: &Values) -> Result<Arrays> {
         self.finished(self.prepared(inputs)?, port_values(&self.graph, values))
-    }
-
-    /// The samples as consecutive steps, from the state of the first.
-    fn as_stream(&self, samples: &[Arrays]) -> Result<Vec<Arrays>> {
-        let mut steps = Steps::new(self);
-        let step = |sample| {
-            let inputs = steps.inputs(sample);
-            steps.advance(self.reference(&inputs, &[])?);
-            Ok(inputs)
-        };
-        samples.iter().map(step).collect()
     }
 
     /// What was `known` before the chip, its outputs, and what the host makes of both.
