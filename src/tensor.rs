@@ -53,6 +53,19 @@ impl Array {
         Self { shape: shape.into(), data }
     }
 
+    /// Its first `count` entries along one axis.
+    pub fn first_entries(&self, axis: usize, count: usize) -> Self {
+        let mut shape = self.shape.clone();
+        shape[axis] = count;
+        let strides = dense_strides(&self.shape);
+        let kept = offsets(&shape, &strides);
+        let data = match &self.data {
+            ArrayData::F32(values) => ArrayData::F32(kept.map(|at| values[at]).collect()),
+            ArrayData::I64(values) => ArrayData::I64(kept.map(|at| values[at]).collect()),
+        };
+        Self { shape, data }
+    }
+
     pub fn to_f32(&self) -> Cow<'_, [f32]> {
         match &self.data {
             ArrayData::F32(values) => values.into(),

@@ -4,6 +4,7 @@ mod accuracy;
 mod fixed_inputs;
 mod generate;
 mod inputs;
+mod padding;
 mod segments;
 mod state_file;
 mod steps;

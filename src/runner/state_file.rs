@@ -25,15 +25,28 @@ pub struct StateFile {
 
 impl StateFile {
     /// Each array has the name of its pair's output or input. Caches may have any one length.
-    pub fn read(path: &Path, runner: &Runner, notices: &mut Vec<String>) -> Result<Self> {
+    /// Padding stays for given steps, whose own masks hide it, and goes if the run `generates`.
+    pub fn read(
+        path: &Path,
+        runner: &Runner,
+        generates: bool,
+        notices: &mut Vec<String>,
+    ) -> Result<Self> {
+        let refuse = |cause: String| Error::Usage(format!("{}: {cause}", path.display()));
         let mut found = npy::read_named(path, |_| true)?;
+        let decoding = runner.decoding()?;
+        if generates {
+            runner.drop_padding(&decoding, &mut found).map_err(refuse)?;
+        }
+        let masks = decoding.masks();
+        found.retain(|name, _| !masks.contains(name));
         let state = Self::take(&mut found, runner);
         let outputs = &runner.manifest().model_outputs;
         let unread = found.keys().find(|name| !outputs.contains(name));
         notices.extend(unread.map(|name| {
             format!("{}: {name} is no state of this bundle, and is ignored", path.display())
         }));
-        state.map_err(|cause| Error::Usage(format!("{}: {cause}", path.display())))
+        state.map_err(refuse)
     }
 
     fn take(found: &mut Arrays, runner: &Runner) -> Result<Self, String> {
@@ -127,7 +140,7 @@ impl StateFile {
 }
 
 impl Runner {
-    fn counter(&self) -> Option<&String> {
+    pub(super) fn counter(&self) -> Option<&String> {
         self.manifest().decoding.as_ref()?.counter.as_ref()
     }
 

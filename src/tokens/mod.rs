@@ -10,6 +10,7 @@ mod signature;
 pub use decoding::{Decoding, Mask, Role, Roles};
 pub use probe::{Form, Probe, Step, Trial, first_difference};
 pub use prompt::{IDS, Prompt};
+pub use roles::is_context;
 pub use signature::{Signature, StateInput};
 
 use crate::tensor::{Array, Arrays};

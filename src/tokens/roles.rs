@@ -32,7 +32,7 @@ impl Signature {
             Role::Zero
         } else if let Some(mask) = self.caches().find_map(|cache| self.mask_of(cache, input)) {
             Role::Mask(mask)
-        } else if CONTEXT_WORDS.iter().any(|word| input.name_has(word)) {
+        } else if is_context(&input.name) {
             Role::Context
         } else {
             self.other_mask(input).map_or(Role::Given, Role::Mask)
@@ -97,6 +97,11 @@ impl Input {
     fn may_be_ids(&self) -> bool {
         matches!(self.kind, DataType::I32 | DataType::I64) && self.shape.len() <= 2
     }
+}
+
+/// Whether an input's name says that it comes from an encoder.
+pub fn is_context(name: &str) -> bool {
+    CONTEXT_WORDS.iter().any(|word| name.to_lowercase().contains(word))
 }
 
 fn usual_mask(axis: usize, new: usize) -> Mask {

@@ -110,8 +110,8 @@ fn first_state(runner: &Runner, args: &Args) -> Result<StateFile> {
         )));
     }
     let mut notices = Vec::new();
-    let start =
-        state.as_ref().map(|path| StateFile::read(path, runner, &mut notices)).transpose()?;
+    let read = |path| StateFile::read(path, runner, generate.is_some(), &mut notices);
+    let start = state.as_deref().map(read).transpose()?;
     output::notices(notices);
     Ok(start.unwrap_or_default())
 }
@@ -126,6 +126,11 @@ fn on_samples(
     output::notices(&samples.notices);
     output::notices(runner.check_ranges(input, &samples.samples, args.min_snr)?);
     output::notices(runner.check_steps(&start, &samples.samples, args.steps.sliding_window)?);
+    // Only one sample's outputs can start a decoder.
+    let masks = match &samples.samples[..] {
+        [only] => runner.padded_masks(only),
+        _ => Arrays::new(),
+    };
     samples.samples[0].append(&mut start.arrays);
     let labels = args.labels.as_deref().map(Labels::read).transpose()?;
     let arithmetic = arithmetic(runner, args)?;
@@ -142,7 +147,7 @@ fn on_samples(
         if let Some((path, last)) = args.steps.save_state.as_ref().zip(outcomes.last()) {
             save(path, &start.after(outcomes.len(), last.state.clone(), runner).into_arrays())?;
         }
-        trials.push(samples.join(outcomes.into_iter().map(arrays)));
+        trials.push(samples.join(outcomes.into_iter().map(|own| arrays(own, masks.clone()))));
     }
     progress.finish_and_clear();
 
@@ -212,9 +217,9 @@ fn probes(runner: &Runner, names: &[String]) -> Result<Vec<Probe>> {
     names.iter().map(find).collect()
 }
 
-fn arrays(outcome: Outcome) -> Arrays {
+fn arrays(outcome: Outcome, masks: Arrays) -> Arrays {
     let tensors = outcome.tensors.into_iter().map(|(name, tensor)| (name, tensor.real()));
-    tensors.chain(outcome.outputs).collect()
+    tensors.chain(masks).chain(outcome.outputs).collect()
 }
 
 fn row((name, array): (&String, &Array)) -> Vec<String> {

@@ -77,6 +77,29 @@ fn generation_gives_the_tokens_of_the_model_without_a_cache() {
 }
 
 #[test]
+fn the_padding_of_a_prefill_is_no_part_of_the_prompt() {
+    let sandbox = Sandbox::with_model(&decoder(2));
+    report(&sandbox, "--dim T=1 --dim P=12");
+    sandbox.compile_model("--dim T=5 --dim P=0 -o prefill").ok();
+    let run_prefill = |tokens: [i64; 5], positions: [i64; 5], mask: [i64; 5]| {
+        let rows = [("input_ids", tokens), ("position_ids", positions), ("attention_mask", mask)];
+        sandbox.write("prompt.npz", npz(&rows.map(|(name, row)| (name, npy(&[1, 5], &row)))));
+        sandbox.line("run prefill --input prompt.npz -o prefill.npz").ok();
+    };
+    run_prefill([7, 21, 3, 0, 0], [0, 1, 2, 3, 4], [1, 1, 1, 0, 0]);
+    for (more, whole) in [("", "7,21,3"), ("--prompt 9", "7,21,3,9")] {
+        assert_eq!(
+            generated(&sandbox, &format!("--state prefill.npz --generate 6 {more}")),
+            generated(&sandbox, &format!("--prompt {whole} --generate 6"))
+        );
+    }
+    run_prefill([0, 0, 7, 21, 3], [0, 0, 0, 1, 2], [0, 0, 1, 1, 1]);
+    sandbox
+        .line("run m.pimc --state prefill.npz --generate 6")
+        .fails(2, "pad the prompt at its end");
+}
+
+#[test]
 fn a_saved_state_knows_its_position_after_the_cache_has_filled() {
     let sandbox = Sandbox::with_model(&decoder(2));
     report(&sandbox, "--dim T=1 --dim P=3");
