@@ -85,6 +85,16 @@ fn the_front_holds_the_points_that_nothing_beats() {
 }
 
 #[test]
+fn without_areas_a_larger_crossbar_counts_as_larger() {
+    let sweep = Sandbox::new().on_tiny("sweep", "--cores 1 --xbar 32,128 --json").json();
+    let [small, large] = &points(&sweep)[..] else { panic!("{sweep}") };
+    for figure in ["latency_ns", "energy_pj"] {
+        assert!(large["figures"][figure].as_f64() < small["figures"][figure].as_f64(), "{figure}");
+    }
+    assert_eq!([&small["pareto"], &large["pareto"]], [true, true]);
+}
+
+#[test]
 fn the_csv_has_the_figures_of_the_json() {
     let sandbox = Sandbox::new();
     let sweep = sandbox.on_tiny("sweep", &format!("{AXES} --json --csv points.csv")).json();

@@ -95,7 +95,7 @@ function drawPlot(view) {
     scale: view.scale,
     series: (row) => `chip: ${chipName(row)}`,
     describe: (row) => valuesOf(row, [...SETTINGS, ...MEASURES]).map((pair) => pair.join(": ")).join("\n"),
-    frontName: `${costs.join(", ")} and ${all("area_mm2") ? "area" : "crossbars"}`,
+    frontName: `${costs.join(", ")} and ${all("area_mm2") ? "area" : "crossbar cells"}`,
   });
 }
 

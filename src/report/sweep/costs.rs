@@ -9,6 +9,9 @@ pub struct Costs {
     pub energy_pj: f64,
     pub area_mm2: Option<f64>,
     pub chip_crossbars: f64,
+    /// The cells of one crossbar. A stored sweep has them as `xbar`.
+    #[serde(skip)]
+    pub crossbar_cells: f64,
     pub accuracy: Option<f64>,
     /// These follow from the rest, and play no part in the front.
     pub tops: Option<f64>,
@@ -29,6 +32,7 @@ impl Costs {
             energy_pj: of(|costs| costs.energy_pj),
             area_mm2: of_optional(|costs| costs.area_mm2),
             chip_crossbars: of(|costs| costs.chip_crossbars),
+            crossbar_cells: of(|costs| costs.crossbar_cells),
             accuracy: of_optional(|costs| costs.accuracy),
             tops: of_optional(|costs| costs.tops),
             tops_per_w: of_optional(|costs| costs.tops_per_w),
@@ -45,7 +49,7 @@ fn geometric_mean(values: Vec<f64>) -> f64 {
     }
 }
 
-/// Crossbars stand for the size of every chip unless all give an area, so like meets like.
+/// Cells stand for the size of every chip unless all give an area, so like meets like.
 pub fn all_have_areas<'a>(mut all: impl Iterator<Item = &'a Costs>) -> bool {
     all.all(|costs| costs.area_mm2.is_some())
 }
@@ -54,7 +58,8 @@ pub fn all_have_areas<'a>(mut all: impl Iterator<Item = &'a Costs>) -> bool {
 pub fn front(all: &[Option<Costs>]) -> Vec<bool> {
     let by_area = all_have_areas(all.iter().flatten());
     let less_is_better = |costs: &Costs| {
-        let size = costs.area_mm2.filter(|_| by_area).unwrap_or(costs.chip_crossbars);
+        let cells = costs.chip_crossbars * costs.crossbar_cells;
+        let size = costs.area_mm2.filter(|_| by_area).unwrap_or(cells);
         [costs.latency_ns, costs.energy_pj, size, -costs.accuracy.unwrap_or(0.0)]
     };
     let rivals: Vec<_> = all.iter().flatten().map(less_is_better).collect();

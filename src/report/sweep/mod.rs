@@ -240,6 +240,7 @@ impl Point {
             energy_pj: figures.energy_pj,
             area_mm2: self.area_mm2,
             chip_crossbars: self.design.crossbars()?,
+            crossbar_cells: self.design.xbar.iter().map(|&side| side as f64).product(),
             accuracy: self.accuracy,
         })
     }

@@ -75,8 +75,8 @@ impl Sweep {
         header.push("");
         let size = match (shown.area, some_have_areas) {
             (true, _) => "area",
-            (false, true) => "crossbars (not every chip gives areas)",
-            (false, false) => "crossbars (the chip gives no areas)",
+            (false, true) => "crossbar cells (not every chip gives areas)",
+            (false, false) => "crossbar cells (the chip gives no areas)",
         };
         format!(
             "{}\n\n* the Pareto front of latency, energy{} and {size}",
