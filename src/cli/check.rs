@@ -6,7 +6,7 @@ use super::job::{Answer, Job, JobFlags};
 use super::models::{self, key};
 use super::typed::Typed;
 use super::{deliver, output, values};
-use crate::files::{Input, Kind, Output, Snapshots, guard};
+use crate::files::{Input, Kind, Output, Snapshots};
 use crate::report::Versioned;
 use crate::report::check::{Allowance, Check, Checked};
 use crate::report::outcome::Status;
@@ -76,7 +76,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let demands = args.flags_file.flags_of(&paths, &args.common)?;
     let junit = Output::if_asked("--junit", args.junit.as_deref(), Kind::Junit);
     let saved = Output::if_asked(SAVE_BASELINE, args.save_baseline.as_deref(), Kind::Baseline);
-    guard(&inputs(&args, &paths, &demands), junit.iter().chain(&saved))?;
+    deliver::prepare(&inputs(&args, &paths, &demands), junit.iter().chain(&saved))?;
     let baseline = args.baseline.as_deref().map(|file| read_baseline(file, &paths)).transpose()?;
 
     let started = SystemTime::now();

@@ -1,6 +1,19 @@
-//! Handing over a batch's results, so that one output that cannot be written costs no other.
+//! Handing over a command's results, so that one output that cannot be written costs no other.
 
-use crate::files::Output;
+use super::output;
+use crate::files::{self, Input, Output};
+
+/// Before any work: refuses outputs that would destroy something, and makes way for the others.
+pub fn prepare<'a>(
+    inputs: &[Input],
+    outputs: impl IntoIterator<Item = &'a Output>,
+) -> crate::Result<()> {
+    let outputs = Vec::from_iter(outputs);
+    if outputs.iter().any(|file| file.is_stdout()) {
+        output::give_up_stdout();
+    }
+    files::guard(inputs, outputs)
+}
 
 pub fn save_if_asked<Contents: AsRef<[u8]>, Cause: Into<anyhow::Error>>(
     file: Option<&Output>,

@@ -1,6 +1,7 @@
 //! `pimc fill`: writes out what `--random-weights` compiles.
 
-use crate::files::{Input, Kind, Output, guard};
+use super::deliver;
+use crate::files::{Input, Kind, Output};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -17,6 +18,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    guard(&[Input::model(&args.model)], [&Output::new("-o", &args.output, Kind::Model)])?;
+    deliver::prepare(
+        &[Input::model(&args.model)],
+        [&Output::new("-o", &args.output, Kind::Model)],
+    )?;
     Ok(crate::frontend::write_filled(&args.model, args.seed, &args.output)?)
 }

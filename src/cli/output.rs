@@ -9,13 +9,25 @@ use clap::builder::styling::AnsiColor;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+static IS_STDOUT_TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// From now on results go to standard error, since they would spoil the file on standard output.
+pub fn give_up_stdout() {
+    IS_STDOUT_TAKEN.store(true, Ordering::Relaxed);
+}
 
 /// Writes a result to standard output, ending it with a newline if it has none.
 pub fn print(text: impl Display) -> anyhow::Result<()> {
     let text = text.to_string();
     let ending = if text.ends_with('\n') { "" } else { "\n" };
-    let mut stdout = std::io::stdout().lock();
-    match write!(stdout, "{}{ending}", printable(&text)).and_then(|()| stdout.flush()) {
+    let mut stream: Box<dyn Write> = if IS_STDOUT_TAKEN.load(Ordering::Relaxed) {
+        Box::new(std::io::stderr().lock())
+    } else {
+        Box::new(std::io::stdout().lock())
+    };
+    match write!(stream, "{}{ending}", printable(&text)).and_then(|()| stream.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
     }

@@ -1,7 +1,7 @@
 //! `pimc report`.
 
-use super::output;
-use crate::files::{Kind, Output, guard};
+use super::{deliver, output};
+use crate::files::{Kind, Output};
 use crate::report::html::{self, Placement};
 use crate::{Error, bundle};
 use std::path::PathBuf;
@@ -25,7 +25,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let file = args.output.clone().unwrap_or_else(|| args.bundle.join(PAGE));
     let page = Output::new("pimc report", &file, Kind::ReportPage);
-    guard(&[], [&page])?;
+    deliver::prepare(&[], [&page])?;
     let placement = output::during("timing", || Placement::of_bundle(&args.bundle))?;
     page.save(html::report_page(&placement)?)?;
     if args.output.is_none() {

@@ -1,10 +1,10 @@
 //! `pimc time`: the latency, interval and energy of a bundle, and what limits them.
 
 use super::flags::ChipFlags;
-use super::{output, values};
+use super::{deliver, output, values};
 use crate::bundle::{DebugInfo, Manifest, Programs};
 use crate::chip::Chip;
-use crate::files::{Input, Kind, Output, guard};
+use crate::files::{Input, Kind, Output};
 use crate::report::data::Bound;
 use crate::report::state::State;
 use crate::report::timing::TimeReport;
@@ -45,7 +45,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let trace_file = Output::if_asked("--trace", args.trace.as_deref(), Kind::Trace);
-    guard(args.chip.as_deref().and_then(Input::chip).as_slice(), &trace_file)?;
+    deliver::prepare(args.chip.as_deref().and_then(Input::chip).as_slice(), &trace_file)?;
     let (mut notices, mut timed_on) = (Vec::new(), Chip::default());
     let analysis = chain::analyse_bundle(&args.dir, |dir, _| {
         let programs = programs(dir, &args)?;

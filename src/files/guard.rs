@@ -73,6 +73,12 @@ impl Output {
         own == place(other) || are_files && same_file::is_same_file(own, other).unwrap_or(false)
     }
 
+    pub fn is_stdout(&self) -> bool {
+        ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"]
+            .iter()
+            .any(|own| self.path == Path::new(own))
+    }
+
     /// Writes it whole or not at all.
     pub fn save(&self, contents: impl AsRef<[u8]>) -> Result<()> {
         if !is_stream(&self.path) {

@@ -1,7 +1,8 @@
 //! The files that `pimc run` writes.
 
 use super::{Args, StateFlags};
-use crate::files::{Input, Kind, Output, guard};
+use crate::cli::deliver;
+use crate::files::{Input, Kind, Output};
 use crate::tensor::Arrays;
 use crate::{Error, Result, npy};
 use std::path::Path;
@@ -22,7 +23,7 @@ pub fn check_outputs(args: &Args) -> Result<()> {
     let next_state = Output::if_asked(SAVE_STATE, save_state.as_deref(), Kind::Arrays);
     let read = [&args.input, &args.labels, &args.device].into_iter().flatten().map(Input::plain);
     let state = state.as_ref().map(|path| Input::plain(path).updated_by(SAVE_STATE));
-    guard(&Vec::from_iter(read.chain(state)), output.iter().chain(&next_state))
+    deliver::prepare(&Vec::from_iter(read.chain(state)), output.iter().chain(&next_state))
 }
 
 #[derive(PartialEq)]

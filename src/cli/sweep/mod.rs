@@ -11,7 +11,7 @@ use super::job::Scoring;
 use super::typed::Typed;
 use super::values::Shard;
 use super::{deliver, output, values};
-use crate::files::{Input, Kind, Output, guard};
+use crate::files::{Input, Kind, Output};
 use crate::report::html;
 use crate::report::outcome::Status;
 use crate::report::sweep::{Point, Sweep};
@@ -113,10 +113,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let outputs = [&journal, &csv, &page].into_iter().flatten();
     let sweep = if args.merge.is_empty() {
         let study = Study::new(&args)?;
-        guard(&Vec::from_iter(study.inputs().chain(args.flags_file.input())), outputs)?;
+        deliver::prepare(&Vec::from_iter(study.inputs().chain(args.flags_file.input())), outputs)?;
         study.run(&args)?
     } else {
-        guard(&Vec::from_iter(args.merge.iter().map(Input::plain)), outputs)?;
+        deliver::prepare(&Vec::from_iter(args.merge.iter().map(Input::plain)), outputs)?;
         let mut notices = Vec::new();
         let sweep = Sweep::merge(&args.merge, &mut notices)?;
         output::notices(notices);

@@ -147,7 +147,21 @@ fn an_output_to_a_log_adds_to_it() {
     let sandbox = workspace();
     shell(&sandbox, "echo earlier > log; $0 check m.onnx --junit /dev/stdout >> log").ok();
     let log = sandbox.read("log");
-    assert!(log.starts_with("earlier\nmodel") && log.contains("<testsuite "), "{log}");
+    assert!(log.starts_with("earlier\n<?xml") && log.contains("<testsuite "), "{log}");
+}
+
+#[test]
+fn a_file_on_standard_output_holds_nothing_else() {
+    let sandbox = workspace();
+    sandbox.compile_model("-o b").ok();
+    for line in ["run b --input x.npy -o", "time b --trace", "report b -o", "sweep m.onnx --html"] {
+        let script = format!("$0 {line} named && $0 {line} /dev/stdout > redirected");
+        shell(&sandbox, &script).ok();
+        let [named, redirected] = ["named", "redirected"].map(|name| sandbox.path(name));
+        assert!(std::fs::read(&named).unwrap() == std::fs::read(redirected).unwrap(), "{line}");
+        std::fs::remove_file(named).unwrap();
+    }
+    assert!(shell(&sandbox, "$0 time b --trace /dev/stdout").stderr.contains("latency"));
 }
 
 #[test]
