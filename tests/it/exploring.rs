@@ -87,7 +87,7 @@ fn the_front_holds_the_points_that_nothing_beats() {
 #[test]
 fn without_areas_a_larger_crossbar_counts_as_larger() {
     let sweep = Sandbox::new().on_tiny("sweep", "--cores 1 --xbar 32,128 --json").json();
-    let [small, large] = &points(&sweep)[..] else { panic!("{sweep}") };
+    let [small, large] = points(&sweep) else { panic!("{sweep}") };
     for figure in ["latency_ns", "energy_pj"] {
         assert!(large["figures"][figure].as_f64() < small["figures"][figure].as_f64(), "{figure}");
     }
