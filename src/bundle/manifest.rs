@@ -49,6 +49,10 @@ pub struct Manifest {
     /// The signal-to-noise ratio of each of the chip's outputs on the calibration's samples.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub calibration_snr_db: BTreeMap<String, f64>,
+    /// For an input whose port holds more than the program takes from it, the values at which it
+    /// saturates. An element has the range at its offset in the port, modulo their count.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub input_limits: BTreeMap<String, Vec<[f32; 2]>>,
     /// On a physical chip under `int8`, by ascending `offset`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub readouts: Vec<Readout>,
@@ -86,6 +90,9 @@ pub struct Refinement {
     /// an input or a re-indexing, and its functions take arguments of that width.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bits: Option<u8>,
+    /// Whether its 16 bits end just past the calibrated range, in place of twice as far or more.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tight: bool,
     /// If each channel has a scale of its own, the least and the greatest value seen in each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub channels: Vec<[f32; 2]>,

@@ -72,6 +72,7 @@ fn load(args: &Args, manifest: Manifest) -> Result<Model> {
         ranges: manifest.calibration,
         refinements: manifest.refinements,
         snr_db: manifest.calibration_snr_db,
+        input_limits: manifest.input_limits,
     };
     completed.input_shapes = manifest.model_inputs;
     for (name, fixed) in manifest.fixed_inputs {

@@ -56,6 +56,7 @@ pub fn manifest(
         calibration: model.calibrated.ranges.clone(),
         refinements: model.calibrated.refinements.clone(),
         calibration_snr_db: model.calibrated.snr_db.clone(),
+        input_limits: model.calibrated.input_limits.clone(),
         readouts: Vec::new(),
         segments: Vec::new(),
         batch: None,

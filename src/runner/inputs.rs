@@ -1,7 +1,7 @@
 //! Whether samples suit the integers in which a bundle takes its inputs.
 
 use super::Runner;
-use crate::bundle::{Port, Quantization};
+use crate::bundle::{Manifest, Port, Quantization};
 use crate::fidelity::{Snr, is_fill};
 use crate::tensor::Arrays;
 use crate::{Error, Result};
@@ -12,12 +12,19 @@ const UNNOTICED_DB: f64 = 30.0;
 
 /// What one input port does to the samples.
 struct Entry<'a> {
-    name: &'a str,
+    port: &'a Port,
     quantization: Quantization,
-    /// The least and the greatest value given.
-    given: [f32; 2],
+    /// One, unless each has a range of its own.
+    channels: Vec<Channel>,
     saturated: Snr,
     rounded: Snr,
+}
+
+struct Channel {
+    /// The values at which it saturates.
+    limits: [f32; 2],
+    /// The least and the greatest value given.
+    given: [f32; 2],
 }
 
 impl Runner {
@@ -30,7 +37,8 @@ impl Runner {
         min_snr_db: f64,
     ) -> Result<Vec<String>> {
         let ports = self.chip.parts().into_iter().flat_map(|part| &part.inputs);
-        let mut entries = Vec::from_iter(ports.filter_map(Entry::new));
+        let mut entries =
+            Vec::from_iter(ports.filter_map(|port| Entry::new(port, self.manifest())));
         if entries.is_empty() {
             return Ok(Vec::new());
         }
@@ -40,7 +48,10 @@ impl Runner {
             inputs.extend(sample.clone());
             let known = self.prepare(&inputs)?;
             for entry in &mut entries {
-                known.get(entry.name).into_iter().for_each(|array| entry.add(&array.to_f32()));
+                known
+                    .get(&entry.port.name)
+                    .into_iter()
+                    .for_each(|array| entry.add(&array.to_f32()));
             }
         }
         entries.retain(|entry| entry.rounded.db().is_some());
@@ -66,46 +77,77 @@ impl Runner {
 }
 
 impl<'a> Entry<'a> {
-    fn new(port: &'a Port) -> Option<Self> {
+    fn new(port: &'a Port, manifest: &Manifest) -> Option<Self> {
+        let quantization @ Quantization { bits, scale, zero_point } = port.quantization?;
+        let limit = 1i64 << (bits - 1);
+        let [a, b] = [-limit, limit - 1].map(|end| (end - i64::from(zero_point)) as f32 * scale);
+        let own = manifest.input_limits.get(&port.name).filter(|limits| !limits.is_empty());
+        let limits = own.cloned().unwrap_or_else(|| vec![[a.min(b), a.max(b)]]);
+        let channel = |limits| Channel { limits, given: [f32::INFINITY, f32::NEG_INFINITY] };
         Some(Self {
-            name: &port.name,
-            quantization: port.quantization?,
-            given: [f32::INFINITY, f32::NEG_INFINITY],
+            port,
+            quantization,
+            channels: limits.into_iter().map(channel).collect(),
             saturated: Snr::default(),
             rounded: Snr::default(),
         })
     }
 
-    fn range(&self) -> [f32; 2] {
-        let Quantization { bits, scale, zero_point } = self.quantization;
-        let limit = 1i64 << (bits - 1);
-        let [a, b] = [-limit, limit - 1].map(|end| (end - i64::from(zero_point)) as f32 * scale);
-        [a.min(b), a.max(b)]
+    fn channel_of(&self, mut element: usize) -> usize {
+        let mut offset = 0;
+        for (size, stride) in self.port.shape.iter().zip(&self.port.strides).rev() {
+            offset += element % size.max(&1) * stride;
+            element /= size.max(&1);
+        }
+        offset % self.channels.len()
     }
 
     /// A mask's fills are meant to saturate.
     fn add(&mut self, values: &[f32]) {
-        let [min, max] = self.range();
         let step = self.quantization.scale;
         let is_fill = is_fill(values);
-        for &value in values.iter().filter(|&&value| value.is_finite() && !is_fill(value)) {
-            let saturated = value.clamp(min, max);
-            self.given = [self.given[0].min(value), self.given[1].max(value)];
-            self.saturated.add(saturated, value);
-            self.rounded.add((saturated / step).round_ties_even() * step, value);
+        let is_uneven = self.channels.len() > 1;
+        let counted = |&(_, &value): &(usize, &f32)| value.is_finite() && !is_fill(value);
+        for (element, &value) in values.iter().enumerate().filter(counted) {
+            let index = self.channel_of(element);
+            let channel = &mut self.channels[index];
+            channel.given = [channel.given[0].min(value), channel.given[1].max(value)];
+            let saturated = value.max(channel.limits[0]).min(channel.limits[1]);
+            // Channels have ranges of their own because the small ones matter as much as the large.
+            let weighed = |value| if is_uneven { channel.share(value) } else { value };
+            self.saturated.add(weighed(saturated), weighed(value));
+            self.rounded.add(weighed((saturated / step).round_ties_even() * step), weighed(value));
         }
+    }
+}
+
+impl Channel {
+    /// The distance from the middle of the limits, as a share of theirs from each other.
+    fn share(&self, value: f32) -> f32 {
+        let [min, max] = self.limits;
+        (value - min.midpoint(max)) / (max - min)
+    }
+
+    fn furthest_share(&self) -> f32 {
+        self.share(self.given[1]).max(-self.share(self.given[0]))
     }
 }
 
 impl std::fmt::Display for Entry<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let [least, most] = self.given;
-        let [min, max] = self.range();
+        let channels = self.channels.iter().enumerate();
+        let worst = channels.max_by(|a, b| a.1.furthest_share().total_cmp(&b.1.furthest_share()));
+        let Some((index, Channel { given: [least, most], limits: [min, max] })) = worst else {
+            return Ok(());
+        };
+        if self.channels.len() > 1 {
+            write!(f, "channel {index} of ")?;
+        }
         write!(
             f,
             "{} runs from {least:.3e} to {most:.3e}, but the bundle takes it from {min:.3e} to \
              {max:.3e} in {} bits, which leaves it a signal-to-noise ratio of {:.1} dB",
-            self.name,
+            self.port.name,
             self.quantization.bits,
             self.rounded.db().unwrap_or_default()
         )

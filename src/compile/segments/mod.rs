@@ -196,6 +196,7 @@ impl InSegments {
             calibration: model.calibrated.ranges.clone(),
             refinements: model.calibrated.refinements.clone(),
             calibration_snr_db: model.calibrated.snr_db.clone(),
+            input_limits: model.calibrated.input_limits.clone(),
             readouts: Vec::new(),
             segments: entries,
             batch: Some(chain.pipeline.batch),

@@ -153,6 +153,7 @@ fn without_host(mut placed: Placed) -> Placed {
         calibration: BTreeMap::new(),
         refinements: BTreeMap::new(),
         calibration_snr_db: BTreeMap::new(),
+        input_limits: BTreeMap::new(),
         carried: Vec::new(),
         decoding: None,
         ..placed.manifest

@@ -8,7 +8,7 @@ use crate::frontend::builder::Value;
 use crate::frontend::equation::Equation;
 use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::frontend::operators::Scope;
-use crate::frontend::quantized::whole_numbers;
+use crate::frontend::quantized::exact_mask;
 use std::collections::BTreeSet;
 
 impl Importer<'_> {
@@ -91,7 +91,7 @@ impl Importer<'_> {
     /// A mask that the host prepares. In a quantized model it needs a scale, as all tensors do.
     pub(super) fn chip_mask(&mut self, name: &str) -> Result<Value> {
         let mask = self.chip_value(name)?;
-        if self.is_quantized() { whole_numbers(&mut self.builder, &mask, name) } else { Ok(mask) }
+        if self.is_quantized() { exact_mask(&mut self.builder, &mask, name) } else { Ok(mask) }
     }
 
     /// Whether the model quantizes any activation.

@@ -126,6 +126,10 @@ impl Scope for Tensors<'_> {
         self.topology.is_used(name)
     }
 
+    fn is_output(&self, name: &str) -> bool {
+        self.topology.is_output(name)
+    }
+
     fn kind(&self, name: &str) -> Option<DataType> {
         match self.slots.get(name)? {
             Slot::Value(value) => {

@@ -19,6 +19,7 @@ pub trait Scope {
     fn readers(&self, name: &str) -> &[&NodeProto];
     /// Whether a node reads the tensor, or it is an output.
     fn is_used(&self, name: &str) -> bool;
+    fn is_output(&self, name: &str) -> bool;
     fn kind(&self, name: &str) -> Option<DataType>;
     /// A constant, or a tensor on the chip.
     fn value(&self, name: &str) -> Option<&Value>;

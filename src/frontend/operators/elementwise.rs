@@ -1,13 +1,12 @@
 //! Element-wise operators that the instruction set can do exactly.
 
-use super::Call;
 use super::activations::FLOAT_OPERANDS;
+use super::{Call, masking};
 use crate::Result;
 use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Value, broadcast_shape};
 use crate::frontend::onnx::NodeExt;
-use crate::frontend::quantized::whole_numbers;
-use crate::graph::quantize::masks::MASK_FILL;
+use crate::frontend::quantized::exact_mask;
 use crate::graph::{Code, Operand, StepOp, recipes};
 
 pub fn unary(
@@ -114,14 +113,16 @@ pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
     }
     let is_real = |kind: DataType| kind.is_float() || kind == DataType::Bool;
     call.require(call.scope.kind(&call.input[1]).is_none_or(is_real), FLOAT_OPERANDS)?;
-    // Functions are kept only for integers, and without samples the model states their scales.
-    let is_quantized = builder.keeps_functions && !call.scope.is_calibrated();
-    let mask = &if is_quantized { exact_mask(builder, call)? } else { mask.clone() };
-    let inverse = builder.difference(&Value::scalar(1.0), mask)?;
-    if call.scope.is_calibrated() || is_quantized {
-        let (chosen, other) = (kept(builder, mask, chosen)?, kept(builder, &inverse, other)?);
-        return builder.sum(&chosen, &other);
+    if masking::is_quantized(builder, call) {
+        let bounded = |side, other| masking::bounded_side(builder, call, side, other);
+        let sides = [bounded(chosen, other)?, bounded(other, chosen)?];
+        let mask = exact_mask(builder, mask, &call.input[0])?;
+        return blended(builder, &mask, &sides[0], &sides[1]);
     }
+    if call.scope.is_calibrated() {
+        return blended(builder, mask, chosen, other);
+    }
+    let inverse = builder.difference(&Value::scalar(1.0), mask)?;
     let mut side = |keep: &Value, value: &Value| match value.to_scalar() {
         Some(f64::NEG_INFINITY) => Ok(value.clone()),
         // −∞ + ∞ is NaN, so this side is a gate of its own: ∞ where kept, and −∞ elsewhere.
@@ -139,16 +140,11 @@ pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.broadcast(&result, &shape)
 }
 
-/// The condition of a Where in a quantized model.
-fn exact_mask(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let constants = [call.input(1)?, call.input(2)?].into_iter().filter_map(Value::to_floats);
-    if constants.flatten().any(|value| value.abs() >= -MASK_FILL) {
-        unsupported!(
-            "its fill is beyond any integer scale; pass --calibrate SAMPLES, which bounds it"
-        );
-    }
-    let mask = call.input(0)?;
-    if mask.is_constant() { Ok(mask.clone()) } else { whole_numbers(builder, mask, &call.input[0]) }
+/// A Where in integers.
+fn blended(builder: &mut Builder, mask: &Value, chosen: &Value, other: &Value) -> Result<Value> {
+    let inverse = builder.difference(&Value::scalar(1.0), mask)?;
+    let (chosen, other) = (kept(builder, mask, chosen)?, kept(builder, &inverse, other)?);
+    builder.sum(&chosen, &other)
 }
 
 /// `value` where `keep` is 1, and 0 elsewhere. Integers have no infinities to spoil the product.

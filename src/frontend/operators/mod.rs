@@ -13,6 +13,7 @@ mod functions;
 mod fused;
 mod gates;
 mod indexed;
+mod masking;
 mod normalization;
 mod patterns;
 mod recurrent;

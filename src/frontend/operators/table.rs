@@ -124,7 +124,7 @@ const STAGES: &[Operator] = &[
 
 #[rustfmt::skip]
 const ELEMENTWISE: &[Operator] = &[
-    row("Add", Arithmetic, "").one(|b, call| b.sum(call.input(0)?, call.input(1)?)),
+    row("Add", Arithmetic, "").one(super::masking::add),
     row("Sub", Arithmetic, "").one(|b, call| b.difference(call.input(0)?, call.input(1)?)),
     row("Mul", Arithmetic, "").one(functions::mul),
     row("Div", Arithmetic, "").one(functions::div),

@@ -91,16 +91,16 @@ impl<'a> Calibration<'a> {
     pub fn ranges(&self, graph: &Graph, state: &[StatePair]) -> Result<(Ranges, ChannelRanges)> {
         let Survey { whole, real, magnitudes, mut channels, masked, infinite } =
             self.survey(graph)?;
-        for id in computed(graph) {
-            if whole.get(&graph[id].name) != real.get(&graph[id].name) {
-                channels[id.index()].clear();
-            }
-        }
+        let mut blurred = computed(graph);
+        blurred.retain(|&id| whole.get(&graph[id].name) != real.get(&graph[id].name));
         let compared =
             if masked.is_empty() { Vec::from_iter(0..self.samples.len()) } else { masked };
         let compared = compared.iter().take(COMPARED).map(|&index| &self.samples[index]);
         let mut ranges = match fills::saturating(graph, compared, &whole, real, self.precision)? {
-            Some(ranges) => ranges,
+            Some(ranges) => {
+                blurred.iter().for_each(|id| channels[id.index()].clear());
+                ranges
+            }
             None => infinite.map_or(Ok(whole), Err)?,
         };
         for id in computed(graph).into_iter().filter(|_| self.precision == Precision::Mixed) {

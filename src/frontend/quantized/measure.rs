@@ -34,8 +34,7 @@ pub struct TestBench {
 impl TestBench {
     /// Takes samples, or runs of steps, from all over the file. One run starts the stream, where a
     /// state must get off zero, and one ends it, where the state has grown most.
-    pub fn new(model: &Model, calibration: &Calibration) -> Result<Self> {
-        let real = &model.graph;
+    pub fn new(model: &Model, real: &Graph, calibration: &Calibration) -> Result<Self> {
         let all = calibration.given();
         let affordable = ((WORK / work(real)) as usize).max(FEWEST_SAMPLES).min(all.len());
         let run_length = calibration.stream().map(|_| match affordable {
@@ -57,13 +56,18 @@ impl TestBench {
         Ok(Self {
             samples: places.iter().map(|&place| source[place].clone()).collect(),
             run_length,
-            expected: places.par_iter().map(expected).collect::<Result<_>>()?,
+            expected: places
+                .par_iter()
+                .with_min_len(fewest_in_turn(real))
+                .map(expected)
+                .collect::<Result<_>>()?,
         })
     }
 
     pub fn measure(&self, model: &Model, integer: &Graph) -> Result<Findings> {
         let integer = &Evaluator::new(integer);
         let runs = self.samples.par_chunks(self.run_length.unwrap_or(1));
+        let runs = runs.with_min_len(fewest_in_turn(integer.graph));
         let found =
             runs.map(|run| self.outputs(model, integer, run)).collect::<Result<Vec<_>>>()?;
         let mut findings = Findings::new();
@@ -96,6 +100,12 @@ impl TestBench {
     pub fn work(&self, graph: &Graph) -> f64 {
         self.samples.len() as f64 * work(graph)
     }
+}
+
+/// A large graph's layers keep all threads busy, and samples side by side would only take memory.
+fn fewest_in_turn(graph: &Graph) -> usize {
+    const LARGE: f64 = 5e7;
+    if work(graph) > LARGE { usize::MAX } else { 1 }
 }
 
 /// The chip's outputs from which results are made. A state matters only through those, if any.

@@ -14,13 +14,17 @@ mod widths;
 pub use linear::convert;
 pub use lowered::Lowered;
 pub use operators::expand;
-pub use pairs::{RULES, dequantize, integer_kind, quantize, whole_numbers};
+pub use pairs::{
+    RULES, dequantize, exact_mask, integer_kind, quantize, stated_range, target_range,
+};
 pub use widths::Unrounded;
 
 use super::{DataType, LoadOptions, Model};
 use crate::bundle::Numerics;
 use crate::fidelity::{DEFAULT_MIN_SNR_DB, Errors};
-use crate::graph::quantize::{self, Precision, Quantized, Ranges, Refinements, Refusal, Terms};
+use crate::graph::quantize::{
+    self, InputLimits, Precision, Quantized, Ranges, Refinements, Refusal, Terms,
+};
 use crate::graph::{Graph, NodeId, WeightWidths};
 use crate::{Error, Result};
 use calibration::{Calibration, ChannelRanges};
@@ -42,6 +46,7 @@ pub struct Calibrated {
     pub refinements: Refinements,
     /// For each output of the chip, on the calibration's samples.
     pub snr_db: BTreeMap<String, f64>,
+    pub input_limits: InputLimits,
 }
 
 /// An integer graph, and its errors if there are samples to measure them on.
@@ -84,11 +89,12 @@ impl Model {
         precision: Precision,
     ) -> Result<(TestBench, ChannelRanges)> {
         let samples = Calibration::read(self, path, precision)?;
-        let (ranges, channels) = samples.ranges(&self.graph, &self.state)?;
+        let real = quantize::masks::with_finite_fills(&self.graph);
+        let (ranges, channels) = samples.ranges(&real, &self.state)?;
         self.calibrated = Calibrated { ranges, ..Calibrated::default() };
         self.samples = samples.kept().into();
         self.notices.extend(samples.blank_inputs(&self.graph));
-        Ok((TestBench::new(self, &samples)?, channels))
+        Ok((TestBench::new(self, &real, &samples)?, channels))
     }
 
     /// Chooses the refinements with 8-bit weights, so that they hold for any width. Gives the graph
@@ -154,6 +160,7 @@ impl Model {
         self.notices.truncate(self.loading_notices().len());
         self.rounding_notices = notices.len();
         self.notices.extend(notices);
+        self.calibrated.input_limits = quantized.input_limits;
         self.graph = quantize::merge_maps(quantized.graph)?;
         Ok(())
     }
@@ -230,7 +237,7 @@ fn explain(graph: &Graph, refusal: Refusal) -> Error {
     }
 }
 
-fn rounding_notice(Quantized { graph, rounded_layers: layers }: &Quantized) -> String {
+fn rounding_notice(Quantized { graph, rounded_layers: layers, .. }: &Quantized) -> String {
     let nodes = graph.order().into_iter().map(|id| &graph[id]);
     let widths = nodes.filter(|node| layers.contains(&node.name)).filter_map(widths::of_node);
     let width = WeightWidths::of(widths).map(|all| format!("{all} ")).unwrap_or_default();

@@ -73,9 +73,28 @@ pub fn integer_kind<'a>(scope: &'a dyn Scope, mut name: &'a str) -> Option<DataT
     }
 }
 
-/// A mask or another tensor of small whole numbers, which needs no calibration to be held exactly.
-pub fn whole_numbers(builder: &mut Builder, value: &Value, name: &str) -> Result<Value> {
-    on_grid(builder, value, Quantization { scale: 1.0, zero_point: 0, bits: 8 }, name)
+/// A tensor of zeros and ones, which needs no calibration to be held exactly. Its grid ends below 2,
+/// since a product with it gets the scale of the worst case.
+pub fn exact_mask(builder: &mut Builder, mask: &Value, name: &str) -> Result<Value> {
+    if mask.is_constant() {
+        return Ok(mask.clone());
+    }
+    on_grid(builder, mask, Quantization { scale: 1.0 / 128.0, zero_point: -128, bits: 8 }, name)
+}
+
+/// The range to which `node` saturates its input, if it quantizes that.
+pub fn target_range(call: &Call, node: &NodeProto) -> Option<[f64; 2]> {
+    let grid = Grid::of(call, Some(node).filter(|node| node.is(QUANTIZE))?).ok()?;
+    Some(grid.of_reals().range())
+}
+
+/// The range of a tensor that the model quantizes.
+pub fn stated_range(builder: &Builder, value: &Value) -> Option<[f64; 2]> {
+    stated(builder, value).map(Quantization::range)
+}
+
+fn stated(builder: &Builder, value: &Value) -> Option<Quantization> {
+    builder.graph[value.node()?].value.as_ref()?.quantization
 }
 
 fn first_output<'a>(call: &Call<'a>) -> &'a str {
@@ -89,8 +108,7 @@ fn on_grid(
     quantization: Quantization,
     name: &str,
 ) -> Result<Value> {
-    let stated = value.node().and_then(|node| builder.graph[node].value.as_ref()?.quantization);
-    if stated == Some(quantization) {
+    if stated(builder, value) == Some(quantization) {
         return Ok(value.clone());
     }
     let [min, max] = quantization.range();

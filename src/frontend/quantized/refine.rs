@@ -35,6 +35,8 @@ enum Kind {
     /// 16 or 32 of them.
     Bits(u8),
     ByChannel,
+    /// 16 bits with little headroom, which gains one or two, at the risk of saturation.
+    Tight,
 }
 
 #[derive(Clone, Copy)]
@@ -65,7 +67,7 @@ impl Search<'_> {
     pub fn refinements(&self, plain: Option<&Findings>) -> Result<Refinements> {
         let mut chosen = Vec::new();
         let mut score = plain.map(Score::of);
-        if score.as_ref().is_none_or(|plain| plain.margins_db.iter().any(|&margin| margin < 0.0))
+        if score.as_ref().is_none_or(|plain| !plain.is_enough())
             && let Some((remedies, better)) = self.for_outputs(score.as_ref())?
         {
             chosen = remedies;
@@ -81,19 +83,24 @@ impl Search<'_> {
     fn for_outputs(&self, plain: Option<&Score>) -> Result<Option<(Vec<Remedy>, Score)>> {
         let all = self.remedies();
         // Gains move a tensor's unevenness into its readers' weights, so more is not always better.
-        const STARTS: [&[Kind]; 5] = [
+        const STARTS: [&[Kind]; 7] = [
             &[Kind::ByChannel],
             &[Kind::ByChannel, Kind::Bits(16)],
             &[Kind::Bits(16)],
             &[Kind::ByChannel, Kind::Bits(16), Kind::Bits(32)],
             &[Kind::Bits(16), Kind::Bits(32)],
+            &[Kind::Bits(16), Kind::Tight],
+            &[Kind::ByChannel, Kind::Bits(16), Kind::Tight],
         ];
         let mut best: Option<(Vec<Remedy>, Score)> = None;
         for kinds in STARTS {
+            let rival = best.as_ref().map(|(_, score)| score).or(plain);
+            if kinds.contains(&Kind::Tight) && rival.is_some_and(Score::is_enough) {
+                break;
+            }
             let remedies =
                 Vec::from_iter(all.iter().copied().filter(|own| kinds.contains(&own.kind)));
             let Some(score) = self.trial(&remedies)? else { continue };
-            let rival = best.as_ref().map(|(_, score)| score).or(plain);
             let meets_aim = score.margins_db.iter().all(|&margin| margin >= AIM_DB);
             if meets_aim
                 || rival.is_none_or(|rival| score.total_db() >= rival.total_db() + WORTHWHILE_DB)
@@ -112,6 +119,7 @@ impl Search<'_> {
     fn for_channels(&self, chosen: Vec<Remedy>, start: &Score) -> Result<Vec<Remedy>> {
         let is_cheap = |remedy: &Remedy| match remedy.kind {
             Kind::ByChannel => true,
+            Kind::Tight => false,
             Kind::Bits(bits) => bits == 16 && self.matrix_work(remedy.node) == 0.0,
         };
         let cheap = Vec::from_iter(self.remedies().into_iter().filter(is_cheap));
@@ -179,6 +187,7 @@ impl Search<'_> {
             let own: &mut Refinement = refinements.entry(self.real[node].name.clone()).or_default();
             match kind {
                 Kind::Bits(bits) => own.bits = own.bits.max(Some(bits)),
+                Kind::Tight => own.tight = true,
                 Kind::ByChannel => own.channels = self.channels[node.index()].clone(),
             }
         }
@@ -195,6 +204,11 @@ impl Search<'_> {
             if bits == 8 {
                 let cost = elements + self.matrix_work(node) / 64.0;
                 remedies.push((noise / cost, Remedy { node, kind: Kind::Bits(16) }));
+            }
+            if !ranges.is_empty() {
+                let cost = elements + self.matrix_work(node) / 64.0;
+                remedies
+                    .push((rounding_noise(ranges, 16) / cost, Remedy { node, kind: Kind::Tight }));
             }
             if self.may_carry(node) {
                 let noise = rounding_noise(ranges, 16);
@@ -253,6 +267,10 @@ impl Score {
             margins_db: findings.values().flat_map(margins).collect(),
             swamped: findings.values().map(swamped).sum(),
         }
+    }
+
+    fn is_enough(&self) -> bool {
+        self.margins_db.iter().all(|&margin| margin >= 0.0)
     }
 
     fn total_db(&self) -> f64 {

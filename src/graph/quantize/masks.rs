@@ -91,3 +91,14 @@ pub fn saturate_fills(graph: &mut Graph, ranges: &Ranges) {
         }
     }
 }
+
+/// Puts the largest floats in place of infinite constants, so that a Where, which multiplies by its
+/// mask, makes no NaN of what an earlier mask has filled.
+pub fn with_finite_fills(graph: &Graph) -> Graph {
+    let mut graph = graph.clone();
+    for id in graph.order() {
+        let values = constants(&mut graph[id].op).into_iter().flatten();
+        values.filter(|x| x.is_infinite()).for_each(|x| *x = x.signum() * f64::from(f32::MAX));
+    }
+    graph
+}

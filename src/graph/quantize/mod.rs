@@ -70,7 +70,12 @@ pub struct Quantized {
     pub graph: Graph,
     /// The names of the layers whose weights were not small multiples of a scale already.
     pub rounded_layers: Vec<String>,
+    pub input_limits: InputLimits,
 }
+
+/// For each input whose port holds more than the graph takes from it, the values at which each
+/// channel saturates, or one range for all.
+pub type InputLimits = BTreeMap<String, Vec<[f32; 2]>>;
 
 /// A tensor gets the quantization in its node's `value` if there is one, and otherwise one that
 /// covers its range. No integer of the result overflows, whatever the input.

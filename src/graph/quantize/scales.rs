@@ -7,6 +7,9 @@ use super::steps::Integer;
 use super::{Precision, Terms, ranges};
 use crate::graph::{ChannelReduction, Graph, NodeId, Op, Operand, PoolKind, Quantization, StepOp};
 
+/// How far a tensor that needs all of its 16 bits reaches beyond what calibration saw.
+const TIGHT_HEADROOM: f64 = 1.125;
+
 impl Quantization {
     /// The finest quantization of `bits` bits that holds a range, and zero exactly.
     pub(super) fn covering([min, max]: [f64; 2], bits: u8) -> Self {
@@ -112,6 +115,11 @@ fn calibrated(name: &str, terms: Terms, demand: Demand) -> Option<Goal> {
     let [min, max] = ranges.get(name)?.map(f64::from);
     let wide = Goal::Wide { reach: ranges::reach(ranges, name) };
     Some(match precision {
+        _ if terms.refinements.get(name).is_some_and(|own| own.tight) => {
+            let reach = TIGHT_HEADROOM * max.max(-min);
+            let scale = Quantization::covering([-reach, reach], INNER_BITS).scale;
+            Goal::Given(Quantization { scale, zero_point: 0, bits: INNER_BITS })
+        }
         _ if refined_bits(terms, name).is_some() => wide,
         Precision::Mixed if demand == Demand::None || ranges::has_outliers(ranges, name) => wide,
         Precision::Mixed if demand == Demand::Product => {

@@ -3,6 +3,7 @@
 mod calibrated;
 mod digits;
 mod floor;
+mod masks;
 mod net;
 mod pinned_widths;
 mod quantized;

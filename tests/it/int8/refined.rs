@@ -222,3 +222,21 @@ proptest! {
         prop_assert!(db > 17.0, "{db}");
     }
 }
+
+#[test]
+fn a_small_feature_does_not_saturate_in_silence() {
+    let model = "x = input 1x3; s = Div x f[3e4,1,0.5]; a = MatMul s w3x16; r = Relu a
+        y = MatMul r w16x2";
+    let draw = |spreads: [f32; 3]| move |seed| samples(seed, 64, &[1, 3], |at, x| spreads[at] * x);
+    let sandbox = assert_kept(model, "", draw([3e4, 1.0, 0.5])).sandbox;
+    sandbox.line("run m.pimc --input other.npy").ok();
+    sandbox.write("percent.npy", draw([3e4, 100.0, 0.5])(3));
+    sandbox.line("run m.pimc --input percent.npy").fails(1, "channel 1 of x runs from");
+}
+
+#[test]
+fn headroom_is_given_up_where_16_bits_are_too_few_with_it() {
+    let model = "x = input 2x8; k = Reshape f[4200,1] [2,1]; s = Div x k; y = MatMul s w8x8";
+    let draw = |seed| samples(seed, 64, &[2, 8], |at, x| if at < 8 { 4200.0 * x } else { x });
+    assert_kept(model, "", draw);
+}

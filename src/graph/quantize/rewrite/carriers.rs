@@ -6,9 +6,10 @@
 
 use super::{Form, Rewrite, Rewritten, Source, Tensor};
 use crate::graph::quantize::affine::largest;
+use crate::graph::quantize::equalization::Equalization;
 use crate::graph::quantize::fixed_point::Goal;
-use crate::graph::quantize::scales;
-use crate::graph::{NodeId, Op, Quantization};
+use crate::graph::quantize::{InputLimits, scales};
+use crate::graph::{NodeId, Op, Port, Quantization};
 
 /// The bits of a carrier that stay free above the calibrated range. A state passes through an `f32`
 /// between runs, so even with its headroom it must not need more than 24.
@@ -39,6 +40,20 @@ impl Rewrite<'_> {
         let Some(quantization) = self.carrying(id).or(equalized) else { return Ok(None) };
         let port = self.add(id, None, Op::Input, quantization, &[]);
         self.unloaded(id, port).map(Some)
+    }
+
+    pub(super) fn input_limits(&self) -> InputLimits {
+        let limits = |port: &Port| {
+            let own = self.forms[port.node.index()][0];
+            let shared = Equalization::neutral(1);
+            let Equalization { gains, centres } = self.equalization(own).unwrap_or(&shared);
+            let of_channel = |(gain, centre): (&f64, &f64)| {
+                own.quantization.range().map(|end| (centre + end / gain) as f32)
+            };
+            (port.view.name.clone(), gains.iter().zip(centres).map(of_channel).collect())
+        };
+        let is_carried = |port: &&Port| self.carriers.contains_key(&port.node);
+        self.real.inputs.iter().filter(is_carried).map(limits).collect()
     }
 
     /// A re-indexing that is refined to 32 bits, or that only picks from a carrier.

@@ -48,8 +48,9 @@ pub fn rewrite(real: &Graph, terms: Terms) -> Rewritten<(Quantized, Vec<NodeId>)
     }
     rewrite.graph.inputs = rewrite.ports(&real.inputs)?;
     rewrite.graph.outputs = rewrite.ports(&real.outputs)?;
+    let input_limits = rewrite.input_limits();
     let Rewrite { graph, sources, rounded_layers, .. } = rewrite;
-    Ok((Quantized { graph, rounded_layers }, sources))
+    Ok((Quantized { graph, rounded_layers, input_limits }, sources))
 }
 
 /// How many layers read the weights at each address.
