@@ -150,10 +150,25 @@ impl Code {
     /// `value * factor`, where the simulator checks that `value` is in `range`.
     pub fn checked_mul(&mut self, value: &Operand, factor: f64, range: Requirement) -> Operand {
         let product = self.step(StepOp::Mul, value.clone(), Some(factor.into()));
-        if let Operand::Step(place) = product {
+        self.checked(product, range)
+    }
+
+    /// `value + addend`, with the same check.
+    pub fn checked_add(
+        &mut self,
+        value: &Operand,
+        addend: &Operand,
+        range: Requirement,
+    ) -> Operand {
+        let sum = self.step(StepOp::Add, value.clone(), Some(addend.clone()));
+        self.checked(sum, range)
+    }
+
+    fn checked(&mut self, result: Operand, range: Requirement) -> Operand {
+        if let Operand::Step(place) = result {
             self.steps[place].requires = Some(range);
         }
-        product
+        result
     }
 
     fn commutative(&mut self, op: StepOp, neutral: f64, left: Operand, right: Operand) -> Operand {

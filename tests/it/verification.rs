@@ -178,3 +178,19 @@ fn random_samples_give_way_to_ones_that_the_model_has_an_answer_for() {
         }
     }
 }
+
+#[test]
+fn a_where_stops_at_a_value_that_it_cannot_drop() {
+    let model =
+        "x = input 2x4; keep = Cast [1,0,1,1] to=9; k = Where keep x 0.0; y = MatMul k w4x2";
+    let sandbox = Sandbox::with_model(&Net::parse(model));
+    sandbox.compile_model("").ok();
+    let with_dropped =
+        |value: f32| sandbox.write("x.npy", npy(&[2, 4], &[1.0, value, 2.0, 3.0].repeat(2)));
+    for value in [f32::NAN, f32::INFINITY] {
+        with_dropped(value);
+        sandbox.line("run m.pimc --input x.npy").fails(1, "the masking recipe of layer k");
+    }
+    with_dropped(f32::NEG_INFINITY);
+    sandbox.line("verify m.onnx m.pimc --input x.npy").ok();
+}

@@ -132,7 +132,11 @@ pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
         }),
         _ => {
             let bias = builder.unary(keep, recipes::mask_bias)?;
-            builder.sum(value, &bias)
+            if value.is_constant() {
+                return builder.sum(value, &bias);
+            }
+            builder
+                .map([value, &bias], |code, [x, bias]| code.checked_add(x, bias, recipes::MASKING))
         }
     };
     let (chosen, other) = (side(mask, chosen)?, side(&inverse, other)?);

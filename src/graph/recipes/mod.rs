@@ -23,6 +23,9 @@ pub const INVERSE_ROOT: Requirement = Requirement { recipe: "inverse square root
 /// Below the range of [`INVERSE_ROOT`] the result is too small, but by less than 1e-17.
 pub const ROOT: Requirement = Requirement { recipe: "square root", min: 0.0, max: MOST };
 pub const EXP: Requirement = Requirement { recipe: "exponential", min: f32::MIN, max: 88.0 };
+/// What a [`mask_bias`] can push to −∞. NaN and +∞ would give NaN.
+pub const MASKING: Requirement =
+    Requirement { recipe: "masking", min: f32::NEG_INFINITY, max: 3.4e38 };
 
 /// A range of more octaves than this is first narrowed to [`NARROW_OCTAVES`].
 const WIDE_OCTAVES: f64 = 20.0;
