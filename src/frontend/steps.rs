@@ -45,9 +45,8 @@ impl<'a> Steps<'a> {
 impl Model {
     /// Samples with all their inputs. A file that leaves out the state holds consecutive steps.
     pub(super) fn read_whole_samples(&self, path: &Path) -> Result<Vec<Arrays>> {
-        let is_state = |name: &str| self.state.iter().any(|pair| pair.input == name);
         let mut wanted = self.wanted_inputs();
-        if self.state.is_empty() || !npy::read_named(path, is_state)?.is_empty() {
+        if self.state.is_empty() || self.has_state_arrays(path)? {
             if self.counter().is_some() {
                 usage!(
                     "{}: this model's steps rest on the count of tokens before them, so leave its \
@@ -64,6 +63,12 @@ impl Model {
             None => npy::read_samples(path, &wanted)?.samples,
         };
         self.as_stream(&samples)
+    }
+
+    /// Whether a file of samples has arrays for the state too.
+    pub(super) fn has_state_arrays(&self, path: &Path) -> Result<bool> {
+        let is_state = |name: &str| self.state.iter().any(|pair| pair.input == name);
+        Ok(!npy::read_named(path, is_state)?.is_empty())
     }
 
     /// The samples as consecutive steps, each with all its inputs, from the state of the first.

@@ -3,6 +3,7 @@
 use super::Runner;
 use crate::bundle::{Manifest, Port, Quantization};
 use crate::fidelity::{Snr, is_fill};
+use crate::strided::offsets;
 use crate::tensor::Arrays;
 use crate::{Error, Result};
 use std::path::Path;
@@ -93,23 +94,15 @@ impl<'a> Entry<'a> {
         })
     }
 
-    fn channel_of(&self, mut element: usize) -> usize {
-        let mut offset = 0;
-        for (size, stride) in self.port.shape.iter().zip(&self.port.strides).rev() {
-            offset += element % size.max(&1) * stride;
-            element /= size.max(&1);
-        }
-        offset % self.channels.len()
-    }
-
     /// A mask's fills are meant to saturate.
     fn add(&mut self, values: &[f32]) {
         let step = self.quantization.scale;
         let is_fill = is_fill(values);
         let is_uneven = self.channels.len() > 1;
         let counted = |&(_, &value): &(usize, &f32)| value.is_finite() && !is_fill(value);
-        for (element, &value) in values.iter().enumerate().filter(counted) {
-            let index = self.channel_of(element);
+        let port = self.port;
+        for (offset, &value) in offsets(&port.shape, &port.strides).zip(values).filter(counted) {
+            let index = offset % self.channels.len();
             let channel = &mut self.channels[index];
             channel.given = [channel.given[0].min(value), channel.given[1].max(value)];
             let saturated = value.max(channel.limits[0]).min(channel.limits[1]);

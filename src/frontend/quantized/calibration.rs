@@ -5,7 +5,7 @@ use crate::frontend::{Arrays, Context, Model, require_type, run_host};
 use crate::graph::quantize::{Precision, Ranges, masks, ranges};
 use crate::graph::{self, Element, Evaluator, Graph, NodeId, Op, Port, StatePair, View};
 use crate::tensor::{Array, ArrayData};
-use crate::{Error, Result, npy};
+use crate::{Error, Result};
 use std::path::Path;
 
 /// Samples on which a second graph is compared with the first.
@@ -53,10 +53,9 @@ impl<'a> Calibration<'a> {
                 require_type(name, array, kind).at(|| path.display().to_string())
             })?;
         }
-        let is_state = |name: &str| model.state.iter().any(|pair| pair.input == name);
         let mut is_stream = !model.state.is_empty();
         let count = given.len();
-        if is_stream && !npy::read_named(path, is_state)?.is_empty() {
+        if is_stream && model.has_state_arrays(path)? {
             // A file's states are often just zeros, and the chip's will be what the stream makes
             // of them. A cache must match its mask and position, and so is taken as it is.
             is_stream = model.state.iter().all(|pair| pair.grows.is_none());

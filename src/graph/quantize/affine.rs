@@ -134,6 +134,13 @@ impl Affine {
         term.unit()
     }
 
+    /// The first scale from `finest` up that is a term's own times a power of two, which spares that
+    /// term its multiplication.
+    pub fn cheap_scale(&self, finest: f64) -> f64 {
+        let unit = self.terms.iter().filter_map(Term::unit).reduce(f64::min).unwrap_or(1.0);
+        unit * (finest / unit).log2().ceil().exp2()
+    }
+
     /// The least and the greatest value, for any input.
     pub fn range(&self) -> [f64; 2] {
         let channels = (0..self.offset.len()).map(|channel| self.channel_range(channel));

@@ -284,9 +284,7 @@ impl Writer {
         if self.precision == Precision::Bytes {
             return exact.unwrap_or(finest);
         }
-        // A term's own scale times a power of two spares that term its multiplication.
-        let unit = value.terms.iter().filter_map(Term::unit).reduce(f64::min).unwrap_or(1.0);
-        exact.unwrap_or(unit * (finest * NEARLY / unit).log2().ceil().exp2())
+        exact.unwrap_or(value.cheap_scale(finest * NEARLY))
     }
 
     pub(super) fn inner(&mut self, value: &Affine, scale: f64) -> Option<Integer> {

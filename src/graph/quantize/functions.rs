@@ -3,7 +3,7 @@
 //! Each splits its argument into an exponent and a mantissa, takes a polynomial of the mantissa,
 //! and shifts that by the exponent. Clamps that never act keep the steps within the overflow proof.
 
-use super::affine::{Affine, Term, largest};
+use super::affine::{Affine, largest};
 use super::equalization::Equalization;
 use super::fixed_point::{INNER_BITS, Scaled, Writer};
 use super::interval::Interval;
@@ -253,12 +253,10 @@ impl Writer {
     }
 }
 
-/// A unit in which a value has [`FINE_BITS`]. A term's own scale times a power of two spares that
-/// term its multiplication.
+/// A unit in which a value has [`FINE_BITS`].
 fn fine_unit(value: &Affine) -> f64 {
     let finest = (value.magnitude() / f64::from(1u32 << FINE_BITS)).max(f64::MIN_POSITIVE.sqrt());
-    let unit = value.terms.iter().filter_map(Term::unit).reduce(f64::min).unwrap_or(1.0);
-    unit * (finest / unit).log2().ceil().exp2()
+    value.cheap_scale(finest)
 }
 
 /// Shifts `value` left by `gain` bits if it has room for them. Gives the bits that it did not shift.
