@@ -80,7 +80,8 @@ fn last_entries<T: Copy + Default>(values: &[T], from: &[usize], to: &[usize]) -
     let start = |shape: &[usize], strides: &[usize]| -> usize {
         (0..shape.len()).map(|axis| (shape[axis] - common[axis]) * strides[axis]).sum()
     };
-    let (source, target) = (start(from, &from_strides), start(to, &to_strides));
+    let source = start(from, &from_strides);
+    let target = start(to, &to_strides);
     let mut entries = vec![T::default(); to.iter().product()];
     for (from, to) in offsets(&common, &from_strides).zip(offsets(&common, &to_strides)) {
         entries[target + to] = values[source + from];

@@ -83,7 +83,8 @@ impl Segments {
     }
 
     fn check(&self, index: usize) -> Result<(), String> {
-        let (top, own) = (&self.manifest, &self.parts[index].manifest);
+        let top = &self.manifest;
+        let own = &self.parts[index].manifest;
         if !own.segments.is_empty() || own.host != Host::default() {
             return Err("a segment has segments or a host part of its own".into());
         } else if (own.numerics, own.bits) != (top.numerics, top.bits) {

@@ -75,7 +75,8 @@ impl Staging {
     }
 
     fn put_in_place(&self) -> io::Result<()> {
-        let (new, old) = (self.path(), &self.target);
+        let new = self.path();
+        let old = &self.target;
         if new.starts_with(old) {
             return replace_files(new, old);
         }

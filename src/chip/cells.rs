@@ -26,7 +26,8 @@ struct Columns {
 impl Chip {
     /// For the widest weights.
     pub(crate) fn cells(&self) -> Cells {
-        let (count, cell_bits) = (self.crossbar_cols() as u32, self.cell_bits());
+        let count = self.crossbar_cols() as u32;
+        let cell_bits = self.cell_bits();
         Cells {
             rows: self.crossbar_rows(),
             weights_across: self.crossbar_cols() / self.columns_per_weight(),

@@ -82,8 +82,8 @@ pub fn check(config: &ChipConfig) -> Result<(), Fault> {
     }
     check_device(&config.core_config.matrix_config)?;
     check_format(config)?;
-    let (id, in_cores) =
-        (config.global_memory_switch_id, config.core_config.global_memory_switch_id);
+    let id = config.global_memory_switch_id;
+    let in_cores = config.core_config.global_memory_switch_id;
     if id != in_cores {
         return Err(Fault::Wrong(format!(
             "the chip's global_memory_switch_id is {id} but its core_config has {in_cores}; \
@@ -117,7 +117,8 @@ fn check_device(matrix: &MatrixConfig) -> Result<(), Fault> {
 }
 
 fn check_format(config: &ChipConfig) -> Result<(), Fault> {
-    let (cores, most) = (config.core_cnt, paper::CORES);
+    let cores = config.core_cnt;
+    let most = paper::CORES;
     if config.core_config.instruction_format == InstructionFormat::Paper && cores > most {
         return Err(Fault::PastLimit(format!(
             "the chip would have {cores} cores, and instruction_format paper can name only {most}"

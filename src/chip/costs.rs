@@ -24,8 +24,8 @@ impl Chip {
     pub(crate) fn pimsim_nn_costs(&self) -> Costs {
         let mut costs = Costs { strict: false, ..self.costs() };
         // pimsim-nn reads neither key.
-        let (matrix, fixed) =
-            (&mut costs.config.core_config.matrix_config, MatrixConfig::default());
+        let matrix = &mut costs.config.core_config.matrix_config;
+        let fixed = MatrixConfig::default();
         matrix.input_read_factor = fixed.input_read_factor;
         matrix.input_buffer_latency_cycle = fixed.input_buffer_latency_cycle;
         costs

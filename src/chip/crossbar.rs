@@ -68,7 +68,8 @@ impl Costs {
 
     /// How many results one crossbar gives, for weights of this width.
     pub(super) fn crossbar_outputs(&self, weight_bits: u32) -> u64 {
-        let (matrix, weight_bits) = (self.matrix(), weight_bits.max(1));
+        let matrix = self.matrix();
+        let weight_bits = weight_bits.max(1);
         let columns = u64::from(matrix.xbar_size[1]);
         if self.is_physical() {
             return (columns / u64::from(matrix.columns_per_weight(weight_bits))).max(1);
@@ -78,7 +79,8 @@ impl Costs {
     }
 
     pub fn crossbar_pj(&self, input_bits: u32) -> CrossbarParts {
-        let (matrix, passes) = (self.matrix(), self.passes(input_bits));
+        let matrix = self.matrix();
+        let passes = self.passes(input_bits);
         let stage = |power: f64, cycles: u32| power * f64::from(cycles) * matrix.period;
         let converted = f64::from(self.converted_columns());
         // A logical chip charges for all its cells, DACs and ADCs in each step, used or not.

@@ -191,7 +191,8 @@ impl Chip {
     }
 
     fn unscaled_flit(&self) -> Option<String> {
-        let (own, given) = (&self.config.network_config, &self.origin.network_config);
+        let own = &self.config.network_config;
+        let given = &self.origin.network_config;
         (own.links.is_none() && own.bus_width != given.bus_width).then(|| {
             "a flit of any bus_width costs the same energy in a network table, which favours wide \
              links; network_config.links prices each bit"

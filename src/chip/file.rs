@@ -70,7 +70,8 @@ impl Chip {
     }
 
     fn load_network(&mut self, chip_file: &Path, missing: MissingTable) -> Result<()> {
-        let (place, [columns, rows]) = (chip_file.display(), self.mesh());
+        let place = chip_file.display();
+        let [columns, rows] = self.mesh();
         let section = &self.config.network_config;
         if section.layout.is_some_and(|layout| layout != [columns, rows]) {
             self.notices.push(format!(

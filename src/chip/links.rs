@@ -62,7 +62,8 @@ pub struct Packet {
 
 impl Links {
     pub(super) fn new(config: &ChipConfig, links: &LinksConfig) -> Self {
-        let ([columns, rows], [column, row]) = (network::layout(config), links.global_memory_at);
+        let [columns, rows] = network::layout(config);
+        let [column, row] = links.global_memory_at;
         let flit_bits = 8.0 * f64::from(config.network_config.bus_width);
         Self {
             columns,
@@ -76,7 +77,8 @@ impl Links {
 
     pub(super) fn hops(&self, from: Node, to: Node) -> usize {
         let [a, b] = [from, to].map(|node| node.as_core().unwrap_or(self.global_router));
-        let (across, down) = (a % self.columns, a / self.columns);
+        let across = a % self.columns;
+        let down = a / self.columns;
         let between = across.abs_diff(b % self.columns) + down.abs_diff(b / self.columns);
         between + usize::from((from == Node::GLOBAL) != (to == Node::GLOBAL))
     }

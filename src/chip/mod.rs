@@ -137,8 +137,9 @@ impl Chip {
     /// The chip as a bundle describes it. A logical cell holds one whole weight.
     pub(crate) fn for_weight_bits(&self, bits: u32) -> Result<Self> {
         let mut chip = Self { weight_bits: bits, ..self.clone() };
-        let (cell, needed, present) =
-            (self.cell_bits(), chip.columns_per_weight(), self.crossbar_cols());
+        let cell = self.cell_bits();
+        let needed = chip.columns_per_weight();
+        let present = self.crossbar_cols();
         if needed > present {
             return Err(Resource::Columns.short_of(needed as u64, present as u64, format!(
                 "a weight of {bits} bits takes {needed} columns of {cell}-bit cells, and a crossbar has {present}"

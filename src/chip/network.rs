@@ -91,7 +91,8 @@ impl Network {
 
     /// Of a core that sends to its neighbour all the time, in mW.
     pub fn busy_power(&self) -> f64 {
-        let (from, to) = (Node::core(0), Node::core(1));
+        let from = Node::core(0);
+        let to = Node::core(1);
         match (self, self.latency_ns(from, to)) {
             (Self::Links(links), _) => links.busy_power(),
             (_, 0.0) => 0.0,
@@ -139,7 +140,8 @@ impl Network {
             .map_err(|cause| Error::io(path, format!("not a network table: {cause}")))?;
         let table =
             |name, rows| by_node(name, rows, config).map_err(|cause| Error::io(path, cause));
-        let (latency, energy) = (table("latency", file.latency)?, table("energy", file.energy)?);
+        let latency = table("latency", file.latency)?;
+        let energy = table("energy", file.energy)?;
         Ok(Self::Table(Arc::new(Tables { latency, energy })))
     }
 
@@ -186,7 +188,9 @@ fn mesh_latency(columns: usize, from: Node, to: Node) -> usize {
     } else if from == Node::GLOBAL || to == Node::GLOBAL {
         GLOBAL_HOP_NS
     } else {
-        let (a, b, columns) = (from.0 as u32 - 1, to.0 as u32 - 1, columns as u32);
+        let a = from.0 as u32 - 1;
+        let b = to.0 as u32 - 1;
+        let columns = columns as u32;
         let hops = (a % columns).abs_diff(b % columns) + (a / columns).abs_diff(b / columns);
         2 + 2 * hops as usize
     }

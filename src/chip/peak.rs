@@ -37,7 +37,9 @@ impl Chip {
 
     pub(crate) fn peak(&self, bits: u32) -> Result<Peak> {
         let chip = self.for_weight_bits(bits)?;
-        let (costs, cells, cores) = (chip.costs(), chip.cells(), self.config.core_cnt);
+        let costs = chip.costs();
+        let cells = chip.cells();
+        let cores = self.config.core_cnt;
         let crossbars = cores * chip.crossbars_per_core();
         let capacity_weights = crossbars as u64 * (cells.rows() * cells.weights_across()) as u64;
         let product_ns = costs.mvmul_interval(bits).map_or(costs.mvmul_compute(bits), Time::ns);
@@ -68,7 +70,9 @@ impl Chip {
     /// Those that the chip gives.
     fn areas(&self) -> Vec<(&'static str, f64)> {
         let Some(cores) = self.cores().map(|cores| cores as f64) else { return Vec::new() };
-        let (config, core, matrix) = (&self.config, &self.config.core_config, self.matrix());
+        let config = &self.config;
+        let core = &self.config.core_config;
+        let matrix = self.matrix();
         let crossbars = cores * f64::from(matrix.xbar_array_count);
         let cells = crossbars * (self.crossbar_rows() * self.crossbar_cols()) as f64;
         let kib = |bytes: u64| bytes as f64 / 1024.0;
@@ -96,7 +100,8 @@ impl Costs {
     /// In W, with leakage. Each core reads its scratchpad, works its vector unit, issues an
     /// instruction a cycle and keeps one link busy.
     fn busy_power(&self, crossbar_mw: CrossbarParts, cores: f64) -> ByComponent {
-        let (leak, core) = (self.static_power(), &self.config.core_config);
+        let leak = self.static_power();
+        let core = &self.config.core_config;
         let step_ns = f64::from(core.vector_latency_cycle.max(1)) * self.cycle();
         let issue = ControlEvents { fetches: 1, decodes: 1, ..ControlEvents::default() };
         let of_cores = [

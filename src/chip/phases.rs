@@ -253,9 +253,10 @@ impl Costs {
 
     /// pimsim-nn charges a strided read as a dense one.
     fn picked_bytes(&self, len: usize, stride: usize, width: usize) -> usize {
-        match self.strict {
-            true => self.strided_read_bytes(len, stride, width as u64) as usize,
-            false => len * width,
+        if self.strict {
+            self.strided_read_bytes(len, stride, width as u64) as usize
+        } else {
+            len * width
         }
     }
 

@@ -58,7 +58,8 @@ pub fn scaled(
     config: &ChipConfig,
     set: &BTreeSet<String>,
 ) -> Result<ChipConfig, String> {
-    let (given, mut tree) = (json!(origin), json!(config));
+    let given = json!(origin);
+    let mut tree = json!(config);
     for Law { section, keys, measure } in LAWS {
         let ratio = measure(config) / measure(origin);
         for path in keys.iter().map(|key| format!("{section}.{key}")) {
@@ -70,7 +71,8 @@ pub fn scaled(
     }
     let mut config = keys::from_tree(tree, |_| {})?;
     let is_set = |key: &str| set.contains(&format!("{MATRIX}.{key}"));
-    let (given, own) = (matrix(origin), &mut config.core_config.matrix_config);
+    let given = matrix(origin);
+    let own = &mut config.core_config.matrix_config;
     if !is_set("adc_latency_cycle") && given.adc_latency_cycle > 0 {
         own.adc_latency_cycle = adc_cycles(given, own);
         // The law is for the energy of a conversion, which these cycles share.

@@ -29,7 +29,8 @@ impl Jobs {
         let processors = rayon::current_num_threads();
         let workers = self.jobs.map_or(processors, NonZeroUsize::get).min(jobs.len());
         let answers: Vec<_> = jobs.iter().map(|_| OnceLock::new()).collect();
-        let (next, bar) = (AtomicUsize::new(0), output::progress(jobs.len()));
+        let next = AtomicUsize::new(0);
+        let bar = output::progress(jobs.len());
         bar.enable_steady_tick(Duration::from_millis(500));
         let take_jobs = || {
             let threads = (OVERSUBSCRIPTION * processors).div_ceil(workers).min(processors);
@@ -108,9 +109,10 @@ impl Worker {
             }
         }
         let status = self.process.wait().map_err(|cause| format!("was lost: {cause}"))?;
-        Err(match remarks.is_empty() {
-            true => format!("ended with {status}; if memory ran out, try fewer --jobs"),
-            false => format!("ended with {status}: {}", remarks.join("\n")),
+        Err(if remarks.is_empty() {
+            format!("ended with {status}; if memory ran out, try fewer --jobs")
+        } else {
+            format!("ended with {status}: {}", remarks.join("\n"))
         })
     }
 

@@ -34,11 +34,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         };
     };
     if let Some(Segments { parts, .. }) = segments {
-        let (first, count) = (parts[0].dir.display(), counted(parts.len(), "segment"));
+        let first = parts[0].dir.display();
+        let count = counted(parts.len(), "segment");
         let cause = format!("a core has a program in each segment, and the bundle has {count}");
         return Err(Error::Usage(format!("{cause}; inspect one of them, such as {first}")).into());
     }
-    let (programs, debug) = (Programs::read(&args.dir)?, DebugInfo::read(&args.dir)?);
+    let programs = Programs::read(&args.dir)?;
+    let debug = DebugInfo::read(&args.dir)?;
     let program = programs.cores.get(core).ok_or_else(|| {
         let last = programs.cores.len() - 1;
         Error::Usage(format!("there is no core {core}; the bundle has cores 0 to {last}"))
@@ -95,12 +97,13 @@ fn tables(census: &Census) -> String {
 
 fn paper_verdict(census: &Census) -> String {
     let excesses: Vec<_> = census.past_paper.iter().map(ToString::to_string).collect();
-    match census.fits_paper {
-        true => "The programs fit the fields of the instruction set's paper.".into(),
-        false => format!(
+    if census.fits_paper {
+        "The programs fit the fields of the instruction set's paper.".into()
+    } else {
+        format!(
             "The programs do not fit the fields of the instruction set's paper: {}.\n\
-             Compile with --set instruction_format=paper for programs that do.",
+         Compile with --set instruction_format=paper for programs that do.",
             excesses.join("; ")
-        ),
+        )
     }
 }

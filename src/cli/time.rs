@@ -46,7 +46,8 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let trace_file = Output::if_asked("--trace", args.trace.as_deref(), Kind::Trace);
     deliver::prepare(args.chip.as_deref().and_then(Input::chip).as_slice(), &trace_file)?;
-    let (mut notices, mut timed_on) = (Vec::new(), Chip::default());
+    let mut notices = Vec::new();
+    let mut timed_on = Chip::default();
     let analysis = chain::analyse_bundle(&args.dir, |dir, _| {
         let programs = programs(dir, &args)?;
         room::require_instructions_fit(&programs)?;

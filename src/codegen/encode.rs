@@ -80,8 +80,8 @@ impl Encoder {
             }
             Op::Dot { to, left, right, len, widths } => {
                 let reuse = if to.slot == Slot::Scratch { Reuse::Lasting } else { Reuse::Passing };
-                let (record, to) =
-                    (self.computing(Opcode::Vvdmul, len, widths), Value { reuse, ..at(to)? });
+                let record = self.computing(Opcode::Vvdmul, len, widths);
+                let to = Value { reuse, ..at(to)? };
                 // A row meets every column in turn, so the one offset goes to the column.
                 let near = |address, reuse| {
                     Some(Near(Value { reuse, ..at(address)? }, widths.input_bytes()))
@@ -161,7 +161,8 @@ impl Encoder {
     #[inline]
     fn computing(&mut self, opcode: Opcode, len: usize, widths: Widths) -> Instruction {
         if self.widths.replace(widths) != Some(widths) {
-            let (a, b) = (widths.input as i32, widths.output as i32);
+            let a = widths.input as i32;
+            let b = widths.output as i32;
             self.out.push(Instruction { a, b, ..Instruction::new(Opcode::Setbw) });
         }
         Instruction { n: len as i32, ..Instruction::new(opcode) }
@@ -182,8 +183,9 @@ impl Encoder {
         let [rd, rs1, rs2] = std::array::from_fn(|n| {
             registers[n].or_else(|| Some(self.registers.holding(fields[n].value()?, &mut self.out)))
         });
-        let (rd, rs1, arg) =
-            (rd.unwrap_or(record.rd), rs1.unwrap_or(record.rs1), rs2.map_or(record.arg, i32::from));
+        let rd = rd.unwrap_or(record.rd);
+        let rs1 = rs1.unwrap_or(record.rs1);
+        let arg = rs2.map_or(record.arg, i32::from);
         self.out.push(Instruction { rd, rs1, arg, ..record });
         self.registers.release();
     }

@@ -84,10 +84,8 @@ impl Registers {
         out: &mut Vec<Instruction>,
     ) -> Reach {
         let shift = width.trailing_zeros();
-        let (fixed, furthest) = (
-            MISREAD_BITS << shift | ((1 << shift) - 1),
-            to.number - ((flags & MISREAD_BITS) << shift),
-        );
+        let fixed = MISREAD_BITS << shift | ((1 << shift) - 1);
+        let furthest = to.number - ((flags & MISREAD_BITS) << shift);
         if furthest < 0 || !width.is_power_of_two() {
             return Reach { register: self.holding(to, out), offset: 0 };
         }

@@ -61,8 +61,8 @@ impl Data {
     }
 
     fn preload(&mut self, network: &Network, address: u64, element: Element, values: Vec<f64>) {
-        let (bits, count) =
-            (network.is_integer().then(|| network.bits_of(element)), values.len() as u64);
+        let bits = network.is_integer().then(|| network.bits_of(element));
+        let count = values.len() as u64;
         self.constants.push(bundle::Constant { address, offset: self.bytes, count, bits });
         self.bytes += count * bits.map_or(size_of::<f32>() as u64, |bits| u64::from(bits / 8));
         self.stretches.push(Stretch::Values(element, values));
@@ -82,7 +82,8 @@ impl Data {
         let weight_bytes = if network.is_integer() { 1 } else { size_of::<f32>() };
         let mut placed = FxHashMap::default();
         for group in matrices {
-            let (rows, cols) = (group.rows.len(), group.columns);
+            let rows = group.rows.len();
+            let cols = group.columns;
             let bits = Some(group.weight_bits).filter(|&bits| bits < network.bits);
             placed.insert(group, bundle::Group { rows, cols, offset: self.bytes, bits });
             self.bytes += (group.rows.len() * group.columns * weight_bytes) as u64;
@@ -111,11 +112,10 @@ impl Stretch {
                 let conv = resident.weights(network)?;
                 let matrix =
                     resident.layout.unfold(conv, slice, cells).matrix(conv, slice, rows.clone());
-                match network.is_integer() {
-                    true => matrix.into_iter().map(|weight| weight as i8 as u8).collect(),
-                    false => {
-                        Vec::from_iter(matrix.into_iter().map(f32::to_le_bytes)).into_flattened()
-                    }
+                if network.is_integer() {
+                    matrix.into_iter().map(|weight| weight as i8 as u8).collect()
+                } else {
+                    Vec::from_iter(matrix.into_iter().map(f32::to_le_bytes)).into_flattened()
                 }
             }
         })

@@ -78,7 +78,8 @@ pub fn debug_info(network: &Network, timed: &Timed) -> Result<DebugInfo> {
         }
     }
     let probe = |(id, pieces): (LayerId, Vec<Piece>)| {
-        let (layer, view) = (&network[id], network[id].value.as_ref()?);
+        let layer = &network[id];
+        let view = network[id].value.as_ref()?;
         Some(Probe {
             name: view.name.clone(),
             layer: id.raw(),
@@ -125,7 +126,8 @@ fn range_checks(network: &Network, timed: &Timed) -> Vec<RangeCheck> {
     }
     let check = |((layer, step), sites): ((LayerId, u32), _)| {
         let range = network[layer].tail.steps[step as usize].requires?;
-        let (min, max) = (range.min.max(f32::MIN), range.max.min(f32::MAX));
+        let min = range.min.max(f32::MIN);
+        let max = range.max.min(f32::MAX);
         Some(RangeCheck {
             layer: network[layer].name.clone(),
             recipe: range.recipe.into(),

@@ -26,7 +26,8 @@ impl Occupancy {
     ) -> Result<Self> {
         let mut cells = 0;
         for resident in &mapping.residents {
-            let (conv, layout) = (resident.weights(network)?, resident.layout);
+            let conv = resident.weights(network)?;
+            let layout = resident.layout;
             let copies = resident.copies * layout.in_core_copies * layout.shift;
             let columns = conv.layer.shape.c * conv.cells(chip.cells()).columns_per_weight();
             cells += copies * columns * conv.fan_in();

@@ -79,8 +79,8 @@ impl Ledger<'_> {
     }
 
     fn transfer(&mut self, Transfer { edge, carry, pattern }: Transfer, totals: &mut Totals) {
-        let (edge, bytes) =
-            (&self.program.flows.edges[edge], self.program.plan.patterns[pattern].bytes());
+        let edge = &self.program.flows.edges[edge];
+        let bytes = self.program.plan.patterns[pattern].bytes();
         match carry {
             Carry::Fill { .. } => return,
             Carry::Copy { .. } => {}
@@ -104,8 +104,8 @@ impl Ledger<'_> {
     fn copies_in_kernels(&mut self) {
         let Program { plan, flows, launches, .. } = self.program;
         for (routine, launch) in plan.routines.iter().zip(launches) {
-            let (junction, tasks) =
-                (&flows.layers[routine.layer], launch.lanes.iter().map(|l| l.turns).sum::<usize>());
+            let junction = &flows.layers[routine.layer];
+            let tasks = launch.lanes.iter().map(|l| l.turns).sum::<usize>();
             for kernel in &routine.kernels {
                 for op in &kernel.body {
                     let &Op::Copy { from, bytes, .. } = op else { continue };
@@ -125,7 +125,8 @@ impl Ledger<'_> {
 
     /// An input that joins several tensors shares the bytes out by their channels.
     fn gathered(&mut self, layer: LayerId, bytes: u64) {
-        let (flows, source) = (&self.program.flows, &self.network[layer].sources[0]);
+        let flows = &self.program.flows;
+        let source = &self.network[layer].sources[0];
         let up_to = |channel: usize| bytes * channel as u64 / source.shape.c as u64;
         for (part, arrival) in source.parts.iter().zip(&flows.layers[layer].operands[0]) {
             let share = up_to(part.at + part.channels.len()) - up_to(part.at);
@@ -157,7 +158,8 @@ impl Ledger<'_> {
 
     fn tensor(&self, cargo: Cargo, stops: &[StopId]) -> Tensor {
         let stop = |&id: &StopId| {
-            let (at, entry) = (self.program.flows.stops[id].stop, &self.stops[id]);
+            let at = self.program.flows.stops[id].stop;
+            let entry = &self.stops[id];
             Stop {
                 level: at.place.level().into(),
                 buffer: at.place.buffer().into(),

@@ -14,10 +14,8 @@ pub fn notice(
     mapping: &Mapping,
 ) -> Result<Option<String>> {
     let network = catalogue.network;
-    let (used, all) = (
-        mapping.crossbars(network, chip.cells())?,
-        chip.cores().unwrap_or(1) * chip.crossbars_per_core(),
-    );
+    let used = mapping.crossbars(network, chip.cells())?;
+    let all = chip.cores().unwrap_or(1) * chip.crossbars_per_core();
     if policy != Replication::Balanced || !catalogue.has_pins() || 2 * used >= all {
         return Ok(None);
     }

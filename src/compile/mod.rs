@@ -172,9 +172,11 @@ fn whole_keeping(
     let debug = describe::debug_info(&network, &timed)?;
     let report = report::report(model, &network, &mapping, &timed, &chip, options.objective)?;
     let lengths = timed.outlines.iter().map(|outline| outline.instructions).collect();
-    let (program, figures) = (timed.program, timed.figures);
+    let program = timed.program;
+    let figures = timed.figures;
 
-    let (graph, samples) = (graph.to_string(), model.samples.clone());
+    let graph = graph.to_string();
+    let samples = model.samples.clone();
     let model = ModelParts { graph, host: host_files(model), weights: model.maps(), samples };
     let placed =
         Placed { model, network, mapping, chip, manifest, debug, data, lengths, figures, report };

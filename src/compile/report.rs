@@ -37,7 +37,8 @@ pub fn report(
     chip: &Chip,
     objective: Objective,
 ) -> Result<Report> {
-    let (program, shares) = (&timed.program, shares(mapping, timed, chip)?);
+    let program = &timed.program;
+    let shares = shares(mapping, timed, chip)?;
     let cores: Vec<Core> =
         shares.into_iter_enumerated().map(|(id, shares)| core(id, shares, timed, chip)).collect();
     let mut layers: Vec<Layer> = network.ids().map(|id| layer(network, mapping, id)).collect();
@@ -104,7 +105,8 @@ pub fn timing(figures: Figures, bounds: Vec<spatial::Bound>) -> Timing {
 
 /// Less what its cores count.
 fn layer(network: &Network, mapping: &Mapping, id: LayerId) -> Layer {
-    let (layer, resident) = (&network[id], mapping.resident(id));
+    let layer = &network[id];
+    let resident = mapping.resident(id);
     Layer {
         name: layer.name.clone(),
         onnx_nodes: layer.origins.clone(),
@@ -145,8 +147,8 @@ fn shares(
     }
     for (id, buffer) in program.plan.buffers.iter_enumerated() {
         let start = u64::from(program.address(program.plan.start_of(id))?);
-        let (end, place) =
-            (start + buffer.bytes as u64, program.flows.stops[buffer.stop].stop.place);
+        let end = start + buffer.bytes as u64;
+        let place = program.flows.stops[buffer.stop].stop.place;
         let share = cores[buffer.core].entry(buffer.layer).or_default();
         share.state_bytes += if place == Place::State { end - start } else { 0 };
         let span = share.buffers.entry(place).or_insert(start..end);

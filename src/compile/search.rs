@@ -118,7 +118,8 @@ struct Search<'a> {
 
 pub fn best(catalogue: &Catalogue, chip: &Chip, policy: Replication) -> Result<(Mapping, Timed)> {
     let options = catalogue.options;
-    let (space, budget) = (Space::new(catalogue, chip, policy), Budget::new(options));
+    let space = Space::new(catalogue, chip, policy);
+    let budget = Budget::new(options);
     let mut search = Search {
         catalogue,
         chip,
@@ -200,7 +201,8 @@ impl Search<'_> {
     }
 
     fn candidate(&self, strategy: &Strategy) -> Result<Option<Candidate>> {
-        let (network, chip) = (self.catalogue.network, self.chip);
+        let network = self.catalogue.network;
+        let chip = self.chip;
         let is_new =
             |mapping: &Mapping| self.leaders.iter().all(|leader| leader.mapping != *mapping);
         let Some(mapping) = self.planners[&strategy.cores].map(strategy)?.filter(is_new) else {

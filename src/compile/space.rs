@@ -37,7 +37,8 @@ pub struct Space {
 impl Space {
     pub fn new(catalogue: &Catalogue, chip: &Chip, policy: Replication) -> Self {
         let Catalogue { network, options, .. } = *catalogue;
-        let (fewest, all) = (catalogue.fewest_cores(), chip.cores().unwrap_or(1));
+        let fewest = catalogue.fewest_cores();
+        let all = chip.cores().unwrap_or(1);
         let replicates = policy == Replication::Balanced;
         let counts = match policy {
             Replication::None => vec![fewest],
@@ -139,7 +140,8 @@ impl Space {
             let share = |stage: &Stage| stage.cores as f64 * stage.time.ns().powf(boldness);
             Strategy { shares: stages.iter().map(share).collect(), ..from.clone() }
         };
-        let (up, down) = (|n: usize| n + 1 + n / 3, |n: usize| n - 1 - n / 4);
+        let up = |n: usize| n + 1 + n / 3;
+        let down = |n: usize| n - 1 - n / 4;
         let mut near = self.resized(from);
         if self.replicates && from.stages > 1 {
             near.extend([rebalanced(1.0), rebalanced(0.5)]);

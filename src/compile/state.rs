@@ -77,8 +77,8 @@ fn pair(StatePair { input, output, grows, .. }: &StatePair) -> Pair {
 }
 
 fn region(program: &Program, id: BufferId) -> Result<Region> {
-    let (buffer, address) =
-        (&program.plan.buffers[id], program.address(program.plan.start_of(id))?);
+    let buffer = &program.plan.buffers[id];
+    let address = program.address(program.plan.start_of(id))?;
     Ok(Region { core: buffer.core.index(), address: address.into(), bytes: buffer.bytes as u64 })
 }
 
@@ -86,7 +86,8 @@ fn region(program: &Program, id: BufferId) -> Result<Region> {
 pub fn add_to_report(report: &mut Report, model: &Model, manifests: &[&Manifest]) {
     let Some(stepping) = &model.stepping else { return };
     let tensor = |pair: &StatePair| {
-        let (shape, graph) = (model.inputs[&pair.input].clone(), &model.graph);
+        let shape = model.inputs[&pair.input].clone();
+        let graph = &model.graph;
         let port = graph.inputs.iter().find(|port| port.view.name == pair.input);
         let bytes = port.map_or(0, |port| spatial::state::bytes_of(graph, port.node, report.bits));
         StateTensor {

@@ -106,8 +106,8 @@ impl Placed {
         core: CoreId,
         views: &[View],
     ) -> Result<()> {
-        let (is_listed, mut kept) =
-            (views.iter().any(|v| matches!(v, View::Asm | View::Json)), Vec::new());
+        let is_listed = views.iter().any(|v| matches!(v, View::Asm | View::Json));
+        let mut kept = Vec::new();
         let mut file = writer.program(core.index(), self.lengths[core])?;
         codegen::unroll(program, core, &mut |some| {
             kept.extend(some.iter().filter(|_| is_listed));

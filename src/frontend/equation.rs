@@ -30,7 +30,8 @@ impl Equation {
         let (left, right) = text.split_once("->").map_or((text, None), |(l, r)| (l, Some(r)));
         let terms =
             Some(Vec::from_iter(left.split(','))).filter(|all| all.len() == shapes.len())?;
-        let (mut inputs, mut sizes) = (Vec::new(), BTreeMap::new());
+        let mut inputs = Vec::new();
+        let mut sizes = BTreeMap::new();
         for (term, shape) in terms.into_iter().zip(shapes) {
             let unnamed = shape.len().checked_sub(term.replace("...", "").len())?;
             let labels = labels(term, unnamed).filter(|labels| labels.len() == shape.len())?;

@@ -106,7 +106,8 @@ impl Indexing {
     pub fn offsets(&self) -> impl Iterator<Item = i64> {
         let (outer, inner) = self.digits.split_at(self.digits.len().saturating_sub(1));
         let starts = sums(self.offset, outer);
-        let (run, inner) = (inner.first().map_or(1, Digit::size), inner.first());
+        let run = inner.first().map_or(1, Digit::size);
+        let inner = inner.first();
         let run_from = move |start| (0..run).map(move |i| start + inner.map_or(0, |d| d.at(i)));
         starts.into_iter().flat_map(run_from)
     }

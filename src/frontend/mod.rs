@@ -147,7 +147,8 @@ impl Model {
         };
         let decoding::Prepared { onnx: original, lowered, stepping } =
             decoding::prepare(original, settings, options)?;
-        let (imported, precision) = (lowered.imported, lowered.precision);
+        let imported = lowered.imported;
+        let precision = lowered.precision;
         let inputs = || original.inputs.iter();
         let model = Self {
             name: path.file_stem().unwrap_or_default().to_string_lossy().into(),

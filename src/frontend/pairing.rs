@@ -173,7 +173,8 @@ impl<'a> Stem<'a> {
     }
 
     fn is_renewed_as(&self, output: &Self) -> bool {
-        let (own, theirs) = (words(self.name), words(output.name));
+        let own = words(self.name);
+        let theirs = words(output.name);
         let is_added = |at: usize| {
             is_in(RENEWAL_MARKS, &theirs[at]) && [&theirs[..at], &theirs[at + 1..]].concat() == own
         };

@@ -130,7 +130,8 @@ impl Code {
             Some(bound) => self.apply(StepOp::AtMost(bound), left),
             None if right == Operand::Scalar(f64::INFINITY) => left,
             None => {
-                let (left, right) = (self.neg(left), self.neg(right));
+                let left = self.neg(left);
+                let right = self.neg(right);
                 let largest = self.max(left, right);
                 self.neg(largest)
             }
@@ -202,7 +203,9 @@ impl Code {
                 }
             }
         }
-        let (mut expr, mut inputs, mut moved) = (Expr::default(), Vec::new(), Vec::new());
+        let mut expr = Expr::default();
+        let mut inputs = Vec::new();
+        let mut moved = Vec::new();
         for (mut step, needed) in self.steps.into_iter().zip(needed) {
             moved.push(expr.steps.len());
             if needed {

@@ -171,7 +171,8 @@ fn along_channels(
     mut see: impl FnMut(usize, &[f64]),
 ) -> Result<()> {
     let rows: Vec<_> = operands.iter().map(|operand| operand.at(at)).collect();
-    let (mut inputs, mut results) = (vec![0.0; rows.len()], Vec::new());
+    let mut inputs = vec![0.0; rows.len()];
+    let mut results = Vec::new();
     for channel in 0..channels {
         for (input, row) in inputs.iter_mut().zip(&rows) {
             *input = row[channel.min(row.len() - 1)];
@@ -263,11 +264,13 @@ fn by_position(
 /// A row for each output channel.
 fn filters_of(layer: &Linear, input: Shape, shape: Shape) -> Array2<f64> {
     let inputs = input.c / layer.groups;
-    let (columns, fan_in) = (layer.window.x.taps, layer.window.taps() * inputs);
+    let columns = layer.window.x.taps;
+    let fan_in = layer.window.taps() * inputs;
     let mut filters = Array2::zeros((shape.c, fan_in));
     let fill = |(output, filter): (usize, &mut [f64])| {
         for (tap, weights) in filter.chunks_mut(inputs).enumerate() {
-            let (y, x) = (tap / columns, tap % columns);
+            let y = tap / columns;
+            let x = tap % columns;
             for (input, weight) in weights.iter_mut().enumerate() {
                 *weight = layer.weights.at(output, input, y, x).into();
             }
@@ -279,7 +282,8 @@ fn filters_of(layer: &Linear, input: Shape, shape: Shape) -> Array2<f64> {
 }
 
 fn linear(layer: &Linear, filters: &Array2<f64>, input: Tensor, shape: Shape) -> Vec<f64> {
-    let (inputs, outputs) = (input.shape.c / layer.groups, shape.c / layer.groups);
+    let inputs = input.shape.c / layer.groups;
+    let outputs = shape.c / layer.groups;
     let fan_in = filters.ncols();
     let outside = vec![f64::from(layer.padding); input.shape.c];
     let zeros = vec![0.0; shape.c];

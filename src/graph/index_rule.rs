@@ -60,7 +60,8 @@ impl IndexRule {
     }
 
     pub fn joined(shares: impl IntoIterator<Item = Share>) -> Self {
-        let (mut before, mut base) = (0, 0);
+        let mut before = 0;
+        let mut base = 0;
         let part = |Share { rule, len, operand_len }| {
             let part = Part { before, len, base, rule };
             (before, base) = (before + len, base + operand_len);
@@ -75,7 +76,8 @@ impl IndexRule {
             Self::Digits { offset, digits } => digit_stretch(*offset, digits, position, most),
             Self::Joined(parts) => {
                 let round_len = parts.last().map_or(1, |last| last.before + last.len);
-                let (round, place) = (position / round_len, position % round_len);
+                let round = position / round_len;
+                let place = position % round_len;
                 let part = &parts[parts.partition_point(|part| part.before <= place) - 1];
                 let own = place - part.before;
                 let stretch = part.rule.stretch(round * part.len + own, most.min(part.len - own));
@@ -155,13 +157,15 @@ fn digit_stretch(offset: i64, digits: &[Digit], position: usize, most: usize) ->
     let Some((last, outer)) = digits.split_last() else {
         return Stretch { source: source(offset), stride: 0, len: 1 };
     };
-    let (mut rest, index) = (position / last.size(), position % last.size());
+    let mut rest = position / last.size();
+    let index = position % last.size();
     let mut base = offset;
     for digit in outer.iter().rev() {
         base += digit.at(rest % digit.size());
         rest /= digit.size();
     }
-    let (first, most) = (base + last.at(index), most.min(last.size() - index));
+    let first = base + last.at(index);
+    let most = most.min(last.size() - index);
     match last {
         Digit::Step { stride, .. } => {
             Stretch { source: source(first), stride: *stride as isize, len: most }

@@ -75,7 +75,9 @@ impl fmt::Display for Port {
 
 impl fmt::Display for Window {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (y, x, point) = (self.y, self.x, Axis::POINT);
+        let y = self.y;
+        let x = self.x;
+        let point = Axis::POINT;
         write!(f, "{}x{}", y.taps, x.taps)?;
         let fields = [
             ("stride", y.stride, x.stride, point.stride),

@@ -44,7 +44,8 @@ impl Graph {
 impl IndexRule {
     /// Makes `whole` from `past` and a second operand, if it is longer along just one axis.
     pub fn appending(past: Shape, whole: Shape) -> Option<Self> {
-        let (short, long) = (past.dims(), whole.dims());
+        let short = past.dims();
+        let long = whole.dims();
         let [axis] = Vec::from_iter((0..short.len()).filter(|&axis| short[axis] != long[axis]))[..]
         else {
             return None;

@@ -99,7 +99,8 @@ pub fn encode_npz(arrays: &Arrays) -> io::Result<Vec<u8>> {
 
 fn decode_npz(bytes: &[u8], wanted: impl Fn(&str) -> bool) -> io::Result<Contents> {
     let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
-    let (mut arrays, count) = (Arrays::new(), archive.len());
+    let mut arrays = Arrays::new();
+    let count = archive.len();
     for index in 0..count {
         let mut entry = archive.by_index(index)?;
         let file = String::from_utf8_lossy(entry.name_raw()).into_owned();

@@ -35,7 +35,8 @@ pub fn read_samples(path: &Path, wanted: &Wanted) -> Result<Samples> {
     let refuse = |cause: String| Error::Usage(format!("{}: {cause}", path.display()));
     let contents = super::read(path, |name| wanted.shapes.contains_key(name))?;
     let needed = Vec::from_iter(wanted.needed().map(|(name, _)| name.as_str()));
-    let (mut agreed, mut notices) = (None, Vec::new());
+    let mut agreed = None;
+    let mut notices = Vec::new();
     let mut samples = vec![Arrays::new()];
     for (name, shape) in wanted.needed() {
         let array = contents.arrays.get(name).or(contents.only().filter(|_| needed.len() == 1));

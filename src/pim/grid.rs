@@ -96,9 +96,10 @@ impl Grid {
             return Err(Error::Internal(format!("the grid `{}` overflows", Self::Affine(rule))));
         }
         let is_flat = |slope: i64, count: usize| slope == 0 || count <= 1;
-        Ok(match is_flat(rule.per_step, extent.steps) && is_flat(rule.per_lane, extent.lanes) {
-            true => Self::Uniform(rule.base),
-            false => Self::Affine(rule),
+        Ok(if is_flat(rule.per_step, extent.steps) && is_flat(rule.per_lane, extent.lanes) {
+            Self::Uniform(rule.base)
+        } else {
+            Self::Affine(rule)
         })
     }
 

@@ -16,7 +16,8 @@ pub fn flows(program: &Program, network: &Network, out: &mut impl Write) -> io::
         writeln!(out, "{} {:?}", cargo.layer, cargo.name(network))?;
         for edge in edges.into_iter().map(|id| &flows.edges[id]) {
             let ways: Vec<_> = edge.ways.iter().copied().map(Way::name).collect();
-            let (from, to) = (stop(program, edge.from), stop(program, edge.to));
+            let from = stop(program, edge.from);
+            let to = stop(program, edge.to);
             writeln!(out, "  {from} -> {to}: {}", ways.join(", "))?;
         }
     }
@@ -58,9 +59,10 @@ pub fn schedule(program: &Program, out: &mut impl Write) -> io::Result<()> {
                 Unit::Vector => "vector",
                 Unit::Matrix => "matrix",
             };
-            match described.insert(call) {
-                true => writeln!(out, "  {call} {unit} x{count}: {}", describe(program, call))?,
-                false => writeln!(out, "  {call} {unit} x{count}")?,
+            if described.insert(call) {
+                writeln!(out, "  {call} {unit} x{count}: {}", describe(program, call))?
+            } else {
+                writeln!(out, "  {call} {unit} x{count}")?
             }
         }
     }

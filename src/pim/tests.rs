@@ -29,7 +29,8 @@ impl Fixture {
 
     fn of(model: &Model) -> Self {
         let keeping = Keeping { pairs: &model.state, cores: 4 };
-        let (chip, options) = (Chip::default().with_cores(4).unwrap(), Options::default());
+        let chip = Chip::default().with_cores(4).unwrap();
+        let options = Options::default();
         let network =
             spatial::network(&model.graph, options.bits, chip.addressable_bytes(), keeping);
         let catalogue = Catalogue::new(&network, &chip, &options).unwrap();
@@ -47,7 +48,8 @@ impl Fixture {
 
     /// How many instructions of one kind the changed flows give.
     fn emitted(&self, opcode: Opcode, change: impl FnOnce(&mut Flows)) -> usize {
-        let (program, mut count) = (self.program(change).unwrap(), 0);
+        let program = self.program(change).unwrap();
+        let mut count = 0;
         program.check(self.chip.local_bytes()).unwrap();
         let mut tally = |some: &[Instruction]| {
             count += some.iter().filter(|instruction| instruction.op == opcode).count();
@@ -112,8 +114,9 @@ fn first_order(program: &mut Program) -> &mut Vec<Burst> {
 }
 
 fn rebuild(program: &mut Program) {
-    let (flows, plan, schedule) =
-        (program.flows.clone(), program.plan.clone(), program.schedule.clone());
+    let flows = program.flows.clone();
+    let plan = program.plan.clone();
+    let schedule = program.schedule.clone();
     *program = Program::new(Draft { flows, plan, schedule }).unwrap();
 }
 

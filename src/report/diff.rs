@@ -58,7 +58,8 @@ impl Diff {
         let mut layers = Vec::new();
         for (index, layer) in a.report.layers.iter().enumerate() {
             let twin = unpaired.get_mut(layer.name.as_str()).and_then(VecDeque::pop_front);
-            let (old, new) = (Some(a.placement(index)), twin.map(|index| b.placement(index)));
+            let old = Some(a.placement(index));
+            let new = twin.map(|index| b.placement(index));
             layers.push(LayerPair::new(&layer.name, old, new));
         }
         let mut added: Vec<_> = unpaired.into_values().flatten().collect();

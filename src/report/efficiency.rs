@@ -45,7 +45,8 @@ impl Efficiency {
         facts.extend(
             self.area_mm2.map(|area| ("area", format!("{} mm²: {by_part}", significant(area)))),
         );
-        let (used, all) = (percent(self.cell_utilisation), percent(self.chip_cell_utilisation));
+        let used = percent(self.cell_utilisation);
+        let all = percent(self.chip_cell_utilisation);
         facts.push(("cells", format!("weights fill {used} of the crossbars in use, {all} of all")));
         facts
     }
@@ -53,7 +54,8 @@ impl Efficiency {
 
 /// What `pimc chips NAME --peak` prints.
 pub fn peak_text(peak: &Peak) -> String {
-    let (areas, powers) = (&peak.area_mm2_by_component, &peak.power_w_by_component);
+    let areas = &peak.area_mm2_by_component;
+    let powers = &peak.power_w_by_component;
     let names = powers.keys().chain(areas.keys().filter(|name| !powers.contains_key(*name)));
     let cell = |figure: Option<f64>| figure.map_or("-".into(), significant);
     let row = |name: &String| {

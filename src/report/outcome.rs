@@ -158,7 +158,8 @@ impl Summary {
     pub fn of(report: &Report) -> Self {
         let Report { totals, timing, multiply_adds, host, .. } = report;
         let [mesh_columns, mesh_rows] = report.chip.mesh;
-        let (bound, pipeline) = (largest_bound(timing), report.pipeline.as_ref());
+        let bound = largest_bound(timing);
+        let pipeline = report.pipeline.as_ref();
         let programming_ns: f64 = report.segments.iter().map(|one| one.turn.program_ns).sum();
         Self {
             mesh_columns,

@@ -59,9 +59,12 @@ fn alone(programs: &Programs, stage: &BTreeSet<usize>) -> Programs {
         Opcode::Sync => *instruction,
         _ => Instruction { b: 0, ..*instruction },
     };
-    let program = |(core, whole): (usize, &Vec<Instruction>)| match stage.contains(&core) {
-        true => whole.clone(),
-        false => whole.iter().filter(meets_stage).map(bare).collect(),
+    let program = |(core, whole): (usize, &Vec<Instruction>)| {
+        if stage.contains(&core) {
+            whole.clone()
+        } else {
+            whole.iter().filter(meets_stage).map(bare).collect()
+        }
     };
     Programs {
         chip: programs.chip.clone(),

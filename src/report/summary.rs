@@ -63,7 +63,8 @@ pub fn ideal_on_physical(bits: u32) -> String {
 }
 
 fn chip(report @ Report { chip, .. }: &Report) -> String {
-    let ([columns, rows], [height, width]) = (chip.mesh, chip.crossbar);
+    let [columns, rows] = chip.mesh;
+    let [height, width] = chip.crossbar;
     let limit = if narrower_weights(report).next().is_some() { "up to " } else { "" };
     let cells =
         chip.columns_per_weight.map(|each| format!(" ({limit}{} a weight)", counted(each, "cell")));

@@ -68,7 +68,9 @@ impl Timeline {
             }
         }
         let layers = analysis.layers.iter().zip(stretches).map(|(layer, critical)| {
-            let (start_ns, end_ns, critical_ns) = (layer.start_ns, layer.end_ns, layer.critical_ns);
+            let start_ns = layer.start_ns;
+            let end_ns = layer.end_ns;
+            let critical_ns = layer.critical_ns;
             let cause = layer.cause.map(Cause::describe);
             (end_ns > 0.0).then_some(LayerTime { start_ns, end_ns, critical_ns, cause, critical })
         });

@@ -150,7 +150,8 @@ impl TimeReport {
     fn bounds(&self) -> String {
         let Some(ratio) = self.bound_ratio else { return String::new() };
         let line = |bound: &Bound| {
-            let (name, assumes) = (one_line(&bound.name), one_line(&bound.assumes));
+            let name = one_line(&bound.name);
+            let assumes = one_line(&bound.assumes);
             format!("\n  {name}, {}: {assumes}", duration(bound.latency_ns))
         };
         let lines: String = self.bounds.iter().map(line).collect();

@@ -19,7 +19,8 @@ pub fn execute(bundle: &Segments, samples: &mut [Sample], run: Run) -> Result<()
 
 /// For each segment, its readouts with converters fitted to what these samples bring it.
 pub fn fit_converters(bundle: &Segments, samples: &[Arrays]) -> Result<Vec<Vec<Readout>>> {
-    let (mut samples, mut fitted) = (Vec::from_iter(samples.iter().map(Sample::new)), Vec::new());
+    let mut samples = Vec::from_iter(samples.iter().map(Sample::new));
+    let mut fitted = Vec::new();
     in_turn(bundle, &mut samples, |_, chip, samples| {
         chip.calibrate(samples).map(|readouts| fitted.push(readouts))
     })?;
@@ -68,7 +69,8 @@ pub fn arithmetic(
     device: Option<&Device>,
     notices: &mut Vec<String>,
 ) -> Result<Option<Arithmetic>> {
-    let (mut each, mut said) = (Vec::new(), Vec::new());
+    let mut each = Vec::new();
+    let mut said = Vec::new();
     for part in &bundle.parts {
         each.extend(Simulator::open(&part.dir)?.arithmetic(device, &mut said)?);
     }

@@ -50,16 +50,17 @@ impl StateFile {
     }
 
     fn take(found: &mut Arrays, runner: &Runner) -> Result<Self, String> {
-        let (mut arrays, mut lengths) = (Arrays::new(), BTreeMap::new());
+        let mut arrays = Arrays::new();
+        let mut lengths = BTreeMap::new();
         let counter = runner.counter();
         for pair in runner.pairs().into_iter().filter(|pair| Some(&pair.input) != counter) {
-            let (array, shape) =
-                (take_array(found, pair)?, &runner.manifest().model_inputs[&pair.input]);
+            let array = take_array(found, pair)?;
+            let shape = &runner.manifest().model_inputs[&pair.input];
             check_shape(pair, &array.shape, shape)?;
             if let Some(Growth { axis, .. }) = pair.grows {
                 // Caches that are equally long on the chip must be so in the file.
-                let (own, other) =
-                    (array.shape[axis], *lengths.entry(shape[axis]).or_insert(array.shape[axis]));
+                let own = array.shape[axis];
+                let other = *lengths.entry(shape[axis]).or_insert(array.shape[axis]);
                 if own != other {
                     return Err(format!(
                         "the cache {} has {own} entries, and another {other}",
@@ -167,11 +168,12 @@ fn check_shape(pair: &Pair, found: &[usize], wanted: &[usize]) -> Result<(), Str
     let suits = |axis: usize| {
         found[axis] == wanted[axis] || pair.grows.is_some_and(|growth| growth.axis == axis)
     };
-    match found.len() == wanted.len() && (0..found.len()).all(suits) {
-        true => Ok(()),
-        false => Err(format!(
+    if found.len() == wanted.len() && (0..found.len()).all(suits) {
+        Ok(())
+    } else {
+        Err(format!(
             "the array for {} has the shape {found:?}, and the state has {wanted:?}",
             pair.input
-        )),
+        ))
     }
 }

@@ -15,7 +15,8 @@ impl Runner {
     pub(super) fn steps(&self, samples: &[Arrays], run: Run) -> Result<Vec<Outcome>> {
         // State that passes through ports must be out before the next step can be fed.
         let each = if self.manifest().carried.is_empty() { STEPS_AT_ONCE } else { 1 };
-        let (mut state, mut outcomes) = (self.first_state(samples.first()), Vec::new());
+        let mut state = self.first_state(samples.first());
+        let mut outcomes = Vec::new();
         for some in samples.chunks(each) {
             let mut some = some.to_vec();
             some[0].append(&mut state);

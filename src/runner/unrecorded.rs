@@ -89,7 +89,8 @@ fn has_one_position(probe: &Probe, trial: Trial) -> Result<bool> {
             swap_last_entries(array, growth.axis);
         }
     }
-    let (plain, swapped) = (probe.run_from(start, trial)?, probe.run_from(swapped, trial)?);
+    let plain = probe.run_from(start, trial)?;
+    let swapped = probe.run_from(swapped, trial)?;
     Ok(first_difference(&plain[0].outputs, &swapped[0].outputs).is_none())
 }
 

@@ -26,7 +26,8 @@ pub fn lower_bounds(network: &Network, chip: &Chip, chips: usize) -> Vec<Bound> 
 }
 
 fn way_in_ns(network: &Network, chip: &Chip, chips: usize) -> f64 {
-    let (cores, costs) = (chip.cores().unwrap_or(1), chip.costs());
+    let cores = chip.cores().unwrap_or(1);
+    let costs = chip.costs();
     let distinct = network.users.iter().filter_map(|users| network[*users.first()?].convolution());
     // A depthwise layer may need no crossbars.
     let needy = distinct.filter(|conv| !conv.layer.is_depthwise());

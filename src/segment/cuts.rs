@@ -7,7 +7,8 @@ use std::ops::Range;
 
 /// Fills each segment, but leaves a unit for every chip that has none yet.
 pub fn greedy(reach: &[usize], chips: usize) -> Cuts {
-    let (mut runs, mut start) = (Vec::new(), 0);
+    let mut runs = Vec::new();
+    let mut start = 0;
     while start < reach.len() {
         let end = reach[start].min(reach.len() - chips.saturating_sub(runs.len() + 1));
         runs.push(start..end);
@@ -17,7 +18,8 @@ pub fn greedy(reach: &[usize], chips: usize) -> Cuts {
 }
 
 pub fn dealt_evenly(runs: Vec<Range<usize>>, chips: usize) -> Cuts {
-    let (count, chips) = (runs.len(), chips.min(runs.len()));
+    let count = runs.len();
+    let chips = chips.min(runs.len());
     let segment = |(index, units)| Segment { units, chip: index * chips / count };
     runs.into_iter().enumerate().map(segment).collect()
 }
@@ -67,7 +69,8 @@ pub fn cheapest(
             }
         }
     }
-    let (mut cuts, mut end) = (Vec::new(), last);
+    let mut cuts = Vec::new();
+    let mut end = last;
     for chip in (0..chips).rev() {
         let start = best[chip + 1][end]?.from;
         let runs = ChipCosts::new(prices, start, may_reprogram).runs_from_last(end)?;
@@ -132,7 +135,8 @@ impl<'a> ChipCosts<'a> {
     }
 
     fn runs_from_last(&self, mut end: usize) -> Option<Vec<Range<usize>>> {
-        let (is_alone, mut runs) = (self.alone(end).is_some(), Vec::new());
+        let is_alone = self.alone(end).is_some();
+        let mut runs = Vec::new();
         while end > self.start {
             let from = if is_alone { self.start } else { self.turns[end]?.from };
             runs.push(self.prices.places[from]..self.prices.places[end]);

@@ -9,14 +9,17 @@ use std::ops::Range;
 impl Units {
     /// `reserved` are names that a port at a cut may not take, besides those in the graph.
     pub fn extract(&self, units: &Range<usize>, reserved: &[&str]) -> Result<Graph> {
-        let (whole, order) = (&self.graph, self.graph.order());
+        let whole = &self.graph;
+        let order = self.graph.order();
         let names = order.iter().map(|&id| &whole[id].name);
         let ports = whole.inputs.iter().chain(&whole.outputs).map(|port| &port.view.name);
         let taken =
             names.chain(ports).map(String::as_str).chain(reserved.iter().copied()).collect();
-        let (own, later) = (self.nodes_of(units), self.nodes_of(&(units.end..self.len())));
+        let own = self.nodes_of(units);
+        let later = self.nodes_of(&(units.end..self.len()));
 
-        let (mut graph, mut copies) = (Graph::default(), FxHashMap::default());
+        let mut graph = Graph::default();
+        let mut copies = FxHashMap::default();
         for id in order.into_iter().filter(|id| own.contains(id)) {
             let node = &whole[id];
             let copy = if self.is_made_before(id, units) {

@@ -70,7 +70,8 @@ pub fn partition(graph: &Graph, chip: &Chip, options: &Options, pins: &Pins) -> 
 
 /// Whether the weights are too many for the chip, whatever is pinned.
 pub fn is_too_large(graph: &Graph, chip: &Chip, options: &Options) -> Result<bool> {
-    let (units, unpinned) = (Units::new(graph.clone(), chip), options.unpinned());
+    let units = Units::new(graph.clone(), chip);
+    let unpinned = options.unpinned();
     let catalogue = Catalogue::unpacked(&units.network, chip, &unpinned)?;
     let needed = catalogue.cores_for(&units.layers(&(0..units.len())), chip.crossbars_per_core());
     Ok(needed.is_none_or(|needed| needed > chip.cores().unwrap_or(MAX_CORES)))
@@ -113,7 +114,8 @@ fn candidates(room: &Room, chip: &Chip, options: &Options) -> Result<Vec<Cuts>> 
 }
 
 fn require_runnable(cuts: &[Segment], chip: &Chip) -> Result<()> {
-    let (count, chips) = (cuts.len(), chips(cuts));
+    let count = cuts.len();
+    let chips = chips(cuts);
     if count > MAX_SEGMENTS {
         let cause =
             format!("the model would take {count} segments, and the limit is {MAX_SEGMENTS}");

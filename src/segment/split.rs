@@ -15,7 +15,8 @@ use std::ops::Range;
 
 /// A chip with no core count grows to fit instead.
 pub fn until_all_fit(graph: &Graph, chip: &Chip, options: &Options) -> Result<Units> {
-    let (mut units, unpinned) = (Units::new(graph.clone(), chip), options.unpinned());
+    let mut units = Units::new(graph.clone(), chip);
+    let unpinned = options.unpinned();
     let Some(cores) = chip.cores() else { return Ok(units) };
     loop {
         let catalogue = Catalogue::unpacked(&units.network, chip, &unpinned)?;
@@ -45,11 +46,13 @@ struct Fused {
 
 impl Fused {
     fn of(units: &Units, unit: usize) -> Result<Self> {
-        let (graph, last) = (&units.graph, units.unit(unit).node);
+        let graph = &units.graph;
+        let last = units.unit(unit).node;
         let fused = graph.operands(last).into_iter().filter(|&id| units.maker(id).is_none());
         let found = std::iter::once(last).chain(fused).find_map(|id| {
             let Op::Linear(linear) = &graph[id].op else { return None };
-            let (input, tail) = (graph.operands(id)[0], (id != last).then_some(last));
+            let input = graph.operands(id)[0];
+            let tail = (id != last).then_some(last);
             Some(Self { id, linear: linear.clone(), input, tail })
         });
         found.ok_or_else(|| Error::Internal(format!("`{}` has no weights", units.name(unit))))
@@ -68,9 +71,10 @@ impl Splitter {
     }
 
     fn split(&mut self, layer: Fused, chip: &Chip, crossbars: usize) -> Result<()> {
-        let (cells, groups) =
-            (chip.cells().holding(layer.linear.weights.bits()), layer.linear.groups);
-        let (inputs, outputs) = (self.graph[layer.input].shape.c, self.graph[layer.id].shape.c);
+        let cells = chip.cells().holding(layer.linear.weights.bits());
+        let groups = layer.linear.groups;
+        let inputs = self.graph[layer.input].shape.c;
+        let outputs = self.graph[layer.id].shape.c;
         let taps = layer.linear.window.taps();
         // The crossbars under one crossbar's width of outputs.
         let strip = cells.room(cells.groups(taps * inputs / groups), 1);
@@ -149,7 +153,8 @@ impl Splitter {
     /// The first piece has the bias, and each later one adds its sums to those so far.
     fn by_inputs(&mut self, layer: &Fused, pieces: &[Range<usize>]) {
         let Node { shape, element, .. } = self.graph[layer.id];
-        let (left, right) = (Operand::Input(0), Some(Operand::Input(1)));
+        let left = Operand::Input(0);
+        let right = Some(Operand::Input(1));
         let step = Step { op: StepOp::Add, left, right, element, requires: None };
         let addition = || Op::Map(Expr { steps: vec![step.clone()] });
         let mut so_far = self.input_piece(layer, &pieces[0]);
@@ -169,8 +174,8 @@ impl Splitter {
             bias: layer.linear.bias.clone().filter(|_| inputs.start == 0),
             ..layer.linear.clone()
         };
-        let (input, outputs) =
-            (self.channels(layer.input, inputs.clone()), self.graph[layer.id].shape.c);
+        let input = self.channels(layer.input, inputs.clone());
+        let outputs = self.graph[layer.id].shape.c;
         self.add(layer.id, label("in ", inputs), outputs, Op::Linear(linear), &[input])
     }
 
@@ -195,7 +200,8 @@ impl Splitter {
         while !self.names.insert(name.clone()) {
             name.push('\'');
         }
-        let (origins, shape) = (origins.clone(), Shape { c, ..*shape });
+        let origins = origins.clone();
+        let shape = Shape { c, ..*shape };
         self.graph.add(Node { name, origins, op, shape, element: *element, value: None }, operands)
     }
 

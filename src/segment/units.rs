@@ -38,10 +38,12 @@ impl Units {
             chip.addressable_bytes(),
             Keeping::default(),
         );
-        let (mut units, mut makers, mut start) =
-            (Vec::new(), FxHashMap::default(), LayerId::new(0));
+        let mut units = Vec::new();
+        let mut makers = FxHashMap::default();
+        let mut start = LayerId::new(0);
         for own in nodes.raw.chunk_by(|a, b| a == b) {
-            let (node, end) = (own[0], start + own.len());
+            let node = own[0];
+            let end = start + own.len();
             let is_made = !matches!(graph[node].op, Op::Input | Op::Constant(_) | Op::Concat(_));
             if is_made {
                 makers.insert(node, units.len());
@@ -100,8 +102,10 @@ impl Units {
     }
 
     pub(super) fn traffic(&self, units: &Range<usize>) -> Traffic {
-        let (own, network) = (self.layers(units), &self.network);
-        let (mut loaded, mut stored) = (FxHashSet::default(), 0);
+        let own = self.layers(units);
+        let network = &self.network;
+        let mut loaded = FxHashSet::default();
+        let mut stored = 0;
         for id in (own.start.index()..own.end.index()).map(LayerId::new) {
             let layer = &network[id];
             loaded.extend(layer.producers().filter(|&from| from < own.start || self.is_load(from)));

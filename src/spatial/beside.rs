@@ -20,7 +20,8 @@ impl Placer<'_> {
     /// just one of its tiles.
     pub(super) fn ahead(&self, id: LayerId) -> Option<Placement> {
         let network = self.planner.network;
-        let (layer, reader) = (&network[id], self.pointwise_reader(id)?);
+        let layer = &network[id];
+        let reader = self.pointwise_reader(id)?;
         let Some(Placement::Crossbars { resident, tile }) = self.placed[reader] else {
             return None;
         };
@@ -38,7 +39,8 @@ impl Placer<'_> {
 
     /// Whether `reader` takes this elementwise layer whole, position for position, and no other.
     fn is_all_that_is_read(&self, id: LayerId, reader: LayerId) -> bool {
-        let (layer, reader) = (&self.planner.network[id], &self.planner.network[reader]);
+        let layer = &self.planner.network[id];
+        let reader = &self.planner.network[reader];
         let input = &reader.sources[0];
         matches!(layer.head, Head::Elementwise)
             && input.parts.iter().all(|part| part.layer == id)
@@ -96,8 +98,9 @@ impl Placer<'_> {
         let Some(Placement::Crossbars { resident, tile }) = self.placed[reader] else {
             return None;
         };
-        let (layer, held, input) =
-            (&network[id], &self.residents[resident], &network[reader].sources[0]);
+        let layer = &network[id];
+        let held = &self.residents[resident];
+        let input = &network[reader].sources[0];
         let is_all_outputs = tile.channels == network[reader].shape.c;
         let tile = Tile { channels: held.layout.slice.inputs, ..tile };
         let tiling = Tiling { shape: layer.shape, tile };

@@ -144,7 +144,8 @@ impl Block {
 
     /// A tensor of shape `whole`, counted from where its last entries, of shape `last`, start.
     pub fn ending_with(whole: Shape, last: Shape) -> Self {
-        let (all, own) = (Axes::from(whole), Axes::from(last));
+        let all = Axes::from(whole);
+        let own = Axes::from(last);
         Self::from_fn(|dim| Span { start: own[dim] as isize - all[dim] as isize, len: all[dim] })
     }
 
@@ -175,7 +176,8 @@ impl Block {
     /// The smallest block that holds both.
     pub fn hull(self, other: Self) -> Self {
         Self::from_fn(|dim| {
-            let (a, b) = (self[dim], other[dim]);
+            let a = self[dim];
+            let b = other[dim];
             Span::between(a.start.min(b.start), a.end().max(b.end()))
         })
     }
@@ -237,7 +239,8 @@ impl fmt::Display for Tile {
 impl Tiling {
     /// The tiles along each axis.
     pub fn grid(self) -> Axes<usize> {
-        let (whole, each) = (Axes::from(self.shape), self.tile.sizes());
+        let whole = Axes::from(self.shape);
+        let each = self.tile.sizes();
         Axes::from_fn(|dim| whole[dim].div_ceil(each[dim]))
     }
 
@@ -252,7 +255,9 @@ impl Tiling {
     }
 
     pub fn block(self, mut index: usize) -> Block {
-        let (grid, whole, each) = (self.grid(), Axes::from(self.shape), self.tile.sizes());
+        let grid = self.grid();
+        let whole = Axes::from(self.shape);
+        let each = self.tile.sizes();
         let mut block = Block::default();
         for dim in Dim::ALL.into_iter().rev() {
             let start = index % grid[dim] * each[dim];
@@ -275,7 +280,8 @@ impl Tiling {
 
     /// The tiles that `block`, which lies inside the tensor, overlaps.
     pub fn overlapping(self, block: Block) -> impl Iterator<Item = usize> {
-        let (grid, along) = (self.grid(), self.reached(block));
+        let grid = self.grid();
+        let along = self.reached(block);
         let descend = move |dim: Dim| {
             move |outer: usize| along[dim].range().map(move |index| outer * grid[dim] + index)
         };

@@ -257,7 +257,8 @@ fn forms(estimator: &Estimator, layer: &Layer, pin: &Pin, options: &Options) -> 
     if !singles.is_empty() || may_use_vector {
         return Ok(Forms { singles, may_use_vector });
     }
-    let (name, capacity) = (&layer.name, estimator.capacity);
+    let name = &layer.name;
+    let capacity = estimator.capacity;
     Err(if pin.is_empty() {
         Resource::Scratchpad.lacking(format!(
             "the smallest step of `{name}` needs more than a scratchpad's {capacity} bytes"

@@ -130,9 +130,10 @@ impl Planner<'_> {
         let pin = self.catalogue.pin_of(*family);
         let room = pin.cores.as_ref().map_or(cores, Vec::len);
         let uses: f64 = users.iter().map(|&user| self.share_of_lead(user, *family)).sum();
-        let weight_of_load = match cores < self.cores() {
-            true => factors::WEIGHT_OF_LOAD_IN_A_STAGE,
-            false => factors::WEIGHT_OF_LOAD,
+        let weight_of_load = if cores < self.cores() {
+            factors::WEIGHT_OF_LOAD_IN_A_STAGE
+        } else {
+            factors::WEIGHT_OF_LOAD
         };
         let may_run = |v: &&Variant| v.lanes() <= room || v.copies == pin.copies.unwrap_or(1);
         let rung = |variant: &Variant| {

@@ -24,9 +24,10 @@ pub fn of_crossbar_task(
     cells: Cells,
     tile: Tile,
 ) -> usize {
-    let (layer, block) = (conv.layer, tile.at_origin());
-    let (input, sum) =
-        (network.bytes_of(conv.input().element), network.bytes_of(layer.head_element));
+    let layer = conv.layer;
+    let block = tile.at_origin();
+    let input = network.bytes_of(conv.input().element);
+    let sum = network.bytes_of(layer.head_element);
     let unfolded = layout.unfold(conv, slice, cells);
     let rings = Rings::new(&unfolded, layout.windows(conv, slice, tile), layout.in_core_copies);
     let overhang = unfolded.cells.weights_across() * sum;
@@ -85,13 +86,15 @@ fn largest_reads(layer: &Layer, block: Block) -> Vec<Read> {
     let mut reads = layer.reads(block);
     reads.truncate(layer.head_sources);
     if let (Head::Linear(..) | Head::Pool(..), [read]) = (&layer.head, &mut reads[..]) {
-        let (under, input) = (layer.under_window(block), layer.sources[0].shape);
+        let under = layer.under_window(block);
+        let input = layer.sources[0].shape;
         read.block.rows.len = under.rows.len.min(input.h);
         read.block.columns.len = under.columns.len.min(input.w);
     }
     if let (Some(conv), [read]) = (layer.convolution(), &mut reads[..]) {
         // A tile that starts among the outputs of one input channel reaches one channel further.
-        let (outputs, each) = (block.channels.len, conv.group_outputs());
+        let outputs = block.channels.len;
+        let each = conv.group_outputs();
         let is_aligned = outputs.is_multiple_of(each) || each.is_multiple_of(outputs);
         read.block.channels.len += usize::from(!is_aligned);
     }
@@ -129,7 +132,8 @@ fn of_operands(network: &Network, layer: &Layer, reads: impl Iterator<Item = Rea
 
 /// The result, the tail's operands, its constants and its temporaries.
 fn of_tail(network: &Network, layer: &Layer, block: Block) -> usize {
-    let (steps, tile) = (&layer.tail.steps, block.tile());
+    let steps = &layer.tail.steps;
+    let tile = block.tile();
     let elements = steps.iter().map(|step| step.element).chain([layer.head_element]);
     let widest = elements.map(|element| network.bytes_of(element)).fold(0, usize::max);
     let operands = steps.iter().flat_map(|step| step.operands());

@@ -17,7 +17,8 @@ pub struct Forecast {
 impl Planner<'_> {
     /// On the whole chip.
     pub fn forecast(&self, layers: Range<LayerId>, makes_copies: bool) -> Forecast {
-        let (tenants, cores) = (self.tenants(layers.clone()), self.cores());
+        let tenants = self.tenants(layers.clone());
+        let cores = self.cores();
         let budget = usize::from(makes_copies) * cores * self.estimator.crossbars_per_core;
         let chosen = self.likely_rungs(&tenants, cores, budget, Priority::Thriftiest);
         let computes =

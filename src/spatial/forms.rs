@@ -68,8 +68,8 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(unfolded: &Unfolded, tile: Tile, shift: usize) -> Self {
-        let (Unfolded { spread, stacked, .. }, batch) =
-            (*unfolded, tail_batch(Tile { rows: 1, ..tile }));
+        let Unfolded { spread, stacked, .. } = *unfolded;
+        let batch = tail_batch(Tile { rows: 1, ..tile });
         let last_read = (tile.columns + (spread - 2) * shift) * tile.channels;
         // Kernel rows side by side add into one line for each row.
         let (count, reach) = match stacked {
@@ -115,14 +115,16 @@ pub enum ProductForm {
 impl ProductForm {
     /// The quicker form, and its time.
     pub fn of(costs: &Costs, tile: Tile, depth: usize, bits: u32) -> (Self, Time) {
-        let (outputs, widths) = (tile.channels, Widths::both(bits));
+        let outputs = tile.channels;
+        let widths = Widths::both(bits);
         let pick = |stride| costs.alone(Operation::Pick { len: outputs, stride, bits });
         let pass = costs.alone(Operation::Elementwise { operands: 2, len: outputs, widths });
         let by_columns = (pick(depth) + (pick(0) + pass * 2) * tile.columns) * depth * tile.rows;
         let by_dots = costs.alone(Operation::Dot { len: depth, widths }) * tile.elements();
-        match by_dots <= by_columns || outputs * depth > TRANSPOSED_ELEMENTS {
-            true => (Self::ByDots, by_dots),
-            false => (Self::ByColumns, by_columns),
+        if by_dots <= by_columns || outputs * depth > TRANSPOSED_ELEMENTS {
+            (Self::ByDots, by_dots)
+        } else {
+            (Self::ByColumns, by_columns)
         }
     }
 }

@@ -87,7 +87,8 @@ impl Gather {
 
     /// The tile's lines. Its zeros go straight into `zeros`.
     fn lines(&self, tile: Block, zeros: &mut Vec<Pick>) -> Vec<Line> {
-        let (mut lines, mut to) = (Vec::<Line>::new(), 0);
+        let mut lines = Vec::<Line>::new();
+        let mut to = 0;
         for positions in self.runs(tile) {
             for stretch in self.rule.stretches(positions) {
                 let Stretch { source, stride, mut len } = stretch;
@@ -131,7 +132,8 @@ impl Gather {
         let Some(second) = second.filter(|&second| most > 1 && second < shape.elements()) else {
             return Line { to, len: 1, operand, start, step: Point::default() };
         };
-        let (second, sizes) = (point_at(shape, second), Axes::from(shape));
+        let second = point_at(shape, second);
+        let sizes = Axes::from(shape);
         let step = Point::from_fn(|dim| second[dim] - start[dim]);
         let room = |dim: Dim| match step[dim] {
             0 => most,
@@ -151,7 +153,8 @@ impl Gather {
 fn point_at(shape: Shape, index: usize) -> Point {
     // Tensors are limited to far fewer elements, and narrow division is quicker.
     let [h, w, c, index] = [shape.h, shape.w, shape.c, index].map(|size| size as u32);
-    let (position, row) = (index / c, index / c / w);
+    let position = index / c;
+    let row = index / c / w;
     Point {
         images: (row / h) as isize,
         rows: (row % h) as isize,
@@ -238,7 +241,8 @@ impl Line {
 
     /// The part whose sources lie in `span` of `dim`.
     fn within(&self, dim: Dim, span: Span) -> Option<Self> {
-        let (start, step) = (self.start[dim], self.step[dim]);
+        let start = self.start[dim];
+        let step = self.step[dim];
         // How many elements come before the line has gone `distance`.
         let before = |distance: isize| match step {
             _ if distance <= 0 => 0,

@@ -102,15 +102,17 @@ impl Unfolding {
 impl Layout {
     /// Slices that add up to the same outputs are adjacent.
     pub fn slices(&self, conv: Convolution) -> Vec<Slice> {
-        let (size, window) = (self.slice, conv.linear.window);
+        let size = self.slice;
+        let window = conv.linear.window;
         let mut slices = Vec::new();
         for outputs in pieces(0..conv.layer.shape.c, size.outputs) {
             let first = slices.len();
             for inputs in pieces(conv.inputs_of(&outputs), size.inputs) {
                 for rows in pieces(0..window.y.taps, size.rows) {
                     for columns in pieces(0..window.x.taps, size.columns) {
-                        let (outputs, inputs, rows) =
-                            (outputs.clone(), inputs.clone(), rows.clone());
+                        let outputs = outputs.clone();
+                        let inputs = inputs.clone();
+                        let rows = rows.clone();
                         slices.push(Slice { outputs, inputs, rows, columns, terms: 0 });
                     }
                 }
@@ -123,7 +125,8 @@ impl Layout {
 
     /// No other slice is larger.
     pub fn first_slice(&self, conv: Convolution) -> Slice {
-        let (size, window) = (self.slice, conv.linear.window);
+        let size = self.slice;
+        let window = conv.linear.window;
         let outputs = 0..size.outputs.min(conv.layer.shape.c);
         let inputs = conv.inputs_of(&outputs).len();
         Slice {
@@ -138,7 +141,8 @@ impl Layout {
     }
 
     pub fn unfold(&self, conv: Convolution, slice: &Slice, cells: Cells) -> Unfolded {
-        let (x, cells) = (slice.window(conv).x, conv.cells(cells));
+        let x = slice.window(conv).x;
+        let cells = conv.cells(cells);
         let spread = 1 + self.overlap(conv, slice) / self.shift;
         let (per_row, width) = match x.dilation {
             1 if spread > 1 => (1, self.shift * x.stride),
@@ -146,8 +150,8 @@ impl Layout {
             _ => (x.taps, 1),
         };
         let stacked = self.stacked(conv, slice);
-        let (segments, segment) =
-            (slice.rows.len() / stacked * per_row, width * slice.inputs.len());
+        let segments = slice.rows.len() / stacked * per_row;
+        let segment = width * slice.inputs.len();
         let saves_groups = cells.groups(segments * segment) < segments * cells.groups(segment);
         let is_gathered = self.unfolding == Unfolding::Im2col;
         let has_bias_row = self.folds_bias
@@ -177,7 +181,8 @@ impl Layout {
     /// The block of the input that a slice covers for `tile`, padding included. Kernel columns that
     /// lie side by side read whole strides, each ending where a window ends.
     pub fn under(&self, conv: Convolution, slice: &Slice, tile: Block) -> Block {
-        let (under, overlap) = (slice.reads(conv, tile), self.overlap(conv, slice));
+        let under = slice.reads(conv, tile);
+        let overlap = self.overlap(conv, slice);
         if overlap == 0 {
             return under;
         }
@@ -196,7 +201,8 @@ impl Layout {
         if self.overlap(conv, slice) == 0 {
             return None;
         }
-        let (under, stride) = (self.under(conv, slice, tile).columns, conv.linear.window.x.stride);
+        let under = self.under(conv, slice, tile).columns;
+        let stride = conv.linear.window.x.stride;
         let all = under.len / stride;
         if conv.linear.padding != 0 {
             return Some(0..all);
@@ -213,7 +219,8 @@ impl Layout {
 
     /// The block of the input that a slice needs for `tile`.
     pub fn reads(&self, conv: Convolution, slice: &Slice, tile: Block) -> Block {
-        let (under, stride) = (self.under(conv, slice, tile), conv.linear.window.x.stride);
+        let under = self.under(conv, slice, tile);
+        let stride = conv.linear.window.x.stride;
         let Some(read) = self.strides_read(conv, slice, tile) else { return under };
         let columns = Span::from(read.start * stride..read.end * stride);
         Block { columns: columns.shifted(under.columns.start), ..under }
@@ -275,7 +282,8 @@ impl Slice {
 
     /// The block of the input that this slice needs for `tile`, padding included.
     pub fn reads(&self, conv: Convolution, tile: Block) -> Block {
-        let (whole, own) = (conv.linear.window, self.window(conv));
+        let whole = conv.linear.window;
+        let own = self.window(conv);
         Block {
             images: tile.images,
             rows: Span {
@@ -322,14 +330,16 @@ impl Unfolded {
 
     /// For each array group, the rows of the unfolded window that it holds.
     pub fn groups(&self) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (len, height) = (self.vector_len(), self.cells.rows());
+        let len = self.vector_len();
+        let height = self.cells.rows();
         let groups_of = move |vector: usize| pieces(vector * len..(vector + 1) * len, height);
         (0..self.vector_count()).flat_map(groups_of)
     }
 
     /// The row-major matrix of the array group that holds `rows` of the unfolded window.
     pub fn matrix(&self, conv: Convolution, slice: &Slice, rows: Range<usize>) -> Vec<f32> {
-        let (x, channels) = (slice.window(conv).x, slice.inputs.len());
+        let x = slice.window(conv).x;
+        let channels = slice.inputs.len();
         let window_rows = self.segments * self.segment;
         let positions = window_rows / channels / (slice.rows.len() / self.stacked);
         let input = |row: usize| Input {
@@ -339,12 +349,14 @@ impl Unfolded {
         };
         let inputs: Vec<Input> = (rows.start..rows.end.min(window_rows)).map(input).collect();
         let bias = conv.layer.bias().filter(|_| rows.end > window_rows);
-        let (group_inputs, group_outputs) = (conv.group_inputs(), conv.group_outputs());
+        let group_inputs = conv.group_inputs();
+        let group_outputs = conv.group_outputs();
 
         // A read of whole strides starts this far into the first window that it reaches.
         let first_tap = if self.spread > 1 { x.taps - x.stride } else { 0 };
         let output = |column: usize| {
-            let (outputs, of_a_row) = (slice.outputs.len(), self.columns / self.stacked);
+            let outputs = slice.outputs.len();
+            let of_a_row = self.columns / self.stacked;
             let channel = slice.outputs.start + column % outputs;
             Output {
                 channel,
@@ -357,12 +369,12 @@ impl Unfolded {
         let weight = |input: &Input, output: &Output| {
             let tap = (input.position + first_tap).wrapping_sub(output.shifted_by);
             let channel = input.channel.wrapping_sub(output.first_input);
-            let (weights, column) = (&conv.linear.weights, slice.columns.start.wrapping_add(tap));
-            match tap < x.taps && channel < group_inputs {
-                true => {
-                    weights.at(output.channel, channel, input.kernel_row + output.rows_down, column)
-                }
-                false => 0.0,
+            let weights = &conv.linear.weights;
+            let column = slice.columns.start.wrapping_add(tap);
+            if tap < x.taps && channel < group_inputs {
+                weights.at(output.channel, channel, input.kernel_row + output.rows_down, column)
+            } else {
+                0.0
             }
         };
         let mut matrix = vec![0.0; rows.len() * self.columns];
@@ -385,9 +397,10 @@ impl Unfolded {
     }
 
     fn vector_len(&self) -> usize {
-        match self.is_gathered {
-            true => self.segments * self.segment + usize::from(self.has_bias_row),
-            false => self.segment,
+        if self.is_gathered {
+            self.segments * self.segment + usize::from(self.has_bias_row)
+        } else {
+            self.segment
         }
     }
 }

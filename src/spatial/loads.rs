@@ -135,7 +135,8 @@ mod tests {
         let demand = |lanes: &[usize]| Demand { lanes: lanes.to_vec(), pinned: None };
         let demands =
             [demand(&[6, 6]), demand(&[3, 3]), demand(&[1, 1]), demand(&[1, 1]), demand(&[1, 1])];
-        let (idle, busy) = (Lane { load: 1.0, crowd: 2 }, Lane { load: 100.0, crowd: 1 });
+        let idle = Lane { load: 1.0, crowd: 2 };
+        let busy = Lane { load: 100.0, crowd: 1 };
         let loads =
             Loads { demands: &demands, lanes: vec![idle, idle, busy, busy, busy], cores: 0..3 };
         assert_eq!(loads.heaviest(&loads.spread(8).unwrap()), 202.0);

@@ -26,7 +26,8 @@ impl Placer<'_> {
     /// before it, so stages do not run at the same time.
     fn lodge(&mut self, id: LayerId) -> Result<Placement> {
         let Planner { network, catalogue, seats, .. } = self.planner;
-        let (layer, pin) = (&network[id], &catalogue.pins[id]);
+        let layer = &network[id];
+        let pin = &catalogue.pins[id];
         let mut cores = pin.cores.clone().unwrap_or_else(|| {
             let mut seats = seats.clone();
             seats.sort_by_key(|&core| self.lodged[core]);
@@ -51,7 +52,8 @@ impl Placer<'_> {
     /// A cache is cut as finely as its product gains by.
     fn state_tile(&self, id: LayerId, cores: usize) -> Tile {
         let Planner { network, estimator, .. } = self.planner;
-        let (shape, width) = (network[id].shape, network.bytes_of(network[id].element));
+        let shape = network[id].shape;
+        let width = network.bytes_of(network[id].element);
         let largest = leading(shape, (state::largest_tile(estimator.capacity) / width).max(1));
         let mut readers = self.readers[id].iter().copied();
         let Some(product) = readers.find(|&one| self.cache_of(&network[one]) == Some(id)) else {
@@ -69,7 +71,8 @@ impl Placer<'_> {
 
     /// Every tile of a head is sent the same rows, one message after another.
     fn product_time(&self, id: LayerId, tile: Tile, cores: usize) -> f64 {
-        let (estimator, product) = (&self.planner.estimator, &self.planner.network[id]);
+        let estimator = &self.planner.estimator;
+        let product = &self.planner.network[id];
         let sending =
             estimator.fetch(&product.sources[0], product.reads(tile.at_origin())[0].block);
         let listeners = product.shape.c.div_ceil(tile.channels) as f64;
@@ -107,18 +110,19 @@ impl Placer<'_> {
     fn beside_state(&self, keep: LayerId, recall: LayerId) -> Result<Placement> {
         let Planner { network, catalogue, .. } = self.planner;
         let unplaced = || Error::Internal(format!("`{}` has no place", network[recall].name));
-        let (placement, pin) =
-            (self.placed[recall].clone().ok_or_else(unplaced)?, &catalogue.pins[keep]);
+        let placement = self.placed[recall].clone().ok_or_else(unplaced)?;
+        let pin = &catalogue.pins[keep];
         let cores = placement.cores(&self.residents);
         let agrees = pin.tile.is_none_or(|tile| tile == placement.tile())
             && pin.copies.is_none_or(|copies| copies == cores.len())
             && pin.cores.as_ref().is_none_or(|pinned| pinned.starts_with(cores));
-        match agrees {
-            true => Ok(placement),
-            false => Err(Error::Usage(format!(
+        if agrees {
+            Ok(placement)
+        } else {
+            Err(Error::Usage(format!(
                 "`{}` runs where the state `{}` lies; pin the two alike, or only the state",
                 network[keep].name, network[recall].name
-            ))),
+            )))
         }
     }
 }

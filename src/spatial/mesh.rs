@@ -63,15 +63,16 @@ fn bisect(lanes: &mut [Located<usize>], places: &mut [Located<CoreId>]) {
     sort(lanes, is_tall);
     sort(places, is_tall);
     let half = lanes.len() / 2;
-    let ((near_lanes, far_lanes), (near, far)) =
-        (lanes.split_at_mut(half), places.split_at_mut(half));
+    let (near_lanes, far_lanes) = lanes.split_at_mut(half);
+    let (near, far) = places.split_at_mut(half);
     bisect(near_lanes, near);
     bisect(far_lanes, far);
 }
 
 fn sort<T: Ord + Copy>(all: &mut [Located<T>], downwards: bool) {
-    all.sort_unstable_by_key(|&Located { item, across, down }| match downwards {
-        true => (down, across, item),
-        false => (across, down, item),
-    });
+    all.sort_unstable_by_key(
+        |&Located { item, across, down }| {
+            if downwards { (down, across, item) } else { (across, down, item) }
+        },
+    );
 }

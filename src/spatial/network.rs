@@ -304,7 +304,8 @@ impl Layer {
     /// What `tile` needs when the vector unit makes it. Padding is left out, so a block may be empty.
     pub fn reads(&self, tile: Block) -> Vec<Read> {
         let windowed = |channels: Span| {
-            let (under, whole) = (self.under_window(tile), Block::whole(self.sources[0].shape));
+            let under = self.under_window(tile);
+            let whole = Block::whole(self.sources[0].shape);
             Block { channels, ..Block::from_fn(|dim| under[dim].overlap(whole[dim])) }
         };
         let blocks = match (self.convolution(), &self.head) {
@@ -353,7 +354,8 @@ impl Layer {
 
     pub fn tail_reads(&self, tile: Block) -> impl Iterator<Item = Read> {
         (self.head_sources..self.sources.len()).map(move |source| {
-            let (from, to) = (Axes::from(self.sources[source].shape), Axes::from(self.shape));
+            let from = Axes::from(self.sources[source].shape);
+            let to = Axes::from(self.shape);
             let span = |dim: Dim| if from[dim] < to[dim] { Span::first(1) } else { tile[dim] };
             Read { source, block: Block::from_fn(span) }
         })
@@ -399,7 +401,8 @@ impl<'a> Convolution<'a> {
 
     /// The input channels that some output channels depend on.
     pub fn inputs_of(self, outputs: &Range<usize>) -> Range<usize> {
-        let (inputs, per_group) = (self.group_inputs(), self.group_outputs());
+        let inputs = self.group_inputs();
+        let per_group = self.group_outputs();
         outputs.start / per_group * inputs..outputs.end.div_ceil(per_group) * inputs
     }
 }

@@ -111,7 +111,8 @@ pub fn place_pinned(demands: &[Demand], free: &mut Free) -> Result<Vec<Vec<CoreI
 fn deal(lanes: &[usize], cores: &[CoreId], free: &mut Free) -> Option<Vec<CoreId>> {
     let mut order: Vec<usize> = (0..lanes.len()).collect();
     order.sort_by_key(|&lane| Reverse(lanes[lane]));
-    let (mut placed, mut round) = (vec![CoreId::new(0); lanes.len()], Vec::<CoreId>::new());
+    let mut placed = vec![CoreId::new(0); lanes.len()];
+    let mut round = Vec::<CoreId>::new();
     for lane in order {
         if round.last().is_none_or(|&core| free[core] < lanes[lane]) {
             round = cores.to_vec();

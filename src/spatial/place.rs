@@ -95,7 +95,8 @@ impl<'a> Placer<'a> {
 
     fn crossbar_tile(&self, id: LayerId, conv: Convolution, resident: &Resident) -> Option<Tile> {
         let Planner { catalogue, estimator, policy, .. } = self.planner;
-        let (Resident { layout, copies, .. }, shape) = (resident, conv.layer.shape);
+        let Resident { layout, copies, .. } = resident;
+        let shape = conv.layer.shape;
         let estimate = SliceEstimate::new(estimator, conv, *layout);
         if let Some(pinned) = catalogue.pins[id].tile {
             return Some(estimate.tile(pinned.rows, pinned.columns.next_multiple_of(layout.shift)));

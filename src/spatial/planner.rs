@@ -83,9 +83,10 @@ impl<'a> Planner<'a> {
         cores: usize,
     ) -> Self {
         let network = catalogue.network;
-        let seats = match catalogue.pins_cores() {
-            true => CoreId::all_of(0..cores),
-            false => mesh::corner(chip, cores),
+        let seats = if catalogue.pins_cores() {
+            CoreId::all_of(0..cores)
+        } else {
+            mesh::corner(chip, cores)
         };
         let mut planner = Self {
             catalogue,
@@ -152,7 +153,8 @@ impl<'a> Planner<'a> {
     }
 
     fn timed_variants(&self, id: FamilyId) -> Vec<Variant> {
-        let (family, pin) = (&self.catalogue.families[id], self.catalogue.pin_of(id));
+        let family = &self.catalogue.families[id];
+        let pin = self.catalogue.pin_of(id);
         let counts = match (pin.copies, self.policy) {
             (Some(copies), _) => vec![copies],
             (None, Replication::Balanced) => variants::copy_counts(family.lead.layer, self.cores()),
@@ -199,7 +201,8 @@ impl<'a> Planner<'a> {
         for id in self.network.ids().filter(|&id| matches!(self.network[id].head, Head::Load(_))) {
             work[id] = 0.0;
         }
-        let (early, mut done) = (strategy.early_share * work.iter().sum::<f64>(), 0.0);
+        let early = strategy.early_share * work.iter().sum::<f64>();
+        let mut done = 0.0;
         let waves = |work: f64| {
             let is_early = done < early;
             done += work;

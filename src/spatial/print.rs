@@ -18,10 +18,7 @@ impl fmt::Display for Network {
                 .iter()
                 .map(|step| format!("{:?}", step.op).to_lowercase())
                 .collect();
-            match steps.is_empty() {
-                true => writeln!(f)?,
-                false => writeln!(f, ", then {}", steps.join(" "))?,
-            }
+            if steps.is_empty() { writeln!(f)? } else { writeln!(f, ", then {}", steps.join(" "))? }
         }
         Ok(())
     }

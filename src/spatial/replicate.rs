@@ -98,7 +98,8 @@ pub fn balanced(ladders: &[&Ladder], cores: usize, budget: usize, priority: Prio
     let mut spare =
         budget.saturating_sub(ladders.iter().map(|ladder| ladder.lowest().crossbars()).sum());
     let next = |ladder: usize, from: usize, spare: usize| {
-        let (rungs, now) = (&ladders[ladder].0, &ladders[ladder].0[from]);
+        let rungs = &ladders[ladder].0;
+        let now = &ladders[ladder].0[from];
         let price = |rung: usize| rungs[rung].crossbars() - now.crossbars();
         let mut within_reach = (from + 1..rungs.len()).take_while(|&rung| price(rung) <= spare);
         let saving = |rung: usize| {

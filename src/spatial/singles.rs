@@ -95,7 +95,8 @@ impl Chooser<'_> {
         if let Some(pinned) = self.pin.slice {
             return vec![pinned];
         }
-        let (conv, window) = (self.conv, self.conv.linear.window);
+        let conv = self.conv;
+        let window = self.conv.linear.window;
         let cells = conv.cells(self.estimator.cells);
         let mut sizes = Vec::new();
         for outputs in output_sizes(conv, cells) {
@@ -148,8 +149,8 @@ impl Chooser<'_> {
 
     fn fits(&self, Single { layout, widest, .. }: &Single) -> bool {
         let Estimator { network, cells, capacity, crossbars_per_core, .. } = *self.estimator;
-        let (slice, least) =
-            (layout.first_slice(self.conv), self.pin.tile.unwrap_or(Tile::ELEMENT));
+        let slice = layout.first_slice(self.conv);
+        let least = self.pin.tile.unwrap_or(Tile::ELEMENT);
         let columns = least.columns.next_multiple_of(layout.shift);
         let tile = Tile { rows: least.rows, columns, channels: slice.outputs.len() };
         *widest <= crossbars_per_core
@@ -179,7 +180,9 @@ impl Chooser<'_> {
 
 /// Output channels of a slice. In a grouped layer it holds whole groups, or an even part of one.
 fn output_sizes(conv: Convolution, cells: Cells) -> Vec<usize> {
-    let (groups, window, outputs) = (conv.linear.groups, conv.linear.window, conv.group_outputs());
+    let groups = conv.linear.groups;
+    let window = conv.linear.window;
+    let outputs = conv.group_outputs();
     let mut sizes = multiples(outputs, cells.weights_across());
     if groups > 1 {
         let across = cells.weights_across() / outputs;
@@ -208,7 +211,8 @@ struct Alike {
 
 /// The layout's slices as counts of like ones, which is quicker than listing them.
 fn alike_slices(conv: Convolution, layout: &Layout) -> Vec<Alike> {
-    let (size, window) = (layout.slice, conv.linear.window);
+    let size = layout.slice;
+    let window = conv.linear.window;
     if conv.linear.groups > 1 && !size.outputs.is_multiple_of(conv.group_outputs()) {
         return layout.slices(conv).into_iter().map(|slice| Alike { count: 1, slice }).collect();
     }
@@ -222,7 +226,9 @@ fn alike_slices(conv: Convolution, layout: &Layout) -> Vec<Alike> {
         for (deep, inputs) in cut(conv.inputs_of(&first.outputs).len(), size.inputs) {
             for (down, rows) in cut(window.y.taps, size.rows) {
                 for (across, columns) in cut(window.x.taps, size.columns) {
-                    let (inputs, rows, columns) = (0..inputs, 0..rows, 0..columns);
+                    let inputs = 0..inputs;
+                    let rows = 0..rows;
+                    let columns = 0..columns;
                     let slice = Slice { inputs, rows, columns, ..first.clone() };
                     kinds.push(Alike { count: blocks * deep * down * across, slice });
                 }

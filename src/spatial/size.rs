@@ -22,7 +22,8 @@ pub fn operations_of(network: &Network, chip: &Chip) -> u64 {
 }
 
 fn fewest_operations(layer: &Layer, chip: &Chip) -> u64 {
-    let (positions, elements) = (layer.shape.positions() as u64, layer.shape.elements() as u64);
+    let positions = layer.shape.positions() as u64;
+    let elements = layer.shape.elements() as u64;
     let passes = |count: usize| count as u64 * elements / BATCH_ELEMENTS as u64;
     let head = match (layer.convolution(), &layer.head) {
         (Some(conv), _) if layer.is_depthwise() => passes(conv.fan_in()),
@@ -79,7 +80,8 @@ struct Counter<'a> {
 
 impl Counter<'_> {
     fn add(&self, id: LayerId, size: &mut Size) {
-        let (layer, tiling) = (&self.network[id], self.mapping.tiling(self.network, id));
+        let layer = &self.network[id];
+        let tiling = self.mapping.tiling(self.network, id);
         let block = tiling.typical_block();
         // In whole tiles, so that those at the edges count for less.
         let mut tiles = layer.shape.elements() as f64 / block.elements() as f64;
@@ -87,7 +89,8 @@ impl Counter<'_> {
             Some((resident, conv)) => {
                 let slices = resident.cores.len() / resident.copies;
                 size.tasks += (tiling.patches() * slices) as f64;
-                let (layout, slice) = (resident.layout, resident.layout.first_slice(conv));
+                let layout = resident.layout;
+                let slice = resident.layout.first_slice(conv);
                 let window = slice.size();
                 tiles *= conv.fan_in() as f64
                     / (window.inputs * window.rows * window.columns).min(conv.fan_in()) as f64;
@@ -132,8 +135,8 @@ impl Counter<'_> {
     }
 
     fn product_operations(&self, layer: &Layer, tile: Tile) -> usize {
-        let (depth, bits) =
-            (layer.sources[0].shape.c, self.network.bits_of(layer.sources[0].element));
+        let depth = layer.sources[0].shape.c;
+        let bits = self.network.bits_of(layer.sources[0].element);
         match ProductForm::of(&self.costs, tile, depth, bits).0 {
             ProductForm::ByDots => tile.elements(),
             ProductForm::ByColumns => 2 * depth * tile.positions(),

@@ -16,11 +16,13 @@ impl Planner<'_> {
         let work = self.work(strategy.stages);
         let stages = cut(self.catalogue, &work, strategy.stages);
         let least: Vec<usize> = stages.iter().map(|layers| self.least_cores(layers)).collect();
-        let shares = match strategy.shares.len() == stages.len() {
-            true => apportion(&strategy.shares, &least, self.cores())?,
-            false => self.balance(&stages, &work, &least, strategy.priority)?,
+        let shares = if strategy.shares.len() == stages.len() {
+            apportion(&strategy.shares, &least, self.cores())?
+        } else {
+            self.balance(&stages, &work, &least, strategy.priority)?
         };
-        let (mut allotment, mut first) = (Allotment::default(), 0);
+        let mut allotment = Allotment::default();
+        let mut first = 0;
         for (layers, share) in stages.into_iter().zip(shares) {
             let cores = first..first + share;
             allotment.homes.resize(layers.end.index(), cores.clone());
@@ -50,7 +52,8 @@ impl Planner<'_> {
     ) -> Option<Vec<usize>> {
         let mut wishes: Vec<f64> =
             stages.iter().map(|layers| work[layers.clone()].iter().sum()).collect();
-        let (mut best, mut shortest) = (None, f64::MAX);
+        let mut best = None;
+        let mut shortest = f64::MAX;
         for _ in 0..BALANCING_ROUNDS {
             let shares = apportion(&wishes, least, self.cores())?;
             let time = |(layers, &cores)| self.stage_time(layers, cores, priority);
@@ -70,15 +73,18 @@ fn cut(catalogue: &Catalogue, work: &ByLayer<f64>, count: usize) -> Vec<Range<La
     let network = catalogue.network;
     let layers = network.layers.len();
     // For a cut before each layer: the work before it, and the elements that cross it.
-    let (mut before, mut crossing) = (vec![0.0; layers + 1], vec![0.0; layers + 2]);
+    let mut before = vec![0.0; layers + 1];
+    let mut crossing = vec![0.0; layers + 2];
     for (id, readers) in network.readers().iter_enumerated() {
-        let (index, elements) = (id.index(), network[id].shape.elements() as f64);
+        let index = id.index();
+        let elements = network[id].shape.elements() as f64;
         before[index + 1] = before[index] + work[id];
         crossing[index + 1] += crossing[index] + elements;
         crossing[readers.last().unwrap_or(&id).index() + 1] -= elements;
     }
     let each = before[layers] / count as f64;
-    let (mut stages, mut start) = (Vec::new(), 0);
+    let mut stages = Vec::new();
+    let mut start = 0;
     for stage in 1..count {
         let distance = |at: usize| (before[at] / each - stage as f64).abs();
         let pinned = pinned_start(catalogue, stage);

@@ -51,7 +51,8 @@ impl Sharing {
         bytes: impl Fn(Tile) -> usize,
     ) -> Option<Tile> {
         let comfortable = capacity / COMFORTABLE_SHARE;
-        let (mut tile, mut needed) = (first, bytes(first));
+        let mut tile = first;
+        let mut needed = bytes(first);
         if needed > comfortable && bytes(self.smallest()) > comfortable {
             return (bytes(self.smallest()) <= capacity).then_some(self.smallest());
         }
@@ -69,7 +70,8 @@ impl Sharing {
     }
 
     fn badness(self, tile: Tile) -> f64 {
-        let (Window { y, x }, tiling) = (self.window, Tiling { shape: self.shape, tile });
+        let Window { y, x } = self.window;
+        let tiling = Tiling { shape: self.shape, tile };
         let rounds = tiling.patches().div_ceil(self.workers) as f64;
         let halo = (y.span(tile.rows) * (x.span(tile.columns) + 2)) as f64;
         let each = ((tile.rows + self.rows_beyond)
@@ -111,7 +113,9 @@ pub fn vector_tile(
         let blocks = layer.shape.c.div_ceil(channels);
         let mut last = None;
         for crowd in std::iter::successors(Some(cores), |&n| (n > 1).then_some(n / 2)) {
-            let (shape, window, workers) = (layer.shape, layer.window(), (crowd / blocks).max(1));
+            let shape = layer.shape;
+            let window = layer.window();
+            let workers = (crowd / blocks).max(1);
             let sharing = Sharing {
                 shape,
                 window,

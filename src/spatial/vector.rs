@@ -23,7 +23,8 @@ impl Placer<'_> {
             return Ok(placement);
         }
         let Planner { network, catalogue, estimator, .. } = self.planner;
-        let (layer, pin) = (&network[id], &catalogue.pins[id]);
+        let layer = &network[id];
+        let pin = &catalogue.pins[id];
         let crowd = self.crowd(id, home)?;
         let pinned_cores = pin.cores.as_ref().map(|cores| cores[..crowd].to_vec());
         if matches!(layer.head, Head::Load(_)) {
@@ -100,10 +101,12 @@ impl Placer<'_> {
 
     /// On up to `loaders` cores all over `home`, and for each load on other ones.
     fn widely_loaded(&self, id: LayerId, home: &[CoreId], loaders: usize) -> Placement {
-        let (layer, loaders) = (&self.planner.network[id], loaders.min(home.len()));
-        let (usual, each) = (self.load_tile(layer), layer.shape.positions().div_ceil(loaders));
-        let (rows, columns) =
-            ((each / layer.shape.w).clamp(1, usual.rows), each.min(usual.columns));
+        let layer = &self.planner.network[id];
+        let loaders = loaders.min(home.len());
+        let usual = self.load_tile(layer);
+        let each = layer.shape.positions().div_ceil(loaders);
+        let rows = (each / layer.shape.w).clamp(1, usual.rows);
+        let columns = each.min(usual.columns);
         let tiling = Tiling { shape: layer.shape, tile: Tile { rows, columns, ..usual } };
         let count = tiling.count().min(loaders);
         let core = |nth: usize| home[(nth * home.len() / count + id.index()) % home.len()];
@@ -118,7 +121,8 @@ impl Placer<'_> {
     fn load_tile(&self, layer: &Layer) -> Tile {
         let width = self.planner.network.bytes_of(layer.element);
         let most = (self.planner.estimator.capacity / 8 / width).clamp(1, 4 * LOAD_BYTES);
-        let (shape, wanted) = (layer.shape, (LOAD_BYTES / width).min(most));
+        let shape = layer.shape;
+        let wanted = (LOAD_BYTES / width).min(most);
         let channels = shape.c.min(most);
         let columns = if shape.w * channels <= most { shape.w } else { (wanted / channels).max(1) };
         Tile { rows: (wanted / (shape.w * shape.c)).clamp(1, shape.h), columns, channels }

@@ -21,7 +21,9 @@ impl Planner<'_> {
         let sizes: ByLayer<usize> =
             self.network.layers.iter().map(|layer| cores_per_copy(layer, self.chip)).collect();
         let copies = self.copies_by_width(&sizes);
-        let (mut allotment, mut home, mut used) = (Allotment::default(), 0..1, 0);
+        let mut allotment = Allotment::default();
+        let mut home = 0..1;
+        let mut used = 0;
         for (id, &size) in sizes.iter_enumerated() {
             if size > 0 {
                 home = used..used + size * copies[id];
@@ -57,7 +59,8 @@ impl Planner<'_> {
 
     /// The quickest plain layout that packs into `size` cores, and uses them all if one does.
     fn first_copy(&self, id: LayerId, family: FamilyId, size: usize) -> Option<FirstCopy> {
-        let (pin, conv) = (&self.catalogue.pins[id], self.network[id].convolution()?);
+        let pin = &self.catalogue.pins[id];
+        let conv = self.network[id].convolution()?;
         let mut plain = self.catalogue.families[family].singles.clone();
         plain.retain(|single| {
             single.layout.shift == pin.shift.unwrap_or(1)
@@ -79,7 +82,8 @@ impl Planner<'_> {
 
     /// The next copy goes to the layer with the most input columns for each copy.
     fn copies_by_width(&self, sizes: &ByLayer<usize>) -> ByLayer<usize> {
-        let (network, pins) = (self.network, &self.catalogue.pins);
+        let network = self.network;
+        let pins = &self.catalogue.pins;
         let mut spare = self.cores().saturating_sub(self.catalogue.cores_by_width(self.chip));
         let mut copies: ByLayer<usize> = pins.iter().map(|pin| pin.copies.unwrap_or(1)).collect();
         let claim =
@@ -113,10 +117,13 @@ impl Catalogue<'_> {
 /// The cores that one copy owns. Every layer counts as dense.
 fn cores_per_copy(layer: &Layer, chip: &Chip) -> usize {
     let Some(conv) = layer.convolution() else { return 0 };
-    let (cells, per_core) = (conv.cells(chip.cells()), chip.crossbars_per_core());
-    let (tall, wide) = (cells.groups(conv.input().shape.c), cells.crossbars(layer.shape.c));
-    match layer.is_fully_connected() {
-        true => cells.room(tall, 1).div_ceil(per_core) * wide,
-        false => cells.room(conv.linear.window.taps() * tall, layer.shape.c).div_ceil(per_core),
+    let cells = conv.cells(chip.cells());
+    let per_core = chip.crossbars_per_core();
+    let tall = cells.groups(conv.input().shape.c);
+    let wide = cells.crossbars(layer.shape.c);
+    if layer.is_fully_connected() {
+        cells.room(tall, 1).div_ceil(per_core) * wide
+    } else {
+        cells.room(conv.linear.window.taps() * tall, layer.shape.c).div_ceil(per_core)
     }
 }

@@ -192,7 +192,8 @@ impl Sums {
     fn add(&mut self, found: &Array, expected: &Array) {
         for (&found, &expected) in found.to_f32().iter().zip(&*expected.to_f32()) {
             if !found.is_nan() && expected.is_finite() {
-                let (found, expected) = (f64::from(found), f64::from(expected));
+                let found = f64::from(found);
+                let expected = f64::from(expected);
                 self.found_squares += found * found;
                 self.expected_squares += expected * expected;
                 self.products += found * expected;

@@ -31,7 +31,9 @@ struct Tier {
 
 /// Compares two arrays of one shape, at the elements that `counts`.
 pub fn difference(found: &Array, expected: &Array, counts: impl Fn(usize) -> bool) -> Difference {
-    let (shape, found, expected) = (&expected.shape, found.to_f32(), expected.to_f32());
+    let shape = &expected.shape;
+    let found = found.to_f32();
+    let expected = expected.to_f32();
     let tiers = tiers(&expected);
     let scale = |value: f64| {
         let tier = tiers.iter().find(|tier| value.abs() <= tier.largest).or(tiers.last());

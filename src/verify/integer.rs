@@ -44,7 +44,8 @@ pub fn verify(
             tally.add(sample, outcome)?;
         }
     }
-    let (error, tolerance) = (tally.error, options.tolerance);
+    let error = tally.error;
+    let tolerance = options.tolerance;
     if let Some(tolerance) = tolerance.filter(|&tolerance| error > tolerance) {
         return Err(Error::Check(format!(
             "the bundle equals the integer evaluation bit for bit, but its relative error against \
@@ -108,7 +109,8 @@ fn first_difference(
         holders.entry(name).and_modify(|only| *only = None).or_insert(Some(holder));
     }
     let wrong_layer = debug.tensors.iter().find_map(|probe| {
-        let (name, layer) = (&probe.name, &debug.layers[probe.layer as usize]);
+        let name = &probe.name;
+        let layer = &debug.layers[probe.layer as usize];
         let (id, view) = holders.get(name)?.as_ref()?;
         let fault = differs(*id, view, outcome.tensors.get(name)?)?;
         Some(format!("the first wrong layer is {layer}, whose tensor {name} has {fault}"))

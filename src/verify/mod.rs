@@ -123,11 +123,10 @@ fn require_same_state(model: &Model, runner: &Runner) -> Result<()> {
     let own = BTreeSet::from_iter(model.state.iter().map(|pair| [&pair.input, &pair.output]));
     let kept =
         BTreeSet::from_iter(runner.pairs().into_iter().map(|pair| [&pair.input, &pair.output]));
-    match own == kept {
-        true => Ok(()),
-        false => Err(Error::Check(format!(
-            "the bundle's state is {kept:?}, and that of the model {own:?}"
-        ))),
+    if own == kept {
+        Ok(())
+    } else {
+        Err(Error::Check(format!("the bundle's state is {kept:?}, and that of the model {own:?}")))
     }
 }
 

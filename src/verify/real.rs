@@ -33,7 +33,8 @@ fn verify_with(
 ) -> Result<Verification> {
     let run = Run { probes: &roundings.probes, ..Run::default() };
     let outcomes = runner.run(&overlapping(model, samples), run)?;
-    let (mut steps, mut error) = (Steps::new(model), 0.0);
+    let mut steps = Steps::new(model);
+    let mut error = 0.0;
     for (index, (sample, outcome)) in samples.iter().zip(&outcomes).enumerate() {
         let inputs = &steps.inputs(sample);
         let rounded = &roundings.values(outcome);
@@ -182,8 +183,10 @@ fn first_wrong_layer(
     let run = Run { probes: &debug.tensors, ..Run::default() };
     let seen = runner.run(std::slice::from_ref(inputs), run)?.remove(0).tensors;
     let culprit = debug.tensors.iter().find_map(|probe| {
-        let (name, layer) = (&probe.name, &debug.layers[probe.layer as usize]);
-        let (found, expected) = (seen.get(name)?, reference.get(name)?);
+        let name = &probe.name;
+        let layer = &debug.layers[probe.layer as usize];
+        let found = seen.get(name)?;
+        let expected = reference.get(name)?;
         let worst = difference(&found.real(), expected, |at| found.is_computed(at));
         (worst.error > tolerance)
             .then(|| format!("the first wrong layer is {layer}, whose tensor {name} has {worst}"))

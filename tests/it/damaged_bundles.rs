@@ -80,7 +80,8 @@ fn files_that_disagree_are_refused() {
         ("config", "/array_group_map/core0", json!([5]), "uses 5 crossbars, but a core has 4"),
     ];
     for (file, pointer, value, message) in cases {
-        let (sandbox, file) = (sound_bundle(), format!("b/{file}.json"));
+        let sandbox = sound_bundle();
+        let file = format!("b/{file}.json");
         let mut contents = sandbox.json(&file);
         *contents.pointer_mut(pointer).unwrap() = value;
         sandbox.write(&file, contents.to_string());

@@ -20,7 +20,8 @@ fn each_point_equals_its_single_compile() {
     assert_eq!(points(&sweep).len(), 8);
     assert_eq!(sweep["points"][0]["status"], "does_not_fit");
     for point in points(&sweep) {
-        let (cores, crossbars) = (&point["cores"], &point["xbars_per_core"]);
+        let cores = &point["cores"];
+        let crossbars = &point["xbars_per_core"];
         let rob_size = point["set"][0][1].as_str().unwrap();
         let flags =
             format!("--cores {cores} --xbars-per-core {crossbars} --set rob_size={rob_size}");

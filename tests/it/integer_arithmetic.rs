@@ -5,7 +5,8 @@ use serde_json::json;
 
 /// One vector instruction on `x`. A second vector is the second half of `x`.
 fn apply(op: &str, [from, to]: [i32; 2], x: &[f32], second: i32, results: usize) -> Assembly {
-    let (bytes, is_binary) = (x.len() as i32 * from / 8, op.starts_with("vv"));
+    let bytes = x.len() as i32 * from / 8;
+    let is_binary = op.starts_with("vv");
     let (second, len) = if is_binary { (bytes / 2, x.len() / 2) } else { (second, x.len()) };
     let keeps_width = ["vvadd", "vvsub", "vvmax", "vrelu"].contains(&op);
     let stored = if keeps_width { from } else { to };

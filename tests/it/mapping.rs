@@ -75,8 +75,9 @@ fn spare_cores_make_a_program_faster() {
         verified(&sandbox, &format!("--cores 32 {SMALL_CORES} {flags}"))["timing"].clone()
     };
     let figure = |timing: &Value, key: &str| timing[key].as_f64().unwrap();
-    let (one_copy, balanced, steady) =
-        (timing("--replication none"), timing(""), timing("--objective throughput"));
+    let one_copy = timing("--replication none");
+    let balanced = timing("");
+    let steady = timing("--objective throughput");
     assert!(figure(&balanced, "latency_ns") < figure(&one_copy, "latency_ns") / 3.0);
     assert!(figure(&steady, "interval_ns") < figure(&steady, "latency_ns") * 0.8);
     assert!(figure(&balanced, "bound_ratio") > 1.0);
@@ -117,7 +118,8 @@ fn narrow_inputs_do_not_make_a_core_multiply_one_kernel_row_at_a_time() {
     "slice": {"outputs": 16, "inputs": 16, "rows": 3, "columns": 3}}}}"#,
     );
     let report = verified(&sandbox, "--cores 16 --mapping pins.json --effort low");
-    let (latency, mvmul_ns) = (report["timing"]["latency_ns"].as_f64().unwrap(), 1685.0);
+    let latency = report["timing"]["latency_ns"].as_f64().unwrap();
+    let mvmul_ns = 1685.0;
     assert!(latency < 4.0 * 3.0 * mvmul_ns, "{latency}");
 }
 
@@ -223,7 +225,8 @@ fn every_unfolding_can_be_pinned_and_is_right() {
     let sandbox = sandbox(BLOCK);
     let flags = "--cores 6 --xbar 32 --effort low";
     let free = verified(&sandbox, flags);
-    let (conv, depthwise) = (layers_of(&free, "conv")[1], layers_of(&free, "depthwise")[0]);
+    let conv = layers_of(&free, "conv")[1];
+    let depthwise = layers_of(&free, "depthwise")[0];
     for (layer, choices, expected) in [
         (conv, r#"{"unfolding": "im2col", "shift": 1, "copies": 3}"#, Some("im2col")),
         (conv, r#"{"unfolding": "rows", "shift": 3, "copies": 3}"#, Some("rows, shift 3")),

@@ -72,7 +72,8 @@ fn layers_of_different_stages_share_no_core() {
         (json!({"late1": stage(0), "late2": stage(1)}), "late1", "late2"),
     ] {
         let report = compile(layers, "").json();
-        let (before, after) = (cores(&report, first), cores(&report, second));
+        let before = cores(&report, first);
+        let after = cores(&report, second);
         assert!(before.iter().all(|core| !after.contains(core)), "{before:?} {after:?}");
         assert!(cores(&report, "early1").iter().any(|core| before.contains(core)));
     }

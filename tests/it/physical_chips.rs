@@ -62,7 +62,8 @@ fn each_encoding_slices_weights_over_real_columns() {
 
 #[test]
 fn narrow_cells_hold_less() {
-    let (sandbox, chip) = (matrix(), "--chip reram-edge --cores 1 --xbars-per-core 2");
+    let sandbox = matrix();
+    let chip = "--chip reram-edge --cores 1 --xbars-per-core 2";
     sandbox.compile_model(chip).fails(0, "larger than the chip");
     let wider = sandbox.compile_model(&format!("{chip} --set cell_precision=4 --json")).json();
     assert_eq!(wider.get("segments"), None);
@@ -72,8 +73,10 @@ fn narrow_cells_hold_less() {
 #[test]
 fn the_figures_of_a_report_agree() {
     let report = Sandbox::new().on_tiny("", "--chip reram-edge --cores 4 --json").json();
-    let (efficiency, timing) = (&report["efficiency"], &report["timing"]);
-    let (energy, operations) = (number(&timing["energy_pj"]), 2.0 * sum(&report["multiply_adds"]));
+    let efficiency = &report["efficiency"];
+    let timing = &report["timing"];
+    let energy = number(&timing["energy_pj"]);
+    let operations = 2.0 * sum(&report["multiply_adds"]);
     let of_layers: f64 =
         report["layers"].as_array().unwrap().iter().map(|l| number(&l["energy_pj"])).sum();
     let tops = operations / number(&timing["interval_ns"]) / 1e3;
@@ -195,7 +198,8 @@ fn a_program_too_long_for_its_memory_is_refused_with_its_size() {
 /// Never compile it again.
 #[test]
 fn a_bundle_of_format_2_keeps_opening() {
-    let (sandbox, bundle) = (Sandbox::new(), repo("tests/fixtures/format-2"));
+    let sandbox = Sandbox::new();
+    let bundle = repo("tests/fixtures/format-2");
     sandbox.pimc(&["verify", &repo("tests/fixtures/format-1/model.onnx"), &bundle]).ok();
     let timed = sandbox.pimc(&["time", &bundle, "--json"]);
     assert_eq!(timed.stderr, "");

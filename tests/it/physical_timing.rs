@@ -64,7 +64,8 @@ fn a_route_goes_along_its_row_first() {
 #[test]
 fn a_load_travels_back_from_where_global_memory_attaches() {
     let sandbox = on_preset("reram-edge", &[], &[Program::default().ld(0, 0, 320)]);
-    let (near, far) = (time(&sandbox, ""), time(&sandbox, "--set global_memory_at=3x2"));
+    let near = time(&sandbox, "");
+    let far = time(&sandbox, "--set global_memory_at=3x2");
     // Issue, a request, 10 words of 2 ns, a hop and 10 flits, 5 words, and retirement.
     assert_eq!(near["latency_ns"], 6.0 + 3.0 + 20.0 + 12.0 + 5.0 + 1.0);
     assert_eq!(far["latency_ns"], 47.0 + 2.0 * 5.0 * 2.0);
@@ -130,7 +131,8 @@ fn a_product_spends_its_energy_in_arrays_dacs_and_adcs() {
 fn only_a_physical_chip_is_charged_for_all_its_leakage() {
     let sandbox = on_preset("reference", &[1], &[program().mvmul(1024, 0, 0)]);
     let leakage = |run: &Value| 0.322 * 16.0 * 64.0 * run["latency_ns"].as_f64().unwrap();
-    let (logical, physical) = (time(&sandbox, ""), time(&sandbox, "--set encoding=offset"));
+    let logical = time(&sandbox, "");
+    let physical = time(&sandbox, "--set encoding=offset");
     assert_near(&logical["omitted_leakage_pj"], leakage(&logical));
     assert_near(&physical["energy"][0]["static_pj"], leakage(&physical));
     assert_eq!([&logical["energy"][0]["static_pj"], &physical["omitted_leakage_pj"]], [0.0; 2]);

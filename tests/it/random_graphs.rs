@@ -74,13 +74,15 @@ impl Growing {
                 self.add(format!("{op} t{from} axes=[1]"), [1, h, w]);
             }
             12 => {
-                let (bounded, axis) = (self.bounded(from), self.up_to(3));
+                let bounded = self.bounded(from);
+                let axis = self.up_to(3);
                 self.add(format!("Softmax t{bounded} axis={axis}"), [c, h, w]);
             }
             13 => _ = self.scores(from),
             14 => self.attention(from),
             15 => {
-                let (weights, columns) = (format!("m{}", self.shapes.len()), self.up_to(20));
+                let weights = format!("m{}", self.shapes.len());
+                let columns = self.up_to(20);
                 self.text += &format!("{weights} = w{w}x{columns}\n");
                 self.add(format!("MatMul t{from} {weights}"), [c, h, columns]);
                 self.add(format!("Tanh t{from}"), [c, h, w]);
@@ -105,7 +107,8 @@ impl Growing {
 
     /// Each channel's rows times each other.
     fn scores(&mut self, from: usize) -> usize {
-        let ([c, h, w], queries) = (self.shapes[from], self.bounded(from));
+        let [c, h, w] = self.shapes[from];
+        let queries = self.bounded(from);
         self.add(format!("Transpose t{queries} perm=[0,1,3,2]"), [c, w, h]);
         self.add(format!("MatMul t{queries} t{}", self.last()), [c, h, h]);
         self.last()
@@ -134,9 +137,10 @@ impl Growing {
     /// The kernel and its attributes, and the size of the result.
     fn window(&mut self, size: [usize; 2], dilation: usize) -> (([usize; 2], String), [usize; 2]) {
         let [[kh, sh, top, bottom, h], [kw, sw, left, right, w]] = size.map(|size| {
-            let (taps, stride) =
-                (self.up_to(3.min(size.div_ceil(dilation))), self.pick(&[1, 1, 2, 3]));
-            let (before, after) = (self.up_to(taps) - 1, self.up_to(taps) - 1);
+            let taps = self.up_to(3.min(size.div_ceil(dilation)));
+            let stride = self.pick(&[1, 1, 2, 3]);
+            let before = self.up_to(taps) - 1;
+            let after = self.up_to(taps) - 1;
             [
                 taps,
                 stride,
@@ -197,7 +201,8 @@ proptest! {
         flags in flags(),
         spare_cores in 0u64..12,
     ) {
-        let (sandbox, graph) = (Sandbox::new(), Growing::graph(input, &steps));
+        let sandbox = Sandbox::new();
+        let graph = Growing::graph(input, &steps);
         sandbox.write("m.onnx", Net::parse(&graph).encode());
         let compile = |cores: String| {
             let outcome = sandbox.line(&format!("m.onnx --verify --json --effort low {flags} {cores}"));
@@ -216,7 +221,8 @@ proptest! {
         steps in prop::collection::vec(any::<u64>().no_shrink(), 2..8),
         chip in small_chip(),
     ) {
-        let (sandbox, graph) = (Sandbox::new(), Growing::graph(input, &steps));
+        let sandbox = Sandbox::new();
+        let graph = Growing::graph(input, &steps);
         sandbox.write("m.onnx", Net::parse(&graph).encode());
         let outcome = sandbox.line(&format!("m.onnx --verify --json --effort low {chip}"));
         assert_eq!(outcome.status, Some(0), "{graph}{chip}\n{}", outcome.stderr);

@@ -25,7 +25,8 @@ fn format_1_runs_verifies_and_is_timed_and_inspected() {
 
 #[test]
 fn a_mapping_file_of_format_1_still_pins_every_layer() {
-    let (sandbox, mapping) = (Sandbox::new(), repo("tests/fixtures/mapping-v1.json"));
+    let sandbox = Sandbox::new();
+    let mapping = repo("tests/fixtures/mapping-v1.json");
     let flags = ["--cores", "6", "--xbar", "32", "--verify", "--emit", "mapping", "-o", "b"];
     sandbox.pimc(&[&[&*repo("models/tiny.onnx"), "--mapping", &mapping][..], &flags].concat()).ok();
     let stored: serde_json::Value =

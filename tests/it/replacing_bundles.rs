@@ -77,7 +77,8 @@ fn a_model_that_changes_during_the_compile_leaves_the_previous_bundle() {
         let before = files(&sandbox, "m.pimc");
         let mut child =
             sandbox.command(&["m.onnx"]).stderr(std::process::Stdio::piped()).spawn().unwrap();
-        let (mut stderr, mut message) = (child.stderr.take().unwrap(), String::new());
+        let mut stderr = child.stderr.take().unwrap();
+        let mut message = String::new();
         stderr.read_exact(&mut [0]).unwrap();
         sandbox.write("m.onnx", replacement);
         stderr.read_to_string(&mut message).unwrap();

@@ -63,7 +63,8 @@ fn the_json_view_is_a_folder_of_programs() {
     assert!(sandbox.read("m.pimc/json/core_1.json").contains("\"mvmul\""));
     for model in ["strict", "pimsim-nn"] {
         let time = |dir| sandbox.line(&format!("time {dir} --json --model {model}")).json();
-        let (binary, json) = (time("m.pimc"), time("m.pimc/json"));
+        let binary = time("m.pimc");
+        let json = time("m.pimc/json");
         for key in ["latency_ns", "interval_ns", "energy_pj", "cores"] {
             assert_eq!(json[key], binary[key], "{key}");
         }

@@ -90,7 +90,8 @@ fn arrays_that_the_model_does_not_take_are_ignored() {
 
 #[test]
 fn the_ending_chooses_the_format_in_either_case() {
-    let (sandbox, array) = (copying_bundle(), npy(&[1, 2], &[1f32, 2.0]));
+    let sandbox = copying_bundle();
+    let array = npy(&[1, 2], &[1f32, 2.0]);
     sandbox.write("x.npy", &array);
     sandbox.line("run b --input x.npy -o Y.NPY").ok();
     assert_eq!(std::fs::read(sandbox.path("Y.NPY")).unwrap(), array);

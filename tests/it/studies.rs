@@ -102,7 +102,8 @@ fn merged(sweep: &Value) -> Value {
 
 #[test]
 fn each_model_and_their_geometric_mean_has_a_front_of_its_own() {
-    let (a, b) = ([2.0, 4.0, 50.0, 1.0], [800.0, 100.0, 50.0]);
+    let a = [2.0, 4.0, 50.0, 1.0];
+    let b = [800.0, 100.0, 50.0];
     let latencies: Vec<_> = a.into_iter().chain(b).map(Some).chain([None]).collect();
     let sweep = merged(&with_latencies(latencies.try_into().unwrap()));
     let front = json!([false, false, false, true, false, false, true, false]);

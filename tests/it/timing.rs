@@ -65,7 +65,8 @@ fn the_pimsim_nn_model_gives_the_recorded_figures() {
         args.extend(changes.iter().map(String::as_str));
         let found = folder(&case).pimc(&args).json();
         for key in ["latency_ns", "interval_ns", "energy_pj"] {
-            let (found, wanted) = (number(&found[key]), number(&case["pimsim_nn"][key]));
+            let found = number(&found[key]);
+            let wanted = number(&case["pimsim_nn"][key]);
             assert!(
                 (found - wanted).abs() < 0.001,
                 "{}: {key} {found}, not {wanted}",

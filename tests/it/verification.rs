@@ -57,7 +57,8 @@ struct Operands {
 }
 
 fn operands_by_layer(sandbox: &Sandbox) -> BTreeMap<String, Operands> {
-    let (debug, manifest) = (sandbox.json("b/debug.json"), sandbox.json("b/manifest.json"));
+    let debug = sandbox.json("b/debug.json");
+    let manifest = sandbox.json("b/manifest.json");
     let mut layers = BTreeMap::<_, Operands>::new();
     for (core, spans) in debug["spans"].as_array().unwrap().iter().enumerate() {
         let program = sandbox.pimc(&["inspect", "b", "--core", &core.to_string(), "--json"]).json();

@@ -78,7 +78,8 @@ fn region(
 }
 
 fn filled(state: &State, manifest: &Manifest) -> Verdict {
-    let (width, count) = (width(state.quantization, manifest)?, elements(&state.shape)? as u64);
+    let width = width(state.quantization, manifest)?;
+    let count = elements(&state.shape)? as u64;
     let bytes = state.regions.iter().fold(0, |sum, region| region.bytes.saturating_add(sum));
     require!(
         bytes == count * width,

@@ -31,7 +31,8 @@ pub fn run(runner: &Runner, args: &Args, count: usize, start: StateFile) -> anyh
         decoder.state.require_room(&decoding, steps)?;
     }
 
-    let (progress, mut tokens) = (output::progress(steps), Vec::new());
+    let progress = output::progress(steps);
+    let mut tokens = Vec::new();
     progress.wrap_iter(prompt.into_iter()).try_for_each(|token| decoder.feed(token))?;
     let outcome = progress.wrap_iter(0..count).try_for_each(|nth| {
         tokens.push(decoder.next_token()?);
@@ -56,9 +57,10 @@ fn prompt(args: &Args) -> Result<Prompt> {
 }
 
 fn deliver(args: &Args, tokens: &[i64]) -> anyhow::Result<()> {
-    match args.json {
-        true => output::print_json(&json!({ "tokens": tokens }))?,
-        false => output::print(Vec::from_iter(tokens.iter().map(i64::to_string)).join(","))?,
+    if args.json {
+        output::print_json(&json!({ "tokens": tokens }))?
+    } else {
+        output::print(Vec::from_iter(tokens.iter().map(i64::to_string)).join(","))?
     }
     if let Some(path) = &args.output {
         save(

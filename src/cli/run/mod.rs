@@ -136,7 +136,8 @@ fn on_samples(
     let arithmetic = arithmetic(runner, args)?;
     let probes = probes(runner, &args.dump_tensor)?;
 
-    let (mut trials, mut scores) = (Vec::new(), Vec::new());
+    let mut trials = Vec::new();
+    let mut scores = Vec::new();
     let progress = output::progress(args.trials as usize);
     for trial in progress.wrap_iter(0..args.trials as usize) {
         let draw = Draw { seed: args.seed, trial, segment: 0 };

@@ -68,9 +68,8 @@ impl Axes {
     pub fn combinations(&self, models: usize) -> Result<Vec<Vec<OsString>>> {
         let mut axes = self.axes()?;
         self.together.iter().try_for_each(|names| tie(&mut axes, names))?;
-        let steps = |(index, axis): (usize, &Axis)| match axis.leader == index {
-            true => axis.choices.len(),
-            false => 1,
+        let steps = |(index, axis): (usize, &Axis)| {
+            if axis.leader == index { axis.choices.len() } else { 1 }
         };
         let steps: Vec<_> = axes.iter().enumerate().map(steps).collect();
         let count = steps.iter().copied().fold(1, usize::saturating_mul);
@@ -160,7 +159,8 @@ fn tie(axes: &mut [Axis], names: &str) -> Result<()> {
         })
     };
     let named = names.split(',').map(find).collect::<Result<Vec<_>>>()?;
-    let (first, leaders) = (&axes[named[0]], named.iter().map(|&index| axes[index].leader));
+    let first = &axes[named[0]];
+    let leaders = named.iter().map(|&index| axes[index].leader);
     if named.iter().all(|&index| index == named[0]) {
         return Err(wrong("name two or more, with commas between them".into()));
     }

@@ -78,7 +78,8 @@ impl Journal {
     }
 
     fn tell(&self, reused: usize, all: usize) {
-        let (path, all) = (self.path.display(), counted(all, "point"));
+        let path = self.path.display();
+        let all = counted(all, "point");
         let others = match self.kept.len().saturating_sub(reused) {
             0 => String::new(),
             others => format!(", and {others} made with other flags or files, or by another pimc"),

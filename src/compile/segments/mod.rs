@@ -60,7 +60,8 @@ pub fn can_help(model: &Model, chip: &Chip, options: &Options) -> bool {
 
 /// The chip's notices, and one for each flag or key that these cuts make no use of.
 pub fn with_idle_requests(chip: &Chip, options: &Options, cuts: &[Segment]) -> Vec<String> {
-    let (reprograms, chips) = (segment::reprograms(cuts), segment::chips(cuts));
+    let reprograms = segment::reprograms(cuts);
+    let chips = segment::chips(cuts);
     let mut notices = [chip.notices(), &chip.idle_between_segments(reprograms, chips)].concat();
     if options.batch > 1 && !reprograms {
         notices.push("--batch has no effect: no crossbar is reprogrammed".into());
@@ -172,7 +173,8 @@ impl InSegments {
     ) -> Result<Self> {
         let Trial { cuts, entries, figures, chain, .. } = trial;
         let file = |name: &str, is_there: bool| is_there.then(|| name.to_owned());
-        let ([before, after], first) = (super::describe::HOST_FILES, &parts[0].placed.manifest);
+        let [before, after] = super::describe::HOST_FILES;
+        let first = &parts[0].placed.manifest;
         let own = Vec::from_iter(parts.iter().map(|part| &part.placed.manifest));
         let manifest = Manifest {
             format_version: bundle::FORMAT_VERSION,

@@ -93,7 +93,8 @@ impl<'a> Workshop<'a> {
     }
 
     fn part(&self, order: &Order) -> Result<Part> {
-        let (Partition { units, chip, .. }, model) = (self.partition, self.model);
+        let Partition { units, chip, .. } = self.partition;
+        let model = self.model;
         let reserved =
             Vec::from_iter(model.inputs.keys().chain(&model.outputs).map(String::as_str));
         let graph = units.extract(&order.units, &reserved)?;

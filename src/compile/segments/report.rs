@@ -33,7 +33,8 @@ pub fn report(
     Chain { segments, pipeline }: Chain,
 ) -> Result<Report> {
     let chip = &parts[0].placed.chip;
-    let (mut whole, mut occupancy) = (empty(model, &parts[0].placed.report), Occupancy::default());
+    let mut whole = empty(model, &parts[0].placed.report);
+    let mut occupancy = Occupancy::default();
     for (Part { placed, .. }, turn) in parts.iter().zip(segments) {
         let own = &placed.report;
         let first = First { layer: whole.layers.len(), core: turn.chip * own.chip.cores };
@@ -103,7 +104,8 @@ fn add_cores(whole: &mut Report, own: &Report, first: First) {
     for core in &own.cores {
         let id = first.core + core.id;
         if id == whole.cores.len() {
-            let (instructions, units) = (BTreeMap::new(), Vec::new());
+            let instructions = BTreeMap::new();
+            let units = Vec::new();
             whole.cores.push(Core { id, instructions, units, ..*core });
         }
         let total = &mut whole.cores[id];
@@ -119,7 +121,8 @@ fn add_cores(whole: &mut Report, own: &Report, first: First) {
 }
 
 fn add_totals(whole: &mut Report, own: &Report) {
-    let (sum, more) = (&mut whole.totals, &own.totals);
+    let sum = &mut whole.totals;
+    let more = &own.totals;
     sum.crossbars += more.crossbars;
     sum.physical_crossbars += more.physical_crossbars;
     sum.instructions += more.instructions;

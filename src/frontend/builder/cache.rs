@@ -70,8 +70,10 @@ impl Builder {
             let rows = Value::dense(node, std::iter::once(positions).chain(sizes).collect());
             self.transpose(&rows, &undoing(&order))
         };
-        let (entries, whole) = (view(new_node, new.shape()[axis])?, view(node, length)?);
-        let (past, new) = (past_node, new_node);
+        let entries = view(new_node, new.shape()[axis])?;
+        let whole = view(node, length)?;
+        let past = past_node;
+        let new = new_node;
         let window =
             Window { input, past, new, factor: 1.0, entries, whole: whole.clone(), appended: None };
         self.caches.windows.insert(node, window);
@@ -104,7 +106,8 @@ impl Builder {
             Value { source: Source::Node(node), indexing: Axes { offset: 0, digits }.join() }
         };
         let kept = self.graph[window.past].shape.w;
-        let (past, new) = (part(window.past, kept), part(window.new, length - kept));
+        let past = part(window.past, kept);
+        let new = part(window.new, length - kept);
         let past = self.settled_cache(&past)?;
         let scaled = self.scaled(left, window.factor)?;
         let rows = heads.folded(self, &scaled)?;
@@ -147,13 +150,16 @@ impl Builder {
 
     /// `rows` times two matrices that lie side by side, or else one above the other.
     fn in_two_parts(&mut self, rows: &Value, [past, new]: [Value; 2]) -> Result<Value> {
-        let (heads, depth, kept) = (&rows.shape()[..1], rows.shape()[2], past.shape()[1]);
+        let heads = &rows.shape()[..1];
+        let depth = rows.shape()[2];
+        let kept = past.shape()[1];
         if kept == depth {
             let past = self.times_activation(rows, &past, heads)?;
             let new = self.times_activation(rows, &new, heads)?;
             return self.concat(&[past, new], 2);
         }
-        let (early, late) = (self.slice(rows, 2, 0..kept)?, self.slice(rows, 2, kept..depth)?);
+        let early = self.slice(rows, 2, 0..kept)?;
+        let late = self.slice(rows, 2, kept..depth)?;
         let new = self.times_activation(&late, &new, heads)?;
         let past = self.times_activation(&early, &past, heads)?;
         self.sum(&new, &past)

@@ -165,7 +165,8 @@ impl Builder {
 
 /// The sizes and pitches of a digit's factors, cut where it passes from one IR axis to the next.
 fn cut(digit: &Digit, bounds: [usize; 3]) -> Vec<(usize, usize)> {
-    let (mut size, mut pitch) = (digit.size(), digit.pitch());
+    let mut size = digit.size();
+    let mut pitch = digit.pitch();
     let mut factors = Vec::new();
     for bound in bounds {
         let inner = bound.checked_div(pitch).unwrap_or(0);

@@ -46,7 +46,8 @@ impl Builder {
         };
         let a = left.with_rank(2);
         let b = if right.rank() == 1 { right.reshape(vec![columns, 1])? } else { right.clone() };
-        let ((a_batch, rows), (b_batch, b_matrix)) = (matrices(&a), matrices(&b));
+        let (a_batch, rows) = matrices(&a);
+        let (b_batch, b_matrix) = matrices(&b);
         if b_matrix[0] != inner {
             invalid!("shapes {:?} and {:?} cannot be multiplied", left.shape(), right.shape());
         }
@@ -54,11 +55,13 @@ impl Builder {
             unsupported!("empty tensors are not supported");
         }
         let mut shape = broadcast_shape(&[a_batch, b_batch])?;
-        let (a, b) = (a.with_rank(shape.len() + 2), b.with_rank(shape.len() + 2));
+        let a = a.with_rank(shape.len() + 2);
+        let b = b.with_rank(shape.len() + 2);
         let result = if b.is_constant() {
             self.times_constant(&a, &b, &shape)?
         } else if a.is_constant() {
-            let (a, b) = (self.swap_last_axes(&a)?, self.swap_last_axes(&b)?);
+            let a = self.swap_last_axes(&a)?;
+            let b = self.swap_last_axes(&b)?;
             let transposed = self.times_constant(&b, &a, &shape)?;
             self.swap_last_axes(&transposed)?
         } else {

@@ -203,7 +203,8 @@ impl Builder {
             let mut start = 0;
             for (part, range) in &*expansions.entry(node).or_insert_with(|| self.channels_of(node))
             {
-                let (from, to) = (wanted.start.max(start), wanted.end.min(start + range.len()));
+                let from = wanted.start.max(start);
+                let to = wanted.end.min(start + range.len());
                 if from < to {
                     let piece = range.start + from - start..range.start + to - start;
                     match parts.last_mut() {

@@ -114,7 +114,8 @@ impl Builder {
         self.reserve(&shape)?;
         let outer = frame.groups.iter().flatten().take_while(|part| part.axis != axis);
         let rounds: usize = outer.map(|part| part.size).product();
-        let (mut operands, mut shares) = (Vec::new(), Vec::new());
+        let mut operands = Vec::new();
+        let mut shares = Vec::new();
         for mut piece in pieces {
             let source = match piece.node() {
                 Some(node) => node,
@@ -124,7 +125,8 @@ impl Builder {
                     node
                 }
             };
-            let (rule, len) = (piece.indexing.rule(), piece.elements() / rounds);
+            let rule = piece.indexing.rule();
+            let len = piece.elements() / rounds;
             shares.push(Share { rule, len, operand_len: self.elements(source) });
             operands.push(source);
         }

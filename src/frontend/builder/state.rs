@@ -59,7 +59,8 @@ impl Builder {
             Value { source: Source::Node(*node), indexing: Axes { offset: 0, digits }.join() };
         let longer =
             Vec::from_iter((0..output.len()).filter(|&axis| output[axis] > view.shape[axis]));
-        let (node, frame) = (*node, self.frame(&past, &longer)?);
+        let node = *node;
+        let frame = self.frame(&past, &longer)?;
         let mut inner = frame.groups.iter().flat_map(|group| group.iter().skip(1));
         let suits = frame.shape() == self.graph[node].shape
             && frame.indexing() == past.indexing

@@ -208,7 +208,8 @@ impl<'a> Rewriter<'a> {
         let by = self.constant(format!("{COUNT}.step"), Stored::from_list(&[self.by as i64]));
         let next = self.add("Add", &[COUNT, &by], NEXT_COUNT.into());
         let mut onnx = self.onnx;
-        let (name, kind) = (COUNT.into(), DataType::I64);
+        let name = COUNT.into();
+        let kind = DataType::I64;
         onnx.inputs.push(Input { name, kind, shape: vec![1], symbols: vec![None] });
         onnx.outputs.push(next);
         let made: FxHashSet<_> =

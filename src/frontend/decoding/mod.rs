@@ -85,7 +85,8 @@ impl Stepping {
     /// A few steps of the whole model as the file has it, if that runs with caches which grow.
     pub fn ordinary_generation(&self) -> Result<Option<Generation>> {
         let Some(subject) = &self.growing else { return Ok(None) };
-        let (probe, roles) = (subject.probe(), &self.decoding.inputs);
+        let probe = subject.probe();
+        let roles = &self.decoding.inputs;
         Generation::run(&probe, roles, &probe.tokens(roles)).map(Some)
     }
 

@@ -177,7 +177,8 @@ impl Importer<'_> {
         // ONNX Runtime wants node names to be unique.
         nodes.iter_mut().for_each(|node| node.name.clear());
         let read: BTreeSet<_> = nodes.iter().flat_map(NodeExt::reads).collect();
-        let (mut constants, mut inputs) = (Vec::new(), Vec::new());
+        let mut constants = Vec::new();
+        let mut inputs = Vec::new();
         for name in read.into_iter().filter(|&name| !made.contains(name)) {
             match self.tensors.constant(name).and_then(Value::stored) {
                 Some(stored)

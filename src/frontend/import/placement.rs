@@ -22,16 +22,18 @@ impl Importer<'_> {
     pub(super) fn placement(&self, node: &NodeProto, operator: &Operator) -> Placement {
         let topology = &self.tensors.topology;
         let hosted = || node.reads().filter_map(|name| self.tensors.hosted(name));
-        let (is_layer, can_finish) = (topology.has_weights(node), topology.can_finish(node));
+        let is_layer = topology.has_weights(node);
+        let can_finish = topology.can_finish(node);
         let blocked = |culprit: &str, fault: &str| {
             let reason = format!("{fault}, but {} needs its result on the chip", node.label());
             Placement::Blocked(Refusal { node: culprit.into(), reason })
         };
         if let Some(source) = hosted().find(|source| source.side == Side::After) {
             let culprit = source.varies_from.as_ref().unwrap_or(&source.first_node);
-            return match is_layer {
-                true => blocked(culprit, "only the host can do it"),
-                false => Placement::Host(Side::After),
+            return if is_layer {
+                blocked(culprit, "only the host can do it")
+            } else {
+                Placement::Host(Side::After)
             };
         }
         if self.prepares(node, operator) {

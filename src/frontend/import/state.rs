@@ -46,7 +46,8 @@ impl Importer<'_> {
                 let mut growths =
                     (0..to.len()).map(|axis| Growth { axis, by: from[axis] - to[axis] });
                 let grows = growths.find(|growth| growth.by > 0);
-                let (input, output) = (input.clone(), output.clone());
+                let input = input.clone();
+                let output = output.clone();
                 return Ok(StatePair { input, output, grows, is_aligned: false });
             }
         };

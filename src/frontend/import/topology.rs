@@ -95,7 +95,8 @@ impl<'a> Topology<'a> {
     }
 
     fn tell_sources(&mut self, index: usize) {
-        let (node, own) = (&self.onnx.nodes[index], self.places[index]);
+        let node = &self.onnx.nodes[index];
+        let own = self.places[index];
         let has_weights = self.has_weights(node);
         let computes =
             !matches!(role(node), Role::View | Role::Conversion | Role::Finish | Role::Host);
@@ -183,7 +184,8 @@ impl<'a> Topology<'a> {
     /// The axis of the tensor `name` that the first layer to read it takes as its channels.
     pub fn channel_axis(&self, name: &str, rank: usize) -> usize {
         let mut axes: Vec<_> = (0..rank).collect();
-        let (mut name, mut wanted) = (name, -1);
+        let mut name = name;
+        let mut wanted = -1;
         for _ in 0..LOOK_AHEAD {
             let Some(node) = self.readers(name).iter().find(|node| reads_values(node)) else {
                 break;

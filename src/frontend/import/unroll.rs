@@ -39,7 +39,8 @@ pub fn unrolled<'a>(onnx: &'a Onnx, settings: Settings) -> Result<Cow<'a, Onnx>>
         return Ok(Cow::Borrowed(onnx));
     }
     let (nodes, sequences, names_made, pool) = Default::default();
-    let (importer, constants) = (Importer::new(onnx, settings)?, onnx.constants.clone());
+    let importer = Importer::new(onnx, settings)?;
+    let constants = onnx.constants.clone();
     let mut unroller = Unroller { importer, nodes, constants, sequences, names_made, pool };
     onnx.nodes.iter().try_for_each(|node| unroller.node(node.clone()))?;
 
@@ -150,7 +151,8 @@ impl Unroller<'_> {
     }
 
     fn repeat(&mut self, node: &NodeProto) -> Result<bool> {
-        let (tensors, body) = (&self.importer.tensors, node.subgraph("body")?);
+        let tensors = &self.importer.tensors;
+        let body = node.subgraph("body")?;
         require_results(node, body.output.len().saturating_sub(1))?;
         let given = |place: usize| node.input.get(place).filter(|name| !name.is_empty());
         let Some(limit) = given(0).map_or(Some(i64::MAX), |name| self.known_int(name)) else {
@@ -160,10 +162,8 @@ impl Unroller<'_> {
             invalid!("{}: its body does not take the values that it carries", node.label());
         }
         let is_for_chip = node.reads().any(|name| tensors.is_on_chip(name));
-        let most = match is_for_chip || tensors.topology.has_weights(node) {
-            true => limit,
-            false => MAX_HOST_TURNS,
-        };
+        let most =
+            if is_for_chip || tensors.topology.has_weights(node) { limit } else { MAX_HOST_TURNS };
         let goes_on = match given(1) {
             Some(name) => name.clone(),
             None => self.add_constant("true", Stored::from_flag(true)),
@@ -202,7 +202,8 @@ impl Unroller<'_> {
 
     /// Only one that the chip must do.
     fn scan(&mut self, node: &NodeProto) -> Result<bool> {
-        let (tensors, body) = (&self.importer.tensors, node.subgraph("body")?);
+        let tensors = &self.importer.tensors;
+        let body = node.subgraph("body")?;
         require_results(node, body.output.len())?;
         let is_for_chip =
             node.reads().any(|name| tensors.is_on_chip(name)) || tensors.topology.has_weights(node);
@@ -247,8 +248,8 @@ impl Unroller<'_> {
 
     /// The name of one slice of a tensor.
     fn pick(&mut self, whole: &str, axis: i64, index: i64) -> Result<String> {
-        let (index, name) =
-            (self.add_constant("turn", Stored::from_int(index)), self.fresh_name(whole));
+        let index = self.add_constant("turn", Stored::from_int(index));
+        let name = self.fresh_name(whole);
         self.emit(NodeProto::new("Gather", &[whole, &index], &name).with_int("axis", axis))?;
         Ok(name)
     }
@@ -321,9 +322,8 @@ impl Unroller<'_> {
     fn edited(&self, node: &NodeProto) -> Option<Vec<String>> {
         let mut list = self.sequences.get(node.input.first()?)?.clone();
         let has_index = |place: usize| node.input.get(place).is_some_and(|name| !name.is_empty());
-        let index = |place, default| match has_index(place) {
-            true => self.index(node, place, &list),
-            false => default,
+        let index = |place, default| {
+            if has_index(place) { self.index(node, place, &list) } else { default }
         };
         match &*node.op_type {
             "Identity" => {}
@@ -341,7 +341,8 @@ impl Unroller<'_> {
 
     fn split(&mut self, node: &NodeProto) -> Result<Option<Vec<String>>> {
         let Some(lengths) = self.split_lengths(node) else { return Ok(None) };
-        let (axis, whole) = (node.int("axis").unwrap_or(0), &node.input[0]);
+        let axis = node.int("axis").unwrap_or(0);
+        let whole = &node.input[0];
         let mut parts = Vec::from_iter(lengths.iter().map(|_| self.fresh_name(whole)));
         let split =
             NodeProto { output: parts.clone(), ..NodeProto::new("Split", &[whole], &node.name) };
@@ -359,7 +360,8 @@ impl Unroller<'_> {
     }
 
     fn split_lengths(&self, node: &NodeProto) -> Option<Vec<i64>> {
-        let (tensors, axis) = (&self.importer.tensors, node.int("axis").unwrap_or(0));
+        let tensors = &self.importer.tensors;
+        let axis = node.int("axis").unwrap_or(0);
         let size = self.size(node.input.first()?, axis)?;
         let each = match node.reads().nth(1) {
             Some(name) if !tensors.shape(name)?.is_empty() => return self.known_ints(name),

@@ -14,7 +14,9 @@ pub fn attention(step: &Step) -> Result<Vec<Stored>> {
         let new = by_head(step, place, "kv_num_heads")?;
         joined(&Vec::from_iter(step.optional(place + 3).into_iter().chain([&new])), 2)
     });
-    let (keys, values, heads) = (keys?, values?, queries.shape[1]);
+    let keys = keys?;
+    let values = values?;
+    let heads = queries.shape[1];
     let shared =
         |x: &Stored| taken(x, 1, &Vec::from_iter((0..heads).map(|head| head * x.shape[1] / heads)));
 
@@ -26,16 +28,12 @@ pub fn attention(step: &Step) -> Result<Vec<Stored>> {
         _ => raw.clone(),
     };
     let terms = capped.reals().zip(mask(step, &raw.shape)?).zip(positions(&raw.shape)?);
-    let masked =
-        raw.like(terms.map(|((score, bias), at)| match is_visible(step, &at, raw.shape[2]) {
-            true => score + bias,
-            false => f64::NEG_INFINITY,
-        }));
-    let weights =
-        raw.like(by_lane(&masked, &[3], |row| match row.iter().all(|&x| x == f64::NEG_INFINITY) {
-            true => row.fill(0.0),
-            false => softmax(row),
-        }));
+    let masked = raw.like(terms.map(|((score, bias), at)| {
+        if is_visible(step, &at, raw.shape[2]) { score + bias } else { f64::NEG_INFINITY }
+    }));
+    let weights = raw.like(by_lane(&masked, &[3], |row| {
+        if row.iter().all(|&x| x == f64::NEG_INFINITY) { row.fill(0.0) } else { softmax(row) }
+    }));
     let mut result = matmul(&weights, &shared(&values)?)?;
     if let [batch, tokens, _] = *step.input(0)?.shape {
         result = reshaped(
@@ -82,7 +80,8 @@ fn is_visible(step: &Step, at: &[usize], queries: usize) -> bool {
         (None, Some(length)) => length - queries as i64,
         (None, None) => 0,
     };
-    let (key, ahead) = (at[3] as i64, at[3] as i64 - (at[2] as i64 + earlier));
+    let key = at[3] as i64;
+    let ahead = at[3] as i64 - (at[2] as i64 + earlier);
     let within = |name, distance| step.int(name).is_none_or(|size| size < 0 || distance <= size);
     length.is_none_or(|length| key < length)
         && (ahead <= 0 || !step.flag("is_causal"))
@@ -91,7 +90,9 @@ fn is_visible(step: &Step, at: &[usize], queries: usize) -> bool {
 }
 
 pub fn rotary(step: &Step) -> Result<Stored> {
-    let (x, cosines, sines) = (step.input(0)?, step.input(1)?, step.input(2)?);
+    let x = step.input(0)?;
+    let cosines = step.input(1)?;
+    let sines = step.input(2)?;
     let heads = by_head(step, 0, "num_heads")?;
     let stated = step.int("rotary_embedding_dim").filter(|&width| width > 0);
     let half = stated.map_or(heads.shape[3], |width| width as usize) / 2;
@@ -107,7 +108,8 @@ pub fn rotary(step: &Step) -> Result<Stored> {
                 [pair, half + pair]
             };
             let [cos, sin] = [cosines, sines].map(|table| table.real(entry * half + pair));
-            let (a, b) = (row[first], row[second]);
+            let a = row[first];
+            let b = row[second];
             (row[first], row[second]) = (cos * a - sin * b, sin * a + cos * b);
         }
     }

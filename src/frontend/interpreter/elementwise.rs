@@ -114,12 +114,16 @@ pub fn bit_shift(step: &Step) -> Result<Stored> {
 }
 
 pub fn compare(step: &Step, holds: fn(Ordering) -> bool) -> Result<Stored> {
-    let (left, right) = (step.input(0)?, step.input(1)?);
+    let left = step.input(0)?;
+    let right = step.input(1)?;
     let shape = common_shape(&[&left.shape, &right.shape])?;
     let pairs = repeated(&left.shape, &shape)?.into_iter().zip(repeated(&right.shape, &shape)?);
-    let order = |(a, b)| match left.kind.is_float() {
-        true => left.real(a).partial_cmp(&right.real(b)),
-        false => Some(left.int(a).cmp(&right.int(b))),
+    let order = |(a, b)| {
+        if left.kind.is_float() {
+            left.real(a).partial_cmp(&right.real(b))
+        } else {
+            Some(left.int(a).cmp(&right.int(b)))
+        }
     };
     Ok(Stored::from_ints(
         DataType::Bool,
@@ -129,7 +133,9 @@ pub fn compare(step: &Step, holds: fn(Ordering) -> bool) -> Result<Stored> {
 }
 
 pub fn select(step: &Step) -> Result<Stored> {
-    let (mask, chosen, other) = (step.input(0)?, step.input(1)?, step.input(2)?);
+    let mask = step.input(0)?;
+    let chosen = step.input(1)?;
+    let other = step.input(2)?;
     let shape = common_shape(&[&mask.shape, &chosen.shape, &other.shape])?;
     let flat = |x: &Stored| reshaped(x, vec![x.elements()]);
     let both = joined(&[&flat(chosen)?, &flat(other)?], 0)?;
@@ -191,11 +197,13 @@ pub fn activation(
             negative(Box::new(move |x| alpha * (x / alpha).exp_m1()))
         }
         "Selu" => {
-            let (alpha, gamma) = (alpha(1.673_263_192_2), parameter("gamma", 1.050_701_022_1));
+            let alpha = alpha(1.673_263_192_2);
+            let gamma = parameter("gamma", 1.050_701_022_1);
             Box::new(move |x| gamma * if x < 0.0 { alpha * x.exp_m1() } else { x })
         }
         "HardSigmoid" => {
-            let (alpha, beta) = (alpha(0.2), parameter("beta", 0.5));
+            let alpha = alpha(0.2);
+            let beta = parameter("beta", 0.5);
             Box::new(move |x| (alpha * x + beta).clamp(0.0, 1.0))
         }
         "Swish" => {
@@ -207,7 +215,8 @@ pub fn activation(
             Box::new(move |x| if x > alpha { x } else { 0.0 })
         }
         "Shrink" => {
-            let (bias, limit) = (parameter("bias", 0.0), parameter("lambd", 0.5));
+            let bias = parameter("bias", 0.0);
+            let limit = parameter("lambd", 0.5);
             Box::new(move |x| if x.abs() > limit { x - bias * x.signum() } else { 0.0 })
         }
         _ => return None,

@@ -13,7 +13,9 @@ fn looked_up(x: &Stored, axis: usize, indices: &Stored) -> Result<Stored> {
 }
 
 pub fn gather(step: &Step) -> Result<Stored> {
-    let (x, indices, axis) = (step.input(0)?, step.input(1)?, step.axis(0)?);
+    let x = step.input(0)?;
+    let indices = step.input(1)?;
+    let axis = step.axis(0)?;
     let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
     reshaped(&looked_up(x, axis, indices)?, shape)
 }
@@ -28,7 +30,9 @@ pub fn extract_features(step: &Step) -> Result<Stored> {
 
 /// The element of the data that each index of GatherElements or ScatterElements names.
 fn element_offsets(step: &Step) -> Result<Vec<usize>> {
-    let (x, indices, axis) = (step.input(0)?, step.input(1)?, step.axis(0)?);
+    let x = step.input(0)?;
+    let indices = step.input(1)?;
+    let axis = step.axis(0)?;
     let fits = |other: usize| other == axis || indices.shape[other] <= x.shape[other];
     if indices.shape.len() != x.shape.len() || !(0..x.shape.len()).all(fits) {
         invalid!("indices of shape {:?} do not fit data of shape {:?}", indices.shape, x.shape);
@@ -51,7 +55,8 @@ struct Slices {
 }
 
 fn slices(step: &Step) -> Result<Slices> {
-    let (x, indices) = (step.input(0)?, step.input(1)?);
+    let x = step.input(0)?;
+    let indices = step.input(1)?;
     let batch = usize::try_from(step.int("batch_dims").unwrap_or(0)).unwrap_or(usize::MAX);
     let fits = |&(&depth, tuples): &(&usize, &[usize])| {
         batch <= tuples.len()
@@ -62,7 +67,8 @@ fn slices(step: &Step) -> Result<Slices> {
         invalid!("indices of shape {:?} do not fit data of shape {:?}", indices.shape, x.shape);
     };
     let (named, rest) = x.shape.split_at(batch + depth);
-    let (shape, run) = ([tuples, rest].concat(), rest.iter().product::<usize>());
+    let shape = [tuples, rest].concat();
+    let run = rest.iter().product::<usize>();
     let mut offsets = Vec::with_capacity(checked_elements(&shape)?);
     for (tuple, mut at) in positions(tuples)?.enumerate() {
         at.truncate(batch);
@@ -89,7 +95,9 @@ pub fn scatter_slices(step: &Step) -> Result<Stored> {
 
 /// TensorScatter.
 pub fn write_cache(step: &Step) -> Result<Stored> {
-    let (cache, update, axis) = (step.input(0)?, step.input(1)?, step.axis(-2)?);
+    let cache = step.input(0)?;
+    let update = step.input(1)?;
+    let axis = step.axis(-2)?;
     if update.shape.len() != cache.shape.len()
         || resized(&update.shape, axis, cache.shape[axis]) != cache.shape
     {
@@ -97,10 +105,8 @@ pub fn write_cache(step: &Step) -> Result<Stored> {
     }
     let wraps = step.choice("mode", &["linear", "circular"])? == "circular";
     let target = |mut at: Vec<usize>| {
-        let (place, size) = (
-            step.optional(2).map_or(0, |starts| starts.int(at[0])) + at[axis] as i64,
-            cache.shape[axis],
-        );
+        let place = step.optional(2).map_or(0, |starts| starts.int(at[0])) + at[axis] as i64;
+        let size = cache.shape[axis];
         at[axis] = wrapped(if wraps { place.rem_euclid(size.max(1) as i64) } else { place }, size)?;
         Ok(flat(&cache.shape, &at))
     };
@@ -137,11 +143,13 @@ fn scattered(step: &Step, updates: &Stored, targets: &[usize]) -> Result<Stored>
 }
 
 pub fn one_hot(step: &Step) -> Result<Stored> {
-    let (indices, values) = (step.input(0)?, step.input(2)?);
+    let indices = step.input(0)?;
+    let values = step.input(2)?;
     let (Some(depth @ 1.0..), 2) = (step.scalar(1), values.elements()) else {
         invalid!("it needs a positive depth and two values");
     };
-    let (mut shape, depth) = (indices.shape.clone(), depth as usize);
+    let mut shape = indices.shape.clone();
+    let depth = depth as usize;
     let added = axis(step.int("axis").unwrap_or(-1), shape.len() + 1)?;
     shape.insert(added, depth);
     let is_hot = |mut at: Vec<usize>| {
@@ -154,7 +162,8 @@ pub fn one_hot(step: &Step) -> Result<Stored> {
 }
 
 pub fn reverse_sequences(step: &Step) -> Result<Stored> {
-    let (x, lengths) = (step.input(0)?, step.input(1)?);
+    let x = step.input(0)?;
+    let lengths = step.input(1)?;
     let batch = axis(step.int("batch_axis").unwrap_or(1), x.shape.len())?;
     let time = axis(step.int("time_axis").unwrap_or(0), x.shape.len())?;
     let fits = |length| (0..=x.shape[time] as i64).contains(&length);

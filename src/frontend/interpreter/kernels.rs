@@ -94,7 +94,8 @@ pub fn find(op: &str) -> Option<Kernel> {
         "Dropout" => Many(dropout),
         "Cast" => One(|s| cast(s, DataType::from_code(s.int("to").unwrap_or(0))?)),
         "BitCast" => One(|s| {
-            let (x, kind) = (s.input(0)?, DataType::from_code(s.int("to").unwrap_or(0))?);
+            let x = s.input(0)?;
+            let kind = DataType::from_code(s.int("to").unwrap_or(0))?;
             if kind.bytes() != x.kind.bytes() { unsupported!("it needs two types of one width") }
             Ok(Stored { kind, ..x.clone() })
         }),

@@ -80,7 +80,8 @@ pub fn reshaped(x: &Stored, shape: Vec<usize>) -> Result<Stored> {
 
 /// The tensor of this shape whose elements are those of `x` at `sources`.
 pub fn picked(x: &Stored, shape: Vec<usize>, sources: impl IntoIterator<Item = usize>) -> Stored {
-    let (width, mut bytes) = (x.kind.bytes(), Vec::new());
+    let width = x.kind.bytes();
+    let mut bytes = Vec::new();
     sources.into_iter().for_each(|at| bytes.extend_from_slice(&x.bytes[at * width..][..width]));
     Stored { kind: x.kind, shape, bytes: bytes.into() }
 }

@@ -17,7 +17,8 @@ pub fn shape(step: &Step) -> Result<Stored> {
 }
 
 pub fn reshape(step: &Step) -> Result<Stored> {
-    let (x, mut wanted) = (step.input(0)?, step.required_list(1, "shape")?);
+    let x = step.input(0)?;
+    let mut wanted = step.required_list(1, "shape")?;
     for (size, &old) in wanted.iter_mut().zip(&x.shape) {
         if *size == 0 && !step.flag("allowzero") {
             *size = old as i64;
@@ -48,8 +49,10 @@ pub fn squeeze(step: &Step) -> Result<Stored> {
 }
 
 pub fn unsqueeze(step: &Step) -> Result<Stored> {
-    let (x, list) = (step.input(0)?, step.required_list(1, "axes")?);
-    let (mut shape, mut added) = (x.shape.clone(), axes(&list, x.shape.len() + list.len())?);
+    let x = step.input(0)?;
+    let list = step.required_list(1, "axes")?;
+    let mut shape = x.shape.clone();
+    let mut added = axes(&list, x.shape.len() + list.len())?;
     added.sort_unstable();
     added.into_iter().for_each(|axis| shape.insert(axis, 1));
     reshaped(x, shape)
@@ -80,9 +83,10 @@ pub fn range(step: &Step) -> Result<Stored> {
     if delta.real(0) == 0.0 {
         invalid!("its step is 0");
     }
-    let distance = match start.kind.is_float() {
-        true => end.real(0) - start.real(0),
-        false => end.int(0).saturating_sub(start.int(0)) as f64,
+    let distance = if start.kind.is_float() {
+        end.real(0) - start.real(0)
+    } else {
+        end.int(0).saturating_sub(start.int(0)) as f64
     };
     let count = checked_elements(&[(distance / delta.real(0)).ceil() as usize])?;
     Ok(match start.kind {
@@ -110,7 +114,8 @@ pub fn eye_like(step: &Step) -> Result<Stored> {
 }
 
 pub fn transpose(step: &Step) -> Result<Stored> {
-    let (x, rank) = (step.input(0)?, step.input(0)?.shape.len());
+    let x = step.input(0)?;
+    let rank = step.input(0)?.shape.len();
     match step.ints("perm") {
         Some(order) if order.len() == rank => Ok(transposed(x, &axes(order, rank)?)),
         Some(order) => invalid!("its perm {order:?} does not fit a tensor of {rank} axes"),
@@ -119,7 +124,8 @@ pub fn transpose(step: &Step) -> Result<Stored> {
 }
 
 pub fn split(step: &Step) -> Result<Vec<Stored>> {
-    let (x, axis) = (step.input(0)?, step.axis(0)?);
+    let x = step.input(0)?;
+    let axis = step.axis(0)?;
     match step.list(1, "split").filter(|list| !list.is_empty()) {
         Some(lengths) => cut(x, axis, &sizes(lengths)?),
         None => {
@@ -140,7 +146,8 @@ pub fn cut(x: &Stored, axis: usize, lengths: &[usize]) -> Result<Vec<Stored>> {
 
 pub fn slice(step: &Step) -> Result<Stored> {
     let mut x = step.input(0)?.clone();
-    let (starts, ends) = (step.required_list(1, "starts")?, step.required_list(2, "ends")?);
+    let starts = step.required_list(1, "starts")?;
+    let ends = step.required_list(2, "ends")?;
     let listed = step.list(3, "axes").unwrap_or((0..starts.len() as i64).collect());
     let strides = step.list(4, "steps").unwrap_or(vec![1; starts.len()]);
     if [&ends, &listed, &strides].iter().any(|list| list.len() != starts.len())
@@ -149,7 +156,8 @@ pub fn slice(step: &Step) -> Result<Stored> {
         invalid!("its starts, ends, axes and steps differ in length, or a step is 0");
     }
     for (place, axis) in axes(&listed, x.shape.len())?.into_iter().enumerate() {
-        let (size, stride) = (x.shape[axis] as i64, strides[place]);
+        let size = x.shape[axis] as i64;
+        let stride = strides[place];
         let [start, end] =
             [starts[place], ends[place]].map(|at| if at < 0 { at + size } else { at });
         let indices: Vec<_> = match stride {
@@ -162,7 +170,8 @@ pub fn slice(step: &Step) -> Result<Stored> {
 }
 
 pub fn tile(step: &Step) -> Result<Stored> {
-    let (mut x, repeats) = (step.input(0)?.clone(), sizes(step.input(1)?.ints())?);
+    let mut x = step.input(0)?.clone();
+    let repeats = sizes(step.input(1)?.ints())?;
     if repeats.len() != x.shape.len() {
         invalid!("its repeats {repeats:?} do not fit a tensor of {} axes", x.shape.len());
     }
@@ -174,7 +183,8 @@ pub fn tile(step: &Step) -> Result<Stored> {
 }
 
 pub fn pad(step: &Step) -> Result<Stored> {
-    let (mut x, pads) = (step.input(0)?.clone(), step.required_list(1, "pads")?);
+    let mut x = step.input(0)?.clone();
+    let pads = step.required_list(1, "pads")?;
     let rank = x.shape.len();
     let padded = axes(&step.list(3, "axes").unwrap_or((0..rank as i64).collect()), rank)?;
     if pads.len() != 2 * padded.len() {
@@ -205,8 +215,9 @@ impl Margins {
         let rest = |margin: i64, other: i64| {
             margin.saturating_add(whole.saturating_add(other).min(0)).max(0)
         };
-        let (size, before, after) =
-            (x.shape[axis] as i64, rest(self.before, self.after), rest(self.after, self.before));
+        let size = x.shape[axis] as i64;
+        let before = rest(self.before, self.after);
+        let after = rest(self.after, self.before);
         let total =
             checked_elements(&[size.saturating_add(before).saturating_add(after) as usize])?;
         if mode == "constant" {
@@ -245,7 +256,8 @@ pub fn center_crop_pad(step: &Step) -> Result<Stored> {
 
 /// DepthToSpace and SpaceToDepth.
 pub fn blocks(step: &Step) -> Result<Stored> {
-    let (x, side) = (step.input(0)?, step.count("blocksize")?);
+    let x = step.input(0)?;
+    let side = step.count("blocksize")?;
     let (&[n, c, h, w], area) = (&*x.shape, side.saturating_mul(side)) else {
         invalid!("its input has the shape {:?}, and must have 4 axes", x.shape);
     };
@@ -271,7 +283,8 @@ pub fn blocks(step: &Step) -> Result<Stored> {
 }
 
 pub fn triangle(step: &Step) -> Result<Stored> {
-    let (x, shift) = (step.input(0)?, step.filled(1).map_or(0, |k| k.int(0)));
+    let x = step.input(0)?;
+    let shift = step.filled(1).map_or(0, |k| k.int(0));
     let row = axis(-2, x.shape.len())?;
     let zero = Stored::from_reals(x.kind, vec![1], [0.0]);
     let with_zero = joined(&[&reshaped(x, vec![x.elements()])?, &zero], 0)?;

@@ -72,7 +72,8 @@ pub fn batch(step: &Step) -> Result<Vec<Stored>> {
     if step.flag("training_mode") || (step.opset < 14 && step.writes().count() > 1) {
         return batch_in_training(step);
     }
-    let (x, epsilon) = (step.input(0)?, step.real("epsilon", 1e-5));
+    let x = step.input(0)?;
+    let epsilon = step.real("epsilon", 1e-5);
     let [scale, shift, mean, variance] =
         [1, 2, 3, 4].map(|at| by_channel(step.input(at)?, &x.shape));
     let terms = x.reals().zip(mean?).zip(variance?);
@@ -88,7 +89,8 @@ pub fn instance(step: &Step) -> Result<Stored> {
 }
 
 pub fn group(step: &Step) -> Result<Stored> {
-    let (x, groups) = (step.input(0)?, step.count("num_groups")?);
+    let x = step.input(0)?;
+    let groups = step.count("num_groups")?;
     let samples = x.shape.first().copied().unwrap_or(1);
     let grouped = reshaped(x, vec![samples, groups, x.elements() / samples.max(1) / groups])?;
     // Before opset 21 there is a parameter for each group, and not for each channel.
@@ -100,7 +102,8 @@ pub fn group(step: &Step) -> Result<Stored> {
 }
 
 pub fn layer(step: &Step) -> Result<Vec<Stored>> {
-    let (x, first) = (step.input(0)?, step.axis(-1)?);
+    let x = step.input(0)?;
+    let first = step.axis(-1)?;
     let axes = Vec::from_iter(first..x.shape.len());
     let zero = Stored::from_floats(vec![], [0.0]);
     let [scale, shift] =
@@ -156,8 +159,10 @@ pub fn normalizer(step: &Step) -> Result<Stored> {
 }
 
 pub fn local_response(step: &Step) -> Result<Stored> {
-    let (x, size) = (step.input(0)?, step.count("size")?);
-    let (alpha, beta) = (step.real("alpha", 1e-4), step.real("beta", 0.75));
+    let x = step.input(0)?;
+    let size = step.count("size")?;
+    let alpha = step.real("alpha", 1e-4);
+    let beta = step.real("beta", 0.75);
     let bias = step.real("bias", 1.0);
     Ok(x.like(by_lane(x, &[step.axis(1)?], |lane| {
         let given = lane.to_vec();

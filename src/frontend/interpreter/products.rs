@@ -29,7 +29,8 @@ pub fn matmul(left: &Stored, right: &Stored) -> Result<Stored> {
     let batch = common_shape(&[left_batch, right_batch])?;
     let shape: Vec<_> = batch.iter().copied().chain(rows).chain(columns).collect();
     let mut values = Vec::with_capacity(checked_elements(&shape)?);
-    let (rows, columns) = (rows.unwrap_or(1), columns.unwrap_or(1));
+    let rows = rows.unwrap_or(1);
+    let columns = columns.unwrap_or(1);
     let [a, b] = [left, right].map(|operand| Vec::from_iter(operand.reals()));
     for (first, second) in
         repeated(left_batch, &batch)?.into_iter().zip(repeated(right_batch, &batch)?)

@@ -29,7 +29,8 @@ struct State {
 impl Cell<'_> {
     /// A gate's share of the input's (0) or the state's (1) weights times `vector`, with its bias.
     fn projected(&self, side: usize, gate: usize, vector: &[f64]) -> Result<Vec<f64>> {
-        let (weights, rows) = (self.step.input(1 + side)?, self.gates * self.width);
+        let weights = self.step.input(1 + side)?;
+        let rows = self.gates * self.width;
         let unit = |row: usize| {
             let bias = self
                 .step
@@ -62,9 +63,10 @@ impl Cell<'_> {
     fn gated(&self, x: &[f64], hidden: &[f64]) -> Result<Vec<f64>> {
         let update = self.squashed(self.summed(0, x, hidden)?, &self.curves[0]);
         let reset = self.squashed(self.summed(1, x, hidden)?, &self.curves[0]);
-        let carried = match self.step.flag("linear_before_reset") {
-            true => zipped(&reset, &self.projected(1, 2, hidden)?, |a, b| a * b),
-            false => self.projected(1, 2, &zipped(&reset, hidden, |a, b| a * b))?,
+        let carried = if self.step.flag("linear_before_reset") {
+            zipped(&reset, &self.projected(1, 2, hidden)?, |a, b| a * b)
+        } else {
+            self.projected(1, 2, &zipped(&reset, hidden, |a, b| a * b))?
         };
         let new = self
             .squashed(zipped(&self.projected(0, 2, x)?, &carried, |a, b| a + b), &self.curves[1]);
@@ -82,9 +84,10 @@ impl Cell<'_> {
             ))
         };
         let input = gate(0, &state.memory)?;
-        let forget = match self.step.flag("input_forget") {
-            true => input.iter().map(|share| 1.0 - share).collect(),
-            false => gate(2, &state.memory)?,
+        let forget = if self.step.flag("input_forget") {
+            input.iter().map(|share| 1.0 - share).collect()
+        } else {
+            gate(2, &state.memory)?
         };
         let new = self.squashed(self.summed(3, x, &state.hidden)?, &self.curves[1]);
         let memory = Vec::from_iter(
@@ -104,7 +107,8 @@ fn zipped(left: &[f64], right: &[f64], join: impl Fn(f64, f64) -> f64) -> Vec<f6
 /// The activations of all directions.
 fn curves(step: &Step, usual: &[&str]) -> Result<Vec<Curve>> {
     let list = |name| step.floats(name).unwrap_or_default().iter().map(|&value| f64::from(value));
-    let (mut alphas, mut betas) = (list("activation_alpha"), list("activation_beta"));
+    let mut alphas = list("activation_alpha");
+    let mut betas = list("activation_beta");
     let mut curves = Vec::<Curve>::new();
     for name in step.texts("activations").unwrap_or_else(|| usual.repeat(2)) {
         let (op, alpha, beta) = match &*name.to_lowercase() {
@@ -150,11 +154,14 @@ pub fn recurrent(step: &Step) -> Result<Vec<Stored>> {
     };
     let x = swapped(step.input(0)?);
     let [turns, samples, features] = [0, 1, 2].map(|axis| x.shape[axis]);
-    let (shape, values) = (vec![turns, directions, samples, width], Vec::from_iter(x.reals()));
-    let (mut history, mut finals) = (vec![0.0; checked_elements(&shape)?], Vec::new());
+    let shape = vec![turns, directions, samples, width];
+    let values = Vec::from_iter(x.reals());
+    let mut history = vec![0.0; checked_elements(&shape)?];
+    let mut finals = Vec::new();
     let starts = [5, 6].map(|place| step.optional(place).map(swapped));
     for run in 0..directions * samples {
-        let (direction, sample) = (run / samples, run % samples);
+        let direction = run / samples;
+        let sample = run % samples;
         let cell =
             Cell { step, direction, gates, width, curves: &curves[direction * usual.len()..] };
         let [hidden, memory] = starts.each_ref().map(|start| {

@@ -16,7 +16,8 @@ pub fn reduce(step: &Step) -> Result<Stored> {
         None => (0..x.shape.len()).collect(),
     };
     let shape = reduced_shape(step, &reduced)?;
-    let (name, lanes) = (&step.op_type["Reduce".len()..], Lanes::along(&x.shape, &reduced));
+    let name = &step.op_type["Reduce".len()..];
+    let lanes = Lanes::along(&x.shape, &reduced);
     if let Some((start, Binary { whole, .. })) = exact_form(name, x.kind) {
         let total = |lane: &[usize]| {
             lane.iter().fold(start, |all, &at| whole(all, x.int(at)).unwrap_or(all))
@@ -62,9 +63,12 @@ pub fn total(name: &str, values: &[f64]) -> f64 {
 }
 
 fn reduced_shape(step: &Step, reduced: &[usize]) -> Result<Vec<usize>> {
-    let size = |(axis, &size): (usize, &usize)| match reduced.contains(&axis) {
-        true => (step.int("keepdims") != Some(0)).then_some(1),
-        false => Some(size),
+    let size = |(axis, &size): (usize, &usize)| {
+        if reduced.contains(&axis) {
+            (step.int("keepdims") != Some(0)).then_some(1)
+        } else {
+            Some(size)
+        }
     };
     let shape: Vec<_> = step.input(0)?.shape.iter().enumerate().filter_map(size).collect();
     checked_elements(&shape).map(|_| shape)
@@ -72,14 +76,16 @@ fn reduced_shape(step: &Step, reduced: &[usize]) -> Result<Vec<usize>> {
 
 /// The index of the greatest of `sign * x`.
 pub fn arg_extreme(step: &Step, sign: f64) -> Result<Stored> {
-    let (x, axis) = (step.input(0)?, step.axis(0)?);
+    let x = step.input(0)?;
+    let axis = step.axis(0)?;
     if x.shape[axis] == 0 && resized(&x.shape, axis, 1).iter().product::<usize>() > 0 {
         invalid!("its axis is empty");
     }
     let takes_last = step.flag("select_last_index");
     let best = |lane: &[usize]| {
         let better = |best: usize, next: usize| {
-            let (old, new) = (sign * x.real(lane[best]), sign * x.real(lane[next]));
+            let old = sign * x.real(lane[best]);
+            let new = sign * x.real(lane[next]);
             if new > old || (new == old && takes_last) { next } else { best }
         };
         (0..lane.len()).fold(0, better) as i64
@@ -164,7 +170,8 @@ pub fn cross_entropy(step: &Step) -> Result<Vec<Stored>> {
 
 /// The weighted negative of the logarithm that each target names.
 pub fn loss(step: &Step, logarithms: &Stored) -> Result<Stored> {
-    let (targets, classes) = (step.input(1)?, axis(1, logarithms.shape.len())?);
+    let targets = step.input(1)?;
+    let classes = axis(1, logarithms.shape.len())?;
     if targets.shape != [&logarithms.shape[..classes], &logarithms.shape[classes + 1..]].concat() {
         invalid!(
             "targets of shape {:?} do not fit scores of {:?}",
@@ -172,7 +179,8 @@ pub fn loss(step: &Step, logarithms: &Stored) -> Result<Stored> {
             logarithms.shape
         );
     }
-    let (mut losses, mut weights) = (vec![0.0; targets.elements()], 0.0);
+    let mut losses = vec![0.0; targets.elements()];
+    let mut weights = 0.0;
     let lanes = Lanes::along(&logarithms.shape, &[classes]);
     for ((lane, target), loss) in lanes.iter().zip(targets.ints()).zip(&mut losses) {
         if step.int("ignore_index") != Some(target) {

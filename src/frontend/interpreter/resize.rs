@@ -56,8 +56,11 @@ fn scalings(step: &Step) -> Result<Vec<Scaling>> {
 impl Scaling {
     /// Where an output lies among the inputs, unless a crop puts it outside them.
     fn coordinate(&self, mode: &str, output: usize) -> Option<f64> {
-        let (at, old, new) = (output as f32, self.old as f32, self.new as f32);
-        let (start, end) = (self.crop.start, self.crop.end);
+        let at = output as f32;
+        let old = self.old as f32;
+        let new = self.new as f32;
+        let start = self.crop.start;
+        let end = self.crop.end;
         let place = match mode {
             "tf_crop_and_resize" if self.new == 1 => 0.5 * (start + end) * (old - 1.0),
             "tf_crop_and_resize" => {
@@ -92,10 +95,12 @@ impl Scaling {
 
     /// The filter's value at `place`, over the inputs that `read` gives.
     fn blend(&self, step: &Step, place: f64, read: impl Fn(usize) -> f64) -> f64 {
-        let (is_cubic, a) = (step.text("mode") == Some("cubic"), step.real("cubic_coeff_a", -0.75));
+        let is_cubic = step.text("mode") == Some("cubic");
+        let a = step.real("cubic_coeff_a", -0.75);
         let width =
             if step.flag("antialias") { f64::from(self.scale).recip().max(1.0) } else { 1.0 };
-        let (mut sum, mut weights) = (0.0, 0.0);
+        let mut sum = 0.0;
+        let mut weights = 0.0;
         for index in (place - 2.0 * width).ceil() as i64..=(place + 2.0 * width).floor() as i64 {
             let weight = match (index as f64 - place).abs() / width {
                 d if !is_cubic => (1.0 - d).max(0.0),
@@ -139,13 +144,14 @@ pub fn resize(step: &Step) -> Result<Stored> {
         let places = Vec::from_iter((0..scaling.new).map(|at| scaling.coordinate(mapping, at)));
         inside[scaling.axis] = places.iter().map(Option::is_some).collect();
         let places = places.into_iter().map(Option::unwrap_or_default);
-        x = match is_nearest {
-            true => taken(
+        x = if is_nearest {
+            taken(
                 &x,
                 scaling.axis,
                 &places.map(|at| scaling.nearest(step, at)).collect::<Result<Vec<_>>>()?,
-            )?,
-            false => blended(step, &x, scaling, &places.collect::<Vec<_>>()),
+            )?
+        } else {
+            blended(step, &x, scaling, &places.collect::<Vec<_>>())
         };
     }
     if inside.iter().flatten().any(|&is_inside| !is_inside) {

@@ -7,7 +7,9 @@ use crate::Result;
 use crate::frontend::onnx::{NodeExt, Stored};
 
 pub fn roi_align(step: &Step) -> Result<Stored> {
-    let (x, regions, samples) = (step.input(0)?, step.input(1)?, step.input(2)?);
+    let x = step.input(0)?;
+    let regions = step.input(1)?;
+    let samples = step.input(2)?;
     let (&[images, channels, height, width], &[count, 4]) = (&*x.shape, &*regions.shape) else {
         invalid!("its input needs 4 axes, and its regions 4 numbers each");
     };
@@ -35,9 +37,10 @@ pub fn roi_align(step: &Step) -> Result<Stored> {
             |(y, a): &(usize, f64), (z, b): &(usize, f64)| a * b * x.real(plane + y * width + z);
         let terms =
             Vec::from_iter(rows.iter().flat_map(|y| columns.iter().map(move |z| term(y, z))));
-        match takes_max && !terms.is_empty() {
-            true => total("Max", &terms),
-            false => 4.0 * total("Mean", &terms),
+        if takes_max && !terms.is_empty() {
+            total("Max", &terms)
+        } else {
+            4.0 * total("Mean", &terms)
         }
     };
     let shape = vec![count, channels, bins[0], bins[1]];
@@ -62,14 +65,19 @@ fn sample_points(step: &Step, start: f64, length: f64, size: usize) -> Vec<(usiz
 }
 
 pub fn affine_grid(step: &Step) -> Result<Stored> {
-    let (theta, size) = (step.input(0)?, sizes(step.input(1)?.ints())?);
-    let (image, rank) = (size.get(2..).unwrap_or_default(), size.len().saturating_sub(2));
+    let theta = step.input(0)?;
+    let size = sizes(step.input(1)?.ints())?;
+    let image = size.get(2..).unwrap_or_default();
+    let rank = size.len().saturating_sub(2);
     if rank == 0 || theta.shape != [size[0], rank, rank + 1] {
         invalid!("its matrices of shape {:?} do not fit the size {size:?}", theta.shape);
     }
-    let centred = |at: usize, size: usize| match step.flag("align_corners") {
-        true => 2.0 * at as f64 / (size as f64 - 1.0).max(1.0) - 1.0,
-        false => (2.0 * at as f64 + 1.0) / size as f64 - 1.0,
+    let centred = |at: usize, size: usize| {
+        if step.flag("align_corners") {
+            2.0 * at as f64 / (size as f64 - 1.0).max(1.0) - 1.0
+        } else {
+            (2.0 * at as f64 + 1.0) / size as f64 - 1.0
+        }
     };
     let coordinate = |at: Vec<usize>| -> f64 {
         let point = (0..rank).rev().map(|axis| centred(at[1 + axis], image[axis])).chain([1.0]);
@@ -104,9 +112,10 @@ impl Sampler {
     /// The inputs that a coordinate from −1 to 1 reads, and their weights.
     fn taps(&self, coordinate: f64, size: usize) -> Vec<(usize, f64)> {
         let size = size as f64;
-        let place = match self.aligns_corners {
-            true => (coordinate + 1.0) / 2.0 * (size - 1.0),
-            false => ((coordinate + 1.0) * size - 1.0) / 2.0,
+        let place = if self.aligns_corners {
+            (coordinate + 1.0) / 2.0 * (size - 1.0)
+        } else {
+            ((coordinate + 1.0) * size - 1.0) / 2.0
         };
         let place = if self.mode.ends_with("cubic") { place } else { self.padded(place, size) };
         let weight = |index: f64| match (index - place).abs() {
@@ -126,7 +135,8 @@ impl Sampler {
 }
 
 pub fn grid_sample(step: &Step) -> Result<Stored> {
-    let (x, grid) = (step.input(0)?, step.input(1)?);
+    let x = step.input(0)?;
+    let grid = step.input(1)?;
     let rank = x.shape.len().saturating_sub(2);
     if rank == 0 || x.shape.contains(&0) || grid.shape.get(rank + 1..) != Some(&[rank]) {
         invalid!("its grid of shape {:?} does not fit an input of {:?}", grid.shape, x.shape);

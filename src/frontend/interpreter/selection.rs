@@ -8,10 +8,10 @@ use crate::tensor::DataType;
 use std::cmp::Ordering;
 
 fn order(x: &Stored, first: usize, second: usize) -> Ordering {
-    match x.kind.is_float() {
-        // Adding zero makes the two zeros one.
-        true => (x.real(first) + 0.0).total_cmp(&(x.real(second) + 0.0)),
-        false => x.int(first).cmp(&x.int(second)),
+    if x.kind.is_float() {
+        (x.real(first) + 0.0).total_cmp(&(x.real(second) + 0.0))
+    } else {
+        x.int(first).cmp(&x.int(second))
     }
 }
 
@@ -20,7 +20,8 @@ fn indices(shape: Vec<usize>, values: impl IntoIterator<Item = usize>) -> Stored
 }
 
 pub fn top_k(step: &Step) -> Result<Vec<Stored>> {
-    let (x, axis) = (step.input(0)?, step.axis(-1)?);
+    let x = step.input(0)?;
+    let axis = step.axis(-1)?;
     let given = step.filled(1).map(|k| k.int(0)).or(step.int("k")).unwrap_or(-1);
     let Some(k) = usize::try_from(given).ok().filter(|&k| k <= x.shape[axis]) else {
         invalid!("its k is {given}, and its axis has {} elements", x.shape[axis]);
@@ -62,7 +63,8 @@ fn along_axis(step: &Step) -> Result<(Stored, usize)> {
 }
 
 pub fn compress(step: &Step) -> Result<Stored> {
-    let ((x, axis), mask) = (along_axis(step)?, step.input(1)?);
+    let (x, axis) = along_axis(step)?;
+    let mask = step.input(1)?;
     let kept = (0..mask.elements().min(x.shape[axis])).filter(|&at| mask.int(at) != 0);
     taken(&x, axis, &kept.collect::<Vec<_>>())
 }
@@ -101,9 +103,10 @@ struct Rectangle {
 
 impl Rectangle {
     fn new([a, b, c, d]: [f32; 4], is_centred: bool) -> Self {
-        match is_centred {
-            true => Self { least: [a - c / 2.0, b - d / 2.0], most: [a + c / 2.0, b + d / 2.0] },
-            false => Self { least: [a.min(c), b.min(d)], most: [a.max(c), b.max(d)] },
+        if is_centred {
+            Self { least: [a - c / 2.0, b - d / 2.0], most: [a + c / 2.0, b + d / 2.0] }
+        } else {
+            Self { least: [a.min(c), b.min(d)], most: [a.max(c), b.max(d)] }
         }
     }
 
@@ -120,7 +123,8 @@ impl Rectangle {
 }
 
 pub fn non_max_suppression(step: &Step) -> Result<Stored> {
-    let (boxes, scores) = (step.input(0)?, step.input(1)?);
+    let boxes = step.input(0)?;
+    let scores = step.input(1)?;
     let (samples, classes, count) = match *scores.shape {
         [samples, classes, count] if boxes.shape == [samples, count, 4] => {
             (samples, classes, count)

@@ -198,7 +198,8 @@ impl<'a> Session<'a> {
         if self.onnx.opset < 9 {
             unsupported!("it needs opset 9 or later");
         }
-        let (body, mut state) = (node.subgraph("body")?, self.items(&node.input)?);
+        let body = node.subgraph("body")?;
+        let mut state = self.items(&node.input)?;
         let count = node.int("num_scan_inputs").unwrap_or(1) as usize;
         let listed = |name, place: usize| {
             node.ints(name).and_then(|all| all.get(place).copied()).unwrap_or(0)
@@ -261,10 +262,12 @@ impl<'a> Session<'a> {
 }
 
 fn concatenated(node: &NodeProto, list: &[Stored]) -> Result<Stored> {
-    let (rank, given) = (list.first().map_or(1, |x| x.shape.len()), node.int("axis").unwrap_or(0));
-    match node.flag("new_axis") {
-        true => stacked(list, axis(given, rank + 1)?),
-        false => joined(&Vec::from_iter(list), axis(given, rank)?),
+    let rank = list.first().map_or(1, |x| x.shape.len());
+    let given = node.int("axis").unwrap_or(0);
+    if node.flag("new_axis") {
+        stacked(list, axis(given, rank + 1)?)
+    } else {
+        joined(&Vec::from_iter(list), axis(given, rank)?)
     }
 }
 
@@ -274,7 +277,8 @@ fn unstacked(x: &Stored, axis: usize) -> Result<Vec<Stored>> {
 }
 
 fn split_to_sequence(step: &Step) -> Result<Vec<Stored>> {
-    let (x, axis) = (step.input(0)?, step.axis(0)?);
+    let x = step.input(0)?;
+    let axis = step.axis(0)?;
     let each = match step.optional(1) {
         None if step.int("keepdims") == Some(0) => return unstacked(x, axis),
         None => 1,

@@ -96,17 +96,21 @@ impl Transform {
 }
 
 pub fn fourier(step: &Step) -> Result<Stored> {
-    let (x, default) = (step.input(0)?, if step.opset < 20 { 1 } else { -2 });
+    let x = step.input(0)?;
+    let default = if step.opset < 20 { 1 } else { -2 };
     let given = step.filled(2).map(|axis| axis.int(0)).or(step.int("axis"));
     let axis = axis(given.unwrap_or(default), x.shape.len())?;
-    let (is_inverse, is_onesided) = (step.flag("inverse"), step.flag("onesided"));
+    let is_inverse = step.flag("inverse");
+    let is_onesided = step.flag("onesided");
     let own =
         if is_inverse && is_onesided { 2 * x.shape[axis].saturating_sub(1) } else { x.shape[axis] };
     Transform { axis, length: length(step, 1)?.unwrap_or(own), is_inverse, is_onesided }.apply(x)
 }
 
 pub fn short_time_fourier(step: &Step) -> Result<Stored> {
-    let (x, hop, window) = (step.input(0)?, required_length(step, 1)?, step.filled(2));
+    let x = step.input(0)?;
+    let hop = required_length(step, 1)?;
+    let window = step.filled(2);
     let (samples, total) = match *x.shape {
         [samples, total] | [samples, total, _] => (samples, total),
         _ => invalid!("a tensor of shape {:?} is no batch of signals", x.shape),
@@ -115,7 +119,8 @@ pub fn short_time_fourier(step: &Step) -> Result<Stored> {
     if length > total || window.is_some_and(|window| window.elements() != length) {
         invalid!("its frames of {length} do not fit its window, or a signal of {total}");
     }
-    let (count, parts) = ((total - length) / hop + 1, x.shape.get(2).copied().unwrap_or(1));
+    let count = (total - length) / hop + 1;
+    let parts = x.shape.get(2).copied().unwrap_or(1);
     let sources =
         (0..checked_elements(&[count, length])?).map(|at| at / length * hop + at % length);
     let frames =
@@ -127,7 +132,8 @@ pub fn short_time_fourier(step: &Step) -> Result<Stored> {
 }
 
 pub fn mel_filters(step: &Step) -> Result<Stored> {
-    let (filters, points) = (required_length(step, 0)?, required_length(step, 1)?);
+    let filters = required_length(step, 0)?;
+    let points = required_length(step, 1)?;
     let rate = required_length(step, 2)? as f64;
     let [low, high] = [3, 4].map(|place| (step.scalar(place).unwrap_or(0.0) / 700.0).ln_1p());
     let edge = |number: usize| {
@@ -135,7 +141,8 @@ pub fn mel_filters(step: &Step) -> Result<Stored> {
         ((points + 1) as f64 * hertz / rate).floor()
     };
     let weight = |cell: usize| {
-        let (bin, filter) = ((cell / filters) as f64, cell % filters);
+        let bin = (cell / filters) as f64;
+        let filter = cell % filters;
         match [0, 1, 2].map(|offset| edge(filter + offset)) {
             [_, centre, _] if bin == centre => 1.0,
             [start, centre, _] if bin < centre => ((bin - start) / (centre - start)).max(0.0),

@@ -66,9 +66,10 @@ impl Line {
 
     fn source(&self, output: usize, tap: i64, is_transposed: bool) -> Option<usize> {
         let reach = output as i64 + self.before - tap * self.dilation;
-        let at = match is_transposed {
-            true => (reach % self.stride == 0).then_some(reach / self.stride)?,
-            false => self.place(output, tap),
+        let at = if is_transposed {
+            (reach % self.stride == 0).then_some(reach / self.stride)?
+        } else {
+            self.place(output, tap)
         };
         (0..self.input).contains(&at).then_some(at as usize)
     }
@@ -94,21 +95,26 @@ impl Windows {
             }
             given => given.iter().map(|&n| Ok(checked_elements(&[n as usize])? as i64)).collect(),
         };
-        let (strides, dilations) = (list("strides", count, 1)?, list("dilations", count, 1)?);
-        let (pads, extra) = (list("pads", 2 * count, 0)?, list("output_padding", count, 0)?);
+        let strides = list("strides", count, 1)?;
+        let dilations = list("dilations", count, 1)?;
+        let pads = list("pads", 2 * count, 0)?;
+        let extra = list("output_padding", count, 0)?;
         let mode = step.choice("auto_pad", &["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])?;
         let is_transposed = step.is("ConvTranspose") || step.is("MaxUnpool");
         let line = |axis: usize| {
             let [before, after] =
                 [axis, count + axis].map(|at| if mode == "NOTSET" { pads[at] } else { 0 });
-            let (input, taps) = (shape[2 + axis] as i64, kernel[axis] as i64);
-            let (stride, dilation) = (strides[axis], dilations[axis]);
+            let input = shape[2 + axis] as i64;
+            let taps = kernel[axis] as i64;
+            let stride = strides[axis];
+            let dilation = dilations[axis];
             let mut line = Line { input, output: 0, taps, stride, dilation, before, after };
             let stated =
                 step.ints("output_shape").and_then(|all| all.iter().rev().nth(count - 1 - axis));
-            match is_transposed {
-                true => line.spread(mode, extra[axis], stated.copied()),
-                false => line.slide(mode, step.flag("ceil_mode")),
+            if is_transposed {
+                line.spread(mode, extra[axis], stated.copied())
+            } else {
+                line.slide(mode, step.flag("ceil_mode"))
             }
             line
         };
@@ -147,7 +153,8 @@ impl Windows {
 
 /// The weights as `[groups, outputs of a group, inputs of a group, taps]`.
 fn grouped_weights(step: &Step) -> Result<Stored> {
-    let (weights, groups) = (step.input(1)?, step.int("group").unwrap_or(1).max(1) as usize);
+    let weights = step.input(1)?;
+    let groups = step.int("group").unwrap_or(1).max(1) as usize;
     let [first, second, kernel @ ..] = &*weights.shape else {
         invalid!("its weights of shape {:?} have too few axes", weights.shape);
     };
@@ -157,7 +164,8 @@ fn grouped_weights(step: &Step) -> Result<Stored> {
 }
 
 pub fn convolve(step: &Step) -> Result<Stored> {
-    let (x, weights) = (step.input(0)?, grouped_weights(step)?);
+    let x = step.input(0)?;
+    let weights = grouped_weights(step)?;
     let windows = Windows::new(step, &x.shape, &step.input(1)?.shape[2..])?;
     let [groups, outputs, inputs, taps] = [0, 1, 2, 3].map(|axis| weights.shape[axis]);
     if x.shape[1] != groups * inputs {
@@ -166,8 +174,9 @@ pub fn convolve(step: &Step) -> Result<Stored> {
     let shape = [&[x.shape[0], groups * outputs], &*windows.output].concat();
     let mut sums = vec![0.0; checked_elements(&shape)?];
     let [image, weights] = [x, &weights].map(|tensor| Vec::from_iter(tensor.reals()));
-    let (area, depth, count) =
-        (x.shape[2..].iter().product::<usize>(), inputs * taps, windows.count());
+    let area = x.shape[2..].iter().product::<usize>();
+    let depth = inputs * taps;
+    let count = windows.count();
     for first in (0..count).step_by(BATCH) {
         let sources: Vec<_> =
             (first..count.min(first + BATCH)).map(|at| windows.taps(at)).collect();
@@ -203,8 +212,9 @@ pub fn pool(step: &Step) -> Result<Vec<Stored>> {
     let shape = [&x.shape[..2], &*windows.output].concat();
     let mut results = vec![0.0; checked_elements(&shape)?];
     let mut indices = vec![0; if step.output.len() > 1 { results.len() } else { 0 }];
-    let (area, count, p) =
-        (image.iter().product::<usize>(), windows.count(), step.int("p").unwrap_or(2) as f64);
+    let area = image.iter().product::<usize>();
+    let count = windows.count();
+    let p = step.int("p").unwrap_or(2) as f64;
     for window in 0..count {
         let sources: Vec<_> = windows.taps(window).into_iter().flatten().collect();
         let divisor = if step.flag("count_include_pad") {
@@ -234,14 +244,16 @@ pub fn pool(step: &Step) -> Result<Vec<Stored>> {
 
 fn in_storage_order(step: &Step, image: &[usize], offset: usize) -> usize {
     let reversed = |list: &[usize]| Vec::from_iter(list.iter().rev().copied());
-    match step.flag("storage_order") {
-        true => flat(&reversed(image), &reversed(&position(image, offset))),
-        false => offset,
+    if step.flag("storage_order") {
+        flat(&reversed(image), &reversed(&position(image, offset)))
+    } else {
+        offset
     }
 }
 
 pub fn unpool(step: &Step) -> Result<Stored> {
-    let (x, indices) = (step.input(0)?, step.input(1)?);
+    let x = step.input(0)?;
+    let indices = step.input(1)?;
     let kernel = sizes(step.ints("kernel_shape").unwrap_or_default().to_vec())?;
     let image = Windows::new(step, &x.shape, &kernel)?.output;
     let stated = step.filled(2).map(|shape| sizes(shape.ints())).transpose()?;
@@ -257,16 +269,19 @@ pub fn unpool(step: &Step) -> Result<Stored> {
 /// Col2Im.
 pub fn fold_columns(step: &Step) -> Result<Stored> {
     let x = step.input(0)?;
-    let (image, kernel) = (sizes(step.input(1)?.ints())?, sizes(step.input(2)?.ints())?);
+    let image = sizes(step.input(1)?.ints())?;
+    let kernel = sizes(step.input(2)?.ints())?;
     let windows = Windows::new(step, &[&[1, 1], &*image].concat(), &kernel)?;
-    let (taps, count) = (kernel.iter().product::<usize>(), windows.count());
+    let taps = kernel.iter().product::<usize>();
+    let count = windows.count();
     let shape = match *x.shape {
         [samples, rows, columns] if rows % taps == 0 && columns == count => {
             [&[samples, rows / taps], &*image].concat()
         }
         _ => invalid!("a tensor of shape {:?} does not hold {count} blocks of {taps}", x.shape),
     };
-    let (mut sums, area) = (vec![0.0; checked_elements(&shape)?], checked_elements(&image)?);
+    let mut sums = vec![0.0; checked_elements(&shape)?];
+    let area = checked_elements(&image)?;
     for window in 0..count {
         let targets = windows.taps(window);
         for row in 0..x.shape[0] * x.shape[1] {

@@ -96,7 +96,8 @@ impl ExternalFiles {
                 Error::Invalid(format!("its external data's {key} {text:?} is not a number"))
             }),
         };
-        let (offset, length) = (number("offset", 0)?, number("length", wanted)?);
+        let offset = number("offset", 0)?;
+        let length = number("length", wanted)?;
         if !self.mapped.contains_key(location) {
             let bytes = self.open(location)?;
             self.mapped.insert(location.into(), bytes);

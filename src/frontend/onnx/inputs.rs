@@ -104,9 +104,11 @@ pub fn resolve(
     let open = infos.iter().filter(|info| !options.input_shapes.contains_key(&info.name));
     open.filter(is_used).for_each(|info| symbols.assume_batch(info, notices));
 
-    let (mut inputs, mut missing) = (Vec::new(), Vec::new());
+    let mut inputs = Vec::new();
+    let mut missing = Vec::new();
     for info in infos {
-        let (name, mut flags) = (&info.name, Vec::new());
+        let name = &info.name;
+        let mut flags = Vec::new();
         let given = options.input_shapes.get(name).cloned();
         let shape = given.unwrap_or_else(|| symbols.shape(info, &mut flags));
         let fits = checked_elements(&shape).at(|| format!("input {name:?}"));

@@ -77,7 +77,8 @@ impl Onnx {
 
     /// A host's part, which has no external data and takes arrays of any shape.
     pub fn from_bytes(bytes: Bytes) -> Result<Self> {
-        let (model, mut files) = (file::decode(bytes)?, file::ExternalFiles::beside(Path::new("")));
+        let model = file::decode(bytes)?;
+        let mut files = file::ExternalFiles::beside(Path::new(""));
         let (mut onnx, infos) =
             Self::parse(model, &mut files, &LoadOptions::default(), &mut Vec::new())?;
         let input = |info: ValueInfoProto| {

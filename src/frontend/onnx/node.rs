@@ -113,9 +113,10 @@ impl NodeExt for NodeProto {
     }
 
     fn label(&self) -> String {
-        match self.is_standard() {
-            true => format!("node {:?} ({})", self.name, self.op_type),
-            false => format!("node {:?} ({}:{})", self.name, self.domain, self.op_type),
+        if self.is_standard() {
+            format!("node {:?} ({})", self.name, self.op_type)
+        } else {
+            format!("node {:?} ({}:{})", self.name, self.domain, self.op_type)
         }
     }
 

@@ -28,7 +28,8 @@ impl<'a> Readers<'a> {
     /// The values depend only on the seed, the name and the tensor's use.
     pub fn fill(&self, name: &str, kind: DataType, shape: Vec<usize>, seed: u64) -> Stored {
         let (mean, deviation) = self.distribution(name, &shape);
-        let (centre, reach) = (mean as f32, (deviation * 3f64.sqrt()) as f32);
+        let centre = mean as f32;
+        let reach = (deviation * 3f64.sqrt()) as f32;
         let key =
             name.bytes().fold(seed, |key, byte| (key ^ u64::from(byte)).wrapping_mul(FNV_PRIME));
         let mut random = rand_pcg::Pcg32::seed_from_u64(key);

@@ -185,9 +185,10 @@ impl Stored {
     }
 
     pub fn to_array(&self) -> Array {
-        match self.kind.is_real() {
-            true => Array::floats(self.shape.clone(), self.floats().collect()),
-            false => Array::integers(self.shape.clone(), self.ints().collect()),
+        if self.kind.is_real() {
+            Array::floats(self.shape.clone(), self.floats().collect())
+        } else {
+            Array::integers(self.shape.clone(), self.ints().collect())
         }
     }
 
@@ -215,7 +216,8 @@ impl Stored {
 
     /// A tensor whose data is inside the message.
     pub fn from_proto(tensor: TensorProto) -> Result<Self> {
-        let (data_type, dims) = (&tensor.data_type, &tensor.dims);
+        let data_type = &tensor.data_type;
+        let dims = &tensor.dims;
         let width = element_bytes(*data_type)?;
         let mut bytes = tensor.raw_data;
         if bytes.is_empty() {
@@ -239,9 +241,10 @@ impl Stored {
             data_type: self.kind.code(),
             float_data: Vec::new(),
             name: name.into(),
-            raw_data: match self.kind.is_packed() {
-                true => pack(&self.bytes, self.kind.bits()).into(),
-                false => self.bytes.clone(),
+            raw_data: if self.kind.is_packed() {
+                pack(&self.bytes, self.kind.bits()).into()
+            } else {
+                self.bytes.clone()
             },
         }
     }

@@ -114,7 +114,8 @@ impl Hoisting<'_> {
         }
         let made: FxHashSet<_> =
             graph.node.iter().flat_map(NodeExt::writes).map(String::from).collect();
-        let (nodes, outputs) = (std::mem::take(&mut graph.node), graph.output.iter());
+        let nodes = std::mem::take(&mut graph.node);
+        let outputs = graph.output.iter();
         graph.node = sort::live_in_order(nodes, outputs.map(|o| &*o.name), |n| !made.contains(n))?;
 
         let read: FxHashSet<_> = graph.node.iter().flat_map(NodeExt::reads).collect();

@@ -116,8 +116,8 @@ fn filled(path: &Path, seed: u64) -> Result<ModelProto> {
     let nodes = functions::Inliner::of(&model.functions)?.inline(graph.node.clone())?;
     let options = LoadOptions { random_weights: Some(seed), ..Default::default() };
 
-    let (names, constants) =
-        (initializer_names(graph)?, initializers(graph, &nodes, &mut files, &options)?);
+    let names = initializer_names(graph)?;
+    let constants = initializers(graph, &nodes, &mut files, &options)?;
     graph.input.retain(|info| constants.contains_key(&info.name) || !names.contains(&info.name));
     graph.initializer = constants.into_iter().map(|(name, data)| tensor(&name, &data)).collect();
     files.maps.require_unchanged()?;

@@ -13,7 +13,8 @@ pub const FLOAT_OPERANDS: Rule = Rule("operands that are floats or masks");
 
 /// `x` above zero, and `depth·(e^(rate·x) − 1)` below.
 fn exponential_unit(code: &mut Code, x: &Operand, depth: f64, rate: f64) -> Operand {
-    let (above, below) = (code.max(x, 0.0), code.min(x, 0.0));
+    let above = code.max(x, 0.0);
+    let below = code.min(x, 0.0);
     let exponent = code.mul(below, rate);
     let decay = recipes::decay_less_one(code, &exponent);
     let curve = code.mul(decay, depth);
@@ -61,7 +62,8 @@ pub fn thresholded_relu(builder: &mut Builder, call: &Call) -> Result<Value> {
     let threshold = call.float("alpha").unwrap_or(1.0);
     unary(builder, call, |code, x| {
         let excess = code.sub(x, threshold);
-        let (gate, raised) = (recipes::is_positive(code, &excess), code.max(x, threshold));
+        let gate = recipes::is_positive(code, &excess);
+        let raised = code.max(x, threshold);
         code.mul(raised, gate)
     })
 }
@@ -72,15 +74,15 @@ pub fn compare(builder: &mut Builder, call: &Call) -> Result<Value> {
         call.reads().filter_map(|name| call.scope.kind(name)).all(is_held_exactly),
         FLOAT_OPERANDS,
     )?;
-    let (left, right) = (call.input(0)?, call.input(1)?);
+    let left = call.input(0)?;
+    let right = call.input(1)?;
     let is_finite = |side: &Value| side.stored().is_some_and(|values| values.is_finite());
     let may_both_be_infinite = !is_finite(left) && !is_finite(right);
     builder.map([left, right], |code, sides| {
         // ∞ − ∞ is NaN.
-        let [left, right] = sides.each_ref().map(|side| match may_both_be_infinite {
-            true => code.finite(side),
-            false => side.clone(),
-        });
+        let [left, right] = sides
+            .each_ref()
+            .map(|side| if may_both_be_infinite { code.finite(side) } else { side.clone() });
         let excess = match &*call.op_type {
             "Greater" | "LessOrEqual" => code.sub(left, right),
             "Less" | "GreaterOrEqual" => code.sub(right, left),
@@ -96,7 +98,8 @@ pub fn compare(builder: &mut Builder, call: &Call) -> Result<Value> {
 
 pub fn sign(code: &mut Code, x: &Operand) -> Operand {
     let negated = code.neg(x);
-    let (above, below) = (recipes::is_positive(code, x), recipes::is_positive(code, &negated));
+    let above = recipes::is_positive(code, x);
+    let below = recipes::is_positive(code, &negated);
     code.sub(above, below)
 }
 

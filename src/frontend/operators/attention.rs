@@ -18,7 +18,8 @@ enum MaskedRow {
 }
 
 pub fn softmax(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (x, axes) = (call.input(0)?, row_axes(call)?);
+    let x = call.input(0)?;
+    let axes = row_axes(call)?;
     let is_guarded = call.writes().any(|name| patterns::is_guarded(call.scope, name));
     normalised(builder, x, &axes, if is_guarded { MaskedRow::Zeros } else { MaskedRow::Fault })
 }
@@ -54,7 +55,8 @@ fn normalised(builder: &mut Builder, x: &Value, axes: &[usize], row: MaskedRow) 
         power
     })?;
     // The largest element gives `scale`, and the others anything from zero to that.
-    let (least, max) = ((0.99 * scale / count) as f32, (1.01 * scale) as f32);
+    let least = (0.99 * scale / count) as f32;
+    let max = (1.01 * scale) as f32;
     let min = if row == MaskedRow::Zeros { 0.0 } else { least };
     let range = Requirement { recipe: "softmax sum", min, max };
     let mean = builder.reduce(&powers, axes, Reduction::Mean)?;
@@ -73,8 +75,10 @@ pub fn attention(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
             None => Ok(new),
         }
     };
-    let (keys, values) = (cached(1, 4)?, cached(2, 5)?);
-    let (heads, width) = (query.shape()[1], query.shape()[3]);
+    let keys = cached(1, 4)?;
+    let values = cached(2, 5)?;
+    let heads = query.shape()[1];
+    let width = query.shape()[3];
 
     let scaled =
         builder.scaled(&query, call.float("scale").unwrap_or((width as f64).powf(-0.5)))?;
@@ -131,7 +135,8 @@ fn for_heads(builder: &mut Builder, value: &Value, heads: usize) -> Result<Value
     if own == 0 || !heads.is_multiple_of(own) {
         invalid!("its {heads} query heads cannot share {own} key and value heads");
     }
-    let (batch, matrix) = (value.shape()[0], &value.shape()[2..]);
+    let batch = value.shape()[0];
+    let matrix = &value.shape()[2..];
     let apart = value.reshape([&[batch, own, 1], matrix].concat())?;
     let repeated = builder.broadcast(&apart, &[&[batch, own, heads / own], matrix].concat())?;
     repeated.reshape([&[batch, heads], matrix].concat())
@@ -146,7 +151,8 @@ fn bias(builder: &mut Builder, call: &Call, queries: usize, keys: usize) -> Resu
         if call.scope.kind(&call.input[3]) == Some(DataType::Bool) {
             bias = builder.unary(&bias, recipes::mask_bias)?;
         }
-        let (last, given) = (bias.rank() - 1, bias.shape()[bias.rank() - 1]);
+        let last = bias.rank() - 1;
+        let given = bias.shape()[bias.rank() - 1];
         if given < keys && given != 1 {
             let padded = builder.take(&bias, last, keys, |key| (key < given).then_some(key))?;
             let closed = Value::floats(vec![keys], (0..keys).map(|key| gate(key < given)));

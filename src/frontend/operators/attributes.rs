@@ -52,7 +52,8 @@ pub fn check(node: &NodeProto, operator: &Operator) -> Result<()> {
 
 /// A number in the wrong field would be read as zero.
 fn check_type(attribute: &AttributeProto, operator: &Operator) -> Result<()> {
-    let (name, found) = (&attribute.name, attribute.r#type());
+    let name = &attribute.name;
+    let found = attribute.r#type();
     // GroupNorm numbers the activations that other operators name.
     let is_numbered = name == "activation" && operator.name.ends_with("GroupNorm");
     let listed =

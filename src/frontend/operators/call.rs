@@ -58,7 +58,8 @@ impl Call<'_> {
 
     /// Applies an activation that this node's attributes name.
     pub fn lower_inner(&self, builder: &mut Builder, node: &NodeProto, x: &Value) -> Result<Value> {
-        let (operator, inputs) = (understood(node)?, vec![Some(x.clone())]);
+        let operator = understood(node)?;
+        let inputs = vec![Some(x.clone())];
         let inner = Call { node, operator, opset: self.opset, inputs, scope: self.scope };
         Ok(operator.apply(builder, &inner)?.remove(0))
     }

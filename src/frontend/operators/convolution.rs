@@ -20,7 +20,8 @@ pub fn gemm(builder: &mut Builder, call: &Call) -> Result<Value> {
         value if call.flag(flag) && value.rank() > 1 => builder.swap_last_axes(value),
         value => Ok(value.clone()),
     };
-    let (left, right) = (matrix(0, "transA")?, matrix(1, "transB")?);
+    let left = matrix(0, "transA")?;
+    let right = matrix(1, "transB")?;
     let product = builder.matmul(&left, &right)?;
     let product = builder.scaled(&product, call.float("alpha").unwrap_or(1.0))?;
     let Some(bias) = call.optional(2) else { return Ok(product) };
@@ -40,7 +41,8 @@ struct Layer {
 
 impl Layer {
     fn of(call: &Call) -> Result<Self> {
-        let (input, weights) = (call.input(0)?.clone(), call.input(1)?.clone());
+        let input = call.input(0)?.clone();
+        let weights = call.input(1)?.clone();
         let count = spatial_sizes(&input)?.len();
         call.require(weights.is_constant(), CONSTANT_WEIGHTS)?;
         let stated =
@@ -55,10 +57,12 @@ impl Layer {
         }
         spatial_sizes(&weights)?;
         let groups = call.positive("group", Some(1))?;
-        let (first, second) = (weights.shape()[0], weights.shape()[1]);
-        let (inputs, outputs) = match call.is("ConvTranspose") {
-            true => (first, second * groups),
-            false => (second * groups, first),
+        let first = weights.shape()[0];
+        let second = weights.shape()[1];
+        let (inputs, outputs) = if call.is("ConvTranspose") {
+            (first, second * groups)
+        } else {
+            (second * groups, first)
         };
         if inputs != input.shape()[1] || !first.is_multiple_of(groups) {
             return wrong_channels(call, groups);
@@ -93,10 +97,12 @@ impl Layer {
         input_axis: usize,
         source: impl Fn(usize, usize) -> Option<usize>,
     ) -> Result<Self> {
-        let (shape, taps) = (self.input.shape(), self.weights.shape()[2]);
+        let shape = self.input.shape();
+        let taps = self.weights.shape()[2];
         let sheets =
             builder.take(&self.input, 2, outputs * taps, |at| source(at / taps, at % taps))?;
-        let (groups, each) = (self.groups, shape[1] / self.groups);
+        let groups = self.groups;
+        let each = shape[1] / self.groups;
         let sheets =
             sheets.reshape([&[shape[0], groups, each, outputs, taps], &shape[3..]].concat())?;
         let order = Vec::from_iter([0, 1, 4, 2, 3].into_iter().chain(5..sheets.rank()));
@@ -148,7 +154,8 @@ fn slid(builder: &mut Builder, layer: Layer, slides: &[Slide]) -> Result<Value> 
         [y, x] => {
             let bias = layer.bias_as(vec![layer.weights.shape()[0], 1, 1])?;
             let Layer { input, weights, groups, .. } = layer;
-            let (window, output) = (Window { y: y.axis, x: x.axis }, [y.output, x.output]);
+            let window = Window { y: y.axis, x: x.axis };
+            let output = [y.output, x.output];
             let result =
                 builder.convolve(&input, Convolution { weights, groups, window, output })?;
             builder.sum(&result, &bias)
@@ -175,14 +182,16 @@ struct Spread {
 
 fn spreads(call: &Call, image: &[usize], kernel: &[usize]) -> Result<Vec<Spread>> {
     let count = image.len();
-    let (strides, dilations) =
-        (list(call, "strides", count, 1)?, list(call, "dilations", count, 1)?);
-    let (pads, extra) =
-        (list(call, "pads", 2 * count, 0)?, list(call, "output_padding", count, 0)?);
+    let strides = list(call, "strides", count, 1)?;
+    let dilations = list(call, "dilations", count, 1)?;
+    let pads = list(call, "pads", 2 * count, 0)?;
+    let extra = list(call, "output_padding", count, 0)?;
     let stated = call.ints("output_shape").filter(|stated| stated.len() >= count);
     let mode = call.text("auto_pad").unwrap_or("NOTSET");
     let spread = |place: usize| {
-        let (taps, stride, dilation) = (kernel[place], strides[place], dilations[place]);
+        let taps = kernel[place];
+        let stride = strides[place];
+        let dilation = dilations[place];
         let reach = Axis { taps, stride, dilation, pad: 0 }.span(image[place]) + extra[place];
         let wanted = match (stated, mode) {
             (Some(stated), _) => Some(stated[stated.len() - count + place]),
@@ -226,8 +235,8 @@ fn spread_out(builder: &mut Builder, layer: Layer, spreads: &[Spread]) -> Result
         [x] => lowered(&by_phases(builder, &layer.raised()?, FLAT, x)?),
         [y, x] => by_phases(builder, &layer, y, x),
         _ => {
-            let (Spread { stride, dilation, crop, output, .. }, depth) =
-                (spreads[0], layer.input.shape()[2]);
+            let Spread { stride, dilation, crop, output, .. } = spreads[0];
+            let depth = layer.input.shape()[2];
             let source = |at: usize, tap: usize| {
                 let reach = (at + crop).checked_sub(tap * dilation)?;
                 Some(reach / stride).filter(|&input| input * stride == reach && input < depth)
@@ -241,7 +250,9 @@ fn spread_out(builder: &mut Builder, layer: Layer, spreads: &[Spread]) -> Result
 
 /// A convolution that makes all the outputs of one stride at once, as channels, and then a view.
 fn by_phases(builder: &mut Builder, layer: &Layer, y: Spread, x: Spread) -> Result<Value> {
-    let (image, weights, groups) = (&layer.input, &layer.weights, layer.groups);
+    let image = &layer.input;
+    let weights = &layer.weights;
+    let groups = layer.groups;
     let &[inputs, outputs, rows, columns] = weights.shape() else { unreachable!("it is an image") };
     let [py, px] = [y, x].map(Phases::of);
 
@@ -254,7 +265,8 @@ fn by_phases(builder: &mut Builder, layer: &Layer, y: Spread, x: Spread) -> Resu
                 .filter(|&t| t * spread.dilation == reach && t < spread.taps)
         })?;
     }
-    let (ty, tx) = (py.axis.taps, px.axis.taps);
+    let ty = py.axis.taps;
+    let tx = px.axis.taps;
     let dense = weights.stored().map_or(weights, Value::from);
     let split =
         dense.reshape(vec![groups, inputs / groups, outputs, y.stride, ty, x.stride, tx])?;
@@ -262,7 +274,8 @@ fn by_phases(builder: &mut Builder, layer: &Layer, y: Spread, x: Spread) -> Resu
     let weights = builder.transpose(&split, &[0, 3, 5, 2, 1, 4, 6])?;
     let weights = weights.reshape(vec![channels, inputs / groups, ty, tx])?;
 
-    let (window, output) = (Window { y: py.axis, x: px.axis }, [py.count, px.count]);
+    let window = Window { y: py.axis, x: px.axis };
+    let output = [py.count, px.count];
     let result = builder.convolve(image, Convolution { weights, groups, window, output })?;
     let n = image.shape()[0];
     let result =

@@ -57,7 +57,8 @@ impl Term {
         let Some(second) = (0..rank).find(|&axis| self.axis(&self.labels[axis]) != axis) else {
             return Ok(self);
         };
-        let (first, size) = (self.axis(&self.labels[second]), self.value.shape()[second]);
+        let first = self.axis(&self.labels[second]);
+        let size = self.value.shape()[second];
         let mut order = Vec::from_iter((0..rank).filter(|&axis| axis != first && axis != second));
         let shape =
             order.iter().map(|&axis| self.value.shape()[axis]).chain([size * size]).collect();
@@ -95,10 +96,12 @@ impl Term {
             let arranged = term.arranged(builder, &[&batch, first, second].concat())?;
             arranged.reshape([&*term.sizes(&batch), &sides].concat())
         };
-        let (left, right) = (matrices(&self, &rows, &inner)?, matrices(&other, &inner, &columns)?);
-        let product = match inner.is_empty() {
-            true => builder.product(&left, &right)?,
-            false => builder.matmul(&left, &right)?,
+        let left = matrices(&self, &rows, &inner)?;
+        let right = matrices(&other, &inner, &columns)?;
+        let product = if inner.is_empty() {
+            builder.product(&left, &right)?
+        } else {
+            builder.matmul(&left, &right)?
         };
         let shape = [self.sizes(&batch), self.sizes(&rows), other.sizes(&columns)].concat();
         Ok(Self { value: product.reshape(shape)?, labels: [batch, rows, columns].concat() })

@@ -44,7 +44,8 @@ pub fn clip(builder: &mut Builder, call: &Call) -> Result<Value> {
         let is_open = |bound: f64| bound * open.signum() >= f32::MAX.into();
         given.filter(|bound| !bound.to_scalar().is_some_and(is_open)).unwrap_or(Value::scalar(open))
     };
-    let (least, most) = (bound(1, "min", f64::NEG_INFINITY), bound(2, "max", f64::INFINITY));
+    let least = bound(1, "min", f64::NEG_INFINITY);
+    let most = bound(2, "max", f64::INFINITY);
     let x = call.input(0)?;
     let clipped = builder.map([x, &least, &most], |code, [x, least, most]| {
         let raised = code.max(x, least);
@@ -83,7 +84,8 @@ fn ramp(code: &mut Code, x: &Operand, slope: f64, middle: f64) -> Operand {
 }
 
 pub fn hard_sigmoid(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (slope, middle) = (call.float("alpha").unwrap_or(0.2), call.float("beta").unwrap_or(0.5));
+    let slope = call.float("alpha").unwrap_or(0.2);
+    let middle = call.float("beta").unwrap_or(0.5);
     unary(builder, call, |code, x| ramp(code, x, slope, middle))
 }
 
@@ -105,7 +107,9 @@ pub fn swish(builder: &mut Builder, call: &Call) -> Result<Value> {
 /// The larger of the two sides, each pushed to −∞ where it is not chosen. A product with the mask
 /// would turn the infinities of masked scores into NaN.
 pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (mask, chosen, other) = (call.input(0)?, call.input(1)?, call.input(2)?);
+    let mask = call.input(0)?;
+    let chosen = call.input(1)?;
+    let other = call.input(2)?;
     let shape = broadcast_shape(&[mask.shape(), chosen.shape(), other.shape()])?;
     let sides = [(1.0, chosen), (0.0, other)];
     if let Some((_, side)) = sides.iter().find(|(bit, _)| mask.is_everywhere(*bit)) {
@@ -139,7 +143,8 @@ pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
                 .map([value, &bias], |code, [x, bias]| code.checked_add(x, bias, recipes::MASKING))
         }
     };
-    let (chosen, other) = (side(mask, chosen)?, side(&inverse, other)?);
+    let chosen = side(mask, chosen)?;
+    let other = side(&inverse, other)?;
     let result = builder.map([&chosen, &other], |code, [a, b]| code.max(a, b))?;
     builder.broadcast(&result, &shape)
 }
@@ -147,7 +152,8 @@ pub fn select(builder: &mut Builder, call: &Call) -> Result<Value> {
 /// A Where in integers.
 fn blended(builder: &mut Builder, mask: &Value, chosen: &Value, other: &Value) -> Result<Value> {
     let inverse = builder.difference(&Value::scalar(1.0), mask)?;
-    let (chosen, other) = (kept(builder, mask, chosen)?, kept(builder, &inverse, other)?);
+    let chosen = kept(builder, mask, chosen)?;
+    let other = kept(builder, &inverse, other)?;
     builder.sum(&chosen, &other)
 }
 

@@ -75,7 +75,8 @@ pub fn sqrt(builder: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 pub fn pow(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (base, exponent) = (call.input(0)?, call.input(1)?);
+    let base = call.input(0)?;
+    let exponent = call.input(1)?;
     if let Some(bases) =
         base.to_floats().filter(|all| all.iter().all(|&x| x > 0.0 && x.is_finite()))
     {
@@ -116,7 +117,8 @@ fn by_logarithm(builder: &mut Builder, base: &Value, exponent: &Value) -> Result
 
 /// For an exponent that is a multiple of 1/4.
 fn by_roots(builder: &mut Builder, call: &Call, p: f64) -> Result<Value> {
-    let (base, exponent) = (call.input(0)?, call.input(1)?);
+    let base = call.input(0)?;
+    let exponent = call.input(1)?;
     let variance = patterns::variance_range(call.scope, &call.input[0]);
     builder.map([base, exponent], |code, [x, _]| {
         if p < 0.0 && p.fract() != 0.0 {
@@ -124,7 +126,8 @@ fn by_roots(builder: &mut Builder, call: &Call, p: f64) -> Result<Value> {
         }
         let mut factor = if p < 0.0 { recipes::reciprocal(code, x) } else { x.clone() };
         let mut power = recipes::whole_power(code, &factor, p.abs() as u32);
-        let (mut rest, mut range) = (p.fract(), variance.unwrap_or(ROOT));
+        let mut rest = p.fract();
+        let mut range = variance.unwrap_or(ROOT);
         while rest > 0.0 {
             factor = recipes::root(code, &factor, range);
             if rest >= 0.5 {
@@ -156,7 +159,8 @@ fn by_bits(builder: &mut Builder, x: &Value, exponent: &Value) -> Result<Value> 
         let clear = builder.difference(&Value::scalar(1.0), &mask)?;
         power = builder.map([x, &power, &mask, &clear], |code, [x, power, mask, clear]| {
             let chosen = code.mul(x, mask);
-            let (factor, square) = (code.add(chosen, clear), code.mul(power, power));
+            let factor = code.add(chosen, clear);
+            let square = code.mul(power, power);
             code.mul(square, factor)
         })?;
     }

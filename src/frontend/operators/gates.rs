@@ -74,9 +74,10 @@ impl Gates<'_> {
         let new = self.squashed(builder, &new, &self.curves[1])?;
         let mut memory = builder.product(&input, &new)?;
         if !state.memory.is_everywhere(0.0) {
-            let forget = match self.call.flag("input_forget") {
-                true => builder.difference(&Value::scalar(1.0), &input)?,
-                false => gate(builder, FORGET, &state.memory)?,
+            let forget = if self.call.flag("input_forget") {
+                builder.difference(&Value::scalar(1.0), &input)?
+            } else {
+                gate(builder, FORGET, &state.memory)?
             };
             let kept = builder.product(&forget, &state.memory)?;
             memory = builder.sum(&memory, &kept)?;
@@ -95,7 +96,8 @@ impl Gates<'_> {
             let sum = builder.sum(&own, &carried)?;
             self.squashed(builder, &sum, &self.curves[0])
         };
-        let (update, reset) = (gate(UPDATE)?, gate(RESET)?);
+        let update = gate(UPDATE)?;
+        let reset = gate(RESET)?;
         let sum = if self.resets_product() {
             let bias = self.biases[self.biases.len() - self.units..].iter().copied();
             let carried = self.part(builder, &products, NEW..NEW + 1)?;

@@ -28,7 +28,8 @@ fn resolved(index: i64, size: usize) -> Result<usize> {
 }
 
 fn misfit<T>(call: &Call) -> Result<T> {
-    let (data, indices) = (call.input(0)?.shape(), call.input(1)?.shape());
+    let data = call.input(0)?.shape();
+    let indices = call.input(1)?.shape();
     invalid!("indices of shape {indices:?} do not fit data of shape {data:?}")
 }
 
@@ -38,7 +39,8 @@ fn selection(call: &Call) -> Result<Selection> {
 }
 
 fn by_tuple(call: &Call, indices: &[i64]) -> Result<Selection> {
-    let (data, batch) = (call.input(0)?, call.int("batch_dims").unwrap_or(0) as usize);
+    let data = call.input(0)?;
+    let batch = call.int("batch_dims").unwrap_or(0) as usize;
     let Some((&depth @ 1.., outer)) = call.input(1)?.shape().split_last() else {
         return misfit(call);
     };
@@ -62,8 +64,10 @@ fn by_tuple(call: &Call, indices: &[i64]) -> Result<Selection> {
 }
 
 fn by_element(call: &Call, indices: &[i64]) -> Result<Selection> {
-    let (data, shape) = (call.input(0)?, call.input(1)?.shape());
-    let (sizes, axis) = (data.shape(), call.axis(0, data.rank())?);
+    let data = call.input(0)?;
+    let shape = call.input(1)?.shape();
+    let sizes = data.shape();
+    let axis = call.axis(0, data.rank())?;
     if shape.len() != sizes.len() || (0..shape.len()).any(|a| a != axis && shape[a] > sizes[a]) {
         return misfit(call);
     }

@@ -32,7 +32,8 @@ pub fn bounded_side(builder: &Builder, call: &Call, side: &Value, other: &Value)
 }
 
 pub fn add(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (left, right) = (call.input(0)?, call.input(1)?);
+    let left = call.input(0)?;
+    let right = call.input(1)?;
     let bounded = |addend: &Value, other| {
         bounded_addend(builder, call, addend, other).unwrap_or_else(|| addend.clone())
     };

@@ -118,9 +118,10 @@ pub fn understood(node: &NodeProto) -> Result<&'static Operator> {
 /// As [`understood`], whatever its subgraphs hold.
 pub fn understood_alone(node: &NodeProto) -> Result<&'static Operator> {
     let Some(operator) = find(node) else {
-        match node.is_standard() || [ML, RUNTIME].contains(&&*node.domain) {
-            true => unsupported!("pimc lacks this operator"),
-            false => unsupported!("its domain is foreign; export standard ONNX operators only"),
+        if node.is_standard() || [ML, RUNTIME].contains(&&*node.domain) {
+            unsupported!("pimc lacks this operator")
+        } else {
+            unsupported!("its domain is foreign; export standard ONNX operators only")
         }
     };
     attributes::check(node, operator).map(|()| operator)

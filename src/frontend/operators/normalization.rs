@@ -45,9 +45,13 @@ pub fn batch(builder: &mut Builder, call: &Call) -> Result<Value> {
     // Before opset 14, it is the outputs for statistics that ask for training.
     let has_statistics = call.opset < 14 && call.writes().count() > 1;
     call.require(!call.flag("training_mode") && !has_statistics, INFERENCE)?;
-    let (x, epsilon) = (call.input(0)?, epsilon(call)?);
+    let x = call.input(0)?;
+    let epsilon = epsilon(call)?;
     let [scale, shift, mean, variance] = [1, 2, 3, 4].map(|i| by_channel(x, call.input(i)?));
-    let (scale, shift, mean, variance) = (scale?, shift?, mean?, variance?);
+    let scale = scale?;
+    let shift = shift?;
+    let mean = mean?;
+    let variance = variance?;
     call.require(scale.is_constant() && mean.is_constant(), CONSTANT_STATISTICS)?;
     let variances = variance.to_floats().ok_or_else(|| call.breaks(CONSTANT_STATISTICS))?;
     if variances.iter().any(|variance| variance + epsilon <= 0.0) {
@@ -116,12 +120,14 @@ pub fn root_mean_square(builder: &mut Builder, call: &Call) -> Result<Vec<Value>
 pub fn instance(builder: &mut Builder, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let [unit, ..] = standardised(builder, call, x, &(2..x.rank()).collect::<Vec<_>>())?;
-    let (scale, shift) = (by_channel(x, call.input(1)?)?, by_channel(x, call.input(2)?)?);
+    let scale = by_channel(x, call.input(1)?)?;
+    let shift = by_channel(x, call.input(2)?)?;
     scale_and_shift(builder, &unit, &scale, &shift)
 }
 
 pub fn group(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (x, groups) = (call.input(0)?, call.positive("num_groups", None)?);
+    let x = call.input(0)?;
+    let groups = call.positive("num_groups", None)?;
     let grouped = match x.shape() {
         [samples, channels, rest @ ..] if channels.is_multiple_of(groups) => {
             x.reshape([&[*samples, groups, channels / groups], rest].concat())?
@@ -132,7 +138,8 @@ pub fn group(builder: &mut Builder, call: &Call) -> Result<Value> {
     // Before opset 21 there is a parameter for each group, and not for each channel.
     let is_by_group = call.input(1)?.elements() == groups;
     let unit = if is_by_group { unit } else { unit.reshape(x.shape().into())? };
-    let (scale, shift) = (by_channel(&unit, call.input(1)?)?, by_channel(&unit, call.input(2)?)?);
+    let scale = by_channel(&unit, call.input(1)?)?;
+    let shift = by_channel(&unit, call.input(2)?)?;
     scale_and_shift(builder, &unit, &scale, &shift)?.reshape(x.shape().into())
 }
 
@@ -157,7 +164,8 @@ pub fn unit_length(builder: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 pub fn local_response(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (x, size) = (call.input(0)?, call.positive("size", None)?);
+    let x = call.input(0)?;
+    let size = call.positive("size", None)?;
     let Some(&channels) = x.shape().get(1) else { invalid!("its input has no channel axis") };
     let [alpha, beta, bias] = [("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)]
         .map(|(name, default)| call.float(name).unwrap_or(default));

@@ -55,7 +55,8 @@ pub fn variance_range(scope: &dyn Scope, name: &str) -> Option<Requirement> {
 /// A product of scalars, of `x`, and of `1 + erf(x/√2)` or `1 + tanh(a·x + b·x³)`, in any order.
 pub fn gelu<'a>(call: &Call<'a>) -> Option<Gelu<'a>> {
     let mut search = Search { scope: call.scope, nodes: Vec::new() };
-    let (mut tensors, mut factor) = (Vec::new(), 2.0);
+    let mut tensors = Vec::new();
+    let mut factor = 2.0;
     for name in pair(call.node)? {
         factor *= search.factors(name, 1, &mut tensors);
     }
@@ -115,7 +116,8 @@ impl<'a> Search<'a> {
         let node = self.scope.producer(name).filter(|node| node.is_standard())?;
         let [left, right] = pair(node)?;
         let depth = depth.checked_sub(1)?;
-        let (left, right) = (self.polynomial(left, x, depth)?, self.polynomial(right, x, depth)?);
+        let left = self.polynomial(left, x, depth)?;
+        let right = self.polynomial(right, x, depth)?;
         self.nodes.push(node.name.clone());
         match (&*node.op_type, right) {
             ("Add", _) => Some(std::array::from_fn(|power| left[power] + right[power])),
@@ -158,7 +160,8 @@ pub fn is_guarded(scope: &dyn Scope, softmax: &str) -> bool {
 
 /// A guarded Softmax already gives zero in place of NaN.
 pub fn is_nan(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (shape, name) = (call.input(0)?.shape(), &call.input[0]);
+    let shape = call.input(0)?.shape();
+    let name = &call.input[0];
     let is_softmax = call.scope.producer(name).is_some_and(|node| node.is("Softmax"));
     call.require(is_softmax && is_guarded(call.scope, name), SOFTMAX_GUARD)?;
     builder.broadcast(&Stored::from_ints(DataType::Bool, vec![], [0]).into(), shape)

@@ -55,7 +55,8 @@ pub fn recurrent(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let frame = Frame::around(&[steps * samples, features], 1);
     let rows = frame.view(builder.place(&x.reshape(vec![steps * samples, features])?, &frame)?);
 
-    let (layer, mut outcomes) = (builder.layer.clone(), Vec::new());
+    let layer = builder.layer.clone();
+    let mut outcomes = Vec::new();
     for direction in 0..directions {
         let name = if direction == 0 { layer.clone() } else { format!("{layer}.reverse") };
         outcomes.push(Pass { call, sizes, direction }.run(builder, &rows, &name)?);
@@ -111,9 +112,10 @@ impl Sizes {
         let Self { steps, samples, features, directions, gates, units } = self;
         let is_mask = call.optional(LENGTHS).is_some_and(|lengths| !lengths.is_constant());
         let lengths = if is_mask { vec![steps, samples, 1] } else { vec![samples] };
-        let state = match call.flag("layout") {
-            true => vec![samples, directions, units],
-            false => vec![directions, samples, units],
+        let state = if call.flag("layout") {
+            vec![samples, directions, units]
+        } else {
+            vec![directions, samples, units]
         };
         let wanted = [
             (INPUT_WEIGHTS, "W", vec![directions, gates * units, features]),
@@ -156,8 +158,8 @@ impl Pass<'_> {
             builder.layer = format!("{name}.step{step}");
             let own = builder.slice(&products, 0, step * samples..(step + 1) * samples)?;
             let own = builder.settled(&own, 1)?;
-            let (next, is_live) =
-                (gates.advance(builder, &own, &state)?, self.live(builder, step)?);
+            let next = gates.advance(builder, &own, &state)?;
+            let is_live = self.live(builder, step)?;
             history.push(builder.product(&next.hidden, &is_live)?);
             state = State {
                 hidden: builder.blend(&is_live, &next.hidden, &state.hidden)?,
@@ -177,7 +179,8 @@ impl Pass<'_> {
             Some(rows) => self.own(builder, rows),
             None => Ok(Value::floats(vec![len], vec![0.0; len])),
         };
-        let (biases, peepholes) = (row(BIASES, 2 * gates * units)?, row(PEEPHOLES, 3 * units)?);
+        let biases = row(BIASES, 2 * gates * units)?;
+        let peepholes = row(PEEPHOLES, 3 * units)?;
         Ok(Gates {
             call: self.call,
             units,

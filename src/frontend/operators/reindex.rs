@@ -31,7 +31,8 @@ pub fn concat(builder: &mut Builder, call: &Call) -> Result<Value> {
 pub fn split(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let value = call.input(0)?;
     let axis = call.axis(0, value.rank())?;
-    let (whole, count) = (value.shape()[axis], call.output.len());
+    let whole = value.shape()[axis];
+    let count = call.output.len();
     if call.int("num_outputs").is_some_and(|stated| stated != count as i64) {
         invalid!("its num_outputs is not the {count} outputs that it has");
     }
@@ -65,9 +66,11 @@ pub fn slice(builder: &mut Builder, call: &Call) -> Result<Value> {
         invalid!("its starts, ends, axes and steps differ in length, or a step is 0");
     }
     for (place, axis) in axes(Some(&list), value.rank())?.into_iter().enumerate() {
-        let (whole, step) = (value.shape()[axis] as i64, steps[place]);
+        let whole = value.shape()[axis] as i64;
+        let step = steps[place];
         let wrapped = |at: i64| if at < 0 { at + whole } else { at };
-        let (start, end) = (wrapped(starts[place]), wrapped(ends[place]));
+        let start = wrapped(starts[place]);
+        let end = wrapped(ends[place]);
         let (start, distance) = if step > 0 {
             (start.clamp(0, whole), end.clamp(0, whole) - start.clamp(0, whole))
         } else {
@@ -81,7 +84,8 @@ pub fn slice(builder: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 pub fn gather(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let (value, indices) = (call.input(0)?, call.required_list(1, "indices", KNOWN_INDICES)?);
+    let value = call.input(0)?;
+    let indices = call.required_list(1, "indices", KNOWN_INDICES)?;
     let axis = call.axis(0, value.rank())?;
     let whole = value.shape()[axis] as i64;
     if let Some(index) = indices.iter().find(|index| !(-whole..whole).contains(index)) {
@@ -89,7 +93,8 @@ pub fn gather(builder: &mut Builder, call: &Call) -> Result<Value> {
     }
     let index = |place: usize| Some(indices[place].rem_euclid(whole) as usize);
     let picked = builder.take(value, axis, indices.len(), index)?;
-    let (before, after) = (&value.shape()[..axis], &value.shape()[axis + 1..]);
+    let before = &value.shape()[..axis];
+    let after = &value.shape()[axis + 1..];
     picked.reshape([before, call.input(1)?.shape(), after].concat())
 }
 
@@ -118,7 +123,8 @@ pub fn reverse_sequences(builder: &mut Builder, call: &Call) -> Result<Value> {
     {
         invalid!("its lengths do not fit a tensor of shape {:?}", value.shape());
     }
-    let (mut parts, mut first) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut first = 0;
     for alike in lengths.chunk_by(|a, b| a == b) {
         let samples = builder.slice(value, batch, first..first + alike.len())?;
         let source = |step: usize| Some(alike[0].checked_sub(step + 1).unwrap_or(step));

@@ -67,7 +67,8 @@ pub fn constant_of_shape(builder: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 pub fn reshape(_: &mut Builder, call: &Call) -> Result<Value> {
-    let (value, wanted) = (call.input(0)?, call.required_list(1, "shape", CONSTANT_SHAPE)?);
+    let value = call.input(0)?;
+    let wanted = call.required_list(1, "shape", CONSTANT_SHAPE)?;
     let size = |(axis, &size): (usize, &i64)| match size {
         0 if !call.flag("allowzero") => value.shape().get(axis).copied(),
         -1 => Some(1),
@@ -102,7 +103,8 @@ pub fn squeeze(_: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 pub fn unsqueeze(_: &mut Builder, call: &Call) -> Result<Value> {
-    let (value, list) = (call.input(0)?, call.required_list(1, "axes", CONSTANT_AXES)?);
+    let value = call.input(0)?;
+    let list = call.required_list(1, "axes", CONSTANT_AXES)?;
     let mut is_new = vec![false; value.rank() + list.len()];
     axes(Some(&list), is_new.len())?.into_iter().for_each(|axis| is_new[axis] = true);
     let mut sizes = value.shape().iter().copied();

@@ -144,7 +144,8 @@ impl Stretch {
         match call.text("mode").unwrap_or("nearest") {
             "nearest" => rounded(rounding(call, is_old, self.scale)?),
             "linear" | "bilinear" if !is_smoothed => {
-                let (lower, upper) = (rounded(f32::floor)?, rounded(f32::ceil)?);
+                let lower = rounded(f32::floor)?;
+                let upper = rounded(f32::ceil)?;
                 let shares = places.iter().map(|place| place.max(0.0).fract().into()).collect();
                 let shares = Value::along(self.axis, value.rank(), shares);
                 builder.map([&lower, &upper, &shares], |code, [lower, upper, share]| {
@@ -203,7 +204,8 @@ impl Stretch {
 
     /// Where an output lies among the inputs.
     fn source(self, coordinates: &str, output: f32) -> Result<f32> {
-        let (from, to) = (self.from as f32, self.to as f32);
+        let from = self.from as f32;
+        let to = self.to as f32;
         let centred = (output + 0.5) / self.scale - 0.5;
         Ok(match coordinates {
             "pytorch_half_pixel" | "align_corners" if self.to == 1 => 0.0,

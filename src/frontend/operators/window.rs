@@ -36,11 +36,12 @@ pub fn list(node: &NodeProto, name: &str, count: usize, default: usize) -> Resul
 /// The windows of a Conv or a pool over these spatial sizes.
 pub fn slides(node: &NodeProto, image: &[usize], kernel: &[usize]) -> Result<Vec<Slide>> {
     let count = image.len();
-    let (strides, dilations) =
-        (list(node, "strides", count, 1)?, list(node, "dilations", count, 1)?);
+    let strides = list(node, "strides", count, 1)?;
+    let dilations = list(node, "dilations", count, 1)?;
     let pads = list(node, "pads", 2 * count, 0)?;
     let slide = |place: usize| {
-        let (input, stride) = (image[place], strides[place]);
+        let input = image[place];
+        let stride = strides[place];
         let mut axis = Axis { taps: kernel[place], stride, dilation: dilations[place], pad: 0 };
         let same = axis.span(input.div_ceil(stride)).saturating_sub(input);
         let (pad, end_pad) = match node.text("auto_pad").unwrap_or("NOTSET") {
@@ -78,9 +79,10 @@ impl Slide {
     /// that ceil_mode adds.
     fn counts(self, with_padding: bool) -> Vec<f64> {
         let Self { axis, input, output, end_pad } = self;
-        let (axis, size) = match with_padding {
-            true => (Axis { pad: 0, ..axis }, axis.pad + input + end_pad),
-            false => (axis, input),
+        let (axis, size) = if with_padding {
+            (Axis { pad: 0, ..axis }, axis.pad + input + end_pad)
+        } else {
+            (axis, input)
         };
         (0..output).map(|output| axis.inside(output, size) as f64).collect()
     }
@@ -104,7 +106,8 @@ pub fn average_pool(builder: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 fn pool(builder: &mut Builder, call: &Call, kind: PoolKind) -> Result<Value> {
-    let (x, image) = (call.input(0)?, spatial_sizes(call.input(0)?)?);
+    let x = call.input(0)?;
+    let image = spatial_sizes(call.input(0)?)?;
     if call.ints("kernel_shape").is_none() {
         invalid!("it has no kernel_shape");
     }
@@ -126,7 +129,8 @@ struct Pool {
 impl Pool {
     /// A box is the product of its sides, so further axes are pooled one at a time.
     fn over(&self, builder: &mut Builder, x: &Value, slides: &[Slide]) -> Result<Value> {
-        let (samples, channels) = (x.shape()[0], x.shape()[1]);
+        let samples = x.shape()[0];
+        let channels = x.shape()[1];
         let (depth, inner) = match *slides {
             [columns] => return self.plane(builder, x, Slide::FLAT, columns),
             [rows, columns] => return self.plane(builder, x, rows, columns),

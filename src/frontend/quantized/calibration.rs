@@ -83,7 +83,8 @@ impl<'a> Calibration<'a> {
 
     /// Some samples from all over the file.
     pub fn kept(&self) -> Vec<Arrays> {
-        let (all, kept) = (self.samples.len(), self.samples.len().min(KEPT));
+        let all = self.samples.len();
+        let kept = self.samples.len().min(KEPT);
         (0..kept).map(|index| self.samples[index * all / kept].clone()).collect()
     }
 
@@ -121,7 +122,8 @@ impl<'a> Calibration<'a> {
             let is_masked = fills::masked_nodes(graph, &values);
             survey.masked.extend(is_masked.contains(&true).then_some(index));
             for id in computed(graph) {
-                let (name, own) = (&graph[id].name, &values[id.index()]);
+                let name = &graph[id].name;
+                let own = &values[id.index()];
                 survey.note_infinities(name, own, || place(self.path, index))?;
                 survey.add(name, own, is_masked[id.index()]);
                 for position in own.chunks(graph[id].shape.c) {

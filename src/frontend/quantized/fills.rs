@@ -55,7 +55,8 @@ pub fn saturating<'a>(
             return Ok(None);
         }
         for &id in masked.iter().filter(|&&id| needs_margin(graph, id)) {
-            let (name, limit) = (&graph[id].name, limit(graph, id, &real, precision));
+            let name = &graph[id].name;
+            let limit = limit(graph, id, &real, precision);
             widen(&mut ranges, name, after[id.index()].iter().map(|x| x.clamp(-limit, limit)));
         }
     }
@@ -106,11 +107,15 @@ fn clamped(sample: &Arrays, bounds: &Ranges) -> Arrays {
 fn has_same_effect(graph: &Graph, real: &Ranges, before: &Values, after: &Values) -> bool {
     let has_masked = masked_nodes(graph, before);
     computed(graph).into_iter().all(|id| {
-        let ([min, max], before) = (real[&graph[id].name].map(f64::from), &before[id.index()]);
+        let [min, max] = real[&graph[id].name].map(f64::from);
+        let before = &before[id.index()];
         let is_masked = |value| has_masked[id.index()] && masks::is_masked(value);
-        let holds = |(&old, &new): (&f64, &f64)| match is_masked(old) {
-            true => !is_masked(new) && (if old < 0.0 { new < min } else { new > max }),
-            false => (old - new).abs() <= 1e-3 * (max - min),
+        let holds = |(&old, &new): (&f64, &f64)| {
+            if is_masked(old) {
+                !is_masked(new) && (if old < 0.0 { new < min } else { new > max })
+            } else {
+                (old - new).abs() <= 1e-3 * (max - min)
+            }
         };
         let is_blank = graph.is_output(id) && before.iter().all(|&old| is_masked(old));
         !is_blank && before.iter().zip(&after[id.index()]).all(holds)

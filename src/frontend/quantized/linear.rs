@@ -45,7 +45,8 @@ pub fn convert(
         let channel = sharing.scale_of(index);
         (scale.float(channel), zero.map_or(0, |zero| zero.int(channel % zero.elements())))
     };
-    let (shape, indices) = (data.shape.clone(), 0..data.elements());
+    let shape = data.shape.clone();
+    let indices = 0..data.elements();
     let zero_at =
         |index| zero.map_or(0.0, |zero| zero.float(sharing.scale_of(index) % zero.elements()));
     if node.is(DEQUANTIZE) && matches!(data.kind, DataType::Small(_)) {
@@ -82,7 +83,8 @@ enum Sharing {
 
 impl Sharing {
     fn of(node: &NodeProto, shape: &[usize], scale: &Stored) -> Result<Self> {
-        let (scales, axis) = (scale.elements(), node.int("axis").unwrap_or(1));
+        let scales = scale.elements();
+        let axis = node.int("axis").unwrap_or(1);
         if scales == 1 {
             return Ok(Self::Axis { size: 1, inner: 1 });
         }
@@ -90,7 +92,8 @@ impl Sharing {
         let Some(place) = place.filter(|&place| place < shape.len()) else {
             invalid!("axis {axis} does not exist in the shape {shape:?}");
         };
-        let (size, inner) = (shape[place], shape[place + 1..].iter().product());
+        let size = shape[place];
+        let inner = shape[place + 1..].iter().product();
         match usize::try_from(node.int("block_size").unwrap_or(0)) {
             Ok(0) if size == scales => Ok(Self::Axis { size, inner }),
             Ok(0) => {
@@ -115,7 +118,8 @@ impl Sharing {
         match *self {
             Self::Axis { size, inner } => index / inner % size,
             Self::Blocks { size, inner, block } => {
-                let (outer, along) = (index / inner / size, index / inner % size);
+                let outer = index / inner / size;
+                let along = index / inner % size;
                 (outer * size.div_ceil(block) + along / block) * inner + index % inner
             }
         }

@@ -15,7 +15,9 @@ pub fn expand(onnx: &mut Onnx) -> Result<()> {
     let names = onnx.nodes.iter().flat_map(|node| node.reads().chain(node.writes()));
     let mut taken = names.map(String::from).collect();
     for node in std::mem::take(&mut onnx.nodes) {
-        let (opset, nodes, constants) = (onnx.opset, &mut onnx.nodes, &mut onnx.constants);
+        let opset = onnx.opset;
+        let nodes = &mut onnx.nodes;
+        let constants = &mut onnx.constants;
         let mut expansion = Expansion { node: &node, opset, taken: &mut taken, nodes, constants };
         if !expansion.write().at(|| node.label())? {
             onnx.nodes.push(node);
@@ -127,7 +129,8 @@ impl Expansion<'_> {
 
     /// It follows its own `opset`. Before 13, Softmax works on all axes from `axis` on together.
     fn softmax(&mut self) -> Result<()> {
-        let (axis, x) = (self.node.int("axis").unwrap_or(-1), self.dequantized(0, 1)?);
+        let axis = self.node.int("axis").unwrap_or(-1);
+        let x = self.dequantized(0, 1)?;
         let is_old = self.node.int("opset").unwrap_or(self.opset) < 13;
         if axis == -1 || is_old == (self.opset < 13) {
             return self.finish(self.float_node("Softmax", vec![x]).with_int("axis", axis), 3);
@@ -188,7 +191,8 @@ impl Expansion<'_> {
     }
 
     fn helper(&self, op: &str, input: Vec<String>) -> NodeProto {
-        let (name, output) = (self.node.name.clone(), self.node.output.clone());
+        let name = self.node.name.clone();
+        let output = self.node.output.clone();
         NodeProto { name, op_type: op.into(), input, output, ..Default::default() }
     }
 

@@ -53,7 +53,8 @@ pub fn matrix(node: &NodeProto, constants: &BTreeMap<String, Stored>) -> Result<
     let zeros = zero_points(input(3)?, outputs, blocks, bits)?;
     let block_of = block_indices(input(4)?, inputs, block, blocks)?;
     let weight = |index: usize| {
-        let (input, output) = (index / outputs, index % outputs);
+        let input = index / outputs;
+        let output = index % outputs;
         let own = output * blocks + block_of[input];
         (weights.at(output, input) - zeros[own]) * scales.float(own)
     };
@@ -96,8 +97,10 @@ impl Sizes {
             Some(Ok(size @ 1..)) => Ok(size as usize),
             _ => invalid!("its {name} is missing, or is no usable size"),
         };
-        let (inputs, outputs) = (size("K", None)?, size("N", None)?);
-        let (bits, block) = (size("bits", Some(4))?, size("block_size", None)?);
+        let inputs = size("K", None)?;
+        let outputs = size("N", None)?;
+        let bits = size("bits", Some(4))?;
+        let block = size("block_size", None)?;
         if ![2, 4, 8].contains(&bits) {
             unsupported!("its weights have {bits} bits, and must have 2, 4 or 8");
         }

@@ -146,9 +146,10 @@ impl Grid {
         }
         let zero_point = parameter(2)?.unwrap_or_default() as i32;
         let declared = node.input.get(2).and_then(|name| call.scope.kind(name));
-        let kind = match node.is(QUANTIZE) {
-            true => Some(result_kind(node, declared)?),
-            false => declared.or_else(|| integer_kind(call.scope, &node.input[0])),
+        let kind = if node.is(QUANTIZE) {
+            Some(result_kind(node, declared)?)
+        } else {
+            declared.or_else(|| integer_kind(call.scope, &node.input[0]))
         };
         let Some(kind @ (DataType::I8 | DataType::U8 | DataType::I16 | DataType::U16)) = kind
         else {

@@ -20,7 +20,8 @@ pub struct Filter {
 
 impl Filter {
     pub fn of(weights: &[f64], bits: u8) -> Self {
-        let (mut positive_sum, mut negative_sum) = (0.0, 0.0);
+        let mut positive_sum = 0.0;
+        let mut negative_sum = 0.0;
         for weight in weights {
             positive_sum += (weight.abs() + weight) / 2.0;
             negative_sum += (weight.abs() - weight) / 2.0;
@@ -55,7 +56,8 @@ fn clipping_unit(weights: &[f64], whole: f64, most: f64) -> f64 {
 pub fn weights_of(layer: &Linear, depth: usize, output: usize) -> impl Iterator<Item = f64> + '_ {
     let columns = layer.window.x.taps;
     (0..layer.window.taps()).flat_map(move |tap| {
-        let (y, x) = (tap / columns, tap % columns);
+        let y = tap / columns;
+        let x = tap % columns;
         (0..depth).map(move |input| layer.weights.at(output, input, y, x).into())
     })
 }

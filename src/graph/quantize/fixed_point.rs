@@ -137,7 +137,8 @@ impl Writer {
                 Operand::Channel(values) => Affine::constant(values.to_vec()),
             };
             let reach = reaches.get(results.len()).copied().flatten();
-            let (left, right) = (value_of(&step.left), step.right.as_ref().map(value_of));
+            let left = value_of(&step.left);
+            let right = step.right.as_ref().map(value_of);
             let value = self.step(step, left, right, reach)?;
             let value = Affine { reach: reach.or(value.reach), ..value };
             results.push(self.shareable(value, real, &Operand::Step(results.len()))?);

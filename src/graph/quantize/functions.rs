@@ -172,7 +172,8 @@ impl Writer {
     }
 
     fn quotient(&mut self, numerator: &Affine, divisor: &Affine) -> Option<Affine> {
-        let (mut numerator, mut divisor) = (self.numerator(numerator)?, self.argument(divisor)?);
+        let mut numerator = self.numerator(numerator)?;
+        let mut divisor = self.argument(divisor)?;
         if divisor.integer.hull().min < 0 {
             let steps = &mut self.steps;
             let sign = steps.clamp(divisor.integer.clone(), Interval { min: -1, max: 1 }, 32);

@@ -67,9 +67,8 @@ fn of_step(op: StepOp, left: Range, right: Range) -> Range {
 }
 
 fn hull(values: impl Iterator<Item = f64>) -> Range {
-    let widen = |[min, max]: Range, value: f64| match value.is_nan() {
-        true => ANY,
-        false => [min.min(value), max.max(value)],
+    let widen = |[min, max]: Range, value: f64| {
+        if value.is_nan() { ANY } else { [min.min(value), max.max(value)] }
     };
     values.fold([f64::INFINITY, f64::NEG_INFINITY], widen)
 }

@@ -68,7 +68,8 @@ fn bounds(graph: &Graph, id: NodeId, operands: &[&[Interval]]) -> Option<Bounds>
 /// Each product's range holds zero, so the whole sum's range holds that of every partial sum, in
 /// any order. The bias may be added to any of them.
 fn sum(layer: &Linear, input: Interval, depth: usize, output: usize) -> Option<Interval> {
-    let (mut positive, mut negative) = (0, 0);
+    let mut positive = 0;
+    let mut negative = 0;
     for weight in weights_of(layer, depth, output).map(|weight| weight as i64) {
         positive += weight.max(0);
         negative += weight.min(0);

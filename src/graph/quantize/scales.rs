@@ -14,7 +14,8 @@ impl Quantization {
     /// The finest quantization of `bits` bits that holds a range, and zero exactly.
     pub(super) fn covering([min, max]: [f64; 2], bits: u8) -> Self {
         let width = Interval::of_width(bits);
-        let (min, max) = (min.min(0.0), max.max(0.0));
+        let min = min.min(0.0);
+        let max = max.max(0.0);
         let steps = (width.max - width.min) as f64;
         let scale = Some(((max - min) / steps) as f32).filter(|scale| scale.is_normal());
         let scale = scale.unwrap_or((1.0 / steps) as f32);

@@ -62,7 +62,8 @@ impl Steps {
     /// A step of two operands, of which the narrower is widened first.
     pub fn binary(&mut self, op: StepOp, left: &Integer, right: &Integer, bits: u8) -> Integer {
         let width = left.bits.max(right.bits);
-        let (left, right) = (self.resize(left.clone(), width), self.resize(right.clone(), width));
+        let left = self.resize(left.clone(), width);
+        let right = self.resize(right.clone(), width);
         self.push(op, &left, Some(&right), bits)
     }
 

@@ -37,7 +37,8 @@ pub fn log(code: &mut Code, x: &Operand) -> Operand {
     let mantissa = code.mul(lifted, unit.recip());
     let u = code.sub(mantissa, 1.0);
     let ratio = polynomial(code, &u, &NEAR_ONE);
-    let (fine, coarse) = (code.mul(ratio, u), code.mul(octaves, LN_2));
+    let fine = code.mul(ratio, u);
+    let coarse = code.mul(octaves, LN_2);
     code.add(fine, coarse)
 }
 
@@ -55,7 +56,8 @@ pub fn softplus(code: &mut Code, x: &Operand) -> Operand {
     let negated = code.neg(magnitude);
     let s = code.apply(StepOp::Sigmoid, negated);
     let ratio = polynomial(code, &s, &BELOW_ONE);
-    let (curve, ramp) = (code.mul(ratio, s), code.max(x, 0.0));
+    let curve = code.mul(ratio, s);
+    let ramp = code.max(x, 0.0);
     code.add(curve, ramp)
 }
 

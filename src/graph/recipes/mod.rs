@@ -117,7 +117,8 @@ fn over_root(
         return code.mul(inverse, numerator);
     }
     let root = |value: f64| value.powf(1.0 / f64::from(power));
-    let (least, most) = (f64::from(least), f64::from(range.max));
+    let least = f64::from(least);
+    let most = f64::from(range.max);
     if (most / least).log2() <= WIDE_OCTAVES {
         let iteration = Iteration::plan(power, least / most, TOLERANCE);
         let tops = iteration.tops();
@@ -125,7 +126,8 @@ fn over_root(
         let y = code.mul(numerator, root(tops[0] / most));
         return iteration.run(code, g, y, &tops);
     }
-    let (most, high) = (most.max(1.0), 2f64.powi(TOP_EXPONENT));
+    let most = most.max(1.0);
+    let high = 2f64.powi(TOP_EXPONENT);
     let lift = Lift::plan(power, (most / least).log2(), NARROW_OCTAVES);
     let iteration = Iteration::plan(power, (-lift.octaves).exp2(), TOLERANCE);
     let tops = iteration.tops();
@@ -188,7 +190,8 @@ pub fn inverse_power(code: &mut Code, x: &Operand, p: f64, range: Requirement) -
         return halves;
     }
     // A little wider, so that rounding cannot put the first root outside.
-    let (min, max) = (0.9999 / range.max.sqrt(), 1.0001 / range.min.sqrt());
+    let min = 0.9999 / range.max.sqrt();
+    let max = 1.0001 / range.min.sqrt();
     let quarter = root(code, &half, Requirement { min, max, ..range });
     code.mul(halves, quarter)
 }

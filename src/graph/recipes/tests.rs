@@ -122,7 +122,8 @@ fn error_function_and_gelu() {
 #[test]
 fn input_outside_a_range_is_reported() {
     let root = compile(|code, x| root(code, x, ROOT));
-    let (reciprocal, exp) = (compile(reciprocal), compile(exp));
+    let reciprocal = compile(reciprocal);
+    let exp = compile(exp);
     let cases =
         [(&root, -1.0), (&root, 1e36), (&reciprocal, 0.0), (&reciprocal, -1e36), (&exp, 89.0)];
     for (expr, x) in cases {

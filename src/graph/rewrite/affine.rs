@@ -86,9 +86,12 @@ impl Affine {
     }
 
     fn into_expr(self) -> Option<Expr> {
-        let operand = |values: Vec<f64>| match values.iter().all(|&value| value == values[0]) {
-            true => Operand::Scalar(values[0]),
-            false => Operand::Channel(values.into()),
+        let operand = |values: Vec<f64>| {
+            if values.iter().all(|&value| value == values[0]) {
+                Operand::Scalar(values[0])
+            } else {
+                Operand::Channel(values.into())
+            }
         };
         let mut code = Code::default();
         let scaled = code.mul(Operand::Input(0), operand(self.scale));

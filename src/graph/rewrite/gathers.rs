@@ -13,7 +13,8 @@ pub(super) fn compose(graph: &mut Graph, kept: &Kept) {
             && first.depth() + second.depth() <= DEEPEST
             && kept.can_absorb(graph, producer)
         {
-            let (first, second) = (first.clone().into(), second.clone().into());
+            let first = first.clone().into();
+            let second = second.clone().into();
             absorb(graph, producer, id, Op::Gather(IndexRule::Composed { first, second }));
         }
     }

@@ -33,11 +33,14 @@ pub(super) fn merge(graph: &mut Graph, kept: &Kept) {
 
 /// The last of `members` takes over the work of all.
 fn join(graph: &mut Graph, members: &[NodeId]) {
-    let (mut merged, mut inputs, mut origins) = (Expr::default(), Vec::new(), Vec::new());
+    let mut merged = Expr::default();
+    let mut inputs = Vec::new();
+    let mut origins = Vec::new();
     let mut results = FxHashMap::default();
     for &member in members {
         let Op::Map(expr) = &graph[member].op else { continue };
-        let (operands, base) = (graph.operands(member), merged.steps.len());
+        let operands = graph.operands(member);
+        let base = merged.steps.len();
         for mut step in expr.steps.iter().cloned() {
             for operand in step.operands_mut() {
                 *operand = match *operand {
@@ -54,7 +57,8 @@ fn join(graph: &mut Graph, members: &[NodeId]) {
         results.insert(member, merged.steps.len() - 1);
         origins.append(&mut graph[member].origins);
     }
-    let (name, last) = (graph[members[0]].name.clone(), members[members.len() - 1]);
+    let name = graph[members[0]].name.clone();
+    let last = members[members.len() - 1];
     let node = &mut graph[last];
     (node.name, node.origins, node.op) = (name, origins, Op::Map(merged));
     graph.set_operands(last, &inputs);

@@ -61,8 +61,8 @@ impl Program {
             }
         }
         for buffer in lasting {
-            let (History { last_read, first_write, bytes_written }, held) =
-                (&histories[buffer], &self.plan.buffers[*buffer]);
+            let History { last_read, first_write, bytes_written } = &histories[buffer];
+            let held = &self.plan.buffers[*buffer];
             match held.lasting {
                 Some(Lasting::State(_)) if *bytes_written != held.bytes as u64 => {
                     return broken(format!("the state in {buffer} is not overwritten once"));

@@ -90,9 +90,10 @@ impl Analysis<'_> {
             Some((resident, conv)) if source == 0 => {
                 let layout = resident.layout;
                 let is_gathered = |slice| layout.unfold(conv, slice, chip.cells()).is_gathered;
-                match layout.slices(conv).iter().any(is_gathered) {
-                    true => Role::ConvolutionInput.chain(id),
-                    false => Role::ProductInput.chain(id),
+                if layout.slices(conv).iter().any(is_gathered) {
+                    Role::ConvolutionInput.chain(id)
+                } else {
+                    Role::ProductInput.chain(id)
                 }
             }
             _ => self.vector_work(id),
@@ -146,7 +147,8 @@ impl Analysis<'_> {
         }
         let cargo = Cargo { layer: id, kind: CargoKind::Constants };
         let load = self.follow(cargo, self.vector_work(id).stops()).pop()?;
-        let (held, is_shared) = (self.flows.edges[load].to, self.cores[id].len() > 1);
+        let held = self.flows.edges[load].to;
+        let is_shared = self.cores[id].len() > 1;
         let relays = is_shared && options.uses(Lever::SharedConstants);
         let relay = relays.then(|| self.flows.edge(held, held, || smallvec![Way::Mesh]));
         Some(Supply { load, relay })
@@ -185,7 +187,8 @@ impl Analysis<'_> {
     }
 
     fn between_cores(&self, producer: LayerId, consumer: LayerId) -> Ways {
-        let (from, to) = (&self.cores[producer], &self.cores[consumer]);
+        let from = &self.cores[producer];
+        let to = &self.cores[consumer];
         let share_a_core = from.iter().any(|core| to.binary_search(core).is_ok());
         let mut ways = if share_a_core { smallvec![Way::View, Way::Copy] } else { Ways::new() };
         ways.extend((from.len() > 1 || from != to).then_some(Way::Mesh));

@@ -100,7 +100,8 @@ impl<'a> Builder<'a> {
         kind: impl Fn(&T) -> Kind,
         mut body: impl FnMut(&mut Self, &[&T]),
     ) -> Vec<Step> {
-        let (first, mut known) = (self.routine.kernels.next_idx(), FxHashMap::default());
+        let first = self.routine.kernels.next_idx();
+        let mut known = FxHashMap::default();
         let mut alike: Vec<Vec<&T>> = Vec::new();
         let mut steps = Vec::with_capacity(items.len());
         for item in items {

@@ -28,9 +28,10 @@ fn line_of(strides: &Strides, stride: usize) -> usize {
 
 /// Padding is not multiplied, so no step writes these parts of the lines.
 fn zero_what_padding_reaches(builder: &mut Builder, strides: &Strides) {
-    let (SliceWork { tile, layout, .. }, spread) = (&strides.work, strides.unfolded.spread);
-    let (needed, reach) =
-        (strides.overlap..strides.overlap + tile.columns, layout.shift + strides.overlap);
+    let SliceWork { tile, layout, .. } = &strides.work;
+    let spread = strides.unfolded.spread;
+    let needed = strides.overlap..strides.overlap + tile.columns;
+    let reach = layout.shift + strides.overlap;
     for line in 0..spread {
         let reads = strides.held.clone().step_by(layout.shift);
         let mut inputs = reads.filter(|&stride| line_of(strides, stride) == line);

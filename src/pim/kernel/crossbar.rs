@@ -86,8 +86,10 @@ impl SliceWork<'_> {
         buffer: Option<Address>,
         segment: impl Fn(usize) -> Address,
     ) -> Vec<Address> {
-        let (element, len) = (self.conv.input().element, unfolded.segment);
-        let (width, starts) = (builder.width(element), unfolded.groups().map(|rows| rows.start));
+        let element = self.conv.input().element;
+        let len = unfolded.segment;
+        let width = builder.width(element);
+        let starts = unfolded.groups().map(|rows| rows.start);
         let Some(buffer) = buffer else {
             return starts.map(|row| segment(row / len).plus(row % len * width)).collect();
         };
@@ -98,8 +100,8 @@ impl SliceWork<'_> {
     }
 
     fn by_windows(self, builder: &mut Builder, unfolded: Unfolded) {
-        let (count, copies) =
-            (self.tile.positions() / self.layout.shift, self.layout.in_core_copies);
+        let count = self.tile.positions() / self.layout.shift;
+        let copies = self.layout.in_core_copies;
         let multiplier = Multiplier::new(builder, self, unfolded, count);
         let batch = multiplier.rings.batch;
         // The copies in a core take a batch each, and their windows alternate.
@@ -127,7 +129,8 @@ impl SliceWork<'_> {
 
 impl<'a> Multiplier<'a> {
     fn new(builder: &mut Builder, work: SliceWork<'a>, unfolded: Unfolded, windows: usize) -> Self {
-        let (layer, is_whole) = (builder.layer, work.slice.terms == 1);
+        let layer = builder.layer;
+        let is_whole = work.slice.terms == 1;
         let groups: Vec<_> = unfolded.groups().collect();
         let bias = usize::from(unfolded.has_bias_row);
         let relu = builder.context.options.uses(Lever::CrossbarEpilogue)
@@ -162,8 +165,10 @@ impl<'a> Multiplier<'a> {
 
     fn multiply(&self, builder: &mut Builder, windows: &[&Window]) {
         let widths = builder.widths(self.work.conv.input().element, builder.layer.head_element);
-        let (batch, columns) = (self.rings.batch, self.unfolded.columns);
-        let (count, window_bytes) = (self.groups.len(), columns * widths.output_bytes());
+        let batch = self.rings.batch;
+        let columns = self.unfolded.columns;
+        let count = self.groups.len();
+        let window_bytes = columns * widths.output_bytes();
         let inputs = self.inputs(builder, windows);
         let (first_sum, spacing) = match self.sums {
             Some(ring) => {
@@ -177,7 +182,8 @@ impl<'a> Multiplier<'a> {
         let copy = |window: &Window| window.index / batch % self.work.layout.in_core_copies;
         let first_group = builder.walking(Slot::Groups.start(), windows, |w| copy(w) * count);
         for (nth, (rows, from)) in self.groups.iter().zip(inputs).enumerate() {
-            let (to, group) = (first_sum.plus(nth * spacing), first_group.plus(nth));
+            let to = first_sum.plus(nth * spacing);
+            let group = first_group.plus(nth);
             let matrix = Matrix::of(&self.unfolded, rows.len());
             builder.push(Op::Mvmul { to, from, group, matrix, relu: self.relu, widths });
         }
@@ -185,11 +191,12 @@ impl<'a> Multiplier<'a> {
 
     fn inputs(&self, builder: &mut Builder, windows: &[&Window]) -> Vec<Address> {
         let SliceWork { conv, layout, slice, tile, .. } = self.work;
-        let (width, window) = (builder.width(conv.input().element), slice.window(conv));
+        let width = builder.width(conv.input().element);
+        let window = slice.window(conv);
         let strides = slice.reads(conv, tile.at_origin()).strides();
         let offset = |y: usize, x: usize| (y * strides.rows + x * strides.columns) * width;
-        let (across, per_row) =
-            (tile.columns / layout.shift, self.unfolded.segments / slice.rows.len());
+        let across = tile.columns / layout.shift;
+        let per_row = self.unfolded.segments / slice.rows.len();
         let corner = builder.walking(Address::operand(0), windows, |w| {
             offset(
                 w.index / across * window.y.stride,
@@ -208,19 +215,20 @@ impl<'a> Multiplier<'a> {
     /// A step for each batch, which adds up its groups' sums and runs the tail.
     fn finishing(&self, builder: &mut Builder, windows: usize) -> Vec<Step> {
         let Some(ring) = self.sums else { return vec![] };
-        let (tile, element) = (self.work.tile, builder.layer.head_element);
-        let (size, count) = (self.rings.batch * self.work.layout.shift, self.groups.len());
+        let tile = self.work.tile;
+        let element = builder.layer.head_element;
+        let size = self.rings.batch * self.work.layout.shift;
+        let count = self.groups.len();
         let batches: Vec<Batch> = pieces(0..windows * self.work.layout.shift, size).collect();
         let mut tail = Tail::new(builder, tile, 1, size).skipping(self.skipped);
         let position_bytes = tile.channels * builder.width(element);
         builder.kernels("finish", &batches, Batch::len, |builder, batches| {
             let first =
                 builder.walking(ring.first, batches, |b| ring.offset(b.start / size * count));
-            let to = match self.has_tail {
-                true => first,
-                false => {
-                    builder.walking(Slot::Result.start(), batches, |b| b.start * position_bytes)
-                }
+            let to = if self.has_tail {
+                first
+            } else {
+                builder.walking(Slot::Result.start(), batches, |b| b.start * position_bytes)
             };
             if count > 1 {
                 let terms: Vec<_> = (0..count).map(|nth| first.plus(nth * ring.spacing)).collect();

@@ -44,7 +44,8 @@ pub fn depthwise(
     geometry: &Geometry,
     result: Address,
 ) -> Result<Vec<Progress>> {
-    let (layer, tile) = (builder.layer, geometry.tile);
+    let layer = builder.layer;
+    let tile = geometry.tile;
     let form = DepthwiseForm::of(linear.window, tile);
     let (repeats, multiplied) = match form {
         DepthwiseForm::ByTap { together } => (together, together),
@@ -83,7 +84,8 @@ fn pack(builder: &mut Builder, linear: &Linear, tile: Tile, positions: usize) ->
         let bias = Values::OfStep { step: 0, layout: tail::constant_layout(tile) };
         builder.constant(bias, layer.head_element);
     }
-    let (layout, across) = (Repeated { channels: tile.channels, positions }, linear.window.x.taps);
+    let layout = Repeated { channels: tile.channels, positions };
+    let across = linear.window.x.taps;
     let tap = |tap: usize| Values::Tap { row: tap / across, column: tap % across, layout };
     (0..linear.window.taps()).map(|n| builder.constant(tap(n), layer.sources[0].element)).collect()
 }
@@ -96,8 +98,10 @@ fn spread(
     if tile.channels == input.channels || input.elements() == 0 {
         return Ok(Address::operand(0));
     }
-    let (layer, element) = (builder.layer, builder.layer.sources[0].element);
-    let (multiplier, width) = (layer.shape.c / layer.sources[0].shape.c, builder.width(element));
+    let layer = builder.layer;
+    let element = builder.layer.sources[0].element;
+    let multiplier = layer.shape.c / layer.sources[0].shape.c;
+    let width = builder.width(element);
     let spread = builder.temporary(Vector { len: input.positions() * tile.channels, element });
     let steps = builder.kernel("spread", input.positions(), |builder| {
         let from = builder.striding(Address::operand(0), input.channels * width)?;
@@ -117,7 +121,8 @@ fn spread(
 impl Depthwise {
     /// A step for each row of the tile.
     fn by_tap(&self, builder: &mut Builder, together: usize) -> Vec<Step> {
-        let (columns, taps) = (self.tile.columns, self.across.axis.taps);
+        let columns = self.tile.columns;
+        let taps = self.across.axis.taps;
         let products = builder.temporary(self.sums(columns));
         let whole = |tap: &usize| self.across.outputs(*tap, columns).len() == columns;
         let covering: Vec<usize> = (0..taps).filter(whole).collect();
@@ -132,9 +137,10 @@ impl Depthwise {
             let total = self.outputs(builder, steps);
             let mut is_started = false;
             for (y, x) in self.taps_in_order(steps[0]) {
-                let inside = match steps[0].kernel_rows.contains(&y) {
-                    true => self.across.outputs(x, columns),
-                    false => 0..0,
+                let inside = if steps[0].kernel_rows.contains(&y) {
+                    self.across.outputs(x, columns)
+                } else {
+                    0..0
                 };
                 let made = if self.padding.is_some() { 0..columns } else { inside.clone() };
                 if !is_started && made.len() < columns {
@@ -153,7 +159,8 @@ impl Depthwise {
 
     /// First a tap that every output of the step has, if there is one, since it needs no addition.
     fn taps_in_order(&self, step: &Outputs) -> impl Iterator<Item = (usize, usize)> + use<> {
-        let (across, all) = (self.across.axis.taps, self.taps.len());
+        let across = self.across.axis.taps;
+        let all = self.taps.len();
         let first = step.kernel_rows.start * across + step.kernel_columns.start;
         (first..first + all).map(move |tap| (tap % all / across, tap % across))
     }
@@ -178,7 +185,8 @@ impl Depthwise {
 
     /// A step for each output.
     fn by_kernel_row(&self, builder: &mut Builder) -> Vec<Step> {
-        let (columns, taps) = (self.tile.columns, self.across.axis.taps);
+        let columns = self.tile.columns;
+        let taps = self.across.axis.taps;
         let [running, products] = [(); 2].map(|()| builder.temporary(self.sums(taps)));
         let outputs = |position: usize| Outputs {
             row: position / columns,
@@ -242,7 +250,8 @@ impl Depthwise {
             builder.copy(total, sums, self.sums(1));
         }
         while count > 1 {
-            let (kept, to) = (count.div_ceil(2), if count == 2 { total } else { sums });
+            let kept = count.div_ceil(2);
+            let to = if count == 2 { total } else { sums };
             builder.binary(StepOp::Add, to, [sums, self.sum_at(sums, kept)], self.sums(count / 2));
             count = kept;
         }
@@ -271,7 +280,8 @@ impl Depthwise {
         [left, right]: [Address; 2],
         positions: usize,
     ) {
-        let (len, widths) = (positions * self.tile.channels, self.widths);
+        let len = positions * self.tile.channels;
+        let widths = self.widths;
         builder.push(Op::Elementwise {
             op: StepOp::Mul,
             to,

@@ -67,9 +67,10 @@ fn part(mut op: Op, piece: Range<usize>) -> Op {
 /// Adds up dot products that would each write `total`.
 fn summed(builder: &mut Builder, total: Address, dots: Vec<Op>) -> Vec<Op> {
     let element = builder.layer.head_element;
-    let (term, widths) =
-        (builder.temporary(Vector { len: 1, element }), builder.widths(element, element));
-    let (op, right) = (StepOp::Add, Some(term));
+    let term = builder.temporary(Vector { len: 1, element });
+    let widths = builder.widths(element, element);
+    let op = StepOp::Add;
+    let right = Some(term);
     let add = Op::Elementwise { op, to: total, left: total, right, len: 1, widths, check: None };
     let mut ops = vec![dots[0]];
     for mut dot in dots.into_iter().skip(1) {
@@ -83,11 +84,13 @@ fn summed(builder: &mut Builder, total: Address, dots: Vec<Op>) -> Vec<Op> {
 
 /// Only of equal parts, and not of integers, whose means are rounded.
 fn mean_of_means(builder: &mut Builder, op: Op) -> Option<Vec<Op>> {
-    let (element, longest) = (builder.layer.head_element, builder.context.chip.longest_operand());
+    let element = builder.layer.head_element;
+    let longest = builder.context.chip.longest_operand();
     let (Op::Mean { to, from, len, widths }, Element::Real) = (op, element) else { return None };
     let count = (len.div_ceil(longest)..=longest).find(|&count| len.is_multiple_of(count))?;
-    let (means, each, width) =
-        (builder.temporary(Vector { len: count, element }), len / count, builder.width(element));
+    let means = builder.temporary(Vector { len: count, element });
+    let each = len / count;
+    let width = builder.width(element);
     let mean = |nth: usize| Op::Mean {
         to: means.plus(nth * width),
         from: from.plus(nth * each * width),

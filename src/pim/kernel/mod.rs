@@ -112,8 +112,8 @@ impl<'a> Iterator for Unrolling<'a> {
     fn next(&mut self) -> Option<Instance<'a>> {
         loop {
             let run = self.routine.runs.get(self.run)?;
-            let (kernel, step) =
-                (&self.routine.kernels[run.kernel], run.steps.start + self.steps_done);
+            let kernel = &self.routine.kernels[run.kernel];
+            let step = run.steps.start + self.steps_done;
             if let Some(op) = kernel.body.get(self.ops_done) {
                 self.ops_done += 1;
                 return Some(Instance { op, kernel, step });

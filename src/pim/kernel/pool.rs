@@ -28,8 +28,10 @@ pub fn pool(
     geometry: &Geometry,
     result: Address,
 ) -> Vec<Progress> {
-    let (layer, Geometry { tile, input, .. }) = (builder.layer, geometry);
-    let (down, across) = (geometry.down(layer), geometry.across(layer));
+    let layer = builder.layer;
+    let Geometry { tile, input, .. } = geometry;
+    let down = geometry.down(layer);
+    let across = geometry.across(layer);
     let op = if kind == PoolKind::Max { StepOp::Max } else { StepOp::Add };
     let vector =
         |positions: usize| Vector { len: positions * tile.channels, element: layer.head_element };
@@ -65,7 +67,8 @@ pub fn pool(
         builder.fold(op, to, to, &terms, vector(alike[0].columns.len()));
     });
 
-    let (mut folding, mut progress) = (folding.into_iter(), Vec::new());
+    let mut folding = folding.into_iter();
+    let mut progress = Vec::new();
     for (stretch, step) in stretches.iter().zip(finishing) {
         let before = stretch.row * tile.columns;
         if stretch.columns.start == 0 && stretch.down.count != 1 {

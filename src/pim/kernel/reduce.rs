@@ -23,7 +23,8 @@ pub fn channels(
     result: Address,
 ) -> Vec<Progress> {
     let element = builder.layer.head_element;
-    let (width, widths) = (builder.width(element), builder.widths(element, element));
+    let width = builder.width(element);
+    let widths = builder.widths(element, element);
     let halves = builder.temporary(Vector { len: span.div_ceil(2), element });
     let spans =
         pieces(0..input.elements(), input.channels).flat_map(|position| pieces(position, span));
@@ -36,8 +37,8 @@ pub fn channels(
         |builder, alike| {
             let mut from =
                 builder.walking(Address::operand(0), alike, |one| one.inputs.start * width);
-            let (to, mut len) =
-                (builder.walking(result, alike, |one| one.output * width), alike[0].inputs.len());
+            let to = builder.walking(result, alike, |one| one.output * width);
+            let mut len = alike[0].inputs.len();
             match reduction {
                 _ if len == 1 => builder.copy(to, from, Vector { len, element }),
                 ChannelReduction::Mean => builder.push(Op::Mean { to, from, len, widths }),
@@ -67,7 +68,8 @@ pub fn product(
     geometry: &Geometry,
     result: Address,
 ) -> Result<Vec<Progress>> {
-    let (tile, depth) = (geometry.tile, geometry.input.channels);
+    let tile = geometry.tile;
+    let depth = geometry.input.channels;
     let bits = builder.context.network.bits_of(builder.layer.sources[0].element);
     match ProductForm::of(&builder.context.costs, tile, depth, bits).0 {
         ProductForm::ByDots => Ok(by_dots(builder, tile, depth, result)),
@@ -86,7 +88,8 @@ struct Stretch {
 fn by_dots(builder: &mut Builder, tile: Tile, depth: usize, result: Address) -> Vec<Progress> {
     let element = builder.layer.head_element;
     let widths = builder.widths(builder.layer.sources[0].element, element);
-    let (width, row_bytes) = (widths.output_bytes(), depth * widths.input_bytes());
+    let width = widths.output_bytes();
+    let row_bytes = depth * widths.input_bytes();
     let places = dot_places(tile.channels).map(|len| builder.temporary(Vector { len, element }));
     let in_row =
         |row| pieces(0..tile.channels, DOTS_AT_ONCE).map(move |outputs| Stretch { row, outputs });
@@ -106,7 +109,8 @@ fn by_dots(builder: &mut Builder, tile: Tile, depth: usize, result: Address) -> 
             let first = places.unwrap_or(home);
             let len = alike[0].outputs.len();
             for output in 0..len {
-                let (to, right) = (first.plus(output * width), matrix.plus(output * row_bytes));
+                let to = first.plus(output * width);
+                let right = matrix.plus(output * row_bytes);
                 builder.push(Op::Dot { to, left, right, len: depth, widths });
             }
             if places.is_some() {
@@ -126,9 +130,10 @@ fn by_columns(
 ) -> Result<Vec<Progress>> {
     let sums = Vector { len: tile.channels, element: builder.layer.head_element };
     let each = Vector { element: builder.layer.sources[0].element, ..sums };
-    let (width, widths) = (builder.width(each.element), builder.widths(each.element, sums.element));
-    let (columns, term) =
-        (builder.temporary(Vector { len: depth * each.len, ..each }), builder.temporary(sums));
+    let width = builder.width(each.element);
+    let widths = builder.widths(each.element, sums.element);
+    let columns = builder.temporary(Vector { len: depth * each.len, ..each });
+    let term = builder.temporary(sums);
     let column = |index: usize| columns.plus(index * each.len * width);
     let transposing = builder.kernel("transpose", tile.rows, |builder| {
         let matrix = builder.striding(Address::operand(1), each.len * depth * width)?;
@@ -141,7 +146,9 @@ fn by_columns(
         let total = builder.striding(result, each.len * widths.output_bytes())?;
         for k in 0..depth {
             builder.pick(term, left.plus(k * width), 0, each);
-            let (op, to, right) = (StepOp::Mul, if k == 0 { total } else { term }, Some(column(k)));
+            let op = StepOp::Mul;
+            let to = if k == 0 { total } else { term };
+            let right = Some(column(k));
             builder.push(Op::Elementwise {
                 op,
                 to,

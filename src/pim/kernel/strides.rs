@@ -38,8 +38,8 @@ impl<'a> Strides<'a> {
         unfolded: Unfolded,
         held: Range<usize>,
     ) -> Self {
-        let (sizes, element) =
-            (Lines::new(&unfolded, work.tile, work.layout.shift), builder.layer.head_element);
+        let sizes = Lines::new(&unfolded, work.tile, work.layout.shift);
+        let element = builder.layer.head_element;
         Self {
             overlap: work.layout.overlap(work.conv, work.slice),
             position_bytes: work.tile.channels * builder.width(element),
@@ -61,8 +61,8 @@ impl<'a> Strides<'a> {
 
     /// Row by row.
     pub fn inputs(&self) -> Vec<Input> {
-        let (rows, per_row) =
-            (self.work.tile.rows + self.unfolded.stacked - 1, self.reads_per_row());
+        let rows = self.work.tile.rows + self.unfolded.stacked - 1;
+        let per_row = self.reads_per_row();
         let stride = |turn: usize| self.held.start + turn % per_row * self.work.layout.shift;
         (0..rows * per_row)
             .map(|turn| Input { row: turn / per_row, stride: stride(turn), turn })
@@ -95,7 +95,8 @@ impl<'a> Strides<'a> {
     /// What each group reads of the input.
     pub fn sources(&self, builder: &mut Builder, inputs: &[&Input]) -> Vec<Address> {
         let SliceWork { conv, layout, slice, gathers, .. } = &self.work;
-        let (y, element) = (slice.window(*conv).y, conv.input().element);
+        let y = slice.window(*conv).y;
+        let element = conv.input().element;
         let stride_bytes = self.unfolded.segment / layout.shift * builder.width(element);
         let row_bytes = self.held.len() * stride_bytes;
         let top = builder.walking(Address::operand(0), inputs, |input| {
@@ -120,12 +121,15 @@ impl<'a> Strides<'a> {
         terms: &[Address],
         total: Address,
     ) {
-        let (copies, sum) = (self.work.layout.in_core_copies, builder.layer.head_element);
+        let copies = self.work.layout.in_core_copies;
+        let sum = builder.layer.head_element;
         let widths = builder.widths(self.work.conv.input().element, sum);
         let first_group = builder
             .walking(Slot::Groups.start(), inputs, |input| input.turn % copies * terms.len());
         for (nth, rows) in self.unfolded.groups().enumerate() {
-            let (to, from, group) = (terms[nth], sources[nth], first_group.plus(nth));
+            let to = terms[nth];
+            let from = sources[nth];
+            let group = first_group.plus(nth);
             let matrix = Matrix::of(&self.unfolded, rows.len());
             builder.push(Op::Mvmul { to, from, group, matrix, relu: false, widths });
         }
@@ -137,7 +141,8 @@ impl<'a> Strides<'a> {
 
     /// A step for each batch of each row, which adds up the row's `lines` and runs the tail.
     pub fn finishing(&self, builder: &mut Builder, lines: usize) -> Vec<Step> {
-        let (tile, element) = (self.work.tile, builder.layer.head_element);
+        let tile = self.work.tile;
+        let element = builder.layer.head_element;
         let rows = pieces(0..tile.positions(), tile.columns);
         let batches: Vec<Batch> = rows.flat_map(|row| pieces(row, self.sizes.batch)).collect();
         let has_tail = self.work.slice.terms == 1 && !builder.layer.tail.steps.is_empty();

@@ -55,10 +55,12 @@ pub fn after(
     first_operand: usize,
     head: impl FnOnce(&mut Builder, Address) -> Result<Vec<Progress>>,
 ) -> Result<()> {
-    let (layer, size) = (builder.layer, tail_batch(tile));
-    let made = match layer.head_element == layer.element {
-        true => Slot::Result.start(),
-        false => builder.temporary(Vector { len: tile.elements(), element: layer.head_element }),
+    let layer = builder.layer;
+    let size = tail_batch(tile);
+    let made = if layer.head_element == layer.element {
+        Slot::Result.start()
+    } else {
+        builder.temporary(Vector { len: tile.elements(), element: layer.head_element })
     };
     let head = head(builder, made)?;
     let positions = if layer.tail.steps.is_empty() { 0 } else { tile.positions() };
@@ -150,7 +152,8 @@ impl Tail {
                 Operand::Scalar(value) => Value::flat(self.scalar(builder, *value, vector)),
                 Operand::Channel(_) => self.per_channel(builder, index, element),
             };
-            let (left, right) = (resolve(&step.left), step.right.as_ref().map(&mut resolve));
+            let left = resolve(&step.left);
+            let right = step.right.as_ref().map(&mut resolve);
             let to = if index + 1 == steps.len() {
                 let position_bytes = self.tile.channels * builder.width(step.element);
                 builder.walking(Slot::Result.start(), batches, |batch| batch.start * position_bytes)
@@ -214,8 +217,10 @@ impl Tail {
     /// An operand of the layer, spread out first if it is broadcast.
     fn source(&mut self, builder: &mut Builder, source: usize, batches: &[&Batch]) -> Value {
         let own = source - builder.layer.head_sources;
-        let (held, element) = (self.operands[own], builder.layer.sources[source].element);
-        let (start, width) = (Address::operand(self.first_operand + own), builder.width(element));
+        let held = self.operands[own];
+        let element = builder.layer.sources[source].element;
+        let start = Address::operand(self.first_operand + own);
+        let width = builder.width(element);
         let Tile { columns, channels, .. } = self.tile;
         if held == self.tile {
             return Value::flat(builder.walking(start, batches, |b| b.start * channels * width));
@@ -226,18 +231,21 @@ impl Tail {
         if repeats == 1 {
             return Value { address: start, period: channels };
         }
-        let (spread, positions) = (self.borrow(builder), batches[0].len());
+        let spread = self.borrow(builder);
+        let positions = batches[0].len();
         if held.elements() == 1 {
             builder.pick(spread, start, 0, Vector { len: positions * channels, element });
             return Value::flat(spread);
         }
         let offset = |position: usize| {
-            let (y, x) = (position / columns % held.rows, position % columns % held.columns);
+            let y = position / columns % held.rows;
+            let x = position % columns % held.columns;
             (y * held.columns + x) * held.channels * width
         };
         for nth in 0..positions.min(repeats) {
             let from = builder.walking(start, batches, |batch| offset(batch.start + nth));
-            let (to, stride) = (spread.plus(nth * channels * width), held.channels == channels);
+            let to = spread.plus(nth * channels * width);
+            let stride = held.channels == channels;
             builder.pick(to, from, stride.into(), Vector { len: channels, element });
         }
         Value { address: spread, period: repeats.saturating_mul(channels) }

@@ -15,8 +15,9 @@ struct Stretch<'a> {
 }
 
 pub fn build(builder: &mut Builder, strides: Strides) {
-    let (rows, stacked, inputs) =
-        (strides.work.tile.rows, strides.unfolded.stacked, strides.inputs());
+    let rows = strides.work.tile.rows;
+    let stacked = strides.unfolded.stacked;
+    let inputs = strides.inputs();
     let sums = strides.sums(builder, inputs.len());
     let kernel_rows = |row: usize| (row + 1).saturating_sub(rows)..stacked.min(row + 1);
     let stretches: Vec<Stretch> = inputs
@@ -67,8 +68,8 @@ fn multiplying(
         inputs,
         |_| (),
         |builder, inputs| {
-            let (sources, terms) =
-                (strides.sources(builder, inputs), strides.terms(builder, sums, inputs));
+            let sources = strides.sources(builder, inputs);
+            let terms = strides.terms(builder, sums, inputs);
             strides.multiply(builder, inputs, &sources, &terms, terms[0]);
         },
     )

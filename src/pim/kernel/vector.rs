@@ -31,8 +31,8 @@ pub struct Slide {
 
 impl Geometry {
     pub fn of(layer: &Layer, tile: Block, reads: &[Read]) -> Self {
-        let (under, input) =
-            (layer.under_window(tile), reads.first().map_or(tile, |read| read.block));
+        let under = layer.under_window(tile);
+        let input = reads.first().map_or(tile, |read| read.block);
         let is_windowed = matches!(layer.head, Head::Linear(..) | Head::Pool(..));
         let padding = |before: isize| if is_windowed { before as usize } else { 0 };
         Self {

@@ -30,8 +30,10 @@ struct Want {
 
 impl Cutter<'_> {
     pub(super) fn want_constants(&mut self, task: TaskId, first_channel: usize) {
-        let (routine, core) = (self.plan.tasks[task].routine, self.plan.tasks[task].core);
-        let (constants, pantry) = (&self.plan.routines[routine].constants, &mut self.pantry);
+        let routine = self.plan.tasks[task].routine;
+        let core = self.plan.tasks[task].core;
+        let constants = &self.plan.routines[routine].constants;
+        let pantry = &mut self.pantry;
         if constants.is_empty() {
             return;
         }
@@ -42,7 +44,8 @@ impl Cutter<'_> {
         let block = *pantry.blocks.entry((list, first_channel)).or_insert_with(|| {
             let network = self.context.network;
             let bytes = constants.iter().map(|c| c.elements() * network.bytes_of(c.element)).sum();
-            let (layer, constants) = (self.layer, constants.clone());
+            let layer = self.layer;
+            let constants = constants.clone();
             let address = self.plan.global.reserve(bytes);
             self.plan.global.blocks.push(ConstantBlock {
                 layer,
@@ -57,8 +60,8 @@ impl Cutter<'_> {
 
     /// Gives the transfers that bring what the wave's cores lack.
     pub(super) fn supply_constants(&mut self) -> Result<Range<CallId>> {
-        let (first, mut wants) =
-            (self.plan.calls.next_idx(), std::mem::take(&mut self.pantry.wants));
+        let first = self.plan.calls.next_idx();
+        let mut wants = std::mem::take(&mut self.pantry.wants);
         wants.sort_unstable();
         for wanting in wants.chunk_by(|a, b| a.block == b.block) {
             let mut holders = Vec::new();
@@ -89,8 +92,8 @@ impl Cutter<'_> {
         if self.make_resident(buffer, address) {
             return Ok(buffer);
         }
-        let (to, pattern) =
-            (self.plan.start_of(buffer), Pattern::contiguous(bytes, self.context.element_bytes()));
+        let to = self.plan.start_of(buffer);
+        let pattern = Pattern::contiguous(bytes, self.context.element_bytes());
         match supply.relay.zip(holders.len().checked_ilog2()) {
             Some((relay, round)) => {
                 let from = self.plan.start_of(holders[holders.len() - (1 << round)]);

@@ -96,7 +96,8 @@ impl<'a> Cutter<'a> {
 
     fn on_vectors(&mut self) -> Result<Vec<Range<JobId>>> {
         let Context { network, mapping, .. } = *self.context;
-        let (tiling, mut holders) = (mapping.tiling(network, self.layer), Vec::new());
+        let tiling = mapping.tiling(network, self.layer);
+        let mut holders = Vec::new();
         for wave in pieces(0..tiling.count(), mapping.cores(self.layer).len()) {
             for (lane, tile) in wave.enumerate() {
                 let order = self.order(lane, tiling.block(tile));
@@ -116,8 +117,10 @@ impl<'a> Cutter<'a> {
 
     fn on_crossbars(&mut self, id: ResidentId, conv: Convolution) -> Result<Vec<Range<JobId>>> {
         let Context { network, mapping, .. } = *self.context;
-        let (resident, tiling) = (&mapping.residents[id], mapping.tiling(network, self.layer));
-        let (slices, mut holders) = (resident.layout.slices(conv), Vec::new());
+        let resident = &mapping.residents[id];
+        let tiling = mapping.tiling(network, self.layer);
+        let slices = resident.layout.slices(conv);
+        let mut holders = Vec::new();
         for patches in pieces(0..tiling.patches(), resident.copies) {
             let mut tiles = Vec::new();
             for (copy, patch) in patches.enumerate() {
@@ -187,7 +190,8 @@ impl<'a> Cutter<'a> {
     }
 
     fn vector_task(&mut self, order: Order) -> Result<JobId> {
-        let (layer, block) = (&self.context.network[self.layer], order.block);
+        let layer = &self.context.network[self.layer];
+        let block = order.block;
         let (geometry, reads) = match &layer.head {
             Head::Gather(gather) => {
                 let found = gather.picks(block);
@@ -214,9 +218,11 @@ impl<'a> Cutter<'a> {
         slice: &Slice,
     ) -> Result<JobId> {
         let Context { network, mapping, chip, .. } = *self.context;
-        let (layout, block, is_final) =
-            (&mapping.residents[id].layout, order.block, slice.terms == 1);
-        let (input, tile) = (layout.reads(conv, slice, block), block.tile());
+        let layout = &mapping.residents[id].layout;
+        let block = order.block;
+        let is_final = slice.terms == 1;
+        let input = layout.reads(conv, slice, block);
+        let tile = block.tile();
         let strides = layout.strides_read(conv, slice, block);
         let likeness = Likeness::Slice { size: slice.size(), tile, strides: strides.clone() };
         let work = SliceWork {
@@ -232,8 +238,8 @@ impl<'a> Cutter<'a> {
         reads.extend(conv.layer.tail_reads(block).filter(|_| is_final));
 
         // The last `mvmul` counts as writing whole crossbars.
-        let (columns, sum_width) =
-            (layout.shift * slice.outputs.len(), network.bytes_of(conv.layer.head_element));
+        let columns = layout.shift * slice.outputs.len();
+        let sum_width = network.bytes_of(conv.layer.head_element);
         let overhang = (conv.cells(chip.cells()).results(columns) - columns) * sum_width;
         let result_bytes =
             block.elements() * if is_final { self.width() } else { sum_width } + overhang;
@@ -248,7 +254,8 @@ impl<'a> Cutter<'a> {
 
     /// Each core that made a term of a tile adds up one part of it.
     fn add_up(&mut self, first_lane: usize, jobs: Range<JobId>) -> Result<Range<JobId>> {
-        let (layer, first) = (&self.context.network[self.layer], self.plan.jobs.next_idx());
+        let layer = &self.context.network[self.layer];
+        let first = self.plan.jobs.next_idx();
         let count = ids(&jobs).count();
         for (part, lane) in
             reduction_parts(self.plan.jobs[jobs.start].block, count).into_iter().zip(first_lane..)
@@ -289,7 +296,8 @@ impl<'a> Cutter<'a> {
         operands: Vec<Option<Spot>>,
         result_bytes: usize,
     ) -> Result<JobId> {
-        let (Order { lane, core, .. }, made) = (order, self.made()?);
+        let Order { lane, core, .. } = order;
+        let made = self.made()?;
         let mut slots = [vec![None; Slot::Operand(0).index()], operands].concat();
         let scratch_bytes = self.plan.routines[routine].scratch_bytes;
         let scratch = (scratch_bytes > 0).then(|| self.buffer(core, scratch_bytes, made.first));
@@ -314,8 +322,8 @@ impl<'a> Cutter<'a> {
     }
 
     pub fn job(&mut self, order: Order, call: Option<CallId>, result: Option<BufferId>) -> JobId {
-        let (Order { core, block, first_fetch, is_final, .. }, wave) =
-            (order, self.plan.waves.next_idx());
+        let Order { core, block, first_fetch, is_final, .. } = order;
+        let wave = self.plan.waves.next_idx();
         result.into_iter().for_each(|buffer| self.filled(buffer));
         self.plan.jobs.push(Job {
             fetches: first_fetch..call.unwrap_or(first_fetch),
@@ -334,7 +342,8 @@ impl<'a> Cutter<'a> {
         if jobs.is_empty() {
             return Ok(());
         }
-        let (supplies, waves) = (self.supply_constants()?, &self.plan.waves);
+        let supplies = self.supply_constants()?;
+        let waves = &self.plan.waves;
         self.needs
             .extend(waves.indices().next_back().filter(|&last| waves[last].layer == self.layer));
         self.needs.sort_unstable_by(|a, b| b.cmp(a));

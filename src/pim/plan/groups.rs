@@ -32,11 +32,12 @@ pub struct Groups {
 pub fn number(context: &Context) -> Result<Groups> {
     let mut groups = Groups { by_core: index_vec![vec![]; context.cores], firsts: IndexVec::new() };
     for (id, resident) in context.mapping.residents.iter_enumerated() {
-        let (conv, layout) = (resident.weights(context.network)?, resident.layout);
+        let conv = resident.weights(context.network)?;
+        let layout = resident.layout;
         let slices = layout.slices(conv);
         let add = |(&core, slice): (&CoreId, &Slice)| {
-            let (own, unfolded) =
-                (&mut groups.by_core[core], layout.unfold(conv, slice, context.chip.cells()));
+            let own = &mut groups.by_core[core];
+            let unfolded = layout.unfold(conv, slice, context.chip.cells());
             let first = own.len();
             let group = |rows| ArrayGroup {
                 resident: id,

@@ -21,8 +21,8 @@ impl ResidentRoom {
         let capacity = if network.states.is_empty() { 0 } else { chip.addressable_bytes() };
         let mut room: IndexVec<CoreId, usize> = index_vec![state::most_lasting(capacity); *cores];
         for id in network.states.iter().map(|state| state.recall) {
-            let (tiling, width) =
-                (mapping.tiling(network, id), network.bytes_of(network[id].element));
+            let tiling = mapping.tiling(network, id);
+            let width = network.bytes_of(network[id].element);
             for (tile, &core) in (0..tiling.count()).zip(mapping.cores(id).iter().cycle()) {
                 room[core] = room[core].saturating_sub(tiling.block(tile).elements() * width);
             }

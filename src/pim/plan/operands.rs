@@ -69,7 +69,8 @@ impl Cutter<'_> {
     ) -> Result<(Terms, Vec<Option<Spot>>)> {
         let edge = self.junction().terms.ok_or_else(|| self.no_flow("terms"))?;
         let width = self.context.network.bytes_of(self.context.network[self.layer].head_element);
-        let (mut spots, mut fetched) = (Vec::new(), Vec::new());
+        let mut spots = Vec::new();
+        let mut fetched = Vec::new();
         for job in ids(jobs) {
             let piece = Piece { part, ..self.result_of(job, edge, width)? };
             match self.view(reader, &piece)? {
@@ -77,10 +78,8 @@ impl Cutter<'_> {
                 view => spots.push(view),
             }
         }
-        let (terms, spacing) = (
-            Terms { in_place: spots.len(), fetched: fetched.len() },
-            (part.elements() + 1) * width,
-        );
+        let terms = Terms { in_place: spots.len(), fetched: fetched.len() };
+        let spacing = (part.elements() + 1) * width;
         if !fetched.is_empty() {
             let buffer = self.buffer(
                 reader.core,
@@ -114,7 +113,8 @@ impl Cutter<'_> {
         // A source that joins several tensors has one buffer, which counts as the first one's.
         let edge = self.junction().operands[reads[0].source][0].edge;
         let buffer = self.buffer(reader.core, bytes, self.flows.edges[edge].to);
-        let (mut start, mut deliveries) = (self.plan.start_of(buffer), Vec::new());
+        let mut start = self.plan.start_of(buffer);
+        let mut deliveries = Vec::new();
         for (read, pieces) in reads.iter().zip(&pieces) {
             deliveries.extend(pieces.iter().map(|piece| self.delivery(piece, start, read.block)));
             deliveries.extend(self.padding(edge, read, start));
@@ -127,7 +127,8 @@ impl Cutter<'_> {
     pub(super) fn overlaid(&mut self, core: CoreId, reads: &[Read]) -> Result<Spot> {
         let pieces: Vec<Vec<Piece>> =
             reads.iter().map(|read| self.pieces(read)).collect::<Result<_>>()?;
-        let (mut reader, block) = (self.reader(core, 0, reads), reads[0].block);
+        let mut reader = self.reader(core, 0, reads);
+        let block = reads[0].block;
         if let ([_], [piece]) = (reads, &pieces[0][..])
             && piece.part == block
             && let Some(view) = self.view(&mut reader, piece)?
@@ -136,7 +137,8 @@ impl Cutter<'_> {
         }
         let edge = self.junction().operands[0][0].edge;
         let buffer = self.buffer(core, self.bytes_of(&reads[0]), self.flows.edges[edge].to);
-        let (start, mut deliveries) = (self.plan.start_of(buffer), Vec::new());
+        let start = self.plan.start_of(buffer);
+        let mut deliveries = Vec::new();
         for (read, pieces) in reads.iter().zip(&pieces) {
             deliveries.extend(pieces.iter().map(|piece| self.delivery(piece, start, read.block)));
         }
@@ -144,10 +146,13 @@ impl Cutter<'_> {
     }
 
     fn pieces(&mut self, &Read { source, block }: &Read) -> Result<Vec<Piece>> {
-        let (network, mapping) = (self.context.network, self.context.mapping);
-        let (whole, mut pieces) = (&network[self.layer].sources[source], Vec::new());
+        let network = self.context.network;
+        let mapping = self.context.mapping;
+        let whole = &network[self.layer].sources[source];
+        let mut pieces = Vec::new();
         let Some(inside) = block.intersect(Block::whole(whole.shape)) else { return Ok(pieces) };
-        let (width, parts) = (network.bytes_of(whole.element), whole.parts_in(inside.channels));
+        let width = network.bytes_of(whole.element);
+        let parts = whole.parts_in(inside.channels);
         let skipped = whole.parts.partition_point(|part| part.at < parts[0].at);
         for (part, arrival) in parts.iter().zip(&self.junction().operands[source][skipped..]) {
             let share = part.share_of(inside);
@@ -179,8 +184,8 @@ impl Cutter<'_> {
 
     /// Where a piece lies, if its flow lets it be used there.
     fn view(&mut self, reader: &mut Reader, piece: &Piece) -> Result<Option<Spot>> {
-        let (ways, held) =
-            (&self.flows.edges[piece.edge].ways, &self.plan.buffers[piece.result.buffer]);
+        let ways = &self.flows.edges[piece.edge].ways;
+        let held = &self.plan.buffers[piece.result.buffer];
         let beyond = if held.lasting.is_some() {
             0
         } else {
@@ -200,8 +205,8 @@ impl Cutter<'_> {
 
     /// Into `block`, which is stored from `start` on.
     fn delivery(&self, piece: &Piece, start: Spot, block: Block) -> Delivery {
-        let (from, to) =
-            (piece.start(), start.plus(block.offset_of(piece.part.origin()) * piece.width));
+        let from = piece.start();
+        let to = start.plus(block.offset_of(piece.part.origin()) * piece.width);
         let is_local = from.core == to.core;
         Delivery {
             edge: piece.edge,
@@ -212,8 +217,10 @@ impl Cutter<'_> {
     }
 
     fn padding(&self, edge: EdgeId, read: &Read, start: Spot) -> impl Iterator<Item = Delivery> {
-        let (network, block) = (self.context.network, read.block);
-        let (layer, source) = (&network[self.layer], &network[self.layer].sources[read.source]);
+        let network = self.context.network;
+        let block = read.block;
+        let layer = &network[self.layer];
+        let source = &network[self.layer].sources[read.source];
         let byte = layer.convolution().filter(|_| read.source == 0).map_or(0, |c| c.linear.padding);
         let width = network.bytes_of(source.element);
         borders(block, Block::whole(source.shape)).into_iter().map(move |border| {

@@ -43,7 +43,9 @@ impl Pattern {
         let mut run = part.channels.len;
         let mut is_joined = true;
         let [columns, rows] = [Dim::Column, Dim::Row].map(|dim| {
-            let (count, from, to) = (part[dim].len, from.strides()[dim], to.strides()[dim]);
+            let count = part[dim].len;
+            let from = from.strides()[dim];
+            let to = to.strides()[dim];
             is_joined &= count == 1 || (from == run && to == run);
             if is_joined || count == 1 {
                 run *= count;
@@ -95,7 +97,8 @@ impl Pattern {
             _ => (index / count, index % count),
         };
         let (run, piece) = split(index as u32, self.pieces);
-        let ((row, column), within) = (split(run, self.columns.count), piece * self.piece_bytes);
+        let (row, column) = split(run, self.columns.count);
+        let within = piece * self.piece_bytes;
         Stretch {
             from: row * self.rows.from + column * self.columns.from + within,
             to: row * self.rows.to + column * self.columns.to + within,

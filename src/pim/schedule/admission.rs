@@ -143,14 +143,16 @@ impl<'a> Windows<'a> {
         core: CoreId,
         exchange: Exchange,
     ) -> Result<()> {
-        let (held, spot) = (&plan.buffers[exchange.buffer], plan.start_of(exchange.buffer));
+        let held = &plan.buffers[exchange.buffer];
+        let spot = plan.start_of(exchange.buffer);
         let own = held.block.map(|block| plan.global.blocks[block].address);
         let address = own.or(exchange.spill_offset.map(|offset| offset as u64));
         let address = address
             .ok_or_else(|| Error::Internal(format!("{} was never spilled", exchange.buffer)))?;
-        let (way, carry) = match exchange.is_store {
-            true => (Way::Store, Carry::Store { from: spot, address }),
-            false => (Way::Load, Carry::Load { address, to: spot }),
+        let (way, carry) = if exchange.is_store {
+            (Way::Store, Carry::Store { from: spot, address })
+        } else {
+            (Way::Load, Carry::Load { address, to: spot })
         };
         let pattern = plan
             .patterns

@@ -52,7 +52,8 @@ impl Arrivals {
     /// the core until the instruction that writes it had ended.
     #[inline]
     pub fn has(&mut self, strand: Strand, spot: Spot, bytes: u32) -> bool {
-        let (filling, bytes) = (&mut self.buffers[spot.buffer], spot.offset + bytes + 1);
+        let filling = &mut self.buffers[spot.buffer];
+        let bytes = spot.offset + bytes + 1;
         if filling.arrived < bytes {
             filling.waiting.push(Waiter { strand, bytes });
         }
@@ -64,7 +65,8 @@ impl Arrivals {
     pub fn note(&mut self, writer: CallId, to: Spot, unwritten: u32) {
         self.unwritten[writer] =
             Unwritten { byte: unwritten.saturating_add(to.offset), has_begun: true };
-        let (filling, mut arrived) = (&mut self.buffers[to.buffer], ALL);
+        let filling = &mut self.buffers[to.buffer];
+        let mut arrived = ALL;
         for Unwritten { byte, has_begun } in &self.unwritten[filling.writers.clone()] {
             arrived = arrived.min(*byte);
             if !has_begun {

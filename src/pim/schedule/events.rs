@@ -60,8 +60,8 @@ impl<T: Copy> Events<T> {
         let key = |event: &Event<T>| {
             event.at.ps().min(NOTHING >> (CORE_BITS + 1)) << CORE_BITS | core as u64
         };
-        let (mut node, mut best) =
-            (self.tournament.len() / 2 + core, self.lists[core].last().map_or(NOTHING, key));
+        let mut node = self.tournament.len() / 2 + core;
+        let mut best = self.lists[core].last().map_or(NOTHING, key);
         while node > 1 {
             self.tournament[node] = best;
             (best, node) = (best.min(self.tournament[node ^ 1]), node / 2);

@@ -46,7 +46,8 @@ impl Hazards {
     /// Takes the next operation, which has `earlier` ones on its unit. Gives the count of each unit's
     /// operations that must have ended.
     pub fn add(&mut self, instance: Instance, earlier: u32) -> ByUnit<u32> {
-        let (unit, mut needs) = (instance.op.unit() as usize, ByUnit::default());
+        let unit = instance.op.unit() as usize;
+        let mut needs = ByUnit::default();
         if self.bounds.is_empty() {
             return needs;
         }
@@ -75,7 +76,8 @@ impl Hazards {
 
 /// `None` in a slot that the routine only reads.
 fn bytes(instance: Instance, access: Access) -> Option<Range<Byte>> {
-    let (slot, at) = (access.at.slot, instance.offset(access.at) as usize);
+    let slot = access.at.slot;
+    let at = instance.offset(access.at) as usize;
     let byte = |offset: usize| Byte { slot: slot.index() as u32, offset: offset as u32 };
     slot.is_written().then(|| byte(at - access.below)..byte(at + access.claimed))
 }

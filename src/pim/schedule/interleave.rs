@@ -126,7 +126,8 @@ impl Interleaver<'_> {
     #[inline]
     fn list(&mut self, strand: Strand) {
         let Open { call, core, .. } = *self.progress.of(strand);
-        let (rank, kind) = (self.windows.ranks[call], self.progress.next(strand, core).kind);
+        let rank = self.windows.ranks[call];
+        let kind = self.progress.next(strand, core).kind;
         self.list_on(core, Ready { rank, strand, kind });
         if let Some(receiver) = kind.peer() {
             self.list_on(receiver, Ready { rank, strand, kind: Kind::Recv { sender: core } });
@@ -207,7 +208,8 @@ impl Interleaver<'_> {
             self.cores[peer].booked.is_none()
                 && self.machine.cores[peer].transfer.is_none_or(is_brief)
         };
-        let (mut in_line, mut choice) = (None, None);
+        let mut in_line = None;
+        let mut choice = None;
         for (place, ready) in self.cores[core].ready[Unit::Transfer as usize].iter().enumerate() {
             if ready.kind.is_global() && self.machine.global_queue >= GLOBAL_QUEUE {
                 in_line = in_line.or(Some(ready.rank));
@@ -247,7 +249,8 @@ impl Interleaver<'_> {
     #[inline]
     fn issue(&mut self, core: CoreId, issue: Issue) {
         self.machine.issue(core, issue);
-        let (call, unit) = (self.progress.of(issue.strand).call, issue.strand.unit);
+        let call = self.progress.of(issue.strand).call;
+        let unit = issue.strand.unit;
         if self.cores[core].span.is_none() && self.moves_data(call) {
             self.cores[core].span = Some(Span { start: self.machine.now, end: self.machine.now });
         }

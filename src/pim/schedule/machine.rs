@@ -189,9 +189,10 @@ impl Machine {
 
     #[inline]
     pub fn issue(&mut self, id: CoreId, issue: Issue) {
-        let (core, Issue { kind, phases, .. }) = (&mut self.cores[id], issue);
-        let (serial, start) =
-            (core.oldest.wrapping_add(core.flights.len() as u32), self.now.max(core.issue_free));
+        let core = &mut self.cores[id];
+        let Issue { kind, phases, .. } = issue;
+        let serial = core.oldest.wrapping_add(core.flights.len() as u32);
+        let start = self.now.max(core.issue_free);
         core.flights.push_back(Flight { issue, has_ended: false });
         core.hold(kind, Some(serial));
         // The scalar instructions that come with it take about as long.
@@ -246,8 +247,8 @@ impl Machine {
             waiting(sender, Kind::Send { receiver }).zip(waiting(receiver, Kind::Recv { sender }));
         let Some((send, recv)) = sides else { return };
         self.cores[sender].transfer = Some(Moving { has_met: true, ..send });
-        let (asked, core) =
-            (self.now.max(self.cores[sender].switch_free), &mut self.cores[receiver]);
+        let asked = self.now.max(self.cores[sender].switch_free);
+        let core = &mut self.cores[receiver];
         core.transfer = Some(Moving { has_met: true, ..recv });
         let permission = core.flight(recv.serial).issue.phases.signal;
         let permitted = core.use_switch(asked, permission);
@@ -261,7 +262,8 @@ impl Machine {
 
     #[inline]
     fn play(&mut self, id: CoreId, Next { stage, serial }: Next) -> Option<Happening> {
-        let (now, core) = (self.now, &mut self.cores[id]);
+        let now = self.now;
+        let core = &mut self.cores[id];
         match stage {
             Stage::Alarm => {
                 core.has_alarm = false;

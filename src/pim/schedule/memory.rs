@@ -135,9 +135,11 @@ impl<'a> Memory<'a> {
     fn place_lasting(&mut self, plan: &Plan) -> Result<()> {
         for (id, held) in plan.buffers.iter_enumerated().filter(|(_, held)| held.lasting.is_some())
         {
-            let (size, pad) = (self.context.place_for(held.bytes), &mut self.pads[held.core]);
+            let size = self.context.place_for(held.bytes);
+            let pad = &mut self.pads[held.core];
             let address = pad.arena.take(size).ok_or_else(|| {
-                let (name, core) = (&self.context.network[held.layer].name, held.core);
+                let name = &self.context.network[held.layer].name;
+                let core = held.core;
                 Resource::Scratchpad.lacking(format!("{core} has no room for its part of `{name}`"))
             })?;
             self.addresses[id] = Some(address as u32);
@@ -182,7 +184,8 @@ impl<'a> Memory<'a> {
         }
         for Use { spot, writes } in uses {
             self.begin_use(call, spot.buffer);
-            let (size, tenant) = (self.size(plan, spot.buffer), &mut self.tenants[spot.buffer]);
+            let size = self.size(plan, spot.buffer);
+            let tenant = &mut self.tenants[spot.buffer];
             tenant.to_come -= 1;
             (tenant.is_written, tenant.is_saved) =
                 (tenant.is_written || writes, tenant.is_saved && !writes);
@@ -261,7 +264,8 @@ impl<'a> Memory<'a> {
         buffer: BufferId,
         is_idle: bool,
     ) -> Result<Option<Admission>> {
-        let (core, call) = (plan.buffers[buffer].core, queue.calls[queue.admitted]);
+        let core = plan.buffers[buffer].core;
+        let call = queue.calls[queue.admitted];
         let waiting_helps =
             self.pads[core].awaited + self.size(plan, buffer) <= self.pads[core].capacity;
         if waiting_helps && !is_idle {
@@ -310,7 +314,8 @@ impl<'a> Memory<'a> {
 
     /// Frees the buffer's place, or else gives the store that must come first.
     fn evict(&mut self, plan: &Plan, buffer: BufferId) -> Result<Option<Exchange>> {
-        let (tenant, held) = (&mut self.tenants[buffer], &plan.buffers[buffer]);
+        let tenant = &mut self.tenants[buffer];
+        let held = &plan.buffers[buffer];
         if !tenant.is_written || tenant.is_saved || held.block.is_some() {
             self.move_out(plan, buffer);
             return Ok(None);
@@ -326,8 +331,10 @@ impl<'a> Memory<'a> {
 
     /// Gives the load that brings its contents back, if it had any.
     fn move_in(&mut self, plan: &Plan, buffer: BufferId, place: Range<usize>) -> Option<Exchange> {
-        let (size, address) = (self.size(plan, buffer), place.start as u32);
-        let (tenant, pad) = (&mut self.tenants[buffer], &mut self.pads[plan.buffers[buffer].core]);
+        let size = self.size(plan, buffer);
+        let address = place.start as u32;
+        let tenant = &mut self.tenants[buffer];
+        let pad = &mut self.pads[plan.buffers[buffer].core];
         let mut id = buffer;
         if tenant.is_written {
             self.originals.push(buffer);

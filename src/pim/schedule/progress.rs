@@ -92,13 +92,14 @@ impl<'a> Progress<'a> {
         let (core, fills, state, units) = match plan.calls[call].work {
             Work::Task(id) => {
                 let task = &plan.tasks[id];
-                let (script, first_group) = (&self.scripts[task.routine], task.first_group as u32);
+                let script = &self.scripts[task.routine];
+                let first_group = task.first_group as u32;
                 let state = State::Task { id, script, first_group, cursors: ByUnit::default() };
                 (task.core, task.spot(Slot::Result), state, &Unit::ALL[..])
             }
             Work::Transfer(transfer) => {
-                let (core, moving) =
-                    (transfer.carry.core(), Moving::new(plan, self.costs, transfer));
+                let core = transfer.carry.core();
+                let moving = Moving::new(plan, self.costs, transfer);
                 (core, transfer.carry.to(), State::Transfer(moving), &[Unit::Transfer][..])
             }
         };
@@ -175,7 +176,8 @@ impl<'a> Progress<'a> {
                     .then(|| moving.pattern.stretch(moving.ended).to)
             }
         };
-        let (call, reached) = (open.call, unwritten.unwrap_or(ALL));
+        let call = open.call;
+        let reached = unwritten.unwrap_or(ALL);
         if let Some(to) =
             open.fills.filter(|_| std::mem::replace(&mut open.unwritten, reached) != reached)
         {
@@ -217,7 +219,8 @@ impl<'a> Progress<'a> {
             }
         };
         let unit = strand.unit as usize;
-        let (stream, Cursor { started, waits_passed, .. }) = (&script.streams[unit], cursors[unit]);
+        let stream = &script.streams[unit];
+        let Cursor { started, waits_passed, .. } = cursors[unit];
         for wait in
             stream.waits[waits_passed as usize..].iter().take_while(|wait| wait.line == started)
         {

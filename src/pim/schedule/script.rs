@@ -94,7 +94,8 @@ fn in_turn(instance: Instance, mut so_far: ByUnit<u32>, needs: ByUnit<u32>) -> B
 impl Writer<'_> {
     /// `needs` counts the lines of each unit that must have ended.
     fn add(&mut self, instance: Instance, needs: ByUnit<u32>) {
-        let (unit, cells) = (instance.op.unit(), self.context.chip.cells());
+        let unit = instance.op.unit();
+        let cells = self.context.chip.cells();
         let price = self.price(instance.op);
         let group = match *instance.op {
             Op::Mvmul { group, .. } => instance.offset(group) as u32,
@@ -115,7 +116,8 @@ impl Writer<'_> {
     }
 
     fn price(&mut self, op: &Op) -> u32 {
-        let (Context { chip, costs, .. }, prices) = (self.context, &mut self.script.prices);
+        let Context { chip, costs, .. } = self.context;
+        let prices = &mut self.script.prices;
         *self.priced.entry(op).or_insert_with(|| {
             prices.push(costs.phases(op.operation(chip.cells())));
             prices.len() as u32 - 1
@@ -125,8 +127,8 @@ impl Writer<'_> {
     fn wait_for_units(&mut self, unit: Unit, needs: ByUnit<u32>) {
         // Only the crossbars have several of their operations under way at once.
         for other in Unit::ALL.into_iter().filter(|&other| other != unit || unit == Unit::Matrix) {
-            let (needed, known) =
-                (needs[other as usize], &mut self.ended[unit as usize][other as usize]);
+            let needed = needs[other as usize];
+            let known = &mut self.ended[unit as usize][other as usize];
             if needed > *known {
                 *known = needed;
                 self.wait(unit, Until::Ended(other, needed));

@@ -169,7 +169,8 @@ impl Checked {
         let known = if self.known_failure { " (known)" } else { "" };
         let mut row = vec![self.path.clone(), format!("{}{known}", self.status.label())];
         row.extend(self.figures.map_or_else(Default::default, |f| {
-            let (latency, energy) = (duration(f.latency_ns), energy(f.energy_pj));
+            let latency = duration(f.latency_ns);
+            let energy = energy(f.energy_pj);
             [count(f.cores), count(f.crossbars), count(f.instructions), latency, energy]
         }));
         row.extend(with_accuracy.then(|| self.accuracy.map(accuracy).unwrap_or_default()));

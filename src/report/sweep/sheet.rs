@@ -70,7 +70,8 @@ fn row(design: &Design, sources: &[Value]) -> Vec<String> {
         "xbar" => design.xbar_text(),
         _ => sources.iter().find_map(|source| source.get(column)).map(text).unwrap_or_default(),
     };
-    let (settings, results) = (SETTINGS.split(' ').map(cell), RESULTS.split(' ').map(cell));
+    let settings = SETTINGS.split(' ').map(cell);
+    let results = RESULTS.split(' ').map(cell);
     settings.chain(design.set_values()).chain(results).collect()
 }
 

@@ -116,9 +116,10 @@ impl<'a> Row<'a> {
     fn cells(&self, shown: Shown) -> Vec<String> {
         let Self { design, costs, .. } = self;
         let crossbars = costs.map(|costs| costs.chip_crossbars).or(design.crossbars());
-        let size = match shown.area {
-            true => self.area_mm2.map(|area| format!("{area:.2}")),
-            false => crossbars.map(|crossbars| count(crossbars.round() as u64)),
+        let size = if shown.area {
+            self.area_mm2.map(|area| format!("{area:.2}"))
+        } else {
+            crossbars.map(|crossbars| count(crossbars.round() as u64))
         };
         let mut cells = Vec::from_iter(shown.chip.then(|| design.chip.clone()));
         cells.push(design.cores.map(|cores| cores.to_string()));

@@ -78,7 +78,8 @@ impl fmt::Display for Accuracy {
         } else {
             let lowest = 100.0 * trials.iter().copied().fold(1.0, f64::min);
             let highest = 100.0 * trials.iter().copied().fold(0.0, f64::max);
-            let (points, count) = (100.0 * deviation, trials.len());
+            let points = 100.0 * deviation;
+            let count = trials.len();
             write!(
                 f,
                 " ± {points:.2} over {count} trials of {labels} ({lowest:.2}% to {highest:.2}%)"

@@ -119,8 +119,8 @@ impl Arithmetic {
         let clipped_to = |group: &Group| {
             let scheme @ Scheme { encoding, weight_bits, cell_bits, .. } =
                 self.scheme.holding(group);
-            let (lowest, is_short) =
-                (-1i32 << (weight_bits - 1), scheme.slices() as u32 * cell_bits < weight_bits);
+            let lowest = -1i32 << (weight_bits - 1);
+            let is_short = scheme.slices() as u32 * cell_bits < weight_bits;
             (encoding == Encoding::Differential
                 && is_short
                 && bundle.weights(group).contains(&(lowest as u8)))

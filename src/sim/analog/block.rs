@@ -35,9 +35,12 @@ pub fn blocks(bundle: &Bundle, group: &Group, scheme: Scheme, mut cells: Program
 impl Block {
     fn program(sliced: &Sliced, cells: &mut Programmer) -> Self {
         let Sliced { scheme, width, .. } = *sliced;
-        let (slices, count) = (scheme.slices(), scheme.slices() * width);
+        let slices = scheme.slices();
+        let count = scheme.slices() * width;
         let mut columns = Columns::blank(sliced.rows().len(), count);
-        let (mut held, mut row, mut response) = (Vec::new(), vec![0.0; count], Response::default());
+        let mut held = Vec::new();
+        let mut row = vec![0.0; count];
+        let mut response = Response::default();
         for (index, levels) in sliced.rows().enumerate() {
             cells.slices(levels, &mut held);
             for (slice, row) in row.chunks_mut(width).enumerate() {
@@ -50,7 +53,8 @@ impl Block {
             }
         }
         let gain = |column| {
-            let (slice, output) = (column / width, column % width);
+            let slice = column / width;
+            let output = column % width;
             let sign = if sliced.is_flipped(output, slice) { -1.0 } else { 1.0 };
             sign * scheme.place(slice) * response.compensation()
         };

@@ -60,10 +60,10 @@ impl Read {
     #[inline(always)]
     pub fn norm(self, inputs: &[i64]) -> f64 {
         let digits = inputs.iter().map(|&input| self.digit(input).unsigned_abs());
-        match self.largest_digit <= f64::from(u8::MAX) {
-            // A crossbar has too few rows to overflow this, and it is several times faster.
-            true => f64::from(digits.map(|digit| (digit as u32).pow(2)).sum::<u32>()).sqrt(),
-            false => digits.map(|digit| (digit as f64).powi(2)).sum::<f64>().sqrt(),
+        if self.largest_digit <= f64::from(u8::MAX) {
+            f64::from(digits.map(|digit| (digit as u32).pow(2)).sum::<u32>()).sqrt()
+        } else {
+            digits.map(|digit| (digit as f64).powi(2)).sum::<f64>().sqrt()
         }
     }
 }

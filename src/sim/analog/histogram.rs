@@ -53,7 +53,8 @@ fn bin_of(magnitude: u64) -> usize {
 
 fn middle_of(bin: usize) -> f64 {
     let dropped_bits = (bin / BINS_PER_OCTAVE).saturating_sub(1);
-    let (kept, width) = (bin - dropped_bits * BINS_PER_OCTAVE, (1u64 << dropped_bits) as f64);
+    let kept = bin - dropped_bits * BINS_PER_OCTAVE;
+    let width = (1u64 << dropped_bits) as f64;
     kept as f64 * width + (width - 1.0) / 2.0
 }
 

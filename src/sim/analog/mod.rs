@@ -86,9 +86,10 @@ impl Mvmul {
 impl Crossbars {
     pub fn program(bundle: &Bundle, arithmetic: &Arithmetic, draw: Draw) -> Self {
         let faults = arithmetic.faults;
-        let numbering = match faults.affect_programming() {
-            true => Numbering::by_place(&bundle.manifest),
-            false => Numbering::by_matrix(&bundle.manifest),
+        let numbering = if faults.affect_programming() {
+            Numbering::by_place(&bundle.manifest)
+        } else {
+            Numbering::by_matrix(&bundle.manifest)
         };
         let program = |place: &Place| {
             let group = place.group(&bundle.manifest);
@@ -113,15 +114,16 @@ impl Crossbars {
 
     /// Appends the results of one `mvmul`.
     pub fn multiply(&self, mvmul: Mvmul, inputs: &[i64], work: &mut Workspace, to: &mut Vec<i64>) {
-        match self.groups[self.numbering.of(mvmul.place)].scheme.fits_f32(mvmul.input_bits) {
-            true => simd::widest(
+        if self.groups[self.numbering.of(mvmul.place)].scheme.fits_f32(mvmul.input_bits) {
+            simd::widest(
                 #[inline(always)]
                 || self.multiply_in(mvmul, inputs, &mut work.narrow, to),
-            ),
-            false => simd::widest(
+            )
+        } else {
+            simd::widest(
                 #[inline(always)]
                 || self.multiply_in(mvmul, inputs, &mut work.wide, to),
-            ),
+            )
         }
     }
 

@@ -40,7 +40,8 @@ impl Numbering {
     }
 
     fn by<K: Hash + Eq>(manifest: &Manifest, key: impl Fn(Place) -> K) -> Self {
-        let (mut firsts, mut known) = (Vec::new(), FxHashMap::default());
+        let mut firsts = Vec::new();
+        let mut known = FxHashMap::default();
         let mut number = |place| {
             *known.entry(key(place)).or_insert_with(|| {
                 firsts.push(place);

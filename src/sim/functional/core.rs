@@ -127,14 +127,16 @@ impl Core {
 
     fn multiply(&mut self, instruction: &Instruction, shared: &mut Shared) -> Step {
         let Job { bundle, products, .. } = shared.job;
-        let (index, relu) = (instruction.b as usize, instruction.a != 0);
+        let index = instruction.b as usize;
+        let relu = instruction.a != 0;
         let group = &bundle.manifest.groups[self.id][index];
         let bits = group.bits.unwrap_or(bundle.manifest.bits);
         if instruction.arg as u32 != bits {
             return Err(format!("the manifest's weights have {bits} bits"));
         }
         let operation = self.registers.matrix_operation(instruction, group)?;
-        let (weights, memory) = (bundle.weights(group), &mut self.scratchpad);
+        let weights = bundle.weights(group);
+        let memory = &mut self.scratchpad;
         if bundle.manifest.numerics == Numerics::Ideal {
             return shared.ideal.multiply(operation, weights, relu, memory);
         }
@@ -177,7 +179,8 @@ impl Core {
             let cells = scratchpad.locate(registers.address(rs1, from_offset)?, n.into())?;
             scratchpad.require_content(cells.clone()).map(|()| cells)
         };
-        let (peer, event) = (arg as usize, a as usize);
+        let peer = arg as usize;
+        let event = a as usize;
         match op {
             Opcode::Ld | Opcode::St => {
                 let (address, local) = match op {
@@ -200,7 +203,8 @@ impl Core {
                 scratchpad.write(cells).fill(arg as u8);
             }
             Opcode::Lmv => {
-                let (to, from) = (destination()?, source()?);
+                let to = destination()?;
+                let from = source()?;
                 if to.start.abs_diff(from.start) < from.len() {
                     return Err("source and destination overlap".into());
                 }

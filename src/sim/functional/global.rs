@@ -89,9 +89,10 @@ impl<'a> Global<'a> {
             }
             first = run.end;
         }
-        match content {
-            true => Ok(()),
-            false => Err(format!("reads global memory address {address}, which was never written")),
+        if content {
+            Ok(())
+        } else {
+            Err(format!("reads global memory address {address}, which was never written"))
         }
     }
 

@@ -39,7 +39,8 @@ impl Ideal {
         let x: &[f32] = cast_slice(operation.from.read(memory, first)?);
         let y = operation.second.map(|y| y.read(memory, second)).transpose()?;
         let y: &[f32] = y.map_or(&[], cast_slice);
-        let (each, pairs) = (x.iter().copied(), x.iter().zip(y).map(|(&x, &y)| (x, y)));
+        let each = x.iter().copied();
+        let pairs = x.iter().zip(y).map(|(&x, &y)| (x, y));
         let bound = operation.bound as f32;
         result.clear();
         match operation.op {

@@ -79,7 +79,8 @@ impl Integer {
         {
             return Err(format!("the shift count {count} is negative"));
         }
-        let (each, pairs) = (x.iter().copied(), x.iter().zip(&*y).map(|(&x, &y)| (x, y)));
+        let each = x.iter().copied();
+        let pairs = x.iter().zip(&*y).map(|(&x, &y)| (x, y));
         let [input_bits, output_bits] = [from, to].map(|vector| 8 * vector.width as u32);
         result.clear();
         match op {

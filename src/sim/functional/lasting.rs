@@ -32,7 +32,8 @@ pub fn install(bundle: &Bundle, start: &Start, cores: &mut [Core]) -> Step {
 }
 
 pub fn collect(state: &State, manifest: &Manifest, cores: &[Core]) -> Step<Observed> {
-    let ((element, size), mut stored) = (element_of(state, manifest), Vec::new());
+    let (element, size) = element_of(state, manifest);
+    let mut stored = Vec::new();
     for region in &state.regions {
         let scratchpad = &cores[region.core].scratchpad;
         stored.extend_from_slice(scratchpad.read(cells(scratchpad, region)?)?);

@@ -29,7 +29,8 @@ impl<T: Number> Sparse<T> {
     ) {
         self.terms.resize(rows.len().max(self.terms.len()), Default::default());
         // Without a branch, since zeros come at random.
-        let (terms, mut kept) = (&mut self.terms[..], 0);
+        let terms = &mut self.terms[..];
+        let mut kept = 0;
         for (row, value) in rows {
             terms[kept] = (row, convert(value));
             kept += usize::from(value != S::default());

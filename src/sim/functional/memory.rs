@@ -49,7 +49,8 @@ impl Memory {
         if address < 0 || bytes < 1 || address as u64 + bytes as u64 > self.bytes {
             return Err(self.out_of_range(address, bytes));
         }
-        let (address, bytes) = (address as usize, bytes as usize);
+        let address = address as usize;
+        let bytes = bytes as usize;
         match self.cell.span {
             1 => Ok(address..address + bytes),
             span if address % span == 0 && bytes % span == 0 => {

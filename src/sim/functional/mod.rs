@@ -98,7 +98,8 @@ pub fn execute(
             return Err(Fault::At(site, "a program may not end in a scalar instruction".into()));
         }
     }
-    let (port_cells, watches) = (global::port_cells(&bundle.manifest), watches(bundle, probes)?);
+    let port_cells = global::port_cells(&bundle.manifest);
+    let watches = watches(bundle, probes)?;
     let job = Job { bundle, probes, products, start, port_cells, watches };
     // Steps that share a state need one machine.
     let each = if start.is_empty() { SAMPLES_PER_MACHINE } else { usize::MAX };
@@ -117,7 +118,8 @@ fn watches<'a>(
     let mut watches: Vec<Vec<_>> = programs.iter().map(|_| Vec::new()).collect();
     for (probe, Probe { name, pieces, .. }) in probes.iter().enumerate() {
         for piece in pieces {
-            let (core, after) = (piece.core as usize, piece.after as usize);
+            let core = piece.core as usize;
+            let after = piece.after as usize;
             if programs.get(core).is_none_or(|program| after > program.len()) {
                 return Err(Fault::Whole(format!("debug.json puts {name} outside the programs")));
             }

@@ -40,7 +40,8 @@ impl Registers {
         if !even.is_multiple_of(2) {
             return Err("a global address needs an even register".into());
         }
-        let (high, low) = (self.get(even)?, self.get(even + 1)? as u32);
+        let high = self.get(even)?;
+        let low = self.get(even + 1)? as u32;
         Ok((i64::from(high) << 32 | i64::from(low)).saturating_add(offset.into()))
     }
 
@@ -55,13 +56,16 @@ impl Registers {
     pub fn vector_operation(&self, instruction: &Instruction) -> Step<Operation> {
         use Opcode::*;
         let Instruction { op, rd, rs1, arg, n, .. } = *instruction;
-        let (rs2, len, offsets) = (arg as u8, n as usize, instruction.offsets());
+        let rs2 = arg as u8;
+        let len = n as usize;
+        let offsets = instruction.offsets();
         let [input, output] = self.widths()?;
         let width = if matches!(op, Vvadd | Vvsub | Vvmax | Vrelu | Vmv) { input } else { output };
         let results = if matches!(op, Vvdmul | Vavg) { 1 } else { len };
         let to = self.vector(rd, offsets[0], results, width)?;
         let mut from = self.vector(rs1, offsets[1], len, input)?;
-        let (mut second, mut bound) = (None, 0);
+        let mut second = None;
+        let mut bound = 0;
         match op {
             Vrelu | Vtanh | Vsigm => {}
             Vavg | Vmv => from.stride = self.get(rs2)?.into(),

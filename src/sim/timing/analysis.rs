@@ -138,11 +138,13 @@ impl Analysis {
         let timeline = Timeline::new(decoded, debug, spans);
 
         let mut tally = Tally::default();
-        let (mut segments, mut remaining) = (Vec::<Segment>::new(), last.at);
+        let mut segments = Vec::<Segment>::new();
+        let mut remaining = last.at;
         let mut add = |cause, site: Site, time: Time| {
             let layer = timeline.layer_of(site);
             *tally.0.entry((cause, layer, site.core)).or_default() += time;
-            let (start_ns, end_ns) = (ns(remaining - time), ns(remaining));
+            let start_ns = ns(remaining - time);
+            let end_ns = ns(remaining);
             remaining -= time;
             match segments.last_mut() {
                 Some(later) if later.layer == layer => later.start_ns = start_ns,
@@ -150,7 +152,9 @@ impl Analysis {
                 _ => {}
             }
         };
-        let (mut at, mut mark, mut site) = (last.at, last.after, steps[last.after as usize].site);
+        let mut at = last.at;
+        let mut mark = last.after;
+        let mut site = steps[last.after as usize].site;
         while mark != 0 {
             let step = steps[mark as usize];
             add(Cause::Issue, site, at - step.end);
@@ -171,7 +175,8 @@ impl Analysis {
                 .map(|&(cause, time)| CauseShare { cause, ns: ns(time) })
                 .collect(),
         };
-        let (model, timelines) = (decoded.model, vec![timeline]);
+        let model = decoded.model;
+        let timelines = vec![timeline];
         Self {
             model,
             figures,
@@ -198,7 +203,8 @@ fn busy_shares(decoded: &Decoded, log: &Log, latency: Time) -> (Vec<CoreBusy>, f
         crossbars: Time,
         computing_until: Time,
     }
-    let (mut totals, mut global) = (vec![Totals::default(); log.spans.len()], 0);
+    let mut totals = vec![Totals::default(); log.spans.len()];
+    let mut global = 0;
     for step in &log.steps[1..] {
         let own = &mut totals[step.site.core as usize];
         match step.cause {

@@ -212,7 +212,8 @@ impl Decoder<'_> {
     }
 
     fn work_of(&mut self, shape: Shape) -> usize {
-        let (Decoded { programs, costs, .. }, works) = (self.decoded, &mut self.stream.works);
+        let Decoded { programs, costs, .. } = self.decoded;
+        let works = &mut self.stream.works;
         *self.known.entry(shape).or_insert_with(|| {
             works.push(Work::new(shape, self.core, &programs.groups()[self.core], costs));
             works.len() - 1
@@ -244,7 +245,8 @@ impl Decoder<'_> {
 
     /// Finds what the opening ops wait for, by playing them again after the last.
     fn finish(mut self) -> Stream {
-        let (is_strict, opening) = (self.is_strict(), self.opening.len());
+        let is_strict = self.is_strict();
+        let opening = self.opening.len();
         let Stream { ops, dependencies, .. } = &mut self.stream;
         // A program shorter than the window fills it with several rounds of itself.
         let rounds = if ops.len() == opening { self.window.depth() / opening.max(1) } else { 0 };

@@ -36,12 +36,14 @@ pub fn by_component(
     control_pj: &[f64],
     latency_ns: f64,
 ) -> Vec<ComponentEnergy> {
-    let (leak, cores) = (decoded.costs.static_power(), decoded.cores.len() as f64);
+    let leak = decoded.costs.static_power();
+    let cores = decoded.cores.len() as f64;
     let part = |component, static_mw: f64, energy_of: &dyn Fn(&Work) -> Option<f64>| {
         let works = decoded.cores.iter().flat_map(|stream| &stream.works);
         let each = works.filter_map(|work| Some(energy_of(work)? * work.count as f64));
         let total = each.reduce(|a, b| a + b);
-        let (dynamic_pj, in_use) = (total.unwrap_or(0.0), total.is_some());
+        let dynamic_pj = total.unwrap_or(0.0);
+        let in_use = total.is_some();
         let static_pj = static_mw * latency_ns;
         ComponentEnergy { component, dynamic_pj, static_pj, in_use, parts: Vec::new() }
     };
@@ -87,7 +89,8 @@ pub fn by_layer(
 ) -> Vec<f64> {
     let mut layers = Vec::new();
     for (core, stream) in decoded.cores.iter().enumerate() {
-        let (spans, length) = (layer_spans(core), stream.instructions as u32);
+        let spans = layer_spans(core);
+        let length = stream.instructions as u32;
         let ends = spans.iter().skip(1).map(|&(start, _)| start.min(length)).chain([length]);
         let mut ops = &stream.ops[..];
         for (&(start, layer), end) in spans.iter().zip(ends) {
@@ -175,7 +178,8 @@ impl Control {
         let is_pair = matches!(op, Opcode::Ld | Opcode::St);
         let names = Names { rd, rs1, rs2: if op.has_rs2() { arg } else { 0 }, is_pair };
         let inputs = Inputs { operands, is_pair };
-        let (is_renamed, is_new) = (names != self.last_names, inputs != self.last_inputs);
+        let is_renamed = names != self.last_names;
+        let is_new = inputs != self.last_inputs;
         let landed = self.landed.take();
         if let Some((landed, stall)) = landed.zip(self.if_stalled.last_mut()) {
             stall.reads -= i8::from(!is_renamed);

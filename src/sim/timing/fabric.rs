@@ -197,9 +197,11 @@ impl<'a, R: Recorder> Fabric<'a, R> {
         };
         let send = pending(sender, Opcode::Send, receiver);
         let Some((send, recv)) = send.zip(pending(receiver, Opcode::Recv, sender)) else { return };
-        let (sent, expected) = (send.job.times.len, recv.job.times.len);
+        let sent = send.job.times.len;
+        let expected = recv.job.times.len;
         if sent != expected && self.decoded.model == TimingModel::Strict {
-            let (send, recv) = (self.describe(send.job.site), self.describe(recv.job.site));
+            let send = self.describe(send.job.site);
+            let recv = self.describe(recv.job.site);
             let text = format!("{send} sends {sent} bytes, but {recv} expects {expected}");
             self.fault.get_or_insert(Error::Check(text));
         }
@@ -227,7 +229,8 @@ impl<'a, R: Recorder> Fabric<'a, R> {
         let Some(Reverse(Arrival { at, core, op, mark, .. })) = self.arrivals.pop() else {
             return false;
         };
-        let (arrival, site) = (Moment { at, after: self.marks[mark] }, Site { core, op });
+        let arrival = Moment { at, after: self.marks[mark] };
+        let site = Site { core, op };
         let job = self.decoded.job(site);
         if job.opcode == Opcode::Sync {
             self.links[job.target as usize].events[job.times.event as usize] += 1;

@@ -87,8 +87,9 @@ impl Footprint {
         let shape = &work.shape;
         let [rd, rs1, rs2] = operands.map(i64::from);
         let [at_rd, at_rs1, at_rs2] = instruction.offsets().map(i64::from);
-        let (len, input, result) =
-            (u64::from(shape.len), shape.input_bytes(), shape.result_bytes());
+        let len = u64::from(shape.len);
+        let input = shape.input_bytes();
+        let result = shape.result_bytes();
         let vector = |base: i64, offset: i64, width: u64| {
             Range::new(base + offset * width as i64, len * width)
         };
@@ -129,9 +130,11 @@ impl Footprint {
         // Source offsets are selected by the bits of the offset itself.
         let selected = |by: i32, bit: i32| if by & bit == 0 { 0 } else { i64::from(instruction.b) };
         let at_rd = selected(instruction.a, 1);
-        let (at_rs1, at_rs2) = (selected(instruction.b, 2), selected(instruction.b, 4));
-        let (len, input, output) =
-            (u64::from(shape.len), shape.input_bytes(), shape.output_bytes());
+        let at_rs1 = selected(instruction.b, 2);
+        let at_rs2 = selected(instruction.b, 4);
+        let len = u64::from(shape.len);
+        let input = shape.input_bytes();
+        let output = shape.output_bytes();
         let source =
             |base: i64, offset: i64| Range::closed(base + offset * input as i64, len * input);
         let target = rd + at_rd * shape.result_bytes() as i64;

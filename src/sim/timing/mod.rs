@@ -143,7 +143,8 @@ fn figures<R: Recorder + Send>(
     let ((once, twice), four_times) =
         rayon::join(|| (fabric::simulate(decoded, 1, recorder), repeated(2)), || repeated(4));
     let last = once?;
-    let (twice, four_times) = (twice?, four_times?);
+    let twice = twice?;
+    let four_times = four_times?;
     let control_pj = energy::control_pj(decoded)?;
     let energy = energy::by_component(decoded, &control_pj, ns(last.at));
     let omitted_mw = decoded.costs.static_power().omitted * decoded.cores.len() as f64;

@@ -83,7 +83,8 @@ const FRONT_CYCLES: Time = 2;
 
 impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
     pub fn new(decoded: &'a Decoded, core: usize, rounds: usize) -> Self {
-        let (stream, zero) = (&decoded.cores[core], Moment::default());
+        let stream = &decoded.cores[core];
+        let zero = Moment::default();
         let first =
             (!stream.ops.is_empty()).then(|| decoded.job(Site { core: core as u32, op: 0 }));
         let idle = first.map(|job| Flight { job, start: 0, end: Some(zero) });
@@ -150,7 +151,8 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
         if self.issued == self.total {
             return None;
         }
-        let (ops, cycle) = (self.ops, self.cycle);
+        let ops = self.ops;
+        let cycle = self.cycle;
         let op = ops[self.next];
         let mut ready = match (op.unit, self.latch) {
             (Unit::Vector, _) => self.vector_free?.plus(cycle),

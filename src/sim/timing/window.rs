@@ -45,7 +45,8 @@ impl Window {
     #[inline]
     pub fn dependencies(&self, overwrites_count: bool, found: &mut Vec<u16>) {
         let own = self.units.len() - 1;
-        let (mut vector_found, mut transfer_found) = (false, false);
+        let mut vector_found = false;
+        let mut transfer_found = false;
         self.conflicts(own, overwrites_count, |distance| {
             // These two units finish in order, so the latest op of each stands for the rest.
             let implied = match self.units[own - distance] {

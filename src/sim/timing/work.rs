@@ -37,7 +37,8 @@ impl Shape {
             Opcode::Wait => (b, 0, a),
             _ => (n, 0, 0),
         };
-        let (len, target) = (len.max(0) as u32, target as u32);
+        let len = len.max(0) as u32;
+        let target = target as u32;
         Self { op, input_bits, output_bits, len, target, detail, straddled: Straddled::default() }
     }
 
@@ -64,7 +65,8 @@ impl Shape {
     }
 
     fn operation(&self, crossbars: usize, route: Route) -> Operation {
-        let (len, stride) = (self.len as usize, self.detail.unsigned_abs() as usize);
+        let len = self.len as usize;
+        let stride = self.detail.unsigned_abs() as usize;
         let widths = Widths { input: self.input_bits, output: self.output_bits };
         match self.op {
             Opcode::Mvmul => Operation::Mvmul { crossbars, widths, weight_bits: self.len },
@@ -154,7 +156,8 @@ impl Work {
         let from = Node::core(core);
         let to = if shape.op.has_peer() { Node::core(shape.target as usize) } else { Node::GLOBAL };
         let operation = shape.operation(crossbars as usize, costs.route(from, to));
-        let (phases, traffic) = (costs.phases(operation), costs.traffic(operation));
+        let phases = costs.phases(operation);
+        let traffic = costs.traffic(operation);
         let [more_read, more_written] = [shape.straddled.read, shape.straddled.written]
             .map(|words| u64::from(words) * costs.local_word_bytes());
         let in_crossbars = costs.crossbar_pj(shape.input_bits) * f64::from(crossbars);

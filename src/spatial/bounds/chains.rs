@@ -17,9 +17,10 @@ impl Meter<'_> {
             let head = self.one_element(layer);
             let through = |(nth, source): (usize, &Source)| {
                 let start = source.parts.iter().map(|part| finish[part.layer]).fold(0.0, f64::max);
-                match nth < layer.head_sources {
-                    true => start + head + self.steps_after(layer, HEAD),
-                    false => start + self.steps_after(layer, nth),
+                if nth < layer.head_sources {
+                    start + head + self.steps_after(layer, HEAD)
+                } else {
+                    start + self.steps_after(layer, nth)
                 }
             };
             finish.push(layer.sources.iter().enumerate().map(through).fold(head, f64::max));
@@ -50,7 +51,8 @@ impl Meter<'_> {
         let network = self.network;
         let mut following: ByLayer<f64> = network.ids().map(|_| 0.0).collect();
         for id in network.ids().rev() {
-            let (layer, later) = (&network[id], following[id]);
+            let layer = &network[id];
+            let later = following[id];
             for (nth, source) in layer.sources.iter().enumerate() {
                 let rest = match nth < layer.head_sources {
                     true if reads_every_element(layer) => self.head_step(layer) + later,
@@ -100,7 +102,8 @@ impl Meter<'_> {
 
     /// The steps of the tail that depend on one of its inputs. One vector unit runs them in turn.
     fn steps_after(&self, layer: &Layer, input: usize) -> f64 {
-        let (steps, mut depends) = (&layer.tail.steps, Vec::<bool>::new());
+        let steps = &layer.tail.steps;
+        let mut depends = Vec::<bool>::new();
         for step in steps {
             depends.push(step.operands().any(|operand| match *operand {
                 Operand::Input(read) => read == input,
@@ -120,7 +123,8 @@ fn reads_every_element(layer: &Layer) -> bool {
     let covers = |axis: Axis, outputs: usize, inputs: usize| {
         axis.dilation == 1 && axis.taps >= axis.stride && axis.span(outputs) >= inputs + axis.pad
     };
-    let (Window { y, x }, shape) = (layer.window(), layer.shape);
+    let Window { y, x } = layer.window();
+    let shape = layer.shape;
     match layer.head {
         Head::Gather(_) | Head::Keep { .. } => false,
         Head::Linear(..) | Head::Pool(..) => {

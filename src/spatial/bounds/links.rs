@@ -20,15 +20,17 @@ impl Meter<'_> {
     /// output. That is least when cores are full and the two cost the same. One core gets each
     /// input for nothing, and one keeps each term.
     fn bytes_sent(&self, conv: Convolution) -> f64 {
-        let (network, cells) = (self.network, conv.cells(self.chip.cells()));
-        let (Window { y, x }, input, output) =
-            (conv.linear.window, conv.input().shape, conv.layer.shape);
+        let network = self.network;
+        let cells = conv.cells(self.chip.cells());
+        let Window { y, x } = conv.linear.window;
+        let input = conv.input().shape;
+        let output = conv.layer.shape;
         let per_core =
             (self.chip.crossbars_per_core() * cells.rows() * cells.weights_across()) as f64;
         let positions =
             output.n * always_inside(y, output.h, input.h) * always_inside(x, output.w, input.w);
-        let (taken, given) =
-            (network.bytes_of(conv.input().element), network.bytes_of(conv.layer.head_element));
+        let taken = network.bytes_of(conv.input().element);
+        let given = network.bytes_of(conv.layer.head_element);
         let weights = (conv.fan_in() * output.c) as f64;
         let pairs_per_weight =
             (taken * given) as f64 / (conv.linear.window.taps() as f64 * per_core);

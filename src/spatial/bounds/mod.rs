@@ -120,7 +120,8 @@ fn free_steps(layer: &Layer) -> usize {
 
 /// The fewest taps of any of a layer's windows that are not on padding.
 fn fewest_taps(layer: &Layer) -> usize {
-    let (Window { y, x }, input) = (layer.window(), layer.sources[0].shape);
+    let Window { y, x } = layer.window();
+    let input = layer.sources[0].shape;
     let along = |axis: Axis, outputs: usize, size: usize| {
         (0..outputs).map(|at| axis.inside(at, size)).fold(axis.taps, usize::min)
     };

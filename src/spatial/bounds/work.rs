@@ -72,7 +72,8 @@ impl Gauge<'_> {
             }
             (_, Head::ReduceChannels { span, .. }) if *span > 1 => self.reduction(1, *span, sum),
             (_, Head::Product) => {
-                let (depth, sum) = (layer.sources[0].shape.c, layer.sources[0].element);
+                let depth = layer.sources[0].shape.c;
+                let sum = layer.sources[0].element;
                 let by_columns = (2 * depth - 1) as f64 * self.streamed(2, sum);
                 self.reduction(2, depth, sum).min(by_columns)
             }
@@ -82,8 +83,9 @@ impl Gauge<'_> {
 
     /// Taps on padding are left out.
     fn by_taps(&self, conv: Convolution) -> f64 {
-        let (Window { y, x }, input, shape) =
-            (conv.linear.window, conv.input().shape, conv.layer.shape);
+        let Window { y, x } = conv.linear.window;
+        let input = conv.input().shape;
+        let shape = conv.layer.shape;
         let mean = |slide: Axis, outputs: usize, size: usize| {
             (0..outputs).map(|at| slide.inside(at, size) as f64).sum::<f64>() / outputs as f64
         };
@@ -92,8 +94,8 @@ impl Gauge<'_> {
     }
 
     fn on_crossbars(&self, conv: Convolution) -> f64 {
-        let (cells, addition) =
-            (conv.cells(self.meter.chip.cells()), self.streamed(2, conv.layer.head_element));
+        let cells = conv.cells(self.meter.chip.cells());
+        let addition = self.streamed(2, conv.layer.head_element);
         let cost = |Product { rows, columns, outputs, made }| {
             let groups = cells.groups(rows);
             let work = groups as f64 * self.mvmul(conv, cells.crossbars(columns))
@@ -135,12 +137,15 @@ impl Gauge<'_> {
 
 /// Every unfolding, with each shift and each count of a grouped layer's groups side by side.
 fn products(conv: Convolution, across: usize) -> impl Iterator<Item = Product> {
-    let (Window { y, x }, width) = (conv.linear.window, conv.layer.shape.w);
+    let Window { y, x } = conv.linear.window;
+    let width = conv.layer.shape.w;
     let shifts = if x.dilation == 1 || x.taps == 1 { MOST_SHIFT.min(width) } else { 1 };
     let strides_inside = (conv.input().shape.w / x.stride) as f64 / width as f64;
     let both = move |shift: usize, packed: usize| {
-        let (inputs, each) = (y.taps * conv.group_inputs() * packed, conv.group_outputs() * packed);
-        let (outputs, overlap) = (shift * each, Unfolding::Columns.overlap(x, shift));
+        let inputs = y.taps * conv.group_inputs() * packed;
+        let each = conv.group_outputs() * packed;
+        let outputs = shift * each;
+        let overlap = Unfolding::Columns.overlap(x, shift);
         let span = if shift == 1 { x.taps } else { x.span(shift) };
         let windows = Product { rows: span * inputs, columns: outputs, outputs, made: 1.0 };
         let side_by_side = move |stacked: usize| Product {

@@ -23,7 +23,8 @@ impl<'a> SliceEstimate<'a> {
     pub fn new(estimator: &'a Estimator<'a>, conv: Convolution<'a>, layout: Layout) -> Self {
         let slice = layout.first_slice(conv);
         let unfolded = layout.unfold(conv, &slice, estimator.cells);
-        let (layer, groups) = (conv.layer, unfolded.group_count() as f64);
+        let layer = conv.layer;
+        let groups = unfolded.group_count() as f64;
         let mvmul = estimator.mvmul(conv, &unfolded);
         let tail = estimator.tail_per_element(conv, &unfolded);
 
@@ -85,7 +86,9 @@ impl<'a> SliceEstimate<'a> {
     }
 
     fn exchanges(&self, tile: Tile) -> f64 {
-        let (estimator, layer, block) = (self.estimator, self.conv.layer, tile.at_origin());
+        let estimator = self.estimator;
+        let layer = self.conv.layer;
+        let block = tile.at_origin();
         let mut time = estimator.fetch(self.conv.input(), self.slice.reads(self.conv, block));
         // The part of the tile that this core finishes.
         let share = 1.0 / (self.slice.terms as f64).min((tile.elements() as f64 / 32.0).max(1.0));
@@ -103,7 +106,8 @@ impl<'a> SliceEstimate<'a> {
     }
 
     fn adding_up(&self, elements: f64) -> f64 {
-        let (estimator, sum) = (self.estimator, self.conv.layer.head_element);
+        let estimator = self.estimator;
+        let sum = self.conv.layer.head_element;
         let bytes = elements as usize * estimator.network.bytes_of(sum);
         let each_term = estimator.message(bytes) * factors::EXCHANGE
             + estimator.pass(2, elements as usize, sum).total;
@@ -119,7 +123,8 @@ impl Estimator<'_> {
             input: self.network.bits_of(conv.input().element),
             output: self.network.bits_of(conv.layer.head_element),
         };
-        let (crossbars, weight_bits) = (unfolded.width(), unfolded.cells.weight_bits());
+        let crossbars = unfolded.width();
+        let weight_bits = unfolded.cells.weight_bits();
         self.busy(Operation::Mvmul { crossbars, widths, weight_bits })
     }
 

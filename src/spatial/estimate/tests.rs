@@ -8,7 +8,8 @@ use crate::spatial::tiles::VectorTile;
 use crate::spatial::{self, Catalogue, Head, LayerId, Mapping, Planner, Strategy, distinct, pack};
 
 fn layer_time(estimator: &Estimator, mapping: &Mapping, id: LayerId) -> f64 {
-    let (layer, tiling) = (&estimator.network[id], mapping.tiling(estimator.network, id));
+    let layer = &estimator.network[id];
+    let tiling = mapping.tiling(estimator.network, id);
     match mapping.resident(id).zip(layer.convolution()) {
         Some((resident, conv)) => {
             let turns =

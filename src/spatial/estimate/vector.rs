@@ -38,7 +38,8 @@ impl Estimator<'_> {
 
     /// On the global-memory port, which no count of cores shares out.
     pub fn load_time(&self, layer: &Layer) -> f64 {
-        let (bytes, route) = (self.network.result_bytes(layer), Route::default());
+        let bytes = self.network.result_bytes(layer);
+        let route = Route::default();
         self.costs.phases(Operation::Load { bytes, route }).compute.ns()
     }
 

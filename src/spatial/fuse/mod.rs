@@ -32,7 +32,8 @@ pub fn network_with_nodes(
     exits.iter().for_each(|exit| exits_of.entry(exit.node).or_default().push(*exit));
     let host_of = fusions(graph, &order, &exits_of);
     let fused: FxHashSet<NodeId> = host_of.values().copied().collect();
-    let (mut builder, mut nodes) = (Builder::new(graph, bits, capacity, &exits), ByLayer::new());
+    let mut builder = Builder::new(graph, bits, capacity, &exits);
+    let mut nodes = ByLayer::new();
     for &id in order.iter().filter(|id| !fused.contains(id)) {
         builder.add(id, host_of.get(&id).copied());
         exits_of.get(&id).into_iter().flatten().for_each(|exit| builder.store(exit));
@@ -150,7 +151,8 @@ impl<'a> Builder<'a> {
     }
 
     fn concat(&self, id: NodeId, ranges: &[Range<usize>]) -> Source {
-        let (mut parts, mut at) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut at = 0;
         for (operand, wanted) in self.graph.operands(id).iter().zip(ranges) {
             let wanted = Span::from(wanted.clone());
             for part in self.sources[operand].parts_in(wanted) {
@@ -237,7 +239,8 @@ impl<'a> Builder<'a> {
             users.resize(users.len().max(conv.weights.index() + 1), vec![]);
             users[conv.weights].push(layers.next_idx());
         }
-        let (shape, element) = (layer.shape, layer.element);
+        let shape = layer.shape;
+        let element = layer.element;
         let whole = Part { layer: layers.push(layer), channels: 0..shape.c, at: 0 };
         Source { shape, element, parts: vec![whole] }
     }

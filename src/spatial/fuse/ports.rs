@@ -88,7 +88,8 @@ impl Builder<'_> {
 
     /// A view of a state would change when that is overwritten, so what is kept of it is copied first.
     fn detach(&mut self, id: NodeId) {
-        let (source, node) = (&self.sources[&id], &self.graph[id]);
+        let source = &self.sources[&id];
+        let node = &self.graph[id];
         let is_state = |part: &Part| matches!(self.network[part.layer].head, Head::Recall(_));
         let mut next = source.clone();
         if source.parts.iter().any(is_state) {

@@ -47,7 +47,8 @@ fn read(text: &str) -> Result<File> {
 impl Pins {
     fn check_stages(&self, network: &Network) -> Result<()> {
         let has_cores = self.layers.iter().any(|pin| pin.cores.is_some());
-        let (mut reached, mut by) = (0, "");
+        let mut reached = 0;
+        let mut by = "";
         for (stage, layer) in self.stages.iter().zip(&network.layers) {
             let Some(stage) = *stage else { continue };
             let why = if has_cores {

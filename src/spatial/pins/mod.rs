@@ -128,18 +128,17 @@ impl Pin {
     fn check(&self, layer: &Layer, network: &Network) -> Result<(), String> {
         self.check_ranges(layer)?;
         let Some(conv) = layer.convolution() else {
-            return match self.asks_for_crossbars() {
-                true => {
-                    Err("it has no weights, so only `copies`, `tile`, `cores` and `stage` apply"
-                        .into())
-                }
-                false => Ok(()),
+            return if self.asks_for_crossbars() {
+                Err("it has no weights, so only `copies`, `tile`, `cores` and `stage` apply".into())
+            } else {
+                Ok(())
             };
         };
         let users = network.users[conv.weights].iter();
         let positions =
             || users.clone().map(|&user| network[user].shape.positions()).fold(0, usize::max);
-        let (is_vector, x) = (self.unfolding == Some(Form::Vector), conv.linear.window.x);
+        let is_vector = self.unfolding == Some(Form::Vector);
+        let x = conv.linear.window.x;
         if self.copies.is_some_and(|copies| copies > positions()) && !layer.is_depthwise() {
             Err(format!("it has {} output positions, so it cannot use more copies", positions()))
         } else if is_vector && !layer.is_depthwise() {
@@ -174,7 +173,8 @@ impl Pin {
         if self.slice.is_some_and(|s| [s.outputs, s.inputs, s.rows, s.columns].contains(&0)) {
             return Err("`slice` has a zero in it".into());
         }
-        let (rows, channels) = (layer.shape.h, layer.shape.c);
+        let rows = layer.shape.h;
+        let channels = layer.shape.c;
         let columns = layer.shape.w.next_multiple_of(self.shift.unwrap_or(1));
         let is_inside = |tile: Tile| {
             (1..=rows).contains(&tile.rows)

@@ -26,7 +26,8 @@ impl Design {
     }
 
     fn block(self, weights: &[i64], raised: &[i64]) -> f64 {
-        let (cell_base, dac_base) = (2i64.pow(self.cell_bits), 2i64.pow(self.dac_bits));
+        let cell_base = 2i64.pow(self.cell_bits);
+        let dac_base = 2i64.pow(self.dac_bits);
         let powers = |base: i64| (0..).map(move |n| base.pow(n)).take_while(|&power| power < 256);
         let mut total = 0.0;
         for cell_place in powers(cell_base) {
@@ -64,7 +65,8 @@ impl Design {
 
 #[test]
 fn coarse_converters_give_what_each_cell_adds_up_to() {
-    let (weights, exact) = (weights(), layer().gives(&input()));
+    let weights = weights();
+    let exact = layer().gives(&input());
     let raised = Vec::from_iter(input().iter().map(|&x| x as i64 + 128));
     for encoding in ENCODINGS {
         for (cell_bits, dac_bits, active_rows) in [(2, 1, 128), (3, 3, 50), (8, 8, 16)] {

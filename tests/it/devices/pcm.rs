@@ -17,7 +17,9 @@ struct Spread {
 impl Spread {
     /// Of values with weights.
     fn of(values: impl Iterator<Item = (f64, f64)>) -> Self {
-        let (mut count, mut sum, mut squares) = (0.0, 0.0, 0.0);
+        let mut count = 0.0;
+        let mut sum = 0.0;
+        let mut squares = 0.0;
         for (value, weight) in values {
             count += weight;
             sum += weight * value;
@@ -30,7 +32,8 @@ impl Spread {
 /// Integrates over the model's three normal variables, on a grid.
 fn expected(target: f64, seconds: f64) -> Spread {
     let normal = || (-25..=25).map(|n| f64::from(n) / 5.0).map(|z| (z, (-z * z / 2.0).exp()));
-    let (g, t) = (target / 25.0, seconds + 20.0);
+    let g = target / 25.0;
+    let t = seconds + 20.0;
     let mu = (-0.0155 * g.max(1e-7).ln() + 0.0244).clamp(0.049, 0.1);
     let sigma = (-0.0125 * g.max(1e-7).ln() - 0.0059).clamp(0.008, 0.045);
     let mut points = Vec::new();

@@ -30,7 +30,8 @@ fn block(net: &mut Net, kind: usize, x: &str, channels: i64) -> String {
             net.op("Sub", &[&y, &shortcut])
         }
         8 => {
-            let (min, max) = (net.floats(&[], &[-0.3]), net.floats(&[], &[0.7]));
+            let min = net.floats(&[], &[-0.3]);
+            let max = net.floats(&[], &[0.7]);
             net.op("Clip", &[&y, &min, &max])
         }
         9 => {

@@ -28,7 +28,8 @@ fn correct_guesses(flags: &str) -> usize {
 
 #[test]
 fn int8_is_within_a_point_of_the_float_accuracy() {
-    let (float, int8) = (correct_guesses(""), correct_guesses("--calibrate few.npy"));
+    let float = correct_guesses("");
+    let int8 = correct_guesses("--calibrate few.npy");
     assert_eq!(float, 352, "what PyTorch measured");
     assert!(100 * float.abs_diff(int8) <= HELD_OUT, "{int8} against {float}");
 }

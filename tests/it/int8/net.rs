@@ -65,7 +65,8 @@ impl Net {
 
     pub fn constant(&mut self, kind: DataType, dims: &[i64], raw_data: Vec<u8>) -> String {
         let name = format!("constant{}", self.graph.initializer.len());
-        let (dims, data_type) = (dims.into(), kind as i32);
+        let dims = dims.into();
+        let data_type = kind as i32;
         let tensor =
             pb::TensorProto { name: name.clone(), dims, data_type, raw_data, ..Default::default() };
         self.graph.initializer.push(tensor);

@@ -97,10 +97,10 @@ fn integers_enter_and_leave_with_the_values_that_onnx_defines() {
     let mut net = Net::new(0).taking_bytes();
     let [[xs, xz], [ys, yz]] =
         [(0.5, -28), (3.0, -118)].map(|(scale, zero)| grid(&mut net, Uint8, scale, zero));
-    let (w, ws) =
-        (net.constant(Uint8, &[1, 3, 1, 1], vec![132, 126, 130]), net.floats(&[], &[2.0]));
-    let (wz, bias) =
-        (net.constant(Uint8, &[], vec![128]), net.constant(Int32, &[1], vec![7, 0, 0, 0]));
+    let w = net.constant(Uint8, &[1, 3, 1, 1], vec![132, 126, 130]);
+    let ws = net.floats(&[], &[2.0]);
+    let wz = net.constant(Uint8, &[], vec![128]);
+    let bias = net.constant(Int32, &[1], vec![7, 0, 0, 0]);
     let last = net.op("QLinearConv", &["x", &xs, &xz, &w, &ws, &wz, &ys, &yz, &bias]);
     let sandbox = net.save(&last);
     let pixels: Vec<_> = (0..108).map(|index: u32| (index * 37 % 256) as u8).collect();
@@ -121,7 +121,8 @@ fn integers_enter_and_leave_with_the_values_that_onnx_defines() {
 #[test]
 fn weights_that_do_not_fit_around_zero_are_rounded_with_a_notice() {
     let mut net = Net::new(3);
-    let (input, output) = (grid(&mut net, Int8, 0.008, 0), grid(&mut net, Int8, 0.02, 0));
+    let input = grid(&mut net, Int8, 0.008, 0);
+    let output = grid(&mut net, Int8, 0.02, 0);
     let x = pair(&mut net, "x", &input);
     let conv = qdq_conv(&mut net, &x, 3, 60);
     let last = pair(&mut net, &conv, &output);

@@ -86,7 +86,8 @@ fn a_padding_mask_works_though_no_sample_has_padding() {
         let sandbox = sandbox(&ATTENTION.replace("MASK", &mask));
         let write = |file: &str, kept: u64, x: &[f32]| {
             let keep = Vec::from_iter((0..SAMPLES * 12).map(|at| i64::from(at % 12 < kept)));
-            let (x, keep) = (npy(&[SAMPLES, 1, 12, 16], x), npy(&[SAMPLES, 12], &keep));
+            let x = npy(&[SAMPLES, 1, 12, 16], x);
+            let keep = npy(&[SAMPLES, 12], &keep);
             sandbox.write(file, npz(&[("x", x), ("keep", keep)]));
         };
         let mut x = noise(SAMPLES * 192);
@@ -139,7 +140,8 @@ fn crossbars_read_sixteen_bits_only_of_a_tensor_with_outliers() {
         let reader = report["layers"].as_array().unwrap().iter().find(|layer| layer["name"] == "h");
         (error, reader.unwrap()["energy_pj"].as_f64().unwrap())
     };
-    let ((plain_error, plain_energy), (wide_error, wide_energy)) = (findings(0.0), findings(200.0));
+    let (plain_error, plain_energy) = findings(0.0);
+    let (wide_error, wide_energy) = findings(200.0);
     assert!(plain_error < 0.03 && wide_error < 0.03, "{plain_error} {wide_error}");
     assert!(wide_energy > 1.5 * plain_energy, "{wide_energy} {plain_energy}");
 }

@@ -14,7 +14,9 @@ const UINT4: i32 = 21;
 fn model(text: &str, constants: &[(&str, i32, &[i64], &[u8])]) -> onnx::Net {
     let mut net = onnx::Net::parse(&format!("opset 21; {text}"));
     net.graph.initializer.extend(constants.iter().map(|&(name, data_type, dims, bytes)| {
-        let (name, dims, raw_data) = (name.into(), dims.into(), bytes.into());
+        let name = name.into();
+        let dims = dims.into();
+        let raw_data = bytes.into();
         pb::TensorProto { name, data_type, dims, raw_data, ..Default::default() }
     }));
     net
@@ -156,7 +158,8 @@ fn float_steps_at_either_end_go_to_the_host() {
 #[test]
 fn a_float_tensor_between_layers_needs_a_bound_or_samples() {
     let between = |nodes: &str| {
-        let (a, d) = (pair("a", "x", 0.008), pair("d", "c", 0.02));
+        let a = pair("a", "x", 0.008);
+        let d = pair("d", "c", 0.02);
         quantized(&format!("{a}; c = Conv a w4x3x1x1; {d}; {nodes}; y = Conv m w2x4x1x1"), &[])
     };
     let normalised = format!("n = LayerNormalization d p6; {}", pair("m", "n", 0.03));

@@ -201,7 +201,8 @@ fn the_thread_count_does_not_change_the_bundle() {
 /// --xbars-per-core 2 --batch 2`. Never compile it again.
 #[test]
 fn a_stored_bundle_in_segments_keeps_opening() {
-    let (sandbox, bundle) = (Sandbox::new(), repo("tests/fixtures/format-2-segments"));
+    let sandbox = Sandbox::new();
+    let bundle = repo("tests/fixtures/format-2-segments");
     sandbox.pimc(&["verify", &repo("tests/fixtures/format-1/model.onnx"), &bundle]).ok();
     let timed = sandbox.pimc(&["time", &bundle, "--json"]).json();
     let stored = sandbox.json(&format!("{bundle}/report.json"));

@@ -18,7 +18,8 @@ fn layer_names(report: &Value) -> String {
 
 #[test]
 fn only_a_chip_that_can_be_written_is_reprogrammed() {
-    let (sandbox, logical) = (chain(), "--cores 1 --xbars-per-core 3");
+    let sandbox = chain();
+    let logical = "--cores 1 --xbars-per-core 3";
     sandbox
         .compile_model(&format!("{ONE_CORE} 3 --replication none"))
         .fails(0, "so it runs in 3 segments");
@@ -82,7 +83,8 @@ fn the_chosen_cuts_avoid_a_wide_tensor() {
 
 #[test]
 fn the_chosen_cuts_leave_room_for_copies_only_where_writing_them_pays() {
-    let (sandbox, chip) = (chain(), "--chip sram-edge --cores 4 --xbars-per-core 1 --batch 64");
+    let sandbox = chain();
+    let chip = "--chip sram-edge --cores 4 --xbars-per-core 1 --batch 64";
     let written = |flags: &str| {
         let report = verified(&sandbox, &format!("{chip} {flags}"));
         each(&report, "written_crossbars").iter().sum::<f64>()
@@ -139,7 +141,8 @@ fn a_mapping_file_pins_the_cuts() {
 
 #[test]
 fn what_has_no_effect_gets_a_notice() {
-    let (sandbox, roomy) = (chain(), format!("{ONE_CORE} 8"));
+    let sandbox = chain();
+    let roomy = format!("{ONE_CORE} 8");
     for (flags, words) in [
         ("--batch 4", "--batch has no effect"),
         ("--set row_ns=5", "row_ns has no effect"),

@@ -54,7 +54,8 @@ fn weights_that_are_still_there_are_not_written_again() {
 
 #[test]
 fn a_batch_shares_the_programming_and_fills_global_memory() {
-    let (sandbox, chip) = (model(TWO_LAYERS), format!("{ONE_CORE} 2 --set endurance=1000"));
+    let sandbox = model(TWO_LAYERS);
+    let chip = format!("{ONE_CORE} 2 --set endurance=1000");
     let [one, many] = [1, 16].map(|batch| verified(&sandbox, &format!("{chip} --batch {batch}")));
     assert_eq!(each(&many, "program_ns"), each(&one, "program_ns"));
     let own =

@@ -60,8 +60,8 @@ fn a_cache_too_large_for_the_scratchpads_appends_to_the_rest_in_global_memory() 
     let outcome = sandbox.compile_model(flags);
     assert!(outcome.stderr.contains("no room for it"), "{}", outcome.stderr);
     outcome.ok();
-    let (report, manifest) =
-        (sandbox.json("m.pimc/report.json"), sandbox.json("m.pimc/manifest.json"));
+    let report = sandbox.json("m.pimc/report.json");
+    let manifest = sandbox.json("m.pimc/manifest.json");
     let count = |key: &str| manifest[key].as_array().unwrap().len();
     assert_eq!([count("state"), count("carried")], [2, 2]);
     assert_eq!(report["state"]["global_bytes"], 2 * 2 * 200 * 8);
@@ -194,7 +194,8 @@ fn under_int8_the_last_state_counts_towards_the_error() {
 
 #[test]
 fn the_emitted_mapping_pins_a_state_and_its_update_together() {
-    let (sandbox, flags) = (Sandbox::with_model(&decoder(1)), "--dim T=1 --dim P=40 --cores 6");
+    let sandbox = Sandbox::with_model(&decoder(1));
+    let flags = "--dim T=1 --dim P=40 --cores 6";
     let first = report(&sandbox, &format!("{flags} --emit mapping"));
     sandbox.write("pins.json", sandbox.read("m.pimc/mapping.json"));
     assert_eq!(

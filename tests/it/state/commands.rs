@@ -265,7 +265,8 @@ fn a_sweep_varies_the_length_of_the_cache_and_gives_each_its_own_front() {
 /// --cores 1 --xbar 32 --local-memory 2KiB`. Never compile it again.
 #[test]
 fn a_stored_bundle_with_state_verifies_and_generates() {
-    let (sandbox, bundle) = (Sandbox::new(), repo("tests/fixtures/format-2-state"));
+    let sandbox = Sandbox::new();
+    let bundle = repo("tests/fixtures/format-2-state");
     sandbox.write("m.onnx", std::fs::read(repo("tests/fixtures/decoder.onnx")).unwrap());
     sandbox.pimc(&["verify", "m.onnx", &bundle]).ok();
     let tokens = sandbox.pimc(&["run", &bundle, "--prompt", "7,21,3", "--generate", "2"]).ok();

@@ -42,7 +42,8 @@ fn sandbox(text: &str) -> Sandbox {
 /// of the cache.
 fn ordinary() -> (Vec<i64>, Vec<f32>) {
     let sandbox = sandbox(&model(CACHE_LENGTH, NO_MASK));
-    let (mut tokens, mut logits) = (PROMPT.to_vec(), Vec::new());
+    let mut tokens = PROMPT.to_vec();
+    let mut logits = Vec::new();
     let mut caches: [Vec<f32>; 2] = Default::default();
     for place in 0..9 {
         sandbox.compile_model(&format!("--dim P={place}")).ok();
@@ -158,7 +159,8 @@ fn a_cache_that_the_model_trims_still_starts_empty() {
 #[test]
 fn grouped_query_attention_generates_with_a_growing_cache_and_with_a_buffer() {
     let text = model(GIVEN_POSITION, "attention_mask = ids 1xA").replace("1xPx8", "1x1xPx8");
-    let (start, end) = (text.find("present_key =").unwrap(), text.find("y = MatMul").unwrap());
+    let start = text.find("present_key =").unwrap();
+    let end = text.find("y = MatMul").unwrap();
     let fused = "count = ReduceSum attention_mask [1] keepdims=0; last = Sub count i1; lengths = Cast last to=6
         size = Shape attention_mask; places_in_all = Gather size i1; total = Cast places_in_all to=6
         mixed,present_key,present_value = com.microsoft:GroupQueryAttention q k v past_key past_value \

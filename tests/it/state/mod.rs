@@ -18,7 +18,8 @@ const LSTM: &str = "x = input 1x1x5; h0 = input 1x1x8; c0 = input 1x1x8
 /// A language model of 40 words, laid out as Optimum exports one. Its four query heads of width 8
 /// share two heads of keys and values, and `T` new tokens follow `P` cached ones.
 fn decoder(layers: usize) -> Net {
-    let (mut text, mut outputs) = (String::from(INPUTS), String::from("output logits"));
+    let mut text = String::from(INPUTS);
+    let mut outputs = String::from("output logits");
     for layer in 0..layers {
         let own = LAYER.replace("NEXT", &format!("x{}", layer + 1));
         text += &own.replace('#', &layer.to_string());

@@ -63,7 +63,8 @@ impl Net {
     /// Gives a node a subgraph, which may read this graph's tensors.
     pub fn nest(&mut self, node: &str, name: &str, text: &str) {
         let node = self.graph.node.iter_mut().find(|own| own.name == node).unwrap();
-        let (g, r#type) = (Some(Self::parse(text).graph), AttributeType::Graph as i32);
+        let g = Some(Self::parse(text).graph);
+        let r#type = AttributeType::Graph as i32;
         node.attribute.push(pb::AttributeProto {
             name: name.into(),
             g,

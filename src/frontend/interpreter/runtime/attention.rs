@@ -122,7 +122,9 @@ fn attend(
 
 /// `at` is a sample, a head, a query and a key, among scores of this shape.
 fn is_padding(mask: &Stored, at: &[usize], scores: &[usize]) -> bool {
-    let (sample, query, key) = (at[0], at[2], at[3]);
+    let sample = at[0];
+    let query = at[2];
+    let key = at[3];
     match *mask.shape {
         [_, queries, keys] => mask.int((sample * queries + query) * keys + key) <= 0,
         [_, keys] => keys == scores[3] && mask.int(sample * keys + key) <= 0,

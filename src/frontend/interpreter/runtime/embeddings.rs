@@ -38,7 +38,9 @@ pub fn normalised(step: &Step) -> Result<Vec<Stored>> {
 
 /// RotaryEmbedding, which is the standard one with its inputs in another order.
 pub fn rotary(step: &Step) -> Result<Stored> {
-    let (x, given, cosines) = (step.input(0)?, step.input(1)?, step.input(2)?);
+    let x = step.input(0)?;
+    let given = step.input(1)?;
+    let cosines = step.input(2)?;
     let tokens = x.shape[x.shape.len() - 2] as i64;
     let positions = match given.shape.len() {
         2 => given.clone(),
@@ -72,7 +74,9 @@ impl Packed<'_> {
 
 /// GatherBlockQuantized. Only the rows that it takes are made real.
 pub fn block_quantized(step: &Step) -> Result<Stored> {
-    let (table, ids, scales) = (step.input(0)?, step.input(1)?, step.input(2)?);
+    let table = step.input(0)?;
+    let ids = step.input(1)?;
+    let scales = step.input(2)?;
     let rank = table.shape.len();
     let gathered = axis(step.int("gather_axis").unwrap_or(0), rank)?;
     let blocked = axis(step.int("quantize_axis").unwrap_or(1), rank)?;

@@ -102,7 +102,9 @@ fn present(
     let shape = resized(&new.shape, 2, length);
     let mut all = Vec::with_capacity(checked_elements(&shape)?);
     for at in positions(&shape[..3])? {
-        let (sample, head, place) = (at[0], at[1], at[2]);
+        let sample = at[0];
+        let head = at[1];
+        let place = at[2];
         let first_new = sequences[sample].start + sequences[sample].earlier;
         match past {
             Some(past) if place < first_new => all.extend(row(past, [sample, head, place])),
@@ -126,7 +128,9 @@ fn attend(
     let cap = step.real("softcap", 0.0);
     let mut result = Vec::with_capacity(queries.elements());
     for at in positions(&[batch, tokens, heads])? {
-        let (sample, token, head) = (at[0], at[1], at[2]);
+        let sample = at[0];
+        let token = at[1];
+        let head = at[2];
         let shared = head * keys.shape[1] / heads;
         let seen = visible(step, &sequences[sample], token);
         let score = |place: usize| {

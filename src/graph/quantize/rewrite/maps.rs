@@ -57,9 +57,10 @@ impl Rewrite<'_> {
             if expr.steps.iter().any(Step::is_function) {
                 self.require_range(operand)?;
             }
-            sources.push(match fused == Some(operand) {
-                true => Source::Layer(operand),
-                false => Source::Tensor(self.own(operand)?),
+            sources.push(if fused == Some(operand) {
+                Source::Layer(operand)
+            } else {
+                Source::Tensor(self.own(operand)?)
             });
         }
         let form = self.map_form(id, expr, &sources);

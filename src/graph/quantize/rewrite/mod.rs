@@ -138,7 +138,8 @@ impl Rewrite<'_> {
     /// A state's output is made in the form of its input, unless the model gives it another.
     fn tie_state(&mut self) {
         for ports in self.terms.state.iter().filter_map(|pair| self.real.state_ports(pair)) {
-            let (form, output) = (self.chosen(ports.input.node), ports.output.node);
+            let form = self.chosen(ports.input.node);
+            let output = ports.output.node;
             if form.is_some() && scales::stated(self.real, output).is_none() {
                 self.goals[output.index()] = form.map(Goal::Given);
                 self.equalized[output.index()] = self.equalized[ports.input.node.index()];
@@ -269,7 +270,8 @@ impl Rewrite<'_> {
                 name.push('\'');
             }
         }
-        let (origins, element) = (real.origins.clone(), Element::Int(quantization.bits));
+        let origins = real.origins.clone();
+        let element = Element::Int(quantization.bits);
         let node = Node { name, origins, op, shape: real.shape, element, value: None };
         self.sources.push(source);
         let bounds = Interval::of_width(quantization.bits);

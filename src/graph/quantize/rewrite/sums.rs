@@ -32,7 +32,8 @@ impl Layer {
 impl Rewrite<'_> {
     pub(super) fn layer(&mut self, id: NodeId) -> Rewritten<Layer> {
         let operand = self.real.operands(id)[0];
-        let (inputs, outputs) = (self.real[operand].shape.c, self.real[id].shape.c);
+        let inputs = self.real[operand].shape.c;
+        let outputs = self.real[id].shape.c;
         let equalized = self.foldable_input(id, operand);
         let layer = match &self.real[id].op {
             Op::Linear(layer) if let Some(own) = equalized.and_then(|x| self.equalization(x)) => {
@@ -123,7 +124,8 @@ impl Rewrite<'_> {
 
     /// The operand of `id` in `bits` bits, without its zero point, and with `gain` more low bits.
     fn widened(&mut self, id: NodeId, input: Tensor, gain: u32, bits: u8) -> Tensor {
-        let (shape, factor) = (self.graph[input.node].shape, 1i64 << gain);
+        let shape = self.graph[input.node].shape;
+        let factor = 1i64 << gain;
         let mut steps = Steps::default();
         let wide = steps.scale(input.operand(0, shape), factor, bits);
         let bounds = steps.offset(wide, -i64::from(input.quantization.zero_point) * factor).hull();
@@ -141,7 +143,8 @@ impl Rewrite<'_> {
         let operands = self.real.operands(id);
         operands.iter().try_for_each(|&operand| self.require_range(operand))?;
         let depth = self.real[operands[0]].shape.c as i64;
-        let (mut left, mut right) = (self.tensor(operands[0])?, self.tensor(operands[1])?);
+        let mut left = self.tensor(operands[0])?;
+        let mut right = self.tensor(operands[1])?;
         let is_byte =
             |side: &Tensor| side.quantization.bits == 8 && side.quantization.zero_point == 0;
         if ![left, right].iter().all(is_byte) {

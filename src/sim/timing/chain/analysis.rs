@@ -85,8 +85,8 @@ impl Chain {
     }
 
     fn shares(&self) -> Shares {
-        let (mut shares, mut now_ns) =
-            (Shares { programming_ns: 0.0, link_ns: 0.0, run_ns: 0.0 }, 0.0);
+        let mut shares = Shares { programming_ns: 0.0, link_ns: 0.0, run_ns: 0.0 };
+        let mut now_ns = 0.0;
         for turn in &self.segments {
             shares.programming_ns += turn.run_start_ns - (now_ns + turn.link_ns);
             shares.link_ns += turn.link_ns;
@@ -137,16 +137,20 @@ impl Analysis {
     }
 
     fn add_layers(&mut self, turn: &Turn, own: Self, first_core: usize) {
-        let (stretch, first_layer) = (stretch(turn, &own), self.layers.len());
+        let stretch = stretch(turn, &own);
+        let first_layer = self.layers.len();
         let later = |ns: f64| ns + turn.run_start_ns;
-        self.layers.extend(own.layers.into_iter().map(|layer| match layer.end_ns > 0.0 {
-            true => LayerSpan {
-                start_ns: later(layer.start_ns),
-                end_ns: later(layer.end_ns),
-                critical_ns: layer.critical_ns * stretch,
-                ..layer
-            },
-            false => layer,
+        self.layers.extend(own.layers.into_iter().map(|layer| {
+            if layer.end_ns > 0.0 {
+                LayerSpan {
+                    start_ns: later(layer.start_ns),
+                    end_ns: later(layer.end_ns),
+                    critical_ns: layer.critical_ns * stretch,
+                    ..layer
+                }
+            } else {
+                layer
+            }
         }));
         self.critical_path.segments.extend(own.critical_path.segments.iter().map(|part| Segment {
             layer: part.layer.map(|layer| first_layer + layer),

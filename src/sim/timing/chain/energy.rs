@@ -5,7 +5,8 @@ use crate::sim::timing::{ComponentEnergy, Figures};
 
 /// With no interval. Every chip leaks for the whole latency, which the batch's samples share.
 pub fn of_sample(parts: &[Part], chain: &Chain, latency_ns: f64, link_pj: f64) -> Figures {
-    let (first, batch) = (parts[0].figures, chain.pipeline.batch as f64);
+    let first = parts[0].figures;
+    let batch = chain.pipeline.batch as f64;
     let leaking_ns = latency_ns * chain.pipeline.chips as f64 / batch;
     let leak = if first.latency_ns > 0.0 { leaking_ns / first.latency_ns } else { 0.0 };
     let mut energy =

@@ -118,14 +118,16 @@ impl Player<'_> {
                 "segments take turns on a chip that has no `device.write` section".into(),
             ));
         }
-        let (first, batch) = (self.chain.segments.len(), self.chain.pipeline.batch);
+        let first = self.chain.segments.len();
+        let batch = self.chain.pipeline.batch;
         let passage = self.chip.costs().between_chips(self.tensors.arriving_at(first));
         self.slowest_link_ns = self.slowest_link_ns.max(passage.interval_ns);
         self.link_pj += passage.energy_pj;
         let rewrites = Rewrites::new(self.chip, parts);
         self.most_writes = self.most_writes.max(rewrites.most_writes());
         // The chip programs its first segment while the batch is on its way.
-        let (mut free_ns, mut link_ns) = (0.0, passage.of_batch(batch));
+        let mut free_ns = 0.0;
+        let mut link_ns = passage.of_batch(batch);
         for (part, written) in parts.iter().zip(&rewrites.written) {
             let programming = Programming::new(self.chip, written);
             self.add_turn(part, programming, free_ns, link_ns);
@@ -158,7 +160,8 @@ impl Player<'_> {
 
     fn close_chip(&mut self, first: usize, parts: &[Part]) {
         let Chain { segments, pipeline } = &mut self.chain;
-        let (turns, batch) = (&segments[first..], pipeline.batch);
+        let turns = &segments[first..];
+        let batch = pipeline.batch;
         let period: f64 = turns.iter().map(|turn| turn.program_ns + turn.run_ns).sum();
         pipeline.chips += 1;
         pipeline.chip_interval_ns.push(match parts {

@@ -31,8 +31,9 @@ impl Programming {
         let costs = chip.costs();
         let mut mesh =
             Mesh { links: costs.link_load(), costs: costs.clone(), senders: <_>::default() };
-        let (mut total, mut port, mut writers) =
-            (Self::default(), Time::ZERO, vec![Time::ZERO; written.len()]);
+        let mut total = Self::default();
+        let mut port = Time::ZERO;
+        let mut writers = vec![Time::ZERO; written.len()];
         for Delivery { matrix: Group { rows, cols, bits, .. }, cores } in deliveries(written) {
             let cells = chip.cells().holding(bits);
             let bytes = ((rows * cols) as u64 * u64::from(cells.weight_bits())).div_ceil(8);
@@ -41,7 +42,8 @@ impl Programming {
             total.bytes += bytes;
             total.energy_pj += costs.global_read_pj(bytes);
             // Each core passes the matrix on to the next that needs it.
-            let (mut holder, mut arrival) = (Node::GLOBAL, port);
+            let mut holder = Node::GLOBAL;
+            let mut arrival = port;
             for core in cores {
                 if holder != Node::core(core) {
                     total.energy_pj +=
@@ -60,7 +62,8 @@ impl Programming {
 
 /// Every core's first matrix, then every core's second, and so on, so that all start early.
 fn deliveries(written: &[Vec<Group>]) -> Vec<Delivery> {
-    let (mut deliveries, mut known) = (Vec::new(), FxHashMap::default());
+    let mut deliveries = Vec::new();
+    let mut known = FxHashMap::default();
     for nth in 0..written.iter().map(Vec::len).fold(0, usize::max) {
         for (core, own) in written.iter().enumerate() {
             let Some(&matrix) = own.get(nth) else { continue };

@@ -64,7 +64,8 @@ fn contents<'a>(
     segment: usize,
     core: usize,
 ) -> Vec<(Content<'a>, Group)> {
-    let (Part { entry, manifest, .. }, mut copies) = (parts[segment], BTreeMap::new());
+    let Part { entry, manifest, .. } = parts[segment];
+    let mut copies = BTreeMap::new();
     let content = |&group: &Group| {
         let matrix = match entry.fingerprints.get(&group.offset) {
             Some(fingerprint) => Matrix::Shared { fingerprint },

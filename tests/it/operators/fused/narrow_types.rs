@@ -8,7 +8,9 @@ use crate::support::values::{assert_close, outputs, outputs_of};
 use tract_onnx::pb::TensorProto;
 
 fn add_constant(net: &mut Net, name: &str, data_type: i32, dims: &[i64], bytes: &[u8]) {
-    let (name, dims, raw_data) = (name.into(), dims.into(), bytes.into());
+    let name = name.into();
+    let dims = dims.into();
+    let raw_data = bytes.into();
     net.graph.initializer.push(TensorProto {
         name,
         data_type,
