@@ -17,37 +17,24 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod bundle;
-mod chip;
 #[doc(hidden)]
 pub mod cli;
 mod codegen;
 mod compile;
-mod error;
-mod fidelity;
 mod files;
 mod frontend;
 mod graph;
-mod interrupt;
-mod isa;
-mod json;
-mod limits;
-mod npy;
 mod options;
 mod pim;
 mod report;
 mod runner;
-mod segment;
-mod sim;
 mod spatial;
-mod strided;
-mod tensor;
 mod tokens;
 mod verify;
 
-pub use bundle::Numerics;
-pub use chip::Chip;
 pub use compile::{Compiled, compile};
-pub use error::{Error, Result};
 pub use frontend::{LoadOptions, Model};
 pub use options::{Depthwise, Effort, Lever, Objective, Options, Replication};
+pub use pimc_base::{Error, Result};
+pub use pimc_bundle::Numerics;
+pub use pimc_target::Chip;

@@ -4,7 +4,7 @@
 
 use super::job::{Answer, Job};
 use super::{output, worker};
-use crate::Error;
+use pimc_base::Error;
 use std::io::{self, BufRead, BufReader, PipeReader, Write};
 use std::num::NonZeroUsize;
 use std::process::{Child, Command, Stdio};

@@ -3,12 +3,14 @@
 use super::flags::CompileFlags;
 use super::output;
 use super::typed::Typed;
-use crate::bundle::{self, Writer};
+use crate::Model;
 use crate::compile::{View, standing_notices};
 use crate::files::{Input, guard_bundle};
 use crate::report::summary::summary;
-use crate::report::text::one_line;
-use crate::{Error, Model};
+use pimc_base::Error;
+use pimc_base::text::one_line;
+use pimc_bundle as bundle;
+use pimc_bundle::Writer;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]

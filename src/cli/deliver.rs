@@ -7,7 +7,7 @@ use crate::files::{self, Input, Output};
 pub fn prepare<'a>(
     inputs: &[Input],
     outputs: impl IntoIterator<Item = &'a Output>,
-) -> crate::Result<()> {
+) -> pimc_base::Result<()> {
     let outputs = Vec::from_iter(outputs);
     if outputs.iter().any(|file| file.is_stdout()) {
         output::give_up_stdout();

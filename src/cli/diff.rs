@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let side = |dir: &Path| -> crate::Result<Side> {
+    let side = |dir: &Path| -> pimc_base::Result<Side> {
         Ok(Side { report: Report::of_bundle(dir)?, timeline: Timeline::of_bundle(dir)? })
     };
     let (a, b) = output::during("timing", || rayon::join(|| side(&args.a), || side(&args.b)));

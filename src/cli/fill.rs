@@ -22,5 +22,5 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         &[Input::model(&args.model)],
         [&Output::new("-o", &args.output, Kind::Model)],
     )?;
-    Ok(crate::frontend::write_filled(&args.model, args.seed, &args.output)?)
+    Ok(pimc_onnx::write_filled(&args.model, args.seed, &args.output)?)
 }

@@ -1,11 +1,12 @@
 //! Groups of flags that several commands share.
 
 use super::{output, values, verify};
-use crate::chip::Chip;
-use crate::limits::{MAX_BATCH, MAX_SEGMENTS};
 use crate::verify::VerifyOptions;
-use crate::{Depthwise, Effort, Error, Lever, Objective, Options, Replication, Result};
-use crate::{LoadOptions, Numerics};
+use crate::{Depthwise, Effort, Lever, LoadOptions, Objective, Options, Replication};
+use pimc_base::limits::{MAX_BATCH, MAX_SEGMENTS};
+use pimc_base::{Error, Result};
+use pimc_bundle::Numerics;
+use pimc_target::Chip;
 use std::path::PathBuf;
 
 /// All that the compiler and `pimc check` have in common.

@@ -8,7 +8,7 @@
 use super::output;
 use super::typed::Typed;
 use crate::files::Input;
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

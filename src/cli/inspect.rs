@@ -1,10 +1,10 @@
 //! `pimc inspect`.
 
 use super::output;
-use crate::bundle::{Census, Counts, DebugInfo, Programs, Segments, listing};
-use crate::isa::Unit;
-use crate::report::text::{count, counted, table};
-use crate::{Error, Result};
+use pimc_base::text::{count, counted, table};
+use pimc_base::{Error, Result};
+use pimc_bundle::{Census, Counts, DebugInfo, Programs, Segments, listing};
+use pimc_target::isa::Unit;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]

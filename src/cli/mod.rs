@@ -25,8 +25,8 @@ mod values;
 mod verify;
 mod worker;
 
-use crate::Error;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use pimc_base::Error;
 use std::process::ExitCode;
 
 /// Compile an ONNX model into per-core programs for a crossbar processing-in-memory chip
@@ -84,7 +84,7 @@ file; 4 a valid model that pimc does not support; 5 it does not fit the chip or 
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    crate::interrupt::clear_up_on_signals();
+    pimc_base::temporary::clear_up_on_signals();
     match dispatch(&Cli::command().get_matches()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -1,6 +1,6 @@
 //! Finding and naming the models of a batch.
 
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use walkdir::WalkDir;

@@ -1,7 +1,8 @@
 //! Flags of the form `--flag NAME=VALUE`, which may be repeated, but give each name one value.
 
-use crate::{Chip, Error, Result};
 use clap::{Arg, ArgMatches, Command};
+use pimc_base::{Error, Result};
+use pimc_target::Chip;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 

@@ -3,7 +3,8 @@
 use super::{deliver, output};
 use crate::files::{Kind, Output};
 use crate::report::html::{self, Placement};
-use crate::{Error, bundle};
+use pimc_base::Error;
+use pimc_bundle as bundle;
 use std::path::PathBuf;
 
 const PAGE: &str = "report.html";

@@ -2,14 +2,16 @@
 
 use super::flags::ChipFlags;
 use super::{deliver, output, values};
-use crate::bundle::{DebugInfo, Manifest, Programs};
-use crate::chip::Chip;
+use crate::Objective;
 use crate::files::{Input, Kind, Output};
 use crate::report::data::Bound;
 use crate::report::state::State;
 use crate::report::timing::TimeReport;
-use crate::sim::timing::{self, TimingModel, chain, room};
-use crate::{Error, Objective, Result};
+use pimc_base::{Error, Result};
+use pimc_bundle::{DebugInfo, Manifest, Programs};
+use pimc_sim::timing;
+use pimc_sim::timing::{TimingModel, chain, room};
+use pimc_target::Chip;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -122,7 +124,7 @@ impl Reported {
         if !path.is_file() {
             return Self::default();
         }
-        let read = || anyhow::Ok(crate::json::parse::<Self>(&std::fs::read(&path)?)?);
+        let read = || anyhow::Ok(pimc_base::json::parse::<Self>(&std::fs::read(&path)?)?);
         read().unwrap_or_else(|cause| {
             output::notice(format_args!("no lower bounds are shown: {}: {cause}", path.display()));
             Self::default()

@@ -2,9 +2,9 @@
 
 use super::repeats::{self, Assignment};
 use crate::files::{Input, Snapshot};
-use crate::{Error, Result};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use pimc_base::{Error, Result};
 use std::any::TypeId;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};

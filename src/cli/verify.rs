@@ -2,10 +2,12 @@
 
 use super::flags::ModelFlags;
 use super::output;
-use crate::bundle::{self, Manifest};
+use crate::Model;
 use crate::frontend::Calibrated;
 use crate::verify::{VerifyOptions, verify};
-use crate::{Error, Model, Numerics, Result};
+use pimc_base::{Error, Result};
+use pimc_bundle as bundle;
+use pimc_bundle::{Manifest, Numerics};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

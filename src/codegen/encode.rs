@@ -1,11 +1,11 @@
 //! One operation as an instruction, after the scalar instructions that set its registers.
 
 use super::registers::{ON_RD, ON_RS1, ON_RS2, Reach, Registers, Reuse, Value};
-use crate::Result;
-use crate::chip::{CoreId, Widths};
 use crate::graph::StepOp;
-use crate::isa::{Instruction, Opcode};
-use crate::pim::{Address, Carry, Grid, Instance, Op, Program, Slot, Spot, Stretch};
+use crate::pim::{Address, Carry, Extent, Grid, Instance, Op, Program, Slot, Spot};
+use pimc_base::Result;
+use pimc_target::isa::{Instruction, Opcode};
+use pimc_target::{CoreId, Widths};
 
 pub struct Encoder {
     pub out: Vec<Instruction>,
@@ -104,7 +104,7 @@ impl Encoder {
         program: &Program,
         core: CoreId,
         carry: Carry,
-        stretch: Stretch,
+        stretch: Extent,
     ) -> Result<()> {
         use Field::{Near, Unused};
         let at = |spot: Spot, offset: u32| {

@@ -3,12 +3,12 @@
 mod encode;
 mod registers;
 
-use crate::chip::CoreId;
-use crate::isa::{Instruction, Opcode};
 use crate::pim::{Burst, CallId, Carry, Op, Program, TaskId, Unit, Unrolling, Work};
 use crate::spatial::LayerId;
-use crate::{Error, Result};
 use encode::Encoder;
+use pimc_base::{Error, Result};
+use pimc_target::CoreId;
+use pimc_target::isa::{Instruction, Opcode};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 //! Registers as a cache of values, so that what repeats is loaded once.
 
-use crate::isa::{Instruction, Opcode, REGISTERS};
+use pimc_target::isa::{Instruction, Opcode, REGISTERS};
 
 /// The first pair holds a global address, high word first.
 const GLOBAL_PAIR: usize = 2;

@@ -2,12 +2,12 @@
 //! the bundle, so that they meet the sums of the real split into crossbars.
 
 use super::Placed;
-use crate::Result;
-use crate::bundle::{Manifest, Readout, Writer};
-use crate::chip::{AdcRange, Chip};
 use crate::pim::Plan;
-use crate::sim::{Sample, Simulator};
 use crate::spatial::{Mapping, Network};
+use pimc_base::Result;
+use pimc_bundle::{Manifest, Readout, Writer};
+use pimc_sim::{Sample, Simulator};
+use pimc_target::{AdcRange, Chip};
 use std::collections::BTreeMap;
 
 impl Placed {

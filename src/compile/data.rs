@@ -1,17 +1,17 @@
 //! `data.bin`: where each constant and matrix lies in it, and their bytes.
 
-use crate::bundle;
-use crate::chip::Cells;
 use crate::graph::Element;
 use crate::pim::{ArrayGroup, Plan};
 use crate::spatial::{Mapping, Network};
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
+use pimc_bundle as bundle;
+use pimc_target::Cells;
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
 pub struct Data {
     /// In the order of the file.
-    pub stretches: Vec<Stretch>,
+    pub stretches: Vec<DataChunk>,
     /// By ascending address.
     pub constants: Vec<bundle::Constant>,
     /// For each core, its array groups.
@@ -19,7 +19,7 @@ pub struct Data {
     bytes: u64,
 }
 
-pub enum Stretch {
+pub enum DataChunk {
     Values(Element, Vec<f64>),
     Matrix(ArrayGroup),
 }
@@ -65,7 +65,7 @@ impl Data {
         let count = values.len() as u64;
         self.constants.push(bundle::Constant { address, offset: self.bytes, count, bits });
         self.bytes += count * bits.map_or(size_of::<f32>() as u64, |bits| u64::from(bits / 8));
-        self.stretches.push(Stretch::Values(element, values));
+        self.stretches.push(DataChunk::Values(element, values));
     }
 
     /// Copies share their matrices. They go in the order of the weights in the model's file.
@@ -87,14 +87,14 @@ impl Data {
             let bits = Some(group.weight_bits).filter(|&bits| bits < network.bits);
             placed.insert(group, bundle::Group { rows, cols, offset: self.bytes, bits });
             self.bytes += (group.rows.len() * group.columns * weight_bytes) as u64;
-            self.stretches.push(Stretch::Matrix(group.clone()));
+            self.stretches.push(DataChunk::Matrix(group.clone()));
         }
         self.groups =
             plan.groups.iter().map(|own| own.iter().map(|group| placed[group]).collect()).collect();
     }
 }
 
-impl Stretch {
+impl DataChunk {
     pub fn encode(&self, network: &Network, mapping: &Mapping, cells: Cells) -> Result<Vec<u8>> {
         Ok(match self {
             Self::Values(Element::Real, values) => {

@@ -2,14 +2,15 @@
 
 use super::data::Data;
 use super::timed::Timed;
-use crate::bundle::{self, DebugInfo, Manifest, Numerics, Piece, Probe, RangeCheck};
-use crate::chip::Chip;
 use crate::codegen::{Check, Outline};
 use crate::frontend::Model;
 use crate::graph::{Element, View};
 use crate::pim::{CallId, Job, Slot, Work};
 use crate::spatial::{ByLayer, Dim, LayerId, Network, Port};
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
+use pimc_bundle as bundle;
+use pimc_bundle::{DebugInfo, Manifest, Numerics, Piece, Probe, RangeCheck};
+use pimc_target::Chip;
 use std::collections::BTreeMap;
 
 pub const HOST_FILES: [&str; 2] = ["host_before.onnx", "host_after.onnx"];

@@ -1,11 +1,11 @@
 //! Works out the report's figures of merit.
 
-use crate::Result;
-use crate::chip::Chip;
 use crate::report::data::MultiplyAdds;
 use crate::report::efficiency::Efficiency;
-use crate::sim::timing::{ComponentEnergy, Figures};
 use crate::spatial::{Mapping, Network};
+use pimc_base::Result;
+use pimc_sim::timing::{ComponentEnergy, Figures};
+use pimc_target::Chip;
 
 /// What a mapping takes of the chip's crossbars.
 #[derive(Default)]

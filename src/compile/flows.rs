@@ -1,7 +1,7 @@
 //! The report's flows, with the bytes that move into each stop.
 
 use crate::pim::{
-    Cargo, CargoKind, Carry, EdgeId, Op, Place, Program, Slot, StopId, Transfer, Way,
+    Carry, EdgeId, FlowTensor, FlowTensorKind, Op, Place, Program, Slot, StopId, Transfer, Way,
 };
 use crate::report::data::{Stop, Tensor, Totals, Traffic};
 use crate::spatial::{LayerId, Mapping, Network};
@@ -14,7 +14,7 @@ struct Ledger<'a> {
     program: &'a Program,
     stops: IndexVec<StopId, Entry>,
     /// The size of one copy of each layer's constants and weights.
-    sizes: BTreeMap<Cargo, u64>,
+    sizes: BTreeMap<FlowTensor, u64>,
 }
 
 #[derive(Default, Clone)]
@@ -43,10 +43,10 @@ pub fn tensors(
     for block in &program.plan.global.blocks {
         *ledger
             .sizes
-            .entry(Cargo { layer: block.layer, kind: CargoKind::Constants })
+            .entry(FlowTensor { layer: block.layer, kind: FlowTensorKind::Constants })
             .or_default() += block.bytes as u64;
     }
-    let mut flows = BTreeMap::<Cargo, Vec<StopId>>::new();
+    let mut flows = BTreeMap::<FlowTensor, Vec<StopId>>::new();
     program
         .flows
         .stops
@@ -139,10 +139,12 @@ impl Ledger<'_> {
 
     /// One copy leaves global memory, and all the copies reach their cores and crossbars.
     fn weights(&mut self, mapping: &Mapping) {
-        let (mut all, mut seen) = (BTreeMap::<Cargo, u64>::new(), FxHashSet::default());
+        let (mut all, mut seen) = (BTreeMap::<FlowTensor, u64>::new(), FxHashSet::default());
         for group in self.program.plan.groups.iter().flatten() {
-            let cargo =
-                Cargo { layer: mapping.residents[group.resident].owner, kind: CargoKind::Weights };
+            let cargo = FlowTensor {
+                layer: mapping.residents[group.resident].owner,
+                kind: FlowTensorKind::Weights,
+            };
             let bytes = ((group.rows.len() * group.columns) as u64 * u64::from(group.weight_bits))
                 .div_ceil(8);
             *all.entry(cargo).or_default() += bytes;
@@ -156,7 +158,7 @@ impl Ledger<'_> {
         }
     }
 
-    fn tensor(&self, cargo: Cargo, stops: &[StopId]) -> Tensor {
+    fn tensor(&self, cargo: FlowTensor, stops: &[StopId]) -> Tensor {
         let stop = |&id: &StopId| {
             let at = self.program.flows.stops[id].stop;
             let entry = &self.stops[id];
@@ -171,7 +173,9 @@ impl Ledger<'_> {
             }
         };
         let bytes = match cargo.kind {
-            CargoKind::Result => Some(self.network.result_bytes(&self.network[cargo.layer]) as u64),
+            FlowTensorKind::Result => {
+                Some(self.network.result_bytes(&self.network[cargo.layer]) as u64)
+            }
             _ => self.sizes.get(&cargo).copied(),
         };
         Tensor {

@@ -1,27 +1,27 @@
 //! The notice for a mapping file that leaves most crossbars idle.
 
 use super::space::Space;
-use crate::Result;
-use crate::chip::Chip;
 use crate::options::{Options, Replication};
-use crate::spatial::{Catalogue, Mapping, Planner, Strategy};
+use crate::spatial::{Candidates, Mapping, Planner, Strategy};
+use pimc_base::Result;
+use pimc_target::Chip;
 
 /// The pins are to blame only if the policy alone would use far more.
 pub fn notice(
-    catalogue: &Catalogue,
+    candidates: &Candidates,
     chip: &Chip,
     policy: Replication,
     mapping: &Mapping,
 ) -> Result<Option<String>> {
-    let network = catalogue.network;
+    let network = candidates.network;
     let used = mapping.crossbars(network, chip.cells())?;
     let all = chip.cores().unwrap_or(1) * chip.crossbars_per_core();
-    if policy != Replication::Balanced || !catalogue.has_pins() || 2 * used >= all {
+    if policy != Replication::Balanced || !candidates.has_pins() || 2 * used >= all {
         return Ok(None);
     }
-    let options = Options { mapping: None, ..catalogue.options.clone() };
+    let options = Options { mapping: None, ..candidates.options.clone() };
     // Pins may be all that lets the model fit.
-    let Some(free) = Catalogue::new(network, chip, &options)
+    let Some(free) = Candidates::new(network, chip, &options)
         .ok()
         .filter(|free| Some(free.fewest_cores()) <= chip.cores())
     else {

@@ -19,20 +19,22 @@ mod write;
 pub use widths::standing_notices;
 pub use write::View;
 
-use crate::bundle::{DebugInfo, Manifest};
-use crate::chip::{Chip, CoreId};
-use crate::error::Resource;
-use crate::frontend::{Maps, Model};
+use crate::frontend::Model;
 use crate::graph::Graph;
 use crate::options::{Options, Replication};
+use crate::pim;
 use crate::report::Report;
-use crate::sim::timing::Figures;
 use crate::spatial::state::Keeping;
-use crate::spatial::{self, Catalogue, Mapping, Network};
-use crate::tensor::Arrays;
-use crate::{Error, Result, limits, pim};
+use crate::spatial::{self, Candidates, Mapping, Network};
 use data::Data;
 use index_vec::IndexVec;
+use pimc_base::error::Resource;
+use pimc_base::tensor::Arrays;
+use pimc_base::{Error, Result, limits};
+use pimc_bundle::{DebugInfo, Manifest};
+use pimc_onnx::Maps;
+use pimc_sim::timing::Figures;
+use pimc_target::{Chip, CoreId};
 use segments::InSegments;
 use std::sync::Arc;
 
@@ -153,14 +155,14 @@ fn whole_keeping(
         chip.idle_under_ideal_numerics().into_iter().for_each(|notice| chip.note(notice));
     }
     spatial::size::check_network(&network, &chip)?;
-    let catalogue = Catalogue::new(&network, &chip, options)?;
-    let policy = catalogue.policy(wanted_policy(&chip, options))?;
-    let chip = with_enough_cores(&chip, &catalogue, policy)?;
+    let candidates = Candidates::new(&network, &chip, options)?;
+    let policy = candidates.policy(wanted_policy(&chip, options))?;
+    let chip = with_enough_cores(&chip, &candidates, policy)?;
 
-    let (mapping, timed) = search::best(&catalogue, &chip, policy)?;
+    let (mapping, timed) = search::best(&candidates, &chip, policy)?;
     mapping.verify(&network, &chip)?;
     let mut chip = with_enough_global_memory(chip, timed.program.plan.global.bytes)?;
-    if let Some(notice) = idle::notice(&catalogue, &chip, policy, &mapping)? {
+    if let Some(notice) = idle::notice(&candidates, &chip, policy, &mapping)? {
         chip.note(notice);
     }
 
@@ -230,11 +232,11 @@ impl Compiled {
     }
 }
 
-fn with_enough_cores(chip: &Chip, catalogue: &Catalogue, policy: Replication) -> Result<Chip> {
+fn with_enough_cores(chip: &Chip, candidates: &Candidates, policy: Replication) -> Result<Chip> {
     let (needed, why) = match policy {
-        Replication::Width => (catalogue.cores_by_width(chip), " under --replication width"),
-        _ if catalogue.has_pins() => (catalogue.fewest_cores(), " with this mapping"),
-        _ => (catalogue.fewest_cores(), ""),
+        Replication::Width => (candidates.cores_by_width(chip), " under --replication width"),
+        _ if candidates.has_pins() => (candidates.fewest_cores(), " with this mapping"),
+        _ => (candidates.fewest_cores(), ""),
     };
     let present = chip.cores().unwrap_or(limits::MAX_CORES);
     if needed <= present {

@@ -3,9 +3,6 @@
 use super::efficiency::{Occupancy, efficiency};
 use super::flows;
 use super::timed::Timed;
-use crate::Result;
-use crate::bundle::Numerics;
-use crate::chip::{Chip, CoreId};
 use crate::frontend::{HostPart, Model};
 use crate::options::Objective;
 use crate::pim::Place;
@@ -14,9 +11,12 @@ use crate::report::data::{
     Bound, BufferSpan, ChipSummary, Core, HostWork, Kernels, Layer, MultiplyAdds, Report, Timing,
     Totals, Unit,
 };
-use crate::sim::timing::Figures;
 use crate::spatial::{self, LayerId, Mapping, Network, distinct};
 use index_vec::IndexVec;
+use pimc_base::Result;
+use pimc_bundle::Numerics;
+use pimc_sim::timing::Figures;
+use pimc_target::{Chip, CoreId};
 use std::collections::BTreeMap;
 use std::ops::Range;
 

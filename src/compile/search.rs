@@ -3,12 +3,12 @@
 
 use super::space::{Space, Stage};
 use super::timed::Timed;
-use crate::chip::{Chip, CoreId, Time};
-use crate::error::Resource;
 use crate::options::{Effort, Objective, Options, Replication};
 use crate::pim::{Context, Draft, Span};
-use crate::spatial::{self, Catalogue, Mapping, Planner, Strategy};
-use crate::{Error, Result};
+use crate::spatial::{self, Candidates, Mapping, Planner, Strategy};
+use pimc_base::error::Resource;
+use pimc_base::{Error, Result};
+use pimc_target::{Chip, CoreId, Time};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 
@@ -101,7 +101,7 @@ enum Judged {
 }
 
 struct Search<'a> {
-    catalogue: &'a Catalogue<'a>,
+    candidates: &'a Candidates<'a>,
     chip: &'a Chip,
     policy: Replication,
     /// One for each count of cores that has been tried.
@@ -116,12 +116,12 @@ struct Search<'a> {
     refusal: Option<Error>,
 }
 
-pub fn best(catalogue: &Catalogue, chip: &Chip, policy: Replication) -> Result<(Mapping, Timed)> {
-    let options = catalogue.options;
-    let space = Space::new(catalogue, chip, policy);
+pub fn best(candidates: &Candidates, chip: &Chip, policy: Replication) -> Result<(Mapping, Timed)> {
+    let options = candidates.options;
+    let space = Space::new(candidates, chip, policy);
     let budget = Budget::new(options);
     let mut search = Search {
-        catalogue,
+        candidates,
         chip,
         policy,
         planners: BTreeMap::new(),
@@ -139,7 +139,7 @@ pub fn best(catalogue: &Catalogue, chip: &Chip, policy: Replication) -> Result<(
         }
         search.try_all(next)?;
     }
-    let fallback = space.fallback(catalogue);
+    let fallback = space.fallback(candidates);
     if search.leaders.is_empty() && !search.tried.contains(&fallback) {
         search.try_all(vec![fallback])?;
     }
@@ -178,7 +178,7 @@ impl Search<'_> {
     /// A strategy may be too large for the chip or for a limit. Any other failure ends the search.
     fn try_all(&mut self, strategies: Vec<Strategy>) -> Result<()> {
         for &Strategy { cores, .. } in &strategies {
-            let new = || Planner::new(self.catalogue, self.chip, self.policy, cores);
+            let new = || Planner::new(self.candidates, self.chip, self.policy, cores);
             self.planners.entry(cores).or_insert_with(new);
         }
         let outcomes: Vec<_> =
@@ -201,7 +201,7 @@ impl Search<'_> {
     }
 
     fn candidate(&self, strategy: &Strategy) -> Result<Option<Candidate>> {
-        let network = self.catalogue.network;
+        let network = self.candidates.network;
         let chip = self.chip;
         let is_new =
             |mapping: &Mapping| self.leaders.iter().all(|leader| leader.mapping != *mapping);
@@ -258,7 +258,7 @@ impl Search<'_> {
             finalists.into_par_iter().map(|one| self.simulated(one)).collect::<Result<_>>()?;
         match judged.into_iter().min_by(|a, b| a.score().total_cmp(&b.score())) {
             Some(best) => Ok((best.mapping, self.timed(best.program)?)),
-            None => Err(match (self.refusal, self.catalogue.pinned_stages()) {
+            None => Err(match (self.refusal, self.candidates.pinned_stages()) {
                 (Some(refusal), _) => refusal,
                 (None, Some(stages)) => Resource::Cores.lacking(format!(
                     "the mapping's {stages} stages need more cores than the chip has, since no two share one"

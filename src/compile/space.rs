@@ -1,8 +1,8 @@
 //! The strategies that the search starts from, and the steps that it takes.
 
-use crate::chip::{Chip, Time};
 use crate::options::{Lever, Objective, Replication};
-use crate::spatial::{self, Catalogue, Priority, Strategy};
+use crate::spatial::{self, Candidates, Priority, Strategy};
+use pimc_target::{Chip, Time};
 
 /// With less work than this on each core, in ns, an average layer mostly waits for messages.
 const WORK_WORTH_A_CORE: f64 = 1500.0;
@@ -35,14 +35,14 @@ pub struct Space {
 }
 
 impl Space {
-    pub fn new(catalogue: &Catalogue, chip: &Chip, policy: Replication) -> Self {
-        let Catalogue { network, options, .. } = *catalogue;
-        let fewest = catalogue.fewest_cores();
+    pub fn new(candidates: &Candidates, chip: &Chip, policy: Replication) -> Self {
+        let Candidates { network, options, .. } = *candidates;
+        let fewest = candidates.fewest_cores();
         let all = chip.cores().unwrap_or(1);
         let replicates = policy == Replication::Balanced;
         let counts = match policy {
             Replication::None => vec![fewest],
-            _ if replicates && !catalogue.has_pins() && options.uses(Lever::IdleCores) => {
+            _ if replicates && !candidates.has_pins() && options.uses(Lever::IdleCores) => {
                 core_counts(fewest, all)
             }
             _ => vec![all],
@@ -61,7 +61,7 @@ impl Space {
         let with_weights =
             network.layers.iter().filter(|layer| layer.convolution().is_some()).count();
         let most = if replicates { with_weights.min(all / 2).max(1) } else { 1 };
-        let stages = match catalogue.pinned_stages() {
+        let stages = match candidates.pinned_stages() {
             Some(pinned) => pinned..=pinned,
             None if options.uses(Lever::CoreSharing) => 1..=most,
             None => most..=most,
@@ -82,11 +82,11 @@ impl Space {
     }
 
     /// For when nothing else has fitted.
-    pub fn fallback(&self, catalogue: &Catalogue) -> Strategy {
+    pub fn fallback(&self, candidates: &Candidates) -> Strategy {
         let cores = self.counts[self.counts.len() - 1];
         Strategy {
             cores,
-            stages: catalogue.pinned_stages().unwrap_or(1),
+            stages: candidates.pinned_stages().unwrap_or(1),
             ..self.starts().remove(0)
         }
     }

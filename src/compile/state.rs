@@ -2,17 +2,18 @@
 
 use super::data::Data;
 use super::describe::quantization;
-use crate::bundle::{self, Manifest, Pair, Region, Resident};
 use crate::frontend::Model;
 use crate::graph::StatePair;
 use crate::options::{Objective, Options};
 use crate::pim::{BufferId, Lasting, Program};
 use crate::report::Report;
 use crate::report::state::{State, StateTensor, Tokens};
-use crate::report::text::{bytes, counted};
 use crate::spatial::{self, Network, StateId};
-use crate::{Error, Result};
 use index_vec::IndexVec;
+use pimc_base::text::{bytes, counted};
+use pimc_base::{Error, Result};
+use pimc_bundle as bundle;
+use pimc_bundle::{Manifest, Pair, Region, Resident};
 
 /// A step waits for the one before it, so only its latency counts.
 pub fn options(given: &Options) -> Result<Options> {

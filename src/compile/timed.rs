@@ -1,11 +1,12 @@
 //! A program, checked, and unrolled once: into the timing simulator, leaving an outline of each core.
 
-use crate::Result;
-use crate::chip::{Chip, CoreId};
 use crate::codegen::{self, Outline, Sink};
 use crate::pim::{ArrayGroup, Draft, Program};
-use crate::sim::timing::{self, Figures, Source, TimingModel};
 use index_vec::IndexVec;
+use pimc_base::Result;
+use pimc_sim::timing;
+use pimc_sim::timing::{Figures, Source, TimingModel};
+use pimc_target::{Chip, CoreId};
 use std::sync::OnceLock;
 
 pub struct Timed {

@@ -1,10 +1,11 @@
 //! The `weight_bits` of a mapping file. They change the model itself, so they are taken out of the
 //! file before the mapper reads the rest.
 
+use crate::Options;
 use crate::frontend::Model;
 use crate::graph::Op;
-use crate::spatial::Entry;
-use crate::{Error, Options, Result, json, segment};
+use crate::spatial::{Entry, segment};
+use pimc_base::{Error, Result, json};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 

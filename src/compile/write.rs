@@ -1,14 +1,16 @@
 //! Streams a compiled model to disk.
 
-use super::data::Stretch;
+use super::data::DataChunk;
 use super::describe::HOST_FILES;
 use super::{Compiled, Form, Placed};
-use crate::bundle::{self, Writer};
-use crate::chip::CoreId;
-use crate::isa::Instruction;
 use crate::pim::{Program, print};
 use crate::report::Report;
-use crate::{Result, codegen, spatial};
+use crate::{codegen, spatial};
+use pimc_base::Result;
+use pimc_bundle as bundle;
+use pimc_bundle::Writer;
+use pimc_target::CoreId;
+use pimc_target::isa::Instruction;
 use rayon::prelude::*;
 use std::io::{self, Write};
 use std::path::Path;
@@ -129,7 +131,7 @@ impl Placed {
         let mut read = 0;
         for stretches in self.data.stretches.chunks(MATRICES_IN_HAND) {
             let encode =
-                |data: &Stretch| data.encode(&self.network, &self.mapping, self.chip.cells());
+                |data: &DataChunk| data.encode(&self.network, &self.mapping, self.chip.cells());
             let encoded: Vec<Vec<u8>> = stretches
                 .par_iter()
                 .map(encode)

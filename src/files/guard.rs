@@ -1,8 +1,9 @@
 //! Refusing, before any work is done, an output that would destroy something.
 
 use super::{Input, Kind};
-use crate::interrupt::{is_stream, place, replace_file};
-use crate::{Error, Result, bundle};
+use pimc_base::temporary::{is_stream, place, replace_file};
+use pimc_base::{Error, Result};
+use pimc_bundle as bundle;
 use same_file::Handle;
 use std::path::{Path, PathBuf};
 

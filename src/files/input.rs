@@ -1,6 +1,6 @@
 //! A file that a command reads, and the other files that it names.
 
-use crate::{Chip, frontend};
+use pimc_target::Chip;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +63,7 @@ impl Input {
         }
         match self.format {
             Format::Model => {
-                let files = frontend::data_files(&self.path).into_iter();
+                let files = pimc_onnx::data_files(&self.path).into_iter();
                 files.map(|(name, path)| Companion { name, path }).collect()
             }
             Format::Chip => {

@@ -1,6 +1,6 @@
 //! The kinds of file that pimc writes, each known by its contents and not by its name.
 
-use crate::{frontend, json};
+use pimc_base::json;
 use serde_json::Value;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -55,7 +55,7 @@ impl Kind {
             Self::Baseline => head.starts_with('{') && is_baseline(&fs::read(path)?),
             Self::Journal => text.lines().next() == Some(JOURNAL_HEADER),
             Self::Junit => head.starts_with('<') && head.contains("<testsuite"),
-            Self::Model => frontend::is_model(path),
+            Self::Model => pimc_onnx::is_model(path),
             Self::ReportPage | Self::SweepPage => {
                 head.starts_with('<') && head.contains("<title>pimc") && page(path)? == self
             }

@@ -6,9 +6,9 @@
 //! stamps still hold after it. So every result is of the contents that the hashes name.
 
 use super::input::{Companion, Input};
-use crate::bundle::read_blocks;
-use crate::interrupt::Temporary;
-use crate::{Error, Result};
+use pimc_base::temporary::Temporary;
+use pimc_base::{Error, Result};
+use pimc_bundle::read_blocks;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;

@@ -3,14 +3,10 @@
 //! An element's row-major position is written in mixed radix, and each digit adds its own offset.
 //! A reshape therefore changes nothing, and a slice or a padding touches only one axis.
 
-use crate::Result;
 use crate::graph::IndexRule;
-use crate::limits::MAX_TENSOR_ELEMENTS;
 use std::sync::Arc;
 
 pub use crate::graph::{Digit, HOLE};
-
-const MAX_RANK: usize = 32;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Indexing {
@@ -25,24 +21,6 @@ pub struct Indexing {
 pub struct Axes {
     pub offset: i64,
     pub digits: Vec<Vec<Digit>>,
-}
-
-pub fn check_rank(shape: &[usize]) -> Result<()> {
-    if shape.len() > MAX_RANK {
-        too_large!("a tensor of {} axes is past the limit of {MAX_RANK}", shape.len());
-    }
-    Ok(())
-}
-
-/// The elements of a tensor of this shape, if that is within the limits.
-pub fn checked_elements(shape: &[usize]) -> Result<usize> {
-    check_rank(shape)?;
-    match shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1))) {
-        Some(..=MAX_TENSOR_ELEMENTS) => Ok(shape.iter().product()),
-        _ => too_large!(
-            "a tensor of shape {shape:?} is past the limit of {MAX_TENSOR_ELEMENTS} elements"
-        ),
-    }
 }
 
 impl Digit {

@@ -1,38 +1,28 @@
 //! ONNX in and out: the only place that names protobuf types.
 
-#[macro_use]
-mod errors;
-
 mod builder;
-mod declared;
 mod decoding;
-mod equation;
 mod import;
 mod indexing;
-mod interpreter;
-mod onnx;
 mod operators;
 mod pairing;
 mod quantized;
 mod steps;
 
-pub use declared::require_type;
 pub use import::HalfCast;
-pub use onnx::{Half, Maps};
-pub use onnx::{data_files, is_model, write_filled};
 pub use operators::{Support, supported};
 pub use quantized::Calibrated;
 pub use steps::Steps;
 
-use crate::bundle::{FixedInput, Numerics, PinnedBits};
 use crate::graph::quantize::Precision;
 use crate::graph::{Graph, StatePair};
-use crate::npy::Wanted;
-use crate::tensor::{Array, ArrayData, Arrays, DataType};
-use crate::{Error, Result};
-use errors::Context;
-use interpreter::Request;
-use onnx::Onnx;
+use pimc_base::error::Context;
+use pimc_base::npy::Wanted;
+use pimc_base::tensor::{Arrays, DataType, FixedInput};
+use pimc_base::{Error, Result};
+use pimc_bundle::{Numerics, PinnedBits};
+use pimc_onnx::interpreter::Request;
+use pimc_onnx::{Maps, Onnx, ReadOptions, interpreter};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -94,6 +84,17 @@ pub struct LoadOptions {
     pub(crate) calibrated: Calibrated,
 }
 
+impl LoadOptions {
+    fn for_reading(&self) -> ReadOptions {
+        ReadOptions {
+            dims: self.dims.clone(),
+            input_shapes: self.input_shapes.clone(),
+            input_values: self.input_values.clone(),
+            random_weights: self.random_weights,
+        }
+    }
+}
+
 /// The part of a model that runs on the host, before or after the chip.
 #[derive(Debug, Clone)]
 pub struct HostPart {
@@ -120,7 +121,7 @@ impl Model {
 
     fn read(path: &Path, options: &LoadOptions) -> Result<Self> {
         let mut notices = Vec::new();
-        let mut original = Onnx::read(path, options, &mut notices)?;
+        let mut original = Onnx::read(path, &options.for_reading(), &mut notices)?;
         quantized::expand(&mut original)?;
         import::settle_casts(&mut original);
         let maps = original.maps.clone();

@@ -1,9 +1,9 @@
 //! Which of a model's outputs become its inputs again.
 
 use super::LoadOptions;
-use super::onnx::Onnx;
-use crate::Result;
-use crate::report::text::counted;
+use pimc_base::text::counted;
+use pimc_base::{Result, usage};
+use pimc_onnx::Onnx;
 
 /// One of these shows that a tensor is a state. Without one, `x_in` and `x_out` are no pair.
 const STATE_WORDS: &str =

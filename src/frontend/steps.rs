@@ -1,9 +1,11 @@
 //! Samples as the consecutive steps of a model with state.
 
 use super::Model;
-use crate::tensor::{Array, Arrays};
-use crate::tokens::{self, Decoding, Progress, Prompt, TokenInputs};
-use crate::{Result, npy};
+use crate::tokens;
+use crate::tokens::{Progress, Prompt, TokenInputs};
+use pimc_base::tensor::{Array, Arrays};
+use pimc_base::{Result, npy, usage};
+use pimc_bundle::Decoding;
 use std::collections::BTreeMap;
 use std::path::Path;
 

@@ -2,12 +2,12 @@
 
 use super::{
     ChannelReduction, Element, Expr, Graph, Linear, NodeId, Op, Operand, PoolKind, Shape, StepOp,
-    Stretch, View, Window,
+    StridedRun, View, Window,
 };
-use crate::isa::{fixed_sigmoid, fixed_tanh};
-use crate::{Error, Result};
 use ndarray::linalg::{general_mat_mul, general_mat_vec_mul};
 use ndarray::{Array2, ArrayViewMut2, s};
+use pimc_base::{Error, Result};
+use pimc_target::isa::{fixed_sigmoid, fixed_tanh};
 use rayon::prelude::*;
 
 /// Positions whose windows are multiplied together.
@@ -202,7 +202,7 @@ fn node_values(
         Op::Constant(values) => Ok(values.to_vec()),
         Op::Gather(rule) => {
             let all: Vec<_> = operands.iter().flat_map(|operand| operand.values).collect();
-            let sources = rule.stretches(0..rule.len()).flat_map(Stretch::sources);
+            let sources = rule.stretches(0..rule.len()).flat_map(StridedRun::sources);
             Ok(sources.map(|source| source.map_or(0.0, |at| *all[at])).collect())
         }
         Op::Linear(layer) => Ok(match filters {

@@ -47,7 +47,7 @@ pub struct Share {
 
 /// Adjacent elements of the result whose sources are evenly spaced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Stretch {
+pub struct StridedRun {
     /// The first source, or `None` for zeros.
     pub source: Option<usize>,
     pub stride: isize,
@@ -71,7 +71,7 @@ impl IndexRule {
     }
 
     /// A stretch of from 1 to `most` elements that starts at `position`.
-    pub fn stretch(&self, position: usize, most: usize) -> Stretch {
+    pub fn stretch(&self, position: usize, most: usize) -> StridedRun {
         match self {
             Self::Digits { offset, digits } => digit_stretch(*offset, digits, position, most),
             Self::Joined(parts) => {
@@ -81,20 +81,20 @@ impl IndexRule {
                 let part = &parts[parts.partition_point(|part| part.before <= place) - 1];
                 let own = place - part.before;
                 let stretch = part.rule.stretch(round * part.len + own, most.min(part.len - own));
-                Stretch { source: stretch.source.map(|source| source + part.base), ..stretch }
+                StridedRun { source: stretch.source.map(|source| source + part.base), ..stretch }
             }
             Self::Composed { first, second } => match second.stretch(position, most) {
-                Stretch { source: Some(source), stride: 0, len } => {
-                    Stretch { stride: 0, len, ..first.stretch(source, 1) }
+                StridedRun { source: Some(source), stride: 0, len } => {
+                    StridedRun { stride: 0, len, ..first.stretch(source, 1) }
                 }
-                Stretch { source: Some(source), stride, len } => {
+                StridedRun { source: Some(source), stride, len } => {
                     first.stretch(source, if stride == 1 { len } else { 1 })
                 }
                 zeros => zeros,
             },
             Self::Filled { rule, filler } => match rule.stretch(position, most) {
-                Stretch { source: None, len, .. } => {
-                    Stretch { source: Some(*filler), stride: 0, len }
+                StridedRun { source: None, len, .. } => {
+                    StridedRun { source: Some(*filler), stride: 0, len }
                 }
                 stretch => stretch,
             },
@@ -105,7 +105,7 @@ impl IndexRule {
     pub fn stretches(
         &self,
         mut positions: std::ops::Range<usize>,
-    ) -> impl Iterator<Item = Stretch> {
+    ) -> impl Iterator<Item = StridedRun> {
         std::iter::from_fn(move || {
             let stretch =
                 (!positions.is_empty()).then(|| self.stretch(positions.start, positions.len()))?;
@@ -152,10 +152,10 @@ impl IndexRule {
     }
 }
 
-fn digit_stretch(offset: i64, digits: &[Digit], position: usize, most: usize) -> Stretch {
+fn digit_stretch(offset: i64, digits: &[Digit], position: usize, most: usize) -> StridedRun {
     let source = |offset: i64| usize::try_from(offset).ok();
     let Some((last, outer)) = digits.split_last() else {
-        return Stretch { source: source(offset), stride: 0, len: 1 };
+        return StridedRun { source: source(offset), stride: 0, len: 1 };
     };
     let mut rest = position / last.size();
     let index = position % last.size();
@@ -168,7 +168,7 @@ fn digit_stretch(offset: i64, digits: &[Digit], position: usize, most: usize) ->
     let most = most.min(last.size() - index);
     match last {
         Digit::Step { stride, .. } => {
-            Stretch { source: source(first), stride: *stride as isize, len: most }
+            StridedRun { source: source(first), stride: *stride as isize, len: most }
         }
         Digit::List(offsets) => {
             let own = &offsets[index..index + most];
@@ -179,12 +179,12 @@ fn digit_stretch(offset: i64, digits: &[Digit], position: usize, most: usize) ->
             };
             let len = 1 + own.windows(2).take_while(continues).count();
             let stride = if len > 1 && first >= 0 { stride as isize } else { 0 };
-            Stretch { source: source(first), stride, len }
+            StridedRun { source: source(first), stride, len }
         }
     }
 }
 
-impl Stretch {
+impl StridedRun {
     pub fn sources(self) -> impl Iterator<Item = Option<usize>> {
         let nth = move |n: usize| Some(self.source?.wrapping_add_signed(n as isize * self.stride));
         (0..self.len).map(nth)
@@ -241,7 +241,7 @@ mod tests {
 
     /// A hole is -1.
     fn table(rule: &IndexRule) -> Vec<isize> {
-        let sources = rule.stretches(0..rule.len()).flat_map(Stretch::sources);
+        let sources = rule.stretches(0..rule.len()).flat_map(StridedRun::sources);
         sources.map(|source| source.map_or(-1, |index| index as isize)).collect()
     }
 

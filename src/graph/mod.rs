@@ -18,7 +18,7 @@ mod weights;
 pub use code::{Code, place_of};
 pub use evaluate::{Evaluator, step_ranges};
 pub use expr::{Expr, Function, Operand, Requirement, Step, StepOp};
-pub use index_rule::{Digit, HOLE, IndexRule, Share, Stretch};
+pub use index_rule::{Digit, HOLE, IndexRule, Share, StridedRun};
 pub use op::{Axis, ChannelReduction, Linear, Op, PoolKind, Window};
 pub use rewrite::simplify;
 pub use state::{StatePair, StatePorts};

@@ -1,7 +1,7 @@
 //! Tensors that pass from each sample to the next.
 
 use super::{Graph, IndexRule, NodeId, Op, Port, Shape, Share};
-use crate::tensor::Growth;
+use pimc_base::tensor::Growth;
 
 /// The next sample's `input` is this one's `output` or, where that is longer, its last entries.
 #[derive(Debug, Clone, PartialEq)]

@@ -8,7 +8,7 @@
 use super::{
     Axis, Expr, Function, Graph, Linear, NodeId, Op, Operand, Shape, StepOp, View, WeightFormat,
 };
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
 use rustc_hash::FxHashSet;
 
 type Finding = std::result::Result<(), &'static str>;

@@ -1,6 +1,6 @@
 //! Integer grids: a number for every step of every lane, kept in its smallest form.
 
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::fmt;
 

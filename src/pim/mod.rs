@@ -15,20 +15,20 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
-pub use flow::{Cargo, CargoKind, EdgeId, Flows, Place, StopId, Way};
+pub use flow::{EdgeId, FlowTensor, FlowTensorKind, Flows, Place, StopId, Way};
 pub use grid::Grid;
 pub use kernel::{Address, Instance, Op, Slot, Unit, Unrolling};
 pub use plan::{
-    ArrayGroup, BufferId, CallId, Carry, Job, Lasting, Plan, Spot, Stretch, TaskId, Transfer, Work,
+    ArrayGroup, BufferId, CallId, Carry, Extent, Job, Lasting, Plan, Spot, TaskId, Transfer, Work,
 };
 pub use program::Program;
 pub use schedule::{Burst, Schedule, Span};
 
-use crate::Result;
-use crate::chip::{Chip, Costs};
-use crate::limits::{INSTRUCTIONS, TRANSFERS};
 use crate::options::Options;
 use crate::spatial::{Mapping, Network};
+use pimc_base::Result;
+use pimc_base::limits::{INSTRUCTIONS, TRANSFERS};
+use pimc_target::{Chip, Costs};
 
 /// A scheduled plan, which is all that the search needs in order to judge a mapping.
 pub struct Draft {

@@ -4,9 +4,9 @@ use super::grid::{Grid, Interval};
 use super::kernel::{Routine, Slot};
 use super::plan::{RoutineId, Task};
 use super::{Draft, Flows, Plan, Schedule, Spot, TaskId};
-use crate::chip::{Cells, CoreId};
-use crate::{Error, Result};
 use index_vec::{IndexVec, index_vec};
+use pimc_base::{Error, Result};
+use pimc_target::{Cells, CoreId};
 use rustc_hash::FxHashSet;
 use std::fmt;
 

@@ -2,12 +2,12 @@
 
 use super::plan::BufferId;
 use super::*;
-use crate::chip::CoreId;
 use crate::frontend::{LoadOptions, Model};
-use crate::isa::{Instruction, Opcode};
 use crate::options::Replication;
 use crate::spatial::state::Keeping;
-use crate::spatial::{self, Catalogue, Placement, Planner, ResidentId, Strategy};
+use crate::spatial::{self, Candidates, Placement, Planner, ResidentId, Strategy};
+use pimc_target::CoreId;
+use pimc_target::isa::{Instruction, Opcode};
 
 struct Fixture {
     network: Network,
@@ -33,8 +33,8 @@ impl Fixture {
         let options = Options::default();
         let network =
             spatial::network(&model.graph, options.bits, chip.addressable_bytes(), keeping);
-        let catalogue = Catalogue::new(&network, &chip, &options).unwrap();
-        let planner = Planner::new(&catalogue, &chip, Replication::Balanced, 4);
+        let candidates = Candidates::new(&network, &chip, &options).unwrap();
+        let planner = Planner::new(&candidates, &chip, Replication::Balanced, 4);
         let mapping = planner.map(&Strategy::plain(4)).unwrap().unwrap();
         Self { network, mapping, chip, options }
     }
@@ -106,7 +106,10 @@ fn assert_caught_in(fixture: &Fixture, message: &str, damage: impl FnOnce(&mut P
     program.check(fixture.chip.local_bytes()).unwrap();
     damage(&mut program);
     let error = program.check(fixture.chip.local_bytes()).unwrap_err();
-    assert!(matches!(&error, crate::Error::Internal(text) if text.contains(message)), "{error}");
+    assert!(
+        matches!(&error, pimc_base::Error::Internal(text) if text.contains(message)),
+        "{error}"
+    );
 }
 
 fn first_order(program: &mut Program) -> &mut Vec<Burst> {

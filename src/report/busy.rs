@@ -1,7 +1,7 @@
 //! The time of which busy shares are shown.
 
 use crate::options::Objective;
-use crate::sim::timing::Analysis;
+use pimc_sim::timing::Analysis;
 use serde::Serialize;
 
 /// Where samples overlap, a core does one sample's work in each interval. As a share of the latency,

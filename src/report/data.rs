@@ -2,9 +2,9 @@
 
 use super::efficiency::Efficiency;
 use super::state::State;
-use crate::bundle::Numerics;
 use crate::options::Objective;
-use crate::sim::timing::chain::{Chain, Pipeline, Turn};
+use pimc_bundle::Numerics;
+use pimc_sim::timing::chain::{Chain, Pipeline, Turn};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

@@ -1,8 +1,8 @@
 //! Two bundles, compared layer by layer.
 
 use super::outcome::{Figures, change};
-use super::text::{count, counted, duration, table};
 use super::{Report, Timeline};
+use pimc_base::text::{count, counted, duration, table};
 use serde::Serialize;
 use std::collections::{HashMap, VecDeque};
 

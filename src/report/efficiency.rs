@@ -1,7 +1,7 @@
 //! The figures by which papers compare chips: rate, efficiency, area and energy by component.
 
-use super::text::{count, energy, percent, significant, table};
-use crate::chip::{ByComponent, Peak};
+use pimc_base::text::{count, energy, percent, significant, table};
+use pimc_target::{ByComponent, Peak};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,8 +1,8 @@
 //! The traffic between cores, by the layer that it serves.
 
 use super::data::Traffic;
-use crate::bundle::{DebugInfo, Programs};
-use crate::isa::Opcode;
+use pimc_bundle::{DebugInfo, Programs};
+use pimc_target::isa::Opcode;
 use std::collections::BTreeMap;
 
 /// For each layer, the bytes of its `send`s between each pair of cores.

@@ -16,7 +16,6 @@ mod stages;
 pub mod state;
 pub mod summary;
 pub mod sweep;
-pub mod text;
 mod timeline;
 pub mod timing;
 

@@ -3,8 +3,9 @@
 use super::Report;
 use super::efficiency::Efficiency;
 use super::summary::largest_bound;
-use super::text::{count, duration, energy};
-use crate::{Error, Numerics};
+use pimc_base::Error;
+use pimc_base::text::{count, duration, energy};
+use pimc_bundle::Numerics;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

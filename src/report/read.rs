@@ -2,7 +2,7 @@
 
 use super::Report;
 use super::data::Tensor;
-use crate::{Error, Result, json};
+use pimc_base::{Error, Result, json};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

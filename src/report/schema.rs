@@ -1,7 +1,7 @@
 //! Keeps the JSON Schemas in docs/schemas/ equal to the types. `PIMC_BLESS=1` rewrites them.
 
 use super::Report;
-use crate::bundle::Manifest;
+use pimc_bundle::Manifest;
 use schemars::{Schema, schema_for};
 
 fn keep_current(name: &str, schema: Schema) {

@@ -1,7 +1,7 @@
 //! What the summary and `pimc time` say of a model in segments.
 
-use super::text::{bytes, count, counted, duration, energy, significant, table};
-use crate::sim::timing::chain::{Chain, Pipeline, Turn};
+use pimc_base::text::{bytes, count, counted, duration, energy, significant, table};
+use pimc_sim::timing::chain::{Chain, Pipeline, Turn};
 
 pub fn turns(chain: &Chain) -> String {
     let rows = chain.segments.iter().map(|turn| {

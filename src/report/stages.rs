@@ -1,10 +1,11 @@
 //! The stages of a mapping, found from where its layers lie, and the pace that each could keep.
 
 use super::data::Layer;
-use crate::Result;
-use crate::bundle::Programs;
-use crate::isa::{Instruction, Opcode};
-use crate::sim::timing::{self, TimingModel};
+use pimc_base::Result;
+use pimc_bundle::Programs;
+use pimc_sim::timing;
+use pimc_sim::timing::TimingModel;
+use pimc_target::isa::{Instruction, Opcode};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

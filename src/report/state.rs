@@ -1,6 +1,6 @@
 //! What a bundle with state costs for each token, and where its state lies.
 
-use super::text::{bytes, counted, energy, rate};
+use pimc_base::text::{bytes, counted, energy, rate};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -3,10 +3,10 @@
 use super::data::{Bound, Timing};
 use super::efficiency::Efficiency;
 use super::state::State;
-use super::text::{bytes, count, counted, duration, energy, one_line, table};
 use super::{Report, segments};
-use crate::bundle::Numerics;
 use crate::graph::WeightWidths;
+use pimc_base::text::{bytes, count, counted, duration, energy, one_line, table};
+use pimc_bundle::Numerics;
 
 /// A row for each layer, then the totals.
 pub fn summary(report: &Report) -> String {

@@ -1,8 +1,9 @@
 //! Where a bundle's time goes, in the form that the views show.
 
-use crate::Result;
-use crate::bundle::{DebugInfo, Manifest, Programs};
-use crate::sim::timing::{self, Analysis, Cause, TimingModel, chain};
+use pimc_base::Result;
+use pimc_bundle::{DebugInfo, Manifest, Programs};
+use pimc_sim::timing;
+use pimc_sim::timing::{Analysis, Cause, TimingModel, chain};
 use serde::Serialize;
 use std::path::Path;
 

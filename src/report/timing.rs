@@ -4,9 +4,9 @@ use super::busy::Period;
 use super::data::Bound;
 use super::segments;
 use super::state::{State, Tokens};
-use super::text::{counted, duration, energy, one_line, percent, rate, table};
 use crate::options::Objective;
-use crate::sim::timing::{Analysis, Cause, ComponentEnergy, CoreBusy, TimingModel};
+use pimc_base::text::{counted, duration, energy, one_line, percent, rate, table};
+use pimc_sim::timing::{Analysis, Cause, ComponentEnergy, CoreBusy, TimingModel};
 use serde::Serialize;
 
 /// Rows of the layer and core tables, unless all are asked for.

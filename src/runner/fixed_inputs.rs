@@ -1,7 +1,7 @@
 //! Inputs that were compiled as constants, and that samples therefore omit.
 
 use super::Runner;
-use crate::{Error, Result, npy};
+use pimc_base::{Error, Result, npy};
 use std::path::Path;
 
 impl Runner {

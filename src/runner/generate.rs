@@ -2,10 +2,12 @@
 
 use super::state_file::LOGITS;
 use super::{Runner, StateFile};
-use crate::sim::Run;
-use crate::tensor::{Array, ArrayData, Arrays};
-use crate::tokens::{Decoding, Role, TokenInputs};
-use crate::{Error, Result};
+use crate::tokens::TokenInputs;
+use crate::tokens::mask_of_empty_places;
+use pimc_base::tensor::{Array, ArrayData, Arrays};
+use pimc_base::{Error, Result};
+use pimc_bundle::{Decoding, Role};
+use pimc_sim::Run;
 
 pub struct Decoder<'a> {
     runner: &'a Runner,
@@ -37,7 +39,7 @@ impl Runner {
             return Ok(None);
         }
         Ok(steps.iter().enumerate().find_map(|(index, step)| {
-            let name = decoding.mask_of_empty_places(step, start.progress.after(index * each))?;
+            let name = mask_of_empty_places(&decoding, step, start.progress.after(index * each))?;
             Some(format!(
                 "in step {index}, {name} shows places of the cache that hold no token yet; a cache \
                  that grows has its newest token last, so pad the mask on the left"

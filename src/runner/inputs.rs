@@ -1,11 +1,11 @@
 //! Whether samples suit the integers in which a bundle takes its inputs.
 
 use super::Runner;
-use crate::bundle::{Manifest, Port, Quantization};
-use crate::fidelity::{Snr, is_fill};
-use crate::strided::offsets;
-use crate::tensor::Arrays;
-use crate::{Error, Result};
+use pimc_base::fidelity::{Snr, is_fill};
+use pimc_base::strided::offsets;
+use pimc_base::tensor::Arrays;
+use pimc_base::{Error, Result};
+use pimc_bundle::{Manifest, Port, Quantization};
 use std::path::Path;
 
 /// Saturation that leaves an input a better signal-to-noise ratio than this is not worth a notice.

@@ -15,14 +15,14 @@ pub use generate::Decoder;
 pub use segments::fit_converters;
 pub use state_file::StateFile;
 
-use crate::Result;
-use crate::bundle::{DebugInfo, HostParts, Manifest, Pair, Probe, Segments};
-use crate::frontend::{host_inputs, require_type, run_host};
-use crate::npy::{self, Samples, Wanted};
-use crate::sim::{
+use crate::frontend::{host_inputs, run_host};
+use pimc_base::npy::{Samples, Wanted};
+use pimc_base::tensor::{Arrays, require_type};
+use pimc_base::{Result, npy};
+use pimc_bundle::{DebugInfo, HostParts, Manifest, Pair, Probe, Segments};
+use pimc_sim::{
     Arithmetic, Device, Draw, Observed, Results, Run, Sample, Simulator, nothing_makes,
 };
-use crate::tensor::Arrays;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 

@@ -5,8 +5,9 @@
 
 use super::Runner;
 use super::state_file::LOGITS;
-use crate::tensor::{Array, Arrays};
-use crate::tokens::{Decoding, Mask, is_context};
+use crate::tokens::is_context;
+use pimc_base::tensor::{Array, Arrays};
+use pimc_bundle::{Decoding, Mask};
 
 const CACHE_WORDS: [&str; 3] = ["present", "past", "cache"];
 

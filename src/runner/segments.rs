@@ -1,9 +1,9 @@
 //! Running segments in turn, with only one of them in memory.
 
-use crate::bundle::{DebugInfo, Probe, Readout, Segments};
-use crate::sim::{Arithmetic, Device, Draw, Run, Sample, Simulator};
-use crate::tensor::Arrays;
-use crate::{Error, Result};
+use pimc_base::tensor::Arrays;
+use pimc_base::{Error, Result};
+use pimc_bundle::{DebugInfo, Probe, Readout, Segments};
+use pimc_sim::{Arithmetic, Device, Draw, Run, Sample, Simulator};
 
 pub fn execute(bundle: &Segments, samples: &mut [Sample], run: Run) -> Result<()> {
     let mut first_layer = 0;

@@ -1,10 +1,10 @@
 //! A state in a file: the outputs of a prefill, or what an earlier run saved.
 
 use super::Runner;
-use crate::bundle::Pair;
-use crate::tensor::{Array, ArrayData, Arrays, Growth};
-use crate::tokens::{Decoding, Progress};
-use crate::{Error, Result, npy};
+use crate::tokens::Progress;
+use pimc_base::tensor::{Array, ArrayData, Arrays, Growth};
+use pimc_base::{Error, Result, npy};
+use pimc_bundle::{Decoding, Pair};
 use std::collections::BTreeMap;
 use std::path::Path;
 

@@ -1,10 +1,10 @@
 //! Samples as consecutive steps, each of which starts from the state that the last one left.
 
 use super::{Outcome, Runner};
-use crate::bundle::Pair;
-use crate::sim::{Run, nothing_makes};
-use crate::tensor::{Array, Arrays};
-use crate::{Result, npy};
+use pimc_base::tensor::{Array, Arrays};
+use pimc_base::{Result, npy};
+use pimc_bundle::Pair;
+use pimc_sim::{Run, nothing_makes};
 use std::collections::BTreeMap;
 use std::path::Path;
 

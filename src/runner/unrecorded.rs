@@ -1,10 +1,11 @@
 //! How to decode with a bundle whose manifest does not say, which its programs must then show.
 
 use super::Runner;
-use crate::sim::Run;
-use crate::tensor::{Array, ArrayData, Arrays, DataType, Input};
-use crate::tokens::{Decoding, Probe, Role, Signature, StateInput, Step, Trial, first_difference};
-use crate::{Error, Result};
+use crate::tokens::{Probe, Signature, StateInput, Step, Trial, first_difference};
+use pimc_base::tensor::{Array, ArrayData, Arrays, DataType, Input};
+use pimc_base::{Error, Result};
+use pimc_bundle::{Decoding, Role};
+use pimc_sim::Run;
 
 impl Runner {
     /// The bundle on exact crossbars.

@@ -1,9 +1,9 @@
 //! Where every layer runs.
 
 use super::{ByLayer, Convolution, LayerId, Layout, Network, Tile, Tiling};
-use crate::chip::{Cells, Chip, CoreId};
-use crate::{Error, Result};
 use index_vec::{IndexVec, index_vec};
+use pimc_base::{Error, Result};
+use pimc_target::{Cells, Chip, CoreId};
 
 index_vec::define_index_type! {
 pub struct ResidentId = u32;

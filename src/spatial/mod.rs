@@ -3,52 +3,28 @@
 //! A layer's result is cut into tiles. Its weights are cut into slices, and each copy of each
 //! slice is a lane on some core. Copies take tiles in turn; one tile for each copy is a wave.
 
-mod beside;
-mod block;
-mod bounds;
-mod catalogue;
-mod estimate;
-mod fill;
-mod footprint;
-mod forecast;
-pub mod forms;
-mod fuse;
-mod gather;
+mod cost;
 mod layout;
-mod loads;
-mod lodge;
 mod mapping;
-mod mesh;
 mod network;
-mod pack;
-mod pins;
 mod place;
-mod planner;
-mod print;
-mod replicate;
-mod rounds;
-mod singles;
-pub mod size;
-mod stages;
-pub mod state;
-mod tiles;
-mod variants;
-mod vector;
-mod weights;
-mod width;
+mod policy;
+pub mod segment;
+mod spec;
 
-pub use block::{Axes, Block, Dim, Point, Span, Tile, Tiling, pieces};
-pub use bounds::{Bound, core_work, lower_bounds};
-pub use catalogue::Catalogue;
-pub use forecast::Forecast;
-pub use fuse::{network, network_with_nodes};
-pub use gather::{Gather, Pick};
-pub use layout::{Layout, Slice, SliceSize, Unfolded, Unfolding, reduction_parts};
+pub use cost::bounds::{Bound, core_work, lower_bounds};
+pub use cost::forecast::Forecast;
+pub use cost::size;
+pub use layout::candidates::Candidates;
+pub use layout::{Layout, Slice, SliceSize, Unfolded, Unfolding, forms, reduction_parts};
 pub use mapping::{Mapping, Placement, Resident, ResidentId, distinct};
+pub use network::block::{Axes, Block, Dim, Point, Span, Tile, Tiling, pieces};
+pub use network::fuse::{network, network_with_nodes};
+pub use network::gather::{Gather, Pick};
 pub use network::{
     ByLayer, Convolution, GlobalId, HEAD, Head, Layer, LayerId, Network, Port, Read, Source, State,
-    StateId, WeightId,
+    StateId, WeightId, state,
 };
-pub use pins::{Entry, mapping_file};
-pub use planner::{Planner, Strategy};
-pub use replicate::Priority;
+pub use policy::replicate::Priority;
+pub use policy::{Planner, Strategy};
+pub use spec::{Entry, mapping_file};

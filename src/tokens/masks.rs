@@ -4,9 +4,9 @@
 //! the scores. So each way is tried for two steps. In the right one, noise in the empty places of
 //! the caches changes no output, and the first token changes the outputs of the second.
 
-use super::{Mask, Role, Roles};
 use super::{Probe, Step, Trial, first_difference};
-use crate::Result;
+use pimc_base::Result;
+use pimc_bundle::{Mask, Role, Roles};
 
 /// The values of a token's place and of an empty one, the most usual first.
 const VALUES: [(f32, f32); 3] = [(1.0, 0.0), (0.0, 1.0), (0.0, -1e9)];

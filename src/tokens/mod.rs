@@ -1,20 +1,19 @@
 //! A language model's inputs for one token: the token itself, masks and a position.
 
-mod decoding;
 mod masks;
 mod probe;
 mod prompt;
 mod roles;
 mod signature;
 
-pub use decoding::{Decoding, Mask, Role, Roles};
+use pimc_bundle::{Decoding, Mask, Role, Roles};
 pub use probe::{Form, Probe, Step, Trial, first_difference};
 pub use prompt::{IDS, Prompt};
 pub use roles::is_context;
 pub use signature::{Signature, StateInput};
 
-use crate::tensor::{Array, Arrays};
-use crate::{Error, Result};
+use pimc_base::tensor::{Array, Arrays};
+use pimc_base::{Error, Result};
 use std::collections::BTreeMap;
 
 /// How far a sequence has come.
@@ -102,23 +101,21 @@ impl<'a> TokenInputs<'a> {
     }
 }
 
-impl Decoding {
-    /// A mask among a step's inputs that has a token's value where the cache has none.
-    pub fn mask_of_empty_places<'a>(
-        &self,
-        step: &'a Arrays,
-        progress: Progress,
-    ) -> Option<&'a String> {
-        let shows_empty = |(name, given): &(&String, &Array)| {
-            self.inputs.get(*name).and_then(|role| role.mask()).is_some_and(|mask| {
-                let right = mask_input(mask, &given.shape, progress.filled);
-                let is_wrong =
-                    |(given, right): (&f32, &f32)| *given == mask.token && *right == mask.empty;
-                given.to_f32().iter().zip(&*right.to_f32()).any(is_wrong)
-            })
-        };
-        step.iter().find(shows_empty).map(|(name, _)| name)
-    }
+/// A mask among a step's inputs that has a token's value where the cache has none.
+pub fn mask_of_empty_places<'a>(
+    decoding: &Decoding,
+    step: &'a Arrays,
+    progress: Progress,
+) -> Option<&'a String> {
+    let shows_empty = |(name, given): &(&String, &Array)| {
+        decoding.inputs.get(*name).and_then(|role| role.mask()).is_some_and(|mask| {
+            let right = mask_input(mask, &given.shape, progress.filled);
+            let is_wrong =
+                |(given, right): (&f32, &f32)| *given == mask.token && *right == mask.empty;
+            given.to_f32().iter().zip(&*right.to_f32()).any(is_wrong)
+        })
+    };
+    step.iter().find(shows_empty).map(|(name, _)| name)
 }
 
 /// `None` for an input that follows neither from the token nor from the progress.

@@ -2,9 +2,9 @@
 
 use super::signature::{Signature, StateInput};
 use super::{Progress, made_input};
-use super::{Role, Roles};
-use crate::Result;
-use crate::tensor::{Array, Arrays, Input};
+use pimc_base::Result;
+use pimc_base::tensor::{Array, Arrays, Input};
+use pimc_bundle::{Role, Roles};
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 

@@ -1,7 +1,7 @@
 //! A file of token ids.
 
-use crate::tensor::{Array, ArrayData, Arrays};
-use crate::{Error, Result, npy};
+use pimc_base::tensor::{Array, ArrayData, Arrays};
+use pimc_base::{Error, Result, npy};
 use std::path::Path;
 
 pub const IDS: &str = "input_ids";

@@ -1,8 +1,8 @@
 //! A first guess at what each input of a step is for. [`super::Probe`] then tries the masks out.
 
 use super::signature::{Cache, Signature};
-use super::{Mask, Role, Roles};
-use crate::tensor::{DataType, Input};
+use pimc_base::tensor::{DataType, Input};
+use pimc_bundle::{Mask, Role, Roles};
 
 const CONTEXT_WORDS: [&str; 3] = ["encoder", "cross", "memory"];
 
@@ -13,9 +13,9 @@ impl Signature {
         let others =
             Vec::from_iter(self.inputs.iter().filter(|own| roles[&own.name] == Role::Given));
         let token = match others[..] {
-            [only] => Some(only).filter(|only| only.may_be_ids() || only.elements() == 1),
+            [only] => Some(only).filter(|only| may_be_ids(only) || only.elements() == 1),
             _ => others.into_iter().find(|input| {
-                input.may_be_ids() && (input.has_word("ids") || input.name_has("token"))
+                may_be_ids(input) && (has_word(input, "ids") || name_has(input, "token"))
             }),
         };
         roles.extend(token.map(|token| (token.name.clone(), Role::Token)));
@@ -23,12 +23,12 @@ impl Signature {
     }
 
     fn role(&self, input: &Input) -> Role {
-        if input.name_has("position") || input.has_word("pos") {
+        if name_has(input, "position") || has_word(input, "pos") {
             // Angles and embeddings of positions have features along their last axis.
-            let is_count = input.may_be_ids()
+            let is_count = may_be_ids(input)
                 || input.shape.last().is_none_or(|&size| size == self.entries_per_step());
             if is_count { Role::Position } else { Role::Given }
-        } else if input.name_has("token_type") {
+        } else if name_has(input, "token_type") {
             Role::Zero
         } else if let Some(mask) = self.caches().find_map(|cache| self.mask_of(cache, input)) {
             Role::Mask(mask)
@@ -46,7 +46,7 @@ impl Signature {
                 (Some(length), Some(own)) if is_formula_of(own, length) => true,
                 (Some(_), None) => false,
                 (_, Some(own)) if self.has_features_along(own) => false,
-                _ if input.name_has("mask") => true,
+                _ if name_has(input, "mask") => true,
                 (_, own) => {
                     let is_last = axis + 1 == input.shape.len();
                     is_last && new > 0 && (own.is_some() || !input.kind.is_float())
@@ -61,7 +61,7 @@ impl Signature {
 
     /// Whether an input has a vector for each index of this size, as an encoder's results do.
     fn has_features_along(&self, symbol: &str) -> bool {
-        self.inputs.iter().filter(|input| !input.name_has("mask")).any(|input| {
+        self.inputs.iter().filter(|input| !name_has(input, "mask")).any(|input| {
             let mut inner = 0..input.shape.len().saturating_sub(1);
             !symbol.is_empty()
                 && input.shape.last() > Some(&1)
@@ -71,7 +71,7 @@ impl Signature {
 
     /// That of a cache which the model itself keeps at one length, or of the step's token alone.
     fn other_mask(&self, input: &Input) -> Option<Mask> {
-        let last = input.shape.len().checked_sub(1).filter(|_| input.name_has("mask"))?;
+        let last = input.shape.len().checked_sub(1).filter(|_| name_has(input, "mask"))?;
         let axis = input.shape.iter().rposition(|&size| size > 1).unwrap_or(last);
         let places = input.shape[axis];
         (places == 1 || !self.states_under(places).is_empty()).then_some(usual_mask(axis, 1))
@@ -85,18 +85,16 @@ impl Signature {
     }
 }
 
-impl Input {
-    fn name_has(&self, text: &str) -> bool {
-        self.name.to_lowercase().contains(text)
-    }
+fn name_has(input: &Input, text: &str) -> bool {
+    input.name.to_lowercase().contains(text)
+}
 
-    fn has_word(&self, word: &str) -> bool {
-        self.name.split(|letter: char| !letter.is_alphabetic()).any(|own| own == word)
-    }
+fn has_word(input: &Input, word: &str) -> bool {
+    input.name.split(|letter: char| !letter.is_alphabetic()).any(|own| own == word)
+}
 
-    fn may_be_ids(&self) -> bool {
-        matches!(self.kind, DataType::I32 | DataType::I64) && self.shape.len() <= 2
-    }
+fn may_be_ids(input: &Input) -> bool {
+    matches!(input.kind, DataType::I32 | DataType::I64) && input.shape.len() <= 2
 }
 
 /// Whether an input's name says that it comes from an encoder.

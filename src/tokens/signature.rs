@@ -1,7 +1,7 @@
 //! What one step of a model with state takes.
 
-use super::Roles;
-use crate::tensor::{Growth, Input};
+use pimc_base::tensor::{Growth, Input};
+use pimc_bundle::Roles;
 
 #[derive(Debug, Clone)]
 pub struct Signature {

@@ -2,14 +2,14 @@
 
 use super::compare;
 use super::real::{counterpart, makes_choices};
-use crate::bundle::DebugInfo;
-use crate::fidelity::{Channel, Errors};
 use crate::frontend::{Model, Steps};
 use crate::graph::quantize::masks;
-use crate::report::text::{counted, table};
 use crate::runner::Outcome;
-use crate::tensor::{Array, Arrays};
-use crate::{Error, Result};
+use pimc_base::fidelity::{Channel, Errors};
+use pimc_base::tensor::{Array, Arrays};
+use pimc_base::text::{counted, table};
+use pimc_base::{Error, Result};
+use pimc_bundle::DebugInfo;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt;

@@ -5,7 +5,7 @@
 //! that matter. So values far above all others form a tier of their own, and a tier that is bunched
 //! far from zero is judged by its spread.
 
-use crate::tensor::Array;
+use pimc_base::tensor::Array;
 use std::fmt;
 
 /// Only from this magnitude on is a value taken for a fill or an offset.

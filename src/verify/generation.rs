@@ -2,12 +2,12 @@
 
 use super::compare::difference;
 use super::real;
-use crate::bundle::Numerics;
 use crate::frontend::{Model, Steps};
 use crate::runner::Runner;
-use crate::tensor::Arrays;
 use crate::tokens::{Probe, Step, Trial};
-use crate::{Error, Result};
+use pimc_base::tensor::Arrays;
+use pimc_base::{Error, Result};
+use pimc_bundle::Numerics;
 
 /// The bundle is fed as `--generate` feeds it, and the model as the file has it.
 ///

@@ -3,14 +3,14 @@
 
 use super::accuracy::Tally;
 use super::{Verification, VerifyOptions, overlapping};
-use crate::bundle::{DebugInfo, Quantization};
-use crate::fidelity::DEFAULT_MIN_SNR_DB;
 use crate::frontend::{Model, Steps};
 use crate::graph::{Element, Evaluator, NodeId, View};
 use crate::runner::{Outcome, Runner};
-use crate::sim::{Observed, Run};
-use crate::tensor::Arrays;
-use crate::{Error, Result};
+use pimc_base::fidelity::DEFAULT_MIN_SNR_DB;
+use pimc_base::tensor::Arrays;
+use pimc_base::{Error, Result};
+use pimc_bundle::{DebugInfo, Quantization};
+use pimc_sim::{Observed, Run};
 use rustc_hash::FxHashMap;
 
 /// Samples that run together. Every tensor of each is held until it has been compared.

@@ -8,12 +8,12 @@ mod real;
 mod rounding;
 mod samples;
 
-use crate::bundle::{Manifest, Numerics};
 use crate::frontend::Model;
-use crate::npy::Samples;
 use crate::runner::Runner;
-use crate::tensor::Arrays;
-use crate::{Error, Result};
+use pimc_base::npy::Samples;
+use pimc_base::tensor::Arrays;
+use pimc_base::{Error, Result};
+use pimc_bundle::{Manifest, Numerics};
 use serde::Serialize;
 use std::collections::BTreeSet;
 use std::fmt;
@@ -104,7 +104,7 @@ impl fmt::Display for Verification {
             return accuracy.write(f, *samples, *error);
         }
         let tolerance = tolerance.unwrap_or(IDEAL_TOLERANCE);
-        let samples = crate::report::text::counted(*samples, "sample");
+        let samples = pimc_base::text::counted(*samples, "sample");
         write!(f, "verified on {samples}: relative error {error:.1e}, tolerance {tolerance:e}")
     }
 }

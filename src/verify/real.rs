@@ -5,9 +5,9 @@ use super::rounding::Roundings;
 use super::{Verification, overlapping};
 use crate::frontend::{Model, Steps};
 use crate::runner::{Outcome, Runner};
-use crate::sim::Run;
-use crate::tensor::{Array, Arrays};
-use crate::{Error, Result};
+use pimc_base::tensor::{Array, Arrays};
+use pimc_base::{Error, Result};
+use pimc_sim::Run;
 
 pub fn verify(
     model: &Model,

@@ -5,13 +5,14 @@
 //! chip's rounded values, and each of those is held to the model's value before the rounding.
 
 use super::compare::{Difference, difference};
-use crate::bundle::Probe;
-use crate::frontend::{Half, HalfCast, Model};
+use crate::frontend::{HalfCast, Model};
 use crate::runner::{Outcome, Runner};
-use crate::sim::Observed;
-use crate::tensor::{Array, Arrays};
-use crate::{Error, Result};
 use half::{bf16, f16};
+use pimc_base::tensor::{Array, Arrays};
+use pimc_base::{Error, Result};
+use pimc_bundle::Probe;
+use pimc_onnx::Half;
+use pimc_sim::Observed;
 
 /// The Casts whose results can be seen on the chip, with a probe for each.
 #[derive(Default)]

@@ -2,10 +2,10 @@
 
 use super::OVERLAPPING_SAMPLES;
 use super::generation::most_random_steps;
-use crate::bundle::Numerics;
 use crate::frontend::Model;
 use crate::graph::Quantization;
-use crate::tensor::{Array, ArrayData, Arrays, DataType};
+use pimc_base::tensor::{Array, ArrayData, Arrays, DataType};
+use pimc_bundle::Numerics;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 

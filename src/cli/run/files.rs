@@ -3,8 +3,8 @@
 use super::{Args, StateFlags};
 use crate::cli::deliver;
 use crate::files::{Input, Kind, Output};
-use crate::tensor::Arrays;
-use crate::{Error, Result, npy};
+use pimc_base::tensor::Arrays;
+use pimc_base::{Error, Result, npy};
 use std::path::Path;
 
 const SAVE_STATE: &str = "--save-state";

@@ -2,12 +2,12 @@
 
 use super::files::save;
 use super::{Args, arithmetic};
-use crate::Result;
 use crate::cli::output;
 use crate::runner::{Decoder, Runner, StateFile};
-use crate::sim::{Draw, Run};
-use crate::tensor::{Array, Arrays};
 use crate::tokens::Prompt;
+use pimc_base::Result;
+use pimc_base::tensor::{Array, Arrays};
+use pimc_sim::{Draw, Run};
 use serde_json::json;
 
 /// A step that fails, as one past the model's last position does, loses none of the earlier tokens.

@@ -3,8 +3,9 @@
 use crate::cli::flags::size_from_zero;
 use crate::cli::typed::flag;
 use crate::cli::values;
-use crate::report::text::counted;
-use crate::{Chip, Error, Result, limits};
+use pimc_base::text::counted;
+use pimc_base::{Error, Result, limits};
+use pimc_target::Chip;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

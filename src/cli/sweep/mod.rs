@@ -15,9 +15,9 @@ use crate::files::{Input, Kind, Output};
 use crate::report::html;
 use crate::report::outcome::Status;
 use crate::report::sweep::{Point, Sweep};
-use crate::report::text::counted;
-use crate::{Error, Result};
 use axes::Axes;
+use pimc_base::text::counted;
+use pimc_base::{Error, Result};
 use std::path::PathBuf;
 use study::Study;
 

@@ -8,11 +8,11 @@
 mod setting;
 mod trial;
 
-use crate::Error;
-use crate::chip::Chip;
-use crate::error::{Resource, Shortage};
 use crate::frontend::Model;
 use crate::options::Options;
+use pimc_base::Error;
+use pimc_base::error::{Resource, Shortage};
+use pimc_target::Chip;
 use setting::{Request, Setting};
 
 const MOST_WAYS: usize = 4;

@@ -1,9 +1,9 @@
 //! What a user can change about a chip, by how much to change it, and the flags that do so.
 
-use crate::chip::Chip;
-use crate::error::{Amounts, Resource, Shortage};
-use crate::limits::MAX_SEGMENTS;
 use crate::options::Options;
+use pimc_base::error::{Amounts, Resource, Shortage};
+use pimc_base::limits::MAX_SEGMENTS;
+use pimc_target::Chip;
 
 const GLOBAL_MEMORY: &str = "global_memory_config.memory_size";
 const INSTRUCTION_MEMORY: &str = "instruction_memory_bytes";

@@ -4,17 +4,17 @@
 //! through the rest too. For a large one, what the rest would count is estimated on the high side.
 
 use super::setting::Request;
-use crate::Result;
-use crate::chip::Chip;
 use crate::compile::space::Space;
 use crate::compile::{self, segments};
-use crate::error::Resource;
 use crate::frontend::Model;
 use crate::options::{Effort, Lever, Options, Replication};
-use crate::segment;
-use crate::spatial::size::{self, Size};
+use crate::spatial::size;
+use crate::spatial::size::Size;
 use crate::spatial::state::Keeping;
-use crate::spatial::{self, Catalogue, Network, Planner};
+use crate::spatial::{self, Candidates, Network, Planner, segment};
+use pimc_base::Result;
+use pimc_base::error::Resource;
+use pimc_target::Chip;
 
 /// Operations that compile in a blink, and in a few seconds.
 const FEW_OPERATIONS: u64 = 30_000;
@@ -71,12 +71,12 @@ fn whole(model: &Model, chip: &Chip, options: &Options, headroom: u64) -> Result
     let network = spatial::network(&model.graph, bits, chip.addressable_bytes(), keeping);
     let chip = chip.for_weight_bits(bits)?;
     size::check_network(&network, &chip)?;
-    let catalogue = Catalogue::new(&network, &chip, options)?;
-    let policy = catalogue.policy(compile::wanted_policy(&chip, options))?;
-    let chip = compile::with_enough_cores(&chip, &catalogue, policy)?;
+    let candidates = Candidates::new(&network, &chip, options)?;
+    let policy = candidates.policy(compile::wanted_policy(&chip, options))?;
+    let chip = compile::with_enough_cores(&chip, &candidates, policy)?;
 
-    let strategy = Space::new(&catalogue, &chip, policy).fallback(&catalogue);
-    let mapping = Planner::new(&catalogue, &chip, policy, strategy.cores).map(&strategy)?;
+    let strategy = Space::new(&candidates, &chip, policy).fallback(&candidates);
+    let mapping = Planner::new(&candidates, &chip, policy, strategy.cores).map(&strategy)?;
     let size = mapping.map(|mapping| Size::of(&network, &mapping, &chip)).unwrap_or_default();
     size.check_with_headroom(headroom)?;
     let operations = size::operations_of(&network, &chip).max(size.operations as u64);

@@ -5,19 +5,21 @@ mod report;
 mod write;
 
 use super::{Compiled, Form, state, wanted_policy, weight_bits};
-use crate::bundle::{self, Manifest, SegmentEntry};
-use crate::chip::Chip;
-use crate::error::Resource;
 use crate::frontend::Model;
-use crate::limits::{MAX_BATCH, MAX_SEGMENTS};
 use crate::options::{Objective, Options};
 use crate::report::Report;
-use crate::report::text::counted;
-use crate::segment::{self, Partition, Pins, Segment};
-use crate::sim::timing::Figures;
-use crate::sim::timing::chain::{self, Chain};
-use crate::{Error, Result};
-use part::{Order, Part, Workshop};
+use crate::spatial::segment;
+use crate::spatial::segment::{Partition, Pins, Segment};
+use part::{Order, Part, SegmentCache};
+use pimc_base::error::Resource;
+use pimc_base::limits::{MAX_BATCH, MAX_SEGMENTS};
+use pimc_base::text::counted;
+use pimc_base::{Error, Result};
+use pimc_bundle as bundle;
+use pimc_bundle::{Manifest, SegmentEntry};
+use pimc_sim::timing::chain::Chain;
+use pimc_sim::timing::{Figures, chain};
+use pimc_target::Chip;
 
 pub struct InSegments {
     parts: Vec<Part>,
@@ -97,7 +99,7 @@ impl Cutting {
 
 pub fn compile(model: &Model, chip: &Chip, given: &Options) -> Result<Compiled> {
     let Cutting { pins, options, partition } = Cutting::new(model, chip, given)?;
-    let mut workshop = Workshop::new(model, &partition, &options, &pins);
+    let mut workshop = SegmentCache::new(model, &partition, &options, &pins);
     let trial = best_trial(&mut workshop, &partition, &options)?;
     let mut parts = workshop.into_parts(&trial.orders);
     let chip = with_enough_global_memory(&partition.chip, &trial.chain)?;
@@ -116,7 +118,7 @@ pub fn compile(model: &Model, chip: &Chip, given: &Options) -> Result<Compiled> 
 
 /// The estimator only proposes cuts. The simulator decides, so the greedy ones are never better.
 fn best_trial<'a>(
-    workshop: &mut Workshop,
+    workshop: &mut SegmentCache,
     partition: &'a Partition,
     options: &Options,
 ) -> Result<Trial<'a>> {
@@ -138,7 +140,7 @@ fn best_trial<'a>(
 
 impl<'a> Trial<'a> {
     fn new(
-        workshop: &mut Workshop,
+        workshop: &mut SegmentCache,
         cuts: &'a [Segment],
         chip: &Chip,
         options: &Options,

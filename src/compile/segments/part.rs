@@ -1,16 +1,18 @@
 //! Compiling segments side by side, and keeping of each only what is small.
 
-use crate::bundle::{Host, Manifest};
-use crate::compile::data::Stretch;
+use crate::compile::data::DataChunk;
 use crate::compile::{Placed, whole};
-use crate::error::Shortage;
 use crate::frontend::Model;
 use crate::options::{Objective, Options};
 use crate::pim::{Context, Program};
 use crate::report::data::HostWork;
-use crate::segment::{self, Partition, Pins, Segment};
+use crate::spatial;
+use crate::spatial::segment;
+use crate::spatial::segment::{Partition, Pins, Segment};
 use crate::spatial::state::Keeping;
-use crate::{Error, Result, spatial};
+use pimc_base::error::Shortage;
+use pimc_base::{Error, Result};
+use pimc_bundle::{Host, Manifest};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,7 +38,7 @@ pub struct Part {
 }
 
 /// Cuts that are tried one after another often have segments in common.
-pub struct Workshop<'a> {
+pub struct SegmentCache<'a> {
     model: &'a Model,
     partition: &'a Partition,
     options: &'a Options,
@@ -62,7 +64,7 @@ pub fn side_by_side<T: Sync, U: Send>(
     some.flat_map(|some| some.par_iter().map(&work).collect::<Vec<_>>()).collect()
 }
 
-impl<'a> Workshop<'a> {
+impl<'a> SegmentCache<'a> {
     pub fn new(
         model: &'a Model,
         partition: &'a Partition,
@@ -169,8 +171,8 @@ fn without_host(mut placed: Placed) -> Placed {
 fn fingerprints(placed: &Placed, layers: &BTreeSet<String>) -> Result<BTreeMap<u64, String>> {
     let Placed { network, mapping, chip, data, .. } = placed;
     let matrices = data.stretches.iter().filter_map(|stretch| match stretch {
-        Stretch::Matrix(group) => Some((stretch, group)),
-        Stretch::Values(..) => None,
+        DataChunk::Matrix(group) => Some((stretch, group)),
+        DataChunk::Values(..) => None,
     });
     let offsets = BTreeSet::from_iter(data.groups.iter().flatten().map(|group| group.offset));
     let mut found = BTreeMap::new();

@@ -10,10 +10,12 @@ use crate::report::Report;
 use crate::report::data::{
     Core, Kernels, Layer, MultiplyAdds, Segment, Stop, Tensor, Totals, Traffic, Unit,
 };
-use crate::sim::timing::Figures;
-use crate::sim::timing::chain::Chain;
-use crate::spatial::{self, state::Keeping};
-use crate::{Result, segment};
+use crate::spatial;
+use crate::spatial::segment;
+use crate::spatial::state::Keeping;
+use pimc_base::Result;
+use pimc_sim::timing::Figures;
+use pimc_sim::timing::chain::Chain;
 use std::collections::BTreeMap;
 
 /// Where a segment's layers and cores start among those of all.

@@ -2,10 +2,11 @@
 
 use super::InSegments;
 use super::part::side_by_side;
-use crate::bundle::{Manifest, Segments, Writer};
 use crate::compile::View;
 use crate::compile::write::write_report_and_host;
-use crate::{Error, Result, runner};
+use crate::runner;
+use pimc_base::{Error, Result};
+use pimc_bundle::{Manifest, Segments, Writer};
 use std::io::Write;
 
 impl InSegments {

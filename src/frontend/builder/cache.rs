@@ -4,9 +4,9 @@
 //! parts are multiplied apart, and the cache takes the layout that its product reads.
 
 use super::{Builder, Source, Value};
-use crate::Result;
 use crate::frontend::indexing::{Axes, Digit};
 use crate::graph::{IndexRule, NodeId, Op, Shape};
+use pimc_base::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Default)]

@@ -1,9 +1,9 @@
 //! How the axes of a model's tensor are folded into the IR's four.
 
 use super::{Builder, Source, Value};
-use crate::Result;
 use crate::frontend::indexing::{Axes, Digit, Indexing};
 use crate::graph::{NodeId, Shape};
+use pimc_base::Result;
 
 pub const N: usize = 0;
 pub const H: usize = 1;

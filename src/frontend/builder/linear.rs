@@ -2,9 +2,9 @@
 
 use super::frame::C;
 use super::{Builder, Frame, Source, Value, broadcast_shape};
-use crate::frontend::DataType;
 use crate::graph::{Linear, NodeId, Op, WeightFormat, Weights, Window};
-use crate::{Error, Result};
+use pimc_base::tensor::DataType;
+use pimc_base::{Error, Result, invalid, unsupported};
 use std::sync::Arc;
 
 /// A convolution of an `[n, c, h, w]` tensor, whose shapes have been checked.

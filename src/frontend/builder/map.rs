@@ -2,9 +2,10 @@
 
 use super::frame::C;
 use super::{Builder, Frame, Value, constant_floats};
-use crate::Result;
-use crate::frontend::indexing::{Digit, checked_elements};
+use crate::frontend::indexing::Digit;
 use crate::graph::{Code, NodeId, Op, Operand, Step, place_of};
+use pimc_base::limits::checked_elements;
+use pimc_base::{Result, invalid, unsupported};
 
 pub fn broadcast_shape(shapes: &[&[usize]]) -> Result<Vec<usize>> {
     let mut result = vec![1; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];

@@ -17,9 +17,10 @@ pub use map::broadcast_shape;
 pub use reduce::Reduction;
 pub use value::{Source, Value};
 
-use super::indexing::{Axes, Digit, Indexing, checked_elements};
-use crate::Result;
+use super::indexing::{Axes, Digit, Indexing};
 use crate::graph::{Element, Graph, Node, NodeId, Op, Port, Shape, View};
+use pimc_base::limits::checked_elements;
+use pimc_base::{Result, invalid, too_large, unsupported};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -69,7 +70,9 @@ impl Builder {
         }
         match value.node().zip(self.whole_view(name, &value)) {
             Some((node, view)) => self.graph.outputs.push(Port { node, view }),
-            None => return Err(crate::Error::Internal(format!("output {name:?} has no strides"))),
+            None => {
+                return Err(pimc_base::Error::Internal(format!("output {name:?} has no strides")));
+            }
         }
         self.label(name, &value);
         Ok(())

@@ -2,8 +2,8 @@
 
 use super::frame::{C, H, N, W};
 use super::{Builder, Frame, Value};
-use crate::Result;
 use crate::graph::{Axis, ChannelReduction, Op, PoolKind, Shape, Window};
+use pimc_base::Result;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Reduction {

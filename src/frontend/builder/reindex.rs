@@ -2,10 +2,11 @@
 
 use super::frame::C;
 use super::{Builder, Value};
-use crate::Result;
-use crate::frontend::indexing::{Digit, checked_elements};
-use crate::frontend::onnx::Stored;
+use crate::frontend::indexing::Digit;
 use crate::graph::{IndexRule, Op, Share};
+use pimc_base::limits::checked_elements;
+use pimc_base::{Result, invalid, unsupported};
+use pimc_onnx::Stored;
 use std::ops::Range;
 
 impl Builder {

@@ -1,9 +1,9 @@
 //! Outputs that become inputs again, and are therefore stored as those are.
 
 use super::{Builder, Frame, Source, Value};
-use crate::Result;
 use crate::frontend::indexing::{Axes, Digit};
 use crate::graph::{NodeId, Port};
+use pimc_base::Result;
 
 /// How a state's input is stored.
 pub(super) struct StateLayout {

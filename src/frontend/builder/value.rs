@@ -1,10 +1,11 @@
 //! One of the model's tensors, as a lazy view of a node or of a constant.
 
-use crate::Result;
-use crate::frontend::DataType;
-use crate::frontend::indexing::{Indexing, check_rank};
-use crate::frontend::onnx::Stored;
+use crate::frontend::indexing::Indexing;
 use crate::graph::NodeId;
+use pimc_base::limits::check_rank;
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid};
+use pimc_onnx::Stored;
 
 #[derive(Debug, Clone)]
 pub struct Value {

@@ -1,8 +1,8 @@
 //! Where a model attends to its caches, and the part of a large model that shows how.
 
-use crate::Result;
-use crate::frontend::onnx::{NodeExt, Onnx, live_in_order};
 use crate::graph::StatePair;
+use pimc_base::Result;
+use pimc_onnx::{NodeExt, Onnx, live_in_order};
 use rustc_hash::FxHashSet;
 
 /// Each evaluation of a part reads no more weights than this, unless its first attention needs them.

@@ -10,13 +10,14 @@
 //!
 //! Nothing here proves the result right. The caller holds it to ordinary generation.
 
-use crate::Result;
 use crate::frontend::builder::Value;
 use crate::frontend::import::{Settings, Survey, survey, unrolled};
-use crate::frontend::onnx::{Input, NodeExt, NodeProto, Onnx, Stored, live_in_order};
 use crate::frontend::pairing::Names;
-use crate::tensor::DataType;
-use crate::tokens::{Roles, Signature};
+use crate::tokens::Signature;
+use pimc_base::Result;
+use pimc_base::tensor::{DataType, Input};
+use pimc_bundle::Roles;
+use pimc_onnx::{NodeExt, NodeProto, Onnx, Stored, live_in_order};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const COUNT: &str = "pimc.past_tokens";

@@ -1,8 +1,9 @@
 //! Ordinary generation, in which caches grow, as what the fixed form is held to.
 
-use crate::Result;
-use crate::tensor::{Array, Arrays};
-use crate::tokens::{Form, Probe, Roles, Step, Trial, first_difference};
+use crate::tokens::{Form, Probe, Step, Trial, first_difference};
+use pimc_base::Result;
+use pimc_base::tensor::{Array, Arrays};
+use pimc_bundle::Roles;
 
 pub struct Generation {
     roles: Roles,
@@ -23,7 +24,7 @@ impl Generation {
                 probe.run(Trial { form: Form::Growing, filled, ..Trial::new(roles, tokens) })?;
             Ok(Self { roles: roles.clone(), tokens: tokens.into(), filled, steps })
         };
-        from(0).or_else(|_: crate::Error| from(1))
+        from(0).or_else(|_: pimc_base::Error| from(1))
     }
 
     /// The same steps, with caches of a fixed length.

@@ -12,11 +12,12 @@ mod subject;
 
 use super::LoadOptions;
 use super::import::Settings;
-use super::onnx::Onnx;
 use super::quantized::Lowered;
-use crate::tokens::{Decoding, Probe, Role, Signature};
-use crate::{Error, Result};
+use crate::tokens::{Probe, Signature};
 use growth::Generation;
+use pimc_base::{Error, Result};
+use pimc_bundle::{Decoding, Role};
+use pimc_onnx::Onnx;
 use std::sync::Arc;
 use subject::Subject;
 

@@ -1,13 +1,14 @@
 //! A model with its pairs, as something to probe.
 
 use super::attention;
-use crate::Result;
-use crate::frontend::interpreter::{self, Request};
-use crate::frontend::onnx::{NodeExt, NodeProto, Onnx};
 use crate::frontend::pairing::Names;
 use crate::graph::StatePair;
-use crate::tensor::{Arrays, Growth, Input};
-use crate::tokens::{Form, Probe, Role, Roles, Signature, StateInput, Step, Trial};
+use crate::tokens::{Form, Probe, Signature, StateInput, Step, Trial};
+use pimc_base::Result;
+use pimc_base::tensor::{Arrays, Growth, Input};
+use pimc_bundle::{Role, Roles};
+use pimc_onnx::interpreter::Request;
+use pimc_onnx::{NodeExt, NodeProto, Onnx, interpreter};
 
 pub struct Subject {
     pub onnx: Onnx,

@@ -1,7 +1,8 @@
 //! Names the inputs that `--input-value` could fix, so that a refused node would compile.
 
 use super::{Importer, trials};
-use crate::frontend::onnx::{Input, NodeExt, NodeProto};
+use pimc_base::tensor::Input;
+use pimc_onnx::{NodeExt, NodeProto};
 use rustc_hash::FxHashSet;
 
 impl Importer<'_> {

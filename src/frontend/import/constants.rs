@@ -2,10 +2,10 @@
 
 use super::{Importer, written};
 use crate::frontend::builder::Value;
-use crate::frontend::interpreter::Item;
-use crate::frontend::onnx::{Half, NodeExt, NodeProto, Stored};
 use crate::frontend::operators::{Operator, Role, Scope};
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
+use pimc_onnx::interpreter::Item;
+use pimc_onnx::{Half, NodeExt, NodeProto, Stored};
 
 impl Importer<'_> {
     /// The node's results, if they are constant tensors.

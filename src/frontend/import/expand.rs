@@ -2,10 +2,10 @@
 
 use super::Importer;
 use super::tensors::Side;
-use crate::frontend::Context;
-use crate::frontend::onnx::{NodeExt, NodeProto};
 use crate::frontend::operators::{self, Expansion, NodePool, Parts, Role};
-use crate::{Error, Result};
+use pimc_base::error::Context;
+use pimc_base::{Error, Result};
+use pimc_onnx::{NodeExt, NodeProto};
 
 impl Importer<'_> {
     /// What takes the node's place, if it is fused and some of its work may be the chip's.

@@ -5,9 +5,9 @@
 
 use super::tensors::Side;
 use super::{Importer, trials};
-use crate::Result;
-use crate::frontend::onnx::{NodeExt, NodeProto};
 use crate::frontend::operators::{self, Operator, Role};
+use pimc_base::Result;
+use pimc_onnx::{NodeExt, NodeProto};
 use std::collections::BTreeMap;
 
 impl<'a> Importer<'a> {

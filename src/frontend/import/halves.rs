@@ -6,12 +6,13 @@
 //! result is only cast again, and one that leads to an operator that the chip lacks, such as Sin.
 
 use super::{Importer, Topology};
-use crate::Result;
+use crate::frontend::Model;
 use crate::frontend::builder::Value;
-use crate::frontend::onnx::{Half, NodeExt, NodeProto, Onnx, subgraphs_mut};
 use crate::frontend::operators::{self, Role};
-use crate::frontend::{DataType, Model};
 use crate::graph::{Code, Op, Operand};
+use pimc_base::Result;
+use pimc_base::tensor::DataType;
+use pimc_onnx::{Half, NodeExt, NodeProto, Onnx, subgraphs_mut};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What a Cast or a CastLike is to be, by its output.

@@ -2,7 +2,7 @@
 //! input side of a GRU, into one product of the whole tensor.
 
 use super::tensors::Tensors;
-use crate::frontend::onnx::{NodeExt, NodeProto};
+use pimc_onnx::{NodeExt, NodeProto};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 

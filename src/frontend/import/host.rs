@@ -2,13 +2,15 @@
 
 use super::tensors::{Side, Slot};
 use super::{Imported, Importer};
+use crate::frontend::HostPart;
 use crate::frontend::builder::Value;
-use crate::frontend::interpreter::Item;
-use crate::frontend::onnx::{NodeExt, NodeProto, encode, live_in_order, value_info};
 use crate::frontend::operators::Scope;
-use crate::frontend::{Context, DataType, HostPart};
 use crate::graph::{StatePair, place_of};
-use crate::{Error, Result};
+use pimc_base::error::Context;
+use pimc_base::tensor::DataType;
+use pimc_base::{Error, Result, invalid, unsupported};
+use pimc_onnx::interpreter::Item;
+use pimc_onnx::{NodeExt, NodeProto, encode, live_in_order, value_info};
 use std::collections::BTreeSet;
 
 /// Each float element that one of these makes counts as a multiply-add.

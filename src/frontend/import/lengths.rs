@@ -1,9 +1,9 @@
 //! The `sequence_lens` of a recurrent layer, where they come from an input.
 
 use super::Importer;
-use crate::Result;
-use crate::frontend::DataType;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid};
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 use std::borrow::Cow;
 
 /// The input's place.

@@ -25,15 +25,17 @@ pub use halves::{HalfCast, half_casts, settle_casts};
 pub use survey::{Survey, survey};
 pub use unroll::unrolled;
 
+use super::HostPart;
 use super::builder::{Builder, Frame, Value};
-use super::indexing::checked_elements;
-use super::onnx::{Half, Input, NodeExt, NodeProto, Onnx, Stored};
 use super::operators::{self, Call, Operator, Scope};
 use super::pairing::Names;
-use super::{Context, DataType, HostPart};
 use crate::graph::quantize::{Precision, Ranges};
 use crate::graph::{Graph, StatePair};
-use crate::{Error, Result};
+use pimc_base::error::Context;
+use pimc_base::limits::checked_elements;
+use pimc_base::tensor::{DataType, Input};
+use pimc_base::{Error, Result, unsupported};
+use pimc_onnx::{Half, NodeExt, NodeProto, Onnx, Stored};
 use placement::Placement;
 use rustc_hash::FxHashMap;
 use tensors::{Hosted, Side, Slot, Tensors};
@@ -136,7 +138,7 @@ impl<'a> Importer<'a> {
             self.note_state_input(name, &value);
             Slot::Value(value)
         } else {
-            let trials = trials::FILLS.map(filled).map(super::interpreter::Item::Tensor).into();
+            let trials = trials::FILLS.map(filled).map(pimc_onnx::interpreter::Item::Tensor).into();
             let first_node = format!("input {name:?}").into();
             Slot::Host(Hosted { side: Side::Before, trials, varies_from: None, first_node })
         };

@@ -1,7 +1,7 @@
 //! Readable layer names. One PyTorch exporter names the weight well, and the other the node.
 
 use super::Topology;
-use crate::frontend::onnx::{NodeExt, NodeProto};
+use pimc_onnx::{NodeExt, NodeProto};
 
 pub fn layer(node: &NodeProto, topology: &Topology) -> String {
     let has_weights = ["Conv", "ConvTranspose", "FusedConv", "FusedGemm", "Gemm", "MatMul"]

@@ -2,11 +2,11 @@
 
 use super::tensors::{Hosted, Side};
 use super::{Importer, Refusal, names};
-use crate::frontend::equation::Equation;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::frontend::operators::{Operator, Role, Scope};
 use crate::frontend::pairing::Names;
 use crate::graph::quantize::masks::MASK_FILL;
+use pimc_onnx::equation::Equation;
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 
 pub enum Placement {
     Host(Side),

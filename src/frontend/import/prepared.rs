@@ -2,13 +2,13 @@
 
 use super::Importer;
 use super::tensors::{Side, Slot};
-use crate::Result;
-use crate::frontend::DataType;
 use crate::frontend::builder::Value;
-use crate::frontend::equation::Equation;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::frontend::operators::Scope;
 use crate::frontend::quantized::exact_mask;
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid};
+use pimc_onnx::equation::Equation;
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 use std::collections::BTreeSet;
 
 impl Importer<'_> {

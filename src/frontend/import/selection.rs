@@ -7,10 +7,10 @@
 
 use super::Importer;
 use super::tensors::Side;
-use crate::Result;
-use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid};
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 
 pub struct Selection {
     /// The data's shape. The axes that a tuple of indices names together are one.

@@ -6,12 +6,12 @@
 
 use super::Importer;
 use super::selection::Selection;
-use crate::Result;
-use crate::frontend::DataType;
 use crate::frontend::builder::Value;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::frontend::operators::{self, Role, Scope};
 use crate::graph::Code;
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, too_large, unsupported};
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 use rustc_hash::FxHashSet;
 
 /// Pairs of an entry and a slot, in one node.

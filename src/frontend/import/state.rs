@@ -1,13 +1,13 @@
 //! The inputs and outputs that `--state` pairs.
 
 use super::Importer;
-use crate::Result;
 use crate::frontend::builder::Value;
-use crate::frontend::onnx::NodeExt;
 use crate::frontend::operators::Scope;
 use crate::frontend::pairing::Names;
 use crate::graph::StatePair;
-use crate::tensor::Growth;
+use pimc_base::tensor::Growth;
+use pimc_base::{Result, usage};
+use pimc_onnx::NodeExt;
 
 /// What may stand between the joining of a cache and its output.
 const AFTER_JOINING: [&str; 3] = ["Identity", "Cast", "Slice"];

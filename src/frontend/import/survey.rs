@@ -2,9 +2,9 @@
 
 use super::tensors::Slot;
 use super::{Importer, Settings};
-use crate::Result;
 use crate::frontend::builder::Value;
-use crate::frontend::onnx::Onnx;
+use pimc_base::Result;
+use pimc_onnx::Onnx;
 use rustc_hash::FxHashMap;
 
 pub struct Survey {

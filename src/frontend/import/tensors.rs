@@ -1,11 +1,11 @@
 //! What is known of each of the model's tensors, as the import goes.
 
 use super::Topology;
-use crate::frontend::DataType;
 use crate::frontend::builder::Value;
-use crate::frontend::interpreter::Item;
-use crate::frontend::onnx::{NodeProto, Stored};
 use crate::frontend::operators::Scope;
+use pimc_base::tensor::DataType;
+use pimc_onnx::interpreter::Item;
+use pimc_onnx::{NodeProto, Stored};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 

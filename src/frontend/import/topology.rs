@@ -1,8 +1,8 @@
 //! How a model's nodes are connected, and what follows from that alone.
 
-use crate::frontend::DataType;
-use crate::frontend::onnx::{NodeExt, NodeProto, Onnx};
 use crate::frontend::operators::{self, Role};
+use pimc_base::tensor::DataType;
+use pimc_onnx::{NodeExt, NodeProto, Onnx};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many nodes to look past for the layer that reads an input.

@@ -2,10 +2,10 @@
 
 use super::Importer;
 use super::tensors::{Hosted, Side, Slot};
-use crate::frontend::interpreter::{self, Item};
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::frontend::operators::Scope;
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
+use pimc_onnx::interpreter::Item;
+use pimc_onnx::{NodeExt, NodeProto, Stored, interpreter};
 use std::rc::Rc;
 
 /// What each trial's inputs are filled with.

@@ -1,8 +1,8 @@
 //! Tensors that the host prepares twice, as an exporter does a mask for each layer.
 
 use super::tensors::Tensors;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use bytes::Bytes;
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 use prost::Message;
 use rustc_hash::FxHashMap;
 

@@ -6,12 +6,10 @@
 
 use super::tensors::Slot;
 use super::{Importer, Settings, hoist};
-use crate::Result;
-use crate::frontend::onnx::{
-    NodeExt, NodeProto, Onnx, Stored, Subgraph, live_in_order, mark_locals, no_rows,
-};
 use crate::frontend::operators::{self, NodePool, Parts};
-use crate::limits::MAX_NODES;
+use pimc_base::limits::MAX_NODES;
+use pimc_base::{Result, invalid, too_large};
+use pimc_onnx::{NodeExt, NodeProto, Onnx, Stored, Subgraph, live_in_order, mark_locals, no_rows};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::borrow::Cow;
 use std::collections::BTreeMap;

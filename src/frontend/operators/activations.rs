@@ -2,11 +2,11 @@
 
 use super::elementwise::unary;
 use super::{Call, Rule};
-use crate::Result;
-use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::NodeExt;
 use crate::graph::{Code, Operand, Requirement, StepOp, recipes};
+use pimc_base::Result;
+use pimc_base::tensor::DataType;
+use pimc_onnx::NodeExt;
 
 pub const POSITIVE_ALPHA: Rule = Rule("a positive alpha");
 pub const FLOAT_OPERANDS: Rule = Rule("operands that are floats or masks");

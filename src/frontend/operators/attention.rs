@@ -2,13 +2,13 @@
 
 use super::reductions::LogSum;
 use super::{Call, patterns};
-use crate::Result;
-use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Reduction, Value};
-use crate::frontend::indexing::checked_elements;
-use crate::frontend::onnx::NodeExt;
 use crate::graph::quantize::masks::ROW_FLOOR;
 use crate::graph::{Requirement, StepOp, recipes};
+use pimc_base::limits::checked_elements;
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid, unsupported};
+use pimc_onnx::NodeExt;
 
 /// What a row of nothing but −∞ gives.
 #[derive(Clone, Copy, PartialEq)]

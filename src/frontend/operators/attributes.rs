@@ -1,8 +1,8 @@
 //! Refuses the attributes that an operator's row does not list, and those of the wrong type.
 
 use super::Operator;
-use crate::Result;
-use crate::frontend::onnx::{AttributeProto, NodeProto};
+use pimc_base::{Result, invalid, unsupported};
+use pimc_onnx::{AttributeProto, NodeProto};
 use tract_onnx::pb::attribute_proto::AttributeType::{self, Float, Floats, Int, Ints, String};
 
 /// Runtimes disagree on what any value of these but 0 and 1 means.

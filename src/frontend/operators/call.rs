@@ -1,10 +1,10 @@
 //! What an operator's lowering can see: its node, its inputs, and the nodes before it.
 
 use super::{Operator, understood};
-use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
-use crate::{Error, Result};
+use pimc_base::tensor::DataType;
+use pimc_base::{Error, Result, invalid, too_large};
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 
 /// Indices, sizes or exponents that one node may be given.
 const MAX_LIST: usize = 1 << 22;
@@ -137,7 +137,7 @@ pub fn axes(list: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
 
 /// A size that is small enough for sums and products of two not to overflow.
 pub fn size(value: i64, what: &str) -> Result<usize> {
-    const LIMIT: usize = crate::limits::MAX_TENSOR_ELEMENTS;
+    const LIMIT: usize = pimc_base::limits::MAX_TENSOR_ELEMENTS;
     match usize::try_from(value) {
         Ok(size @ ..=LIMIT) => Ok(size),
         Ok(_) => too_large!("{value} in its {what} is past the limit of {LIMIT}"),

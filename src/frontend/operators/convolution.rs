@@ -2,10 +2,10 @@
 
 use super::window::{Slide, depth_as_samples, list, slides, spatial_sizes};
 use super::{Call, Rule};
-use crate::Result;
 use crate::frontend::builder::{Builder, Convolution, Value};
-use crate::frontend::onnx::NodeExt;
 use crate::graph::{Axis, Window};
+use pimc_base::{Result, invalid};
+use pimc_onnx::NodeExt;
 
 pub const CONSTANT_WEIGHTS: Rule = Rule("constant weights");
 /// ONNX's own reference and ONNX Runtime disagree on the others.

@@ -1,10 +1,10 @@
 //! The activations that a recurrent layer names in its attributes.
 
 use super::Call;
-use crate::Result;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::{NodeExt, NodeProto};
 use crate::graph::StepOp;
+use pimc_base::{Result, invalid};
+use pimc_onnx::{NodeExt, NodeProto};
 
 #[derive(Clone)]
 pub enum Curve {

@@ -1,10 +1,10 @@
 //! Einsum, as diagonals, sums and matrix products.
 
 use super::Call;
-use crate::Result;
 use crate::frontend::builder::{Builder, Reduction, Value};
-use crate::frontend::equation::{Equation, Label};
-use crate::frontend::onnx::NodeExt;
+use pimc_base::Result;
+use pimc_onnx::NodeExt;
+use pimc_onnx::equation::{Equation, Label};
 
 /// A tensor with a label for each axis. No axis has size 1.
 struct Term {

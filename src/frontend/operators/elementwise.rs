@@ -2,12 +2,12 @@
 
 use super::activations::FLOAT_OPERANDS;
 use super::{Call, masking};
-use crate::Result;
-use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Value, broadcast_shape};
-use crate::frontend::onnx::NodeExt;
 use crate::frontend::quantized::exact_mask;
 use crate::graph::{Code, Operand, StepOp, recipes};
+use pimc_base::Result;
+use pimc_base::tensor::DataType;
+use pimc_onnx::NodeExt;
 
 pub fn unary(
     builder: &mut Builder,

@@ -3,11 +3,11 @@
 use super::elementwise::unary;
 use super::patterns::{self, Gate};
 use super::{Call, Rule};
-use crate::Result;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::NodeExt;
 use crate::graph::recipes::{self, GELU_CUBIC, GELU_LINEAR, INVERSE_ROOT, ROOT};
 use crate::graph::{Code, Operand};
+use pimc_base::{Result, invalid};
+use pimc_onnx::NodeExt;
 
 pub const CONSTANT_SIDE: Rule = Rule("a constant exponent, or a constant positive base");
 /// Past this, a whole exponent takes any base but 1 out of range.

@@ -1,9 +1,9 @@
 //! ONNX Runtime's layers that end in an activation, and scikit-learn's Scaler.
 
 use super::{Call, Rule, convolution};
-use crate::Result;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::{NodeExt, NodeProto};
+use pimc_base::Result;
+use pimc_onnx::{NodeExt, NodeProto};
 
 pub const KNOWN_ACTIVATION: Rule = Rule("an activation that is a standard operator");
 

@@ -2,9 +2,9 @@
 
 use super::Call;
 use super::curves::Curve;
-use crate::Result;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::NodeExt;
+use pimc_base::Result;
+use pimc_onnx::NodeExt;
 use std::ops::Range;
 
 /// The order in which ONNX stores an LSTM's gates, and its peepholes.

@@ -2,11 +2,10 @@
 
 use super::reindex::CONSTANT_INDICES;
 use super::{Call, Rule};
-use crate::Result;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::NodeExt;
 use crate::graph::{Code, Operand};
-use crate::strided;
+use pimc_base::{Result, invalid, strided};
+use pimc_onnx::NodeExt;
 
 /// The importer makes selectors of those that the host prepares, so only constant ones come here.
 pub const KNOWN_INDICES: Rule = Rule("indices that are constant or that the host prepares");

@@ -4,11 +4,11 @@
 //! and a Softmax gives no weight to what lies a margin below all scores.
 
 use super::Call;
-use crate::Result;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::{NodeExt, NodeProto};
 use crate::frontend::quantized::{stated_range, target_range};
 use crate::graph::quantize::masks::{MARGIN, MASK_FILL};
+use pimc_base::{Result, unsupported};
+use pimc_onnx::{NodeExt, NodeProto};
 
 /// An addend from here down would leave nothing of the values that it is added to.
 const SWAMPING: f64 = -1e6;

@@ -28,10 +28,10 @@ mod window;
 pub use call::{Call, Rule, Scope};
 pub use expansions::{Expansion, NodePool, Parts};
 
-use super::Context;
 use super::builder::{Builder, Value};
-use super::onnx::{NodeExt, NodeProto};
-use crate::{Error, Result};
+use pimc_base::error::Context;
+use pimc_base::{Error, Result, unsupported};
+use pimc_onnx::{NodeExt, NodeProto};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 

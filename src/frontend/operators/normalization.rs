@@ -2,10 +2,10 @@
 
 use super::reshape::INFERENCE;
 use super::{Call, Rule, reductions};
-use crate::Result;
 use crate::frontend::builder::{Builder, Reduction, Value};
-use crate::frontend::onnx::NodeExt;
 use crate::graph::{Requirement, recipes};
+use pimc_base::{Result, invalid};
+use pimc_onnx::NodeExt;
 
 pub const CONSTANT_STATISTICS: Rule = Rule("a constant mean, variance and scale");
 pub const POSITIVE_RESPONSE: Rule =

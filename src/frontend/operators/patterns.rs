@@ -1,11 +1,11 @@
 //! Recognises operators that an exporter has spelled out, so that they cost what one node would.
 
 use super::{Call, Rule, Scope};
-use crate::Result;
-use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::graph::{Requirement, recipes};
+use pimc_base::Result;
+use pimc_base::tensor::DataType;
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 
 pub const SOFTMAX_GUARD: Rule = Rule("the form Where(IsNaN(s), 0, s), where s is a Softmax");
 

@@ -5,10 +5,10 @@
 
 use super::gates::{Gates, State};
 use super::{Call, Rule};
-use crate::Result;
 use crate::frontend::builder::{Builder, Frame, Value};
-use crate::frontend::onnx::NodeExt;
-use crate::limits::MAX_NODES;
+use pimc_base::limits::MAX_NODES;
+use pimc_base::{Result, invalid, too_large};
+use pimc_onnx::NodeExt;
 
 pub const CONSTANT_GATES: Rule = Rule("constant weights and biases");
 

@@ -3,10 +3,10 @@
 use super::Call;
 use super::call::axes;
 use super::reshape::CONSTANT_AXES;
-use crate::Result;
 use crate::frontend::builder::{Builder, Reduction, Value};
-use crate::frontend::onnx::NodeExt;
 use crate::graph::recipes;
+use pimc_base::Result;
+use pimc_onnx::NodeExt;
 
 /// Reduces a tensor over some axes, which stay with size 1.
 pub type Reducer = fn(&mut Builder, &Value, &[usize]) -> Result<Value>;

@@ -4,9 +4,9 @@ use super::call::{axes, axis, size, sizes};
 use super::indexed::KNOWN_INDICES;
 use super::reshape::CONSTANT_SHAPE;
 use super::{Call, Rule};
-use crate::Result;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::NodeExt;
+use pimc_base::{Result, invalid};
+use pimc_onnx::NodeExt;
 
 pub const CONSTANT_INDICES: Rule = Rule("constant indices");
 pub const CONSTANT_PADS: Rule = Rule("constant pads, axes and fill value");

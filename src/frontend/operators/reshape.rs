@@ -2,10 +2,11 @@
 
 use super::call::{axes, axis, sizes};
 use super::{Call, Rule};
-use crate::Result;
 use crate::frontend::builder::{Builder, Value, broadcast_shape};
-use crate::frontend::onnx::{NodeExt, Stored};
-use crate::frontend::{DataType, quantized};
+use crate::frontend::quantized;
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid};
+use pimc_onnx::{NodeExt, Stored};
 
 pub const CONSTANT_SHAPE: Rule = Rule("a shape that is known at compile time");
 pub const CONSTANT_AXES: Rule = Rule("constant axes");

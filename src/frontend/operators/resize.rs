@@ -2,10 +2,10 @@
 
 use super::call::{axes, size};
 use super::{Call, Rule};
-use crate::Result;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::indexing::checked_elements;
-use crate::frontend::onnx::NodeExt;
+use pimc_base::limits::checked_elements;
+use pimc_base::{Result, invalid, unsupported};
+use pimc_onnx::NodeExt;
 
 const CONSTANT_SIZES: Rule = Rule("constant scales, sizes and region");
 pub const RULES: &[Rule] = &[CONSTANT_SIZES];
@@ -16,7 +16,7 @@ const TIE: f32 = 1e-6;
 
 /// The arithmetic is in `f32`, since ties must round as they do in ONNX Runtime.
 #[derive(Clone, Copy)]
-struct Stretch {
+struct AxisScale {
     axis: usize,
     from: usize,
     to: usize,
@@ -71,7 +71,7 @@ pub fn resize(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.sum(&kept, &Value::floats(inside.shape().into(), outside))
 }
 
-fn crop(call: &Call, stretches: &mut [Stretch]) -> Result<()> {
+fn crop(call: &Call, stretches: &mut [AxisScale]) -> Result<()> {
     let region = call.floats_at(1, CONSTANT_SIZES)?.unwrap_or_default();
     if region.len() != 2 * stretches.len() {
         invalid!("its roi needs a start and an end for each of its {} axes", stretches.len());
@@ -83,7 +83,7 @@ fn crop(call: &Call, stretches: &mut [Stretch]) -> Result<()> {
     Ok(())
 }
 
-fn stretches(call: &Call, shape: &[usize], is_old: bool) -> Result<Vec<Stretch>> {
+fn stretches(call: &Call, shape: &[usize], is_old: bool) -> Result<Vec<AxisScale>> {
     let axes = axes(call.ints("axes"), shape.len())?;
     let stated = call.attribute("scales").map(|s| s.floats.iter().map(|&s| s.into()).collect());
     let scales = call.floats_at(if is_old { 1 } else { 2 }, CONSTANT_SIZES)?.or(stated);
@@ -92,7 +92,7 @@ fn stretches(call: &Call, shape: &[usize], is_old: bool) -> Result<Vec<Stretch>>
         if scale.is_nan() || scale <= 0.0 {
             invalid!("its scales and sizes must be positive");
         }
-        Ok(Stretch {
+        Ok(AxisScale {
             axis,
             from: shape[axis],
             to: size(to, "result")?,
@@ -126,7 +126,7 @@ fn stretches(call: &Call, shape: &[usize], is_old: bool) -> Result<Vec<Stretch>>
     }
 }
 
-impl Stretch {
+impl AxisScale {
     /// `value` with this axis read at `places`.
     fn resample(
         self,

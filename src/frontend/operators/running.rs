@@ -6,9 +6,9 @@
 use super::Call;
 use super::call::axis;
 use super::reshape::CONSTANT_AXES;
-use crate::Result;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::NodeExt;
+use pimc_base::{Result, invalid};
+use pimc_onnx::NodeExt;
 
 type Join = fn(&mut Builder, &Value, &Value) -> Result<Value>;
 

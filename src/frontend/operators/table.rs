@@ -13,12 +13,14 @@ use super::reductions::{self, reduce};
 use super::reindex::{self, CONSTANT_INDICES};
 use super::reshape::{self, CONSTANT_AXES, CONSTANT_SHAPE, INFERENCE};
 use super::window::{self, TOUCHING_WINDOWS};
-use super::{Call, Expander, Lower, ML, ONLY_VALUES, Operator, RUNTIME, Rule};
-use super::{attention, einsum, functions, fused, patterns, resize, running};
-use crate::Result;
+use super::{
+    Call, Expander, Lower, ML, ONLY_VALUES, Operator, RUNTIME, Rule, attention, einsum, functions,
+    fused, patterns, resize, running,
+};
 use crate::frontend::builder::{Builder, Reduction, Value};
 use crate::frontend::quantized;
 use crate::graph::{StepOp, recipes};
+use pimc_base::Result;
 
 const fn row(name: &'static str, role: Role, attributes: &'static str) -> Operator {
     Operator { name, domain: "", role, attributes, rules: &[], lower: Lower::Never }

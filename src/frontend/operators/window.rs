@@ -2,11 +2,11 @@
 
 use super::call::sizes;
 use super::{Call, Rule};
-use crate::Result;
 use crate::frontend::builder::{Builder, Frame, Reduction, Value};
-use crate::frontend::indexing::checked_elements;
-use crate::frontend::onnx::{NodeExt, NodeProto};
 use crate::graph::{Axis, Op, PoolKind, Window};
+use pimc_base::limits::checked_elements;
+use pimc_base::{Result, invalid, unsupported};
+use pimc_onnx::{NodeExt, NodeProto};
 
 pub const TOUCHING_WINDOWS: Rule = Rule("no window that lies wholly in the padding");
 

@@ -1,11 +1,12 @@
 //! Finds each tensor's range by running the real graph on samples.
 
 use super::fills;
-use crate::frontend::{Arrays, Context, Model, require_type, run_host};
+use crate::frontend::{Model, run_host};
 use crate::graph::quantize::{Precision, Ranges, masks, ranges};
 use crate::graph::{self, Element, Evaluator, Graph, NodeId, Op, Port, StatePair, View};
-use crate::tensor::{Array, ArrayData};
-use crate::{Error, Result};
+use pimc_base::error::Context;
+use pimc_base::tensor::{Array, ArrayData, Arrays, require_type};
+use pimc_base::{Error, Result, usage};
 use std::path::Path;
 
 /// Samples on which a second graph is compared with the first.

@@ -1,10 +1,10 @@
 //! Checks on samples that a graph's large constants are a mask's fills, and so may saturate.
 
 use super::calibration::{Values, computed, evaluate, widen};
-use crate::Result;
 use crate::graph::quantize::{Precision, Ranges, masks};
 use crate::graph::{Evaluator, Graph, NodeId, Op, Port};
-use crate::tensor::{Array, Arrays};
+use pimc_base::Result;
+use pimc_base::tensor::{Array, Arrays};
 
 /// By node, whether it has values that come from a fill. Other large values are ordinary ones.
 pub fn masked_nodes(graph: &Graph, values: &Values) -> Vec<bool> {

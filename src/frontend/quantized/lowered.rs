@@ -1,13 +1,12 @@
 //! Chooses a model's numerics, and imports it in the form that they need.
 
-use super::linear;
-use crate::Result;
-use crate::bundle::Numerics;
 use crate::frontend::LoadOptions;
 use crate::frontend::import::{self, Imported, Settings};
-use crate::frontend::onnx::{NodeExt, NodeProto, Onnx};
 use crate::graph::quantize::{self, Precision};
 use crate::graph::{self, Graph, NodeId};
+use pimc_base::{Result, unsupported, usage};
+use pimc_bundle::Numerics;
+use pimc_onnx::{NodeExt, NodeProto, Onnx, conversion as linear};
 use rustc_hash::FxHashSet;
 
 /// Their recipes check no range, but rest on the precision or the infinities of floats.

@@ -1,12 +1,12 @@
 //! Runs an integer graph on calibration samples, and compares its outputs with the real graph's.
 
 use super::calibration::{Calibration, evaluate, port_values};
-use crate::Result;
-use crate::fidelity::Errors;
-use crate::frontend::onnx::{NodeExt, Onnx};
 use crate::frontend::{Model, Steps};
 use crate::graph::{Evaluator, Graph, NodeId, Op};
-use crate::tensor::Arrays;
+use pimc_base::Result;
+use pimc_base::fidelity::Errors;
+use pimc_base::tensor::Arrays;
+use pimc_onnx::{NodeExt, Onnx};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;

@@ -2,7 +2,6 @@
 
 mod calibration;
 mod fills;
-mod linear;
 mod lowered;
 mod measure;
 mod operators;
@@ -11,7 +10,6 @@ mod pairs;
 mod refine;
 mod widths;
 
-pub use linear::convert;
 pub use lowered::Lowered;
 pub use operators::expand;
 pub use pairs::{
@@ -19,16 +17,17 @@ pub use pairs::{
 };
 pub use widths::Unrounded;
 
-use super::{DataType, LoadOptions, Model};
-use crate::bundle::Numerics;
-use crate::fidelity::{DEFAULT_MIN_SNR_DB, Errors};
+use super::{LoadOptions, Model};
 use crate::graph::quantize::{
     self, InputLimits, Precision, Quantized, Ranges, Refinements, Refusal, Terms,
 };
 use crate::graph::{Graph, NodeId, WeightWidths};
-use crate::{Error, Result};
 use calibration::{Calibration, ChannelRanges};
 use measure::{Findings, TestBench};
+use pimc_base::fidelity::{DEFAULT_MIN_SNR_DB, Errors};
+use pimc_base::tensor::DataType;
+use pimc_base::{Error, Result};
+use pimc_bundle::Numerics;
 use std::collections::BTreeMap;
 use std::path::Path;
 

@@ -1,12 +1,13 @@
 //! Spells out each quantized operator (the QOperator form) as its definition: dequantize the
 //! inputs, apply the float operator, quantize the result.
 
-use super::linear::{DEQUANTIZE, QUANTIZE};
 use super::packed;
-use crate::Result;
-use crate::frontend::onnx::{NodeExt, NodeProto, Onnx, Stored};
 use crate::frontend::operators::RUNTIME;
-use crate::frontend::{Context, DataType};
+use pimc_base::error::Context;
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid, unsupported};
+use pimc_onnx::conversion::{DEQUANTIZE, QUANTIZE};
+use pimc_onnx::{NodeExt, NodeProto, Onnx, Stored};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 

@@ -1,10 +1,10 @@
 //! The weights of ONNX Runtime's MatMulNBits and MatMulBnb4: a few bits each, with a scale for
 //! each block.
 
-use crate::Result;
-use crate::frontend::DataType;
-use crate::frontend::indexing::checked_elements;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
+use pimc_base::limits::checked_elements;
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid, unsupported};
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 use std::collections::BTreeMap;
 
 const ATTRIBUTES: &str = "K N accuracy_level bits block_size";

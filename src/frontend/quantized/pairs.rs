@@ -4,13 +4,13 @@
 //! integer rewrite rounds. A quantized tensor holds its integers as real values, so that operators
 //! which only move or compare them need nothing special.
 
-use super::linear::{self, QUANTIZE, limits, result_kind};
-use crate::frontend::DataType;
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::onnx::{NodeExt, NodeProto};
 use crate::frontend::operators::{Call, Rule, Scope};
 use crate::graph::Quantization;
-use crate::{Error, Result};
+use pimc_base::tensor::DataType;
+use pimc_base::{Error, Result, invalid};
+use pimc_onnx::conversion::{QUANTIZE, limits, result_kind};
+use pimc_onnx::{NodeExt, NodeProto, conversion as linear};
 
 const CONSTANT_SCALE: Rule = Rule("a constant scale and zero point");
 const ONE_SCALE: Rule = Rule("activations of 8 or 16 bits with one scale for the whole tensor");

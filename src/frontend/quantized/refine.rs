@@ -8,12 +8,12 @@
 
 use super::calibration::ChannelRanges;
 use super::measure::{Findings, TestBench, multiply_adds, weights};
-use crate::Result;
-use crate::bundle::Refinement;
-use crate::fidelity::Errors;
 use crate::frontend::Model;
 use crate::graph::quantize::{self, Equalization, Refinements, Terms};
 use crate::graph::{Graph, NodeId, Op, Step};
+use pimc_base::Result;
+use pimc_base::fidelity::Errors;
+use pimc_bundle::Refinement;
 use std::collections::VecDeque;
 
 /// The plain graph stays if every output has this signal-to-noise ratio, and its peak error this one.

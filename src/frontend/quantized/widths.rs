@@ -1,11 +1,11 @@
 //! Quantizing a loaded model again, with other widths for the weights of some layers.
 
 use super::measure::TestBench;
-use crate::Result;
-use crate::bundle::PinnedBits;
 use crate::frontend::Model;
 use crate::graph::quantize::Precision;
 use crate::graph::{Graph, Node, Op};
+use pimc_base::{Result, usage};
+use pimc_bundle::PinnedBits;
 use std::collections::BTreeMap;
 
 /// What an integer model was made from.

@@ -1,7 +1,7 @@
 //! Joins the chains of expressions that a quantized model's own rounding points leave.
 
-use crate::Result;
 use crate::graph::{Element, Graph, NodeId, Op, simplify};
+use pimc_base::Result;
 
 /// An expression that only another reads becomes part of it, so that a layer's requantisation and
 /// the residual sum after it run together. No integer changes.

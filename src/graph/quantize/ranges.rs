@@ -2,8 +2,8 @@
 
 use super::affine::largest;
 use super::masks::is_masked;
-use crate::bundle::Refinement;
 use crate::graph::Step;
+use pimc_bundle::Refinement;
 use std::collections::BTreeMap;
 
 /// The least and the greatest value that calibration saw, by node name. Other keys add a suffix

@@ -1,11 +1,10 @@
 //! Each function's error and step count in fixed point, as docs/int8.md states them.
 
-use super::Precision;
 use super::affine::Affine;
 use super::fixed_point::{FixedPoint, Goal, Writer};
 use super::interval::Interval;
-use super::proof;
 use super::steps::Integer;
+use super::{Precision, proof};
 use crate::graph::{Code, Element, Expr, Operand, recipes};
 
 /// An operand whose integers lie in `bounds`, and count for `scale` each.

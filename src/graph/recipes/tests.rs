@@ -9,7 +9,7 @@ fn compile(write: impl FnOnce(&mut Code, &Operand) -> Operand) -> Expr {
     code.finish(&result).0
 }
 
-fn run(expr: &Expr, x: f32) -> crate::Result<f64> {
+fn run(expr: &Expr, x: f32) -> pimc_base::Result<f64> {
     expr.evaluate(&[x.into()], 0, &mut Vec::new())
 }
 

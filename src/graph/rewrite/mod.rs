@@ -5,7 +5,7 @@ mod gathers;
 mod maps;
 
 use super::{Graph, NodeId, Op, Port, View, verify};
-use crate::Result;
+use pimc_base::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The result is verified, and has no dead nodes. The model's tensors that are `observed` keep

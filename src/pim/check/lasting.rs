@@ -1,11 +1,11 @@
 //! The checks of buffers that last from one sample to the next.
 
 use super::{Life, Seen, broken};
-use crate::Result;
-use crate::chip::CoreId;
 use crate::pim::plan::BufferId;
 use crate::pim::{CallId, Lasting, Program};
 use index_vec::IndexVec;
+use pimc_base::Result;
+use pimc_target::CoreId;
 use rustc_hash::FxHashMap;
 
 /// What one core's program does to one such buffer.

@@ -10,9 +10,9 @@ mod lasting;
 
 use super::plan::BufferId;
 use super::{Burst, CallId, Carry, Program, Slot, Unit, Work};
-use crate::chip::CoreId;
-use crate::{Error, Result};
 use index_vec::IndexVec;
+use pimc_base::{Error, Result};
+use pimc_target::CoreId;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};

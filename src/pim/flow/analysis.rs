@@ -2,13 +2,14 @@
 
 use super::role::{Chain, Role};
 use super::{
-    Arrival, Cargo, CargoKind, EdgeId, Flows, Junction, Made, Place, Stop, Supply, Way, Ways,
+    Arrival, EdgeId, FlowTensor, FlowTensorKind, Flows, Junction, Made, Place, Stop, Supply, Way,
+    Ways,
 };
-use crate::chip::CoreId;
 use crate::graph::Operand;
 use crate::options::Lever;
 use crate::pim::Context;
 use crate::spatial::{Block, ByLayer, Head, LayerId, Placement, distinct};
+use pimc_target::CoreId;
 use smallvec::smallvec;
 
 struct Analysis<'a> {
@@ -38,10 +39,10 @@ impl Analysis<'_> {
         let layer = &self.context.network[id];
         let operands = (0..layer.sources.len()).map(|source| self.arrivals(id, source)).collect();
         let mut junction = Junction { operands, constants: self.supply(id), ..Junction::default() };
-        let result = Cargo { layer: id, kind: CargoKind::Result };
+        let result = FlowTensor { layer: id, kind: FlowTensorKind::Result };
         match layer.head {
             Head::Store(_) => junction.port = self.store(id, Place::Ddr),
-            Head::Keep { .. } => junction.port = self.store(id, Place::State),
+            Head::WriteState { .. } => junction.port = self.store(id, Place::State),
             Head::Load(_) => {
                 let path = [Place::Ddr.of(id), self.made(id).stops()[1]];
                 junction.port = self.follow(result, &path).pop();
@@ -50,7 +51,7 @@ impl Analysis<'_> {
             }
             _ => {
                 let path = match layer.head {
-                    Head::Recall(_) => vec![Place::State.of(id)],
+                    Head::ReadState(_) => vec![Place::State.of(id)],
                     _ => self.made(id).merge(&self.vector_work(id)).path(),
                 };
                 let edges = self.follow(result, &path);
@@ -61,7 +62,7 @@ impl Analysis<'_> {
             }
         }
         if self.context.mapping.resident(id).is_some_and(|resident| resident.owner == id) {
-            let weights = Cargo { layer: id, kind: CargoKind::Weights };
+            let weights = FlowTensor { layer: id, kind: FlowTensorKind::Weights };
             self.follow(weights, Role::Weights.chain(id).stops());
         }
         junction
@@ -73,7 +74,7 @@ impl Analysis<'_> {
         let Some((resident, conv)) = mapping.resident(id).zip(network[id].convolution()) else {
             return self.vector_work(id).marked(match network[id].head {
                 Head::Load(_) if self.feeds_crossbars[id] => Place::L1,
-                Head::Recall(_) => Place::State,
+                Head::ReadState(_) => Place::State,
                 _ => Place::Ub,
             });
         };
@@ -119,7 +120,7 @@ impl Analysis<'_> {
         let parts = &self.context.network[id].sources[source].parts;
         let arrival = |producer: LayerId| {
             let made = self.made(producer);
-            let cargo = Cargo { layer: producer, kind: CargoKind::Result };
+            let cargo = FlowTensor { layer: producer, kind: FlowTensorKind::Result };
             let edges = self.follow(cargo, &made.merge(&taken).path());
             let inside_producer = made.stops().len() - 2;
             Arrival {
@@ -134,7 +135,7 @@ impl Analysis<'_> {
     fn store(&mut self, id: LayerId, into: Place) -> Option<EdgeId> {
         let layer = self.context.network[id].producers().next()?;
         let path = [self.vector_work(id).stops()[1], into.of(id)];
-        self.follow(Cargo { layer, kind: CargoKind::Result }, &path).pop()
+        self.follow(FlowTensor { layer, kind: FlowTensorKind::Result }, &path).pop()
     }
 
     /// The global-memory port is slow, so one core loads constants and passes them on.
@@ -145,7 +146,7 @@ impl Analysis<'_> {
         if !has_taps && !operands.any(|o| matches!(o, Operand::Scalar(_) | Operand::Channel(_))) {
             return None;
         }
-        let cargo = Cargo { layer: id, kind: CargoKind::Constants };
+        let cargo = FlowTensor { layer: id, kind: FlowTensorKind::Constants };
         let load = self.follow(cargo, self.vector_work(id).stops()).pop()?;
         let held = self.flows.edges[load].to;
         let is_shared = self.cores[id].len() > 1;
@@ -155,7 +156,7 @@ impl Analysis<'_> {
     }
 
     /// The edges along `path`. Where it leaves the stops that the cargo has, the flow branches.
-    fn follow(&mut self, cargo: Cargo, path: &[Stop]) -> Vec<EdgeId> {
+    fn follow(&mut self, cargo: FlowTensor, path: &[Stop]) -> Vec<EdgeId> {
         let edge = |pair: &[Stop]| {
             let ways = self.ways(cargo, pair[0], pair[1]);
             let [from, to] = [pair[0], pair[1]].map(|stop| self.flows.stop(cargo, stop));
@@ -169,10 +170,10 @@ impl Analysis<'_> {
         edges.iter().copied().find(|&edge| stops[all[edge].to].stop.place == place)
     }
 
-    fn ways(&self, cargo: Cargo, from: Stop, to: Stop) -> Ways {
+    fn ways(&self, cargo: FlowTensor, from: Stop, to: Stop) -> Ways {
         let only = |way: Way| smallvec![way];
         match (from.place, to.place, from.home.zip(to.home)) {
-            _ if cargo.kind == CargoKind::Weights => only(Way::Programming),
+            _ if cargo.kind == FlowTensorKind::Weights => only(Way::Programming),
             (_, Place::Ddr, _) => only(Way::Store),
             (Place::Ddr, ..) | (.., None) => only(Way::Load),
             (_, Place::Fractal | Place::State, _) => only(Way::Copy),

@@ -22,13 +22,13 @@ index_vec::define_index_type! {
 
 /// What a flow carries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Cargo {
+pub struct FlowTensor {
     pub layer: LayerId,
-    pub kind: CargoKind,
+    pub kind: FlowTensorKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum CargoKind {
+pub enum FlowTensorKind {
     Result,
     /// What the vector unit needs besides activations.
     Constants,
@@ -64,7 +64,7 @@ pub struct Edge {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Waypoint {
-    pub cargo: Cargo,
+    pub cargo: FlowTensor,
     pub stop: Stop,
 }
 
@@ -112,15 +112,15 @@ pub struct Supply {
     pub relay: Option<EdgeId>,
 }
 
-impl Cargo {
+impl FlowTensor {
     pub fn name(self, network: &Network) -> String {
         let layer = &network[self.layer];
         match self.kind {
-            CargoKind::Result => {
+            FlowTensorKind::Result => {
                 layer.value.as_ref().map_or(&layer.name, |view| &view.name).clone()
             }
-            CargoKind::Constants => format!("{}.constants", layer.name),
-            CargoKind::Weights => format!("{}.weights", layer.name),
+            FlowTensorKind::Constants => format!("{}.constants", layer.name),
+            FlowTensorKind::Weights => format!("{}.weights", layer.name),
         }
     }
 }
@@ -154,7 +154,7 @@ impl Flows {
         self.edge(from, to, || smallvec![way])
     }
 
-    fn stop(&mut self, cargo: Cargo, stop: Stop) -> StopId {
+    fn stop(&mut self, cargo: FlowTensor, stop: Stop) -> StopId {
         let waypoint = Waypoint { cargo, stop };
         *self.stop_ids.entry(waypoint).or_insert_with(|| self.stops.push(waypoint))
     }

@@ -2,13 +2,13 @@
 
 use super::constants::{Constant, Values};
 use super::{Address, Kernel, KernelId, Op, Routine, Run, Slot, WalkId, lengths};
-use crate::Result;
-use crate::chip::Widths;
 use crate::graph::{Element, StepOp};
 use crate::pim::Context;
 use crate::pim::grid::{Affine, Extent, Grid};
 use crate::spatial::{Layer, LayerId};
 use index_vec::IndexVec;
+use pimc_base::Result;
+use pimc_target::Widths;
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 

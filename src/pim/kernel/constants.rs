@@ -2,7 +2,7 @@
 
 use crate::graph::{Element, Operand};
 use crate::spatial::Layer;
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Constant {

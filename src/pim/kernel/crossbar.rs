@@ -10,7 +10,7 @@ use crate::graph::StepOp;
 use crate::options::Lever;
 use crate::spatial::forms::Rings;
 use crate::spatial::{Convolution, Layout, Slice, Tile, Unfolded, pieces};
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
 use std::ops::Range;
 
 /// One lane's work on one tile, which is a whole number of shifted windows wide.

@@ -8,11 +8,11 @@ use super::constants::{Repeated, Values};
 use super::tail::{self, Progress};
 use super::vector::Slide;
 use super::{Address, Builder, Geometry, Op};
-use crate::Result;
-use crate::chip::Widths;
 use crate::graph::{Element, Linear, StepOp};
 use crate::spatial::forms::DepthwiseForm;
 use crate::spatial::{Tile, pieces};
+use pimc_base::Result;
+use pimc_target::Widths;
 use std::ops::Range;
 
 struct Depthwise {

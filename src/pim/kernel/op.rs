@@ -1,8 +1,8 @@
 //! The operations of a kernel's body.
 
-use crate::chip::{Cells, Operation, Widths};
 use crate::graph::StepOp;
 use crate::spatial::Unfolded;
+use pimc_target::{Cells, Operation, Widths};
 use std::fmt;
 
 index_vec::define_index_type! {

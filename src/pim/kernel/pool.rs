@@ -15,7 +15,7 @@ struct Under {
 }
 
 /// Adjacent outputs of one row that one instruction serves.
-struct Stretch {
+struct PoolRun {
     row: usize,
     columns: Range<usize>,
     down: Under,
@@ -53,7 +53,7 @@ pub fn pool(
     );
 
     let stretches = stretches(&rows, across, tile.columns);
-    let likeness = |s: &Stretch| (s.columns.len(), s.across.count, s.down.count == 1);
+    let likeness = |s: &PoolRun| (s.columns.len(), s.across.count, s.down.count == 1);
     let finishing = builder.kernels("across", &stretches, likeness, |builder, alike| {
         let (line, per_row) = match alike[0].down.count {
             1 => (Address::operand(0), row_bytes),
@@ -87,14 +87,14 @@ impl Under {
     }
 }
 
-fn stretches(rows: &[Under], across: Slide, columns: usize) -> Vec<Stretch> {
+fn stretches(rows: &[Under], across: Slide, columns: usize) -> Vec<PoolRun> {
     let under: Vec<Under> = (0..columns).map(|column| Under::of(across, column)).collect();
     let runs_on = |a: &Under, b: &Under| a.count == b.count && a.first + 1 == b.first;
     let mut stretches = Vec::new();
     for (row, &down) in rows.iter().enumerate() {
         let mut start = 0;
         for run in under.chunk_by(runs_on) {
-            stretches.push(Stretch {
+            stretches.push(PoolRun {
                 row,
                 columns: start..start + run.len(),
                 down,

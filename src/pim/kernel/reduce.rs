@@ -3,10 +3,10 @@
 use super::builder::Vector;
 use super::tail::Progress;
 use super::{Address, Builder, Geometry, Op};
-use crate::Result;
 use crate::graph::{ChannelReduction, StepOp};
 use crate::spatial::forms::{DOTS_AT_ONCE, ProductForm, dot_places};
 use crate::spatial::{Tile, pieces};
+use pimc_base::Result;
 use std::ops::Range;
 
 /// The elements of the operand that make one element of the result.
@@ -78,7 +78,7 @@ pub fn product(
 }
 
 /// Adjacent results of one row of a product.
-struct Stretch {
+struct ProductRun {
     row: usize,
     outputs: Range<usize>,
 }
@@ -91,9 +91,10 @@ fn by_dots(builder: &mut Builder, tile: Tile, depth: usize, result: Address) -> 
     let width = widths.output_bytes();
     let row_bytes = depth * widths.input_bytes();
     let places = dot_places(tile.channels).map(|len| builder.temporary(Vector { len, element }));
-    let in_row =
-        |row| pieces(0..tile.channels, DOTS_AT_ONCE).map(move |outputs| Stretch { row, outputs });
-    let all: Vec<Stretch> = (0..tile.positions()).flat_map(in_row).collect();
+    let in_row = |row| {
+        pieces(0..tile.channels, DOTS_AT_ONCE).map(move |outputs| ProductRun { row, outputs })
+    };
+    let all: Vec<ProductRun> = (0..tile.positions()).flat_map(in_row).collect();
     let steps = builder.kernels(
         "dots",
         &all,
@@ -118,7 +119,7 @@ fn by_dots(builder: &mut Builder, tile: Tile, depth: usize, result: Address) -> 
             }
         },
     );
-    let made = |one: &Stretch| one.row + usize::from(one.outputs.end == tile.channels);
+    let made = |one: &ProductRun| one.row + usize::from(one.outputs.end == tile.channels);
     steps.into_iter().zip(&all).map(|(step, one)| Progress { step, positions: made(one) }).collect()
 }
 

@@ -3,10 +3,10 @@
 use super::builder::{Step, Vector};
 use super::constants::{Repeated, Values};
 use super::{Address, Builder, Op, Slot};
-use crate::Result;
 use crate::graph::{self, Element, Operand};
 use crate::spatial::forms::{constant_repeats, tail_batch};
 use crate::spatial::{HEAD, Tile, pieces};
+use pimc_base::Result;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 

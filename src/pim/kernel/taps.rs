@@ -9,7 +9,7 @@ use super::strides::{Input, Strides};
 use crate::graph::StepOp;
 
 /// One kernel row's part of the results of one read.
-struct Stretch<'a> {
+struct RowPart<'a> {
     input: &'a Input,
     kernel_row: usize,
 }
@@ -20,10 +20,10 @@ pub fn build(builder: &mut Builder, strides: Strides) {
     let inputs = strides.inputs();
     let sums = strides.sums(builder, inputs.len());
     let kernel_rows = |row: usize| (row + 1).saturating_sub(rows)..stacked.min(row + 1);
-    let stretches: Vec<Stretch> = inputs
+    let stretches: Vec<RowPart> = inputs
         .iter()
         .flat_map(|input| {
-            kernel_rows(input.row).map(move |kernel_row| Stretch { input, kernel_row })
+            kernel_rows(input.row).map(move |kernel_row| RowPart { input, kernel_row })
         })
         .collect();
 
@@ -79,7 +79,7 @@ fn adding(
     builder: &mut Builder,
     strides: &Strides,
     sums: Ring,
-    stretches: &[Stretch],
+    stretches: &[RowPart],
 ) -> Vec<Step> {
     let len = strides.unfolded.columns / strides.unfolded.stacked;
     let each = Vector { len, element: builder.layer.head_element };

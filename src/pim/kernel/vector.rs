@@ -5,7 +5,7 @@ use super::tail::{self, Progress};
 use super::{Address, Builder, depthwise, pool, reduce};
 use crate::graph::Axis;
 use crate::spatial::{Block, Head, Layer, Pick, Read, Tile};
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
 use std::ops::Range;
 
 /// All that the routine of a tile depends on. Tiles that agree in it share one.
@@ -93,7 +93,7 @@ pub fn vector(builder: &mut Builder, geometry: &Geometry) -> Result<()> {
         Head::Gather(_) => Ok(gather(builder, geometry, to)),
         Head::Product => reduce::product(builder, geometry, to),
         Head::Elementwise => Ok(vec![]),
-        Head::Load(_) | Head::Store(_) | Head::Recall(_) | Head::Keep { .. } => {
+        Head::Load(_) | Head::Store(_) | Head::ReadState(_) | Head::WriteState { .. } => {
             Err(Error::Internal(format!("`{}` is a transfer, and has no kernel", layer.name)))
         }
     })

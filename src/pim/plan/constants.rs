@@ -1,17 +1,17 @@
 //! Brings each task's constants to its core.
 
-use super::cut::Cutter;
+use super::cut::PlanBuilder;
 use super::{BlockId, BufferId, CallId, Carry, ConstantBlock, Pattern, RoutineId, TaskId};
-use crate::Result;
-use crate::chip::CoreId;
 use crate::pim::kernel::{Constant, Slot};
+use pimc_base::Result;
+use pimc_target::CoreId;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 /// The constants of the layer in hand.
 #[derive(Default)]
-pub(super) struct Pantry {
+pub(super) struct ConstantPool {
     /// Routines that need the same constants share them.
     lists: FxHashMap<Arc<[Constant]>, RoutineId>,
     first_with_list: FxHashMap<RoutineId, RoutineId>,
@@ -28,7 +28,7 @@ struct Want {
     task: TaskId,
 }
 
-impl Cutter<'_> {
+impl PlanBuilder<'_> {
     pub(super) fn want_constants(&mut self, task: TaskId, first_channel: usize) {
         let routine = self.plan.tasks[task].routine;
         let core = self.plan.tasks[task].core;

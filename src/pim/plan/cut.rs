@@ -1,13 +1,12 @@
 //! Cuts each layer into jobs.
 
-use super::constants::Pantry;
+use super::constants::ConstantPool;
 use super::groups::{self, Groups};
 use super::lasting::ResidentRoom;
 use super::{
     Buffer, BufferId, Call, CallId, Carry, GlobalLayout, Job, JobId, Pattern, PatternId, Plan,
     RoutineId, Spot, Task, Transfer, Wave, WaveId, Work, ids,
 };
-use crate::chip::CoreId;
 use crate::pim::Context;
 use crate::pim::flow::{EdgeId, Flows, Junction, Made, StopId, Way};
 use crate::pim::kernel::{self, Builder, Geometry, SliceWork, Slot, Terms};
@@ -15,12 +14,13 @@ use crate::spatial::{
     Block, ByLayer, Convolution, GlobalId, Head, LayerId, Placement, Read, ResidentId, Slice,
     SliceSize, Span, Tile, pieces, reduction_parts,
 };
-use crate::{Error, Result};
 use index_vec::{IndexVec, index_vec};
+use pimc_base::{Error, Result};
+use pimc_target::CoreId;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-pub(super) struct Cutter<'a> {
+pub(super) struct PlanBuilder<'a> {
     pub context: &'a Context<'a>,
     pub flows: &'a Flows,
     pub plan: Plan,
@@ -30,8 +30,8 @@ pub(super) struct Cutter<'a> {
     patterns: FxHashMap<Pattern, PatternId>,
     /// The layer in hand, its routines and its constants.
     pub layer: LayerId,
-    routines: FxHashMap<Likeness, RoutineId>,
-    pub pantry: Pantry,
+    routines: FxHashMap<RoutineKey, RoutineId>,
+    pub pantry: ConstantPool,
     pub resident_room: ResidentRoom,
     /// The waves that the one in hand reads.
     pub needs: Vec<WaveId>,
@@ -39,7 +39,7 @@ pub(super) struct Cutter<'a> {
 
 /// Tiles of a layer that agree in this share a routine.
 #[derive(PartialEq, Eq, Hash)]
-enum Likeness {
+enum RoutineKey {
     Slice { size: SliceSize, tile: Tile, strides: Option<Range<usize>> },
     Sum(Terms, Tile),
     Vector(Geometry),
@@ -63,7 +63,7 @@ pub fn plan(context: &Context, flows: &Flows) -> Result<Plan> {
         taken: index_vec![Default::default(); flows.edges.len()],
         ..Plan::default()
     };
-    let mut cutter = Cutter {
+    let mut cutter = PlanBuilder {
         context,
         flows,
         plan,
@@ -72,7 +72,7 @@ pub fn plan(context: &Context, flows: &Flows) -> Result<Plan> {
         patterns: FxHashMap::default(),
         layer: LayerId::new(0),
         routines: FxHashMap::default(),
-        pantry: Pantry::default(),
+        pantry: ConstantPool::default(),
         resident_room: ResidentRoom::new(context),
         needs: vec![],
     };
@@ -80,10 +80,11 @@ pub fn plan(context: &Context, flows: &Flows) -> Result<Plan> {
     Ok(cutter.plan)
 }
 
-impl<'a> Cutter<'a> {
+impl<'a> PlanBuilder<'a> {
     fn cut(&mut self, id: LayerId) -> Result<()> {
         let Context { network, mapping, .. } = *self.context;
-        (self.layer, self.pantry, self.routines) = (id, Pantry::default(), FxHashMap::default());
+        (self.layer, self.pantry, self.routines) =
+            (id, ConstantPool::default(), FxHashMap::default());
         let holders = match (&mapping.layers[id], network[id].convolution()) {
             (&Placement::Crossbars { resident, .. }, Some(conv)) => {
                 self.on_crossbars(resident, conv)?
@@ -104,8 +105,10 @@ impl<'a> Cutter<'a> {
                 let job = match network[self.layer].head {
                     Head::Load(global) => self.load(order, global)?,
                     Head::Store(global) => self.store(order, global)?,
-                    Head::Recall(state) => self.recall(order, state)?,
-                    Head::Keep { state, dropped } => self.keep(order, tile, state, dropped)?,
+                    Head::ReadState(state) => self.recall(order, state)?,
+                    Head::WriteState { state, dropped } => {
+                        self.keep(order, tile, state, dropped)?
+                    }
                     _ => self.vector_task(order)?,
                 };
                 holders.push(job..job + 1);
@@ -203,7 +206,7 @@ impl<'a> Cutter<'a> {
             }
         };
         let routine =
-            self.routine(Likeness::Vector(geometry.clone()), |b| kernel::vector(b, &geometry))?;
+            self.routine(RoutineKey::Vector(geometry.clone()), |b| kernel::vector(b, &geometry))?;
         let result_bytes = block.elements() * self.width();
         let own_bytes = result_bytes + self.plan.routines[routine].scratch_bytes;
         let operands = self.operands(&mut self.reader(order.core, own_bytes, &reads), &reads)?;
@@ -224,7 +227,7 @@ impl<'a> Cutter<'a> {
         let input = layout.reads(conv, slice, block);
         let tile = block.tile();
         let strides = layout.strides_read(conv, slice, block);
-        let likeness = Likeness::Slice { size: slice.size(), tile, strides: strides.clone() };
+        let likeness = RoutineKey::Slice { size: slice.size(), tile, strides: strides.clone() };
         let work = SliceWork {
             conv,
             layout,
@@ -268,7 +271,7 @@ impl<'a> Cutter<'a> {
             let (terms, mut operands) = self.terms(&mut reader, &jobs, part)?;
             operands.extend(self.operands(&mut reader, &reads)?);
             let build = |builder: &mut Builder| kernel::partial_sums(builder, terms, part.tile());
-            let routine = self.routine(Likeness::Sum(terms, part.tile()), build)?;
+            let routine = self.routine(RoutineKey::Sum(terms, part.tile()), build)?;
             self.task(order, routine, operands, part.elements() * self.width())?;
         }
         Ok(first..self.plan.jobs.next_idx())
@@ -276,7 +279,7 @@ impl<'a> Cutter<'a> {
 
     fn routine(
         &mut self,
-        likeness: Likeness,
+        likeness: RoutineKey,
         build: impl FnOnce(&mut Builder) -> Result<()>,
     ) -> Result<RoutineId> {
         if let Some(&known) = self.routines.get(&likeness) {

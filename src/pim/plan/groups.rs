@@ -1,10 +1,10 @@
 //! Numbers the array groups of each core.
 
-use crate::Result;
-use crate::chip::{Cells, CoreId};
 use crate::pim::Context;
 use crate::spatial::{ResidentId, Slice};
 use index_vec::{IndexVec, index_vec};
+use pimc_base::Result;
+use pimc_target::{Cells, CoreId};
 use std::ops::Range;
 
 /// Some rows of a slice's unfolded matrix.

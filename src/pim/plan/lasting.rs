@@ -1,12 +1,13 @@
 //! Buffers that last from one sample to the next: states, and the constants that stay beside them.
 
-use super::cut::{Cutter, Order};
+use super::cut::{Order, PlanBuilder};
 use super::{BufferId, Carry, JobId, Lasting, Pattern};
-use crate::Result;
-use crate::chip::CoreId;
 use crate::pim::Context;
-use crate::spatial::{Point, StateId, state};
+use crate::spatial::state;
+use crate::spatial::{Point, StateId};
 use index_vec::{IndexVec, index_vec};
+use pimc_base::Result;
+use pimc_target::CoreId;
 
 /// Constants take at most this part of a scratchpad for good.
 const CONSTANT_SHARE: usize = 8;
@@ -31,7 +32,7 @@ impl ResidentRoom {
     }
 }
 
-impl Cutter<'_> {
+impl PlanBuilder<'_> {
     /// Says whether its core has room to keep these constants.
     pub(super) fn make_resident(&mut self, buffer: BufferId, address: u64) -> bool {
         let held = &mut self.plan.buffers[buffer];

@@ -11,13 +11,13 @@ mod pattern;
 pub use cut::plan;
 pub use global::{BlockId, ConstantBlock, GlobalLayout};
 pub use groups::ArrayGroup;
-pub use pattern::{Pattern, Stretch};
+pub use pattern::{Extent, Pattern};
 
 use super::flow::{EdgeId, StopId, Way, Ways};
 use super::kernel::{Routine, Slot};
-use crate::chip::{CoreId, Costs, Node, Operation};
 use crate::spatial::{Block, LayerId, StateId};
 use index_vec::IndexVec;
+use pimc_target::{CoreId, Costs, Node, Operation};
 use std::ops::Range;
 
 index_vec::define_index_type! {

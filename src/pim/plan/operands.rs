@@ -1,12 +1,12 @@
 //! Brings a job's operands along the edges of their flows.
 
-use super::cut::Cutter;
+use super::cut::PlanBuilder;
 use super::{BufferId, Carry, JobId, Pattern, Spot, ids};
-use crate::Result;
-use crate::chip::CoreId;
 use crate::pim::flow::{EdgeId, Way};
 use crate::pim::kernel::Terms;
 use crate::spatial::{Block, Dim, Read, Span};
+use pimc_base::Result;
+use pimc_target::CoreId;
 use std::ops::Range;
 
 /// The core that a job is on, and the scratchpad that views may still take there.
@@ -41,7 +41,7 @@ impl Piece {
     }
 }
 
-impl Cutter<'_> {
+impl PlanBuilder<'_> {
     /// For a job that needs `own_bytes` besides its `reads`.
     pub(super) fn reader(&self, core: CoreId, own_bytes: usize, reads: &[Read]) -> Reader {
         let needed = own_bytes + reads.iter().map(|read| self.bytes_of(read)).sum::<usize>();

@@ -27,7 +27,7 @@ struct Loop {
 
 /// What one instruction moves, counted from the transfer's two starts.
 #[derive(Debug, Clone, Copy)]
-pub struct Stretch {
+pub struct Extent {
     pub from: u32,
     pub to: u32,
     pub bytes: u32,
@@ -89,7 +89,7 @@ impl Pattern {
     }
 
     #[inline]
-    pub fn stretch(&self, index: usize) -> Stretch {
+    pub fn stretch(&self, index: usize) -> Extent {
         // Most patterns have one loop at most, and division is slow.
         let split = |index: u32, count: u32| match count {
             1 => (index, 0),
@@ -99,7 +99,7 @@ impl Pattern {
         let (run, piece) = split(index as u32, self.pieces);
         let (row, column) = split(run, self.columns.count);
         let within = piece * self.piece_bytes;
-        Stretch {
+        Extent {
             from: row * self.rows.from + column * self.columns.from + within,
             to: row * self.rows.to + column * self.columns.to + within,
             bytes: self.piece_bytes.min(self.run_bytes - within),

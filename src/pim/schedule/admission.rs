@@ -2,14 +2,14 @@
 
 use super::memory::{Admission, Exchange, Memory, Queue};
 use super::progress::Progress;
-use crate::chip::CoreId;
 use crate::options::Lever;
 use crate::pim::Context;
 use crate::pim::flow::{Flows, Way};
 use crate::pim::plan::{Buffer, BufferId, Call, CallId, Carry, Pattern, Plan, Transfer, Work, ids};
 use crate::spatial::Head;
-use crate::{Error, Result};
 use index_vec::{IndexVec, index_vec};
+use pimc_base::{Error, Result};
+use pimc_target::CoreId;
 
 /// Enough to look past a few tasks and the transfers of each.
 const WINDOW: usize = 512;
@@ -172,7 +172,7 @@ impl Window {
     fn has_room(&self, context: &Context, call: &Call) -> bool {
         let uses = |lever| context.options.uses(lever);
         // A state's long copies would hold up the port, and can run while the outputs are stored.
-        let is_upkeep = matches!(context.network[call.layer].head, Head::Keep { .. });
+        let is_upkeep = matches!(context.network[call.layer].head, Head::WriteState { .. });
         let may_overtake = call.transfer().is_none() || (uses(Lever::TimedTransfers) && !is_upkeep);
         let is_in_turn = may_overtake || self.open_tasks == 0;
         self.exchange.is_none()

@@ -1,7 +1,7 @@
 //! Events in time order: a short list for each core, and a tournament between the cores.
 
-use crate::chip::{CoreId, Time};
-use crate::limits::MAX_CORES;
+use pimc_base::limits::MAX_CORES;
+use pimc_target::{CoreId, Time};
 
 const CORE_BITS: u32 = MAX_CORES.next_power_of_two().ilog2();
 const NOTHING: u64 = u64::MAX;

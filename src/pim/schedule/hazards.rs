@@ -1,8 +1,8 @@
 //! Which earlier operations of a routine each one must follow.
 
 use super::script::ByUnit;
-use crate::chip::Cells;
 use crate::pim::kernel::{Access, Instance, Routine, Unit};
+use pimc_target::Cells;
 use std::ops::Range;
 
 /// The bytes that a routine writes, cut into spans that every operation touches whole or not at all.

@@ -9,13 +9,13 @@ use super::machine::{Happening, Issue, Kind, Machine, Moving};
 use super::progress::{Open, Progress, Strand};
 use super::script::{ByUnit, Scripts};
 use super::{Burst, Schedule, Span};
-use crate::Result;
-use crate::chip::{CoreId, Time};
 use crate::pim::Context;
 use crate::pim::flow::Flows;
 use crate::pim::kernel::Unit;
 use crate::pim::plan::{CallId, Carry, Plan, Transfer};
 use index_vec::IndexVec;
+use pimc_base::Result;
+use pimc_target::{CoreId, Time};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 

@@ -2,9 +2,9 @@
 
 use super::events::{Event, Events};
 use super::progress::Strand;
-use crate::chip::{CoreId, LinkLoad, Node, Phases, Time};
 use crate::pim::Context;
 use index_vec::IndexVec;
+use pimc_target::{CoreId, LinkLoad, Node, Phases, Time};
 use std::collections::VecDeque;
 
 /// What an operation holds until it ends, and the way that it takes.

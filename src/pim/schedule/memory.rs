@@ -6,13 +6,13 @@
 
 use super::arena::Arena;
 use super::outlook::Outlook;
-use crate::chip::CoreId;
-use crate::error::Resource;
 use crate::pim::Context;
 use crate::pim::kernel::{Slot, Unit};
 use crate::pim::plan::{BufferId, CallId, Plan, RoutineId, Use, Work};
-use crate::{Error, Result};
 use index_vec::{IndexVec, index_vec};
+use pimc_base::error::Resource;
+use pimc_base::{Error, Result};
+use pimc_target::CoreId;
 use std::ops::Range;
 
 pub enum Admission {

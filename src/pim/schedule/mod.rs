@@ -18,9 +18,9 @@ use super::Context;
 use super::flow::Flows;
 use super::kernel::Unit;
 use super::plan::{BufferId, CallId, Plan};
-use crate::Result;
-use crate::chip::{CoreId, Time};
 use index_vec::IndexVec;
+use pimc_base::Result;
+use pimc_target::{CoreId, Time};
 use script::{Script, Scripts};
 
 #[derive(Debug, Clone)]

@@ -1,7 +1,7 @@
 //! When each buffer of a core is next needed, for choosing which to spill.
 
-use crate::chip::CoreId;
 use crate::pim::plan::{BufferId, CallId, Plan};
+use pimc_target::CoreId;
 use rustc_hash::FxHashMap;
 use std::collections::BinaryHeap;
 

@@ -6,10 +6,10 @@
 use super::arrivals::Arrivals;
 use super::machine::{Issue, Kind};
 use super::script::{ALL, ByUnit, Script, Scripts, Until};
-use crate::chip::{CoreId, Costs, Phases};
 use crate::pim::kernel::{Slot, Unit};
-use crate::pim::plan::{CallId, Carry, Pattern, Plan, Spot, Stretch, TaskId, Transfer, Work};
+use crate::pim::plan::{CallId, Carry, Extent, Pattern, Plan, Spot, TaskId, Transfer, Work};
 use index_vec::IndexVec;
+use pimc_target::{CoreId, Costs, Phases};
 
 index_vec::define_index_type! {
     /// An open call's place, which a later call takes over.
@@ -63,7 +63,7 @@ struct Moving {
     source: Option<Spot>,
     started: usize,
     ended: usize,
-    next: Stretch,
+    next: Extent,
     /// What the next stretch is to its core, and to a message's receiver.
     own: Side,
     receiving: Option<Side>,
@@ -262,7 +262,7 @@ impl Moving {
     }
 }
 
-fn sides(costs: &Costs, carry: Carry, stretch: Stretch) -> (Side, Option<Side>) {
+fn sides(costs: &Costs, carry: Carry, stretch: Extent) -> (Side, Option<Side>) {
     let core = carry.core();
     let side = |core, kind| Side {
         kind,

@@ -2,12 +2,12 @@
 //! operation waits for.
 
 use super::hazards::Hazards;
-use crate::chip::Phases;
 use crate::options::Lever;
 use crate::pim::Context;
 use crate::pim::kernel::{Instance, Op, Routine, Slot, Unit};
 use crate::pim::plan::RoutineId;
 use index_vec::IndexVec;
+use pimc_target::Phases;
 use rustc_hash::FxHashMap;
 
 /// Past the last byte of any buffer.

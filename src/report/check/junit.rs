@@ -2,7 +2,7 @@
 
 use super::{Check, Checked};
 use crate::report::outcome::Status;
-use crate::report::text::{one_line, printable};
+use pimc_base::text::{one_line, printable};
 use quick_xml::events::{BytesDecl, BytesText, Event};
 use std::io;
 use std::time::SystemTime;

@@ -4,7 +4,7 @@ mod junit;
 
 use super::Versioned;
 use super::outcome::{Figures, Status, change};
-use super::text::{accuracy, count, duration, energy, one_line, table};
+use pimc_base::text::{accuracy, count, duration, energy, one_line, table};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -1,12 +1,12 @@
 //! The data of the placement page.
 
 use super::scope::{Links, Scope};
-use crate::Result;
-use crate::isa::{HEADER_BYTES, RECORD_BYTES};
 use crate::report::data::Unit;
 use crate::report::stages::{Stage, stages};
 use crate::report::timeline::{Timed, analyse};
 use crate::report::{Report, Timeline, links};
+use pimc_base::Result;
+use pimc_target::isa::{HEADER_BYTES, RECORD_BYTES};
 use serde::Serialize;
 use std::path::Path;
 

@@ -4,7 +4,7 @@ use crate::report::Report;
 use crate::report::busy::Period;
 use crate::report::data::Traffic;
 use crate::report::summary::facts;
-use crate::sim::timing::{Analysis, CoreBusy};
+use pimc_sim::timing::{Analysis, CoreBusy};
 use serde::Serialize;
 use std::cmp::Reverse;
 

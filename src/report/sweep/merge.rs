@@ -1,7 +1,7 @@
 //! Joining the shards of a sweep, and refusing those of different sweeps.
 
 use super::{Origin, Sweep};
-use crate::{Error, Result};
+use pimc_base::{Error, Result};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 

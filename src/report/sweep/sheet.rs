@@ -2,7 +2,7 @@
 
 use super::{Design, MEAN, Mean, Point, Sweep};
 use crate::report::efficiency::Efficiency;
-use crate::report::text::one_line;
+use pimc_base::text::one_line;
 use serde_json::{Value, json};
 
 // Scripts may count columns, so new ones go at the end. Those of `--set` come between these two.

@@ -3,9 +3,8 @@
 use super::costs::{Costs, all_have_areas};
 use super::{Design, MEAN, Mean, Point, Sweep};
 use crate::report::outcome::Status;
-use crate::report::text::{
-    self, accuracy, bytes, count, duration, energy, one_line, significant, table,
-};
+use pimc_base::text;
+use pimc_base::text::{accuracy, bytes, count, duration, energy, one_line, significant, table};
 
 struct Row<'a> {
     design: &'a Design,

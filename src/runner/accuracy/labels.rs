@@ -6,10 +6,10 @@
 //! for every score, the model is a binary classifier, whose scores are probabilities if all lie
 //! between 0 and 1, and otherwise logits.
 
-use crate::bundle::Manifest;
 use crate::runner::{Outcome, Runner};
-use crate::tensor::{Array, ArrayData};
-use crate::{Error, Result, npy};
+use pimc_base::tensor::{Array, ArrayData};
+use pimc_base::{Error, Result, npy};
+use pimc_bundle::Manifest;
 use std::path::Path;
 
 /// How far rounding to integers may push a probability outside 0 to 1.

@@ -5,9 +5,9 @@ mod labels;
 pub use labels::Labels;
 
 use super::Runner;
-use crate::Result;
-use crate::sim::{Arithmetic, Device, Draw};
 use labels::Score;
+use pimc_base::Result;
+use pimc_sim::{Arithmetic, Device, Draw};
 use serde::Serialize;
 use std::fmt;
 use std::path::{Path, PathBuf};

@@ -3,12 +3,12 @@
 
 use super::masks::{self, Visibility};
 use super::{Expansion, Operand};
-use crate::Result;
-use crate::frontend::DataType;
-use crate::frontend::indexing::checked_elements;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::frontend::operators::Rule;
 use crate::frontend::operators::call::sizes;
+use pimc_base::limits::checked_elements;
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid};
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 
 pub const OWN_BUFFERS: Rule = Rule("a past and a present that share no buffer");
 pub const PLAIN_MASK: Rule = Rule("a mask of at most 3 axes");

@@ -10,12 +10,12 @@ use super::attention::{join_heads, split_heads, standard};
 use super::masks::{self, Visibility};
 use super::rotary::{Angles, Heads};
 use super::{Expansion, Operand};
-use crate::Result;
-use crate::frontend::DataType;
-use crate::frontend::indexing::checked_elements;
-use crate::frontend::onnx::{NodeExt, SLIDING_CACHE, Stored};
 use crate::frontend::operators::Rule;
 use crate::frontend::operators::call::size;
+use pimc_base::limits::checked_elements;
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid, usage};
+use pimc_onnx::{NodeExt, SLIDING_CACHE, Stored};
 
 pub const PLAIN_CACHE: Rule = Rule("a cache of floats, with no sliding_window_cache");
 pub const NO_EXTRAS: Rule = Rule("no q_norm_weight, k_norm_weight or query_seqlens");
@@ -74,7 +74,7 @@ pub fn attention(e: &mut Expansion) -> Result<()> {
         let new = split_heads(e, new, shared_heads)?;
         let whole = places.present(e, &new, PAST_KEYS + place)?;
         places.give_present(e, &whole, 1 + place)?;
-        Ok::<_, crate::Error>(whole)
+        Ok::<_, pimc_base::Error>(whole)
     };
     let mut keys = present(&keys, 0)?;
     let mut values = present(&values, 1)?;

@@ -1,10 +1,10 @@
 //! ONNX Runtime's fused activations, normalizations and products.
 
 use super::Expansion;
-use crate::Result;
-use crate::frontend::DataType;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use crate::frontend::operators::RUNTIME;
+use pimc_base::tensor::DataType;
+use pimc_base::{Result, invalid};
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 
 /// The default of the normalizations that were made for BERT.
 const BERT_EPSILON: f64 = 1e-12;

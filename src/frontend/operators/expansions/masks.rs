@@ -1,8 +1,8 @@
 //! Masks of attention scores, as the host makes them from lengths and positions.
 
 use super::{Expansion, Operand};
-use crate::Result;
-use crate::frontend::DataType;
+use pimc_base::Result;
+use pimc_base::tensor::DataType;
 
 /// Conditions that a key must all meet, as boolean tensors that broadcast over the scores.
 #[derive(Default)]

@@ -14,9 +14,9 @@ pub mod rotary;
 pub use pool::{NodePool, Parts};
 
 use super::{Operator, Role, Rule, Scope};
-use crate::frontend::DataType;
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
-use crate::{Error, Result};
+use pimc_base::tensor::DataType;
+use pimc_base::{Error, Result, invalid};
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 
 /// The writing out of one node.
 pub struct Expansion<'a> {

@@ -1,8 +1,8 @@
 //! What expansions have made so far. Every layer of a transformer asks for the same masks and
 //! angles, and each is to be prepared and sent to the chip once.
 
-use crate::frontend::onnx::{NodeExt, NodeProto, Stored};
 use bytes::Bytes;
+use pimc_onnx::{NodeExt, NodeProto, Stored};
 use prost::Message;
 use rustc_hash::FxHashMap;
 

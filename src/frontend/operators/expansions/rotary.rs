@@ -2,9 +2,9 @@
 //! `y = x·cos + partner(x)·(∓sin)`, which is one element-wise step over whole heads.
 
 use super::{Expansion, Operand};
-use crate::Result;
-use crate::frontend::onnx::{NodeExt, Stored};
 use crate::frontend::operators::Rule;
+use pimc_base::{Result, invalid};
+use pimc_onnx::{NodeExt, Stored};
 
 pub const WHOLE_ROWS: Rule = Rule("no packed batching");
 

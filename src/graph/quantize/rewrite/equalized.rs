@@ -4,7 +4,7 @@ use super::{Form, Rewrite, Rewritten, Tensor};
 use crate::graph::quantize::equalization::Equalization;
 use crate::graph::quantize::fixed_point::{Goal, INNER_BITS};
 use crate::graph::quantize::{ranges, scales};
-use crate::graph::{Axis, IndexRule, Linear, NodeId, Op, Quantization, Stretch};
+use crate::graph::{Axis, IndexRule, Linear, NodeId, Op, Quantization, StridedRun};
 use std::ops::Range;
 
 index_vec::define_index_type! { pub struct EqualizationId = u32; }
@@ -127,7 +127,7 @@ fn gathered(source: &Equalization, rule: &IndexRule, channels: usize) -> Option<
         return None;
     }
     let mut scales = vec![None; channels];
-    let sources = rule.stretches(0..rule.len()).flat_map(Stretch::sources).flatten();
+    let sources = rule.stretches(0..rule.len()).flat_map(StridedRun::sources).flatten();
     for (at, from) in sources.enumerate() {
         let from = from % source.gains.len();
         let scale = (source.gains[from], source.centres[from]);

@@ -1,0 +1,13 @@
+//! What every part of pimc uses: errors, limits, tensors, and reading and writing plain files.
+
+pub mod error;
+pub mod fidelity;
+pub mod json;
+pub mod limits;
+pub mod npy;
+pub mod strided;
+pub mod temporary;
+pub mod tensor;
+pub mod text;
+
+pub use error::{Error, Result};

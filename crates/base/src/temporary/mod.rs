@@ -1,0 +1,106 @@
+//! Temporary files and folders that Ctrl-C removes, and whose names no error shows, and writes that
+//! neither it nor a power failure can leave half done.
+
+mod replace;
+
+pub use replace::{is_stream, place, replace_file, sync_folder, sync_tree};
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
+
+static TEMPORARY: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn temporary_paths() -> MutexGuard<'static, Vec<PathBuf>> {
+    TEMPORARY.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A file or folder that is removed when this is dropped, or when a signal ends the process.
+pub struct Temporary(PathBuf);
+
+impl Temporary {
+    pub fn folder(parent: &Path, prefix: &str) -> io::Result<Self> {
+        Ok(Self::make(parent, prefix, |path| fs::create_dir(path))?.0)
+    }
+
+    /// In the system's temporary folder, where other users must not read it.
+    pub fn scratch_folder() -> io::Result<Self> {
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        Ok(Self::make(&std::env::temp_dir(), ".pimc-", |path| builder.create(path))?.0)
+    }
+
+    /// tempfile's own constructors would put the name in their errors, and narrow the permissions.
+    fn make<T>(
+        parent: &Path,
+        prefix: &str,
+        create: impl FnMut(&Path) -> io::Result<T>,
+    ) -> io::Result<(Self, T)> {
+        let mut paths = temporary_paths();
+        let made = tempfile::Builder::new().prefix(prefix).make_in(parent, create)?;
+        let (handle, path) = made.keep().map_err(|failure| failure.error)?;
+        paths.push(path.clone());
+        Ok((Self(path), handle))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        let mut paths = temporary_paths();
+        remove(&self.0);
+        paths.retain(|path| *path != self.0);
+    }
+}
+
+/// A path that has been renamed into place is gone already.
+fn remove(path: &Path) {
+    replace::remove_tree(path).ok();
+}
+
+/// Does `work` wholly before the clearing up, or not at all. It must not make or drop a
+/// [`Temporary`].
+pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
+    let _held = temporary_paths();
+    work()
+}
+
+/// Whether the path lies in a [`Temporary`], so that no later run will read it.
+pub fn is_temporary(path: &Path) -> bool {
+    temporary_paths().iter().any(|temporary| path.starts_with(temporary))
+}
+
+/// From now on, a signal that ends the process first removes every [`Temporary`].
+#[cfg(unix)]
+pub fn clear_up_on_signals() {
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+    let fatal = [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal));
+    // Without a handler, the next compile removes what this one leaves.
+    let Ok(mut signals) = signal_hook::iterator::Signals::new(fatal) else { return };
+    let watch = move || {
+        for signal in &mut signals {
+            let paths = temporary_paths();
+            paths.iter().for_each(|path| remove(path));
+            signal_hook::low_level::emulate_default_handler(signal).ok();
+        }
+    };
+    std::thread::spawn(watch);
+}
+
+#[cfg(not(unix))]
+pub fn clear_up_on_signals() {}
+
+/// As under `nohup`.
+#[cfg(unix)]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: with no new action, this only reads the current one into plain data.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}

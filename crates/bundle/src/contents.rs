@@ -1,0 +1,137 @@
+//! Telling pimc's own files from a user's, in a folder that a new bundle is about to replace.
+
+use crate::segments::is_segment_folder;
+use crate::staging::is_staging;
+use crate::{CHIP, CONFIG, DATA, DEBUG, MANIFEST, read_json};
+use pimc_base::temporary::replace_file;
+use serde::de::IgnoredAny;
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, BufRead};
+use std::path::{Path, PathBuf};
+use walkdir::WalkDir;
+
+/// Marks a folder as written by pimc, and lists its views with their checksums.
+pub const MARKER: &str = ".pimc-bundle";
+
+type Checksums = BTreeMap<PathBuf, u32>;
+
+/// Paths relative to a bundle, each folder before what it holds.
+#[derive(Default)]
+pub struct Contents {
+    /// Written by pimc: the files of the format, and views that nobody has edited.
+    pub own: Vec<PathBuf>,
+    pub foreign: Vec<PathBuf>,
+}
+
+pub fn is_replaceable(dir: &Path) -> io::Result<bool> {
+    Ok(is_bundle(dir)
+        || fs::read_dir(dir)?.all(|entry| entry.is_ok_and(|e| is_staging(&e.file_name()))))
+}
+
+/// Whether a bundle's format has a use for this absolute path, which need not exist.
+pub fn is_part_of_one(path: &Path) -> bool {
+    path.ancestors().skip(1).take(2).any(|dir| {
+        let name = path.strip_prefix(dir).unwrap_or(path);
+        (is_standard(name) || is_segment_folder(name)) && is_bundle(dir)
+    })
+}
+
+fn is_bundle(dir: &Path) -> bool {
+    let has_keys = |name, keys: &[&str]| {
+        let object = read_json::<BTreeMap<String, IgnoredAny>>(&dir.join(name));
+        object.is_ok_and(|object| keys.iter().all(|&key| object.contains_key(key)))
+    };
+    dir.join(MARKER).is_file()
+        || has_keys(CONFIG, &["array_group_map"])
+            && has_keys(MANIFEST, &["format_version", "numerics", "groups"])
+}
+
+/// Writes the marker of a freshly made bundle.
+pub fn record(dir: &Path) -> io::Result<()> {
+    let mut views = Checksums::new();
+    for name in entries(dir)? {
+        if !is_standard(&name) && dir.join(&name).is_file() {
+            let sum = checksum(&dir.join(&name))?;
+            views.insert(name, sum);
+        }
+    }
+    fs::write(dir.join(MARKER), serde_json::to_vec(&views)?)
+}
+
+/// Lists a file that was just written into a bundle, so that it goes when the bundle is replaced.
+pub fn record_view(dir: &Path, name: &str) -> io::Result<()> {
+    let Ok(mut views) = read_json::<Checksums>(&dir.join(MARKER)) else { return Ok(()) };
+    let path = dir.join(name);
+    // A link or a pipe is the user's.
+    if !path.symlink_metadata()?.is_file() {
+        return Ok(());
+    }
+    views.insert(name.into(), checksum(&path)?);
+    replace_file(&dir.join(MARKER), &serde_json::to_vec(&views)?)
+}
+
+/// Makes a view the user's own file, so that it stays when the bundle is replaced.
+pub fn release_view(dir: &Path, name: &Path) -> io::Result<()> {
+    let mut views: Checksums = read_json(&dir.join(MARKER)).unwrap_or_default();
+    match views.remove(name) {
+        Some(_) => replace_file(&dir.join(MARKER), &serde_json::to_vec(&views)?),
+        None => Ok(()),
+    }
+}
+
+pub fn survey(dir: &Path) -> io::Result<Contents> {
+    let views: Checksums = read_json(&dir.join(MARKER)).unwrap_or_default();
+    let mut contents = Contents::default();
+    for name in entries(dir)? {
+        let path = dir.join(&name);
+        let kind = path.symlink_metadata()?;
+        let own = match views.get(&name) {
+            _ if kind.is_dir() => {
+                is_segment_folder(&name) || views.keys().any(|view| view.starts_with(&name))
+            }
+            Some(&sum) => kind.is_file() && checksum(&path)? == sum,
+            None => is_standard(&name),
+        };
+        if own { &mut contents.own } else { &mut contents.foreign }.push(name);
+    }
+    Ok(contents)
+}
+
+fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let walk = WalkDir::new(dir).min_depth(1).into_iter();
+    let walk = walk.filter_entry(|entry| entry.depth() > 1 || !is_staging(entry.file_name()));
+    walk.map(|entry| Ok(entry?.path().strip_prefix(dir).map_err(io::Error::other)?.to_owned()))
+        .collect()
+}
+
+/// Whether the format has a file of this name, from the top of a bundle.
+pub fn is_standard(name: &Path) -> bool {
+    let in_segment = name.file_name().filter(|_| name.parent().is_some_and(is_segment_folder));
+    let name = in_segment.unwrap_or(name.as_os_str()).to_string_lossy();
+    let core = name.strip_prefix("core_").and_then(|rest| rest.strip_suffix(".pim"));
+    let others = ["network.json", "report.json", "host_before.onnx", "host_after.onnx"];
+    core.is_some_and(|id| id.parse::<u32>().is_ok())
+        || [MARKER, CONFIG, CHIP, MANIFEST, DEBUG, DATA].contains(&&*name)
+        || others.contains(&&*name)
+}
+
+fn checksum(path: &Path) -> io::Result<u32> {
+    let mut hasher = crc32fast::Hasher::new();
+    read_blocks(path, |block| hasher.update(block))?;
+    Ok(hasher.finalize())
+}
+
+/// Passes a file of any size to a hasher.
+pub fn read_blocks(path: &Path, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut file = io::BufReader::with_capacity(1 << 16, fs::File::open(path)?);
+    loop {
+        let block = file.fill_buf()?;
+        if block.is_empty() {
+            return Ok(());
+        }
+        take(block);
+        let length = block.len();
+        file.consume(length);
+    }
+}

@@ -1,0 +1,247 @@
+//! `manifest.json`: what execution needs beyond the instructions.
+
+use crate::Decoding;
+use crate::state::{Pair, Resident, State};
+use pimc_base::tensor::FixedInput;
+use pimc_target::Chip;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// The newest. A bundle has the oldest version that can describe it.
+pub const FORMAT_VERSION: u32 = 2;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub numerics: Numerics,
+    /// The element width under `ideal` numerics, and that of the widest weights under both.
+    pub bits: u32,
+    /// On a physical chip, the columns of cells that hold one weight.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns_per_weight: Option<usize>,
+    /// What the mapping file said of weights' widths, which verification must repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned_bits: Option<PinnedBits>,
+    /// Global memory used.
+    pub global_bytes: u64,
+    /// The model's inputs, each with the shape compiled for.
+    pub model_inputs: BTreeMap<String, Vec<usize>>,
+    /// The inputs that were compiled as constants. They are not among `model_inputs`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fixed_inputs: BTreeMap<String, FixedInput>,
+    /// The model's output names, in order.
+    #[serde(default)]
+    pub model_outputs: Vec<String>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub constants: Vec<Constant>,
+    /// For each core, its array groups.
+    pub groups: Vec<Vec<Group>>,
+    pub host: Host,
+    #[serde(default)]
+    pub range_checks: Vec<RangeCheck>,
+    /// For a calibrated model, the least and the greatest value seen at each node of its graph.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub calibration: BTreeMap<String, [f32; 2]>,
+    /// The nodes for which that one range in 8 bits was not enough.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub refinements: BTreeMap<String, Refinement>,
+    /// The signal-to-noise ratio of each of the chip's outputs on the calibration's samples.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub calibration_snr_db: BTreeMap<String, f64>,
+    /// For an input whose port holds more than the program takes from it, the values at which it
+    /// saturates. An element has the range at its offset in the port, modulo their count.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub input_limits: BTreeMap<String, Vec<[f32; 2]>>,
+    /// On a physical chip under `int8`, by ascending `offset`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readouts: Vec<Readout>,
+    /// In the order in which they run. A manifest that has them has no ports, constants or groups.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub segments: Vec<SegmentEntry>,
+    /// The samples that each segment runs before the next one does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<usize>,
+    /// Tensors that last in the scratchpads from each sample to the next. They are not ports.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub state: Vec<State>,
+    /// Only with `state`: constants that are in the scratchpads before the first sample.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resident: Vec<Resident>,
+    /// State that passes from each sample to the next as an ordinary output and input.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub carried: Vec<Pair>,
+    /// Only with state, and not in a segment: what each input of a step is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decoding: Option<Decoding>,
+}
+
+/// What a tensor gets beyond one range in 8 bits.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Refinement {
+    /// With 16, it has those also where crossbars read it. With 32, it is also moved in those, as
+    /// an input or a re-indexing, and its functions take arguments of that width.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits: Option<u8>,
+    /// Whether its 16 bits end just past the calibrated range, in place of twice as far or more.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tight: bool,
+    /// If each channel has a scale of its own, the least and the greatest value seen in each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub channels: Vec<[f32; 2]>,
+}
+
+/// The widths to which weights were rounded.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PinnedBits {
+    pub layers: BTreeMap<String, u8>,
+    /// That of all other layers.
+    pub others: u32,
+}
+
+/// A part of a model that is larger than the chip.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SegmentEntry {
+    /// It holds a whole bundle, with no host part.
+    pub folder: String,
+    pub chip: usize,
+    /// By `offset`, for the matrices of weights that other segments use too. Equal matrices have
+    /// equal fingerprints.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fingerprints: BTreeMap<u64, String>,
+}
+
+impl Manifest {
+    pub fn readout(&self, group: &Group) -> Option<&Readout> {
+        let index = self.readouts.binary_search_by_key(&group.offset, |readout| readout.offset);
+        index.ok().map(|index| &self.readouts[index])
+    }
+
+    /// The bytes of an element under `ideal` numerics, and of the narrowest one under `int8`.
+    pub fn element_bytes(&self) -> u64 {
+        self.bits.div_ceil(8).into()
+    }
+
+    /// The bytes of a weight in `data.bin`.
+    pub fn weight_bytes(&self) -> u64 {
+        if self.numerics == Numerics::Ideal { 4 } else { 1 }
+    }
+}
+
+/// How elements are represented on the chip.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Numerics {
+    /// An element counts as `bits` wide, but carries its exact `f32` value.
+    Ideal,
+    /// Bit-true integer arithmetic.
+    Int8,
+}
+
+/// A tensor in global memory that enters or leaves the chip.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Port {
+    pub name: String,
+    pub shape: Vec<usize>,
+    /// In bytes.
+    pub address: u64,
+    /// In elements.
+    pub strides: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantization: Option<Quantization>,
+}
+
+/// A signed integer `q` of `bits` bits stands for `scale * (q - zero_point)`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Quantization {
+    pub bits: u32,
+    pub scale: f32,
+    pub zero_point: i32,
+}
+
+/// Preloaded global memory.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Constant {
+    pub address: u64,
+    /// Bytes into `data.bin`.
+    pub offset: u64,
+    /// In elements.
+    pub count: u64,
+    /// Under `int8`, the width of these little-endian integers. Without it they are `f32`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits: Option<u32>,
+}
+
+/// A row-major matrix in `data.bin`: `f32` under `ideal`, and `i8` under `int8`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Group {
+    pub rows: usize,
+    pub cols: usize,
+    pub offset: u64,
+    /// On a physical chip, the width of its weights if that is below the manifest's `bits`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bits: Option<u32>,
+}
+
+impl Group {
+    pub fn crossbars(&self, chip: &Chip) -> usize {
+        chip.cells().holding(self.bits).crossbars(self.cols)
+    }
+}
+
+/// How the crossbars that hold one matrix are driven and read.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Readout {
+    /// That of the matrix's groups.
+    pub offset: u64,
+    /// Whether its inputs can stand for negative numbers.
+    #[serde(default)]
+    pub signed_inputs: bool,
+    /// For each ADC resolution, the calibrated step of each of a weight's cells, the least
+    /// significant first. The last entry holds for all higher resolutions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub adc_steps: BTreeMap<u32, Vec<f32>>,
+}
+
+impl Readout {
+    pub fn steps(&self, adc_bits: u32) -> Option<&[f32]> {
+        self.adc_steps.range(..=adc_bits).next_back().map(|(_, steps)| &steps[..])
+    }
+}
+
+/// The files of the model's parts that run on the host.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Host {
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+/// The range in which a recipe is valid, and the instructions whose first source must lie in it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RangeCheck {
+    pub layer: String,
+    pub recipe: String,
+    /// The most negative `f32` means no bound.
+    #[serde(serialize_with = "finite")]
+    pub min: f32,
+    /// The largest `f32` means no bound.
+    #[serde(serialize_with = "finite")]
+    pub max: f32,
+    /// Each is a core and the index of a vector instruction in its program.
+    pub sites: Vec<(u32, u32)>,
+}
+
+impl RangeCheck {
+    /// Never true of a NaN.
+    pub fn admits(&self, value: f32) -> bool {
+        (self.min..=self.max).contains(&value.clamp(f32::MIN, f32::MAX))
+    }
+}
+
+/// JSON has no infinity.
+fn finite<S: serde::Serializer>(bound: &f32, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f32(bound.clamp(f32::MIN, f32::MAX))
+}

@@ -1,0 +1,53 @@
+//! What a manifest says of the tensors that pass from each sample to the next.
+
+use crate::{Manifest, Quantization};
+use pimc_base::tensor::Growth;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The next sample's `input` is this one's `output` or, where that is longer, its last entries.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pair {
+    pub input: String,
+    pub output: String,
+    /// Only for a cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grows: Option<Growth>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct State {
+    #[serde(flatten)]
+    pub pair: Pair,
+    /// That of the input.
+    pub shape: Vec<usize>,
+    /// In elements, through the regions laid end to end.
+    pub strides: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantization: Option<Quantization>,
+    /// They start as zeros, or under `int8` as the zero point.
+    pub regions: Vec<Region>,
+}
+
+/// Bytes of one core's scratchpad.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Region {
+    pub core: usize,
+    pub address: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resident {
+    #[serde(flatten)]
+    pub region: Region,
+    /// Bytes into `data.bin`.
+    pub offset: u64,
+}
+
+impl Manifest {
+    /// Those that are kept, and then those that are carried.
+    pub fn pairs(&self) -> impl Iterator<Item = &Pair> {
+        self.state.iter().map(|state| &state.pair).chain(&self.carried)
+    }
+}

@@ -1,0 +1,173 @@
+//! Crossbars as they really multiply: sliced weights, digits of inputs, converters and seeded
+//! faults. `docs/devices.md` has the model.
+
+mod arithmetic;
+mod block;
+mod cells;
+mod columns;
+mod converter;
+mod device;
+mod drive;
+mod histogram;
+mod numbering;
+mod pcm;
+mod random;
+mod real;
+mod scheme;
+mod sliced;
+mod survey;
+
+pub use arithmetic::Arithmetic;
+pub use device::Device;
+pub use numbering::Place;
+pub use random::Draw;
+pub use survey::Survey;
+
+use crate::simd;
+use block::Block;
+use cells::Programmer;
+use converter::Converters;
+use drive::{Drive, Read};
+use numbering::Numbering;
+use pimc_bundle::Bundle;
+use random::{Noise, Random, Stream};
+use rayon::prelude::*;
+use real::Real;
+use scheme::Scheme;
+
+/// One programmed chip. Every array group has its own faults, also among copies of a layer.
+pub struct Crossbars {
+    draw: Draw,
+    numbering: Numbering,
+    groups: Vec<Programmed>,
+    noise: Noise,
+}
+
+struct Programmed {
+    scheme: Scheme,
+    /// The standard deviation of a column's sum, in levels, for digits of length 1.
+    noise_per_digit: f64,
+    blocks: Vec<Block>,
+    width: usize,
+    converters: Converters,
+    has_signed_drive: bool,
+}
+
+/// One execution of an `mvmul`.
+#[derive(Clone, Copy)]
+pub struct Mvmul {
+    pub place: Place,
+    pub sample: usize,
+    pub instruction: usize,
+    pub input_bits: u32,
+}
+
+/// Buffers that are reused from one `mvmul` to the next.
+#[derive(Default)]
+pub struct Workspace {
+    narrow: Buffers<f32>,
+    wide: Buffers<f64>,
+}
+
+#[derive(Default)]
+struct Buffers<T> {
+    sums: columns::Sums<T>,
+    /// For each column, its converted sums over all reads.
+    converted: Vec<T>,
+    totals: Vec<f64>,
+}
+
+impl Mvmul {
+    fn random(self, draw: Draw, stream: Stream) -> Random {
+        draw.random(stream, &[self.place.core, self.sample, self.instruction])
+    }
+}
+
+impl Crossbars {
+    pub fn program(bundle: &Bundle, arithmetic: &Arithmetic, draw: Draw) -> Self {
+        let faults = arithmetic.faults;
+        let numbering = if faults.affect_programming() {
+            Numbering::by_place(&bundle.manifest)
+        } else {
+            Numbering::by_matrix(&bundle.manifest)
+        };
+        let program = |place: &Place| {
+            let group = place.group(&bundle.manifest);
+            let readout = bundle.manifest.readout(group);
+            let scheme = arithmetic.scheme.holding(group);
+            let cells = Programmer::new(scheme, faults, draw, &[place.core, place.group]);
+            let cells_read = f64::from(scheme.encoding.columns_per_slice());
+            Programmed {
+                scheme,
+                noise_per_digit: faults.read_noise
+                    * f64::from(scheme.top_level())
+                    * cells_read.sqrt(),
+                blocks: block::blocks(bundle, group, scheme, cells),
+                width: group.cols,
+                converters: Converters::new(arithmetic, scheme, readout),
+                has_signed_drive: scheme.has_signed_drive(readout),
+            }
+        };
+        let groups = numbering.firsts.par_iter().map(program).collect();
+        Self { draw, numbering, groups, noise: Noise::new(draw) }
+    }
+
+    /// Appends the results of one `mvmul`.
+    pub fn multiply(&self, mvmul: Mvmul, inputs: &[i64], work: &mut Workspace, to: &mut Vec<i64>) {
+        if self.groups[self.numbering.of(mvmul.place)].scheme.fits_f32(mvmul.input_bits) {
+            simd::widest(
+                #[inline(always)]
+                || self.multiply_in(mvmul, inputs, &mut work.narrow, to),
+            )
+        } else {
+            simd::widest(
+                #[inline(always)]
+                || self.multiply_in(mvmul, inputs, &mut work.wide, to),
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn multiply_in<T: Real>(
+        &self,
+        mvmul: Mvmul,
+        inputs: &[i64],
+        work: &mut Buffers<T>,
+        to: &mut Vec<i64>,
+    ) {
+        let group = &self.groups[self.numbering.of(mvmul.place)];
+        let drive = Drive::new(mvmul.input_bits, group.scheme.dac_bits, group.has_signed_drive);
+        let mut random = mvmul.random(self.draw, Stream::Noise);
+        zero(&mut work.totals, group.width);
+        for (block, inputs) in group.blocks.iter().zip(inputs.chunks(group.scheme.active_rows)) {
+            let sums = block.columns.read(inputs, drive, &mut work.sums);
+            zero(&mut work.converted, block.columns.count());
+            for (read, sums) in drive.reads().zip(sums.chunks_mut(block.columns.count())) {
+                if group.noise_per_digit > 0.0 {
+                    let deviation = group.noise_per_digit * read.norm(inputs);
+                    self.noise.add(sums, T::nearest(deviation), &mut random);
+                }
+                group.convert(sums, read, &mut work.converted);
+            }
+            block.join(&work.converted, inputs, drive, &mut work.totals);
+        }
+        for total in &work.totals {
+            to.push(total.round() as i64);
+        }
+    }
+}
+
+impl Programmed {
+    #[inline(always)]
+    fn convert<T: Real>(&self, sums: &[T], read: Read, converted: &mut [T]) {
+        let slices = sums.chunks(self.width).zip(converted.chunks_mut(self.width));
+        for (slice, (sums, converted)) in slices.enumerate() {
+            self.converters.accumulate(sums, slice, read, converted);
+        }
+    }
+}
+
+fn zero<T: Real>(buffer: &mut Vec<T>, length: usize) {
+    buffer.clear();
+    buffer.resize(length, T::default());
+}

@@ -1,0 +1,120 @@
+//! Calibration of the converters: watches the columns' sums during an exact run, and fits a step
+//! to each slice of each matrix.
+
+use super::block::{Block, blocks};
+use super::cells::Programmer;
+use super::drive::Drive;
+use super::histogram::Histogram;
+use super::numbering::{Numbering, Place};
+use super::random::{Draw, Stream};
+use super::scheme::Scheme;
+use super::{Mvmul, Workspace};
+use crate::simd;
+use pimc_bundle::{Bundle, Group, Readout};
+use pimc_target::isa::Opcode;
+use rand::RngExt;
+use rayon::prelude::*;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+/// About this many of a matrix's `mvmul`s are watched, however many there are.
+const WATCHED: f64 = 1024.0;
+
+pub struct Survey {
+    scheme: Scheme,
+    numbering: Numbering,
+    matrices: Vec<Watched>,
+}
+
+struct Watched {
+    readout: Readout,
+    blocks: Vec<Block>,
+    /// Of its `mvmul`s.
+    share: f64,
+    /// For each slice.
+    histograms: Mutex<Vec<Histogram>>,
+}
+
+impl Survey {
+    /// For a run of this many samples on a physical chip.
+    pub fn new(bundle: &Bundle, samples: usize) -> Self {
+        let scheme = Scheme::of(&bundle.programs.chip);
+        let numbering = Numbering::by_matrix(&bundle.manifest);
+        let watch = |(place, uses): (&Place, usize)| {
+            let group = place.group(&bundle.manifest);
+            let scheme = scheme.holding(group);
+            Watched {
+                readout: readout(bundle, group),
+                blocks: blocks(bundle, group, scheme, Programmer::faultless(scheme)),
+                share: WATCHED / (uses * samples) as f64,
+                histograms: Mutex::new(vec![Histogram::default(); scheme.slices()]),
+            }
+        };
+        let matrices = numbering.firsts.par_iter().zip(uses(bundle, &numbering));
+        Self { scheme, matrices: matrices.map(watch).collect(), numbering }
+    }
+
+    pub fn watch(&self, mvmul: Mvmul, inputs: &[i64], workspace: &mut Workspace) {
+        let matrix = &self.matrices[self.numbering.of(mvmul.place)];
+        if mvmul.random(Draw::default(), Stream::Survey).random::<f64>() >= matrix.share {
+            return;
+        }
+        let is_signed = self.scheme.has_signed_drive(Some(&matrix.readout));
+        let drive = Drive::new(mvmul.input_bits, self.scheme.dac_bits, is_signed);
+        for (block, inputs) in matrix.blocks.iter().zip(inputs.chunks(self.scheme.active_rows)) {
+            let sums = simd::widest(
+                #[inline(always)]
+                || block.columns.read(inputs, drive, &mut workspace.wide.sums),
+            );
+            let mut histograms = matrix.histograms.lock().unwrap_or_else(PoisonError::into_inner);
+            for (read, sums) in drive.reads().zip(sums.chunks(block.columns.count())) {
+                let slices = sums.chunks(sums.len() / histograms.len());
+                for (histogram, sums) in histograms.iter_mut().zip(slices) {
+                    // A read's error reaches the result multiplied by its place.
+                    histogram.add(sums, read.place().pow(2));
+                }
+            }
+        }
+    }
+
+    /// A readout for each matrix, in the order of `data.bin`.
+    pub fn finish(self) -> Vec<Readout> {
+        let fit = |Watched { readout, histograms, .. }| {
+            let histograms = histograms.into_inner().unwrap_or_else(PoisonError::into_inner);
+            Readout { adc_steps: steps(&histograms, self.scheme), ..readout }
+        };
+        let mut readouts: Vec<_> = self.matrices.into_par_iter().map(fit).collect();
+        readouts.sort_by_key(|readout| readout.offset);
+        readouts
+    }
+}
+
+fn readout(bundle: &Bundle, group: &Group) -> Readout {
+    let plain = Readout { offset: group.offset, ..Readout::default() };
+    bundle.manifest.readout(group).cloned().unwrap_or(plain)
+}
+
+/// For each matrix, the `mvmul`s of one sample.
+fn uses(bundle: &Bundle, numbering: &Numbering) -> Vec<usize> {
+    let mut uses = vec![0; numbering.firsts.len()];
+    for (core, program) in bundle.programs.cores.iter().enumerate() {
+        for mvmul in program.iter().filter(|instruction| instruction.op == Opcode::Mvmul) {
+            uses[numbering.of(Place { core, group: mvmul.b as usize })] += 1;
+        }
+    }
+    uses
+}
+
+/// For every resolution up to the first whose steps are all 1, so that a run may try another
+/// converter than the chip's.
+fn steps(histograms: &[Histogram], scheme: Scheme) -> BTreeMap<u32, Vec<f32>> {
+    let mut table = BTreeMap::new();
+    for bits in scheme.fewest_adc_bits().. {
+        let fit = |histogram: &Histogram| histogram.best_step(scheme.highest_code(bits));
+        let steps = table.entry(bits).or_insert(Vec::from_iter(histograms.iter().map(fit)));
+        if steps.iter().all(|&step| step == 1.0) {
+            break;
+        }
+    }
+    table
+}

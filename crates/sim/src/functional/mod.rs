@@ -1,0 +1,175 @@
+//! The functional simulator: it executes a bundle's programs, and checks every access.
+
+mod core;
+mod dependence;
+mod fault;
+mod global;
+mod ideal;
+mod integer;
+mod lasting;
+mod machine;
+pub(super) mod matvec;
+mod memory;
+mod operation;
+mod races;
+mod registers;
+mod tensors;
+
+pub use dependence::works_on_sample;
+pub use tensors::Observed;
+
+use crate::analog::{Crossbars, Survey, Workspace};
+use fault::{Fault, Site};
+use pimc_bundle::{Bundle, Numerics, Piece, Probe, RangeCheck};
+use pimc_target::isa::Unit;
+use rayon::prelude::*;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// This many samples overlap on one machine. Machines run side by side.
+const SAMPLES_PER_MACHINE: usize = 8;
+
+/// The error says what an instruction did wrong; the machine adds where.
+type Step<T = ()> = Result<T, String>;
+
+/// One sample's values for each input port, in the manifest's order.
+pub type Feed<'a> = Vec<Values<'a>>;
+
+pub enum Values<'a> {
+    /// From the host. An integer port rounds them to its scale.
+    Real(Cow<'a, [f32]>),
+    /// As an earlier segment left them. An `f32` would round a 32-bit sum.
+    Held(&'a [f64]),
+}
+
+/// What the chip made of one sample, by name.
+#[derive(Default)]
+pub struct Results {
+    pub ports: BTreeMap<String, Observed>,
+    pub tensors: BTreeMap<String, Observed>,
+    /// Only for the last sample: the state that it leaves, by the names of the inputs.
+    pub state: BTreeMap<String, Observed>,
+}
+
+/// Where the results of an int8 `mvmul` come from.
+#[derive(Default, Clone, Copy)]
+pub enum Products<'a> {
+    #[default]
+    Exact,
+    /// Exact, and shown to a calibration of the converters.
+    Surveyed(&'a Survey),
+    Analog(&'a Crossbars),
+}
+
+/// What all machines of a run have in common.
+struct Job<'a> {
+    bundle: &'a Bundle,
+    probes: &'a [Probe],
+    products: Products<'a>,
+    start: &'a lasting::Start<'a>,
+    port_cells: Vec<Range<usize>>,
+    /// For each core, ascending: an instruction, and what to look at before it runs.
+    watches: Vec<Vec<(usize, Watch<'a>)>>,
+}
+
+enum Watch<'a> {
+    Piece { probe: usize, piece: &'a Piece },
+    Range(&'a RangeCheck),
+}
+
+/// What enters the chip.
+pub struct Inputs<'a> {
+    pub samples: Vec<Feed<'a>>,
+    pub start: Box<lasting::Start<'a>>,
+    /// The samples that came before these, in earlier runs.
+    pub earlier: usize,
+}
+
+pub fn execute(
+    bundle: &Bundle,
+    Inputs { samples, start, earlier }: &Inputs,
+    probes: &[Probe],
+    products: Products,
+) -> Result<Vec<Results>, Fault> {
+    for (core, program) in bundle.programs.cores.iter().enumerate() {
+        if program.last().is_some_and(|last| last.op.unit() == Unit::Scalar) {
+            let site = Site { core, instruction: program.len() - 1, sample: 0 };
+            return Err(Fault::At(site, "a program may not end in a scalar instruction".into()));
+        }
+    }
+    let port_cells = global::port_cells(&bundle.manifest);
+    let watches = watches(bundle, probes)?;
+    let job = Job { bundle, probes, products, start, port_cells, watches };
+    // Steps that share a state need one machine.
+    let each = if start.is_empty() { SAMPLES_PER_MACHINE } else { usize::MAX };
+    let batches = samples.par_chunks(each).enumerate();
+    // Collected whole, so that the fault is the first batch's whatever the thread count.
+    let batches: Vec<_> =
+        batches.map(|(index, batch)| run_batch(&job, earlier + index * each, batch)).collect();
+    Ok(batches.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+}
+
+fn watches<'a>(
+    bundle: &'a Bundle,
+    probes: &'a [Probe],
+) -> Result<Vec<Vec<(usize, Watch<'a>)>>, Fault> {
+    let programs = &bundle.programs.cores;
+    let mut watches: Vec<Vec<_>> = programs.iter().map(|_| Vec::new()).collect();
+    for (probe, Probe { name, pieces, .. }) in probes.iter().enumerate() {
+        for piece in pieces {
+            let core = piece.core as usize;
+            let after = piece.after as usize;
+            if programs.get(core).is_none_or(|program| after > program.len()) {
+                return Err(Fault::Whole(format!("debug.json puts {name} outside the programs")));
+            }
+            watches[core].push((after, Watch::Piece { probe, piece }));
+        }
+    }
+    if bundle.manifest.numerics == Numerics::Ideal {
+        for check in &bundle.manifest.range_checks {
+            for &(core, instruction) in &check.sites {
+                watches[core as usize].push((instruction as usize, Watch::Range(check)));
+            }
+        }
+    }
+    watches.iter_mut().for_each(|own| own.sort_by_key(|&(instruction, _)| instruction));
+    Ok(watches)
+}
+
+fn run_batch(job: &Job, first: usize, batch: &[Feed]) -> Result<Vec<Results>, Fault> {
+    let manifest = &job.bundle.manifest;
+    let global = global::Global::new(job.bundle, &job.port_cells, batch.len());
+    let mut global = global.map_err(Fault::Resources)?;
+    for (sample, feed) in batch.iter().enumerate() {
+        for (port, values) in manifest.inputs.iter().zip(feed) {
+            global.feed(sample, port, values);
+        }
+    }
+    let captures = || job.probes.iter().map(|probe| tensors::Capture::new(probe, manifest));
+    let mut shared = core::Shared {
+        job,
+        samples: first..first + batch.len(),
+        global,
+        captures: batch.iter().map(|_| captures().collect()).collect(),
+        ideal: ideal::Ideal::default(),
+        integer: integer::Integer::new(matches!(job.products, Products::Analog(_))),
+        analog: Workspace::default(),
+    };
+    let cores = machine::run(&mut shared)?;
+    let results = shared.captures.into_iter().enumerate().map(|(sample, captures)| {
+        let ports = manifest.outputs.iter();
+        let ports = ports.map(|port| Ok((port.name.clone(), shared.global.collect(sample, port)?)));
+        let tensors = captures.into_iter().map(tensors::Capture::finish).collect();
+        let left = manifest.state.iter().filter(|_| sample + 1 == batch.len());
+        let state = left.map(|state| {
+            Ok((state.pair.input.clone(), lasting::collect(state, manifest, &cores)?))
+        });
+        Ok(Results {
+            ports: ports.collect::<Step<_>>()?,
+            tensors,
+            state: state.collect::<Step<_>>()?,
+        })
+    });
+    results.collect::<Step<_>>().map_err(Fault::Whole)
+}

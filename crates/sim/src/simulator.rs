@@ -1,0 +1,156 @@
+//! Running a bundle's programs, from its input ports to its output ports.
+
+use crate::analog::{Arithmetic, Crossbars, Device, Draw, Survey};
+use crate::functional;
+use crate::functional::{Inputs, Products, Results, Values};
+use pimc_base::tensor::{Array, Arrays};
+use pimc_base::{Error, Result};
+use pimc_bundle::{Bundle, DebugInfo, Manifest, Numerics, Port, Probe, Readout, State};
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+const IDEAL_NOTICE: &str = "under ideal numerics the results are exact, whatever the chip's cells \
+    and converters; compile with --calibrate SAMPLES to see their effect";
+
+pub struct Simulator {
+    dir: PathBuf,
+    bundle: Bundle,
+}
+
+/// What a run does beyond computing the outputs.
+#[derive(Default, Clone, Copy)]
+pub struct Run<'a> {
+    /// Tensors to collect from the scratchpads.
+    pub probes: &'a [Probe],
+    /// Without it, the crossbars are exact.
+    pub arithmetic: Option<&'a Arithmetic>,
+    pub draw: Draw,
+    /// The samples that came before these, which had other noise.
+    pub earlier: usize,
+}
+
+/// A sample on its way through the segments of a bundle, or through its only programs.
+pub struct Sample<'a> {
+    pub from_host: &'a Arrays,
+    pub made: Results,
+}
+
+impl<'a> Sample<'a> {
+    pub fn new(from_host: &'a Arrays) -> Self {
+        Self { from_host, made: Results::default() }
+    }
+}
+
+impl Simulator {
+    pub fn open(dir: &Path) -> Result<Self> {
+        Ok(Self { dir: dir.to_owned(), bundle: Bundle::read(dir)? })
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.bundle.manifest
+    }
+
+    /// Empty for a bundle without `debug.json`.
+    pub fn debug_info(&self) -> Result<DebugInfo> {
+        Ok(DebugInfo::read(&self.dir)?.unwrap_or_default())
+    }
+
+    /// That of a physical chip or of a device file, or `None` if the crossbars are exact. What
+    /// was assumed is added to `notices`.
+    pub fn arithmetic(
+        &self,
+        device: Option<&Device>,
+        notices: &mut Vec<String>,
+    ) -> Result<Option<Arithmetic>> {
+        let is_physical = self.bundle.programs.chip.device().is_some();
+        match (self.manifest().numerics, device) {
+            (_, None) if !is_physical => Ok(None),
+            (Numerics::Int8, _) => {
+                Arithmetic::new(&self.bundle, &device.copied().unwrap_or_default(), notices)
+                    .map(Some)
+            }
+            (Numerics::Ideal, None) => {
+                notices.push(IDEAL_NOTICE.into());
+                Ok(None)
+            }
+            (Numerics::Ideal, Some(_)) => Err(Error::Usage(format!(
+                "analog faults need integer weights, but {} has ideal numerics; compile with \
+                 --numerics int8 --calibrate SAMPLES",
+                self.dir.display()
+            ))),
+        }
+    }
+
+    /// Samples overlap: no core waits for the others before it starts the next one.
+    pub fn execute(&self, samples: &mut [Sample], run: Run) -> Result<()> {
+        let program = |chosen| Crossbars::program(&self.bundle, chosen, run.draw);
+        let crossbars = run.arithmetic.map(program);
+        self.advance(samples, run, crossbars.as_ref().map_or(Products::Exact, Products::Analog))
+    }
+
+    /// The readouts of a physical chip, with converters fitted to an exact run of these samples.
+    pub fn calibrate(&self, samples: &mut [Sample]) -> Result<Vec<Readout>> {
+        let survey = Survey::new(&self.bundle, samples.len());
+        self.advance(samples, Run::default(), Products::Surveyed(&survey))?;
+        Ok(survey.finish())
+    }
+
+    /// The first sample may bring a state to start from.
+    fn advance(&self, samples: &mut [Sample], run: Run, products: Products) -> Result<()> {
+        let feed =
+            |sample| self.manifest().inputs.iter().map(|port| self.values(port, sample)).collect();
+        let given = |State { pair, shape, .. }: &State| {
+            let array = samples.first().and_then(|first| first.from_host.get(&pair.input));
+            array.map(|array| self.checked(&pair.input, shape, array)).transpose()
+        };
+        let inputs = Inputs {
+            samples: samples.iter().map(feed).collect::<Result<_>>()?,
+            start: self.manifest().state.iter().map(given).collect::<Result<_>>()?,
+            earlier: run.earlier,
+        };
+        let results =
+            functional::execute(&self.bundle, &inputs, run.probes, products).map_err(|fault| {
+                fault.into_error(&self.bundle.programs, self.debug_info().ok().as_ref())
+            })?;
+        for (Sample { made, .. }, Results { ports, tensors, state }) in
+            samples.iter_mut().zip(results)
+        {
+            made.ports.extend(ports);
+            made.tensors.extend(tensors);
+            made.state.extend(state);
+        }
+        Ok(())
+    }
+
+    fn values<'a>(
+        &self,
+        Port { name, shape, .. }: &Port,
+        sample: &'a Sample,
+    ) -> Result<Values<'a>> {
+        if let Some(held) = sample.made.ports.get(name).filter(|held| held.shape == *shape)
+            && !sample.from_host.contains_key(name)
+        {
+            return Ok(Values::Held(&held.values));
+        }
+        let array = sample.from_host.get(name).ok_or_else(|| nothing_makes(&self.dir, name))?;
+        self.checked(name, shape, array).map(Values::Real)
+    }
+
+    fn checked<'a>(&self, name: &str, shape: &[usize], array: &'a Array) -> Result<Cow<'a, [f32]>> {
+        let values = array.to_f32();
+        if array.shape != shape {
+            Err(Error::Check(format!(
+                "these inputs give {name} the shape {:?}, but the chip takes {shape:?}",
+                array.shape
+            )))
+        } else if self.manifest().numerics == Numerics::Int8 && values.iter().any(|v| v.is_nan()) {
+            Err(Error::Invalid(format!("input {name} holds a NaN, which int8 cannot")))
+        } else {
+            Ok(values)
+        }
+    }
+}
+
+pub fn nothing_makes(dir: &Path, name: &str) -> Error {
+    Error::io(dir, format!("the bundle is damaged: nothing gives {name} as its manifest says"))
+}

@@ -1,0 +1,164 @@
+//! Where the time of a batch goes: the segments' analyses, laid end to end.
+
+use super::{Chain, Part, Turn, play};
+use crate::timing::analysis::{CauseShare, CriticalPath, LayerSpan, Segment};
+use crate::timing::{Analysis, Cause, CoreBusy, ps};
+use pimc_base::Result;
+use pimc_bundle::{Bundle, Segments};
+use pimc_target::Chip;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+/// For any folder of programs or of segments. `analyse` is given each folder that has programs,
+/// with the number of its chip, and also says which chip it timed them on.
+pub fn analyse_bundle(
+    dir: &Path,
+    mut analyse: impl FnMut(&Path, usize) -> Result<(Analysis, Chip)>,
+) -> Result<Analysis> {
+    let Some(bundle) = Segments::read(dir)? else { return Ok(analyse(dir, 0)?.0) };
+    // The price of programming rests on the manifests, so they must agree with the programs.
+    bundle.parts.iter().try_for_each(|part| Bundle::read(&part.dir).map(drop))?;
+    let each = bundle.parts.iter().map(|part| analyse(&part.dir, part.entry.chip));
+    let (analyses, chips): (Vec<_>, Vec<_>) = each.collect::<Result<_>>()?;
+    joined(&bundle, &chips[0], analyses)
+}
+
+/// `analyses` are those of the segments. A core's id counts on from chip to chip, and a layer's
+/// start and end are those of the batch's first sample.
+fn joined(bundle: &Segments, chip: &Chip, analyses: Vec<Analysis>) -> Result<Analysis> {
+    let parts = bundle.parts.iter().zip(&analyses).map(|(part, own)| Part {
+        entry: &part.entry,
+        manifest: &part.manifest,
+        figures: &own.figures,
+    });
+    let (figures, chain) = play(chip, bundle.batch(), &Vec::from_iter(parts))?;
+    let cores_per_chip = analyses.iter().map(|own| own.cores.len()).fold(0, usize::max);
+    let idle = |id| CoreBusy { id, ..CoreBusy::default() };
+    let mut whole = Analysis {
+        model: analyses[0].model,
+        figures,
+        global_memory_busy: 0.0,
+        cores: (0..cores_per_chip * chain.pipeline.chips).map(idle).collect(),
+        layers: Vec::new(),
+        critical_path: CriticalPath {
+            by_cause: by_cause(&chain, &analyses),
+            verdict: chain.verdict(),
+            segments: Vec::new(),
+        },
+        chain: None,
+        timelines: Vec::new(),
+    };
+    for (turn, own) in chain.segments.iter().zip(analyses) {
+        let reading_ns = chip.costs().global_read(turn.program_bytes);
+        let running_ns = own.global_memory_busy * own.figures.latency_ns * bundle.batch() as f64;
+        whole.global_memory_busy +=
+            (reading_ns + running_ns) / whole.figures.latency_ns / chain.pipeline.chips as f64;
+        whole.add_cores(turn, &own, turn.chip * cores_per_chip, bundle.batch());
+        whole.add_layers(turn, own, turn.chip * cores_per_chip);
+    }
+    Ok(Analysis { chain: Some(chain), ..whole })
+}
+
+/// The parts of the latency. Programming that another chip's work hides is not among them.
+struct Shares {
+    programming_ns: f64,
+    link_ns: f64,
+    run_ns: f64,
+}
+
+impl Chain {
+    /// One sentence on what dominates.
+    pub fn verdict(&self) -> String {
+        let Shares { programming_ns, link_ns, run_ns } = self.shares();
+        let mut parts = vec![("computing", run_ns)];
+        parts.extend((programming_ns > 0.0).then_some(("programming", programming_ns)));
+        parts.extend((link_ns > 0.0).then_some(("passing tensors between chips", link_ns)));
+        parts.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let percent = |ns: f64| (100.0 * ns / (programming_ns + link_ns + run_ns)).round();
+        let rest = parts[1..].iter().map(|&(name, ns)| format!("; {name} takes {}%", percent(ns)));
+        let (name, ns) = parts[0];
+        format!(
+            "The latency is dominated by {name}, at {}%{}.",
+            percent(ns),
+            String::from_iter(rest)
+        )
+    }
+
+    fn shares(&self) -> Shares {
+        let mut shares = Shares { programming_ns: 0.0, link_ns: 0.0, run_ns: 0.0 };
+        let mut now_ns = 0.0;
+        for turn in &self.segments {
+            shares.programming_ns += turn.run_start_ns - (now_ns + turn.link_ns);
+            shares.link_ns += turn.link_ns;
+            shares.run_ns += turn.run_ns;
+            now_ns = turn.run_start_ns + turn.run_ns;
+        }
+        shares
+    }
+}
+
+/// The later samples of a batch are taken to have the causes of the first.
+fn stretch(turn: &Turn, own: &Analysis) -> f64 {
+    if own.figures.latency_ns > 0.0 { turn.run_ns / own.figures.latency_ns } else { 0.0 }
+}
+
+fn by_cause(chain: &Chain, analyses: &[Analysis]) -> Vec<CauseShare> {
+    let Shares { programming_ns, link_ns, .. } = chain.shares();
+    let mut totals =
+        BTreeMap::from([(Cause::Programming, programming_ns), (Cause::ChipLink, link_ns)]);
+    for (turn, own) in chain.segments.iter().zip(analyses) {
+        for share in &own.critical_path.by_cause {
+            *totals.entry(share.cause).or_default() += share.ns * stretch(turn, own);
+        }
+    }
+    let shares = totals.into_iter().map(|(cause, ns)| CauseShare { cause, ns });
+    let mut shares = Vec::from_iter(shares.filter(|share| share.ns > 0.0));
+    shares.sort_by(|a, b| b.ns.total_cmp(&a.ns));
+    shares
+}
+
+impl Analysis {
+    fn add_cores(&mut self, turn: &Turn, own: &Self, first_core: usize, batch: usize) {
+        let weight = batch as f64 * own.figures.latency_ns / self.figures.latency_ns;
+        let last_sample_ns = turn.run_start_ns + turn.run_ns - own.figures.latency_ns;
+        for (whole, core) in self.cores[first_core..].iter_mut().zip(&own.cores) {
+            whole.crossbars += weight * core.crossbars;
+            whole.vector += weight * core.vector;
+            whole.scratchpad += weight * core.scratchpad;
+            // Samples that overlap wait less than one alone does.
+            let held = turn.run_ns / self.figures.latency_ns;
+            let transfer = held.min(weight * core.transfer);
+            whole.transfer += transfer;
+            whole.waiting += (held * core.waiting).min(held - transfer);
+            if core.end_ns > 0.0 {
+                whole.end_ns = last_sample_ns + core.end_ns;
+            }
+        }
+    }
+
+    fn add_layers(&mut self, turn: &Turn, own: Self, first_core: usize) {
+        let stretch = stretch(turn, &own);
+        let first_layer = self.layers.len();
+        let later = |ns: f64| ns + turn.run_start_ns;
+        self.layers.extend(own.layers.into_iter().map(|layer| {
+            if layer.end_ns > 0.0 {
+                LayerSpan {
+                    start_ns: later(layer.start_ns),
+                    end_ns: later(layer.end_ns),
+                    critical_ns: layer.critical_ns * stretch,
+                    ..layer
+                }
+            } else {
+                layer
+            }
+        }));
+        self.critical_path.segments.extend(own.critical_path.segments.iter().map(|part| Segment {
+            layer: part.layer.map(|layer| first_layer + layer),
+            start_ns: later(part.start_ns),
+            end_ns: later(part.end_ns),
+        }));
+        let moved =
+            own.timelines.into_iter().map(|one| one.moved(ps(turn.run_start_ns), first_core));
+        self.timelines.extend(moved);
+    }
+}

@@ -1,0 +1,178 @@
+//! The time of a bundle in segments, from that of each segment. `docs/segments.md` has the rules.
+
+mod analysis;
+mod energy;
+mod programming;
+mod residency;
+mod tensors;
+
+pub use analysis::analyse_bundle;
+
+use super::Figures;
+use pimc_base::{Error, Result};
+use pimc_bundle::{Manifest, SegmentEntry};
+use pimc_target::Chip;
+use programming::Programming;
+use residency::Rewrites;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tensors::Tensors;
+
+/// A segment, timed by itself.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    pub entry: &'a SegmentEntry,
+    pub manifest: &'a Manifest,
+    pub figures: &'a Figures,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Chain {
+    pub segments: Vec<Turn>,
+    pub pipeline: Pipeline,
+}
+
+/// A segment's part in one batch. Times count from the start of the batch.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Turn {
+    pub folder: String,
+    pub chip: usize,
+    /// For the batch's tensors to come from the chip before. Only a chip's first segment has any.
+    pub link_ns: f64,
+    pub program_start_ns: f64,
+    pub program_ns: f64,
+    pub run_start_ns: f64,
+    /// For all the samples of the batch.
+    pub run_ns: f64,
+    /// In global memory, the mesh and the cells.
+    pub program_pj: f64,
+    /// Read from global memory.
+    pub program_bytes: u64,
+    pub crossbars: usize,
+    /// The others still hold what the segment needs.
+    pub written_crossbars: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pipeline {
+    pub chips: usize,
+    /// The samples that each segment runs before the next one does.
+    pub batch: usize,
+    /// For each chip, the interval between samples that it could keep.
+    pub chip_interval_ns: Vec<f64>,
+    /// What the fullest global memory holds: weights to write, constants, and a batch's tensors.
+    pub global_bytes: u64,
+    /// Until the most-written cell has reached its endurance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub samples_until_worn: Option<f64>,
+}
+
+/// The chain as far as it has been played.
+struct Player<'a> {
+    chip: &'a Chip,
+    tensors: Tensors,
+    chain: Chain,
+    now_ns: f64,
+    slowest_link_ns: f64,
+    link_pj: f64,
+    /// Of one cell, in one batch.
+    most_writes: usize,
+}
+
+/// The latency is that of a whole batch. The interval and the energy are for each sample.
+pub fn play(chip: &Chip, batch: usize, parts: &[Part]) -> Result<(Figures, Chain)> {
+    let chip = &chip.for_weight_bits(parts[0].manifest.bits)?;
+    let pipeline = Pipeline {
+        chips: 0,
+        batch,
+        chip_interval_ns: Vec::new(),
+        global_bytes: 0,
+        samples_until_worn: None,
+    };
+    let mut player = Player {
+        chip,
+        tensors: Tensors::new(parts),
+        chain: Chain { segments: Vec::new(), pipeline },
+        now_ns: 0.0,
+        slowest_link_ns: 0.0,
+        link_pj: 0.0,
+        most_writes: 0,
+    };
+    for own in parts.chunk_by(|a, b| a.entry.chip == b.entry.chip) {
+        player.add_chip(own)?;
+    }
+    let Player { mut chain, now_ns, slowest_link_ns, link_pj, most_writes, .. } = player;
+    let batches =
+        chip.endurance().filter(|_| most_writes > 0).map(|writes| writes / most_writes as f64);
+    chain.pipeline.samples_until_worn = batches.map(|batches| batches.floor() * batch as f64);
+    let interval_ns =
+        chain.pipeline.chip_interval_ns.iter().copied().fold(slowest_link_ns, f64::max);
+    let figures = Figures { interval_ns, ..energy::of_sample(parts, &chain, now_ns, link_pj) };
+    Ok((figures, chain))
+}
+
+impl Player<'_> {
+    fn add_chip(&mut self, parts: &[Part]) -> Result<()> {
+        if parts.len() > 1 && !self.chip.can_be_reprogrammed() {
+            return Err(Error::DoesNotFit(
+                "segments take turns on a chip that has no `device.write` section".into(),
+            ));
+        }
+        let first = self.chain.segments.len();
+        let batch = self.chain.pipeline.batch;
+        let passage = self.chip.costs().between_chips(self.tensors.arriving_at(first));
+        self.slowest_link_ns = self.slowest_link_ns.max(passage.interval_ns);
+        self.link_pj += passage.energy_pj;
+        let rewrites = Rewrites::new(self.chip, parts);
+        self.most_writes = self.most_writes.max(rewrites.most_writes());
+        // The chip programs its first segment while the batch is on its way.
+        let mut free_ns = 0.0;
+        let mut link_ns = passage.of_batch(batch);
+        for (part, written) in parts.iter().zip(&rewrites.written) {
+            let programming = Programming::new(self.chip, written);
+            self.add_turn(part, programming, free_ns, link_ns);
+            (free_ns, link_ns) = (self.now_ns, 0.0);
+        }
+        self.close_chip(first, parts);
+        Ok(())
+    }
+
+    fn add_turn(&mut self, part: &Part, programming: Programming, free_ns: f64, link_ns: f64) {
+        let Part { entry, manifest, figures } = part;
+        let groups = manifest.groups.iter().flatten();
+        let later_samples = (self.chain.pipeline.batch - 1) as f64;
+        let turn = Turn {
+            folder: entry.folder.clone(),
+            chip: entry.chip,
+            link_ns,
+            program_start_ns: free_ns,
+            program_ns: programming.time.ns(),
+            run_start_ns: (free_ns + programming.time.ns()).max(self.now_ns + link_ns),
+            run_ns: figures.latency_ns + later_samples * figures.interval_ns,
+            program_pj: programming.energy_pj,
+            program_bytes: programming.bytes,
+            crossbars: groups.map(|group| group.crossbars(self.chip)).sum(),
+            written_crossbars: programming.crossbars,
+        };
+        self.now_ns = turn.run_start_ns + turn.run_ns;
+        self.chain.segments.push(turn);
+    }
+
+    fn close_chip(&mut self, first: usize, parts: &[Part]) {
+        let Chain { segments, pipeline } = &mut self.chain;
+        let turns = &segments[first..];
+        let batch = pipeline.batch;
+        let period: f64 = turns.iter().map(|turn| turn.program_ns + turn.run_ns).sum();
+        pipeline.chips += 1;
+        pipeline.chip_interval_ns.push(match parts {
+            [only] => only.figures.interval_ns,
+            _ => period / batch as f64,
+        });
+        let fixed = parts.iter().map(|part| tensors::bytes_besides_ports(part.manifest));
+        let weights = turns.iter().map(|turn| turn.program_bytes);
+        let live = (first..segments.len()).map(|at| self.tensors.live_in(at)).fold(0, u64::max);
+        let bytes =
+            fixed.chain(weights).fold(live.saturating_mul(batch as u64), u64::saturating_add);
+        pipeline.global_bytes = pipeline.global_bytes.max(bytes);
+    }
+}

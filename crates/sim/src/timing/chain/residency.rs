@@ -1,0 +1,101 @@
+//! Which array groups a chip must write for each of its segments, batch after batch.
+//!
+//! A group is not written if the segment before had the same matrix on the same core, or if every
+//! other segment leaves it room on its core, so that it can stay for good.
+
+use super::Part;
+use pimc_bundle::Group;
+use pimc_target::Chip;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+pub struct Rewrites {
+    /// For each segment, and for each core.
+    pub written: Vec<Vec<Vec<Group>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Matrix<'a> {
+    Own { segment: usize, offset: u64 },
+    Shared { fingerprint: &'a str },
+}
+
+/// What some crossbars of a core hold.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Content<'a> {
+    matrix: Matrix<'a>,
+    /// Tells the copies in one core apart.
+    copy: usize,
+    crossbars: usize,
+}
+
+/// What each segment needs on one core.
+type Needs<'a> = [Vec<(Content<'a>, Group)>];
+
+impl Rewrites {
+    pub fn new(chip: &Chip, parts: &[Part]) -> Self {
+        let cores = parts.iter().map(|part| part.manifest.groups.len()).fold(0, usize::max);
+        let mut written = vec![Vec::new(); parts.len()];
+        for core in 0..cores {
+            let needs = Vec::from_iter((0..parts.len()).map(|at| contents(chip, parts, at, core)));
+            let staying = staying(&needs, chip.crossbars_per_core());
+            for (segment, own) in needs.iter().enumerate() {
+                let before = &needs[(segment + parts.len() - 1) % parts.len()];
+                let is_there = |content: &Content| {
+                    staying.contains(content) || before.iter().any(|(held, _)| held == content)
+                };
+                let absent = own.iter().filter(|(content, _)| !is_there(content));
+                written[segment].push(absent.map(|&(_, group)| group).collect());
+            }
+        }
+        Self { written }
+    }
+
+    /// Of one cell in one batch. Nothing levels the wear, so each write starts at the same cell.
+    pub fn most_writes(&self) -> usize {
+        let of_core = |core: usize| self.written.iter().filter(|own| !own[core].is_empty()).count();
+        (0..self.written[0].len()).map(of_core).fold(0, usize::max)
+    }
+}
+
+fn contents<'a>(
+    chip: &Chip,
+    parts: &[Part<'a>],
+    segment: usize,
+    core: usize,
+) -> Vec<(Content<'a>, Group)> {
+    let Part { entry, manifest, .. } = parts[segment];
+    let mut copies = BTreeMap::new();
+    let content = |&group: &Group| {
+        let matrix = match entry.fingerprints.get(&group.offset) {
+            Some(fingerprint) => Matrix::Shared { fingerprint },
+            None => Matrix::Own { segment, offset: group.offset },
+        };
+        let copy = *copies.entry(matrix).and_modify(|count| *count += 1).or_insert(0);
+        (Content { matrix, copy, crossbars: group.crossbars(chip) }, group)
+    };
+    manifest.groups.get(core).into_iter().flatten().map(content).collect()
+}
+
+/// The most used first, and then the widest, as long as there is room.
+fn staying<'a>(needs: &Needs<'a>, capacity: usize) -> BTreeSet<Content<'a>> {
+    let mut users = BTreeMap::<Content, Vec<usize>>::new();
+    let mut taken = vec![0; needs.len()];
+    for (segment, own) in needs.iter().enumerate() {
+        for &(content, _) in own {
+            users.entry(content).or_default().push(segment);
+            taken[segment] += content.crossbars;
+        }
+    }
+    let mut wishes = Vec::from_iter(users);
+    wishes.sort_by_key(|(content, users)| Reverse((users.len(), content.crossbars)));
+    let mut staying = BTreeSet::new();
+    for (content, users) in wishes {
+        let others = || (0..needs.len()).filter(|segment| !users.contains(segment));
+        if others().all(|segment| taken[segment] + content.crossbars <= capacity) {
+            others().for_each(|segment| taken[segment] += content.crossbars);
+            staying.insert(content);
+        }
+    }
+    staying
+}

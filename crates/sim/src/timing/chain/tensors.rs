@@ -1,0 +1,58 @@
+//! The tensors that wait in global memory between segments, for one sample.
+
+use super::Part;
+use pimc_bundle::{Manifest, Port};
+use std::collections::BTreeMap;
+
+pub struct Tensors(Vec<Life>);
+
+/// `first` and `last` are segments.
+struct Life {
+    bytes: u64,
+    first: usize,
+    last: usize,
+    /// Otherwise the host gives it to each chip that reads it.
+    is_made: bool,
+}
+
+impl Tensors {
+    pub fn new(parts: &[Part]) -> Self {
+        let mut lives = BTreeMap::new();
+        for (index, Part { manifest, .. }) in parts.iter().enumerate() {
+            for (ports, is_made) in [(&manifest.inputs, false), (&manifest.outputs, true)] {
+                for port in ports {
+                    let life =
+                        Life { bytes: bytes(port, manifest), first: index, last: index, is_made };
+                    lives.entry(&port.name).or_insert(life).last = index;
+                }
+            }
+        }
+        Self(lives.into_values().collect())
+    }
+
+    /// The bytes that earlier segments make for this one and for later ones.
+    pub fn arriving_at(&self, segment: usize) -> u64 {
+        self.sum(|life| life.is_made && life.first < segment && segment <= life.last)
+    }
+
+    pub fn live_in(&self, segment: usize) -> u64 {
+        self.sum(|life| (life.first..=life.last).contains(&segment))
+    }
+
+    fn sum(&self, counts: impl Fn(&Life) -> bool) -> u64 {
+        self.0.iter().filter(|life| counts(life)).map(|life| life.bytes).sum()
+    }
+}
+
+/// Constants and spills.
+pub fn bytes_besides_ports(manifest: &Manifest) -> u64 {
+    let ports = manifest.inputs.iter().chain(&manifest.outputs);
+    let by_address = BTreeMap::from_iter(ports.map(|port| (port.address, bytes(port, manifest))));
+    manifest.global_bytes.saturating_sub(by_address.values().sum())
+}
+
+fn bytes(port: &Port, manifest: &Manifest) -> u64 {
+    let width =
+        port.quantization.map_or(manifest.element_bytes(), |integer| (integer.bits / 8).into());
+    port.shape.iter().product::<usize>() as u64 * width
+}

@@ -1,0 +1,306 @@
+//! Runs the scalar instructions ahead of time, leaving priced work and its dependencies.
+
+use super::energy::Control;
+use super::hazards::{Footprint, Operands};
+use super::record::Site;
+use super::ties::TieOrder;
+use super::window::Window;
+use super::work::{Shape, Times, Work};
+use super::{Source, Time, TimingModel, ps};
+use pimc_base::{Error, Result};
+use pimc_target::Costs;
+use pimc_target::isa::{Instruction, Opcode, REGISTERS, Unit};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+/// About seven hours. Four rounds of it, with bits to spare for ordering, fit a [`Time`].
+const MAX_TOTAL_PS: f64 = 2.5e16;
+
+pub struct Decoded<'a> {
+    pub programs: &'a dyn Source,
+    pub model: TimingModel,
+    pub costs: Costs,
+    pub cycle: Time,
+    pub rob_size: usize,
+    crossbar_rows: u64,
+    local_bytes: u64,
+    pub cores: Vec<Stream>,
+    /// Shared by all cores: with a table each, the simulation mostly waits for the cache.
+    pub times: Vec<Times>,
+    pub tie_order: TieOrder,
+}
+
+/// One core's program, less its scalar instructions.
+#[derive(Default)]
+pub struct Stream {
+    pub ops: Vec<Op>,
+    pub works: Vec<Work>,
+    /// For each op in turn, how many ops back lie those that it must wait for.
+    pub dependencies: Vec<u16>,
+    /// The length of the whole program.
+    pub instructions: usize,
+    /// Where the chip charges for it.
+    pub control: Option<Control>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Op {
+    /// Its index in the program.
+    pub pc: u32,
+    /// An index into the shared times; until those are gathered, into the stream's works.
+    pub times: u32,
+    pub dependencies_end: u32,
+    /// The array group or the other core.
+    pub target: u16,
+    pub opcode: Opcode,
+    pub unit: Unit,
+}
+
+/// An op with all that it takes to run it.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub site: Site,
+    pub opcode: Opcode,
+    pub unit: Unit,
+    pub target: u32,
+    pub times: &'a Times,
+}
+
+impl<'a> Job<'a> {
+    #[inline]
+    pub fn new(site: Site, op: Op, times: &'a [Times]) -> Self {
+        let Op { opcode, unit, target, .. } = op;
+        Self { site, opcode, unit, target: target.into(), times: &times[op.times as usize] }
+    }
+}
+
+impl<'a> Decoded<'a> {
+    pub fn new(programs: &'a dyn Source, model: TimingModel) -> Result<Self> {
+        let chip = programs.chip();
+        let costs = match model {
+            TimingModel::Strict => chip.costs(),
+            TimingModel::PimsimNn => chip.pimsim_nn_costs(),
+        };
+        let mut decoded = Self {
+            programs,
+            model,
+            cycle: ps(costs.cycle()),
+            costs,
+            rob_size: chip.rob_size(),
+            crossbar_rows: chip.crossbar_rows() as u64,
+            local_bytes: chip.local_bytes(),
+            cores: Vec::new(),
+            times: Vec::new(),
+            tie_order: TieOrder::default(),
+        };
+        // Collected whole, so that the error is the first core's whatever the thread count.
+        let streams: Vec<_> =
+            (0..programs.groups().len()).into_par_iter().map(|core| decoded.stream(core)).collect();
+        decoded.cores = streams.into_iter().collect::<Result<_>>()?;
+        if decoded.serial_time() > MAX_TOTAL_PS {
+            return Err(Error::DoesNotFit(
+                "the programs hold hours of work on this chip, too much to time; \
+                 check the chip's periods and latencies"
+                    .into(),
+            ));
+        }
+        decoded.gather_times();
+        if model == TimingModel::PimsimNn {
+            decoded.tie_order = TieOrder::of_pimsim_nn(&decoded)?;
+        }
+        Ok(decoded)
+    }
+
+    pub fn job(&self, site: Site) -> Job<'_> {
+        Job::new(site, self.cores[site.core as usize].ops[site.op as usize], &self.times)
+    }
+
+    fn gather_times(&mut self) {
+        let mut known = FxHashMap::default();
+        for stream in &mut self.cores {
+            let share = |work: &Work| {
+                *known.entry(work.times).or_insert_with(|| {
+                    self.times.push(work.times);
+                    self.times.len() as u32 - 1
+                })
+            };
+            let shared: Vec<u32> = stream.works.iter().map(share).collect();
+            stream.ops.iter_mut().for_each(|op| op.times = shared[op.times as usize]);
+        }
+    }
+
+    /// More than the time of one round with nothing overlapped.
+    fn serial_time(&self) -> f64 {
+        let of_core = |stream: &Stream| {
+            let work: f64 =
+                stream.works.iter().map(|work| work.times.total() * work.count as f64).sum();
+            work + stream.instructions as f64 * (8 * self.cycle + ps(1.0)) as f64
+        };
+        self.cores.iter().map(of_core).sum()
+    }
+
+    fn stream(&self, core: usize) -> Result<Stream> {
+        let control = (!self.costs.control_is_free()).then(Control::default);
+        let mut decoder = Decoder {
+            decoded: self,
+            core,
+            stream: Stream { control, ..Stream::default() },
+            registers: Registers::new(self.model),
+            known: FxHashMap::default(),
+            window: Window::new(self.rob_size - 1),
+            opening: Vec::new(),
+        };
+        self.programs.stream(core, &mut |some| some.iter().try_for_each(|i| decoder.push(i)))?;
+        Ok(decoder.finish())
+    }
+}
+
+struct Decoder<'a> {
+    decoded: &'a Decoded<'a>,
+    core: usize,
+    stream: Stream,
+    registers: Registers,
+    known: FxHashMap<Shape, usize>,
+    window: Window,
+    /// The first ops, which may wait for the last of the round before.
+    opening: Vec<Footprint>,
+}
+
+impl Decoder<'_> {
+    #[inline]
+    fn push(&mut self, instruction: &Instruction) -> Result<()> {
+        let pc = self.stream.instructions;
+        self.stream.instructions += 1;
+        let operands = self.registers.operands(instruction);
+        let written = self.registers.execute(instruction, operands);
+        if let Some(control) = &mut self.stream.control {
+            control.note(instruction, operands, written, &self.registers);
+        }
+        if instruction.op.unit() == Unit::Scalar {
+            return Ok(());
+        }
+        let aligned = Shape::of(instruction, self.registers.bits, operands[2]);
+        let mut index = self.work_of(aligned);
+        let footprint = self.footprint(instruction, operands, &self.stream.works[index])?;
+        let costs = &self.decoded.costs;
+        if costs.is_physical() {
+            let straddled =
+                footprint.straddled(&self.stream.works[index], costs.local_word_bytes());
+            index = self.work_of(Shape { straddled, ..aligned });
+        }
+        self.stream.works[index].count += 1;
+        let Work { shape, unit, .. } = self.stream.works[index];
+        self.window.push(&footprint, unit);
+        if self.opening.len() < self.window.depth() {
+            self.opening.push(footprint);
+        } else {
+            self.window.dependencies(self.is_strict(), &mut self.stream.dependencies);
+        }
+        self.stream.ops.push(Op {
+            pc: pc as u32,
+            times: index as u32,
+            dependencies_end: self.stream.dependencies.len() as u32,
+            target: shape.target as u16,
+            opcode: shape.op,
+            unit,
+        });
+        Ok(())
+    }
+
+    fn is_strict(&self) -> bool {
+        self.decoded.model == TimingModel::Strict
+    }
+
+    fn work_of(&mut self, shape: Shape) -> usize {
+        let Decoded { programs, costs, .. } = self.decoded;
+        let works = &mut self.stream.works;
+        *self.known.entry(shape).or_insert_with(|| {
+            works.push(Work::new(shape, self.core, &programs.groups()[self.core], costs));
+            works.len() - 1
+        })
+    }
+
+    #[inline]
+    fn footprint(
+        &self,
+        instruction: &Instruction,
+        operands: Operands,
+        work: &Work,
+    ) -> Result<Footprint> {
+        let Decoded { crossbar_rows, local_bytes, .. } = *self.decoded;
+        if !self.is_strict() {
+            return Ok(Footprint::pimsim_nn(instruction, operands, work, crossbar_rows));
+        }
+        let footprint = Footprint::strict(instruction, operands, work, crossbar_rows);
+        let Some(address) = footprint.outside(instruction.op, local_bytes) else {
+            return Ok(footprint);
+        };
+        Err(Error::Check(format!(
+            "core {}, instruction {} ({instruction}) reaches address {address}, outside the \
+             scratchpad of {local_bytes} bytes; `--model pimsim-nn` does not check this",
+            self.core,
+            self.stream.instructions - 1
+        )))
+    }
+
+    /// Finds what the opening ops wait for, by playing them again after the last.
+    fn finish(mut self) -> Stream {
+        let is_strict = self.is_strict();
+        let opening = self.opening.len();
+        let Stream { ops, dependencies, .. } = &mut self.stream;
+        // A program shorter than the window fills it with several rounds of itself.
+        let rounds = if ops.len() == opening { self.window.depth() / opening.max(1) } else { 0 };
+        for (footprint, op) in self.opening.iter().zip(&*ops).cycle().take(rounds * opening) {
+            self.window.push(footprint, op.unit);
+        }
+        let mut found = Vec::new();
+        for (footprint, op) in self.opening.iter().zip(ops.iter_mut()) {
+            self.window.push(footprint, op.unit);
+            self.window.dependencies(is_strict, &mut found);
+            op.dependencies_end = found.len() as u32;
+        }
+        ops[opening..].iter_mut().for_each(|op| op.dependencies_end += found.len() as u32);
+        dependencies.splice(..0, found);
+        ops.shrink_to_fit();
+        self.stream
+    }
+}
+
+pub struct Registers {
+    values: [i32; REGISTERS],
+    /// Input and output widths.
+    bits: [u32; 2],
+}
+
+impl Registers {
+    pub fn new(model: TimingModel) -> Self {
+        let before_setbw = if model == TimingModel::Strict { 8 } else { 0 };
+        Self { values: [0; REGISTERS], bits: [before_setbw; 2] }
+    }
+
+    #[inline]
+    pub fn operands(&self, instruction: &Instruction) -> Operands {
+        let rs2 = if instruction.op.has_rs2() { instruction.arg as usize } else { 0 };
+        [instruction.rd.into(), instruction.rs1.into(), rs2].map(|r| self.values[r % REGISTERS])
+    }
+
+    /// Gives the value written to rd, if one is.
+    #[inline]
+    pub fn execute(&mut self, instruction: &Instruction, [_, rs1, rs2]: Operands) -> Option<i32> {
+        let value = match instruction.op {
+            Opcode::Sldi => instruction.arg,
+            Opcode::Saddi => rs1.wrapping_add(instruction.arg),
+            Opcode::Smuli => rs1.wrapping_mul(instruction.arg),
+            Opcode::Sadd => rs1.wrapping_add(rs2),
+            Opcode::Ssub => rs1.wrapping_sub(rs2),
+            Opcode::Smul => rs1.wrapping_mul(rs2),
+            Opcode::Setbw => {
+                self.bits = [instruction.a, instruction.b].map(|bits| bits.clamp(0, 1024) as u32);
+                return None;
+            }
+            _ => return None,
+        };
+        self.values[usize::from(instruction.rd) % REGISTERS] = value;
+        Some(value)
+    }
+}

@@ -1,0 +1,164 @@
+//! Which scratchpad bytes an instruction is held to read and write, under each model.
+
+use super::work::{Straddled, Work};
+use pimc_target::isa::{Instruction, Opcode};
+
+/// The bytes from `start` up to, and not including, `end`.
+#[derive(Debug, Clone, Copy)]
+pub struct Range {
+    start: i64,
+    end: i64,
+}
+
+impl Range {
+    const NONE: Self = Self { start: i64::MAX, end: i64::MIN };
+
+    fn new(start: i64, bytes: u64) -> Self {
+        if bytes == 0 {
+            Self::NONE
+        } else {
+            Self { start, end: start.saturating_add_unsigned(bytes) }
+        }
+    }
+
+    fn bytes(self) -> u64 {
+        self.end.saturating_sub(self.start).max(0) as u64
+    }
+
+    /// Whether it touches one word more than it would from the start of a word.
+    fn straddles(self, word: u64) -> bool {
+        self.bytes() > 0 && self.start as u64 % word + (self.bytes() - 1) % word >= word
+    }
+
+    /// pimsim-nn counts the byte after a buffer as part of it.
+    fn closed(start: i64, bytes: u64) -> Self {
+        Self::new(start, bytes + 1)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Footprint {
+    reads: [Range; 2],
+    write: Range,
+}
+
+/// The values of an instruction's rd, rs1 and rs2.
+pub type Operands = [i32; 3];
+
+impl Footprint {
+    const NONE: Self = Self { reads: [Range::NONE; 2], write: Range::NONE };
+
+    /// The start and end of each read, and then of the write.
+    #[inline]
+    pub fn bounds(&self) -> [i32; 6] {
+        let Self { reads: [a, b], write } = self;
+        let bounds = [a.start, a.end, b.start, b.end, write.start, write.end];
+        std::array::from_fn(|k| bounds[k].clamp(i32::MIN.into(), i32::MAX.into()) as i32)
+    }
+
+    /// With words of `word` bytes.
+    pub fn straddled(&self, work: &Work, word: u64) -> Straddled {
+        // An `mvmul` may read its input several times over, and a long stride skips words.
+        let times_read = |range: &Range| match work.shape.op {
+            Opcode::Mvmul => (work.read_bytes / range.bytes()) as u16,
+            _ => (range.bytes() <= work.read_bytes).into(),
+        };
+        let read = self.reads.iter().filter(|range| range.straddles(word)).map(times_read).sum();
+        Straddled { read, written: self.write.straddles(word).into() }
+    }
+
+    /// An address outside a scratchpad of this size, if the instruction touches one.
+    #[inline]
+    pub fn outside(&self, op: Opcode, size: u64) -> Option<i64> {
+        let ranges = [self.reads[0], self.reads[1], self.write];
+        if ranges.iter().all(|range| range.start >= 0 && range.end <= size as i64) {
+            return None;
+        }
+        ranges.into_iter().find_map(|Range { start, end }| {
+            // An `mvmul` is charged for whole crossbars, but may truly use a part.
+            let last = if op == Opcode::Mvmul { start } else { end.saturating_sub(1) };
+            [start, last].into_iter().find(|&at| start < end && !(0..size as i64).contains(&at))
+        })
+    }
+
+    /// What the instruction really touches. A strided read counts from its first byte to its last.
+    pub fn strict(instruction: &Instruction, operands: Operands, work: &Work, rows: u64) -> Self {
+        use Opcode::*;
+        let shape = &work.shape;
+        let [rd, rs1, rs2] = operands.map(i64::from);
+        let [at_rd, at_rs1, at_rs2] = instruction.offsets().map(i64::from);
+        let len = u64::from(shape.len);
+        let input = shape.input_bytes();
+        let result = shape.result_bytes();
+        let vector = |base: i64, offset: i64, width: u64| {
+            Range::new(base + offset * width as i64, len * width)
+        };
+        let strided = |first: i64| {
+            let reach = (rs2 * (len as i64 - 1)).saturating_mul(input as i64);
+            let bytes = if len == 0 { 0 } else { reach.unsigned_abs() + input };
+            Range::new(first.saturating_add(reach.min(0)), bytes)
+        };
+        let offset = i64::from(instruction.b);
+        let second =
+            if shape.reads_two_vectors() { vector(rs2, at_rs2, input) } else { Range::NONE };
+        let (first, write) = match shape.op {
+            Mvmul => (Range::new(rs1, rows * input), Range::new(rd, work.written_bytes)),
+            Vmv => (strided(rs1), vector(rd, 0, result)),
+            Vavg => (strided(rs1 + offset * input as i64), Range::new(rd, result)),
+            Vvdmul => (vector(rs1, at_rs1, input), Range::new(rd, result)),
+            Lmv => (vector(rs1, at_rs1, 1), vector(rd, at_rd, 1)),
+            Ld => (Range::NONE, vector(rd, at_rd, 1)),
+            Lldi | Recv => (Range::NONE, vector(rd, offset, 1)),
+            St => (vector(rs1, at_rs1, 1), Range::NONE),
+            Send => (vector(rs1, offset, 1), Range::NONE),
+            Wait | Sync => return Self::NONE,
+            _ => (vector(rs1, at_rs1, input), vector(rd, at_rd, result)),
+        };
+        Self { reads: [first, second], write }
+    }
+
+    /// What pimsim-nn believes that the instruction touches.
+    pub fn pimsim_nn(
+        instruction: &Instruction,
+        operands: Operands,
+        work: &Work,
+        rows: u64,
+    ) -> Self {
+        use Opcode::*;
+        let shape = &work.shape;
+        let [rd, rs1, rs2] = operands.map(i64::from);
+        // Source offsets are selected by the bits of the offset itself.
+        let selected = |by: i32, bit: i32| if by & bit == 0 { 0 } else { i64::from(instruction.b) };
+        let at_rd = selected(instruction.a, 1);
+        let at_rs1 = selected(instruction.b, 2);
+        let at_rs2 = selected(instruction.b, 4);
+        let len = u64::from(shape.len);
+        let input = shape.input_bytes();
+        let output = shape.output_bytes();
+        let source =
+            |base: i64, offset: i64| Range::closed(base + offset * input as i64, len * input);
+        let target = rd + at_rd * shape.result_bytes() as i64;
+        let second = match shape.op {
+            // Their limit is taken for an address.
+            Vrsu | Vrsl => source(rs2, 0),
+            _ if shape.reads_two_vectors() => source(rs2, at_rs2),
+            _ => Range::NONE,
+        };
+        let (first, write) = match shape.op {
+            Mvmul => (Range::closed(rs1, rows * input), Range::closed(rd, work.written_bytes)),
+            Vavg => (source(rs1, at_rs1), Range::closed(rd, output)),
+            Vvdmul => (source(rs1, at_rs1), Range::closed(rd, len * output)),
+            Vrelu => (source(rs1, at_rs1), Range::closed(target, len * output)),
+            Lmv => (Range::closed(rs1 + at_rs1, 0), Range::closed(rd + at_rd, 0)),
+            Lldi => (Range::NONE, Range::closed(rd + at_rd, 1)),
+            // The local register of these two reads as zero.
+            Ld => (Range::NONE, Range::closed(at_rd, len)),
+            St => (Range::closed(at_rs1, len), Range::NONE),
+            Send => (Range::closed(rs1 + at_rs1, len), Range::NONE),
+            Recv => (Range::NONE, Range::closed(rd + at_rd, len)),
+            Vmv | Wait | Sync => return Self::NONE,
+            _ => (source(rs1, at_rs1), Range::closed(target, len * shape.result_bytes())),
+        };
+        Self { reads: [first, second], write }
+    }
+}

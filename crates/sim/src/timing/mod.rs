@@ -1,0 +1,170 @@
+//! The timing simulator. It reads only programs and a chip; `docs/timing.md` has its rules.
+//!
+//! [`decode`] turns each program into timed work and dependencies, once. [`pipeline`] then plays
+//! one core forward until it needs the outside world, and [`fabric`] is that world.
+
+mod analysis;
+pub mod chain;
+mod decode;
+mod energy;
+mod fabric;
+mod hazards;
+mod pipeline;
+mod record;
+pub mod room;
+#[cfg(test)]
+mod tests;
+mod ties;
+mod timeline;
+mod trace;
+mod transit;
+mod window;
+mod work;
+
+pub use analysis::{Analysis, CoreBusy};
+pub use energy::ComponentEnergy;
+pub use record::Cause;
+
+use crate::functional::works_on_sample;
+use decode::Decoded;
+use pimc_base::Result;
+use pimc_bundle::{DebugInfo, Manifest, Programs};
+use pimc_target::Chip;
+use pimc_target::isa::Instruction;
+use record::{Log, Recorder, Silent};
+use serde::Serialize;
+
+/// Whose rules time a program.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum TimingModel {
+    /// Honours every true dependency and charges in full
+    Strict,
+    /// Reproduces the pimsim-nn simulator, undercharges included
+    PimsimNn,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Figures {
+    /// One sample, alone on the chip.
+    pub latency_ns: f64,
+    /// From one sample to the next, when they overlap.
+    pub interval_ns: f64,
+    /// One sample, alone on the chip.
+    pub energy_pj: f64,
+    /// Components in use whose work costs no energy on this chip.
+    pub zero_energy: Vec<String>,
+    pub energy: Vec<ComponentEnergy>,
+    /// What static powers in the chip's file would add, were the chip physical.
+    pub omitted_leakage_pj: f64,
+    /// The dynamic energy of each layer, as far as the last that has instructions.
+    #[serde(skip)]
+    pub layer_pj: Vec<f64>,
+}
+
+impl Figures {
+    /// With what follows from these two, and zero for the rest.
+    fn new(latency_ns: f64, energy: Vec<ComponentEnergy>) -> Self {
+        let free = energy.iter().filter(|part| part.in_use && part.dynamic_pj == 0.0);
+        Self {
+            latency_ns,
+            interval_ns: 0.0,
+            energy_pj: energy.iter().map(|part| part.dynamic_pj + part.static_pj).sum(),
+            zero_energy: free.map(|part| part.component.to_owned()).collect(),
+            omitted_leakage_pj: 0.0,
+            layer_pj: Vec::new(),
+            energy,
+        }
+    }
+}
+
+/// Programs that come as streams, so that their instructions need never be in memory at once.
+pub trait Source: Sync {
+    fn chip(&self) -> &Chip;
+
+    /// For each core, the crossbar count of each of its array groups.
+    fn groups(&self) -> &[Vec<u32>];
+
+    /// Gives `take` all of a core's instructions, some at a time.
+    fn stream(&self, core: usize, take: &mut dyn FnMut(&[Instruction]) -> Result<()>)
+    -> Result<()>;
+
+    /// Once a core has been streamed: ascending, an instruction and the layer that runs from there.
+    fn layer_spans(&self, _core: usize) -> Vec<(u32, u32)> {
+        Vec::new()
+    }
+}
+
+impl Source for Programs {
+    fn chip(&self) -> &Chip {
+        &self.chip
+    }
+
+    fn groups(&self) -> &[Vec<u32>] {
+        &self.groups
+    }
+
+    fn stream(
+        &self,
+        core: usize,
+        take: &mut dyn FnMut(&[Instruction]) -> Result<()>,
+    ) -> Result<()> {
+        take(&self.cores[core])
+    }
+}
+
+pub fn measure(programs: &dyn Source, model: TimingModel) -> Result<Figures> {
+    let decoded = Decoded::new(programs, model)?;
+    Ok(figures(&decoded, &mut Silent, |core| programs.layer_spans(core))?.0)
+}
+
+/// The figures, and where the time goes. Without a manifest, work on padding cannot be told from
+/// work on the sample.
+pub fn analyse(
+    programs: &Programs,
+    debug: Option<&DebugInfo>,
+    manifest: Option<&Manifest>,
+    model: TimingModel,
+) -> Result<Analysis> {
+    let decoded = Decoded::new(programs, model)?;
+    let mut log = Log::new(&decoded)?;
+    let spans = |core| debug.and_then(|debug| debug.spans.get(core)).cloned().unwrap_or_default();
+    let (figures, last) = figures(&decoded, &mut log, spans)?;
+    let on_sample = debug.and(manifest).and_then(|manifest| works_on_sample(programs, manifest));
+    Ok(Analysis::new(&decoded, debug, on_sample.as_deref(), log, last, figures))
+}
+
+fn figures<R: Recorder + Send>(
+    decoded: &Decoded,
+    recorder: &mut R,
+    layer_spans: impl Fn(usize) -> Vec<(u32, u32)>,
+) -> Result<(Figures, record::Moment<R::Mark>)> {
+    let repeated = |rounds| fabric::simulate(decoded, rounds, &mut Silent).map(|end| end.at);
+    let ((once, twice), four_times) =
+        rayon::join(|| (fabric::simulate(decoded, 1, recorder), repeated(2)), || repeated(4));
+    let last = once?;
+    let twice = twice?;
+    let four_times = four_times?;
+    let control_pj = energy::control_pj(decoded)?;
+    let energy = energy::by_component(decoded, &control_pj, ns(last.at));
+    let omitted_mw = decoded.costs.static_power().omitted * decoded.cores.len() as f64;
+    let figures = Figures {
+        // Filling and draining the pipeline of layers is in both runs, and cancels.
+        interval_ns: ns(four_times.saturating_sub(twice)) / 2.0,
+        omitted_leakage_pj: omitted_mw * ns(last.at),
+        layer_pj: energy::by_layer(decoded, &control_pj, layer_spans),
+        ..Figures::new(ns(last.at), energy)
+    };
+    Ok((figures, last))
+}
+
+/// Picoseconds. Whole numbers keep clock edges exact.
+type Time = u64;
+
+fn ps(ns: f64) -> Time {
+    pimc_target::Time::from_ns(ns).ps()
+}
+
+fn ns(time: Time) -> f64 {
+    time as f64 / 1000.0
+}

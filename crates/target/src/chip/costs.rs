@@ -1,0 +1,151 @@
+//! The chip's figures, worked into the sizes and times from which operations are priced.
+
+use super::Chip;
+use super::config::{ChipConfig, MatrixConfig, MemoryConfig};
+use super::links::{LinkLoad, Links};
+use super::network::Network;
+
+/// Times are in ns and take no account of waiting.
+#[derive(Debug, Clone)]
+pub struct Costs {
+    pub(super) config: ChipConfig,
+    pub(super) network: Network,
+    /// Otherwise the arithmetic is pimsim-nn's, which rounds down in places.
+    pub(super) strict: bool,
+}
+
+impl Chip {
+    /// Costs under the `strict` rules.
+    pub fn costs(&self) -> Costs {
+        Costs { config: self.config.clone(), network: self.network.clone(), strict: true }
+    }
+
+    /// Costs as pimsim-nn works them out.
+    pub fn pimsim_nn_costs(&self) -> Costs {
+        let mut costs = Costs { strict: false, ..self.costs() };
+        // pimsim-nn reads neither key.
+        let matrix = &mut costs.config.core_config.matrix_config;
+        let fixed = MatrixConfig::default();
+        matrix.input_read_factor = fixed.input_read_factor;
+        matrix.input_buffer_latency_cycle = fixed.input_buffer_latency_cycle;
+        costs
+    }
+}
+
+impl MemoryConfig {
+    #[inline]
+    pub(super) fn words(&self, bytes: u64) -> u64 {
+        bytes.div_ceil(self.data_width.into())
+    }
+
+    #[inline]
+    fn read(&self, bytes: u64) -> f64 {
+        self.words(bytes) as f64 * f64::from(self.read_latency_cycle) * self.period
+    }
+
+    #[inline]
+    fn write(&self, bytes: u64) -> f64 {
+        self.words(bytes) as f64 * f64::from(self.write_latency_cycle) * self.period
+    }
+}
+
+impl Costs {
+    /// Whether what only a physical chip is charged applies.
+    #[inline]
+    pub fn is_physical(&self) -> bool {
+        self.strict && self.matrix().device.is_some()
+    }
+
+    /// Whether a `send` lasts until its data is delivered, and the data of an `ld` travels back.
+    #[inline]
+    pub fn delivers(&self) -> bool {
+        self.is_physical() || self.links().is_some()
+    }
+
+    /// An empty mesh, where links contend.
+    pub fn link_load(&self) -> Option<LinkLoad> {
+        self.links().copied().map(LinkLoad::new)
+    }
+
+    #[inline]
+    pub(super) fn links(&self) -> Option<&Links> {
+        match &self.network {
+            Network::Links(links) if self.strict => Some(links),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn cycle(&self) -> f64 {
+        self.config.core_config.period
+    }
+
+    #[inline]
+    pub fn local_read(&self, bytes: u64) -> f64 {
+        self.local().read(bytes)
+    }
+
+    #[inline]
+    pub fn local_write(&self, bytes: u64) -> f64 {
+        self.local().write(bytes)
+    }
+
+    #[inline]
+    pub fn local_word_bytes(&self) -> u64 {
+        self.local().data_width.into()
+    }
+
+    /// Whatever the rows used.
+    #[inline]
+    pub(super) fn mvmul_read_bytes(&self, input_bits: u32) -> u64 {
+        let matrix = self.matrix();
+        let input = u64::from(matrix.xbar_size[0]) * u64::from(input_bits.div_ceil(8));
+        input * u64::from(matrix.input_read_factor)
+    }
+
+    #[inline]
+    pub(super) fn vector_compute(&self, len: usize) -> f64 {
+        let core = &self.config.core_config;
+        let cycles = self.vector_steps(len) * f64::from(core.vector_latency_cycle);
+        // pimsim-nn takes these cycles for nanoseconds.
+        if self.strict { cycles * core.period } else { cycles }
+    }
+
+    /// The bytes of the memory words that a strided read touches.
+    #[inline]
+    pub(super) fn strided_read_bytes(&self, len: usize, stride: usize, element_bytes: u64) -> u64 {
+        let Some(gaps) = (len as u64).checked_sub(1) else { return 0 };
+        let span = (gaps * stride as u64 + 1).saturating_mul(element_bytes);
+        span.min(len as u64 * element_bytes.next_multiple_of(self.local_word_bytes()))
+    }
+
+    #[inline]
+    pub fn global_read(&self, bytes: u64) -> f64 {
+        self.config.global_memory_config.read(bytes)
+    }
+
+    #[inline]
+    pub fn global_write(&self, bytes: u64) -> f64 {
+        self.config.global_memory_config.write(bytes)
+    }
+
+    #[inline]
+    pub fn flits(&self, bytes: u64) -> u64 {
+        bytes.div_ceil(self.config.network_config.bus_width.into())
+    }
+
+    #[inline]
+    pub(super) fn local(&self) -> &MemoryConfig {
+        &self.config.core_config.local_memory_config
+    }
+
+    #[inline]
+    pub(super) fn matrix(&self) -> &MatrixConfig {
+        &self.config.core_config.matrix_config
+    }
+
+    #[inline]
+    pub(super) fn vector_steps(&self, len: usize) -> f64 {
+        len.div_ceil(self.config.core_config.vector_width as usize) as f64
+    }
+}

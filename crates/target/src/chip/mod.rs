@@ -1,0 +1,333 @@
+//! The hardware description, and the cost of each instruction on it.
+
+mod cells;
+mod check;
+mod config;
+mod costs;
+mod crossbar;
+mod device;
+mod effects;
+mod energy;
+mod file;
+mod format;
+mod keys;
+mod links;
+mod network;
+mod peak;
+mod phases;
+mod presets;
+mod scaling;
+mod segments;
+#[cfg(test)]
+mod tests;
+mod time;
+
+pub use cells::Cells;
+pub use costs::Costs;
+pub use crossbar::CrossbarParts;
+pub use device::{AdcRange, CellModel, DeviceConfig, Encoding};
+pub use energy::ControlEvents;
+pub use links::{LinkLoad, Packet};
+pub use network::Node;
+pub use peak::{ByComponent, Peak};
+pub use phases::{Operation, Phases, Route, Widths};
+pub use presets::{PRESETS, Preset};
+pub use time::Time;
+
+use config::{ChipConfig, MatrixConfig};
+use network::Network;
+use pimc_base::error::Resource;
+use pimc_base::limits::MAX_CORES;
+use pimc_base::{Error, Result};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+index_vec::define_index_type! {
+    pub struct CoreId = u32;
+    DISPLAY_FORMAT = "core {}";
+}
+
+impl Serialize for CoreId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.index().serialize(serializer)
+    }
+}
+
+/// A number past the limit stays past it, and is refused by its layer's name.
+impl<'de> Deserialize<'de> for CoreId {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        usize::deserialize(deserializer).map(|number| Self::new(number.min(MAX_CORES)))
+    }
+}
+
+impl CoreId {
+    pub fn all_of(numbers: std::ops::Range<usize>) -> Vec<Self> {
+        numbers.map(Self::new).collect()
+    }
+}
+
+/// A crossbar PIM chip: a preset or a pimsim-nn configuration file, with any values changed.
+#[derive(Debug, Clone)]
+pub struct Chip {
+    config: ChipConfig,
+    /// As the file or the preset has it, and the paths of the keys that were set since.
+    origin: Arc<ChipConfig>,
+    set_keys: BTreeSet<String>,
+    /// The paths of the keys to which the user's file gives other values than the defaults.
+    file_keys: BTreeSet<String>,
+    omits_dac_count: bool,
+    /// The core count is "the fewest that fit", and the one in `config` is a placeholder.
+    open: bool,
+    network: Network,
+    weight_bits: u32,
+    physical_per_logical: usize,
+    notices: Vec<String>,
+    /// Those of the notices that a later change may take back.
+    effect_notices: Vec<String>,
+}
+
+impl Default for Chip {
+    /// The reference chip's values, with the core count left to the compiler.
+    fn default() -> Self {
+        Self { open: true, ..Self::on_mesh(presets::reference()) }
+    }
+}
+
+impl Chip {
+    /// A built-in chip. `pimc chips` lists the names.
+    pub fn preset(name: &str) -> Result<Self> {
+        let preset = PRESETS.iter().find(|preset| preset.name == name).ok_or_else(|| {
+            let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
+            Error::Usage(format!("no chip preset `{name}`; the presets are {}", names.join(", ")))
+        })?;
+        Ok(Self::on_mesh((preset.config)()))
+    }
+
+    /// The same chip with this many cores. A new count gets a near-square mesh and a new table.
+    pub fn with_cores(&self, cores: usize) -> Result<Self> {
+        if self.cores() == Some(cores) {
+            return Ok(self.clone());
+        }
+        let mut chip = self.edited(|config| {
+            config.core_cnt = cores;
+            config.network_config.layout = Some(network::near_square(cores));
+        })?;
+        chip.open = false;
+        chip.network = Network::by_rule(&chip.config);
+        if let Some(before) = self.cores() {
+            chip.note_new_table(&format!("the core count changes from {before} to {cores}"));
+        }
+        Ok(chip)
+    }
+
+    /// The same chip with crossbars of this size, and one DAC for each row.
+    pub fn with_crossbar(&self, rows: usize, cols: usize) -> Result<Self> {
+        self.edited(|config| {
+            let matrix = &mut config.core_config.matrix_config;
+            matrix.xbar_size = [saturate(rows), saturate(cols)];
+            matrix.dac_count = saturate(rows);
+        })
+    }
+
+    /// The same chip with this many crossbars in each core.
+    pub fn with_crossbars_per_core(&self, count: usize) -> Result<Self> {
+        self.edited(|config| config.core_config.matrix_config.xbar_array_count = saturate(count))
+    }
+
+    /// The same chip with a scratchpad of this many bytes in each core.
+    pub fn with_local_memory(&self, bytes: u64) -> Result<Self> {
+        self.edited(|config| config.core_config.local_memory_config.memory_size = Some(bytes))
+    }
+
+    /// The core count, or `None` for the fewest that fit.
+    pub fn cores(&self) -> Option<usize> {
+        (!self.open).then_some(self.config.core_cnt)
+    }
+
+    /// What the user should know about how the chip was read or changed.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// The chip as a bundle describes it. A logical cell holds one whole weight.
+    pub fn for_weight_bits(&self, bits: u32) -> Result<Self> {
+        let mut chip = Self { weight_bits: bits, ..self.clone() };
+        let cell = self.cell_bits();
+        let needed = chip.columns_per_weight();
+        let present = self.crossbar_cols();
+        if needed > present {
+            return Err(Resource::Columns.short_of(needed as u64, present as u64, format!(
+                "a weight of {bits} bits takes {needed} columns of {cell}-bit cells, and a crossbar has {present}"
+            )));
+        } else if self.device().is_some() {
+            return Ok(chip);
+        }
+        chip.config.core_config.matrix_config.cell_precision = bits;
+        if cell < bits {
+            let physical = bits.div_ceil(cell) as usize;
+            chip.physical_per_logical *= physical;
+            chip.notices.push(format!(
+                "the chip's cells hold {cell} bits and a weight has {bits}: crossbars are counted \
+                 and timed as logical ones, each standing for {physical} physical crossbars"
+            ));
+        }
+        Ok(chip)
+    }
+
+    pub fn note(&mut self, notice: String) {
+        self.notices.push(notice);
+    }
+
+    pub fn has_own_table(&self) -> bool {
+        matches!(self.network, Network::Table(_))
+    }
+
+    /// What gives the times of messages.
+    pub fn network_name(&self) -> &'static str {
+        self.network.name()
+    }
+
+    pub fn with_global_bytes(&self, bytes: u64) -> Self {
+        let mut chip = self.clone();
+        chip.config.global_memory_config.memory_size = Some(bytes.max(1));
+        chip
+    }
+
+    pub fn physical_per_logical(&self) -> usize {
+        self.physical_per_logical
+    }
+
+    pub fn crossbar_rows(&self) -> usize {
+        self.matrix().xbar_size[0] as usize
+    }
+
+    pub fn crossbar_cols(&self) -> usize {
+        self.matrix().xbar_size[1] as usize
+    }
+
+    pub fn crossbars_per_core(&self) -> usize {
+        self.matrix().xbar_array_count as usize
+    }
+
+    pub fn cell_bits(&self) -> u32 {
+        self.matrix().cell_precision
+    }
+
+    pub fn rob_size(&self) -> usize {
+        self.config.core_config.rob_size as usize
+    }
+
+    pub fn local_bytes(&self) -> u64 {
+        self.config.local_bytes()
+    }
+
+    /// The part of a scratchpad that a register can address.
+    pub fn addressable_bytes(&self) -> usize {
+        self.local_bytes().min(i32::MAX as u64) as usize
+    }
+
+    /// Where buffers of such elements had best start. Only a physical chip charges for the words
+    /// that an access straddles, and a small scratchpad has no room for padding.
+    pub fn alignment(&self, element_bytes: usize) -> usize {
+        const FEWEST_WORDS: usize = 1024;
+        let word = self.config.core_config.local_memory_config.data_width as usize;
+        let has_room = self.addressable_bytes() / word >= FEWEST_WORDS;
+        if self.device().is_some() && has_room && word.is_multiple_of(element_bytes) {
+            word
+        } else {
+            1
+        }
+    }
+
+    /// `None` means as much as is needed.
+    pub fn global_bytes(&self) -> Option<u64> {
+        self.config.global_memory_config.memory_size
+    }
+
+    /// Columns and rows.
+    pub fn mesh(&self) -> [usize; 2] {
+        network::layout(&self.config)
+    }
+
+    /// Column and row.
+    pub fn position(&self, core: usize) -> [usize; 2] {
+        let [columns, _] = self.mesh();
+        [core % columns, core / columns]
+    }
+
+    fn matrix(&self) -> &MatrixConfig {
+        &self.config.core_config.matrix_config
+    }
+
+    fn on_mesh(config: ChipConfig) -> Self {
+        Self {
+            origin: Arc::new(config.clone()),
+            set_keys: BTreeSet::new(),
+            file_keys: BTreeSet::new(),
+            omits_dac_count: false,
+            open: false,
+            network: Network::by_rule(&config),
+            weight_bits: 8,
+            physical_per_logical: 1,
+            notices: Vec::new(),
+            effect_notices: Vec::new(),
+            config,
+        }
+    }
+
+    fn edited(&self, edit: impl FnOnce(&mut ChipConfig)) -> Result<Self> {
+        let check =
+            |config: &_| check::check(config).map_err(|fault| fault.into_error("", Error::Usage));
+        let mut chip = self.clone();
+        edit(&mut chip.config);
+        check(&chip.config)?;
+        if chip.device().is_some() {
+            chip.keep_a_dac_for_each_row();
+            chip.config = scaling::scaled(&chip.origin, &chip.config, &chip.set_keys)
+                .map_err(Error::Usage)?;
+            check(&chip.config)?;
+        }
+        if chip.config.network_config.links.is_some() {
+            if chip.has_own_table() {
+                chip.note(
+                    "a key of `links` is set, so the chip's network table is not used".into(),
+                );
+            }
+            chip.network = Network::by_rule(&chip.config);
+        }
+        chip.renew_effect_notices();
+        Ok(chip)
+    }
+
+    /// A physical chip that had a DAC for each row, or did not say, has one whatever its rows.
+    fn keep_a_dac_for_each_row(&mut self) {
+        let given = &self.origin.core_config.matrix_config;
+        let has_one_each = self.omits_dac_count || given.dac_count == given.xbar_size[0];
+        if has_one_each && self.device().is_some() && !self.is_set("dac_count") {
+            let matrix = &mut self.config.core_config.matrix_config;
+            matrix.dac_count = matrix.xbar_size[0];
+        }
+    }
+
+    /// Whether [`Self::with_value`] has changed a key whose path ends so.
+    pub fn is_set(&self, ending: &str) -> bool {
+        self.set_keys.iter().any(|path| path.ends_with(ending))
+    }
+
+    fn note_new_table(&mut self, reason: &str) {
+        if matches!(self.network, Network::Links(_)) {
+            return;
+        }
+        let [columns, rows] = self.mesh();
+        self.notices.push(format!(
+            "{reason}, so the network table is made afresh for a {columns}x{rows} mesh ({})",
+            network::MESH_RULE
+        ));
+    }
+}
+
+/// A value too large for its key stays too large, and is refused by name.
+fn saturate(value: usize) -> u32 {
+    u32::try_from(value).unwrap_or(u32::MAX)
+}

@@ -1,0 +1,128 @@
+//! What a chip is, whatever it runs: its area, and its rate and power with every unit busy.
+
+use super::config::MemoryConfig;
+use super::{Chip, ControlEvents, Costs, CrossbarParts, Time};
+use pimc_base::{Error, Result};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// A figure for each component, by its name.
+pub type ByComponent = BTreeMap<String, f64>;
+
+#[derive(Debug, Serialize)]
+pub struct Peak {
+    /// Of weights and of inputs.
+    pub bits: u32,
+    pub area_mm2: Option<f64>,
+    pub peak_tops: f64,
+    pub peak_power_w: f64,
+    pub capacity_weights: u64,
+    pub tops_per_w: Option<f64>,
+    pub tops_per_mm2: Option<f64>,
+    pub area_mm2_by_component: ByComponent,
+    pub power_w_by_component: ByComponent,
+    /// Static power in the chip's file that a logical chip is not charged.
+    pub omitted_leakage_w: f64,
+}
+
+impl Chip {
+    /// The sum of the areas that the chip gives. `None` if it gives none, or has no core count.
+    pub fn area_mm2(&self) -> Option<f64> {
+        self.areas().into_iter().map(|(_, area)| area).reduce(|a, b| a + b)
+    }
+
+    pub fn area_by_component(&self) -> ByComponent {
+        self.areas().into_iter().map(|(name, area)| (name.into(), area)).collect()
+    }
+
+    pub fn peak(&self, bits: u32) -> Result<Peak> {
+        let chip = self.for_weight_bits(bits)?;
+        let costs = chip.costs();
+        let cells = chip.cells();
+        let cores = self.config.core_cnt;
+        let crossbars = cores * chip.crossbars_per_core();
+        let capacity_weights = crossbars as u64 * (cells.rows() * cells.weights_across()) as u64;
+        let product_ns = costs.mvmul_interval(bits).map_or(costs.mvmul_compute(bits), Time::ns);
+        if product_ns == 0.0 {
+            return Err(Error::Usage(
+                "the chip's crossbars take no time, so it has no peak".into(),
+            ));
+        }
+        let crossbar_mw = costs.crossbar_pj(bits) * (crossbars as f64 / product_ns);
+        let power_w_by_component = costs.busy_power(crossbar_mw, cores as f64);
+        let peak_power_w: f64 = power_w_by_component.values().sum();
+        let peak_tops = 2.0 * capacity_weights as f64 / product_ns / 1e3;
+        let per = |amount: f64| (amount > 0.0).then(|| peak_tops / amount);
+        Ok(Peak {
+            bits,
+            area_mm2: self.area_mm2(),
+            peak_tops,
+            peak_power_w,
+            capacity_weights,
+            tops_per_w: per(peak_power_w),
+            tops_per_mm2: self.area_mm2().and_then(per),
+            area_mm2_by_component: self.area_by_component(),
+            power_w_by_component,
+            omitted_leakage_w: costs.static_power().omitted * cores as f64 / 1e3,
+        })
+    }
+
+    /// Those that the chip gives.
+    fn areas(&self) -> Vec<(&'static str, f64)> {
+        let Some(cores) = self.cores().map(|cores| cores as f64) else { return Vec::new() };
+        let config = &self.config;
+        let core = &self.config.core_config;
+        let matrix = self.matrix();
+        let crossbars = cores * f64::from(matrix.xbar_array_count);
+        let cells = crossbars * (self.crossbar_rows() * self.crossbar_cols()) as f64;
+        let kib = |bytes: u64| bytes as f64 / 1024.0;
+        let router = config.network_config.links.as_ref().and_then(|links| links.router_area_mm2);
+        let global_kib = self.global_bytes().map_or(0.0, kib);
+        let parts = [
+            ("arrays", matrix.cell_area_mm2, cells),
+            ("DACs", matrix.dac_area_mm2, crossbars * f64::from(matrix.dac_count)),
+            ("ADCs", matrix.adc_area_mm2, crossbars * f64::from(matrix.adc_count)),
+            (
+                "scratchpad",
+                core.local_memory_config.area_mm2_per_kib,
+                cores * kib(self.local_bytes()),
+            ),
+            ("mesh", router, cores),
+            ("rest of the cores", core.other_area_mm2, cores),
+            ("global memory", config.global_memory_config.area_mm2_per_kib, global_kib),
+            ("rest of the chip", config.other_area_mm2, 1.0),
+        ];
+        parts.into_iter().filter_map(|(name, area, count)| Some((name, area? * count))).collect()
+    }
+}
+
+impl Costs {
+    /// In W, with leakage. Each core reads its scratchpad, works its vector unit, issues an
+    /// instruction a cycle and keeps one link busy.
+    fn busy_power(&self, crossbar_mw: CrossbarParts, cores: f64) -> ByComponent {
+        let leak = self.static_power();
+        let core = &self.config.core_config;
+        let step_ns = f64::from(core.vector_latency_cycle.max(1)) * self.cycle();
+        let issue = ControlEvents { fetches: 1, decodes: 1, ..ControlEvents::default() };
+        let of_cores = [
+            ("vector unit", self.vector_pj(1) / step_ns + leak.vector),
+            ("scratchpad", self.local().reading_power() + leak.scratchpad),
+            ("mesh", self.network.busy_power() + leak.transfer),
+            ("control", self.control_pj(&issue) / self.cycle() + leak.control),
+        ];
+        let leaking = (leak.crossbars * cores).each();
+        let of_crossbars = std::iter::zip(crossbar_mw.each(), leaking).map(|(a, b)| a + b);
+        let global = self.config.global_memory_config.reading_power() + leak.global_memory;
+        (CrossbarParts::NAMES.into_iter().zip(of_crossbars))
+            .chain(of_cores.map(|(name, mw)| (name, mw * cores)))
+            .chain([("global memory", global)])
+            .map(|(name, mw)| (name.into(), mw / 1e3))
+            .collect()
+    }
+}
+
+impl MemoryConfig {
+    fn reading_power(&self) -> f64 {
+        self.read_dynamic_energy / (f64::from(self.read_latency_cycle.max(1)) * self.period)
+    }
+}

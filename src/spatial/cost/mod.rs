@@ -1,0 +1,6 @@
+//! What a layer or a mapping would cost, found without building a program.
+
+pub mod bounds;
+pub mod estimate;
+pub mod forecast;
+pub mod size;

@@ -1,0 +1,135 @@
+//! The choices inside a task that its time, its scratchpad use and its kernels must agree on.
+
+use crate::graph::Window;
+use crate::spatial::{Tile, Unfolded};
+use pimc_target::{Costs, Operation, Time, Widths};
+
+/// Elements that one vector instruction covers, where a kernel is free to choose.
+pub const BATCH_ELEMENTS: usize = 1024;
+/// Per-channel constants are repeated up to this length, so that short channels batch too.
+const CONSTANT_ELEMENTS: usize = 128;
+/// The largest operand that a product transposes.
+pub const TRANSPOSED_ELEMENTS: usize = 8 * BATCH_ELEMENTS;
+/// The dot products whose results are copied on together. Their addresses stay in registers.
+pub const DOTS_AT_ONCE: usize = 22;
+/// A kernel at least this wide is multiplied a row at a time.
+const WIDE_KERNEL: usize = 7;
+
+/// The positions that one per-channel constant covers, out of `positions`.
+pub fn constant_repeats(channels: usize, positions: usize) -> usize {
+    CONSTANT_ELEMENTS.div_ceil(channels).min(positions)
+}
+
+/// The positions that one step of a tail covers, when the vector unit made them.
+pub fn tail_batch(tile: Tile) -> usize {
+    (BATCH_ELEMENTS / tile.channels).clamp(1, tile.positions())
+}
+
+/// The buffers through which a crossbar task's windows rotate.
+#[derive(Debug, Clone, Copy)]
+pub struct Rings {
+    /// Windows whose sums one vector instruction adds.
+    pub batch: usize,
+    /// Sets of sums: while one batch is added up, the next is multiplied.
+    pub sums: usize,
+    /// Elements of one array group's sums in a set.
+    pub sum_len: usize,
+    /// Gathered windows, and the elements of each.
+    pub gathered: usize,
+    pub gathered_len: usize,
+}
+
+impl Rings {
+    pub fn new(unfolded: &Unfolded, windows: usize, in_core_copies: usize) -> Self {
+        // A tile keeps enough batches to overlap.
+        let longest = (BATCH_ELEMENTS * 3 / 8).div_ceil(unfolded.columns);
+        let longest = if unfolded.spread > 1 { 1 } else { longest };
+        let batch = longest.min(windows / (2 * in_core_copies)).max(1);
+        Self {
+            batch,
+            sums: windows.div_ceil(batch).min(2 * in_core_copies),
+            sum_len: (batch - 1) * unfolded.columns + unfolded.cells.results(unfolded.columns),
+            gathered: windows.min(3 * in_core_copies),
+            gathered_len: unfolded.group_count() * unfolded.cells.rows(),
+        }
+    }
+}
+
+/// The lines in which kernel columns that lie side by side leave their sums.
+#[derive(Debug, Clone, Copy)]
+pub struct Lines {
+    /// While one row of the tile is added up, the next is multiplied.
+    pub count: usize,
+    /// The elements of a line.
+    pub len: usize,
+    /// The positions that one vector instruction adds.
+    pub batch: usize,
+}
+
+impl Lines {
+    pub fn new(unfolded: &Unfolded, tile: Tile, shift: usize) -> Self {
+        let Unfolded { spread, stacked, .. } = *unfolded;
+        let batch = tail_batch(Tile { rows: 1, ..tile });
+        let last_read = (tile.columns + (spread - 2) * shift) * tile.channels;
+        // Kernel rows side by side add into one line for each row.
+        let (count, reach) = match stacked {
+            1 => (tile.rows.min(2) * spread, unfolded.cells.results(unfolded.columns)),
+            _ => (tile.rows.min(stacked + 1), unfolded.columns / stacked),
+        };
+        Self { count, len: last_read + reach, batch }
+    }
+}
+
+/// What one multiplication of a depthwise convolution covers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DepthwiseForm {
+    /// One tap, for this many adjacent outputs.
+    ByTap { together: usize },
+    /// One row of the kernel, for one output. The weights need no repeating.
+    ByKernelRow,
+}
+
+impl DepthwiseForm {
+    pub fn of(window: Window, tile: Tile) -> Self {
+        match window.x {
+            x if x.taps >= WIDE_KERNEL && x.dilation == 1 && tile != Tile::ELEMENT => {
+                Self::ByKernelRow
+            }
+            // With a stride of one, adjacent outputs read adjacent inputs.
+            x if x.stride == 1 => {
+                Self::ByTap { together: constant_repeats(tile.channels, tile.columns) }
+            }
+            _ => Self::ByTap { together: 1 },
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ProductForm {
+    /// A dot product for each result.
+    ByDots,
+    /// A sum of scaled columns, which is quicker where rows are short.
+    ByColumns,
+}
+
+impl ProductForm {
+    /// The quicker form, and its time.
+    pub fn of(costs: &Costs, tile: Tile, depth: usize, bits: u32) -> (Self, Time) {
+        let outputs = tile.channels;
+        let widths = Widths::both(bits);
+        let pick = |stride| costs.alone(Operation::Pick { len: outputs, stride, bits });
+        let pass = costs.alone(Operation::Elementwise { operands: 2, len: outputs, widths });
+        let by_columns = (pick(depth) + (pick(0) + pass * 2) * tile.columns) * depth * tile.rows;
+        let by_dots = costs.alone(Operation::Dot { len: depth, widths }) * tile.elements();
+        if by_dots <= by_columns || outputs * depth > TRANSPOSED_ELEMENTS {
+            (Self::ByDots, by_dots)
+        } else {
+            (Self::ByColumns, by_columns)
+        }
+    }
+}
+
+/// The places that a row of `outputs` dot products goes by way of, if it is long enough to gain.
+pub fn dot_places(outputs: usize) -> Option<usize> {
+    (2 * outputs >= DOTS_AT_ONCE).then(|| outputs.min(DOTS_AT_ONCE))
+}

@@ -1,0 +1,240 @@
+//! The ways to lay one copy of a linear layer's weights on crossbars.
+
+use super::footprint;
+use super::tiles::even_sizes;
+use crate::graph::Axis;
+use crate::options::{Lever, Options};
+use crate::spatial::cost::estimate::Estimator;
+use crate::spatial::spec::Pin;
+use crate::spatial::{Convolution, Layout, Slice, SliceSize, Tile, Unfolding};
+use pimc_target::Cells;
+
+const SHIFTS: [usize; 6] = [1, 2, 3, 4, 6, 8];
+const IN_CORE_COPIES: [usize; 7] = [1, 2, 3, 4, 6, 8, 12];
+/// Shifted kernels are worth at most this many crossbars side by side.
+const WIDEST_SHIFTED: usize = 8;
+
+/// A layout, and what one copy of it takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct LayoutOption {
+    pub layout: Layout,
+    pub slices: usize,
+    pub crossbars: usize,
+    /// Crossbars of the largest slice.
+    pub widest: usize,
+}
+
+/// Every layout that the pin allows and a core can hold.
+pub fn singles(
+    estimator: &Estimator,
+    conv: Convolution,
+    pin: &Pin,
+    options: &Options,
+) -> Vec<LayoutOption> {
+    let chooser = Chooser { estimator, conv, pin, options };
+    let plain = chooser.layouts().into_iter().map(|layout| chooser.measured(layout));
+    let fitting = plain.filter(|single| chooser.fits(single));
+    fitting.flat_map(|single| chooser.repeated(single)).collect()
+}
+
+struct Chooser<'a> {
+    estimator: &'a Estimator<'a>,
+    conv: Convolution<'a>,
+    pin: &'a Pin,
+    options: &'a Options,
+}
+
+impl Chooser<'_> {
+    fn layouts(&self) -> Vec<Layout> {
+        let network = self.estimator.network;
+        // Layers that share crossbars share the row that holds a bias too.
+        let has_this_bias = |&user: &_| network[user].bias() == self.conv.layer.bias();
+        let users = &network.users[self.conv.weights];
+        let folds_bias = self.options.uses(Lever::CrossbarEpilogue)
+            && (users.len() == 1 || users.iter().all(has_this_bias));
+        let mut layouts = Vec::new();
+        for slice in self.slice_sizes() {
+            for shift in self.shifts(slice) {
+                let layout =
+                    |unfolding| Layout { unfolding, shift, in_core_copies: 1, slice, folds_bias };
+                let gathered = layout(Unfolding::Im2col);
+                let first = gathered.first_slice(self.conv);
+                let differ = gathered.unfold(self.conv, &first, self.estimator.cells).is_gathered;
+                layouts.extend(self.spreading(slice, shift).map(layout));
+                match self.pin.crossbar_unfolding() {
+                    Some(pinned)
+                        if pinned.spreads() && shift > 1 && !self.spreads(slice, shift) => {}
+                    Some(pinned) => layouts.push(layout(pinned)),
+                    None if !self.options.uses(Lever::InPlaceRows) => layouts.push(gathered),
+                    None if differ => layouts.extend([gathered, layout(Unfolding::Rows)]),
+                    None => layouts.push(layout(Unfolding::Rows)),
+                }
+            }
+        }
+        layouts
+    }
+
+    /// Kernel rows side by side multiply the rows above and below each tile too. That pays only
+    /// where a core would take the array groups of the rows one at a time.
+    fn spreading(&self, slice: SliceSize, shift: usize) -> impl Iterator<Item = Unfolding> {
+        let may_spread = self.pin.unfolding.is_none()
+            && self.options.uses(Lever::KernelColumns)
+            && self.spreads(slice, shift);
+        let may_stack = self.estimator.is_serial()
+            && slice.rows > 1
+            && Unfolding::Taps.stacked(self.conv.linear.window, shift) > 1;
+        let forms = [Some(Unfolding::Columns), may_stack.then_some(Unfolding::Taps)];
+        forms.into_iter().flatten().filter(move |_| may_spread)
+    }
+
+    fn spreads(&self, slice: SliceSize, shift: usize) -> bool {
+        let x = self.conv.linear.window.x;
+        Unfolding::Columns.overlap(Axis { taps: slice.columns.min(x.taps), ..x }, shift) > 0
+    }
+
+    fn slice_sizes(&self) -> Vec<SliceSize> {
+        if let Some(pinned) = self.pin.slice {
+            return vec![pinned];
+        }
+        let conv = self.conv;
+        let window = self.conv.linear.window;
+        let cells = conv.cells(self.estimator.cells);
+        let mut sizes = Vec::new();
+        for outputs in output_sizes(conv, cells) {
+            for inputs in multiples(conv.inputs_of(&(0..outputs)).len(), cells.rows()) {
+                let whole =
+                    SliceSize { outputs, inputs, rows: window.y.taps, columns: window.x.taps };
+                let row = SliceSize { rows: 1, ..whole };
+                sizes.extend([whole, row, SliceSize { columns: 1, ..row }]);
+            }
+        }
+        sizes.dedup();
+        sizes
+    }
+
+    fn shifts(&self, slice: SliceSize) -> Vec<usize> {
+        let Convolution { layer, linear, .. } = self.conv;
+        // The last window of a row may overhang it, and a range check would see those extra outputs.
+        let can_shift = (slice.columns == 1 || linear.window.x.dilation == 1)
+            && layer.tail.steps.iter().all(|step| step.requires.is_none());
+        let is_worthwhile = |shift: usize| {
+            self.options.uses(Lever::ShiftedKernels)
+                && slice.columns == linear.window.x.taps
+                && shift <= layer.shape.w
+                && self.conv.cells(self.estimator.cells).crossbars(shift * slice.outputs)
+                    <= WIDEST_SHIFTED
+                && (slice.outputs == layer.shape.c || linear.groups > 1)
+        };
+        let mut shifts = self.repeats(self.pin.shift, &SHIFTS);
+        shifts.retain(|&shift| {
+            shift == 1 || (can_shift && (self.pin.shift.is_some() || is_worthwhile(shift)))
+        });
+        shifts
+    }
+
+    /// Shifts and in-core copies are copies too, so a pinned count of copies leaves none to add.
+    fn repeats(&self, pinned: Option<usize>, usual: &[usize]) -> Vec<usize> {
+        pinned.or(self.pin.copies.map(|_| 1)).map_or(usual.to_vec(), |count| vec![count])
+    }
+
+    fn measured(&self, layout: Layout) -> LayoutOption {
+        let mut single = LayoutOption { layout, slices: 0, crossbars: 0, widest: 0 };
+        for Alike { count, slice } in alike_slices(self.conv, &layout) {
+            let each = layout.crossbars(self.conv, &slice, self.estimator.cells);
+            single.slices += count;
+            single.crossbars += count * each;
+            single.widest = single.widest.max(each);
+        }
+        single
+    }
+
+    fn fits(&self, LayoutOption { layout, widest, .. }: &LayoutOption) -> bool {
+        let Estimator { network, cells, capacity, crossbars_per_core, .. } = *self.estimator;
+        let slice = layout.first_slice(self.conv);
+        let least = self.pin.tile.unwrap_or(Tile::ELEMENT);
+        let columns = least.columns.next_multiple_of(layout.shift);
+        let tile = Tile { rows: least.rows, columns, channels: slice.outputs.len() };
+        *widest <= crossbars_per_core
+            && footprint::of_crossbar_task(network, self.conv, layout, &slice, cells, tile)
+                <= capacity
+    }
+
+    /// `single` with each count of in-core copies that may be worth having.
+    fn repeated(&self, single: LayoutOption) -> impl Iterator<Item = LayoutOption> {
+        let is_useful = move |repeats: usize| {
+            self.options.uses(Lever::Pipelining)
+                && repeats * single.layout.shift <= self.conv.layer.shape.positions()
+        };
+        let mut counts = self.repeats(self.pin.in_core_copies, &IN_CORE_COPIES);
+        counts.retain(|&repeats| {
+            repeats.saturating_mul(single.widest) <= self.estimator.crossbars_per_core
+                && (repeats == 1 || self.pin.in_core_copies.is_some() || is_useful(repeats))
+        });
+        counts.into_iter().map(move |repeats| LayoutOption {
+            layout: Layout { in_core_copies: repeats, ..single.layout },
+            slices: single.slices,
+            crossbars: single.crossbars * repeats,
+            widest: single.widest * repeats,
+        })
+    }
+}
+
+/// Output channels of a slice. In a grouped layer it holds whole groups, or an even part of one.
+fn output_sizes(conv: Convolution, cells: Cells) -> Vec<usize> {
+    let groups = conv.linear.groups;
+    let window = conv.linear.window;
+    let outputs = conv.group_outputs();
+    let mut sizes = multiples(outputs, cells.weights_across());
+    if groups > 1 {
+        let across = cells.weights_across() / outputs;
+        let packed = [window.taps(), window.x.taps, 1]
+            .map(|taps| cells.rows() / (taps * conv.group_inputs()));
+        let counts =
+            packed.into_iter().flat_map(|down| [down, 2 * down]).map(|down| down.min(across));
+        sizes.extend(counts.map(|count| count.clamp(1, groups) * outputs));
+        sizes.sort_unstable();
+        sizes.dedup();
+    }
+    sizes
+}
+
+/// `total`, and its even parts in whole units, thinned out where there are many.
+fn multiples(total: usize, unit: usize) -> Vec<usize> {
+    let mut sizes: Vec<usize> = even_sizes(total.div_ceil(unit)).collect();
+    sizes.dedup_by(|next, kept| *kept > 4 && *next * 4 > *kept * 3);
+    sizes.into_iter().map(|units| (units * unit).min(total)).collect()
+}
+
+struct Alike {
+    count: usize,
+    slice: Slice,
+}
+
+/// The layout's slices as counts of like ones, which is quicker than listing them.
+fn alike_slices(conv: Convolution, layout: &Layout) -> Vec<Alike> {
+    let size = layout.slice;
+    let window = conv.linear.window;
+    if conv.linear.groups > 1 && !size.outputs.is_multiple_of(conv.group_outputs()) {
+        return layout.slices(conv).into_iter().map(|slice| Alike { count: 1, slice }).collect();
+    }
+    // The count and the length of the whole pieces, and of what is left.
+    let cut = |total: usize, size: usize| {
+        [(total / size, size), (1, total % size)].into_iter().filter(|(count, len)| count * len > 0)
+    };
+    let mut kinds = Vec::new();
+    for (blocks, outputs) in cut(conv.layer.shape.c, size.outputs) {
+        let first = Layout { slice: SliceSize { outputs, ..size }, ..*layout }.first_slice(conv);
+        for (deep, inputs) in cut(conv.inputs_of(&first.outputs).len(), size.inputs) {
+            for (down, rows) in cut(window.y.taps, size.rows) {
+                for (across, columns) in cut(window.x.taps, size.columns) {
+                    let inputs = 0..inputs;
+                    let rows = 0..rows;
+                    let columns = 0..columns;
+                    let slice = Slice { inputs, rows, columns, ..first.clone() };
+                    kinds.push(Alike { count: blocks * deep * down * across, slice });
+                }
+            }
+        }
+    }
+    kinds
+}

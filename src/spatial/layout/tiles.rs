@@ -1,0 +1,176 @@
+//! Choosing the tile: the piece of a layer's result that one task makes.
+
+use super::footprint::{self, COMFORTABLE_SHARE};
+use crate::graph::{Shape, Window};
+use crate::spatial::cost::estimate::{Estimator, factors};
+use crate::spatial::{Layer, LayerId, Tile, Tiling};
+
+/// A layer's positions, to be shared out in tiles of some channels.
+#[derive(Debug, Clone, Copy)]
+pub struct Sharing {
+    pub shape: Shape,
+    pub window: Window,
+    pub channels: usize,
+    /// A tile's columns are a multiple of this.
+    pub grain: usize,
+    /// The columns beyond its own that a tile must compute.
+    pub overlap: usize,
+    /// And the rows.
+    pub rows_beyond: usize,
+    pub workers: usize,
+    /// About how many bands the image is made in, from the top down.
+    pub waves: usize,
+}
+
+/// A tile for a layer on the vector units, and the time of the whole layer.
+#[derive(Debug, Clone, Copy)]
+pub struct VectorTile {
+    pub tile: Tile,
+    pub time: f64,
+}
+
+impl Sharing {
+    /// The tile with which the workers finish soonest.
+    pub fn even_tile(self) -> Tile {
+        let Self { shape, grain, workers, waves, channels, .. } = self;
+        let candidates = even_sizes(shape.w.div_ceil(grain)).map(|grains| {
+            let across = shape.w.div_ceil(grains * grain);
+            let down = (workers * waves / (across * shape.n)).clamp(1, shape.h);
+            let tile = Tile { rows: shape.h.div_ceil(down), columns: grains * grain, channels };
+            (self.badness(tile), tile)
+        });
+        candidates.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(self.smallest(), |(_, tile)| tile)
+    }
+
+    /// `first`, or else the first tile of ever more waves, whose task is comfortably small. Failing
+    /// that, the smallest tile if it fits at all.
+    pub fn fitting_tile(
+        mut self,
+        first: Tile,
+        capacity: usize,
+        bytes: impl Fn(Tile) -> usize,
+    ) -> Option<Tile> {
+        let comfortable = capacity / COMFORTABLE_SHARE;
+        let mut tile = first;
+        let mut needed = bytes(first);
+        if needed > comfortable && bytes(self.smallest()) > comfortable {
+            return (bytes(self.smallest()) <= capacity).then_some(self.smallest());
+        }
+        while needed > comfortable {
+            self.waves = (self.waves * needed / comfortable).max(self.waves + 1 + self.waves / 4);
+            let is_finest = self.workers * self.waves >= 4 * self.shape.positions();
+            tile = if is_finest { self.smallest() } else { self.even_tile() };
+            needed = bytes(tile);
+        }
+        Some(tile)
+    }
+
+    fn smallest(self) -> Tile {
+        Tile { rows: 1, columns: self.grain, channels: self.channels }
+    }
+
+    fn badness(self, tile: Tile) -> f64 {
+        let Window { y, x } = self.window;
+        let tiling = Tiling { shape: self.shape, tile };
+        let rounds = tiling.patches().div_ceil(self.workers) as f64;
+        let halo = (y.span(tile.rows) * (x.span(tile.columns) + 2)) as f64;
+        let each = ((tile.rows + self.rows_beyond)
+            * (tile.columns + self.overlap).min(self.shape.w.max(tile.columns)))
+            as f64
+            + factors::WEIGHT_OF_HALO * halo / (y.stride * x.stride) as f64;
+        // Too few rounds mean tiles so large that the next layer cannot start early.
+        let coarseness = (self.waves as f64 / rounds).max(1.0);
+        let straddled = (tiling.grid().columns as f64 / self.workers as f64).max(1.0);
+        let ragged = straddled.powf(factors::RAGGED_WAVES);
+        rounds * each * coarseness.sqrt() * ragged
+    }
+}
+
+/// The sizes into which `total` divides about evenly, largest first.
+pub fn even_sizes(total: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(total), move |&size| {
+        (size > 1).then(|| total.div_ceil(total.div_ceil(size - 1)))
+    })
+}
+
+struct Candidate {
+    timed: VectorTile,
+    is_cramped: bool,
+    score: f64,
+}
+
+/// The best tile for a layer that runs on the vector units of `cores`, if any fits.
+pub fn vector_tile(
+    estimator: &Estimator,
+    id: LayerId,
+    cores: usize,
+    waves: usize,
+) -> Option<VectorTile> {
+    let layer = &estimator.network[id];
+    let bytes = |tile| footprint::of_vector_task(estimator.network, layer, tile);
+    let mut candidates = Vec::new();
+    for channels in channel_sizes(estimator, layer) {
+        let blocks = layer.shape.c.div_ceil(channels);
+        let mut last = None;
+        for crowd in std::iter::successors(Some(cores), |&n| (n > 1).then_some(n / 2)) {
+            let shape = layer.shape;
+            let window = layer.window();
+            let workers = (crowd / blocks).max(1);
+            let sharing = Sharing {
+                shape,
+                window,
+                channels,
+                grain: 1,
+                overlap: 0,
+                rows_beyond: 0,
+                workers,
+                waves,
+            };
+            let first = sharing.even_tile();
+            let is_new = last.replace(first) != Some(first);
+            let tile = is_new.then(|| sharing.fitting_tile(first, estimator.capacity, bytes));
+            candidates.extend(tile.flatten().map(|tile| {
+                let timed = VectorTile::timed(estimator, id, tile, cores, None);
+                let occupied = Tiling { shape, tile }.count().min(cores) as f64 / cores as f64;
+                let score = timed.time * (1.0 + estimator.weight_of_occupancy(id) * occupied);
+                let is_cramped = bytes(tile) > estimator.capacity / COMFORTABLE_SHARE;
+                Candidate { timed, is_cramped, score }
+            }));
+        }
+        if blocks >= cores && candidates.iter().any(|candidate| !candidate.is_cramped) {
+            break;
+        }
+    }
+    let order = |a: &Candidate, b: &Candidate| {
+        a.is_cramped.cmp(&b.is_cramped).then(a.score.total_cmp(&b.score))
+    };
+    candidates.into_iter().min_by(order).map(|best| best.timed)
+}
+
+impl VectorTile {
+    /// The source that is `local` needs no transfer.
+    pub fn timed(
+        estimator: &Estimator,
+        id: LayerId,
+        tile: Tile,
+        cores: usize,
+        local: Option<usize>,
+    ) -> Self {
+        let tiling = Tiling { shape: estimator.network[id].shape, tile };
+        let each = estimator.vector_time(id, tiling.typical_block(), local);
+        Self { tile, time: each * tiling.count().div_ceil(cores) as f64 }
+    }
+}
+
+/// Channel counts worth trying: whole scratchpad words, and then halves down to one.
+fn channel_sizes(estimator: &Estimator, layer: &Layer) -> Vec<usize> {
+    let word_bytes = estimator.costs.local_word_bytes() as usize;
+    let word = (word_bytes / estimator.network.bytes_of(layer.element)).max(1);
+    let halves =
+        |from: usize| std::iter::successors(Some(from), |&n| (n > 1).then_some(n.div_ceil(2)));
+    let channels = layer.shape.c;
+    let mut sizes: Vec<usize> =
+        halves(channels.div_ceil(word)).map(|n| (n * word).min(channels)).collect();
+    sizes.extend(halves(word.min(channels)).skip(1));
+    sizes
+}

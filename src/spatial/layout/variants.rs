@@ -1,0 +1,119 @@
+//! Layouts at several counts of copies, with the time that each takes.
+
+use super::options::LayoutOption;
+use super::tiles::Sharing;
+use crate::spatial::cost::estimate::{Estimator, SliceEstimate};
+use crate::spatial::{Convolution, Layer, Layout, Tiling};
+use rustc_hash::FxHashMap;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Variant {
+    pub single: LayoutOption,
+    pub copies: usize,
+    /// With a core for each lane.
+    pub time: f64,
+    /// What all the lanes together keep their cores from other work.
+    pub load: f64,
+}
+
+impl Variant {
+    pub fn lanes(&self) -> usize {
+        self.copies * self.single.slices
+    }
+
+    pub fn crossbars(&self) -> usize {
+        self.copies * self.single.crossbars
+    }
+
+    pub fn time_on(&self, cores: usize) -> f64 {
+        self.time * self.lanes().div_ceil(cores) as f64
+    }
+}
+
+/// How the copies of a layout share out the layer's positions.
+pub fn sharing(conv: Convolution, layout: &Layout, copies: usize, waves: usize) -> Sharing {
+    let slice = layout.first_slice(conv);
+    Sharing {
+        shape: conv.layer.shape,
+        window: conv.linear.window,
+        channels: layout.slice.outputs.min(conv.layer.shape.c),
+        grain: layout.shift,
+        overlap: layout.overlap(conv, &slice),
+        rows_beyond: layout.stacked(conv, &slice) - 1,
+        workers: copies,
+        waves,
+    }
+}
+
+/// `singles` at each of `counts`, timed. Past the first count, those that need more than `cores`
+/// are left out.
+pub fn replicated(
+    estimator: &Estimator,
+    conv: Convolution,
+    singles: &[LayoutOption],
+    counts: &[usize],
+    cores: usize,
+) -> Vec<Variant> {
+    let mut even_tiles = FxHashMap::default();
+    let mut variants = Vec::new();
+    for &single in singles {
+        let estimate = SliceEstimate::new(estimator, conv, single.layout);
+        let fits = |&&copies: &&usize| {
+            copies == counts[0]
+                || (copies * single.slices <= cores
+                    && copies * single.crossbars <= cores * estimator.crossbars_per_core)
+        };
+        for &copies in counts.iter().take_while(fits) {
+            let sharing = sharing(conv, &single.layout, copies, 1);
+            let even = *even_tiles
+                .entry((sharing.grain, sharing.overlap, sharing.rows_beyond, copies))
+                .or_insert_with(|| sharing.even_tile());
+            let first = estimate.tile(even.rows, even.columns);
+            let Some(tile) = sharing.fitting_tile(first, estimator.capacity, |t| estimate.bytes(t))
+            else {
+                continue;
+            };
+            let patches = Tiling { shape: conv.layer.shape, tile }.patches();
+            let rounds = patches.div_ceil(copies);
+            // Where the count is free, copies that would save no round are not made.
+            let copies = if counts.len() > 1 { patches.div_ceil(rounds) } else { copies };
+            let load = (patches * single.slices) as f64 * estimate.load(tile);
+            variants.push(Variant {
+                single,
+                copies,
+                time: rounds as f64 * estimate.time(tile),
+                load,
+            });
+        }
+    }
+    variants
+}
+
+/// Counts of copies worth trying: steps of about a tenth, and the even shares of the chip.
+pub fn copy_counts(layer: &Layer, cores: usize) -> Vec<usize> {
+    let most = cores.min(layer.shape.positions());
+    let steps = std::iter::successors(Some(1), |&n| Some(n + 1 + n / 8)).take_while(|&n| n < most);
+    let shares = (1..=12).map(|parts| (cores / parts).clamp(1, most));
+    let mut counts: Vec<usize> = steps.chain(shares).collect();
+    counts.sort_unstable();
+    counts.dedup();
+    counts
+}
+
+/// Drops each variant that another beats in time with no more lanes and no more crossbars.
+pub fn undominated(mut variants: Vec<Variant>, cores: usize) -> Vec<Variant> {
+    variants.sort_by(|a, b| {
+        a.time_on(cores).total_cmp(&b.time_on(cores)).then(a.crossbars().cmp(&b.crossbars()))
+    });
+    let mut fewest_crossbars = vec![usize::MAX; cores + 2];
+    variants.retain(|variant| {
+        let crossbars = variant.crossbars();
+        let with_more_lanes = &mut fewest_crossbars[variant.lanes().min(cores + 1)..];
+        let is_new = crossbars < with_more_lanes[0];
+        for fewest in with_more_lanes.iter_mut().take_while(|fewest| **fewest > crossbars) {
+            *fewest = crossbars;
+        }
+        is_new
+    });
+    variants
+}

@@ -1,0 +1,418 @@
+//! The graph as the chip sees it: layers, each one primitive with the vector work fused after it.
+
+pub mod block;
+pub mod fuse;
+pub mod gather;
+mod print;
+pub mod split_reduction;
+pub mod state;
+pub mod weights;
+
+use super::{Axes, Block, Dim, Gather, Point, Span};
+use crate::graph::{
+    Axis, ChannelReduction, Element, Expr, Linear, Operand, PoolKind, Shape, Step, StepOp, View,
+    Window,
+};
+use index_vec::IndexVec;
+use pimc_target::Cells;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// In a layer's tail, the `Operand::Input` that stands for the result of its head.
+pub const HEAD: usize = usize::MAX;
+
+index_vec::define_index_type! {
+    pub struct LayerId = u32;
+    DISPLAY_FORMAT = "l{}";
+}
+
+index_vec::define_index_type! {
+    pub struct GlobalId = u32;
+    DISPLAY_FORMAT = "g{}";
+}
+
+index_vec::define_index_type! {
+    /// Layers with the same one apply the same matrices in the same way.
+    pub struct WeightId = u32;
+    DISPLAY_FORMAT = "w{}";
+}
+
+index_vec::define_index_type! {
+    pub struct StateId = u32;
+    DISPLAY_FORMAT = "m{}";
+}
+
+/// A side table with a value for each layer.
+pub type ByLayer<T> = IndexVec<LayerId, T>;
+
+#[derive(Debug, Clone)]
+pub struct Network {
+    /// Each after the layers that it reads.
+    pub layers: ByLayer<Layer>,
+    pub globals: IndexVec<GlobalId, GlobalTensor>,
+    /// The layers that use each set of weights, in order.
+    pub users: IndexVec<WeightId, Vec<LayerId>>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub states: IndexVec<StateId, State>,
+    /// The width of the widest weights, and of a real element.
+    pub bits: u32,
+}
+
+#[derive(Debug, Clone)]
+pub struct Port {
+    pub view: View,
+    pub global: GlobalId,
+}
+
+/// A tensor that stays in the scratchpads from one sample to the next.
+#[derive(Debug, Clone)]
+pub struct State {
+    /// The model's input.
+    pub view: View,
+    pub recall: LayerId,
+}
+
+/// A dense tensor in global memory. That of a cache is longer than what is loaded from it, which is
+/// its first entries, and than what is stored into it, which is its last.
+#[derive(Debug, Clone)]
+pub struct GlobalTensor {
+    pub shape: Shape,
+    pub element: Element,
+    /// What it is preloaded with, unless it is a port.
+    pub values: Option<Arc<[f64]>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Layer {
+    pub name: String,
+    pub origins: Vec<String>,
+    pub head: Head,
+    pub head_element: Element,
+    /// Applied to each tile as it is made. Its inputs are [`HEAD`] and indices into `sources`.
+    pub tail: Expr,
+    /// The head's operands, and then the tail's.
+    pub sources: Vec<Source>,
+    pub head_sources: usize,
+    pub shape: Shape,
+    pub element: Element,
+    pub value: Option<View>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Head {
+    Load(GlobalId),
+    Store(GlobalId),
+    /// The state as the last sample left it. It takes no instruction.
+    ReadState(StateId),
+    /// Overwrites the state with its sources, laid end to end, less their first `dropped` entries.
+    WriteState {
+        state: StateId,
+        dropped: Point,
+    },
+    /// Its bias is the first step of the tail.
+    Linear(Linear, WeightId),
+    Pool(PoolKind, Window),
+    /// Each channel of the result reduces the next `span` channels of the source.
+    ReduceChannels {
+        reduction: ChannelReduction,
+        span: usize,
+    },
+    Gather(Arc<Gather>),
+    Product,
+    /// The tail is all of the layer.
+    Elementwise,
+}
+
+/// An operand: channel ranges of earlier layers, side by side.
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub shape: Shape,
+    pub element: Element,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Part {
+    pub layer: LayerId,
+    pub channels: Range<usize>,
+    /// The source's channel at which it starts.
+    pub at: usize,
+}
+
+/// A layer whose head is linear.
+#[derive(Debug, Clone, Copy)]
+pub struct Convolution<'a> {
+    pub layer: &'a Layer,
+    pub linear: &'a Linear,
+    pub weights: WeightId,
+}
+
+/// A block of one of a layer's sources.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Read {
+    pub source: usize,
+    pub block: Block,
+}
+
+impl Network {
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = LayerId> + use<> {
+        (0..self.layers.len()).map(LayerId::new)
+    }
+
+    pub fn bits_of(&self, element: Element) -> u32 {
+        match element {
+            Element::Real => self.bits,
+            Element::Int(bits) => bits.into(),
+        }
+    }
+
+    pub fn bytes_of(&self, element: Element) -> usize {
+        self.bits_of(element).div_ceil(8) as usize
+    }
+
+    pub fn result_bytes(&self, layer: &Layer) -> usize {
+        layer.shape.elements() * self.bytes_of(layer.element)
+    }
+
+    /// Only a program with state may find constants in its scratchpads.
+    pub fn may_be_resident(&self, global: GlobalId) -> bool {
+        !self.states.is_empty() && self.globals[global].values.is_some()
+    }
+
+    pub fn state_bytes(&self) -> usize {
+        self.states.iter().map(|state| self.result_bytes(&self[state.recall])).sum()
+    }
+
+    pub fn is_integer(&self) -> bool {
+        self.layers.first().is_some_and(|layer| layer.element != Element::Real)
+    }
+
+    /// For each layer, those that read it, once for each part that they read.
+    pub fn readers(&self) -> ByLayer<Vec<LayerId>> {
+        let mut readers = index_vec::index_vec![Vec::new(); self.layers.len()];
+        for (id, layer) in self.layers.iter_enumerated() {
+            layer.producers().for_each(|producer| readers[producer].push(id));
+        }
+        readers
+    }
+}
+
+impl std::ops::Index<LayerId> for Network {
+    type Output = Layer;
+
+    fn index(&self, id: LayerId) -> &Layer {
+        &self.layers[id]
+    }
+}
+
+impl Source {
+    /// The parts that hold some of these channels.
+    pub fn parts_in(&self, channels: Span) -> &[Part] {
+        let Range { start, end } = channels.range();
+        let first = self.parts.partition_point(|part| part.at + part.channels.len() <= start);
+        &self.parts[first..self.parts.partition_point(|part| part.at < end)]
+    }
+}
+
+impl Part {
+    /// What turns its layer's channels into the source's.
+    pub fn shift(&self) -> isize {
+        self.at as isize - self.channels.start as isize
+    }
+
+    /// What it holds of a block of the source, in its layer's own channels.
+    pub fn share_of(&self, block: Block) -> Block {
+        let channels = block.channels.shifted(-self.shift()).overlap(self.channels.clone().into());
+        Block { channels, ..block }
+    }
+}
+
+impl Layer {
+    pub fn convolution(&self) -> Option<Convolution<'_>> {
+        match &self.head {
+            Head::Linear(linear, weights) => {
+                Some(Convolution { layer: self, linear, weights: *weights })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_depthwise(&self) -> bool {
+        self.convolution().is_some_and(|conv| conv.linear.groups > 1 && conv.group_inputs() == 1)
+    }
+
+    pub fn is_fully_connected(&self) -> bool {
+        self.convolution().is_some_and(|Convolution { linear, .. }| {
+            linear.window == Window::POINT && linear.groups == 1 && self.shape.h == 1
+        })
+    }
+
+    pub fn window(&self) -> Window {
+        match &self.head {
+            Head::Linear(linear, _) => linear.window,
+            Head::Pool(_, window) => *window,
+            _ => Window::POINT,
+        }
+    }
+
+    pub fn producers(&self) -> impl Iterator<Item = LayerId> {
+        self.sources.iter().flat_map(|source| source.parts.iter().map(|part| part.layer))
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match &self.head {
+            Head::Load(_) => "load",
+            Head::Store(_) => "store",
+            Head::ReadState(_) => "state",
+            Head::WriteState { .. } => "update",
+            Head::Linear(..) if self.is_depthwise() => "depthwise",
+            Head::Linear(..) if self.is_fully_connected() => "matmul",
+            Head::Linear(..) => "conv",
+            Head::Pool(PoolKind::Max, _) => "max pool",
+            Head::Pool(PoolKind::Sum, _) => "sum pool",
+            Head::ReduceChannels { .. } => "reduce",
+            Head::Gather(_) => "reindex",
+            Head::Product => "product",
+            Head::Elementwise => "elementwise",
+        }
+    }
+
+    pub fn multiply_adds(&self) -> u64 {
+        let each = match (self.convolution(), &self.head) {
+            (Some(conv), _) => conv.fan_in(),
+            (None, Head::Product) => self.sources[0].shape.c,
+            _ => 0,
+        };
+        each as u64 * self.shape.elements() as u64
+    }
+
+    /// The bias, if the tail starts by adding one to the head and reads the head nowhere else.
+    pub fn bias(&self) -> Option<&Arc<[f64]>> {
+        let (first, rest) = self.tail.steps.split_first()?;
+        let head = Operand::Input(HEAD);
+        match &first.right {
+            Some(Operand::Channel(bias))
+                if first.op == StepOp::Add && first.left == head && !any_reads(rest, &head) =>
+            {
+                Some(bias)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether, after `done` steps of the tail, all that is left starts with a ReLU of the result.
+    pub fn relu_follows(&self, done: usize) -> bool {
+        let so_far = done.checked_sub(1).map_or(Operand::Input(HEAD), Operand::Step);
+        self.tail.steps[done..].split_first().is_some_and(|(first, rest)| {
+            first.op == StepOp::Relu && first.left == so_far && !any_reads(rest, &so_far)
+        })
+    }
+
+    /// What `tile` needs when the vector unit makes it. Padding is left out, so a block may be empty.
+    pub fn reads(&self, tile: Block) -> Vec<Read> {
+        let windowed = |channels: Span| {
+            let under = self.under_window(tile);
+            let whole = Block::whole(self.sources[0].shape);
+            Block { channels, ..Block::from_fn(|dim| under[dim].overlap(whole[dim])) }
+        };
+        let blocks = match (self.convolution(), &self.head) {
+            (Some(conv), _) => vec![windowed(conv.inputs_of(&tile.channels.range()).into())],
+            (_, Head::Gather(gather)) => return gather.picks(tile).reads,
+            (_, Head::Store(_)) => vec![tile],
+            (_, &Head::WriteState { dropped, .. }) => {
+                let inside = |read: Read| {
+                    Some(Read {
+                        block: read
+                            .block
+                            .intersect(Block::whole(self.sources[read.source].shape))?,
+                        ..read
+                    })
+                };
+                return self.kept_from(tile, dropped).filter_map(inside).collect();
+            }
+            (_, Head::Pool(..)) => vec![windowed(tile.channels)],
+            (_, Head::ReduceChannels { span, .. }) => {
+                let Range { start, end } = tile.channels.range();
+                let channels = (start * span..self.sources[0].shape.c.min(end * span)).into();
+                vec![Block { channels, ..tile }]
+            }
+            (_, Head::Product) => {
+                let left = Block { channels: Span::first(self.sources[0].shape.c), ..tile };
+                vec![left, Block { columns: tile.channels, ..left }]
+            }
+            (_, Head::Load(_) | Head::ReadState(_) | Head::Elementwise | Head::Linear(..)) => {
+                vec![]
+            }
+        };
+        let own = blocks.into_iter().enumerate().map(|(source, block)| Read { source, block });
+        own.chain(self.tail_reads(tile)).collect()
+    }
+
+    /// For a [`Head::WriteState`], where `tile` lies in each source, inside it or not.
+    pub fn kept_from(&self, tile: Block, dropped: Point) -> impl Iterator<Item = Read> {
+        let first = Axes::from(self.sources[0].shape);
+        (0..self.sources.len()).map(move |source| {
+            let before =
+                |dim: Dim| if dropped[dim] > 0 { (source * first[dim]) as isize } else { 0 };
+            Read {
+                source,
+                block: Block::from_fn(|dim| tile[dim].shifted(dropped[dim] - before(dim))),
+            }
+        })
+    }
+
+    pub fn tail_reads(&self, tile: Block) -> impl Iterator<Item = Read> {
+        (self.head_sources..self.sources.len()).map(move |source| {
+            let from = Axes::from(self.sources[source].shape);
+            let to = Axes::from(self.shape);
+            let span = |dim: Dim| if from[dim] < to[dim] { Span::first(1) } else { tile[dim] };
+            Read { source, block: Block::from_fn(span) }
+        })
+    }
+
+    /// The input positions that the window covers as it slides over `tile`, padding included.
+    pub fn under_window(&self, tile: Block) -> Block {
+        let covered = |outputs: Span, slide: Axis| Span {
+            start: slide.input(outputs.start as usize, 0),
+            len: slide.span(outputs.len),
+        };
+        let Window { y, x } = self.window();
+        Block { rows: covered(tile.rows, y), columns: covered(tile.columns, x), ..tile }
+    }
+}
+
+fn any_reads(steps: &[Step], operand: &Operand) -> bool {
+    steps.iter().any(|step| step.operands().any(|read| read == operand))
+}
+
+impl<'a> Convolution<'a> {
+    pub fn input(self) -> &'a Source {
+        &self.layer.sources[0]
+    }
+
+    /// How its own weights lie in a chip's cells.
+    pub fn cells(self, widest: Cells) -> Cells {
+        widest.holding(self.linear.weights.bits())
+    }
+
+    pub fn group_inputs(self) -> usize {
+        self.input().shape.c / self.linear.groups
+    }
+
+    pub fn group_outputs(self) -> usize {
+        self.layer.shape.c / self.linear.groups
+    }
+
+    /// The inputs of one output.
+    pub fn fan_in(self) -> usize {
+        self.linear.window.taps() * self.group_inputs()
+    }
+
+    /// The input channels that some output channels depend on.
+    pub fn inputs_of(self, outputs: &Range<usize>) -> Range<usize> {
+        let inputs = self.group_inputs();
+        let per_group = self.group_outputs();
+        outputs.start / per_group * inputs..outputs.end.div_ceil(per_group) * inputs
+    }
+}

@@ -1,0 +1,78 @@
+//! Mesh placement. Data moves between tiles that cover the same part of the image, so every
+//! layer lays its image over its cores the same way round.
+
+use crate::spatial::Tiling;
+use pimc_target::{Chip, CoreId};
+
+/// A lane in the image, or a core on the mesh.
+#[derive(Clone, Copy)]
+struct Located<T> {
+    item: T,
+    across: isize,
+    down: isize,
+}
+
+/// This many cores in a corner of the mesh, as nearly in a square as it allows, in ascending order.
+pub fn corner(chip: &Chip, count: usize) -> Vec<CoreId> {
+    let all = chip.cores().unwrap_or(1);
+    let within = |width: usize| (0..all).filter(move |&core| chip.position(core)[0] < width);
+    let mut widths = (count - 1).isqrt() + 1..chip.mesh()[0];
+    let width = widths.find(|&width| within(width).count() >= count).unwrap_or(usize::MAX);
+    within(width).take(count).map(CoreId::new).collect()
+}
+
+/// Reorders `cores`, whose `i`-th works on tile `i / per_tile`, so that the mesh mirrors the image.
+/// Only cores whose lanes are of the same `size` are exchanged, which keeps the packing valid.
+pub fn align(
+    chip: &Chip,
+    cores: &mut [CoreId],
+    size: impl Fn(usize) -> usize,
+    tiling: Tiling,
+    per_tile: usize,
+) {
+    let in_image = |lane: usize| {
+        let origin = tiling.block((lane / per_tile).min(tiling.count() - 1)).origin();
+        let down = origin.images * tiling.shape.h as isize + origin.rows;
+        Located { item: lane, across: origin.columns, down }
+    };
+    let on_mesh = |core: CoreId| {
+        let [across, down] = chip.position(core.index()).map(|at| at as isize);
+        Located { item: core, across, down }
+    };
+    let mut lanes: Vec<_> = (0..cores.len()).map(in_image).collect();
+    lanes.sort_by_key(|lane| size(lane.item));
+    for alike in lanes.chunk_by_mut(|a, b| size(a.item) == size(b.item)) {
+        let mut places: Vec<_> = alike.iter().map(|lane| on_mesh(cores[lane.item])).collect();
+        bisect(alike, &mut places);
+        for (lane, place) in alike.iter().zip(places) {
+            cores[lane.item] = place.item;
+        }
+    }
+}
+
+/// Sorts both so that they pair up: halve the cores across their longer side, and the lanes alike.
+fn bisect(lanes: &mut [Located<usize>], places: &mut [Located<CoreId>]) {
+    if lanes.len() < 2 {
+        return;
+    }
+    let reach = |along: fn(&Located<CoreId>) -> isize| {
+        let all = || places.iter().map(along);
+        all().fold(isize::MIN, isize::max) - all().fold(isize::MAX, isize::min)
+    };
+    let is_tall = reach(|place| place.down) >= reach(|place| place.across);
+    sort(lanes, is_tall);
+    sort(places, is_tall);
+    let half = lanes.len() / 2;
+    let (near_lanes, far_lanes) = lanes.split_at_mut(half);
+    let (near, far) = places.split_at_mut(half);
+    bisect(near_lanes, near);
+    bisect(far_lanes, far);
+}
+
+fn sort<T: Ord + Copy>(all: &mut [Located<T>], downwards: bool) {
+    all.sort_unstable_by_key(
+        |&Located { item, across, down }| {
+            if downwards { (down, across, item) } else { (across, down, item) }
+        },
+    );
+}

@@ -1,0 +1,43 @@
+//! Lower bounds on the latency of a model in segments, wherever it is cut.
+
+use crate::spatial::{self, Bound, Network};
+use pimc_target::Chip;
+
+/// Segments run in turn, so the bounds of one chip hold for several.
+pub fn lower_bounds(network: &Network, chip: &Chip, chips: usize) -> Vec<Bound> {
+    let mut bounds = spatial::lower_bounds(network, chip);
+    let running_ns = bounds.iter().map(|bound| bound.latency_ns).fold(0.0, f64::max);
+    let way_in_ns = way_in_ns(network, chip, chips);
+    if way_in_ns > 0.0 {
+        bounds.push(Bound {
+            name: "weights' way in",
+            latency_ns: way_in_ns,
+            assumes: "the weights that the chips cannot keep cross the global-memory port once, \
+                      and all cores write them side by side",
+        });
+        bounds.push(Bound {
+            name: "programming and running",
+            latency_ns: way_in_ns + running_ns,
+            assumes: "a chip does not compute while it is programmed, so the weights' way in adds \
+                      to the largest bound for one sample",
+        });
+    }
+    bounds
+}
+
+fn way_in_ns(network: &Network, chip: &Chip, chips: usize) -> f64 {
+    let cores = chip.cores().unwrap_or(1);
+    let costs = chip.costs();
+    let distinct = network.users.iter().filter_map(|users| network[*users.first()?].convolution());
+    // A depthwise layer may need no crossbars.
+    let needy = distinct.filter(|conv| !conv.layer.is_depthwise());
+    // The weights that stay could be any, so all count as the narrowest do.
+    let narrowest = needy.clone().filter_map(|conv| conv.linear.weights.bits()).min();
+    let cells = chip.cells().holding(narrowest);
+    let weights: usize = needy.map(|conv| conv.fan_in() * conv.layer.shape.c).sum();
+    let crossbars = chips * cores * chip.crossbars_per_core();
+    let written =
+        weights.saturating_sub(crossbars.saturating_mul(cells.rows() * cells.weights_across()));
+    let reading_ns = costs.global_read(written as u64 * u64::from(cells.weight_bits()) / 8);
+    reading_ns.max(costs.writing(written / cells.weights_across() / cores).ns())
+}

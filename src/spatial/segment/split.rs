@@ -1,0 +1,230 @@
+//! Cutting a layer that is larger than the chip into pieces that fit.
+//!
+//! Pieces take some of the output channels each, with their share of the fused tail. Only where one
+//! crossbar's width of outputs is too much do they take some inputs each, and add up their sums.
+
+use super::Units;
+use crate::graph::{Expr, Graph, Linear, Node, NodeId, Op, Operand, Shape, Step, StepOp};
+use crate::options::Options;
+use crate::spatial::Candidates;
+use pimc_base::error::Resource;
+use pimc_base::{Error, Result};
+use pimc_target::Chip;
+use rustc_hash::FxHashSet;
+use std::ops::Range;
+
+/// A chip with no core count grows to fit instead.
+pub fn until_all_fit(graph: &Graph, chip: &Chip, options: &Options) -> Result<Units> {
+    let mut units = Units::new(graph.clone(), chip);
+    let unpinned = options.unpinned();
+    let Some(cores) = chip.cores() else { return Ok(units) };
+    loop {
+        let candidates = Candidates::unpacked(&units.network, chip, &unpinned)?;
+        let is_too_large = |&unit: &usize| {
+            let needed = candidates.cores_for(&units.unit(unit).layers, chip.crossbars_per_core());
+            needed.is_none_or(|needed| needed > cores)
+        };
+        let large = Vec::from_iter((0..units.len()).filter(is_too_large));
+        if large.is_empty() {
+            return Ok(units);
+        }
+        let mut splitter = Splitter::new(units.graph.clone());
+        for unit in large {
+            splitter.split(Fused::of(&units, unit)?, chip, cores * chip.crossbars_per_core())?;
+        }
+        units = Units::new(splitter.graph, chip);
+    }
+}
+
+/// A linear node, and the element-wise one that is fused after it.
+struct Fused {
+    id: NodeId,
+    linear: Linear,
+    input: NodeId,
+    tail: Option<NodeId>,
+}
+
+impl Fused {
+    fn of(units: &Units, unit: usize) -> Result<Self> {
+        let graph = &units.graph;
+        let last = units.unit(unit).node;
+        let fused = graph.operands(last).into_iter().filter(|&id| units.maker(id).is_none());
+        let found = std::iter::once(last).chain(fused).find_map(|id| {
+            let Op::Linear(linear) = &graph[id].op else { return None };
+            let input = graph.operands(id)[0];
+            let tail = (id != last).then_some(last);
+            Some(Self { id, linear: linear.clone(), input, tail })
+        });
+        found.ok_or_else(|| Error::Internal(format!("`{}` has no weights", units.name(unit))))
+    }
+}
+
+struct Splitter {
+    graph: Graph,
+    names: FxHashSet<String>,
+}
+
+impl Splitter {
+    fn new(graph: Graph) -> Self {
+        let names = graph.order().into_iter().map(|id| graph[id].name.clone()).collect();
+        Self { graph, names }
+    }
+
+    fn split(&mut self, layer: Fused, chip: &Chip, crossbars: usize) -> Result<()> {
+        let cells = chip.cells().holding(layer.linear.weights.bits());
+        let groups = layer.linear.groups;
+        let inputs = self.graph[layer.input].shape.c;
+        let outputs = self.graph[layer.id].shape.c;
+        let taps = layer.linear.window.taps();
+        // The crossbars under one crossbar's width of outputs.
+        let strip = cells.room(cells.groups(taps * inputs / groups), 1);
+        let strips = cells.crossbars(outputs / groups);
+        if groups > 1 {
+            let each = crossbars / (strip * strips);
+            self.by_outputs(&layer, &pieces(outputs, outputs / groups, each));
+        } else if strips > 1 && strip <= crossbars {
+            self.by_outputs(&layer, &pieces(outputs, cells.weights_across(), crossbars / strip));
+        } else if inputs > 1 {
+            self.by_inputs(&layer, &pieces(inputs, 1, crossbars * cells.rows() / taps));
+        } else if strips > 1 {
+            self.by_outputs(&layer, &pieces(outputs, cells.weights_across(), 1));
+        } else {
+            return Err(Resource::Cores.lacking(format!(
+                "the kernel of one channel of `{}` is larger than the chip",
+                self.graph[layer.id].name
+            )));
+        }
+        Ok(())
+    }
+
+    fn by_outputs(&mut self, layer: &Fused, pieces: &[Range<usize>]) {
+        let mut results = Vec::new();
+        for outputs in pieces {
+            let sums = self.output_piece(layer, outputs);
+            results
+                .push(layer.tail.map_or(sums, |tail| self.tail_piece(layer, tail, sums, outputs)));
+        }
+        let ranges = pieces.iter().map(|outputs| 0..outputs.len()).collect();
+        self.graph.set_operands(layer.id, &[]);
+        self.replace(layer.tail.unwrap_or(layer.id), Op::Concat(ranges), &results);
+    }
+
+    fn output_piece(&mut self, layer: &Fused, outputs: &Range<usize>) -> NodeId {
+        let Linear { groups, weights, bias, .. } = &layer.linear;
+        let per_group = self.graph[layer.id].shape.c / groups;
+        let own_groups = outputs.start / per_group..outputs.end.div_ceil(per_group);
+        let depth = self.graph[layer.input].shape.c / groups;
+        let input = self.channels(layer.input, own_groups.start * depth..own_groups.end * depth);
+        let linear = Linear {
+            groups: own_groups.len(),
+            weights: weights.of_outputs(outputs.clone()),
+            bias: bias.as_ref().map(|bias| bias[outputs.clone()].into()),
+            ..layer.linear.clone()
+        };
+        self.add(layer.id, label("", outputs), outputs.len(), Op::Linear(linear), &[input])
+    }
+
+    fn tail_piece(
+        &mut self,
+        layer: &Fused,
+        tail: NodeId,
+        sums: NodeId,
+        own: &Range<usize>,
+    ) -> NodeId {
+        let mut op = self.graph[tail].op.clone();
+        if let Op::Map(expr) = &mut op {
+            for operand in expr.steps.iter_mut().flat_map(Step::operands_mut) {
+                if let Operand::Channel(values) = operand {
+                    *values = values[own.clone()].into();
+                }
+            }
+        }
+        let mut operands = self.graph.operands(tail);
+        for operand in &mut operands {
+            if *operand == layer.id {
+                *operand = sums;
+            } else if self.graph[*operand].shape.c > 1 {
+                *operand = self.channels(*operand, own.clone());
+            }
+        }
+        self.add(tail, label("", own), own.len(), op, &operands)
+    }
+
+    /// The first piece has the bias, and each later one adds its sums to those so far.
+    fn by_inputs(&mut self, layer: &Fused, pieces: &[Range<usize>]) {
+        let Node { shape, element, .. } = self.graph[layer.id];
+        let left = Operand::Input(0);
+        let right = Some(Operand::Input(1));
+        let step = Step { op: StepOp::Add, left, right, element, requires: None };
+        let addition = || Op::Map(Expr { steps: vec![step.clone()] });
+        let mut so_far = self.input_piece(layer, &pieces[0]);
+        for (index, inputs) in pieces.iter().enumerate().skip(1) {
+            let terms = [self.input_piece(layer, inputs), so_far];
+            if index + 1 == pieces.len() {
+                self.replace(layer.id, addition(), &terms);
+            } else {
+                so_far = self.add(layer.id, label("sum ", inputs), shape.c, addition(), &terms);
+            }
+        }
+    }
+
+    fn input_piece(&mut self, layer: &Fused, inputs: &Range<usize>) -> NodeId {
+        let linear = Linear {
+            weights: layer.linear.weights.of_inputs(inputs.clone()),
+            bias: layer.linear.bias.clone().filter(|_| inputs.start == 0),
+            ..layer.linear.clone()
+        };
+        let input = self.channels(layer.input, inputs.clone());
+        let outputs = self.graph[layer.id].shape.c;
+        self.add(layer.id, label("in ", inputs), outputs, Op::Linear(linear), &[input])
+    }
+
+    fn channels(&mut self, of: NodeId, channels: Range<usize>) -> NodeId {
+        if channels.len() == self.graph[of].shape.c {
+            return of;
+        }
+        self.add(of, label("view ", &channels), channels.len(), Op::Concat(vec![channels]), &[of])
+    }
+
+    /// A node that does a part of the work of `whole`.
+    fn add(
+        &mut self,
+        whole: NodeId,
+        label: String,
+        c: usize,
+        op: Op,
+        operands: &[NodeId],
+    ) -> NodeId {
+        let Node { name, origins, shape, element, .. } = &self.graph[whole];
+        let mut name = format!("{name}{label}");
+        while !self.names.insert(name.clone()) {
+            name.push('\'');
+        }
+        let origins = origins.clone();
+        let shape = Shape { c, ..*shape };
+        self.graph.add(Node { name, origins, op, shape, element: *element, value: None }, operands)
+    }
+
+    fn replace(&mut self, id: NodeId, op: Op, operands: &[NodeId]) {
+        self.graph[id].op = op;
+        self.graph.set_operands(id, operands);
+    }
+}
+
+/// At least two even pieces of `total`, each of whole grains, and of at most `most` or else one.
+fn pieces(total: usize, grain: usize, most: usize) -> Vec<Range<usize>> {
+    let grains = total.div_ceil(grain);
+    let count = grains.div_ceil(most.max(1)).max(2);
+    let boundary = |piece: usize| (piece * grains / count * grain).min(total);
+    (0..count).map(|piece| boundary(piece)..boundary(piece + 1)).collect()
+}
+
+fn label(kind: &str, channels: &Range<usize>) -> String {
+    format!("[{kind}{}:{}]", channels.start, channels.end)
+}
+
+/// Whether `name` is that of `layer` with a [`label`] after it.
+pub fn is_piece_of(name: &str, layer: &str) -> bool {
+    let labels = name.strip_prefix(layer).and_then(|rest| rest.strip_prefix('['));
+    labels.is_some_and(|labels| labels.contains(':') && labels.ends_with(']'))
+}
