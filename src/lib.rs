@@ -35,6 +35,7 @@ mod verify;
 pub use compile::{Compiled, compile};
 pub use frontend::{LoadOptions, Model};
 pub use options::{Depthwise, Effort, Lever, Objective, Options, Replication};
-pub use pimc_base::{Error, Result};
+pub use pimc_base::error::{Amounts, Resource, Shortage};
+pub use pimc_base::{Error, Event, Monitor, Result};
 pub use pimc_bundle::Numerics;
 pub use pimc_target::Chip;

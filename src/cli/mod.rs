@@ -117,13 +117,7 @@ fn dispatch(matches: &ArgMatches) -> anyhow::Result<()> {
 
 /// Errors from outside the library come from reading or writing files.
 fn exit_status(error: &anyhow::Error) -> u8 {
-    match error.downcast_ref() {
-        Some(Error::Check(_) | Error::Internal(_)) => 1,
-        Some(Error::Usage(_)) => 2,
-        Some(Error::Invalid(_)) | None => 3,
-        Some(Error::Unsupported(_)) => 4,
-        Some(Error::DoesNotFit(_) | Error::Shortage(_)) => 5,
-    }
+    error.downcast_ref().map_or(3, Error::exit_status)
 }
 
 #[cfg(test)]

@@ -59,12 +59,8 @@ impl<T: Args> Typed<T> {
         work: impl FnOnce(T) -> Result<Made>,
     ) -> Result<Made> {
         let words = self.words_with_paths(|path| snapshot.source(path).into());
-        work(Self::parse(&words)?.flags).map_err(|error| match error {
-            Error::Invalid(text) => Error::Invalid(snapshot.as_typed(&text)),
-            Error::Usage(text) => Error::Usage(snapshot.as_typed(&text)),
-            Error::DoesNotFit(text) => Error::DoesNotFit(snapshot.as_typed(&text)),
-            other => other,
-        })
+        work(Self::parse(&words)?.flags)
+            .map_err(|error| error.map_text(|text| snapshot.as_typed(text)))
     }
 
     /// Refuses words, which may be only some of `T`'s, in which a name has two values.

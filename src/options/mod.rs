@@ -1,5 +1,6 @@
 //! What the user asks of a compilation, apart from the model and the chip.
 
+use pimc_base::Monitor;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,8 @@ pub struct Options {
     pub chips: usize,
     /// The samples that each segment runs before the crossbars are reprogrammed.
     pub batch: usize,
+    /// Hears of progress, and can cancel.
+    pub monitor: Monitor,
     /// What is being compiled is one of a model's segments.
     pub(crate) is_segment: bool,
 }
@@ -41,6 +44,7 @@ impl Default for Options {
             without: Vec::new(),
             chips: 1,
             batch: 1,
+            monitor: Monitor::default(),
             is_segment: false,
         }
     }

@@ -37,8 +37,8 @@ impl Status {
             Error::Usage(_) => Self::NeedsOptions,
             Error::Invalid(_) => Self::Invalid,
             Error::Unsupported(_) => Self::Unsupported,
-            Error::DoesNotFit(_) | Error::Shortage(_) => Self::DoesNotFit,
-            Error::Internal(_) => Self::InternalError,
+            Error::DoesNotFit(_) => Self::DoesNotFit,
+            _ => Self::InternalError,
         }
     }
 
@@ -48,7 +48,7 @@ impl Status {
             Self::NeedsOptions => Error::Usage(text),
             Self::Invalid | Self::SystemError => Error::Invalid(text),
             Self::Unsupported => Error::Unsupported(text),
-            Self::DoesNotFit => Error::DoesNotFit(text),
+            Self::DoesNotFit => Error::past_limit(text),
             _ => Error::Check(text),
         }
     }

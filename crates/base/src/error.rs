@@ -2,6 +2,7 @@
 
 /// Why an operation failed. The text names the cause and, where there is one, the fix.
 #[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// A program faulted in a simulator, or a comparison failed.
     #[error("{0}")]
@@ -17,11 +18,10 @@ pub enum Error {
     Unsupported(String),
     /// The model does not fit the chip, or is past a stated limit.
     #[error("{0}")]
-    DoesNotFit(String),
-    /// Never returned by the library, which makes it a `DoesNotFit` that says what would help.
-    #[doc(hidden)]
-    #[error("{}", .0.cause)]
-    Shortage(Shortage),
+    DoesNotFit(Shortage),
+    /// The caller asked for the work to stop, through its [`crate::Monitor`].
+    #[error("cancelled")]
+    Cancelled,
     /// A stage broke one of its own invariants.
     #[error("internal error, please report it: {0}")]
     Internal(String),
@@ -30,56 +30,105 @@ pub enum Error {
 /// The result of any fallible operation of the library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What a stage of the compiler found too little of. Only a trial can tell which flags would help,
-/// so the stage names none.
-#[derive(Debug, Clone)]
+/// What there was too little of, for a caller that wants to try a larger chip.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{cause}")]
 pub struct Shortage {
+    /// What ran out.
     pub resource: Resource,
-    /// Where the stage can count it.
+    /// How much, where the stage that ran out can count it.
     pub amounts: Option<Amounts>,
+    /// The same in words. `compile` adds the flags that it has found to help.
     pub cause: String,
 }
 
+/// Something that a model can need more of than there is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Resource {
+    /// Cores of one chip.
     Cores,
+    /// Chips of a pipeline.
     Chips,
-    /// Of one crossbar.
+    /// Columns of one crossbar.
     Columns,
+    /// Bytes of one core's scratchpad.
     Scratchpad,
     /// The crossbars or the scratchpad of a core that a mapping file fills.
     PinnedCore,
+    /// Bytes of global memory.
     GlobalMemory,
+    /// Room in one core's instruction memory.
     InstructionMemory,
     /// Room under a limit on the size of programs.
     ProgramSize,
+    /// Room under any other limit, which no setting is known to lift.
+    Other,
 }
 
-#[derive(Debug, Clone, Copy)]
+/// In the unit of the [`Resource`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Amounts {
+    /// What the model takes, at least.
     pub needed: u64,
-    pub present: u64,
+    /// What there is.
+    pub available: u64,
 }
 
 impl Resource {
+    /// The error for too little of this, by an unknown amount.
     pub fn lacking(self, cause: String) -> Error {
-        Error::Shortage(Shortage { resource: self, amounts: None, cause })
+        Error::DoesNotFit(Shortage { resource: self, amounts: None, cause })
     }
 
-    pub fn short_of(self, needed: u64, present: u64, cause: String) -> Error {
-        let amounts = Some(Amounts { needed, present });
-        Error::Shortage(Shortage { resource: self, amounts, cause })
+    /// The error for too little of this.
+    pub fn short_of(self, needed: u64, available: u64, cause: String) -> Error {
+        let amounts = Some(Amounts { needed, available });
+        Error::DoesNotFit(Shortage { resource: self, amounts, cause })
     }
 }
 
 impl Error {
     /// Whether another mapping, or another chip, might do.
     pub fn does_not_fit(&self) -> bool {
-        matches!(self, Self::DoesNotFit(_) | Self::Shortage(_))
+        matches!(self, Self::DoesNotFit(_))
     }
 
+    /// The error for input past a limit, where no setting is known to help.
+    pub fn past_limit(cause: String) -> Self {
+        Resource::Other.lacking(cause)
+    }
+
+    /// The error for a file that cannot be read or written.
     pub fn io(path: &std::path::Path, cause: impl std::fmt::Display) -> Self {
         Self::Invalid(format!("{}: {cause}", path.display()))
+    }
+
+    /// The status with which the command line exits.
+    pub fn exit_status(&self) -> u8 {
+        match self {
+            Self::Check(_) | Self::Internal(_) => 1,
+            Self::Usage(_) => 2,
+            Self::Invalid(_) => 3,
+            Self::Unsupported(_) => 4,
+            Self::DoesNotFit(_) => 5,
+            // As a shell reports Ctrl-C.
+            Self::Cancelled => 130,
+        }
+    }
+
+    /// Rewrites the text, and keeps the kind and the fields.
+    pub fn map_text(mut self, rewrite: impl FnOnce(&str) -> String) -> Self {
+        match &mut self {
+            Self::Check(text)
+            | Self::Usage(text)
+            | Self::Invalid(text)
+            | Self::Unsupported(text)
+            | Self::DoesNotFit(Shortage { cause: text, .. })
+            | Self::Internal(text) => *text = rewrite(text),
+            Self::Cancelled => {}
+        }
+        self
     }
 }
 
@@ -98,7 +147,7 @@ macro_rules! unsupported {
 /// Returns an [`Error::DoesNotFit`] with this text.
 #[macro_export]
 macro_rules! too_large {
-    ($($text:tt)*) => { return Err($crate::Error::DoesNotFit(format!($($text)*))) };
+    ($($text:tt)*) => { return Err($crate::Error::past_limit(format!($($text)*))) };
 }
 
 /// Returns an [`Error::Usage`] with this text.
@@ -114,18 +163,7 @@ pub trait Context {
 }
 
 impl<T> Context for Result<T> {
-    fn at(mut self, place: impl FnOnce() -> String) -> Self {
-        if let Err(
-            Error::Check(text)
-            | Error::Usage(text)
-            | Error::Invalid(text)
-            | Error::Unsupported(text)
-            | Error::DoesNotFit(text)
-            | Error::Internal(text),
-        ) = &mut self
-        {
-            *text = format!("{}: {text}", place());
-        }
-        self
+    fn at(self, place: impl FnOnce() -> String) -> Self {
+        self.map_err(|error| error.map_text(|text| format!("{}: {text}", place())))
     }
 }

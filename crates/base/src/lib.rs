@@ -4,6 +4,7 @@ pub mod error;
 pub mod fidelity;
 pub mod json;
 pub mod limits;
+mod monitor;
 pub mod npy;
 pub mod strided;
 pub mod temporary;
@@ -11,3 +12,4 @@ pub mod tensor;
 pub mod text;
 
 pub use error::{Error, Result};
+pub use monitor::{Event, Monitor};

@@ -44,7 +44,7 @@ impl Programs {
 
     /// The refusal of a chip that is smaller than the one that programs were made for.
     pub fn do_not_fit(excess: String) -> Error {
-        Error::DoesNotFit(format!(
+        Error::past_limit(format!(
             "the programs do not fit this chip: {excess}; compile the model for it"
         ))
     }

@@ -76,7 +76,7 @@ impl Axes {
         let count = steps.iter().copied().fold(1, usize::saturating_mul);
         if count.saturating_mul(models) > limits::MAX_SWEEP_POINTS {
             let limit = counted(limits::MAX_SWEEP_POINTS, "point");
-            return Err(Error::DoesNotFit(format!(
+            return Err(Error::past_limit(format!(
                 "a sweep may have at most {limit}; give fewer values"
             )));
         }

@@ -21,7 +21,7 @@ const MOST_TRIALS_OF_A_WAY: usize = 24;
 
 /// Makes a shortage a refusal that says what to pass. Any other error stays as it is.
 pub fn added_to(error: Error, model: &Model, chip: &Chip, options: &Options) -> Error {
-    let Error::Shortage(shortage) = error else { return error };
+    let Error::DoesNotFit(mut shortage) = error else { return error };
     let given = Request::new(chip, options);
     let settings = Setting::against(shortage.resource).iter();
     let working = settings.filter_map(|&setting| follow(setting, &shortage, model, &given));
@@ -33,10 +33,10 @@ pub fn added_to(error: Error, model: &Model, chip: &Chip, options: &Options) -> 
     if shortage.resource == Resource::ProgramSize {
         advice.push("use a smaller input".into());
     }
-    if advice.is_empty() {
-        return Error::DoesNotFit(shortage.cause);
+    if !advice.is_empty() {
+        shortage.cause += &format!("; {}", advice.join(", or "));
     }
-    Error::DoesNotFit(format!("{}; {}", shortage.cause, advice.join(", or ")))
+    Error::DoesNotFit(shortage)
 }
 
 /// A request that compiles, reached by changing `main` for the first lack, and the most direct
@@ -53,7 +53,7 @@ fn follow(main: Setting, first: &Shortage, model: &Model, given: &Request) -> Op
         };
         match trial::run(model, &request, first.resource) {
             Ok(()) => return Some(request),
-            Err(Error::Shortage(next)) if !is_unmoved(&shortage, &next) => shortage = next,
+            Err(Error::DoesNotFit(next)) if !is_unmoved(&shortage, &next) => shortage = next,
             Err(_) => return None,
         }
     }

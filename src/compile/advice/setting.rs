@@ -46,13 +46,14 @@ impl Setting {
             Resource::GlobalMemory => &[GlobalMemory, Batch],
             Resource::InstructionMemory => &[InstructionMemory, Cores],
             Resource::ProgramSize => &[LocalMemory, CrossbarSize],
+            _ => &[],
         }
     }
 
     /// The request with this changed in proportion to the shortage, if it can go any further.
     pub fn changed(self, request: &Request, shortage: &Shortage) -> Option<Request> {
-        let Amounts { needed, present } =
-            shortage.amounts.unwrap_or(Amounts { needed: 2, present: 1 });
+        let Amounts { needed, available: present } =
+            shortage.amounts.unwrap_or(Amounts { needed: 2, available: 1 });
         let scaled = |value: u64| value.saturating_mul(needed).div_ceil(present.max(1));
         let rounded = |value: u64| scaled(value).checked_next_power_of_two();
         let Request { mut chip, mut options, mut changed } = request.clone();

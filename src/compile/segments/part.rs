@@ -78,9 +78,7 @@ impl<'a> SegmentCache<'a> {
         let new = Vec::from_iter(orders.iter().filter(|order| !self.made.contains_key(order)));
         let parts = side_by_side(&new, |order| {
             let mut outcome = self.part(order);
-            if let Err(Error::DoesNotFit(cause) | Error::Shortage(Shortage { cause, .. })) =
-                &mut outcome
-            {
+            if let Err(Error::DoesNotFit(Shortage { cause, .. })) = &mut outcome {
                 let first = self.partition.units.name(order.units.start);
                 *cause = format!("in the segment from `{first}`: {cause}");
             }

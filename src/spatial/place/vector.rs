@@ -69,7 +69,7 @@ impl Placer<'_> {
         let spreads = self.uses(Lever::VectorSpreading) || pin.cores.is_some();
         match pin.copies.unwrap_or(if spreads { allowed } else { 1 }) {
             crowd if crowd <= allowed => Ok(crowd),
-            crowd => Err(Error::DoesNotFit(format!(
+            crowd => Err(Error::past_limit(format!(
                 "the mapping spreads `{}` over {crowd} cores, but it has {allowed}",
                 self.planner.network[id].name
             ))),

@@ -49,7 +49,7 @@ impl Planner<'_> {
                 }
                 (_, Some(_)) => {}
                 _ => {
-                    return Err(Error::DoesNotFit(format!(
+                    return Err(Error::past_limit(format!(
                         "`{}` does not fit the {size} cores that --replication width gives a copy",
                         self.network[id].name
                     )));

@@ -45,7 +45,7 @@ impl Fault {
                 ))
             }
             Self::Whole(cause) => Error::Check(cause),
-            Self::Resources(cause) => Error::DoesNotFit(cause),
+            Self::Resources(cause) => Error::past_limit(cause),
         }
     }
 }

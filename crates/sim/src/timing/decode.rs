@@ -98,7 +98,7 @@ impl<'a> Decoded<'a> {
             (0..programs.groups().len()).into_par_iter().map(|core| decoded.stream(core)).collect();
         decoded.cores = streams.into_iter().collect::<Result<_>>()?;
         if decoded.serial_time() > MAX_TOTAL_PS {
-            return Err(Error::DoesNotFit(
+            return Err(Error::past_limit(
                 "the programs hold hours of work on this chip, too much to time; \
                  check the chip's periods and latencies"
                     .into(),

@@ -125,7 +125,7 @@ impl Log {
         let most = 1 + MOST_STEPS_OF_AN_OP * spans.iter().map(Vec::len).sum::<usize>();
         let mut steps = Vec::new();
         if u32::try_from(most).is_err() || steps.try_reserve_exact(most).is_err() {
-            return Err(Error::DoesNotFit("the programs are too long to analyse in memory".into()));
+            return Err(Error::past_limit("the programs are too long to analyse in memory".into()));
         }
         steps.push(Step { site: Site::default(), cause: Cause::Issue, start: 0, end: 0, after: 0 });
         Ok(Self { steps, waiting: vec![0; spans.len()], spans })

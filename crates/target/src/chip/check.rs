@@ -17,7 +17,7 @@ impl Fault {
     pub fn into_error(self, prefix: &str, wrong: fn(String) -> Error) -> Error {
         match self {
             Self::Wrong(text) => wrong(format!("{prefix}{text}")),
-            Self::PastLimit(text) => Error::DoesNotFit(format!("{prefix}{text}")),
+            Self::PastLimit(text) => Error::past_limit(format!("{prefix}{text}")),
         }
     }
 }

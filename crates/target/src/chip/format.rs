@@ -35,7 +35,7 @@ impl Chip {
         else {
             return Ok(());
         };
-        Err(Error::DoesNotFit(format!(
+        Err(Error::past_limit(format!(
             "`{instruction}` on core {core} does not fit instruction_format paper: {excess}"
         )))
     }

@@ -114,7 +114,7 @@ pub fn play(chip: &Chip, batch: usize, parts: &[Part]) -> Result<(Figures, Chain
 impl Player<'_> {
     fn add_chip(&mut self, parts: &[Part]) -> Result<()> {
         if parts.len() > 1 && !self.chip.can_be_reprogrammed() {
-            return Err(Error::DoesNotFit(
+            return Err(Error::past_limit(
                 "segments take turns on a chip that has no `device.write` section".into(),
             ));
         }
