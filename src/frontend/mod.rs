@@ -19,7 +19,7 @@ use crate::graph::{Graph, StatePair};
 use pimc_base::error::Context;
 use pimc_base::npy::Wanted;
 use pimc_base::tensor::{Arrays, DataType, FixedInput};
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Numerics, PinnedBits};
 use pimc_onnx::interpreter::Request;
 use pimc_onnx::{Maps, Onnx, ReadOptions, interpreter};
@@ -80,6 +80,8 @@ pub struct LoadOptions {
     pub state: Vec<(String, String)>,
     /// Whether names such as `past` and `present`, or `h0` and `hn`, make such pairs too.
     pub auto_state: bool,
+    /// Hears the progress of loading, and can cancel it.
+    pub monitor: Monitor,
     /// What an earlier calibration found, in place of its samples.
     pub(crate) calibrated: Calibrated,
 }
@@ -120,6 +122,7 @@ impl Model {
     }
 
     fn read(path: &Path, options: &LoadOptions) -> Result<Self> {
+        options.monitor.check()?;
         let mut notices = Vec::new();
         let mut original = Onnx::read(path, &options.for_reading(), &mut notices)?;
         quantized::expand(&mut original)?;
@@ -145,6 +148,7 @@ impl Model {
             prepares_floats: false,
             ranges: &options.calibrated.ranges,
             state: &pairs,
+            monitor: &options.monitor,
         };
         let decoding::Prepared { onnx: original, lowered, stepping } =
             decoding::prepare(original, settings, options)?;

@@ -4,7 +4,7 @@ use super::Model;
 use crate::tokens;
 use crate::tokens::{Progress, Prompt, TokenInputs};
 use pimc_base::tensor::{Array, Arrays};
-use pimc_base::{Result, npy, usage};
+use pimc_base::{Monitor, Result, npy, usage};
 use pimc_bundle::Decoding;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -46,7 +46,7 @@ impl<'a> Steps<'a> {
 
 impl Model {
     /// Samples with all their inputs. A file that leaves out the state holds consecutive steps.
-    pub(super) fn read_whole_samples(&self, path: &Path) -> Result<Vec<Arrays>> {
+    pub(super) fn read_whole_samples(&self, path: &Path, monitor: &Monitor) -> Result<Vec<Arrays>> {
         let mut wanted = self.wanted_inputs();
         if self.state.is_empty() || self.has_state_arrays(path)? {
             if self.counter().is_some() {
@@ -64,7 +64,7 @@ impl Model {
             Some(samples) => samples,
             None => npy::read_samples(path, &wanted)?.samples,
         };
-        self.as_stream(&samples)
+        self.as_stream(&samples, monitor)
     }
 
     /// Whether a file of samples has arrays for the state too.
@@ -74,14 +74,15 @@ impl Model {
     }
 
     /// The samples as consecutive steps, each with all its inputs, from the state of the first.
-    pub(super) fn as_stream(&self, samples: &[Arrays]) -> Result<Vec<Arrays>> {
+    pub(super) fn as_stream(&self, samples: &[Arrays], monitor: &Monitor) -> Result<Vec<Arrays>> {
         let mut steps = Steps::new(self);
-        let whole = |sample| {
+        let whole = |(done, sample)| {
             let inputs = steps.inputs(sample);
             steps.advance(self.reference(&inputs, &[])?);
+            monitor.progress("calibration steps", done + 1, samples.len())?;
             Ok(inputs)
         };
-        samples.iter().map(whole).collect()
+        samples.iter().enumerate().map(whole).collect()
     }
 
     /// The steps of a language model, if the file has only their token ids.

@@ -28,7 +28,7 @@ impl Runner {
             return Ok(decoding);
         }
         let probe = self.probe(&signature);
-        let tokens = probe.tokens(&decoding.inputs);
+        let tokens = probe.tokens(&decoding.inputs)?;
         // Without a mask, the one way of feeding it must still hide the empty places.
         match probe.find_masks(&decoding.inputs, &tokens)? {
             Some(roles) => decoding.inputs = roles,

@@ -21,6 +21,7 @@ impl Probe<'_> {
             match self.masks_work(&roles, tokens) {
                 Ok(true) => return Ok(Some(roles)),
                 Ok(false) => outcome = Some(Ok(None)),
+                Err(error) if error.is_fatal() => return Err(error),
                 Err(error) => _ = outcome.get_or_insert(Err(error)),
             }
         }

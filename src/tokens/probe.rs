@@ -3,6 +3,7 @@
 use super::signature::{Signature, StateInput};
 use super::{Progress, made_input};
 use pimc_base::Result;
+use pimc_base::error::Tried;
 use pimc_base::tensor::{Array, Arrays, Input};
 use pimc_bundle::{Role, Roles};
 use rand::{RngExt, SeedableRng};
@@ -61,12 +62,9 @@ impl<'a> Probe<'a> {
     }
 
     /// Some that the model has. The first two differ.
-    pub fn tokens(&self, roles: &Roles) -> [i64; TOKENS.len()] {
-        if self.run(Trial::new(roles, &TOKENS[..1])).is_ok() {
-            TOKENS
-        } else {
-            TOKENS.map(|token| token % 2)
-        }
+    pub fn tokens(&self, roles: &Roles) -> Result<[i64; TOKENS.len()]> {
+        let in_vocabulary = self.run(Trial::new(roles, &TOKENS[..1])).ok_unless_fatal()?.is_some();
+        Ok(if in_vocabulary { TOKENS } else { TOKENS.map(|token| token % 2) })
     }
 
     pub fn run(&self, trial: Trial) -> Result<Vec<Step>> {

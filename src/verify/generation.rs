@@ -6,7 +6,7 @@ use crate::frontend::{Model, Steps};
 use crate::runner::Runner;
 use crate::tokens::{Probe, Step, Trial};
 use pimc_base::tensor::Arrays;
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::Numerics;
 
 /// The bundle is fed as `--generate` feeds it, and the model as the file has it.
@@ -16,7 +16,8 @@ use pimc_bundle::Numerics;
 /// precision, which is held to it at each step, since a near tie may go either way.
 pub fn verify(model: &Model, runner: &Runner, tolerance: f64) -> Result<()> {
     let Some(stepping) = &model.stepping else { return Ok(()) };
-    let Some(wanted) = stepping.ordinary_generation()? else { return Ok(()) };
+    let monitor = Monitor::default();
+    let Some(wanted) = stepping.ordinary_generation(&monitor)? else { return Ok(()) };
     let roles = &runner.manifest().decoding.as_ref().unwrap_or(&stepping.decoding).inputs;
     let probe = match model.numerics {
         Numerics::Ideal if !model.casts_on_chip().is_empty() => {
@@ -25,7 +26,7 @@ pub fn verify(model: &Model, runner: &Runner, tolerance: f64) -> Result<()> {
             })
         }
         Numerics::Ideal => runner.probe(stepping.signature()),
-        Numerics::Int8 => stepping.probe(),
+        Numerics::Int8 => stepping.probe(&monitor),
     };
     let found = probe.run(Trial { roles, ..wanted.fixed_trial() })?;
     for ((found, wanted), count) in found.iter().zip(&wanted.steps).zip(1..) {

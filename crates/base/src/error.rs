@@ -94,6 +94,11 @@ impl Error {
         matches!(self, Self::DoesNotFit(_))
     }
 
+    /// Whether trying another way would only hide it: the caller has cancelled, or pimc has a bug.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self, Self::Cancelled | Self::Internal(_))
+    }
+
     /// The error for input past a limit, where no setting is known to help.
     pub fn past_limit(cause: String) -> Self {
         Resource::Other.lacking(cause)
@@ -154,6 +159,22 @@ macro_rules! too_large {
 #[macro_export]
 macro_rules! usage {
     ($($text:tt)*) => { return Err($crate::Error::Usage(format!($($text)*))) };
+}
+
+/// For work that is only tried, and has a fallback.
+pub trait Tried<T> {
+    /// As `ok`, but an error that [is fatal](Error::is_fatal) stays one.
+    fn ok_unless_fatal(self) -> Result<Option<T>>;
+}
+
+impl<T> Tried<T> for Result<T> {
+    fn ok_unless_fatal(self) -> Result<Option<T>> {
+        match self {
+            Ok(value) => Ok(Some(value)),
+            Err(error) if error.is_fatal() => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
 }
 
 /// Says where an error arose.

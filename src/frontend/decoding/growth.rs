@@ -1,8 +1,8 @@
 //! Ordinary generation, in which caches grow, as what the fixed form is held to.
 
 use crate::tokens::{Form, Probe, Step, Trial, first_difference};
-use pimc_base::Result;
 use pimc_base::tensor::{Array, Arrays};
+use pimc_base::{Error, Result};
 use pimc_bundle::Roles;
 
 pub struct Generation {
@@ -24,7 +24,7 @@ impl Generation {
                 probe.run(Trial { form: Form::Growing, filled, ..Trial::new(roles, tokens) })?;
             Ok(Self { roles: roles.clone(), tokens: tokens.into(), filled, steps })
         };
-        from(0).or_else(|_: pimc_base::Error| from(1))
+        from(0).or_else(|error: Error| if error.is_fatal() { Err(error) } else { from(1) })
     }
 
     /// The same steps, with caches of a fixed length.

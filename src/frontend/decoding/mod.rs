@@ -15,7 +15,8 @@ use super::import::Settings;
 use super::quantized::Lowered;
 use crate::tokens::{Probe, Signature};
 use growth::Generation;
-use pimc_base::{Error, Result};
+use pimc_base::error::Tried;
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Decoding, Role};
 use pimc_onnx::Onnx;
 use std::sync::Arc;
@@ -58,25 +59,30 @@ pub fn prepare(onnx: Onnx, settings: Settings, options: &LoadOptions) -> Result<
     if settings.state.is_empty() {
         return Ok(Prepared { onnx, lowered, stepping: None });
     }
+    let monitor = settings.monitor;
+    monitor.progress("decoding checks", 0, 2)?;
     let subject = Subject::new(onnx, &lowered.imported.state, None);
     let has_longer_outputs = subject.signature.caches().next().is_some();
-    let trimming = subject.with_trimmed_caches();
+    let trimming = subject.with_trimmed_caches(monitor)?;
     let slides_itself = trimming.is_some() && !has_longer_outputs;
     let mut stepping = Stepping::guess(trimming.unwrap_or(subject));
-    if let Some(fault) = stepping.try_out()? {
+    let fault = stepping.try_out(monitor)?;
+    monitor.progress("decoding checks", 1, 2)?;
+    if let Some(fault) = fault {
         // Whatever keeps the counter from helping, it is the fault that the user can mend.
-        let mended = stepping.add_counter(&fault, settings, options).ok().flatten();
+        let mended = stepping.add_counter(&fault, settings, options).ok_unless_fatal()?.flatten();
         lowered = mended.ok_or_else(|| fault.refusal())?;
     } else if slides_itself {
         stepping.decoding.window = None;
     }
+    monitor.progress("decoding checks", 2, 2)?;
     Ok(Prepared { onnx: stepping.compiled.onnx.clone(), lowered, stepping: Some(stepping) })
 }
 
 impl Stepping {
     /// The model that is compiled.
-    pub fn probe(&self) -> Probe<'_> {
-        self.compiled.probe()
+    pub fn probe(&self, monitor: &Monitor) -> Probe<'_> {
+        self.compiled.probe(monitor)
     }
 
     pub fn signature(&self) -> &Signature {
@@ -84,11 +90,11 @@ impl Stepping {
     }
 
     /// A few steps of the whole model as the file has it, if that runs with caches which grow.
-    pub fn ordinary_generation(&self) -> Result<Option<Generation>> {
+    pub fn ordinary_generation(&self, monitor: &Monitor) -> Result<Option<Generation>> {
         let Some(subject) = &self.growing else { return Ok(None) };
-        let probe = subject.probe();
+        let probe = subject.probe(monitor);
         let roles = &self.decoding.inputs;
-        Generation::run(&probe, roles, &probe.tokens(roles)).map(Some)
+        Generation::run(&probe, roles, &probe.tokens(roles)?).map(Some)
     }
 
     fn guess(subject: Subject) -> Self {
@@ -105,7 +111,7 @@ impl Stepping {
     }
 
     /// Settles the masks and the window, and compares the two forms where there are two.
-    fn try_out(&mut self) -> Result<Option<Fault>> {
+    fn try_out(&mut self, monitor: &Monitor) -> Result<Option<Fault>> {
         let subject = self.compiled.clone();
         let masks = self.decoding.masks();
         let takes_tokens = self.decoding.has(Role::Token);
@@ -119,8 +125,8 @@ impl Stepping {
         }
 
         let part = subject.leading_part(&masks)?;
-        let probe = part.probe();
-        let tokens = probe.tokens(&self.decoding.inputs);
+        let probe = part.probe(monitor);
+        let tokens = probe.tokens(&self.decoding.inputs)?;
         if !masks.is_empty() {
             match probe.find_masks(&self.decoding.inputs, &tokens).map_err(untried)? {
                 Some(roles) => self.decoding.inputs = roles,
@@ -138,7 +144,7 @@ impl Stepping {
         }
 
         let roles = &self.decoding.inputs;
-        let wanted = Generation::run(&probe, roles, &tokens[..STEPS_COMPARED]).ok();
+        let wanted = Generation::run(&probe, roles, &tokens[..STEPS_COMPARED]).ok_unless_fatal()?;
         let wanted = wanted.filter(Generation::has_steady_output);
         if wanted.is_none() && !attends {
             return Ok(None);
@@ -175,7 +181,8 @@ impl Stepping {
         let state = [settings.state, std::slice::from_ref(&counter)].concat();
         let lowered = Lowered::new(&onnx, Settings { state: &state, ..settings }, options)?;
         let counted = self.compiled.with_counter(onnx, counter);
-        if fault.wanted.first_difference(&counted.part_like(&fault.part)?.probe())?.is_some() {
+        let part = counted.part_like(&fault.part)?;
+        if fault.wanted.first_difference(&part.probe(settings.monitor))?.is_some() {
             return Ok(None);
         }
         self.decoding.counter = counted.signature.counter.clone();
@@ -209,6 +216,9 @@ fn refusal(cause: &str, remedy: &str) -> Error {
 
 /// The model has been imported, so it is the made-up inputs that it cannot take.
 fn untried(error: Error) -> Error {
+    if error.is_fatal() {
+        return error;
+    }
     Error::Unsupported(format!(
         "with --state a cache has a fixed length, and pimc cannot try out whether this model is \
          right with one ({error}); leave out --state to compile one step after a full cache"

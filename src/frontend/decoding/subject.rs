@@ -4,8 +4,9 @@ use super::attention;
 use crate::frontend::pairing::Names;
 use crate::graph::StatePair;
 use crate::tokens::{Form, Probe, Signature, StateInput, Step, Trial};
-use pimc_base::Result;
+use pimc_base::error::Tried;
 use pimc_base::tensor::{Arrays, Growth, Input};
+use pimc_base::{Monitor, Result};
 use pimc_bundle::{Role, Roles};
 use pimc_onnx::interpreter::Request;
 use pimc_onnx::{NodeExt, NodeProto, Onnx, interpreter};
@@ -31,7 +32,15 @@ impl Subject {
     /// A language model may drop its oldest entries itself, once its cache has the length compiled
     /// for. Such a cache still starts empty and grows. This is the model with those marked so, if it
     /// has any.
-    pub fn with_trimmed_caches(&self) -> Option<Self> {
+    pub fn with_trimmed_caches(&self, monitor: &Monitor) -> Result<Option<Self>> {
+        let Some(pairs) = self.pairs_as_caches() else { return Ok(None) };
+        let marked = Self::new(self.onnx.clone(), &pairs, None);
+        let slides = marked.grows_and_slides(monitor).ok_unless_fatal()?;
+        Ok((slides == Some(true)).then_some(marked))
+    }
+
+    /// The pairs, if more of them can be taken for caches: those with a size that the tokens lack.
+    fn pairs_as_caches(&self) -> Option<Vec<StatePair>> {
         let roles = self.signature.guess_roles();
         let ids = self.signature.inputs.iter().find(|input| roles[&input.name] == Role::Token)?;
         let by = ids.shape.last().copied().unwrap_or(1);
@@ -42,28 +51,26 @@ impl Subject {
                 |symbol: &Option<String>| symbol.is_some() && !ids.symbols.contains(symbol);
             pair.grows = input.symbols.iter().rposition(is_length).map(|axis| Growth { axis, by });
         }
-        if pairs == self.pairs {
-            return None;
-        }
-        let marked = Self::new(self.onnx.clone(), &pairs, None);
-        let part = marked.leading_part(&[]).ok()?;
-        let roles = marked.signature.guess_roles();
-        let trial = Trial { form: Form::Growing, ..Trial::new(&roles, &[0]) };
-        let probe = part.probe();
-        let first = probe.run(trial).ok()?.remove(0);
+        (pairs != self.pairs).then_some(pairs)
+    }
+
+    /// Whether each cache grows from empty by a step's entries, and has its newest ones at the end.
+    fn grows_and_slides(&self, monitor: &Monitor) -> Result<bool> {
+        let part = self.leading_part(&[])?;
+        let roles = self.signature.guess_roles();
+        let probe = part.probe(monitor);
+        let first = probe.run(Trial { form: Form::Growing, ..Trial::new(&roles, &[0]) })?.remove(0);
         let has_grown = |StateInput { input, grows }: &StateInput| {
             grows.is_none_or(|Growth { axis, by }| {
                 first.state.get(&input.name).is_some_and(|made| made.shape.get(axis) == Some(&by))
             })
         };
-        // A buffer that the model fills from its start may pass that test, but not this one.
-        let slides = || {
-            roles.values().all(|role| role.mask().is_none())
-                || probe
-                    .find_masks(&roles, &probe.tokens(&roles))
-                    .is_ok_and(|found| found.is_some())
-        };
-        (part.signature.states.iter().all(has_grown) && slides()).then_some(marked)
+        if !part.signature.states.iter().all(has_grown) {
+            return Ok(false);
+        }
+        // A buffer that the model fills from its start may pass that test, but no mask suits it.
+        let has_masks = roles.values().any(|role| role.mask().is_some());
+        Ok(!has_masks || probe.find_masks(&roles, &probe.tokens(&roles)?)?.is_some())
     }
 
     /// The same model, rewritten to keep one more state.
@@ -109,8 +116,13 @@ impl Subject {
         })
     }
 
-    pub fn probe(&self) -> Probe<'_> {
-        Probe::new(&self.signature, |inputs| self.step(inputs))
+    /// The monitor can cancel it before each step.
+    pub fn probe(&self, monitor: &Monitor) -> Probe<'_> {
+        let monitor = monitor.clone();
+        Probe::new(&self.signature, move |inputs| {
+            monitor.check()?;
+            self.step(inputs)
+        })
     }
 
     fn step(&self, inputs: &Arrays) -> Result<Step> {

@@ -31,10 +31,10 @@ use super::operators::{self, Call, Operator, Scope};
 use super::pairing::Names;
 use crate::graph::quantize::{Precision, Ranges};
 use crate::graph::{Graph, StatePair};
-use pimc_base::error::Context;
+use pimc_base::error::{Context, Tried};
 use pimc_base::limits::checked_elements;
 use pimc_base::tensor::{DataType, Input};
-use pimc_base::{Error, Result, unsupported};
+use pimc_base::{Error, Monitor, Result, unsupported};
 use pimc_onnx::{Half, NodeExt, NodeProto, Onnx, Stored};
 use placement::Placement;
 use rustc_hash::FxHashMap;
@@ -60,6 +60,7 @@ pub struct Settings<'a> {
     /// Those of the bundle that the model is loaded to verify.
     pub ranges: &'a Ranges,
     pub state: &'a [Names],
+    pub monitor: &'a Monitor,
 }
 
 struct Refusal {
@@ -83,7 +84,10 @@ struct Importer<'a> {
 
 pub fn import(onnx: &Onnx, settings: Settings) -> Result<Imported> {
     let mut importer = Importer::new(onnx, settings)?;
-    onnx.nodes.iter().try_for_each(|node| importer.step(node))?;
+    for (done, node) in onnx.nodes.iter().enumerate() {
+        importer.step(node)?;
+        settings.monitor.progress("nodes imported", done + 1, onnx.nodes.len())?;
+    }
     if let count @ 1.. = importer.refusals.len() {
         let by_label = FxHashMap::from_iter(onnx.nodes.iter().map(|node| (node.label(), node)));
         let line = |Refusal { node, reason }: &Refusal| {
@@ -148,14 +152,15 @@ impl<'a> Importer<'a> {
 
     /// A node that is not supported is noted, so that one error can list them all.
     fn step(&mut self, node: &NodeProto) -> Result<()> {
+        self.settings.monitor.check()?;
         match self.node(node) {
             Ok(()) => {}
             Err(Error::Unsupported(reason)) => {
                 self.refuse(Refusal { node: node.label(), reason });
-                self.stand_in(node);
+                self.stand_in(node)?;
             }
             // What follows a refused node rests on guesses, so the refusals are the better report.
-            Err(_) if !self.refusals.is_empty() => {}
+            Err(error) if !error.is_fatal() && !self.refusals.is_empty() => {}
             Err(error) => return Err(error).at(|| node.label()),
         }
         Ok(())
@@ -308,20 +313,21 @@ impl<'a> Importer<'a> {
     }
 
     /// Stands inputs in for a refused node's activations, so that later nodes can be checked too.
-    fn stand_in(&mut self, node: &NodeProto) {
+    fn stand_in(&mut self, node: &NodeProto) -> Result<()> {
         let is_activation = node.reads().any(|name| self.tensors.is_on_chip(name));
         if !is_activation || operators::understood(node).is_err() {
-            return;
+            return Ok(());
         }
-        let results = self.try_out(node, Side::After).unwrap_or_default();
+        let results = self.try_out(node, Side::After).ok_unless_fatal()?.unwrap_or_default();
         for (name, result) in node.writes().zip(results.iter().filter(|r| r.varies_from.is_none()))
         {
             if let Some(tensor) = result.tensors().next().filter(|tensor| tensor.kind.is_float())
-                && let Ok(value) = self.chip_input("", "", &tensor.shape)
+                && let Some(value) = self.chip_input("", "", &tensor.shape).ok_unless_fatal()?
             {
                 self.tensors.slots.insert(name.into(), Slot::Value(value));
             }
         }
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use super::Importer;
 use super::tensors::{Hosted, Side, Slot};
 use crate::frontend::operators::Scope;
+use pimc_base::error::Tried;
 use pimc_base::{Error, Result};
 use pimc_onnx::interpreter::Item;
 use pimc_onnx::{NodeExt, NodeProto, Stored, interpreter};
@@ -55,7 +56,9 @@ impl Importer<'_> {
             Err(error @ Error::Unsupported(_)) if sources().all(|s| !s.trials.is_empty()) => {
                 return Err(error);
             }
-            Err(_) if varies_from.is_some() => (Vec::new(), node.writes().count()),
+            Err(error) if !error.is_fatal() && varies_from.is_some() => {
+                (Vec::new(), node.writes().count())
+            }
             Err(error) => return Err(error),
         };
         let hosted = |place: usize| Hosted {
@@ -73,10 +76,17 @@ impl Importer<'_> {
             Some(hosted) => hosted.trials.get(trial).cloned(),
             None => self.made_up(name, FILLS[trial]),
         };
-        FILLS.into_iter().fold(self.run_on(node, carried), |outcome, fill| {
-            outcome
-                .or_else(|first| self.run_on(node, |name| self.made_up(name, fill)).or(Err(first)))
-        })
+        let first_error = match self.run_on(node, carried) {
+            Err(error) if !error.is_fatal() => error,
+            outcome => return outcome,
+        };
+        for fill in FILLS {
+            let outcome = self.run_on(node, |name| self.made_up(name, fill));
+            if let Some(results) = outcome.ok_unless_fatal()? {
+                return Ok(results);
+            }
+        }
+        Err(first_error)
     }
 
     /// A constant's own value, or else a tensor that is filled with `fill`.

@@ -4,9 +4,9 @@ use super::fills;
 use crate::frontend::{Model, run_host};
 use crate::graph::quantize::{Precision, Ranges, masks, ranges};
 use crate::graph::{self, Element, Evaluator, Graph, NodeId, Op, Port, StatePair, View};
-use pimc_base::error::Context;
+use pimc_base::error::{Context, Tried};
 use pimc_base::tensor::{Array, ArrayData, Arrays, require_type};
-use pimc_base::{Error, Result, usage};
+use pimc_base::{Error, Monitor, Result, usage};
 use std::path::Path;
 
 /// Samples on which a second graph is compared with the first.
@@ -22,6 +22,7 @@ pub type ChannelRanges = Vec<Vec<[f32; 2]>>;
 pub struct Calibration<'a> {
     path: &'a Path,
     precision: Precision,
+    monitor: &'a Monitor,
     /// What enters the chip, for each sample.
     samples: Vec<Arrays>,
     /// How many of them come first, and are the file's own samples or steps.
@@ -46,8 +47,13 @@ struct Survey {
 }
 
 impl<'a> Calibration<'a> {
-    pub fn read(model: &Model, path: &'a Path, precision: Precision) -> Result<Self> {
-        let mut given = model.read_whole_samples(path)?;
+    pub fn read(
+        model: &Model,
+        path: &'a Path,
+        precision: Precision,
+        monitor: &'a Monitor,
+    ) -> Result<Self> {
+        let mut given = model.read_whole_samples(path, monitor)?;
         for (name, array) in given.iter().flatten() {
             let kind = model.input_types().get(name);
             kind.map_or(Ok(()), |&kind| {
@@ -61,17 +67,28 @@ impl<'a> Calibration<'a> {
             // of them. A cache must match its mask and position, and so is taken as it is.
             is_stream = model.state.iter().all(|pair| pair.grows.is_none());
             if is_stream {
-                given = [model.as_stream(&given)?, given].concat();
+                given = [model.as_stream(&given, monitor)?, given].concat();
             }
         }
-        let prepared =
-            |(index, sample): (usize, &Arrays)| model.prepared(sample).at(|| place(path, index));
+        let prepared = |(index, sample): (usize, &Arrays)| {
+            monitor.check()?;
+            model.prepared(sample).at(|| place(path, index))
+        };
         let mut samples = given.iter().enumerate().map(prepared).collect::<Result<Vec<_>>>()?;
-        if precision == Precision::Mixed {
-            samples.extend(with_padding(&given).and_then(|padded| model.prepared(&padded).ok()));
+        if precision == Precision::Mixed
+            && let Some(padded) = with_padding(&given)
+        {
+            samples.extend(model.prepared(&padded).ok_unless_fatal()?);
         }
         given.truncate(count);
-        Ok(Self { path, precision, samples, given: count, stream: is_stream.then_some(given) })
+        Ok(Self {
+            path,
+            precision,
+            monitor,
+            samples,
+            given: count,
+            stream: is_stream.then_some(given),
+        })
     }
 
     pub fn given(&self) -> &[Arrays] {
@@ -97,13 +114,14 @@ impl<'a> Calibration<'a> {
         let compared =
             if masked.is_empty() { Vec::from_iter(0..self.samples.len()) } else { masked };
         let compared = compared.iter().take(COMPARED).map(|&index| &self.samples[index]);
-        let mut ranges = match fills::saturating(graph, compared, &whole, real, self.precision)? {
-            Some(ranges) => {
-                blurred.iter().for_each(|id| channels[id.index()].clear());
-                ranges
-            }
-            None => infinite.map_or(Ok(whole), Err)?,
-        };
+        let mut ranges =
+            match fills::saturating(graph, compared, &whole, real, self.precision, self.monitor)? {
+                Some(ranges) => {
+                    blurred.iter().for_each(|id| channels[id.index()].clear());
+                    ranges
+                }
+                None => infinite.map_or(Ok(whole), Err)?,
+            };
         for id in computed(graph).into_iter().filter(|_| self.precision == Precision::Mixed) {
             ranges::note_outliers(&mut ranges, &graph[id].name, magnitudes[id.index()]);
         }
@@ -139,6 +157,7 @@ impl<'a> Calibration<'a> {
                         ranges::usual_magnitude(own) / self.samples.len() as f64;
                 }
             }
+            self.monitor.progress("calibration samples", index + 1, self.samples.len())?;
         }
         Ok(survey)
     }

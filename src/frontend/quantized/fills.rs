@@ -3,8 +3,9 @@
 use super::calibration::{Values, computed, evaluate, widen};
 use crate::graph::quantize::{Precision, Ranges, masks};
 use crate::graph::{Evaluator, Graph, NodeId, Op, Port};
-use pimc_base::Result;
+use pimc_base::error::Tried;
 use pimc_base::tensor::{Array, Arrays};
+use pimc_base::{Monitor, Result};
 
 /// By node, whether it has values that come from a fill. Other large values are ordinary ones.
 pub fn masked_nodes(graph: &Graph, values: &Values) -> Vec<bool> {
@@ -32,6 +33,7 @@ pub fn saturating<'a>(
     whole: &Ranges,
     mut real: Ranges,
     precision: Precision,
+    monitor: &Monitor,
 ) -> Result<Option<Ranges>> {
     let has_masked = |id: &NodeId| whole.get(&graph[*id].name) != real.get(&graph[*id].name);
     let masked = Vec::from_iter(computed(graph).into_iter().filter(has_masked));
@@ -50,7 +52,10 @@ pub fn saturating<'a>(
     let mut ranges = real.clone();
     let [before, after] = [graph, &saturated].map(Evaluator::new);
     for sample in samples {
-        let Ok(after) = evaluate(&after, &clamped(sample, &floors)) else { return Ok(None) };
+        monitor.check()?;
+        let Some(after) = evaluate(&after, &clamped(sample, &floors)).ok_unless_fatal()? else {
+            return Ok(None);
+        };
         if !has_same_effect(graph, &real, &evaluate(&before, sample)?, &after) {
             return Ok(None);
         }

@@ -3,9 +3,9 @@
 use super::calibration::{Calibration, evaluate, port_values};
 use crate::frontend::{Model, Steps};
 use crate::graph::{Evaluator, Graph, NodeId, Op};
-use pimc_base::Result;
 use pimc_base::fidelity::Errors;
 use pimc_base::tensor::Arrays;
+use pimc_base::{Monitor, Result};
 use pimc_onnx::{NodeExt, Onnx};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -34,7 +34,12 @@ pub struct TestBench {
 impl TestBench {
     /// Takes samples, or runs of steps, from all over the file. One run starts the stream, where a
     /// state must get off zero, and one ends it, where the state has grown most.
-    pub fn new(model: &Model, real: &Graph, calibration: &Calibration) -> Result<Self> {
+    pub fn new(
+        model: &Model,
+        real: &Graph,
+        calibration: &Calibration,
+        monitor: &Monitor,
+    ) -> Result<Self> {
         let all = calibration.given();
         let affordable = ((WORK / work(real)) as usize).max(FEWEST_SAMPLES).min(all.len());
         let run_length = calibration.stream().map(|_| match affordable {
@@ -48,6 +53,7 @@ impl TestBench {
         let judged = judged_ports(model)?;
         let evaluator = Evaluator::new(real);
         let expected = |&place: &usize| {
+            monitor.check()?;
             let mut ports = port_values(real, &evaluate(&evaluator, &all[place])?);
             ports.retain(|name, _| judged.contains(&name));
             Ok(ports)
@@ -64,12 +70,13 @@ impl TestBench {
         })
     }
 
-    pub fn measure(&self, model: &Model, integer: &Graph) -> Result<Findings> {
+    pub fn measure(&self, model: &Model, integer: &Graph, monitor: &Monitor) -> Result<Findings> {
         let integer = &Evaluator::new(integer);
         let runs = self.samples.par_chunks(self.run_length.unwrap_or(1));
         let runs = runs.with_min_len(fewest_in_turn(integer.graph));
-        let found =
-            runs.map(|run| self.outputs(model, integer, run)).collect::<Result<Vec<_>>>()?;
+        let found = runs
+            .map(|run| self.outputs(model, integer, run, monitor))
+            .collect::<Result<Vec<_>>>()?;
         let mut findings = Findings::new();
         for (found, expected) in found.iter().flatten().zip(&self.expected) {
             for (name, expected) in expected {
@@ -80,9 +87,18 @@ impl TestBench {
     }
 
     /// A stream goes on from the integer graph's own state, so that errors build up as on the chip.
-    fn outputs(&self, model: &Model, integer: &Evaluator, run: &[Arrays]) -> Result<Vec<Arrays>> {
+    fn outputs(
+        &self,
+        model: &Model,
+        integer: &Evaluator,
+        run: &[Arrays],
+        monitor: &Monitor,
+    ) -> Result<Vec<Arrays>> {
         let mut steps = Steps::new(model);
-        let ports = |known: &Arrays| Ok(port_values(integer.graph, &evaluate(integer, known)?));
+        let ports = |known: &Arrays| {
+            monitor.check()?;
+            Ok(port_values(integer.graph, &evaluate(integer, known)?))
+        };
         let step = |sample| {
             let known = model.prepared(&steps.inputs(sample))?;
             let ports: Arrays = ports(&known)?;

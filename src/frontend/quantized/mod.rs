@@ -24,9 +24,10 @@ use crate::graph::quantize::{
 use crate::graph::{Graph, NodeId, WeightWidths};
 use calibration::{Calibration, ChannelRanges};
 use measure::{Findings, TestBench};
+use pimc_base::error::Tried;
 use pimc_base::fidelity::{DEFAULT_MIN_SNR_DB, Errors};
 use pimc_base::tensor::DataType;
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::Numerics;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -58,7 +59,7 @@ impl Model {
     /// Replaces the graph by its integer form.
     pub(super) fn quantized(mut self, options: &LoadOptions, precision: Precision) -> Result<Self> {
         self.calibrated = options.calibrated.clone();
-        let calibrate = |path| self.calibrate(path, precision);
+        let calibrate = |path| self.calibrate(path, precision, &options.monitor);
         let (bench, channels) = options.calibration.as_deref().map(calibrate).transpose()?.unzip();
         let mut graph = self.graph.clone();
         quantize::masks::saturate_fills(&mut graph, &self.calibrated.ranges);
@@ -70,7 +71,7 @@ impl Model {
             if has_all(&self.calibrated.ranges, &options.calibrated.ranges) {
                 self.calibrated = options.calibrated.clone();
             } else {
-                in_bytes = self.refine(&real, &channels)?;
+                in_bytes = self.refine(&real, &channels, &options.monitor)?;
             }
         }
         let (rounded, bits) = self.with_fewest_bits(&real, options, in_bytes)?;
@@ -86,26 +87,33 @@ impl Model {
         &mut self,
         path: &Path,
         precision: Precision,
+        monitor: &Monitor,
     ) -> Result<(TestBench, ChannelRanges)> {
-        let samples = Calibration::read(self, path, precision)?;
+        let samples = Calibration::read(self, path, precision, monitor)?;
         let real = quantize::masks::with_finite_fills(&self.graph);
         let (ranges, channels) = samples.ranges(&real, &self.state)?;
         self.calibrated = Calibrated { ranges, ..Calibrated::default() };
         self.samples = samples.kept().into();
         self.notices.extend(samples.blank_inputs(&self.graph));
-        Ok((TestBench::new(self, &real, &samples)?, channels))
+        Ok((TestBench::new(self, &real, &samples, monitor)?, channels))
     }
 
     /// Chooses the refinements with 8-bit weights, so that they hold for any width. Gives the graph
     /// with those weights, if it needs none.
-    fn refine(&mut self, real: &Unrounded, channels: &ChannelRanges) -> Result<Option<Rounded>> {
+    fn refine(
+        &mut self,
+        real: &Unrounded,
+        channels: &ChannelRanges,
+        monitor: &Monitor,
+    ) -> Result<Option<Rounded>> {
         let Some(bench) = &real.bench else { return Ok(None) };
         let no_pins = BTreeMap::new();
         let terms = self.terms(real, 8, &no_pins);
         // Refinements can mend an overflow. Any refusal that stays comes again with the final graph.
         let plain = quantize::quantize(&real.graph, terms).ok();
-        let plain = plain.map(|plain| self.measured(real, plain)).transpose()?;
-        let search = refine::Search { model: self, real: &real.graph, terms, bench, channels };
+        let plain = plain.map(|plain| self.measured(real, plain, monitor)).transpose()?;
+        let search =
+            refine::Search { model: self, real: &real.graph, terms, bench, channels, monitor };
         let findings = plain.as_ref().and_then(|plain| plain.findings.as_ref());
         self.calibrated.refinements = search.refinements(findings)?;
         Ok(plain.filter(|_| self.calibrated.refinements.is_empty()))
@@ -132,14 +140,21 @@ impl Model {
         real: &Unrounded,
         bits: u32,
         layer_bits: &BTreeMap<String, u8>,
+        monitor: &Monitor,
     ) -> Result<Rounded> {
+        monitor.check()?;
         let quantized = quantize::quantize(&real.graph, self.terms(real, bits, layer_bits))
             .map_err(|refusal| explain(&real.graph, refusal))?;
-        self.measured(real, quantized)
+        self.measured(real, quantized, monitor)
     }
 
-    fn measured(&self, real: &Unrounded, quantized: Quantized) -> Result<Rounded> {
-        let measure = |bench: &TestBench| bench.measure(self, &quantized.graph);
+    fn measured(
+        &self,
+        real: &Unrounded,
+        quantized: Quantized,
+        monitor: &Monitor,
+    ) -> Result<Rounded> {
+        let measure = |bench: &TestBench| bench.measure(self, &quantized.graph, monitor);
         let findings = real.bench.as_ref().map(measure).transpose()?;
         Ok(Rounded { quantized, findings })
     }
@@ -180,11 +195,11 @@ impl Model {
         options: &LoadOptions,
         in_bytes: Option<Rounded>,
     ) -> Result<(Rounded, u32)> {
-        let with_bits = |bits| self.rounded(real, bits, &BTreeMap::new());
+        let with_bits = |bits| self.rounded(real, bits, &BTreeMap::new(), &options.monitor);
         let mut kinds = self.original.constants.values().map(|constant| constant.kind);
         if options.weight_bits.is_none()
             && kinds.any(DataType::is_packed)
-            && let Ok(narrow) = with_bits(4)
+            && let Some(narrow) = with_bits(4).ok_unless_fatal()?
             && narrow.quantized.rounded_layers.is_empty()
         {
             return Ok((narrow, 4));

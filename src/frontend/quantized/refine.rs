@@ -11,8 +11,8 @@ use super::measure::{Findings, TestBench, multiply_adds, weights};
 use crate::frontend::Model;
 use crate::graph::quantize::{self, Equalization, Refinements, Terms};
 use crate::graph::{Graph, NodeId, Op, Step};
-use pimc_base::Result;
 use pimc_base::fidelity::Errors;
+use pimc_base::{Monitor, Result};
 use pimc_bundle::Refinement;
 use std::collections::VecDeque;
 
@@ -60,6 +60,7 @@ pub struct Search<'a> {
     pub terms: Terms<'a>,
     pub bench: &'a TestBench,
     pub channels: &'a ChannelRanges,
+    pub monitor: &'a Monitor,
 }
 
 impl Search<'_> {
@@ -147,7 +148,8 @@ impl Search<'_> {
             )
         };
         let mut needed_runs = VecDeque::from_iter(std::iter::once(0..remedies.len()));
-        let mut trials = self.affordable_trials();
+        let budget = self.affordable_trials();
+        let mut trials = budget;
         while let Some(run) = needed_runs.pop_front().filter(|_| trials > 0) {
             let middle = run.start.midpoint(run.end);
             for half in [run.start..middle, middle..run.end] {
@@ -160,6 +162,7 @@ impl Search<'_> {
                         needed_runs.extend(Some(half).filter(|half| half.len() > 1));
                     }
                 }
+                self.monitor.progress("refinement trials", budget - trials, budget)?;
             }
         }
         Ok((kept(&is_kept), score))
@@ -174,11 +177,12 @@ impl Search<'_> {
 
     /// Nothing if these remedies would overflow.
     fn trial(&self, remedies: &[Remedy]) -> Result<Option<Score>> {
+        self.monitor.check()?;
         let refinements = &self.as_refinements(remedies);
         let Ok(rounded) = quantize::quantize(self.real, Terms { refinements, ..self.terms }) else {
             return Ok(None);
         };
-        Ok(Some(Score::of(&self.bench.measure(self.model, &rounded.graph)?)))
+        Ok(Some(Score::of(&self.bench.measure(self.model, &rounded.graph, self.monitor)?)))
     }
 
     fn as_refinements(&self, remedies: &[Remedy]) -> Refinements {

@@ -4,7 +4,7 @@ use super::measure::TestBench;
 use crate::frontend::Model;
 use crate::graph::quantize::Precision;
 use crate::graph::{Graph, Node, Op};
-use pimc_base::{Result, usage};
+use pimc_base::{Monitor, Result, usage};
 use pimc_bundle::PinnedBits;
 use std::collections::BTreeMap;
 
@@ -26,7 +26,7 @@ impl Model {
             );
         };
         let mut model = self.clone();
-        model.adopt(&real.graph, self.rounded(real, others, &layers)?)?;
+        model.adopt(&real.graph, self.rounded(real, others, &layers, &Monitor::default())?)?;
         model.weight_bits = widest(&model.graph).or(Some(others));
         model.pinned_bits = Some(PinnedBits { layers, others });
         Ok(model)
