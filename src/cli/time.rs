@@ -53,10 +53,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let analysis = chain::analyse_bundle(&args.dir, |dir, _| {
         let programs = programs(dir, &args)?;
         room::require_instructions_fit(&programs)?;
-        let mut own = programs.chip.notices().to_vec();
+        let mut own = programs.target.chip().notices().to_vec();
         if args.changes_chip() {
             own.extend(room::require_data_fits(dir, &programs)?);
-            own.extend(programs.chip.idle_when_timing(args.model == TimingModel::Strict));
+            own.extend(programs.target.chip().idle_when_timing(args.model == TimingModel::Strict));
         }
         let new = Vec::from_iter(own.into_iter().filter(|notice| !notices.contains(notice)));
         output::notices(&new);
@@ -65,8 +65,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         // Another compiler's folder has none.
         let manifest = Manifest::read(dir).ok();
         let analysis = timing::analyse(&programs, debug.as_ref(), manifest.as_ref(), args.model)?;
-        timed_on = programs.chip.clone();
-        Ok((if args.trace.is_some() { analysis } else { analysis.without_trace() }, programs.chip))
+        timed_on = programs.target.chip().clone();
+        Ok((
+            if args.trace.is_some() { analysis } else { analysis.without_trace() },
+            programs.target,
+        ))
     })?;
     let chain = analysis.chain.as_ref();
     room::require_global_memory(&timed_on, chain.map_or(0, |chain| chain.pipeline.global_bytes))?;

@@ -7,13 +7,16 @@ use crate::spatial::{Mapping, Network};
 use pimc_base::Result;
 use pimc_bundle::{Manifest, Readout, Writer};
 use pimc_sim::{Sample, Simulator};
-use pimc_target::{AdcRange, Chip};
+use pimc_target::{AdcRange, Target};
 use std::collections::BTreeMap;
 
 impl Placed {
     pub(super) fn has_converters_to_fit(&self) -> bool {
-        let is_fixed =
-            self.chip.device().is_none_or(|own| own.adc_range.and_then(AdcRange::share).is_some());
+        let is_fixed = self
+            .target
+            .plain_core()
+            .device()
+            .is_none_or(|own| own.adc_range.and_then(AdcRange::share).is_some());
         !is_fixed && self.network.is_integer() && !self.model.samples.is_empty()
     }
 
@@ -34,9 +37,9 @@ pub fn readouts(
     network: &Network,
     mapping: &Mapping,
     plan: &Plan,
-    chip: &Chip,
+    target: &Target,
 ) -> Result<Vec<Readout>> {
-    if chip.device().is_none() || !network.is_integer() {
+    if target.plain_core().device().is_none() || !network.is_integer() {
         return Ok(Vec::new());
     }
     let mut by_offset = BTreeMap::new();

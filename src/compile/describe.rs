@@ -10,7 +10,7 @@ use crate::spatial::{ByLayer, Dim, LayerId, Network, Port};
 use pimc_base::{Error, Result};
 use pimc_bundle as bundle;
 use pimc_bundle::{DebugInfo, Manifest, Numerics, Piece, Probe, RangeCheck};
-use pimc_target::Chip;
+use pimc_target::Target;
 use std::collections::BTreeMap;
 
 pub const HOST_FILES: [&str; 2] = ["host_before.onnx", "host_after.onnx"];
@@ -20,7 +20,7 @@ pub fn manifest(
     network: &Network,
     timed: &Timed,
     data: &Data,
-    chip: &Chip,
+    target: &Target,
 ) -> Manifest {
     let global = &timed.program.plan.global;
     let port = |Port { view, global: id }: &Port| bundle::Port {
@@ -31,7 +31,8 @@ pub fn manifest(
         quantization: quantization(view, network.globals[*id].element),
     };
     let host = |is_there: bool, file: &str| is_there.then(|| file.to_owned());
-    let columns_per_weight = chip.device().map(|_| chip.columns_per_weight());
+    let columns_per_weight =
+        target.plain_core().device().map(|_| target.plain_core().cells().columns_per_weight());
     let has_narrow_weights =
         network.is_integer() && network.bits < 8 || model.pinned_bits.is_some();
     let is_newer = columns_per_weight.is_some() || has_narrow_weights || !model.state.is_empty();

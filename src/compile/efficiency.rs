@@ -5,7 +5,7 @@ use crate::report::efficiency::Efficiency;
 use crate::spatial::{Mapping, Network};
 use pimc_base::Result;
 use pimc_sim::timing::{ComponentEnergy, Figures};
-use pimc_target::Chip;
+use pimc_target::Target;
 
 /// What a mapping takes of the chip's crossbars.
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl Occupancy {
     pub fn new(
         network: &Network,
         mapping: &Mapping,
-        chip: &Chip,
+        target: &Target,
         crossbars: usize,
     ) -> Result<Self> {
         let mut cells = 0;
@@ -29,7 +29,8 @@ impl Occupancy {
             let conv = resident.weights(network)?;
             let layout = resident.layout;
             let copies = resident.copies * layout.in_core_copies * layout.shift;
-            let columns = conv.layer.shape.c * conv.cells(chip.cells()).columns_per_weight();
+            let columns =
+                conv.layer.shape.c * conv.cells(target.plain_core().cells()).columns_per_weight();
             cells += copies * columns * conv.fan_in();
         }
         Ok(Self { crossbars, cells, fills: 1 })
@@ -45,7 +46,7 @@ impl Occupancy {
 }
 
 pub fn efficiency(
-    chip: &Chip,
+    target: &Target,
     chips: usize,
     work: &MultiplyAdds,
     figures: &Figures,
@@ -55,21 +56,19 @@ pub fn efficiency(
     let tops = ratio(operations / 1e3, figures.interval_ns).unwrap_or(0.0);
 
     let filled = |crossbars: usize| {
-        let each = (chip.crossbar_rows() * chip.crossbar_cols()) as f64;
+        let each = target.plain_core().crossbar_size().iter().product::<usize>() as f64;
         ratio(occupancy.cells as f64, crossbars as f64 * each).unwrap_or(0.0)
     };
     let parts = figures.energy.iter().flat_map(ComponentEnergy::leaves);
-    let area_mm2 = chip.area_mm2().map(|area| area * chips as f64);
-    let areas = chip.area_by_component().into_iter();
+    let area_mm2 = target.chip().area_mm2().map(|area| area * chips as f64);
+    let areas = target.chip().area_by_component().into_iter();
     Efficiency {
         tops,
         tops_per_w: ratio(operations, figures.energy_pj),
         area_mm2,
         tops_per_mm2: area_mm2.and_then(|area| ratio(tops, area)),
         cell_utilisation: filled(occupancy.crossbars),
-        chip_cell_utilisation: filled(
-            occupancy.fills * chip.cores().unwrap_or(1) * chip.crossbars_per_core(),
-        ),
+        chip_cell_utilisation: filled(occupancy.fills * target.crossbars()),
         area_mm2_by_component: areas.map(|(name, area)| (name, area * chips as f64)).collect(),
         energy_pj_by_component: parts
             .map(|part| (part.component.into(), part.dynamic_pj + part.static_pj))

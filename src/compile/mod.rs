@@ -34,7 +34,7 @@ use pimc_base::{Error, Result, limits};
 use pimc_bundle::{DebugInfo, Manifest};
 use pimc_onnx::Maps;
 use pimc_sim::timing::Figures;
-use pimc_target::{Chip, CoreId};
+use pimc_target::{Chip, CoreId, Target};
 use segments::InSegments;
 use std::sync::Arc;
 
@@ -60,7 +60,8 @@ struct Placed {
     model: ModelParts,
     network: Network,
     mapping: Mapping,
-    chip: Chip,
+    target: Target,
+    notices: Vec<String>,
     manifest: Manifest,
     debug: DebugInfo,
     data: Data,
@@ -106,12 +107,12 @@ fn whole_or_in_segments(model: &Model, chip: &Chip, options: &Options) -> Result
     let keeping = Keeping { pairs: &model.state, cores: chip.cores().unwrap_or(limits::MAX_CORES) };
     match whole(model, &model.graph, chip, options, keeping) {
         Ok(mut whole) => {
-            let Placed { report, manifest, chip, .. } = &mut whole.placed;
+            let Placed { report, manifest, target, notices, .. } = &mut whole.placed;
             state::add_to_report(report, model, &[manifest]);
-            let notices = segments::with_idle_requests(chip, options, &[]);
+            let notices = segments::with_idle_requests(notices, target.chip(), options, &[]);
             Ok(Compiled { form: Form::Whole(whole.into()), notices })
         }
-        Err(error) if error.does_not_fit() && segments::can_help(model, chip, options) => {
+        Err(error) if error.does_not_fit() && segments::can_help(model, chip, options)? => {
             segments::compile(model, chip, options)
         }
         Err(error) => Err(error),
@@ -143,36 +144,36 @@ fn whole_keeping(
     keeping: Keeping,
 ) -> Result<Whole> {
     let bits = weight_bits(model, options);
-    let network = spatial::network(graph, bits, chip.addressable_bytes(), keeping);
+    let core = &chip.plain_core(bits)?;
+    let network = spatial::network(graph, bits, core.addressable_bytes(), keeping);
     if network.is_integer() && options.bits != 8 {
         return Err(Error::Usage(
             "--bits applies to ideal numerics; int8 takes --weight-bits".into(),
         ));
     }
-    let mut chip = chip.for_weight_bits(bits)?;
+    let mut chip = chip.clone();
     if chip.device().is_some() && !network.is_integer() {
         chip.note(crate::report::summary::ideal_on_physical(options.bits));
         chip.idle_under_ideal_numerics().into_iter().for_each(|notice| chip.note(notice));
     }
-    spatial::size::check_network(&network, &chip)?;
-    let candidates = Candidates::new(&network, &chip, options)?;
+    spatial::size::check_network(&network, core)?;
+    let candidates = Candidates::new(&network, core, options)?;
     let policy = candidates.policy(wanted_policy(&chip, options))?;
-    let chip = with_enough_cores(&chip, &candidates, policy)?;
+    let target = chip.resolve(bits, core_count(&chip, &candidates, policy)?)?;
 
-    let (mapping, timed) = search::best(&candidates, &chip, policy)?;
-    mapping.verify(&network, &chip)?;
-    let mut chip = with_enough_global_memory(chip, timed.program.plan.global.bytes)?;
-    if let Some(notice) = idle::notice(&candidates, &chip, policy, &mapping)? {
-        chip.note(notice);
-    }
+    let (mapping, timed) = search::best(&candidates, &target, policy)?;
+    mapping.verify(&network, &target)?;
+    let target = with_enough_global_memory(target, timed.program.plan.global.bytes)?;
+    let mut notices = target.chip().notices().to_vec();
+    notices.extend(idle::notice(&candidates, &target, policy, &mapping)?);
 
     let data = Data::new(&network, &timed.program.plan)?;
-    let mut manifest = describe::manifest(model, &network, &timed, &data, &chip);
+    let mut manifest = describe::manifest(model, &network, &timed, &data, &target);
     manifest.readouts =
-        converters::readouts(&manifest, &network, &mapping, &timed.program.plan, &chip)?;
+        converters::readouts(&manifest, &network, &mapping, &timed.program.plan, &target)?;
     state::describe(&mut manifest, model, &network, &timed.program, &data)?;
     let debug = describe::debug_info(&network, &timed)?;
-    let report = report::report(model, &network, &mapping, &timed, &chip, options.objective)?;
+    let report = report::report(model, &network, &mapping, &timed, &target, options.objective)?;
     let lengths = timed.outlines.iter().map(|outline| outline.instructions).collect();
     let program = timed.program;
     let figures = timed.figures;
@@ -180,8 +181,19 @@ fn whole_keeping(
     let graph = graph.to_string();
     let samples = model.samples.clone();
     let model = ModelParts { graph, host: host_files(model), weights: model.maps(), samples };
-    let placed =
-        Placed { model, network, mapping, chip, manifest, debug, data, lengths, figures, report };
+    let placed = Placed {
+        model,
+        network,
+        mapping,
+        target,
+        notices,
+        manifest,
+        debug,
+        data,
+        lengths,
+        figures,
+        report,
+    };
     Ok(Whole { placed, program })
 }
 
@@ -232,29 +244,34 @@ impl Compiled {
     }
 }
 
-fn with_enough_cores(chip: &Chip, candidates: &Candidates, policy: Replication) -> Result<Chip> {
+/// The chip's own count if that is enough, and without one the fewest that fit.
+fn core_count(chip: &Chip, candidates: &Candidates, policy: Replication) -> Result<usize> {
     let (needed, why) = match policy {
-        Replication::Width => (candidates.cores_by_width(chip), " under --replication width"),
+        Replication::Width => (candidates.cores_by_width(), " under --replication width"),
         _ if candidates.has_pins() => (candidates.fewest_cores(), " with this mapping"),
         _ => (candidates.fewest_cores(), ""),
     };
     let present = chip.cores().unwrap_or(limits::MAX_CORES);
     if needed <= present {
-        return chip.with_cores(chip.cores().unwrap_or(needed));
+        return Ok(chip.cores().unwrap_or(needed));
     }
     let bound = if chip.cores().is_some() { "the chip has" } else { "the limit is" };
     let cause = format!("the model needs {needed} cores{why}, and {bound} {present}");
     Err(Resource::Cores.short_of(needed as u64, present as u64, cause))
 }
 
-fn with_enough_global_memory(chip: Chip, needed: u64) -> Result<Chip> {
+fn with_enough_global_memory(target: Target, needed: u64) -> Result<Target> {
+    require_global_memory(target.chip(), needed)?;
+    Ok(if target.global_limit().is_some() { target } else { target.with_global_bytes(needed) })
+}
+
+fn require_global_memory(chip: &Chip, needed: u64) -> Result<()> {
     match chip.global_bytes() {
         Some(size) if size < needed => Err(Resource::GlobalMemory.short_of(
             needed,
             size,
             format!("the program needs {needed} bytes of global memory, and the chip has {size}"),
         )),
-        Some(_) => Ok(chip),
-        None => Ok(chip.with_global_bytes(needed)),
+        _ => Ok(()),
     }
 }

@@ -16,7 +16,7 @@ use index_vec::IndexVec;
 use pimc_base::Result;
 use pimc_bundle::Numerics;
 use pimc_sim::timing::Figures;
-use pimc_target::{Chip, CoreId};
+use pimc_target::{CoreId, Target};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -34,13 +34,13 @@ pub fn report(
     network: &Network,
     mapping: &Mapping,
     timed: &Timed,
-    chip: &Chip,
+    target: &Target,
     objective: Objective,
 ) -> Result<Report> {
     let program = &timed.program;
-    let shares = shares(mapping, timed, chip)?;
+    let shares = shares(mapping, timed, target)?;
     let cores: Vec<Core> =
-        shares.into_iter_enumerated().map(|(id, shares)| core(id, shares, timed, chip)).collect();
+        shares.into_iter_enumerated().map(|(id, shares)| core(id, shares, timed, target)).collect();
     let mut layers: Vec<Layer> = network.ids().map(|id| layer(network, mapping, id)).collect();
     for unit in cores.iter().flat_map(|core| &core.units) {
         layers[unit.layer].crossbars += unit.crossbars;
@@ -53,13 +53,13 @@ pub fn report(
     let mut totals = Totals {
         cores: cores.iter().filter(|core| !core.instructions.is_empty()).count(),
         crossbars,
-        physical_crossbars: crossbars * chip.physical_per_logical(),
+        physical_crossbars: crossbars * target.plain_core().physical_per_logical(),
         instructions: layers.iter().map(|layer| layer.instructions).sum(),
         ..Totals::default()
     };
-    let grids = program.grid_sizes(chip.cells());
+    let grids = program.grid_sizes(target.plain_core().cells());
     let multiply_adds = multiply_adds(model, network, mapping);
-    let occupancy = Occupancy::new(network, mapping, chip, crossbars)?;
+    let occupancy = Occupancy::new(network, mapping, target, crossbars)?;
     Ok(Report {
         format_version: Report::VERSION,
         model: model.name.clone(),
@@ -68,16 +68,19 @@ pub fn report(
         objective: Some(objective),
         chip: ChipSummary {
             cores: cores.len(),
-            mesh: chip.mesh(),
-            crossbar: [chip.crossbar_rows(), chip.crossbar_cols()],
-            crossbars_per_core: chip.crossbars_per_core(),
-            local_bytes: chip.local_bytes(),
-            columns_per_weight: chip.device().map(|_| chip.columns_per_weight()),
+            mesh: target.mesh(),
+            crossbar: target.plain_core().crossbar_size(),
+            crossbars_per_core: target.plain_core().crossbars(),
+            local_bytes: target.plain_core().local_bytes(),
+            columns_per_weight: target
+                .plain_core()
+                .device()
+                .map(|_| target.plain_core().cells().columns_per_weight()),
         },
         tensors: flows::tensors(network, mapping, program, &mut totals),
         traffic: flows::traffic(program),
         host: host_work(model),
-        efficiency: Some(efficiency(chip, 1, &multiply_adds, &timed.figures, occupancy)),
+        efficiency: Some(efficiency(target, 1, &multiply_adds, &timed.figures, occupancy)),
         multiply_adds,
         segments: Vec::new(),
         pipeline: None,
@@ -86,7 +89,7 @@ pub fn report(
         cores,
         totals,
         kernels: Some(Kernels { cells: grids.cells, stored: grids.stored }),
-        timing: timing(timed.figures.clone(), spatial::lower_bounds(network, chip)),
+        timing: timing(timed.figures.clone(), spatial::lower_bounds(network, target)),
     })
 }
 
@@ -129,7 +132,7 @@ fn layer(network: &Network, mapping: &Mapping, id: LayerId) -> Layer {
 fn shares(
     mapping: &Mapping,
     timed: &Timed,
-    chip: &Chip,
+    target: &Target,
 ) -> Result<IndexVec<CoreId, BTreeMap<LayerId, Share>>> {
     let Timed { program, outlines, .. } = timed;
     let mut cores: IndexVec<CoreId, BTreeMap<LayerId, Share>> =
@@ -142,7 +145,8 @@ fn shares(
         }
         for group in &program.plan.groups[core] {
             let owner = mapping.residents[group.resident].owner;
-            cores[core].entry(owner).or_default().crossbars += group.crossbars(chip.cells());
+            cores[core].entry(owner).or_default().crossbars +=
+                group.crossbars(target.core(core).cells());
         }
     }
     for (id, buffer) in program.plan.buffers.iter_enumerated() {
@@ -157,7 +161,7 @@ fn shares(
     Ok(cores)
 }
 
-fn core(id: CoreId, shares: BTreeMap<LayerId, Share>, timed: &Timed, chip: &Chip) -> Core {
+fn core(id: CoreId, shares: BTreeMap<LayerId, Share>, timed: &Timed, target: &Target) -> Core {
     let spans = shares.values().flat_map(|share| share.buffers.values());
     let local_bytes = spans.map(|span| span.end).fold(0, u64::max);
     let span = |(place, span): (Place, Range<u64>)| BufferSpan {
@@ -173,7 +177,7 @@ fn core(id: CoreId, shares: BTreeMap<LayerId, Share>, timed: &Timed, chip: &Chip
     };
     Core {
         id: id.index(),
-        position: chip.position(id.index()),
+        position: target.position(id),
         crossbars: shares.values().map(|share| share.crossbars).sum(),
         local_bytes,
         state_bytes: Some(shares.values().map(|share| share.state_bytes).sum())

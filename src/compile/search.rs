@@ -8,7 +8,7 @@ use crate::pim::{Context, Draft, Span};
 use crate::spatial::{self, Candidates, Mapping, Planner, Strategy};
 use pimc_base::error::Resource;
 use pimc_base::{Error, Result};
-use pimc_target::{Chip, CoreId, Time};
+use pimc_target::{CoreId, Target, Time};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
 
@@ -102,7 +102,7 @@ enum Judged {
 
 struct Search<'a> {
     candidates: &'a Candidates<'a>,
-    chip: &'a Chip,
+    target: &'a Target,
     policy: Replication,
     /// One for each count of cores that has been tried.
     planners: BTreeMap<usize, Planner<'a>>,
@@ -116,13 +116,17 @@ struct Search<'a> {
     refusal: Option<Error>,
 }
 
-pub fn best(candidates: &Candidates, chip: &Chip, policy: Replication) -> Result<(Mapping, Timed)> {
+pub fn best(
+    candidates: &Candidates,
+    target: &Target,
+    policy: Replication,
+) -> Result<(Mapping, Timed)> {
     let options = candidates.options;
-    let space = Space::new(candidates, chip, policy);
+    let space = Space::new(candidates, target, policy);
     let budget = Budget::new(options);
     let mut search = Search {
         candidates,
-        chip,
+        target,
         policy,
         planners: BTreeMap::new(),
         options,
@@ -178,7 +182,7 @@ impl Search<'_> {
     /// A strategy may be too large for the chip or for a limit. Any other failure ends the search.
     fn try_all(&mut self, strategies: Vec<Strategy>) -> Result<()> {
         for &Strategy { cores, .. } in &strategies {
-            let new = || Planner::new(self.candidates, self.chip, self.policy, cores);
+            let new = || Planner::new(self.candidates, self.target, self.policy, cores);
             self.planners.entry(cores).or_insert_with(new);
         }
         let outcomes: Vec<_> =
@@ -202,14 +206,14 @@ impl Search<'_> {
 
     fn candidate(&self, strategy: &Strategy) -> Result<Option<Candidate>> {
         let network = self.candidates.network;
-        let chip = self.chip;
+        let target = self.target;
         let is_new =
             |mapping: &Mapping| self.leaders.iter().all(|leader| leader.mapping != *mapping);
         let Some(mapping) = self.planners[&strategy.cores].map(strategy)?.filter(is_new) else {
             return Ok(None);
         };
-        spatial::size::Size::of(network, &mapping, chip).check()?;
-        let draft = Context::new(network, &mapping, chip, self.options).draft()?;
+        spatial::size::Size::of(network, &mapping, target).check()?;
+        let draft = Context::new(network, &mapping, target, self.options).draft()?;
         let spans = &draft.schedule.spans;
         let stage = |cores: &Vec<CoreId>| Stage {
             cores: cores.len(),
@@ -241,7 +245,7 @@ impl Search<'_> {
 
     fn timed(&self, program: Judged) -> Result<Timed> {
         match program {
-            Judged::BySchedule(draft) => Timed::new(draft, self.chip),
+            Judged::BySchedule(draft) => Timed::new(draft, self.target),
             Judged::BySimulator(timed) => Ok(timed),
         }
     }

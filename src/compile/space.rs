@@ -2,7 +2,7 @@
 
 use crate::options::{Lever, Objective, Replication};
 use crate::spatial::{self, Candidates, Priority, Strategy};
-use pimc_target::{Chip, Time};
+use pimc_target::{Target, Time};
 
 /// With less work than this on each core, in ns, an average layer mostly waits for messages.
 const WORK_WORTH_A_CORE: f64 = 1500.0;
@@ -35,10 +35,10 @@ pub struct Space {
 }
 
 impl Space {
-    pub fn new(candidates: &Candidates, chip: &Chip, policy: Replication) -> Self {
+    pub fn new(candidates: &Candidates, target: &Target, policy: Replication) -> Self {
         let Candidates { network, options, .. } = *candidates;
         let fewest = candidates.fewest_cores();
-        let all = chip.cores().unwrap_or(1);
+        let all = target.core_count();
         let replicates = policy == Replication::Balanced;
         let counts = match policy {
             Replication::None => vec![fewest],
@@ -49,7 +49,9 @@ impl Space {
         };
         let useful = match options.objective {
             Objective::Latency => {
-                spatial::core_work(network, chip) / network.layers.len() as f64 / WORK_WORTH_A_CORE
+                spatial::core_work(network, target)
+                    / network.layers.len() as f64
+                    / WORK_WORTH_A_CORE
             }
             Objective::Throughput => f64::MAX,
         };
@@ -73,7 +75,7 @@ impl Space {
             objective: options.objective,
             stages,
             replicates,
-            has_serial_cores: chip.rob_size() == 1,
+            has_serial_cores: target.plain_core().rob_size() == 1,
         }
     }
 

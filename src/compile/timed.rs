@@ -6,7 +6,7 @@ use index_vec::IndexVec;
 use pimc_base::Result;
 use pimc_sim::timing;
 use pimc_sim::timing::{Figures, Source, TimingModel};
-use pimc_target::{Chip, CoreId};
+use pimc_target::{CoreId, Target};
 use std::sync::OnceLock;
 
 pub struct Timed {
@@ -17,34 +17,34 @@ pub struct Timed {
 
 struct Streams<'a> {
     program: &'a Program,
-    chip: &'a Chip,
+    target: &'a Target,
     groups: Vec<Vec<u32>>,
     outlines: Vec<OnceLock<Outline>>,
 }
 
 impl Timed {
-    pub fn new(draft: Draft, chip: &Chip) -> Result<Self> {
+    pub fn new(draft: Draft, target: &Target) -> Result<Self> {
         let program = Program::new(draft)?;
-        program.check(chip.local_bytes())?;
-        let crossbars = |group: &ArrayGroup| group.crossbars(chip.cells()) as u32;
+        program.check(target.plain_core().local_bytes())?;
+        let crossbars = |group: &ArrayGroup| group.crossbars(target.plain_core().cells()) as u32;
         let groups = program.plan.groups.iter().map(|own| own.iter().map(crossbars).collect());
         let streams = Streams {
             program: &program,
-            chip,
+            target,
             groups: groups.collect(),
             outlines: program.plan.groups.iter().map(|_| OnceLock::new()).collect(),
         };
         let figures = timing::measure(&streams, TimingModel::Strict)?;
         let outlines: IndexVec<_, Outline> =
             streams.outlines.into_iter().filter_map(OnceLock::into_inner).collect();
-        chip.require_instruction_memory(outlines.iter().map(|one| one.instructions.into()))?;
+        target.require_instruction_memory(outlines.iter().map(|one| one.instructions.into()))?;
         Ok(Self { program, outlines, figures })
     }
 }
 
 impl Source for Streams<'_> {
-    fn chip(&self) -> &Chip {
-        self.chip
+    fn target(&self) -> &Target {
+        self.target
     }
 
     fn groups(&self) -> &[Vec<u32>] {
@@ -52,8 +52,9 @@ impl Source for Streams<'_> {
     }
 
     fn stream(&self, core: usize, take: &mut Sink) -> Result<()> {
-        let mut checked =
-            |code: &[_]| self.chip.require_encodable(core, code).and_then(|()| take(code));
+        let mut checked = |code: &[_]| {
+            self.target.require_encodable(CoreId::new(core), code).and_then(|()| take(code))
+        };
         let outline = codegen::unroll(self.program, CoreId::new(core), &mut checked)?;
         self.outlines[core].get_or_init(|| outline);
         Ok(())

@@ -70,7 +70,7 @@ impl Placed {
         let data = || writer.write(bundle::DATA, |out| self.write_data(out));
         let (programs, data) = rayon::join(programs, data);
         programs.and(data)?;
-        writer.describe(&self.chip, &self.manifest, &self.debug)?;
+        writer.describe(&self.target, &self.manifest, &self.debug)?;
         write_report_and_host(writer, &self.report, &self.model.host)?;
         views.iter().try_for_each(|&view| self.write_view(writer, program, view))
     }
@@ -93,7 +93,7 @@ impl Placed {
             }
             View::Schedule => writer.write("schedule.txt", |out| print::schedule(program, out)),
             View::Json => writer.within(JSON_FOLDER).describe_programs(
-                &self.chip,
+                &self.target,
                 &self.manifest,
                 &self.debug,
             ),
@@ -130,8 +130,9 @@ impl Placed {
     fn write_data(&self, out: &mut impl Write) -> io::Result<()> {
         let mut read = 0;
         for stretches in self.data.stretches.chunks(MATRICES_IN_HAND) {
-            let encode =
-                |data: &DataChunk| data.encode(&self.network, &self.mapping, self.chip.cells());
+            let encode = |data: &DataChunk| {
+                data.encode(&self.network, &self.mapping, self.target.plain_core().cells())
+            };
             let encoded: Vec<Vec<u8>> = stretches
                 .par_iter()
                 .map(encode)

@@ -28,7 +28,7 @@ use crate::options::Options;
 use crate::spatial::{Mapping, Network};
 use pimc_base::Result;
 use pimc_base::limits::{INSTRUCTIONS, TRANSFERS};
-use pimc_target::{Chip, Costs};
+use pimc_target::{Costs, Target};
 
 /// A scheduled plan, which is all that the search needs in order to judge a mapping.
 pub struct Draft {
@@ -40,7 +40,7 @@ pub struct Draft {
 pub struct Context<'a> {
     network: &'a Network,
     mapping: &'a Mapping,
-    chip: &'a Chip,
+    target: &'a Target,
     options: &'a Options,
     costs: Costs,
     cores: usize,
@@ -52,17 +52,17 @@ impl<'a> Context<'a> {
     pub fn new(
         network: &'a Network,
         mapping: &'a Mapping,
-        chip: &'a Chip,
+        target: &'a Target,
         options: &'a Options,
     ) -> Self {
         Self {
             network,
             mapping,
-            chip,
+            target,
             options,
-            costs: chip.costs(),
-            cores: chip.cores().unwrap_or(1),
-            alignment: chip.alignment(network.bits.div_ceil(8) as usize),
+            costs: target.plain_core().costs().clone(),
+            cores: target.core_count(),
+            alignment: target.plain_core().alignment(network.bits.div_ceil(8) as usize),
         }
     }
 

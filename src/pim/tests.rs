@@ -12,7 +12,7 @@ use pimc_target::isa::{Instruction, Opcode};
 struct Fixture {
     network: Network,
     mapping: Mapping,
-    chip: Chip,
+    target: Target,
     options: Options,
 }
 
@@ -29,18 +29,22 @@ impl Fixture {
 
     fn of(model: &Model) -> Self {
         let keeping = Keeping { pairs: &model.state, cores: 4 };
-        let chip = Chip::default().with_cores(4).unwrap();
+        let target = pimc_target::Chip::default().resolve(8, 4).unwrap();
         let options = Options::default();
-        let network =
-            spatial::network(&model.graph, options.bits, chip.addressable_bytes(), keeping);
-        let candidates = Candidates::new(&network, &chip, &options).unwrap();
-        let planner = Planner::new(&candidates, &chip, Replication::Balanced, 4);
+        let network = spatial::network(
+            &model.graph,
+            options.bits,
+            target.plain_core().addressable_bytes(),
+            keeping,
+        );
+        let candidates = Candidates::new(&network, target.plain_core(), &options).unwrap();
+        let planner = Planner::new(&candidates, &target, Replication::Balanced, 4);
         let mapping = planner.map(&Strategy::plain(4)).unwrap().unwrap();
-        Self { network, mapping, chip, options }
+        Self { network, mapping, target, options }
     }
 
     fn program(&self, change: impl FnOnce(&mut Flows)) -> Result<Program> {
-        let context = Context::new(&self.network, &self.mapping, &self.chip, &self.options);
+        let context = Context::new(&self.network, &self.mapping, &self.target, &self.options);
         let mut flows = flow::analyse(&context);
         change(&mut flows);
         Program::new(context.draft_from(flows)?)
@@ -50,7 +54,7 @@ impl Fixture {
     fn emitted(&self, opcode: Opcode, change: impl FnOnce(&mut Flows)) -> usize {
         let program = self.program(change).unwrap();
         let mut count = 0;
-        program.check(self.chip.local_bytes()).unwrap();
+        program.check(self.target.plain_core().local_bytes()).unwrap();
         let mut tally = |some: &[Instruction]| {
             count += some.iter().filter(|instruction| instruction.op == opcode).count();
             Ok(())
@@ -103,9 +107,9 @@ fn assert_caught(message: &str, damage: impl FnOnce(&mut Program)) {
 #[track_caller]
 fn assert_caught_in(fixture: &Fixture, message: &str, damage: impl FnOnce(&mut Program)) {
     let mut program = fixture.program(|_| ()).unwrap();
-    program.check(fixture.chip.local_bytes()).unwrap();
+    program.check(fixture.target.plain_core().local_bytes()).unwrap();
     damage(&mut program);
-    let error = program.check(fixture.chip.local_bytes()).unwrap_err();
+    let error = program.check(fixture.target.plain_core().local_bytes()).unwrap_err();
     assert!(
         matches!(&error, pimc_base::Error::Internal(text) if text.contains(message)),
         "{error}"
@@ -176,10 +180,10 @@ fn the_checker_catches_messages_in_two_orders() {
 #[test]
 fn the_mapping_checker_catches_each_fault() {
     let caught = |message: &str, damage: &dyn Fn(&mut Mapping)| {
-        let Fixture { network, mut mapping, chip, .. } = Fixture::new();
-        mapping.verify(&network, &chip).unwrap();
+        let Fixture { network, mut mapping, target, .. } = Fixture::new();
+        mapping.verify(&network, &target).unwrap();
         damage(&mut mapping);
-        let error = mapping.verify(&network, &chip).unwrap_err().to_string();
+        let error = mapping.verify(&network, &target).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
     };
     caught("no placement", &|mapping| _ = mapping.layers.pop());

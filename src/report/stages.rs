@@ -68,7 +68,7 @@ fn alone(programs: &Programs, stage: &BTreeSet<usize>) -> Programs {
         }
     };
     Programs {
-        chip: programs.chip.clone(),
+        target: programs.target.clone(),
         groups: programs.groups.clone(),
         cores: programs.cores.iter().enumerate().map(program).collect(),
     }

@@ -45,7 +45,7 @@ pub fn analyse(bundle: &Path, mut visit: impl FnMut(Timed) -> Result<()>) -> Res
         let manifest = Manifest::read(dir)?;
         let analysis = timing::analyse(&programs, debug, Some(&manifest), TimingModel::Strict)?;
         visit(Timed { dir, chip, programs: &programs, debug, analysis: &analysis })?;
-        Ok((analysis.without_trace(), programs.chip))
+        Ok((analysis.without_trace(), programs.target))
     })
 }
 

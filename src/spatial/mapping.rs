@@ -3,7 +3,7 @@
 use super::{ByLayer, Convolution, LayerId, Layout, Network, Tile, Tiling};
 use index_vec::{IndexVec, index_vec};
 use pimc_base::{Error, Result};
-use pimc_target::{Cells, Chip, CoreId};
+use pimc_target::{Cells, CoreId, Target};
 
 index_vec::define_index_type! {
 pub struct ResidentId = u32;
@@ -106,11 +106,11 @@ impl Mapping {
     /// - a layer on crossbars finds its own weights there;
     /// - a resident has a core for each slice of each copy;
     /// - no core holds more crossbars than it has.
-    pub fn verify(&self, network: &Network, chip: &Chip) -> Result<()> {
+    pub fn verify(&self, network: &Network, target: &Target) -> Result<()> {
         if self.layers.len() != network.layers.len() {
             return Err(broken("a layer has no placement".into()));
         }
-        let mut held: IndexVec<CoreId, usize> = index_vec![0; chip.cores().unwrap_or(1)];
+        let mut held: IndexVec<CoreId, usize> = index_vec![0; target.core_count()];
         for (id, layer) in network.layers.iter_enumerated() {
             if self.cores(id).iter().any(|core| core.index() >= held.len()) {
                 return Err(broken(format!("`{}` is on a core that the chip lacks", layer.name)));
@@ -124,13 +124,15 @@ impl Mapping {
         }
         for resident in &self.residents {
             let name = &network[resident.owner].name;
-            let sizes = resident.layout.slice_crossbars(resident.weights(network)?, chip.cells());
+            let sizes = resident
+                .layout
+                .slice_crossbars(resident.weights(network)?, target.plain_core().cells());
             if resident.cores.len() != sizes.len() * resident.copies {
                 return Err(broken(format!("`{name}` has a lane with no core")));
             }
             for (&core, size) in resident.cores.iter().zip(sizes.iter().cycle()) {
                 held[core] += size;
-                if held[core] > chip.crossbars_per_core() {
+                if held[core] > target.core(core).crossbars() {
                     return Err(broken(format!("{core} cannot hold its lane of `{name}`")));
                 }
             }

@@ -74,7 +74,7 @@ impl Bundle {
     pub fn read(dir: &Path) -> Result<Self> {
         let manifest = Manifest::read(dir)?;
         let mut programs = Programs::read(dir)?;
-        programs.chip = validate::chip(&manifest, &programs.chip)
+        programs.target = validate::target(&manifest, &programs.target)
             .map_err(|cause| damaged(&dir.join(MANIFEST), cause))?;
         let data = map_file(&dir.join(DATA))?;
         validate::manifest(&manifest, &programs, data.len() as u64)

@@ -3,7 +3,7 @@
 use crate::Decoding;
 use crate::state::{Pair, Resident, State};
 use pimc_base::tensor::FixedInput;
-use pimc_target::Chip;
+use pimc_target::Core;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -187,8 +187,8 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn crossbars(&self, chip: &Chip) -> usize {
-        chip.cells().holding(self.bits).crossbars(self.cols)
+    pub fn crossbars(&self, core: &Core) -> usize {
+        core.cells().holding(self.bits).crossbars(self.cols)
     }
 }
 

@@ -4,7 +4,7 @@ use crate::{CHIP, CONFIG, damaged, map_file, open_file, read_json};
 use pimc_base::limits::MAX_CORES;
 use pimc_base::{Error, Result};
 use pimc_target::isa::{EVENTS, Instruction, Opcode, REGISTERS};
-use pimc_target::{Chip, isa};
+use pimc_target::{Chip, Target, isa};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -15,7 +15,7 @@ use std::path::Path;
 /// exists, and no length is negative.
 #[derive(Debug, Clone)]
 pub struct Programs {
-    pub chip: Chip,
+    pub target: Target,
     /// For each core, the crossbar count of each of its array groups.
     pub groups: Vec<Vec<u32>>,
     pub cores: Vec<Vec<Instruction>>,
@@ -52,13 +52,14 @@ impl Programs {
     fn read_with(dir: &Path, chip: Chip, too_large: impl Fn(String) -> Error) -> Result<Self> {
         let path = dir.join(CONFIG);
         let groups = read_json::<Config>(&path)?.groups().map_err(|e| damaged(&path, e))?;
-        if let Some(excess) = excess(&groups, &chip) {
+        let target = Target::for_timing(chip);
+        if let Some(excess) = excess(&groups, &target) {
             return Err(too_large(excess));
         }
         // Collected whole, so that the error is the first core's whatever the thread count.
         let cores: Vec<_> =
             (0..groups.len()).into_par_iter().map(|core| read_core(dir, core, &groups)).collect();
-        Ok(Self { chip, cores: cores.into_iter().collect::<Result<_>>()?, groups })
+        Ok(Self { target, cores: cores.into_iter().collect::<Result<_>>()?, groups })
     }
 }
 
@@ -88,15 +89,17 @@ impl Config {
 }
 
 /// What the cores' array groups take that the chip does not have.
-fn excess(groups: &[Vec<u32>], chip: &Chip) -> Option<String> {
-    if let Some(cores) = chip.cores().filter(|&cores| cores < groups.len()) {
+fn excess(groups: &[Vec<u32>], target: &Target) -> Option<String> {
+    let cores = target.core_count();
+    if cores < groups.len() {
         return Some(format!("their core_cnt is {}, but the chip's is {cores}", groups.len()));
     }
-    let used = groups.iter().map(|own| own.iter().copied().map(u64::from).sum::<u64>());
-    let (core, most) = used.enumerate().max_by_key(|&(core, used)| (used, Reverse(core)))?;
-    let present = chip.crossbars_per_core();
-    (most > present as u64)
-        .then(|| format!("core{core} uses {most} crossbars, but a core has {present}"))
+    let overfull = groups.iter().zip(target.cores()).filter_map(|(own, (id, core))| {
+        let used: u64 = own.iter().copied().map(u64::from).sum();
+        (used > core.crossbars() as u64).then_some((used, Reverse(id.index()), core.crossbars()))
+    });
+    let (most, Reverse(core), present) = overfull.max()?;
+    Some(format!("core{core} uses {most} crossbars, but a core has {present}"))
 }
 
 pub(super) fn require_folder(dir: &Path) -> Result<()> {

@@ -5,7 +5,7 @@ use crate::staging::Staging;
 use crate::{CONFIG, DEBUG, DebugInfo, MANIFEST, Manifest, contents};
 use pimc_base::{Error, Result};
 use pimc_target::isa::Instruction;
-use pimc_target::{Chip, isa};
+use pimc_target::{Target, isa};
 use serde::Serialize;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -102,8 +102,8 @@ impl Writer {
     }
 
     /// Writes `manifest.json`, and the files of [`Self::describe_programs`].
-    pub fn describe(&self, chip: &Chip, manifest: &Manifest, debug: &DebugInfo) -> Result<()> {
-        self.describe_programs(chip, manifest, debug)?;
+    pub fn describe(&self, target: &Target, manifest: &Manifest, debug: &DebugInfo) -> Result<()> {
+        self.describe_programs(target, manifest, debug)?;
         self.json(MANIFEST, manifest)
     }
 
@@ -111,14 +111,16 @@ impl Writer {
     /// `debug.json`.
     pub fn describe_programs(
         &self,
-        chip: &Chip,
+        target: &Target,
         manifest: &Manifest,
         debug: &DebugInfo,
     ) -> Result<()> {
-        let crossbars = |group: &crate::Group| group.crossbars(chip) as u32;
-        let groups = manifest.groups.iter().map(|own| own.iter().map(crossbars).collect());
+        let groups =
+            manifest.groups.iter().zip(target.cores()).map(|(own, (_, core))| {
+                own.iter().map(|group| group.crossbars(core) as u32).collect()
+            });
         self.json(CONFIG, &Config::new(groups.collect()))?;
-        chip.write_with(|name, fill| self.write(name, fill))?;
+        target.chip().write_with(|name, fill| self.write(name, fill))?;
         self.write(DEBUG, |out| Ok(serde_json::to_writer(out, debug)?))
     }
 

@@ -62,7 +62,8 @@ impl Simulator {
         device: Option<&Device>,
         notices: &mut Vec<String>,
     ) -> Result<Option<Arithmetic>> {
-        let is_physical = self.bundle.programs.chip.device().is_some();
+        let is_physical =
+            self.bundle.programs.target.cores().any(|(_, core)| core.device().is_some());
         match (self.manifest().numerics, device) {
             (_, None) if !is_physical => Ok(None),
             (Numerics::Int8, _) => {

@@ -46,7 +46,7 @@ pub fn run(model: &Model, Request { chip, options, .. }: &Request, lacked: Resou
         || options.mapping.is_some()
         || options.replication == Some(Replication::Width);
     if outline.operations > if may_fail_late { BEARABLE_OPERATIONS } else { FEW_OPERATIONS } {
-        return compile::with_enough_global_memory(chip.clone(), outline.global_bytes).map(drop);
+        return compile::require_global_memory(chip, outline.global_bytes);
     }
     let effort = if depends_on_search { options.effort } else { Effort::Low };
     compile::whole_or_in_segments(model, chip, &Options { effort, ..options.clone() }).map(drop)
@@ -57,7 +57,7 @@ fn outline(model: &Model, chip: &Chip, options: &Options, headroom: u64) -> Resu
         return in_segments(model, chip, options);
     }
     match whole(model, chip, options, headroom) {
-        Err(error) if error.does_not_fit() && segments::can_help(model, chip, options) => {
+        Err(error) if error.does_not_fit() && segments::can_help(model, chip, options)? => {
             in_segments(model, chip, options)
         }
         outcome => outcome,
@@ -68,18 +68,18 @@ fn outline(model: &Model, chip: &Chip, options: &Options, headroom: u64) -> Resu
 fn whole(model: &Model, chip: &Chip, options: &Options, headroom: u64) -> Result<Outline> {
     let bits = compile::weight_bits(model, options);
     let keeping = Keeping { pairs: &model.state, cores: 0 };
-    let network = spatial::network(&model.graph, bits, chip.addressable_bytes(), keeping);
-    let chip = chip.for_weight_bits(bits)?;
-    size::check_network(&network, &chip)?;
-    let candidates = Candidates::new(&network, &chip, options)?;
-    let policy = candidates.policy(compile::wanted_policy(&chip, options))?;
-    let chip = compile::with_enough_cores(&chip, &candidates, policy)?;
+    let core = &chip.plain_core(bits)?;
+    let network = spatial::network(&model.graph, bits, core.addressable_bytes(), keeping);
+    size::check_network(&network, core)?;
+    let candidates = Candidates::new(&network, core, options)?;
+    let policy = candidates.policy(compile::wanted_policy(chip, options))?;
+    let target = chip.resolve(bits, compile::core_count(chip, &candidates, policy)?)?;
 
-    let strategy = Space::new(&candidates, &chip, policy).fallback(&candidates);
-    let mapping = Planner::new(&candidates, &chip, policy, strategy.cores).map(&strategy)?;
-    let size = mapping.map(|mapping| Size::of(&network, &mapping, &chip)).unwrap_or_default();
+    let strategy = Space::new(&candidates, &target, policy).fallback(&candidates);
+    let mapping = Planner::new(&candidates, &target, policy, strategy.cores).map(&strategy)?;
+    let size = mapping.map(|mapping| Size::of(&network, &mapping, &target)).unwrap_or_default();
     size.check_with_headroom(headroom)?;
-    let operations = size::operations_of(&network, &chip).max(size.operations as u64);
+    let operations = size::operations_of(&network, core).max(size.operations as u64);
     Ok(Outline { operations, global_bytes: tensor_bytes(&network) })
 }
 
@@ -91,7 +91,10 @@ fn in_segments(model: &Model, chip: &Chip, options: &Options) -> Result<Outline>
     if partition.candidates.iter().any(|cuts| segment::reprograms(cuts)) {
         global_bytes = global_bytes.saturating_mul(options.batch as u64) + weight_bytes(network);
     }
-    Ok(Outline { operations: size::operations_of(network, &partition.chip), global_bytes })
+    Ok(Outline {
+        operations: size::operations_of(network, partition.target.plain_core()),
+        global_bytes,
+    })
 }
 
 /// Ports and spills: a few of the largest tensors.

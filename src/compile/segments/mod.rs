@@ -19,7 +19,7 @@ use pimc_bundle as bundle;
 use pimc_bundle::{Manifest, SegmentEntry};
 use pimc_sim::timing::chain::Chain;
 use pimc_sim::timing::{Figures, chain};
-use pimc_target::Chip;
+use pimc_target::{Chip, Target};
 
 pub struct InSegments {
     parts: Vec<Part>,
@@ -53,18 +53,26 @@ pub fn are_asked_for(model: &Model, options: &Options) -> Result<bool> {
 }
 
 /// For a model that was refused whole.
-pub fn can_help(model: &Model, chip: &Chip, options: &Options) -> bool {
-    let is_too_large = |chip: Chip| segment::is_too_large(&model.graph, &chip, options);
-    chip.can_be_reprogrammed()
-        && chip.cores().is_some()
-        && chip.for_weight_bits(weight_bits(model, options)).and_then(is_too_large).unwrap_or(false)
+pub fn can_help(model: &Model, chip: &Chip, options: &Options) -> Result<bool> {
+    let Some(cores) = chip.cores().filter(|_| chip.can_be_reprogrammed()) else { return Ok(false) };
+    let target = chip.resolve(weight_bits(model, options), cores);
+    match target.and_then(|target| segment::is_too_large(&model.graph, &target, options)) {
+        // Some layer fits no core at all, and so no segment.
+        Err(error) if error.does_not_fit() => Ok(false),
+        outcome => outcome,
+    }
 }
 
-/// The chip's notices, and one for each flag or key that these cuts make no use of.
-pub fn with_idle_requests(chip: &Chip, options: &Options, cuts: &[Segment]) -> Vec<String> {
+/// `notices`, and one for each flag or key that these cuts make no use of.
+pub fn with_idle_requests(
+    notices: &[String],
+    chip: &Chip,
+    options: &Options,
+    cuts: &[Segment],
+) -> Vec<String> {
     let reprograms = segment::reprograms(cuts);
     let chips = segment::chips(cuts);
-    let mut notices = [chip.notices(), &chip.idle_between_segments(reprograms, chips)].concat();
+    let mut notices = [notices, &chip.idle_between_segments(reprograms, chips)].concat();
     if options.batch > 1 && !reprograms {
         notices.push("--batch has no effect: no crossbar is reprogrammed".into());
     }
@@ -91,8 +99,8 @@ impl Cutting {
             mapping: pins.of_layers(given.mapping.as_deref()),
             ..given.clone()
         };
-        let chip = chip.for_weight_bits(weight_bits(model, given))?;
-        let partition = segment::partition(&model.graph, &chip, &options, &pins)?;
+        let partition =
+            segment::partition(&model.graph, chip, weight_bits(model, given), &options, &pins)?;
         Ok(Self { pins, options, partition })
     }
 }
@@ -102,13 +110,15 @@ pub fn compile(model: &Model, chip: &Chip, given: &Options) -> Result<Compiled> 
     let mut workshop = SegmentCache::new(model, &partition, &options, &pins);
     let trial = best_trial(&mut workshop, &partition, &options)?;
     let mut parts = workshop.into_parts(&trial.orders);
-    let chip = with_enough_global_memory(&partition.chip, &trial.chain)?;
+    let target = with_enough_global_memory(&partition.target, &trial.chain)?;
 
-    let mut notices = with_idle_requests(&chip, &options, trial.cuts);
+    let mut notices =
+        with_idle_requests(target.chip().notices(), target.chip(), &options, trial.cuts);
     for part in &mut parts {
-        let own = std::mem::replace(&mut part.placed.chip, chip.clone());
-        let new =
-            Vec::from_iter(own.notices().iter().filter(|one| !notices.contains(one)).cloned());
+        part.placed.target = target.clone();
+        let new = Vec::from_iter(
+            part.placed.notices.iter().filter(|one| !notices.contains(one)).cloned(),
+        );
         notices.extend(new);
     }
     notices.extend(cut_notice(trial.cuts, &pins));
@@ -128,7 +138,7 @@ fn best_trial<'a>(
     };
     let mut best = Err(Error::Internal("no cuts were proposed".into()));
     for cuts in &partition.candidates {
-        match Trial::new(workshop, cuts, &partition.chip, options) {
+        match Trial::new(workshop, cuts, &partition.target, options) {
             Ok(trial) if best.as_ref().is_ok_and(|best| score(best) <= score(&trial)) => {}
             Ok(trial) => best = Ok(trial),
             Err(refusal) if refusal.does_not_fit() => best = best.or(Err(refusal)),
@@ -142,7 +152,7 @@ impl<'a> Trial<'a> {
     fn new(
         workshop: &mut SegmentCache,
         cuts: &'a [Segment],
-        chip: &Chip,
+        target: &Target,
         options: &Options,
     ) -> Result<Self> {
         let orders = Vec::from_iter(cuts.iter().map(|one| Order::new(one, cuts, options)));
@@ -159,8 +169,8 @@ impl<'a> Trial<'a> {
             figures: &placed.figures,
         });
         let batch = if segment::reprograms(cuts) { options.batch } else { 1 };
-        let (figures, chain) = chain::play(chip, batch, &Vec::from_iter(timed))?;
-        with_enough_global_memory(chip, &chain)?;
+        let (figures, chain) = chain::play(target, batch, &Vec::from_iter(timed))?;
+        with_enough_global_memory(target, &chain)?;
         Ok(Self { cuts, orders, entries, figures, chain })
     }
 }
@@ -228,9 +238,9 @@ impl InSegments {
     }
 }
 
-fn with_enough_global_memory(chip: &Chip, chain: &Chain) -> Result<Chip> {
+fn with_enough_global_memory(target: &Target, chain: &Chain) -> Result<Target> {
     let chain::Pipeline { global_bytes, batch, .. } = chain.pipeline;
-    match chip.global_bytes() {
+    match target.global_limit() {
         Some(size) if size < global_bytes => {
             let cause = format!(
                 "the segments' weights and the tensors of {} need {global_bytes} bytes of global \
@@ -239,8 +249,8 @@ fn with_enough_global_memory(chip: &Chip, chain: &Chain) -> Result<Chip> {
             );
             Err(Resource::GlobalMemory.short_of(global_bytes, size, cause))
         }
-        Some(_) => Ok(chip.clone()),
-        None => Ok(chip.with_global_bytes(global_bytes)),
+        Some(_) => Ok(target.clone()),
+        None => Ok(target.clone().with_global_bytes(global_bytes)),
     }
 }
 

@@ -93,20 +93,22 @@ impl<'a> SegmentCache<'a> {
     }
 
     fn part(&self, order: &Order) -> Result<Part> {
-        let Partition { units, chip, .. } = self.partition;
+        let Partition { units, target, .. } = self.partition;
         let model = self.model;
         let reserved =
             Vec::from_iter(model.inputs.keys().chain(&model.outputs).map(String::as_str));
         let graph = units.extract(&order.units, &reserved)?;
         let mut pairs = model.state.clone();
         pairs.retain(|pair| !units.is_read_outside(&order.units, &pair.input));
-        let keeping = Keeping {
-            pairs: &pairs,
-            cores: if order.is_alone { chip.cores().unwrap_or(1) } else { 0 },
-        };
+        let keeping =
+            Keeping { pairs: &pairs, cores: if order.is_alone { target.core_count() } else { 0 } };
         let own_pins = |text: &String| {
-            let own =
-                spatial::network(&graph, chip.weight_bits(), chip.addressable_bytes(), keeping);
+            let own = spatial::network(
+                &graph,
+                target.plain_core().cells().weight_bits(),
+                target.plain_core().addressable_bytes(),
+                keeping,
+            );
             self.pins.of_segment(text, units, order.units.start, &own)
         };
         let options = Options {
@@ -119,7 +121,7 @@ impl<'a> SegmentCache<'a> {
             is_segment: true,
             ..self.options.clone()
         };
-        let placed = without_host(whole(model, &graph, chip, &options, keeping)?.placed);
+        let placed = without_host(whole(model, &graph, target.chip(), &options, keeping)?.placed);
         let fingerprints = fingerprints(&placed, &units.sharing_weights(&order.units))?;
         placed.model.weights.release();
         Ok(Part { placed, options, fingerprints })
@@ -129,8 +131,8 @@ impl<'a> SegmentCache<'a> {
 impl Part {
     /// Schedules the chosen mapping again, which takes less than the memory to keep it would cost.
     pub fn program(&self) -> Result<Program> {
-        let Placed { network, mapping, chip, .. } = &self.placed;
-        Program::new(Context::new(network, mapping, chip, &self.options).draft()?)
+        let Placed { network, mapping, target, .. } = &self.placed;
+        Program::new(Context::new(network, mapping, target, &self.options).draft()?)
     }
 
     pub fn mapping_file(&self) -> String {
@@ -167,7 +169,7 @@ fn without_host(mut placed: Placed) -> Placed {
 
 /// Of the matrices of these layers, by their offset in `data.bin`.
 fn fingerprints(placed: &Placed, layers: &BTreeSet<String>) -> Result<BTreeMap<u64, String>> {
-    let Placed { network, mapping, chip, data, .. } = placed;
+    let Placed { network, mapping, target, data, .. } = placed;
     let matrices = data.stretches.iter().filter_map(|stretch| match stretch {
         DataChunk::Matrix(group) => Some((stretch, group)),
         DataChunk::Values(..) => None,
@@ -177,7 +179,11 @@ fn fingerprints(placed: &Placed, layers: &BTreeSet<String>) -> Result<BTreeMap<u
     for ((stretch, group), offset) in matrices.zip(offsets) {
         if layers.contains(&network[mapping.residents[group.resident].owner].name) {
             let mut hasher = DefaultHasher::new();
-            (group.columns, group.weight_bits, stretch.encode(network, mapping, chip.cells())?)
+            (
+                group.columns,
+                group.weight_bits,
+                stretch.encode(network, mapping, target.plain_core().cells())?,
+            )
                 .hash(&mut hasher);
             found.insert(offset, format!("{:016x}", hasher.finish()));
         }

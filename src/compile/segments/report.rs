@@ -34,7 +34,7 @@ pub fn report(
     figures: Figures,
     Chain { segments, pipeline }: Chain,
 ) -> Result<Report> {
-    let chip = &parts[0].placed.chip;
+    let target = &parts[0].placed.target;
     let mut whole = empty(model, &parts[0].placed.report);
     let mut occupancy = Occupancy::default();
     for (Part { placed, .. }, turn) in parts.iter().zip(segments) {
@@ -48,25 +48,30 @@ pub fn report(
         occupancy = occupancy.and(Occupancy::new(
             &placed.network,
             &placed.mapping,
-            &placed.chip,
+            &placed.target,
             own.totals.crossbars,
         )?);
     }
     whole.totals.cores = whole.cores.iter().filter(|core| !core.instructions.is_empty()).count();
     // The bounds hold whichever state the segments keep.
     let all_kept = Keeping { pairs: &model.state, cores: usize::MAX };
-    let network = &spatial::network(graph, chip.weight_bits(), chip.addressable_bytes(), all_kept);
+    let network = &spatial::network(
+        graph,
+        target.plain_core().cells().weight_bits(),
+        target.plain_core().addressable_bytes(),
+        all_kept,
+    );
     Ok(Report {
         objective: Some(objective),
         traffic: by_pair(&whole.traffic),
         efficiency: Some(efficiency(
-            chip,
+            target,
             pipeline.chips,
             &whole.multiply_adds,
             &figures,
             occupancy,
         )),
-        timing: timing(figures, segment::lower_bounds(network, chip, pipeline.chips)),
+        timing: timing(figures, segment::lower_bounds(network, target, pipeline.chips)),
         pipeline: Some(pipeline),
         ..whole
     })

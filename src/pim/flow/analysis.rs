@@ -86,11 +86,12 @@ impl Analysis<'_> {
 
     /// The chain of one of a layer's sources in that layer.
     fn taken(&self, id: LayerId, source: usize) -> Chain {
-        let Context { network, mapping, chip, .. } = *self.context;
+        let Context { network, mapping, target, .. } = *self.context;
         match mapping.resident(id).zip(network[id].convolution()) {
             Some((resident, conv)) if source == 0 => {
                 let layout = resident.layout;
-                let is_gathered = |slice| layout.unfold(conv, slice, chip.cells()).is_gathered;
+                let is_gathered =
+                    |slice| layout.unfold(conv, slice, target.plain_core().cells()).is_gathered;
                 if layout.slices(conv).iter().any(is_gathered) {
                     Role::ConvolutionInput.chain(id)
                 } else {

@@ -190,7 +190,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn push(&mut self, op: Op) {
-        if lengths::length(&op) <= self.context.chip.longest_operand() {
+        if lengths::length(&op) <= self.context.target.plain_core().longest_operand() {
             return self.kernel.body.push(op);
         }
         let parts = lengths::cut(self, op);
@@ -229,7 +229,7 @@ impl<'a> Builder<'a> {
         match self.kernel.body.last_mut() {
             Some(Op::Copy { to: last_to, from: last_from, bytes })
                 if from.slot != to.slot
-                    && *bytes + more <= self.context.chip.longest_operand()
+                    && *bytes + more <= self.context.target.plain_core().longest_operand()
                     && (last_to.plus(*bytes), last_from.plus(*bytes)) == (to, from) =>
             {
                 *bytes += more;

@@ -58,7 +58,8 @@ struct Window {
 impl SliceWork<'_> {
     /// A slice that is one of several terms leaves the tail to [`partial_sums`].
     pub fn build(self, builder: &mut Builder) -> Result<()> {
-        let unfolded = self.layout.unfold(self.conv, self.slice, builder.context.chip.cells());
+        let unfolded =
+            self.layout.unfold(self.conv, self.slice, builder.context.target.plain_core().cells());
         if unfolded.is_gathered && !self.gathers {
             return Err(Error::Internal(format!(
                 "no flow gathers the windows of `{}`",

@@ -9,7 +9,7 @@ use std::ops::Range;
 /// Operations that do the work of `op`. One that cannot be cut stays whole, and is refused with
 /// its instruction.
 pub fn cut(builder: &mut Builder, op: Op) -> Vec<Op> {
-    let size = builder.context.chip.operand_piece();
+    let size = builder.context.target.plain_core().operand_piece();
     let mut parts: Vec<Op> = pieces(0..length(&op), size).map(|piece| part(op, piece)).collect();
     match op {
         // In place, a wider result would overwrite the sources of the pieces after it.
@@ -85,7 +85,7 @@ fn summed(builder: &mut Builder, total: Address, dots: Vec<Op>) -> Vec<Op> {
 /// Only of equal parts, and not of integers, whose means are rounded.
 fn mean_of_means(builder: &mut Builder, op: Op) -> Option<Vec<Op>> {
     let element = builder.layer.head_element;
-    let longest = builder.context.chip.longest_operand();
+    let longest = builder.context.target.plain_core().longest_operand();
     let (Op::Mean { to, from, len, widths }, Element::Real) = (op, element) else { return None };
     let count = (len.div_ceil(longest)..=longest).find(|&count| len.is_multiple_of(count))?;
     let means = builder.temporary(Vector { len: count, element });

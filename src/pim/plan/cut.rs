@@ -220,7 +220,7 @@ impl<'a> PlanBuilder<'a> {
         conv: Convolution,
         slice: &Slice,
     ) -> Result<JobId> {
-        let Context { network, mapping, chip, .. } = *self.context;
+        let Context { network, mapping, target, .. } = *self.context;
         let layout = &mapping.residents[id].layout;
         let block = order.block;
         let is_final = slice.terms == 1;
@@ -243,7 +243,8 @@ impl<'a> PlanBuilder<'a> {
         // The last `mvmul` counts as writing whole crossbars.
         let columns = layout.shift * slice.outputs.len();
         let sum_width = network.bytes_of(conv.layer.head_element);
-        let overhang = (conv.cells(chip.cells()).results(columns) - columns) * sum_width;
+        let overhang =
+            (conv.cells(target.plain_core().cells()).results(columns) - columns) * sum_width;
         let result_bytes =
             block.elements() * if is_final { self.width() } else { sum_width } + overhang;
         let own_bytes = result_bytes + self.plan.routines[routine].scratch_bytes;
@@ -378,7 +379,7 @@ impl<'a> PlanBuilder<'a> {
 
     pub fn transfer(&mut self, edge: EdgeId, carry: Carry, pattern: Pattern) -> Result<CallId> {
         self.take(edge, carry.way())?;
-        let pattern = pattern.in_pieces_of(self.context.chip.operand_piece());
+        let pattern = pattern.in_pieces_of(self.context.target.plain_core().operand_piece());
         let pattern =
             *self.patterns.entry(pattern).or_insert_with(|| self.plan.patterns.push(pattern));
         Ok(self.plan.calls.push(Call {

@@ -37,7 +37,7 @@ pub fn number(context: &Context) -> Result<Groups> {
         let slices = layout.slices(conv);
         let add = |(&core, slice): (&CoreId, &Slice)| {
             let own = &mut groups.by_core[core];
-            let unfolded = layout.unfold(conv, slice, context.chip.cells());
+            let unfolded = layout.unfold(conv, slice, context.target.plain_core().cells());
             let first = own.len();
             let group = |rows| ArrayGroup {
                 resident: id,

@@ -18,8 +18,9 @@ pub(super) struct ResidentRoom {
 }
 
 impl ResidentRoom {
-    pub fn new(Context { network, mapping, chip, cores, .. }: &Context) -> Self {
-        let capacity = if network.states.is_empty() { 0 } else { chip.addressable_bytes() };
+    pub fn new(Context { network, mapping, target, cores, .. }: &Context) -> Self {
+        let capacity =
+            if network.states.is_empty() { 0 } else { target.plain_core().addressable_bytes() };
         let mut room: IndexVec<CoreId, usize> = index_vec![state::most_lasting(capacity); *cores];
         for id in network.states.iter().map(|state| state.recall) {
             let tiling = mapping.tiling(network, id);

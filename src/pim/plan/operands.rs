@@ -45,7 +45,10 @@ impl PlanBuilder<'_> {
     /// For a job that needs `own_bytes` besides its `reads`.
     pub(super) fn reader(&self, core: CoreId, own_bytes: usize, reads: &[Read]) -> Reader {
         let needed = own_bytes + reads.iter().map(|read| self.bytes_of(read)).sum::<usize>();
-        Reader { core, room: (self.context.chip.addressable_bytes() / 2).saturating_sub(needed) }
+        Reader {
+            core,
+            room: (self.context.target.plain_core().addressable_bytes() / 2).saturating_sub(needed),
+        }
     }
 
     /// One operand for the reads of each source. One that is all padding, left out, has no spot.

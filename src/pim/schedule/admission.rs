@@ -154,9 +154,10 @@ impl<'a> Windows<'a> {
         } else {
             (Way::Load, Carry::Load { address, to: spot })
         };
-        let pattern = plan
-            .patterns
-            .push(self.spill_pattern(held, core).in_pieces_of(self.context.chip.operand_piece()));
+        let pattern = plan.patterns.push(
+            self.spill_pattern(held, core)
+                .in_pieces_of(self.context.target.plain_core().operand_piece()),
+        );
         let transfer = Transfer { edge: self.flows.spill(held.stop, way), carry, pattern };
         let call = plan.calls.push(Call { layer: held.layer, work: Work::Transfer(transfer) });
         self.spills.extend(own.is_none().then_some(call));

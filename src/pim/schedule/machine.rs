@@ -168,7 +168,7 @@ impl Machine {
             global_queue: 0,
             global_free: Time::ZERO,
             events: Events::new(context.cores),
-            rob_size: context.chip.rob_size(),
+            rob_size: context.target.plain_core().rob_size(),
             turnaround: context.costs.turnaround(),
             links: context.costs.link_load(),
             delivers: context.costs.delivers(),

@@ -107,13 +107,13 @@ impl<'a> Memory<'a> {
         for one in plan.calls.indices().flat_map(|call| plan.uses(call)) {
             tenants[one.spot.buffer].to_come += 1;
         }
-        let shadow = (context.chip.cells().rows() * context.element_bytes())
+        let shadow = (context.target.plain_core().cells().rows() * context.element_bytes())
             .next_multiple_of(context.alignment);
         crossbar_inputs(plan).for_each(|buffer| tenants[buffer].shadow = shadow as u32);
         let pad = |_| Scratchpad {
-            arena: Arena::new(context.chip.addressable_bytes()),
+            arena: Arena::new(context.target.plain_core().addressable_bytes()),
             residents: vec![],
-            capacity: context.chip.addressable_bytes(),
+            capacity: context.target.plain_core().addressable_bytes(),
             awaited: 0,
             spills: Arena::new(usize::MAX),
             spill_area: 0,
@@ -380,14 +380,15 @@ impl<'a> Memory<'a> {
         buffers.sort_unstable();
         buffers.dedup();
         let needed: usize = buffers.into_iter().map(|buffer| self.size(plan, buffer)).sum();
-        let lasting = self.context.chip.addressable_bytes() - self.pads[core].capacity;
+        let lasting =
+            self.context.target.plain_core().addressable_bytes() - self.pads[core].capacity;
         if needed <= self.pads[core].capacity {
             return Ok(());
         }
         Err(Resource::Scratchpad.lacking(format!(
             "a step of `{}` needs {needed} bytes of scratchpad, and a core has {}",
             self.context.network[plan.calls[call].layer].name,
-            self.context.chip.local_bytes() - lasting as u64
+            self.context.target.plain_core().local_bytes() - lasting as u64
         )))
     }
 

@@ -72,7 +72,7 @@ impl Script {
             ended: ByUnit::default(),
             arrived: ByUnit::default(),
         };
-        let mut hazards = Hazards::new(routine, context.chip.cells());
+        let mut hazards = Hazards::new(routine, context.target.plain_core().cells());
         let overlaps = context.options.uses(Lever::Pipelining);
         for instance in routine.unrolled() {
             let so_far = writer.script.streams.each_ref().map(|stream| stream.lines.len() as u32);
@@ -95,7 +95,7 @@ impl Writer<'_> {
     /// `needs` counts the lines of each unit that must have ended.
     fn add(&mut self, instance: Instance, needs: ByUnit<u32>) {
         let unit = instance.op.unit();
-        let cells = self.context.chip.cells();
+        let cells = self.context.target.plain_core().cells();
         let price = self.price(instance.op);
         let group = match *instance.op {
             Op::Mvmul { group, .. } => instance.offset(group) as u32,
@@ -116,10 +116,10 @@ impl Writer<'_> {
     }
 
     fn price(&mut self, op: &Op) -> u32 {
-        let Context { chip, costs, .. } = self.context;
+        let Context { target, costs, .. } = self.context;
         let prices = &mut self.script.prices;
         *self.priced.entry(op).or_insert_with(|| {
-            prices.push(costs.phases(op.operation(chip.cells())));
+            prices.push(costs.phases(op.operation(target.plain_core().cells())));
             prices.len() as u32 - 1
         })
     }

@@ -4,35 +4,33 @@ use crate::spatial::layout::forms::{BATCH_ELEMENTS, DepthwiseForm, ProductForm, 
 use crate::spatial::{Block, Head, Layer, LayerId, Mapping, Network, Read, Tile, Tiling};
 use pimc_base::Result;
 use pimc_base::limits::{INSTRUCTIONS, TASKS, TRANSFERS};
-use pimc_target::{Chip, Costs};
+use pimc_target::{Core, Costs, Target};
 
 /// An operation and the loads of its addresses, as a rule and at the least.
 const USUAL_INSTRUCTIONS: u64 = 3;
 const FEWEST_INSTRUCTIONS: u64 = 2;
 
 /// Whatever the mapping.
-pub fn check_network(network: &Network, chip: &Chip) -> Result<()> {
-    INSTRUCTIONS.check(operations_of(network, chip).saturating_mul(USUAL_INSTRUCTIONS))
+pub fn check_network(network: &Network, core: &Core) -> Result<()> {
+    INSTRUCTIONS.check(operations_of(network, core).saturating_mul(USUAL_INSTRUCTIONS))
 }
 
 /// The fewest that any mapping has.
-pub fn operations_of(network: &Network, chip: &Chip) -> u64 {
-    let operations = network.layers.iter().map(|layer| fewest_operations(layer, chip));
+pub fn operations_of(network: &Network, core: &Core) -> u64 {
+    let operations = network.layers.iter().map(|layer| fewest_operations(layer, core));
     operations.fold(0, u64::saturating_add)
 }
 
-fn fewest_operations(layer: &Layer, chip: &Chip) -> u64 {
+fn fewest_operations(layer: &Layer, core: &Core) -> u64 {
     let positions = layer.shape.positions() as u64;
     let elements = layer.shape.elements() as u64;
     let passes = |count: usize| count as u64 * elements / BATCH_ELEMENTS as u64;
     let head = match (layer.convolution(), &layer.head) {
         (Some(conv), _) if layer.is_depthwise() => passes(conv.fan_in()),
         (Some(conv), _) => {
-            let across = conv
-                .cells(chip.cells())
-                .crossbars(layer.shape.c)
-                .div_ceil(chip.crossbars_per_core());
-            (chip.cells().groups(conv.fan_in()) * across) as u64 * positions / 2
+            let across =
+                conv.cells(core.cells()).crossbars(layer.shape.c).div_ceil(core.crossbars());
+            (core.cells().groups(conv.fan_in()) * across) as u64 * positions / 2
         }
         (_, Head::Pool(_, window)) => passes(window.y.taps + window.x.taps),
         (_, Head::Product) => elements.min(positions * layer.sources[0].shape.c as u64),
@@ -51,8 +49,8 @@ pub struct Size {
 
 impl Size {
     /// Each layer is counted by one of its tiles.
-    pub fn of(network: &Network, mapping: &Mapping, chip: &Chip) -> Self {
-        let counter = Counter { network, mapping, costs: chip.costs() };
+    pub fn of(network: &Network, mapping: &Mapping, target: &Target) -> Self {
+        let counter = Counter { network, mapping, costs: target.plain_core().costs().clone() };
         let mut size = Self::default();
         for id in network.ids() {
             counter.add(id, &mut size);

@@ -12,7 +12,7 @@ use index_vec::IndexVec;
 use pimc_base::error::Resource;
 use pimc_base::limits::MAX_CORES;
 use pimc_base::{Error, Result};
-use pimc_target::{Cells, Chip, CoreId};
+use pimc_target::{Cells, Core, CoreId, Route};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
@@ -24,6 +24,8 @@ index_vec::define_index_type! {
 pub struct Candidates<'a> {
     pub network: &'a Network,
     pub options: &'a Options,
+    /// The kind of core that they are for.
+    pub core: &'a Core,
     pub cells: Cells,
     pub pins: ByLayer<Pin>,
     pub stage_pins: ByLayer<Option<usize>>,
@@ -62,16 +64,16 @@ struct Forms {
 }
 
 impl<'a> Candidates<'a> {
-    pub fn new(network: &'a Network, chip: &Chip, options: &'a Options) -> Result<Self> {
-        let mut candidates = Self::unpacked(network, chip, options)?;
+    pub fn new(network: &'a Network, core: &'a Core, options: &'a Options) -> Result<Self> {
+        let mut candidates = Self::unpacked(network, core, options)?;
         let all = LayerId::new(0)..network.layers.next_idx();
-        candidates.densest = candidates.pack_densely(&all, chip.crossbars_per_core())?;
+        candidates.densest = candidates.pack_densely(&all, core.crossbars())?;
         Ok(candidates)
     }
 
     /// For a network that need not fit, and that no [`Planner`](crate::spatial::Planner) maps whole.
-    pub fn unpacked(network: &'a Network, chip: &Chip, options: &'a Options) -> Result<Self> {
-        let estimator = Estimator::new(network, chip, &[]);
+    pub fn unpacked(network: &'a Network, core: &'a Core, options: &'a Options) -> Result<Self> {
+        let estimator = Estimator::new(network, core, Route::default());
         let Pins { layers: pins, stages: stage_pins } =
             pins::parse(options.mapping.as_deref(), network)?;
         let layers = network.layers.raw.par_iter().zip(&pins.raw);
@@ -81,7 +83,8 @@ impl<'a> Candidates<'a> {
         let mut candidates = Self {
             network,
             options,
-            cells: chip.cells(),
+            core,
+            cells: core.cells(),
             pins,
             stage_pins,
             families: IndexVec::new(),

@@ -2,7 +2,7 @@
 //! layer lays its image over its cores the same way round.
 
 use crate::spatial::Tiling;
-use pimc_target::{Chip, CoreId};
+use pimc_target::{CoreId, Target};
 
 /// A lane in the image, or a core on the mesh.
 #[derive(Clone, Copy)]
@@ -13,10 +13,11 @@ struct Located<T> {
 }
 
 /// This many cores in a corner of the mesh, as nearly in a square as it allows, in ascending order.
-pub fn corner(chip: &Chip, count: usize) -> Vec<CoreId> {
-    let all = chip.cores().unwrap_or(1);
-    let within = |width: usize| (0..all).filter(move |&core| chip.position(core)[0] < width);
-    let mut widths = (count - 1).isqrt() + 1..chip.mesh()[0];
+pub fn corner(target: &Target, count: usize) -> Vec<CoreId> {
+    let all = target.core_count();
+    let within =
+        |width: usize| (0..all).filter(move |&core| target.position(CoreId::new(core))[0] < width);
+    let mut widths = (count - 1).isqrt() + 1..target.mesh()[0];
     let width = widths.find(|&width| within(width).count() >= count).unwrap_or(usize::MAX);
     within(width).take(count).map(CoreId::new).collect()
 }
@@ -24,7 +25,7 @@ pub fn corner(chip: &Chip, count: usize) -> Vec<CoreId> {
 /// Reorders `cores`, whose `i`-th works on tile `i / per_tile`, so that the mesh mirrors the image.
 /// Only cores whose lanes are of the same `size` are exchanged, which keeps the packing valid.
 pub fn align(
-    chip: &Chip,
+    target: &Target,
     cores: &mut [CoreId],
     size: impl Fn(usize) -> usize,
     tiling: Tiling,
@@ -36,7 +37,7 @@ pub fn align(
         Located { item: lane, across: origin.columns, down }
     };
     let on_mesh = |core: CoreId| {
-        let [across, down] = chip.position(core.index()).map(|at| at as isize);
+        let [across, down] = target.position(core).map(|at| at as isize);
         Located { item: core, across, down }
     };
     let mut lanes: Vec<_> = (0..cores.len()).map(in_image).collect();

@@ -57,8 +57,8 @@ impl<'a> Placer<'a> {
             readers: planner.network.readers(),
             residents: IndexVec::new(),
             placed: index_vec![None; waves.len()],
-            load: index_vec![0.0; planner.chip.cores().unwrap_or(1)],
-            lodged: index_vec![0; planner.chip.cores().unwrap_or(1)],
+            load: index_vec![0.0; planner.target.core_count()],
+            lodged: index_vec![0; planner.target.core_count()],
             waves,
         }
     }
@@ -76,7 +76,7 @@ impl<'a> Placer<'a> {
     }
 
     fn settle(&mut self, Assignment { users, single, copies, cores }: Assignment) -> Result<()> {
-        let Planner { network, candidates, chip, policy, .. } = *self.planner;
+        let Planner { network, candidates, target, policy, .. } = *self.planner;
         let seats = &self.planner.seats;
         let cores = cores.iter().map(|seat| seats[seat.index()]).collect();
         let mut resident = Resident { owner: users[0], layout: single.layout, copies, cores };
@@ -91,7 +91,7 @@ impl<'a> Placer<'a> {
                 let shape = network[id].shape;
                 let patches = Tiling { shape, tile: Tile { channels: shape.c, ..tile } };
                 let size = |lane: usize| sizes[lane % sizes.len()];
-                mesh::align(chip, &mut resident.cores, size, patches, sizes.len());
+                mesh::align(target, &mut resident.cores, size, patches, sizes.len());
             }
             self.placed[id] =
                 Some(Placement::Crossbars { resident: self.residents.next_idx(), tile });

@@ -89,7 +89,7 @@ impl Placer<'_> {
         cores.truncate(crowd.min(tiling.count()));
         cores.iter().for_each(|&core| self.load[core] += time);
         if self.uses(Lever::Placement) {
-            mesh::align(self.planner.chip, &mut cores, |_| 0, tiling, 1);
+            mesh::align(self.planner.target, &mut cores, |_| 0, tiling, 1);
         }
         Placement::Vectors { tile, cores }
     }
@@ -113,7 +113,7 @@ impl Placer<'_> {
         let core = |nth: usize| home[(nth * home.len() / count + id.index()) % home.len()];
         let mut cores: Vec<CoreId> = (0..count).map(core).collect();
         if self.uses(Lever::Placement) {
-            mesh::align(self.planner.chip, &mut cores, |_| 0, tiling, 1);
+            mesh::align(self.planner.target, &mut cores, |_| 0, tiling, 1);
         }
         Placement::Vectors { tile: tiling.tile, cores }
     }

@@ -5,7 +5,7 @@ pub mod replicate;
 pub mod stages;
 pub mod width;
 
-use super::cost::estimate::Estimator;
+use super::cost::estimate::{Estimator, typical_route};
 use super::layout::candidates::{Assignment, FamilyId};
 use super::layout::variants::Variant;
 use super::layout::{tiles, variants};
@@ -14,7 +14,7 @@ use super::{ByLayer, Candidates, Head, LayerId, Mapping, Network};
 use crate::options::Replication;
 use index_vec::IndexVec;
 use pimc_base::Result;
-use pimc_target::{Chip, CoreId};
+use pimc_target::{CoreId, Target};
 use rayon::prelude::*;
 use replicate::Priority;
 use std::ops::Range;
@@ -55,7 +55,7 @@ impl Strategy {
 pub struct Planner<'a> {
     pub candidates: &'a Candidates<'a>,
     pub network: &'a Network,
-    pub chip: &'a Chip,
+    pub target: &'a Target,
     pub estimator: Estimator<'a>,
     pub policy: Replication,
     /// The cores to use. A policy numbers them from zero, by their place here.
@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
     /// For a mapping on this many of the chip's cores.
     pub fn new(
         candidates: &'a Candidates<'a>,
-        chip: &'a Chip,
+        target: &'a Target,
         policy: Replication,
         cores: usize,
     ) -> Self {
@@ -92,13 +92,13 @@ impl<'a> Planner<'a> {
         let seats = if candidates.pins_cores() {
             CoreId::all_of(0..cores)
         } else {
-            mesh::corner(chip, cores)
+            mesh::corner(target, cores)
         };
         let mut planner = Self {
             candidates,
             network,
-            chip,
-            estimator: Estimator::new(network, chip, &seats),
+            target,
+            estimator: Estimator::new(network, candidates.core, typical_route(target, &seats)),
             policy,
             seats,
             variants: IndexVec::new(),

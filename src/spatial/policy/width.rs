@@ -8,7 +8,7 @@ use crate::spatial::place::pack;
 use crate::spatial::place::pack::Demand;
 use crate::spatial::{ByLayer, Candidates, Layer, LayerId};
 use pimc_base::{Error, Result};
-use pimc_target::{Chip, CoreId};
+use pimc_target::{Core, CoreId};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -20,8 +20,12 @@ struct FirstCopy {
 
 impl Planner<'_> {
     pub fn by_width(&self) -> Result<Allotment> {
-        let sizes: ByLayer<usize> =
-            self.network.layers.iter().map(|layer| cores_per_copy(layer, self.chip)).collect();
+        let sizes: ByLayer<usize> = self
+            .network
+            .layers
+            .iter()
+            .map(|layer| cores_per_copy(layer, self.candidates.core))
+            .collect();
         let copies = self.copies_by_width(&sizes);
         let mut allotment = Allotment::default();
         let mut home = 0..1;
@@ -86,7 +90,7 @@ impl Planner<'_> {
     fn copies_by_width(&self, sizes: &ByLayer<usize>) -> ByLayer<usize> {
         let network = self.network;
         let pins = &self.candidates.pins;
-        let mut spare = self.cores().saturating_sub(self.candidates.cores_by_width(self.chip));
+        let mut spare = self.cores().saturating_sub(self.candidates.cores_by_width());
         let mut copies: ByLayer<usize> = pins.iter().map(|pin| pin.copies.unwrap_or(1)).collect();
         let claim =
             |id: LayerId, copies: usize| (network[id].sources[0].shape.w / copies, Reverse(id));
@@ -108,19 +112,19 @@ impl Planner<'_> {
 
 impl Candidates<'_> {
     /// The cores that the `width` policy needs before it makes any copy.
-    pub fn cores_by_width(&self, chip: &Chip) -> usize {
+    pub fn cores_by_width(&self) -> usize {
         let layers = self.network.layers.iter().zip(&self.pins);
         let cores =
-            layers.map(|(layer, pin)| cores_per_copy(layer, chip) * pin.copies.unwrap_or(1));
+            layers.map(|(layer, pin)| cores_per_copy(layer, self.core) * pin.copies.unwrap_or(1));
         cores.sum::<usize>().max(1)
     }
 }
 
 /// The cores that one copy owns. Every layer counts as dense.
-fn cores_per_copy(layer: &Layer, chip: &Chip) -> usize {
+fn cores_per_copy(layer: &Layer, core: &Core) -> usize {
     let Some(conv) = layer.convolution() else { return 0 };
-    let cells = conv.cells(chip.cells());
-    let per_core = chip.crossbars_per_core();
+    let cells = conv.cells(core.cells());
+    let per_core = core.crossbars();
     let tall = cells.groups(conv.input().shape.c);
     let wide = cells.crossbars(layer.shape.c);
     if layer.is_fully_connected() {

@@ -1,13 +1,13 @@
 //! Lower bounds on the latency of a model in segments, wherever it is cut.
 
 use crate::spatial::{self, Bound, Network};
-use pimc_target::Chip;
+use pimc_target::Target;
 
 /// Segments run in turn, so the bounds of one chip hold for several.
-pub fn lower_bounds(network: &Network, chip: &Chip, chips: usize) -> Vec<Bound> {
-    let mut bounds = spatial::lower_bounds(network, chip);
+pub fn lower_bounds(network: &Network, target: &Target, chips: usize) -> Vec<Bound> {
+    let mut bounds = spatial::lower_bounds(network, target);
     let running_ns = bounds.iter().map(|bound| bound.latency_ns).fold(0.0, f64::max);
-    let way_in_ns = way_in_ns(network, chip, chips);
+    let way_in_ns = way_in_ns(network, target, chips);
     if way_in_ns > 0.0 {
         bounds.push(Bound {
             name: "weights' way in",
@@ -25,17 +25,17 @@ pub fn lower_bounds(network: &Network, chip: &Chip, chips: usize) -> Vec<Bound> 
     bounds
 }
 
-fn way_in_ns(network: &Network, chip: &Chip, chips: usize) -> f64 {
-    let cores = chip.cores().unwrap_or(1);
-    let costs = chip.costs();
+fn way_in_ns(network: &Network, target: &Target, chips: usize) -> f64 {
+    let cores = target.core_count();
+    let costs = target.plain_core().costs().clone();
     let distinct = network.users.iter().filter_map(|users| network[*users.first()?].convolution());
     // A depthwise layer may need no crossbars.
     let needy = distinct.filter(|conv| !conv.layer.is_depthwise());
     // The weights that stay could be any, so all count as the narrowest do.
     let narrowest = needy.clone().filter_map(|conv| conv.linear.weights.bits()).min();
-    let cells = chip.cells().holding(narrowest);
+    let cells = target.plain_core().cells().holding(narrowest);
     let weights: usize = needy.map(|conv| conv.fan_in() * conv.layer.shape.c).sum();
-    let crossbars = chips * cores * chip.crossbars_per_core();
+    let crossbars = chips * cores * target.plain_core().crossbars();
     let written =
         weights.saturating_sub(crossbars.saturating_mul(cells.rows() * cells.weights_across()));
     let reading_ns = costs.global_read(written as u64 * u64::from(cells.weight_bits()) / 8);

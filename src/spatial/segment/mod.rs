@@ -23,7 +23,7 @@ use pimc_base::Result;
 use pimc_base::error::Resource;
 use pimc_base::limits::{MAX_CORES, MAX_SEGMENTS};
 use pimc_base::text::counted;
-use pimc_target::Chip;
+use pimc_target::{Chip, Target};
 use prices::Prices;
 use std::ops::Range;
 
@@ -38,8 +38,7 @@ pub type Cuts = Vec<Segment>;
 
 pub struct Partition {
     pub units: Units,
-    /// With its core count.
-    pub chip: Chip,
+    pub target: Target,
     /// Those that the estimator prefers, and then the greedy ones if they differ.
     pub candidates: Vec<Cuts>,
 }
@@ -51,30 +50,38 @@ struct Room<'a> {
     crossbars_per_core: usize,
 }
 
-/// `chip` is for the model's width of weights. `options` has the pins of the layers, and a policy.
-pub fn partition(graph: &Graph, chip: &Chip, options: &Options, pins: &Pins) -> Result<Partition> {
-    let units = split::until_all_fit(graph, chip, options)?;
-    let candidates = Candidates::unpacked(&units.network, chip, options)?;
-    let crossbars_per_core = chip.crossbars_per_core();
-    let room = Room { units: &units, candidates: &candidates, crossbars_per_core };
+/// `options` has the pins of the layers, and a policy.
+pub fn partition(
+    graph: &Graph,
+    chip: &Chip,
+    weight_bits: u32,
+    options: &Options,
+    pins: &Pins,
+) -> Result<Partition> {
+    let core = &chip.plain_core(weight_bits)?;
+    let units = split::until_all_fit(graph, core, chip.cores(), options)?;
+    let candidates = Candidates::unpacked(&units.network, core, options)?;
+    let room =
+        Room { units: &units, candidates: &candidates, crossbars_per_core: core.crossbars() };
     let pinned = pins.cuts(&units, options.chips)?;
     let cores = chip.cores().unwrap_or_else(|| room.fewest_cores(pinned.as_ref(), options.chips));
-    let chip = chip.with_cores(cores)?;
+    let target = chip.resolve(weight_bits, cores)?;
     let candidates = match pinned {
         Some(cuts) => vec![cuts],
-        None => cuts_to_try(&room, &chip, options)?,
+        None => cuts_to_try(&room, &target, options)?,
     };
-    candidates.iter().try_for_each(|cuts| require_runnable(cuts, &chip))?;
-    Ok(Partition { units, chip, candidates })
+    candidates.iter().try_for_each(|cuts| require_runnable(cuts, chip))?;
+    Ok(Partition { units, target, candidates })
 }
 
-/// Whether the weights are too many for the chip, whatever is pinned.
-pub fn is_too_large(graph: &Graph, chip: &Chip, options: &Options) -> Result<bool> {
-    let units = Units::new(graph.clone(), chip);
+/// Whether the weights are too many for the target, whatever is pinned.
+pub fn is_too_large(graph: &Graph, target: &Target, options: &Options) -> Result<bool> {
+    let core = target.plain_core();
+    let units = Units::new(graph.clone(), core);
     let unpinned = options.unpinned();
-    let candidates = Candidates::unpacked(&units.network, chip, &unpinned)?;
-    let needed = candidates.cores_for(&units.layers(&(0..units.len())), chip.crossbars_per_core());
-    Ok(needed.is_none_or(|needed| needed > chip.cores().unwrap_or(MAX_CORES)))
+    let candidates = Candidates::unpacked(&units.network, core, &unpinned)?;
+    let needed = candidates.cores_for(&units.layers(&(0..units.len())), core.crossbars());
+    Ok(needed.is_none_or(|needed| needed > target.core_count()))
 }
 
 /// How many segments take turns on a chip.
@@ -91,8 +98,8 @@ pub fn reprograms(cuts: &[Segment]) -> bool {
     cuts.windows(2).any(|pair| pair[0].chip == pair[1].chip)
 }
 
-fn cuts_to_try(room: &Room, chip: &Chip, options: &Options) -> Result<Vec<Cuts>> {
-    let reach = room.reach(chip.cores().unwrap_or(1));
+fn cuts_to_try(room: &Room, target: &Target, options: &Options) -> Result<Vec<Cuts>> {
+    let reach = room.reach(target.core_count());
     if let Some(unit) = (0..reach.len()).find(|&unit| reach[unit] == unit) {
         return Err(Resource::Cores.lacking(format!(
             "`{}` alone is larger than the chip with this mapping",
@@ -101,12 +108,11 @@ fn cuts_to_try(room: &Room, chip: &Chip, options: &Options) -> Result<Vec<Cuts>>
     }
     let chips = options.chips.min(reach.len());
     let greedy = cuts::greedy(&reach, chips);
-    require_runnable(&greedy, chip)?;
+    require_runnable(&greedy, target.chip())?;
     if !options.uses(Lever::ChosenCuts) {
         return Ok(vec![greedy]);
     }
-    let planner =
-        Planner::new(room.candidates, chip, Replication::Balanced, chip.cores().unwrap_or(1));
+    let planner = Planner::new(room.candidates, target, Replication::Balanced, target.core_count());
     let prices = Prices::new(&planner, room.units, &reach, &greedy, options);
     let chosen = cuts::cheapest(&prices, chips, options.objective, reprograms(&greedy));
     let other = chosen.filter(|chosen| *chosen != greedy && chosen.len() <= MAX_SEGMENTS);

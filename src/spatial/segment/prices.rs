@@ -47,7 +47,8 @@ impl Prices {
         greedy: &[Segment],
         options: &Options,
     ) -> Self {
-        let pricer = Pricer { planner, units, options, costs: planner.chip.costs() };
+        let pricer =
+            Pricer { planner, units, options, costs: planner.target.plain_core().costs().clone() };
         let places = places(units, greedy);
         let from = |index: usize| {
             let start = places[index];
@@ -88,8 +89,8 @@ impl Pricer<'_> {
             planner.forecast(self.units.layers(&units), makes_copies);
         let Traffic { loaded, stored } = self.units.traffic(&units);
         let way_in = costs.global_read(weight_bits.div_ceil(8));
-        let busiest_core = crossbars.div_ceil(planner.chip.cores().unwrap_or(1));
-        let writing = costs.writing(busiest_core * planner.chip.crossbar_rows()).ns();
+        let busiest_core = crossbars.div_ceil(planner.target.core_count());
+        let writing = costs.writing(busiest_core * planner.target.plain_core().cells().rows()).ns();
         Price {
             run: run_ns + costs.global_read(loaded as u64) + costs.global_write(stored as u64),
             programming: way_in.max(writing) / options.batch as f64,

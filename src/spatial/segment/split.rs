@@ -9,19 +9,24 @@ use crate::options::Options;
 use crate::spatial::Candidates;
 use pimc_base::error::Resource;
 use pimc_base::{Error, Result};
-use pimc_target::Chip;
+use pimc_target::Core;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
 /// A chip with no core count grows to fit instead.
-pub fn until_all_fit(graph: &Graph, chip: &Chip, options: &Options) -> Result<Units> {
-    let mut units = Units::new(graph.clone(), chip);
+pub fn until_all_fit(
+    graph: &Graph,
+    core: &Core,
+    cores: Option<usize>,
+    options: &Options,
+) -> Result<Units> {
+    let mut units = Units::new(graph.clone(), core);
     let unpinned = options.unpinned();
-    let Some(cores) = chip.cores() else { return Ok(units) };
+    let Some(cores) = cores else { return Ok(units) };
     loop {
-        let candidates = Candidates::unpacked(&units.network, chip, &unpinned)?;
+        let candidates = Candidates::unpacked(&units.network, core, &unpinned)?;
         let is_too_large = |&unit: &usize| {
-            let needed = candidates.cores_for(&units.unit(unit).layers, chip.crossbars_per_core());
+            let needed = candidates.cores_for(&units.unit(unit).layers, core.crossbars());
             needed.is_none_or(|needed| needed > cores)
         };
         let large = Vec::from_iter((0..units.len()).filter(is_too_large));
@@ -30,9 +35,9 @@ pub fn until_all_fit(graph: &Graph, chip: &Chip, options: &Options) -> Result<Un
         }
         let mut splitter = Splitter::new(units.graph.clone());
         for unit in large {
-            splitter.split(Fused::of(&units, unit)?, chip, cores * chip.crossbars_per_core())?;
+            splitter.split(Fused::of(&units, unit)?, core, cores * core.crossbars())?;
         }
-        units = Units::new(splitter.graph, chip);
+        units = Units::new(splitter.graph, core);
     }
 }
 
@@ -70,8 +75,8 @@ impl Splitter {
         Self { graph, names }
     }
 
-    fn split(&mut self, layer: Fused, chip: &Chip, crossbars: usize) -> Result<()> {
-        let cells = chip.cells().holding(layer.linear.weights.bits());
+    fn split(&mut self, layer: Fused, core: &Core, crossbars: usize) -> Result<()> {
+        let cells = core.cells().holding(layer.linear.weights.bits());
         let groups = layer.linear.groups;
         let inputs = self.graph[layer.input].shape.c;
         let outputs = self.graph[layer.id].shape.c;

@@ -3,7 +3,7 @@
 use crate::graph::{Graph, NodeId, Op};
 use crate::spatial::network::state::Keeping;
 use crate::spatial::{self, ByLayer, Head, Layer, LayerId, Network};
-use pimc_target::Chip;
+use pimc_target::Core;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -31,11 +31,11 @@ pub struct Traffic {
 }
 
 impl Units {
-    pub fn new(graph: Graph, chip: &Chip) -> Self {
+    pub fn new(graph: Graph, core: &Core) -> Self {
         let (network, nodes) = spatial::network_with_nodes(
             &graph,
-            chip.weight_bits(),
-            chip.addressable_bytes(),
+            core.cells().weight_bits(),
+            core.addressable_bytes(),
             Keeping::default(),
         );
         let mut units = Vec::new();

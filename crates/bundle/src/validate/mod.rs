@@ -2,8 +2,8 @@
 
 use crate::{DebugInfo, Group, Manifest, Numerics, Port, Probe, Programs, Quantization};
 use pimc_base::limits::MAX_TENSOR_ELEMENTS;
-use pimc_target::Chip;
 use pimc_target::isa::Unit;
+use pimc_target::{CoreId, Target};
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
@@ -23,8 +23,8 @@ mod state;
 
 pub use state::pair;
 
-/// The chip, holding weights of the manifest's width.
-pub fn chip(manifest: &Manifest, chip: &Chip) -> Verdict<Chip> {
+/// The target, holding weights of the manifest's width.
+pub fn target(manifest: &Manifest, target: &Target) -> Verdict<Target> {
     let Manifest { bits, numerics, columns_per_weight, .. } = *manifest;
     require!((1..=32).contains(&bits), "bits is {bits}, but must be from 1 to 32");
     require!(
@@ -33,23 +33,24 @@ pub fn chip(manifest: &Manifest, chip: &Chip) -> Verdict<Chip> {
     );
     let mut pinned = manifest.pinned_bits.iter().flat_map(|own| own.layers.values());
     require!(pinned.all(|bits| (2..=8).contains(bits)), "pinned_bits must be from 2 to 8");
+    let chip = target.chip();
     let is_physical = chip.device().is_some();
     require!(
         is_physical || chip.cell_bits() == bits,
         "bits differs from cell_precision in chip.json"
     );
-    let chip = chip.for_weight_bits(bits).map_err(|cause| cause.to_string())?;
-    let needed = chip.columns_per_weight();
+    let target = target.for_weight_bits(bits).map_err(|cause| cause.to_string())?;
+    let needed = target.plain_core().cells().columns_per_weight();
     require!(
         columns_per_weight.unwrap_or(1) == needed,
         "columns_per_weight differs from the {needed} that a weight takes in chip.json"
     );
-    Ok(chip)
+    Ok(target)
 }
 
 pub fn manifest(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Verdict {
     let global_bytes = manifest.global_bytes;
-    let present = programs.chip.global_bytes().unwrap_or(u64::MAX);
+    let present = programs.target.global_limit().unwrap_or(u64::MAX);
     require!(global_bytes <= present, "{global_bytes} bytes of global memory exceed the chip's");
     require!(manifest.segments.is_empty(), "it lists segments, but the folder has programs");
     model(manifest)?;
@@ -144,26 +145,26 @@ fn constants(manifest: &Manifest, data_bytes: u64) -> Verdict {
 }
 
 fn groups(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Verdict {
-    let chip = &programs.chip;
     let weight_bytes = manifest.weight_bytes();
     let counted = manifest.groups.len() == programs.groups.len();
     require!(counted, "groups disagrees with core_cnt in config.json");
     for (core, (groups, declared)) in manifest.groups.iter().zip(&programs.groups).enumerate() {
-        let may_be_narrow = chip.device().is_some() && manifest.numerics == Numerics::Int8;
+        let hardware = programs.target.core(CoreId::new(core));
+        let may_be_narrow = hardware.device().is_some() && manifest.numerics == Numerics::Int8;
         let is_narrow = |bits| may_be_narrow && (2..manifest.bits).contains(&bits);
         require!(
             groups.iter().all(|group| group.bits.is_none_or(is_narrow)),
             "a group of core {core} has `bits`, which is for int8 on a physical chip, from 2 to \
              below the manifest's"
         );
-        let crossbars = groups.iter().map(|group| group.crossbars(chip));
+        let crossbars = groups.iter().map(|group| group.crossbars(hardware));
         require!(
             crossbars.eq(declared.iter().map(|&count| count as usize)),
             "core {core}'s groups disagree with array_group_map in config.json"
         );
         for (index, group) in groups.iter().enumerate() {
             require!(
-                (1..=chip.crossbar_rows()).contains(&group.rows),
+                (1..=hardware.cells().rows()).contains(&group.rows),
                 "group {index} of core {core} is empty, or taller than a crossbar"
             );
             let weights = (group.rows as u64).saturating_mul(group.cols as u64);
@@ -181,7 +182,7 @@ fn groups(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Verdict 
 fn readouts(manifest: &Manifest, programs: &Programs) -> Verdict {
     let ascend = manifest.readouts.is_sorted_by(|a, b| a.offset < b.offset);
     require!(ascend, "the offsets of readouts do not ascend");
-    let chip = &programs.chip;
+    let chip = programs.target.chip();
     let groups = manifest.groups.iter().flatten();
     let narrow = BTreeMap::from_iter(groups.filter_map(|group| Some((group.offset, group.bits?))));
     let agrees = |group: &Group| narrow.get(&group.offset).copied() == group.bits;

@@ -68,7 +68,12 @@ fn region(
 ) -> Verdict {
     let is_inside = core < programs.cores.len()
         && bytes > 0
-        && fits(address, bytes, 1, programs.chip.local_bytes());
+        && fits(
+            address,
+            bytes,
+            1,
+            programs.target.core(pimc_target::CoreId::new(core)).local_bytes(),
+        );
     require!(is_inside, "a region of core {core} is empty, or not inside its scratchpad");
     let is_aligned =
         [address, bytes].iter().all(|each| each.is_multiple_of(manifest.element_bytes()));

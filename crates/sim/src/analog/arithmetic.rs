@@ -6,7 +6,7 @@ use super::pcm::Pcm;
 use super::scheme::Scheme;
 use pimc_base::{Error, Result};
 use pimc_bundle::{Bundle, Group};
-use pimc_target::{AdcRange, CellModel, Chip, DeviceConfig, Encoding};
+use pimc_target::{AdcRange, CellModel, Core, DeviceConfig, Encoding};
 
 /// A wider converter loses nothing either.
 const WIDEST_ADC: u32 = 48;
@@ -23,11 +23,11 @@ pub struct Arithmetic {
 impl Arithmetic {
     /// For an int8 bundle.
     pub fn new(bundle: &Bundle, file: &Device, notices: &mut Vec<String>) -> Result<Self> {
-        let chip = &bundle.programs.chip;
-        let own = chip.device().cloned().unwrap_or_default();
-        let adc_bits = chip.device().map(|_| chip.adc_bits().min(WIDEST_ADC));
+        let core = bundle.programs.target.plain_core();
+        let own = core.device().cloned().unwrap_or_default();
+        let adc_bits = core.device().map(|_| core.adc_bits().min(WIDEST_ADC));
         let mut arithmetic = Self {
-            scheme: Scheme::new(chip, file),
+            scheme: Scheme::new(core, file),
             adc_bits: file.adc_bits.or(adc_bits),
             adc_range: AdcRange::Share(1.0),
             faults: faults(&own, file),
@@ -35,7 +35,7 @@ impl Arithmetic {
         arithmetic.refuse_the_impossible()?;
         arithmetic.adc_range =
             arithmetic.range(bundle, file.adc_range.or(own.adc_range), notices)?;
-        arithmetic.note_idle_keys(chip, file, notices);
+        arithmetic.note_idle_keys(core, file, notices);
         arithmetic.note_clipped_weights(bundle, notices);
         Ok(arithmetic)
     }
@@ -76,7 +76,7 @@ impl Arithmetic {
             }
             (None, Some(obstacle)) => {
                 let is_lossy = self.adc_bits.is_some_and(|bits| !self.scheme.is_lossless(bits));
-                if is_lossy && bundle.programs.chip.device().is_some() {
+                if is_lossy && bundle.programs.target.plain_core().device().is_some() {
                     let cost = "the converters span the largest possible sum, which costs accuracy";
                     notices.push(format!("{cost}: {obstacle}"));
                 }
@@ -92,7 +92,7 @@ impl Arithmetic {
         };
         if !manifest.groups.iter().flatten().all(is_calibrated) {
             Some(format!("the bundle has no calibrated ranges; {HOW_TO_CALIBRATE}"))
-        } else if self.scheme != Scheme::of(&bundle.programs.chip) {
+        } else if self.scheme != Scheme::of(bundle.programs.target.plain_core()) {
             let cause = "the bundle's ranges hold for the chip's own encoding, cells, DACs and \
                          active rows; compile with --set to change those";
             Some(cause.into())
@@ -101,15 +101,15 @@ impl Arithmetic {
         }
     }
 
-    fn note_idle_keys(&self, chip: &Chip, file: &Device, notices: &mut Vec<String>) {
+    fn note_idle_keys(&self, core: &Core, file: &Device, notices: &mut Vec<String>) {
         let ages = file.seconds_since_programming.is_some() || file.drift_compensation.is_some();
         if ages && self.faults.pcm.is_none() {
             let keys = "seconds_since_programming and drift_compensation";
             notices.push(format!("{keys} have no effect unless cell_model is `pcm`"));
         }
         let changes_hardware =
-            self.scheme != Scheme::of(chip) || self.adc_bits != Some(chip.adc_bits());
-        if chip.device().is_some() && changes_hardware {
+            self.scheme != Scheme::of(core) || self.adc_bits != Some(core.adc_bits());
+        if core.device().is_some() && changes_hardware {
             let scope = "the device file changes the arithmetic only";
             notices.push(format!("{scope}; time, energy and area are still the chip's"));
         }

@@ -2,7 +2,7 @@
 
 use super::device::Device;
 use pimc_bundle::{Group, Readout};
-use pimc_target::{Chip, Encoding};
+use pimc_target::{Core, Encoding};
 
 /// A DAC this wide applies any input in one read.
 const WIDEST_DAC: u32 = 32;
@@ -19,15 +19,15 @@ pub struct Scheme {
 }
 
 impl Scheme {
-    pub fn of(chip: &Chip) -> Self {
-        let weight_bits = chip.weight_bits();
-        match chip.device() {
+    pub fn of(core: &Core) -> Self {
+        let weight_bits = core.cells().weight_bits();
+        match core.device() {
             Some(device) => Self {
                 encoding: device.encoding,
                 weight_bits,
-                cell_bits: chip.cell_bits().min(weight_bits),
-                dac_bits: chip.dac_bits().min(WIDEST_DAC),
-                active_rows: chip.active_rows(),
+                cell_bits: core.cell_bits().min(weight_bits),
+                dac_bits: core.dac_bits().min(WIDEST_DAC),
+                active_rows: core.active_rows(),
                 is_logical: false,
             },
             None => Self {
@@ -35,15 +35,15 @@ impl Scheme {
                 weight_bits,
                 cell_bits: weight_bits,
                 dac_bits: WIDEST_DAC,
-                active_rows: chip.crossbar_rows(),
+                active_rows: core.cells().rows(),
                 is_logical: true,
             },
         }
     }
 
-    pub fn new(chip: &Chip, file: &Device) -> Self {
-        let own = Self::of(chip);
-        let active_rows = file.active_rows.map(|rows| chip.crossbar_rows().min(rows as usize));
+    pub fn new(core: &Core, file: &Device) -> Self {
+        let own = Self::of(core);
+        let active_rows = file.active_rows.map(|rows| core.cells().rows().min(rows as usize));
         Self {
             encoding: file.encoding.unwrap_or(own.encoding),
             weight_bits: own.weight_bits,

@@ -38,7 +38,7 @@ struct Watched {
 impl Survey {
     /// For a run of this many samples on a physical chip.
     pub fn new(bundle: &Bundle, samples: usize) -> Self {
-        let scheme = Scheme::of(&bundle.programs.chip);
+        let scheme = Scheme::of(bundle.programs.target.plain_core());
         let numbering = Numbering::by_matrix(&bundle.manifest);
         let watch = |(place, uses): (&Place, usize)| {
             let group = place.group(&bundle.manifest);

@@ -57,7 +57,8 @@ pub struct Core {
 impl Core {
     pub fn new(id: usize, job: &Job) -> Step<Self> {
         let programs = &job.bundle.programs;
-        let bytes = programs.chip.local_bytes().min(ADDRESSABLE_BYTES);
+        let bytes =
+            programs.target.core(pimc_target::CoreId::new(id)).local_bytes().min(ADDRESSABLE_BYTES);
         Ok(Self {
             id,
             round: 0,

@@ -48,7 +48,11 @@ struct Core {
 
 impl<'a> Machine<'a> {
     fn new(programs: &'a Programs, manifest: &'a Manifest) -> Step<Self> {
-        let cores = programs.cores.iter().map(|_| Core::new(programs.chip.local_bytes()));
+        let cores = programs
+            .cores
+            .iter()
+            .zip(programs.target.cores())
+            .map(|(_, (_, core))| Core::new(core.local_bytes()));
         let mut machine = Self {
             programs,
             manifest,

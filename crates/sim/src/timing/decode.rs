@@ -76,19 +76,19 @@ impl<'a> Job<'a> {
 
 impl<'a> Decoded<'a> {
     pub fn new(programs: &'a dyn Source, model: TimingModel) -> Result<Self> {
-        let chip = programs.chip();
+        let target = programs.target();
         let costs = match model {
-            TimingModel::Strict => chip.costs(),
-            TimingModel::PimsimNn => chip.pimsim_nn_costs(),
+            TimingModel::Strict => target.plain_core().costs().clone(),
+            TimingModel::PimsimNn => target.plain_core().costs().as_pimsim_nn(),
         };
         let mut decoded = Self {
             programs,
             model,
             cycle: ps(costs.cycle()),
             costs,
-            rob_size: chip.rob_size(),
-            crossbar_rows: chip.crossbar_rows() as u64,
-            local_bytes: chip.local_bytes(),
+            rob_size: target.plain_core().rob_size(),
+            crossbar_rows: target.plain_core().cells().rows() as u64,
+            local_bytes: target.plain_core().local_bytes(),
             cores: Vec::new(),
             times: Vec::new(),
             tie_order: TieOrder::default(),
@@ -100,7 +100,7 @@ impl<'a> Decoded<'a> {
         if decoded.serial_time() > MAX_TOTAL_PS {
             return Err(Error::past_limit(
                 "the programs hold hours of work on this chip, too much to time; \
-                 check the chip's periods and latencies"
+                 check the target's periods and latencies"
                     .into(),
             ));
         }

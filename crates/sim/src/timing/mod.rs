@@ -29,7 +29,7 @@ use crate::functional::works_on_sample;
 use decode::Decoded;
 use pimc_base::Result;
 use pimc_bundle::{DebugInfo, Manifest, Programs};
-use pimc_target::Chip;
+use pimc_target::Target;
 use pimc_target::isa::Instruction;
 use record::{Log, Recorder, Silent};
 use serde::Serialize;
@@ -80,7 +80,7 @@ impl Figures {
 
 /// Programs that come as streams, so that their instructions need never be in memory at once.
 pub trait Source: Sync {
-    fn chip(&self) -> &Chip;
+    fn target(&self) -> &Target;
 
     /// For each core, the crossbar count of each of its array groups.
     fn groups(&self) -> &[Vec<u32>];
@@ -96,8 +96,8 @@ pub trait Source: Sync {
 }
 
 impl Source for Programs {
-    fn chip(&self) -> &Chip {
-        &self.chip
+    fn target(&self) -> &Target {
+        &self.target
     }
 
     fn groups(&self) -> &[Vec<u32>] {

@@ -4,13 +4,16 @@ use super::TimingModel;
 use super::decode::Decoded;
 use pimc_base::{Error, Result};
 use pimc_bundle::{Manifest, Programs};
-use pimc_target::Chip;
+use pimc_target::{Chip, CoreId};
 use std::path::Path;
 
 /// Refuses programs that the chip's instruction format or instruction memory cannot hold.
-pub fn require_instructions_fit(Programs { chip, cores, .. }: &Programs) -> Result<()> {
-    cores.iter().enumerate().try_for_each(|(core, own)| chip.require_encodable(core, own))?;
-    chip.require_instruction_memory(cores.iter().map(|own| own.len() as u64))
+pub fn require_instructions_fit(Programs { target, cores, .. }: &Programs) -> Result<()> {
+    cores
+        .iter()
+        .enumerate()
+        .try_for_each(|(core, own)| target.require_encodable(CoreId::new(core), own))?;
+    target.require_instruction_memory(cores.iter().map(|own| own.len() as u64))
 }
 
 /// Refuses a chip, given in place of that of the folder `dir`, whose memories or crossbars are too
@@ -20,7 +23,7 @@ pub fn require_data_fits(dir: &Path, programs: &Programs) -> Result<Option<Strin
     let Ok(own) = Chip::load_written(&dir.join("chip.json")) else { return Ok(None) };
     require_scratchpads(programs, &own)?;
     let Ok(manifest) = Manifest::read(dir) else { return Ok(None) };
-    require_global_memory(&programs.chip, manifest.global_bytes)?;
+    require_global_memory(programs.target.chip(), manifest.global_bytes)?;
     compare_crossbars(programs, &manifest, &own)
 }
 
@@ -36,7 +39,7 @@ pub fn require_global_memory(chip: &Chip, needed: u64) -> Result<()> {
 
 /// Only decoding the programs finds the addresses that they reach.
 fn require_scratchpads(programs: &Programs, own: &Chip) -> Result<()> {
-    let given = programs.chip.local_bytes();
+    let given = programs.target.chip().local_bytes();
     let compiled_for = own.local_bytes();
     if given < compiled_for
         && matches!(Decoded::new(programs, TimingModel::Strict), Err(Error::Check(_)))
@@ -55,8 +58,8 @@ fn compare_crossbars(
     own: &Chip,
 ) -> Result<Option<String>> {
     let bits = manifest.bits.clamp(1, 32);
-    let given = programs.chip.for_weight_bits(bits)?.cells();
-    let compiled_for = own.for_weight_bits(bits)?.cells();
+    let given = programs.target.chip().plain_core(bits)?.cells();
+    let compiled_for = own.plain_core(bits)?.cells();
     let mut differs = false;
     for (group, &crossbars) in
         manifest.groups.iter().flatten().zip(programs.groups.iter().flatten())

@@ -29,7 +29,11 @@ fn with_offset(mut code: Vec<Instruction>, select: i32, offset: i32) -> Vec<Inst
 
 fn programs(chip: Chip, code: &[Vec<Instruction>]) -> Programs {
     let setbw = Instruction { a: 8, b: 8, ..Instruction::new(Setbw) };
-    Programs { chip, groups: vec![vec![1]], cores: vec![[&[setbw], &code.concat()[..]].concat()] }
+    Programs {
+        target: pimc_target::Target::for_timing(chip),
+        groups: vec![vec![1]],
+        cores: vec![[&[setbw], &code.concat()[..]].concat()],
+    }
 }
 
 fn both(programs: &Programs) -> [f64; 2] {

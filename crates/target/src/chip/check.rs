@@ -1,7 +1,6 @@
 //! Which values a chip may have.
 
-use super::config::{ChipConfig, MatrixConfig};
-use super::format::InstructionFormat;
+use super::config::{ChipConfig, InstructionFormat, MatrixConfig};
 use super::keys;
 use crate::isa::paper;
 use pimc_base::Error;

@@ -1,9 +1,7 @@
 //! The keys of a chip file. A missing key has pimsim-nn's default.
 
 use super::device::DeviceConfig;
-use super::format::InstructionFormat;
-use super::links::LinksConfig;
-use super::segments::ChipLinkConfig;
+use serde::{Deserialize, Serialize};
 
 /// Declares a section of the file, each key with its default beside it.
 macro_rules! section {
@@ -35,9 +33,9 @@ section!(ChipConfig {
     chip_link: Option<ChipLinkConfig> = None,
 });
 
-impl ChipConfig {
+impl CoreConfig {
     pub fn local_bytes(&self) -> u64 {
-        self.core_config.local_memory_config.memory_size.unwrap_or(1 << 20)
+        self.local_memory_config.memory_size.unwrap_or(1 << 20)
     }
 }
 
@@ -150,3 +148,30 @@ section!(NetworkConfig {
     /// In place of a table.
     links: Option<LinksConfig> = None,
 });
+
+section!(LinksConfig {
+    /// For the head of a message to pass one router and its link.
+    hop_ns: f64 = 2.0,
+    /// How long one flit holds a link.
+    flit_ns: f64 = 1.0,
+    hop_pj_per_bit: f64 = 0.14,
+    /// The column and row of the router from which one more link leads to global memory.
+    global_memory_at: [usize; 2] = [0, 0],
+    /// Of one core's router.
+    router_area_mm2: Option<f64> = None,
+});
+
+section!(ChipLinkConfig {
+    bytes_per_ns: f64 = 6.4,
+    latency_ns: f64 = 100.0,
+    pj_per_bit: f64 = 10.0,
+});
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum InstructionFormat {
+    /// Fields of 32 bits, as in a bundle's files.
+    PimsimNn,
+    /// The 64-bit encoding of arXiv 2308.06449.
+    Paper,
+}

@@ -1,7 +1,6 @@
 //! The `device` section, which makes a chip physical: how weights lie in real cells, and how those
 //! cells are read and written.
 
-use super::Chip;
 use super::config::section;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -106,25 +105,5 @@ impl Encoding {
     /// The columns that one conversion reads.
     pub fn columns_per_slice(self) -> u32 {
         if self == Self::Differential { 2 } else { 1 }
-    }
-}
-
-impl Chip {
-    /// `None` on a logical chip.
-    pub fn device(&self) -> Option<&DeviceConfig> {
-        self.matrix().device.as_ref()
-    }
-
-    /// The rows of a crossbar that one read drives.
-    pub fn active_rows(&self) -> usize {
-        self.matrix().active_rows() as usize
-    }
-
-    pub fn dac_bits(&self) -> u32 {
-        self.matrix().dac_resolution
-    }
-
-    pub fn adc_bits(&self) -> u32 {
-        self.matrix().adc_resolution
     }
 }

@@ -3,6 +3,7 @@
 use super::config::ChipConfig;
 use super::device::CellModel;
 use super::{Chip, keys};
+use crate::Costs;
 use std::collections::BTreeSet;
 
 const HOW_TO_BE_PHYSICAL: &str = "a `device` section, or --set encoding=offset, makes it physical";
@@ -125,7 +126,7 @@ impl Chip {
     fn why_idle_in_a_read(&self, path: &str, key: &str) -> Option<String> {
         let matrix = self.matrix();
         let rows = matrix.active_rows();
-        let conversions = self.costs().converted_columns();
+        let conversions = Costs::strict(&self.config, &self.network).converted_columns();
         let adc_is_free = matrix.adc_area_mm2.is_none() && matrix.adc_static_power == 0.0;
         let are_instant =
             |stages: &[&str]| stages.iter().all(|stage| self.stage_cycles(stage) == Some(0));

@@ -1,7 +1,8 @@
 //! `chip.json`, in pimsim-nn's format.
 
-use super::network::{self, Network};
 use super::{Chip, check, keys};
+use crate::mesh;
+use crate::mesh::Network;
 use pimc_base::{Error, Result};
 use serde_json::{Value, json};
 use std::fs::{self, File};
@@ -122,7 +123,7 @@ impl Chip {
     pub fn to_json(&self, network_file: Option<&str>) -> String {
         let mut config = self.config.clone();
         config.core_config.local_memory_config.memory_size = Some(self.local_bytes());
-        config.network_config.layout = Some(network::layout(&self.config));
+        config.network_config.layout = Some(mesh::layout(&self.config));
         config.network_config.net_config_file_path = network_file.unwrap_or_default().to_owned();
         // Whatever the user's file asked of pimsim-nn, a bundle asks for one sample's latency.
         let run = json!({ "sim_mode": 1, "sim_time": 200, "report_verbose_level": 0 });

@@ -1,11 +1,9 @@
 //! A chip's values by the dotted paths of their keys.
 
-use super::config::ChipConfig;
+use super::config::{ChipConfig, ChipLinkConfig, LinksConfig};
 use super::device::{DeviceConfig, WriteConfig};
-use super::links::LinksConfig;
-use super::network::Network;
-use super::segments::ChipLinkConfig;
 use super::{Chip, check};
+use crate::mesh::Network;
 use pimc_base::json::make_whole;
 use pimc_base::{Error, Result};
 use serde_json::{Value, json};

@@ -1,76 +1,38 @@
-//! The hardware description, and the cost of each instruction on it.
+//! A chip as its user specifies it: read from a file or a preset, checked, and changed key by key.
+//!
+//! [`config`] and [`device`] declare the keys, [`check`] their ranges, and [`scaling`] how a physical
+//! chip's figures follow its sizes. [`effects`] warns of keys that do nothing.
 
-mod cells;
 mod check;
-mod config;
-mod costs;
-mod crossbar;
-mod device;
+pub(crate) mod config;
+pub(crate) mod device;
 mod effects;
-mod energy;
-mod file;
-mod format;
+pub(crate) mod file;
 mod keys;
-mod links;
-mod network;
-mod peak;
-mod phases;
 mod presets;
 mod scaling;
-mod segments;
 #[cfg(test)]
 mod tests;
-mod time;
 
-pub use cells::Cells;
-pub use costs::Costs;
-pub use crossbar::CrossbarParts;
-pub use device::{AdcRange, CellModel, DeviceConfig, Encoding};
-pub use energy::ControlEvents;
-pub use links::{LinkLoad, Packet};
-pub use network::Node;
-pub use peak::{ByComponent, Peak};
-pub use phases::{Operation, Phases, Route, Widths};
 pub use presets::{PRESETS, Preset};
-pub use time::Time;
 
-use config::{ChipConfig, MatrixConfig};
-use network::Network;
+use crate::mesh;
+use crate::mesh::Network;
+use config::{ChipConfig, InstructionFormat, MatrixConfig};
+use device::DeviceConfig;
 use pimc_base::error::Resource;
-use pimc_base::limits::MAX_CORES;
 use pimc_base::{Error, Result};
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-index_vec::define_index_type! {
-    pub struct CoreId = u32;
-    DISPLAY_FORMAT = "core {}";
-}
-
-impl Serialize for CoreId {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.index().serialize(serializer)
-    }
-}
-
-/// A number past the limit stays past it, and is refused by its layer's name.
-impl<'de> Deserialize<'de> for CoreId {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        usize::deserialize(deserializer).map(|number| Self::new(number.min(MAX_CORES)))
-    }
-}
-
-impl CoreId {
-    pub fn all_of(numbers: std::ops::Range<usize>) -> Vec<Self> {
-        numbers.map(Self::new).collect()
-    }
-}
-
 /// A crossbar PIM chip: a preset or a pimsim-nn configuration file, with any values changed.
+///
+/// This is the specification, as its user gave it, and may leave the core count open. The compiler
+/// resolves it into a [`Target`](crate::Target).
+#[doc(alias = "ChipSpec")]
 #[derive(Debug, Clone)]
 pub struct Chip {
-    config: ChipConfig,
+    pub(crate) config: ChipConfig,
     /// As the file or the preset has it, and the paths of the keys that were set since.
     origin: Arc<ChipConfig>,
     set_keys: BTreeSet<String>,
@@ -79,9 +41,9 @@ pub struct Chip {
     omits_dac_count: bool,
     /// The core count is "the fewest that fit", and the one in `config` is a placeholder.
     open: bool,
-    network: Network,
-    weight_bits: u32,
-    physical_per_logical: usize,
+    pub(crate) network: Network,
+    /// How many physical crossbars each logical one stands for, once cells have been widened.
+    pub(crate) physical_per_logical: usize,
     notices: Vec<String>,
     /// Those of the notices that a later change may take back.
     effect_notices: Vec<String>,
@@ -111,7 +73,7 @@ impl Chip {
         }
         let mut chip = self.edited(|config| {
             config.core_cnt = cores;
-            config.network_config.layout = Some(network::near_square(cores));
+            config.network_config.layout = Some(mesh::near_square(cores));
         })?;
         chip.open = false;
         chip.network = Network::by_rule(&chip.config);
@@ -151,10 +113,10 @@ impl Chip {
     }
 
     /// The chip as a bundle describes it. A logical cell holds one whole weight.
-    pub fn for_weight_bits(&self, bits: u32) -> Result<Self> {
-        let mut chip = Self { weight_bits: bits, ..self.clone() };
+    pub(crate) fn for_weight_bits(&self, bits: u32) -> Result<Self> {
+        let mut chip = self.clone();
         let cell = self.cell_bits();
-        let needed = chip.columns_per_weight();
+        let needed = self.matrix().columns_per_weight(bits) as usize;
         let present = self.crossbar_cols();
         if needed > present {
             return Err(Resource::Columns.short_of(needed as u64, present as u64, format!(
@@ -175,88 +137,77 @@ impl Chip {
         Ok(chip)
     }
 
+    /// Adds to the notices.
     pub fn note(&mut self, notice: String) {
         self.notices.push(notice);
     }
 
+    /// Whether messages are priced by a table that came with the chip's file.
     pub fn has_own_table(&self) -> bool {
         matches!(self.network, Network::Table(_))
     }
 
-    /// What gives the times of messages.
+    /// What gives the times of messages: `mesh rule`, `own table` or `links`.
     pub fn network_name(&self) -> &'static str {
         self.network.name()
     }
 
-    pub fn with_global_bytes(&self, bytes: u64) -> Self {
-        let mut chip = self.clone();
-        chip.config.global_memory_config.memory_size = Some(bytes.max(1));
-        chip
+    /// Columns and rows of the mesh.
+    pub fn mesh(&self) -> [usize; 2] {
+        mesh::layout(&self.config)
     }
 
-    pub fn physical_per_logical(&self) -> usize {
-        self.physical_per_logical
-    }
-
+    /// The first number of `xbar_size`.
     pub fn crossbar_rows(&self) -> usize {
         self.matrix().xbar_size[0] as usize
     }
 
+    /// The second number of `xbar_size`.
     pub fn crossbar_cols(&self) -> usize {
         self.matrix().xbar_size[1] as usize
     }
 
+    /// `xbar_array_count`.
     pub fn crossbars_per_core(&self) -> usize {
         self.matrix().xbar_array_count as usize
     }
 
+    /// `cell_precision`.
     pub fn cell_bits(&self) -> u32 {
         self.matrix().cell_precision
     }
 
-    pub fn rob_size(&self) -> usize {
-        self.config.core_config.rob_size as usize
-    }
-
+    /// The scratchpad's `memory_size`.
     pub fn local_bytes(&self) -> u64 {
-        self.config.local_bytes()
+        self.config.core_config.local_bytes()
     }
 
-    /// The part of a scratchpad that a register can address.
-    pub fn addressable_bytes(&self) -> usize {
-        self.local_bytes().min(i32::MAX as u64) as usize
-    }
-
-    /// Where buffers of such elements had best start. Only a physical chip charges for the words
-    /// that an access straddles, and a small scratchpad has no room for padding.
-    pub fn alignment(&self, element_bytes: usize) -> usize {
-        const FEWEST_WORDS: usize = 1024;
-        let word = self.config.core_config.local_memory_config.data_width as usize;
-        let has_room = self.addressable_bytes() / word >= FEWEST_WORDS;
-        if self.device().is_some() && has_room && word.is_multiple_of(element_bytes) {
-            word
-        } else {
-            1
-        }
-    }
-
-    /// `None` means as much as is needed.
+    /// Global memory's `memory_size`. `None` means as much as is needed.
     pub fn global_bytes(&self) -> Option<u64> {
         self.config.global_memory_config.memory_size
     }
 
-    /// Columns and rows.
-    pub fn mesh(&self) -> [usize; 2] {
-        network::layout(&self.config)
+    /// The limit on each core's program, if there is one.
+    pub fn instruction_memory_bytes(&self) -> Option<u64> {
+        self.config.core_config.instruction_memory_bytes
     }
 
-    /// Column and row.
-    pub fn position(&self, core: usize) -> [usize; 2] {
-        let [columns, _] = self.mesh();
-        [core % columns, core / columns]
+    /// Whether `instruction_format` is `paper`.
+    pub fn has_paper_format(&self) -> bool {
+        self.config.core_config.instruction_format == InstructionFormat::Paper
     }
 
-    fn matrix(&self) -> &MatrixConfig {
+    /// The `device` section, which a physical chip has and a logical one lacks.
+    pub fn device(&self) -> Option<&DeviceConfig> {
+        self.matrix().device.as_ref()
+    }
+
+    /// Whether `device` has a `write` section.
+    pub fn can_be_reprogrammed(&self) -> bool {
+        self.device().is_some_and(|device| device.write.is_some())
+    }
+
+    pub(crate) fn matrix(&self) -> &MatrixConfig {
         &self.config.core_config.matrix_config
     }
 
@@ -268,7 +219,6 @@ impl Chip {
             omits_dac_count: false,
             open: false,
             network: Network::by_rule(&config),
-            weight_bits: 8,
             physical_per_logical: 1,
             notices: Vec::new(),
             effect_notices: Vec::new(),
@@ -322,7 +272,7 @@ impl Chip {
         let [columns, rows] = self.mesh();
         self.notices.push(format!(
             "{reason}, so the network table is made afresh for a {columns}x{rows} mesh ({})",
-            network::MESH_RULE
+            mesh::MESH_RULE
         ));
     }
 }

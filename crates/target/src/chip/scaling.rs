@@ -42,7 +42,11 @@ const LAWS: &[Law] = &[
         keys: WORD_ENERGIES,
         measure: |chip| chip.core_config.local_memory_config.data_width.into(),
     },
-    Law { section: SCRATCHPAD, keys: &["static_power"], measure: |chip| chip.local_bytes() as f64 },
+    Law {
+        section: SCRATCHPAD,
+        keys: &["static_power"],
+        measure: |chip| chip.core_config.local_bytes() as f64,
+    },
     Law {
         section: "global_memory_config",
         keys: WORD_ENERGIES,

@@ -1,4 +1,5 @@
 use super::*;
+use crate::{CoreId, Node, Operation, Target, Time, Widths};
 use serde_json::{Value, json};
 use std::fs;
 
@@ -55,7 +56,11 @@ fn flags_alone_give_the_reference_chip() {
     assert_eq!(table["energy"]["-10"]["7"], 46);
 
     let widths = Widths { input: 8, output: 8 };
-    let mvmul = flagged.costs().phases(Operation::Mvmul { crossbars: 2, widths, weight_bits: 8 });
+    let mvmul = flagged.plain_core(8).unwrap().costs().phases(Operation::Mvmul {
+        crossbars: 2,
+        widths,
+        weight_bits: 8,
+    });
     assert_eq!([mvmul.read, mvmul.compute, mvmul.write].map(Time::ns), [320.0, 1305.0, 120.0]);
 }
 
@@ -74,8 +79,11 @@ fn a_file_keeps_its_own_values_and_table() {
     let chip = chip.with_cores(2).unwrap().with_value("rob_size", "4").unwrap();
     assert!(chip.notices().is_empty());
     assert_eq!((chip.local_bytes(), chip.global_bytes(), chip.cell_bits()), (1 << 20, None, 2));
-    assert_eq!((chip.position(1), flit_ns(&chip, 1)), ([0, 1], 2.5));
-    let (file, network, _) = written(&chip.with_global_bytes(99));
+    assert_eq!(
+        (Target::for_timing(chip.clone()).position(CoreId::new(1)), flit_ns(&chip, 1)),
+        ([0, 1], 2.5)
+    );
+    let (file, network, _) = written(Target::for_timing(chip).with_global_bytes(99).chip());
     assert_eq!(network, table());
     assert_eq!(file["chip_config"]["core_config"]["vector_width"], 8);
     assert_eq!(file["chip_config"]["global_memory_config"]["memory_size"], 99);
@@ -147,7 +155,14 @@ fn a_wrong_value_is_refused_by_name() {
 #[test]
 fn a_key_may_be_any_ending_that_is_unique() {
     let chip = Chip::default();
-    assert_eq!(chip.with_value("chip_config.core_config.rob_size", "3").unwrap().rob_size(), 3);
+    assert_eq!(
+        chip.with_value("chip_config.core_config.rob_size", "3")
+            .unwrap()
+            .config
+            .core_config
+            .rob_size,
+        3
+    );
     assert_eq!(chip.with_value("xbar_size", "64x32").unwrap().crossbar_cols(), 32);
     assert_eq!(chip.with_value("core_cnt", "9").unwrap().mesh(), [3, 3]);
     let line = chip.with_cores(9).unwrap().with_value("layout", "9x1").unwrap();
@@ -161,7 +176,7 @@ fn a_key_may_be_any_ending_that_is_unique() {
 #[test]
 fn narrow_cells_become_logical_crossbars() {
     let chip = Chip::preset("isaac").unwrap().for_weight_bits(8).unwrap();
-    assert_eq!((chip.cell_bits(), chip.physical_per_logical(), chip.notices().len()), (8, 4, 1));
+    assert_eq!((chip.cell_bits(), chip.physical_per_logical, chip.notices().len()), (8, 4, 1));
     assert!(Chip::default().for_weight_bits(4).unwrap().notices().is_empty());
 }
 
@@ -175,5 +190,5 @@ fn the_area_is_the_sum_of_those_given() {
 }
 
 fn flit_ns(chip: &Chip, core: usize) -> f64 {
-    chip.costs().route(Node::core(0), Node::core(core)).ns(1)
+    chip.plain_core(8).unwrap().costs().route(Node::core(0), Node::core(core)).ns(1)
 }

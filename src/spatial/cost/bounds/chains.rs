@@ -89,7 +89,12 @@ impl Meter<'_> {
             (Some(conv), _) => {
                 let mvmul = self.mvmul(conv, 1).total().ns();
                 let on_crossbars = mvmul
-                    + tree(self.chip.cells().groups(fewest_taps(layer) * conv.group_inputs()));
+                    + tree(
+                        self.target
+                            .plain_core()
+                            .cells()
+                            .groups(fewest_taps(layer) * conv.group_inputs()),
+                    );
                 if layer.is_depthwise() { on_crossbars.min(step(2)) } else { on_crossbars }
             }
             (_, Head::Load(_) | Head::Store(_)) => self.global_port(layer, 1),

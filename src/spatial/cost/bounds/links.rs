@@ -21,12 +21,12 @@ impl Meter<'_> {
     /// input for nothing, and one keeps each term.
     fn bytes_sent(&self, conv: Convolution) -> f64 {
         let network = self.network;
-        let cells = conv.cells(self.chip.cells());
+        let cells = conv.cells(self.target.plain_core().cells());
         let Window { y, x } = conv.linear.window;
         let input = conv.input().shape;
         let output = conv.layer.shape;
         let per_core =
-            (self.chip.crossbars_per_core() * cells.rows() * cells.weights_across()) as f64;
+            (self.target.plain_core().crossbars() * cells.rows() * cells.weights_across()) as f64;
         let positions =
             output.n * always_inside(y, output.h, input.h) * always_inside(x, output.w, input.w);
         let taken = network.bytes_of(conv.input().element);
@@ -41,7 +41,7 @@ impl Meter<'_> {
     fn quickest_byte(&self) -> f64 {
         let cores = self.cores() as usize;
         // Any core of a mesh has a neighbour as near as the first one's.
-        let senders = 0..if self.chip.has_own_table() { cores } else { 1 };
+        let senders = 0..if self.target.chip().has_own_table() { cores } else { 1 };
         let pairs = senders
             .flat_map(|from| (0..cores).filter(move |&to| to != from).map(move |to| (from, to)));
         let flight = |(from, to)| {

@@ -6,7 +6,7 @@ mod work;
 
 use crate::graph::{Axis, Element, Window};
 use crate::spatial::{Convolution, Head, Layer, Network};
-use pimc_target::{Chip, Costs, Operation, Phases, Route, Widths};
+use pimc_target::{Costs, Operation, Phases, Route, Target, Widths};
 use work::Resource;
 
 #[derive(Debug, Clone, Copy)]
@@ -16,8 +16,8 @@ pub struct Bound {
     pub assumes: &'static str,
 }
 
-pub fn lower_bounds(network: &Network, chip: &Chip) -> Vec<Bound> {
-    let meter = Meter { network, chip, costs: chip.costs() };
+pub fn lower_bounds(network: &Network, target: &Target) -> Vec<Bound> {
+    let meter = Meter { network, target, costs: target.plain_core().costs().clone() };
     let global = |layer| meter.global_port(layer, network.result_bytes(layer));
     let bound = |name, latency_ns, assumes| Bound { name, latency_ns, assumes };
     vec![
@@ -69,8 +69,8 @@ pub fn lower_bounds(network: &Network, chip: &Chip) -> Vec<Bound> {
 }
 
 /// The least time that one core would take, if it had room for the network.
-pub fn core_work(network: &Network, chip: &Chip) -> f64 {
-    let meter = Meter { network, chip, costs: chip.costs() };
+pub fn core_work(network: &Network, target: &Target) -> f64 {
+    let meter = Meter { network, target, costs: target.plain_core().costs().clone() };
     let resources = [Resource::Ports, Resource::VectorUnits, Resource::ReorderBuffers];
     resources.map(|resource| meter.evenly_loaded(resource)).into_iter().fold(0.0, f64::max)
         * meter.cores()
@@ -78,13 +78,13 @@ pub fn core_work(network: &Network, chip: &Chip) -> f64 {
 
 struct Meter<'a> {
     network: &'a Network,
-    chip: &'a Chip,
+    target: &'a Target,
     costs: Costs,
 }
 
 impl Meter<'_> {
     fn cores(&self) -> f64 {
-        self.chip.cores().unwrap_or(1) as f64
+        self.target.core_count() as f64
     }
 
     fn global_port(&self, layer: &Layer, bytes: usize) -> f64 {
@@ -102,7 +102,7 @@ impl Meter<'_> {
             input: self.network.bits_of(conv.input().element),
             output: self.network.bits_of(conv.layer.head_element),
         };
-        let weight_bits = conv.cells(self.chip.cells()).weight_bits();
+        let weight_bits = conv.cells(self.target.plain_core().cells()).weight_bits();
         self.costs.phases(Operation::Mvmul { crossbars, widths, weight_bits })
     }
 

@@ -38,8 +38,8 @@ impl Meter<'_> {
     pub(super) fn evenly_loaded(&self, resource: Resource) -> f64 {
         let per_core = match resource {
             Resource::Ports | Resource::VectorUnits => 1,
-            Resource::Crossbars => self.chip.crossbars_per_core(),
-            Resource::ReorderBuffers => self.chip.rob_size(),
+            Resource::Crossbars => self.target.plain_core().crossbars(),
+            Resource::ReorderBuffers => self.target.plain_core().rob_size(),
         };
         let gauge = Gauge { meter: self, resource };
         let work: f64 = self.network.layers.iter().map(|layer| gauge.layer(layer)).sum();
@@ -94,7 +94,7 @@ impl Gauge<'_> {
     }
 
     fn on_crossbars(&self, conv: Convolution) -> f64 {
-        let cells = conv.cells(self.meter.chip.cells());
+        let cells = conv.cells(self.meter.target.plain_core().cells());
         let addition = self.streamed(2, conv.layer.head_element);
         let cost = |Product { rows, columns, outputs, made }| {
             let groups = cells.groups(rows);

@@ -14,7 +14,7 @@ pub use crossbar::SliceEstimate;
 use crate::graph::Element;
 use crate::spatial::{Block, ByLayer, LayerId, Network, Source};
 use demand::Demand;
-use pimc_target::{Cells, Chip, CoreId, Costs, Node, Operation, Route, Widths};
+use pimc_target::{Cells, Core, CoreId, Costs, Node, Operation, Route, Target, Widths};
 
 pub struct Estimator<'a> {
     pub network: &'a Network,
@@ -43,16 +43,16 @@ impl Busy {
 }
 
 impl<'a> Estimator<'a> {
-    /// Messages are priced as between the cores of `seats`.
-    pub fn new(network: &'a Network, chip: &Chip, seats: &[CoreId]) -> Self {
-        let costs = chip.costs();
+    /// For tasks on such a core, whose messages all take `typical_route`.
+    pub fn new(network: &'a Network, core: &Core, typical_route: Route) -> Self {
+        let costs = core.costs().clone();
         Self {
             network,
-            cells: chip.cells(),
-            crossbars_per_core: chip.crossbars_per_core(),
-            capacity: chip.addressable_bytes(),
-            in_flight: (chip.rob_size() as f64 * factors::WINDOW_AT_WORK).max(1.0),
-            typical_route: typical_route(chip, &costs, seats),
+            cells: core.cells(),
+            crossbars_per_core: core.crossbars(),
+            capacity: core.addressable_bytes(),
+            in_flight: (core.rob_size() as f64 * factors::WINDOW_AT_WORK).max(1.0),
+            typical_route,
             demand: demand::of(network),
             costs,
         }
@@ -102,9 +102,10 @@ impl<'a> Estimator<'a> {
 }
 
 /// The mean route from a corner to the cores near it.
-fn typical_route(chip: &Chip, costs: &Costs, seats: &[CoreId]) -> Route {
+pub fn typical_route(target: &Target, seats: &[CoreId]) -> Route {
+    let costs = target.plain_core().costs();
     let is_near = |&core: &usize| {
-        let [column, row] = chip.position(core);
+        let [column, row] = target.position(CoreId::new(core));
         column < factors::NEAR_COLUMNS && row < factors::NEAR_ROWS
     };
     let near = seats.iter().skip(1).map(|core| core.index()).filter(is_near);

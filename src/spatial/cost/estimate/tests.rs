@@ -36,24 +36,28 @@ fn the_layers_of_a_network_add_up_to_about_its_latency() {
         [("tiny", 1), ("tiny", 8), ("peer/squeezenet", 96), ("peer/squeezenet", 144)]
     {
         let model = Model::load(format!("models/{path}.onnx"), &load).unwrap();
-        let chip = Chip::default().with_cores(cores).unwrap();
+        let target = Chip::default().resolve(8, cores).unwrap();
         let network = spatial::network(
             &model.graph,
             options.bits,
-            chip.addressable_bytes(),
+            target.plain_core().addressable_bytes(),
             Default::default(),
         );
-        let candidates = Candidates::new(&network, &chip, &options).unwrap();
-        let planner = Planner::new(&candidates, &chip, Replication::Balanced, cores);
+        let candidates = Candidates::new(&network, target.plain_core(), &options).unwrap();
+        let planner = Planner::new(&candidates, &target, Replication::Balanced, cores);
         let mapping = planner.map(&Strategy::plain(cores)).unwrap().unwrap();
-        let estimator = Estimator::new(&network, &chip, &CoreId::all_of(0..cores));
+        let estimator = Estimator::new(
+            &network,
+            target.plain_core(),
+            super::typical_route(&target, &CoreId::all_of(0..cores)),
+        );
         let estimate: f64 = network.ids().map(|id| layer_time(&estimator, &mapping, id)).sum();
 
         let pinned = Options {
             mapping: Some(spatial::mapping_file(&mapping, &network, None)),
             ..options.clone()
         };
-        let ratio = estimate / crate::compile(&model, &chip, &pinned).unwrap().latency_ns();
+        let ratio = estimate / crate::compile(&model, target.chip(), &pinned).unwrap().latency_ns();
         assert!((0.75..1.5).contains(&ratio), "{path} on {cores} cores: {ratio}");
     }
 }

@@ -5,7 +5,7 @@ use crate::timing::analysis::{CauseShare, CriticalPath, LayerSpan, Segment};
 use crate::timing::{Analysis, Cause, CoreBusy, ps};
 use pimc_base::Result;
 use pimc_bundle::{Bundle, Segments};
-use pimc_target::Chip;
+use pimc_target::Target;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use std::path::Path;
 /// with the number of its chip, and also says which chip it timed them on.
 pub fn analyse_bundle(
     dir: &Path,
-    mut analyse: impl FnMut(&Path, usize) -> Result<(Analysis, Chip)>,
+    mut analyse: impl FnMut(&Path, usize) -> Result<(Analysis, Target)>,
 ) -> Result<Analysis> {
     let Some(bundle) = Segments::read(dir)? else { return Ok(analyse(dir, 0)?.0) };
     // The price of programming rests on the manifests, so they must agree with the programs.
@@ -25,13 +25,13 @@ pub fn analyse_bundle(
 
 /// `analyses` are those of the segments. A core's id counts on from chip to chip, and a layer's
 /// start and end are those of the batch's first sample.
-fn joined(bundle: &Segments, chip: &Chip, analyses: Vec<Analysis>) -> Result<Analysis> {
+fn joined(bundle: &Segments, target: &Target, analyses: Vec<Analysis>) -> Result<Analysis> {
     let parts = bundle.parts.iter().zip(&analyses).map(|(part, own)| Part {
         entry: &part.entry,
         manifest: &part.manifest,
         figures: &own.figures,
     });
-    let (figures, chain) = play(chip, bundle.batch(), &Vec::from_iter(parts))?;
+    let (figures, chain) = play(target, bundle.batch(), &Vec::from_iter(parts))?;
     let cores_per_chip = analyses.iter().map(|own| own.cores.len()).fold(0, usize::max);
     let idle = |id| CoreBusy { id, ..CoreBusy::default() };
     let mut whole = Analysis {
@@ -49,7 +49,7 @@ fn joined(bundle: &Segments, chip: &Chip, analyses: Vec<Analysis>) -> Result<Ana
         timelines: Vec::new(),
     };
     for (turn, own) in chain.segments.iter().zip(analyses) {
-        let reading_ns = chip.costs().global_read(turn.program_bytes);
+        let reading_ns = target.plain_core().costs().global_read(turn.program_bytes);
         let running_ns = own.global_memory_busy * own.figures.latency_ns * bundle.batch() as f64;
         whole.global_memory_busy +=
             (reading_ns + running_ns) / whole.figures.latency_ns / chain.pipeline.chips as f64;

@@ -11,7 +11,7 @@ pub use analysis::analyse_bundle;
 use super::Figures;
 use pimc_base::{Error, Result};
 use pimc_bundle::{Manifest, SegmentEntry};
-use pimc_target::Chip;
+use pimc_target::Target;
 use programming::Programming;
 use residency::Rewrites;
 use schemars::JsonSchema;
@@ -69,7 +69,7 @@ pub struct Pipeline {
 
 /// The chain as far as it has been played.
 struct Player<'a> {
-    chip: &'a Chip,
+    target: &'a Target,
     tensors: Tensors,
     chain: Chain,
     now_ns: f64,
@@ -80,8 +80,8 @@ struct Player<'a> {
 }
 
 /// The latency is that of a whole batch. The interval and the energy are for each sample.
-pub fn play(chip: &Chip, batch: usize, parts: &[Part]) -> Result<(Figures, Chain)> {
-    let chip = &chip.for_weight_bits(parts[0].manifest.bits)?;
+pub fn play(target: &Target, batch: usize, parts: &[Part]) -> Result<(Figures, Chain)> {
+    let target = &target.for_weight_bits(parts[0].manifest.bits)?;
     let pipeline = Pipeline {
         chips: 0,
         batch,
@@ -90,7 +90,7 @@ pub fn play(chip: &Chip, batch: usize, parts: &[Part]) -> Result<(Figures, Chain
         samples_until_worn: None,
     };
     let mut player = Player {
-        chip,
+        target,
         tensors: Tensors::new(parts),
         chain: Chain { segments: Vec::new(), pipeline },
         now_ns: 0.0,
@@ -102,8 +102,11 @@ pub fn play(chip: &Chip, batch: usize, parts: &[Part]) -> Result<(Figures, Chain
         player.add_chip(own)?;
     }
     let Player { mut chain, now_ns, slowest_link_ns, link_pj, most_writes, .. } = player;
-    let batches =
-        chip.endurance().filter(|_| most_writes > 0).map(|writes| writes / most_writes as f64);
+    let batches = target
+        .plain_core()
+        .endurance()
+        .filter(|_| most_writes > 0)
+        .map(|writes| writes / most_writes as f64);
     chain.pipeline.samples_until_worn = batches.map(|batches| batches.floor() * batch as f64);
     let interval_ns =
         chain.pipeline.chip_interval_ns.iter().copied().fold(slowest_link_ns, f64::max);
@@ -113,23 +116,24 @@ pub fn play(chip: &Chip, batch: usize, parts: &[Part]) -> Result<(Figures, Chain
 
 impl Player<'_> {
     fn add_chip(&mut self, parts: &[Part]) -> Result<()> {
-        if parts.len() > 1 && !self.chip.can_be_reprogrammed() {
+        if parts.len() > 1 && !self.target.chip().can_be_reprogrammed() {
             return Err(Error::past_limit(
                 "segments take turns on a chip that has no `device.write` section".into(),
             ));
         }
         let first = self.chain.segments.len();
         let batch = self.chain.pipeline.batch;
-        let passage = self.chip.costs().between_chips(self.tensors.arriving_at(first));
+        let passage =
+            self.target.plain_core().costs().between_chips(self.tensors.arriving_at(first));
         self.slowest_link_ns = self.slowest_link_ns.max(passage.interval_ns);
         self.link_pj += passage.energy_pj;
-        let rewrites = Rewrites::new(self.chip, parts);
+        let rewrites = Rewrites::new(self.target, parts);
         self.most_writes = self.most_writes.max(rewrites.most_writes());
         // The chip programs its first segment while the batch is on its way.
         let mut free_ns = 0.0;
         let mut link_ns = passage.of_batch(batch);
         for (part, written) in parts.iter().zip(&rewrites.written) {
-            let programming = Programming::new(self.chip, written);
+            let programming = Programming::new(self.target, written);
             self.add_turn(part, programming, free_ns, link_ns);
             (free_ns, link_ns) = (self.now_ns, 0.0);
         }
@@ -139,7 +143,9 @@ impl Player<'_> {
 
     fn add_turn(&mut self, part: &Part, programming: Programming, free_ns: f64, link_ns: f64) {
         let Part { entry, manifest, figures } = part;
-        let groups = manifest.groups.iter().flatten();
+        let cores = manifest.groups.iter().zip(self.target.cores());
+        let crossbars =
+            cores.flat_map(|(groups, (_, core))| groups.iter().map(|group| group.crossbars(core)));
         let later_samples = (self.chain.pipeline.batch - 1) as f64;
         let turn = Turn {
             folder: entry.folder.clone(),
@@ -151,7 +157,7 @@ impl Player<'_> {
             run_ns: figures.latency_ns + later_samples * figures.interval_ns,
             program_pj: programming.energy_pj,
             program_bytes: programming.bytes,
-            crossbars: groups.map(|group| group.crossbars(self.chip)).sum(),
+            crossbars: crossbars.sum(),
             written_crossbars: programming.crossbars,
         };
         self.now_ns = turn.run_start_ns + turn.run_ns;

@@ -1,7 +1,7 @@
 //! Writing one segment's weights: out of global memory, over the mesh, and into the cells.
 
 use pimc_bundle::Group;
-use pimc_target::{Chip, Costs, LinkLoad, Node, Time};
+use pimc_target::{Costs, LinkLoad, Node, Target, Time};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -27,15 +27,15 @@ struct Mesh {
 
 impl Programming {
     /// `written` has the groups of each core.
-    pub fn new(chip: &Chip, written: &[Vec<Group>]) -> Self {
-        let costs = chip.costs();
+    pub fn new(target: &Target, written: &[Vec<Group>]) -> Self {
+        let costs = target.plain_core().costs().clone();
         let mut mesh =
             Mesh { links: costs.link_load(), costs: costs.clone(), senders: <_>::default() };
         let mut total = Self::default();
         let mut port = Time::ZERO;
         let mut writers = vec![Time::ZERO; written.len()];
         for Delivery { matrix: Group { rows, cols, bits, .. }, cores } in deliveries(written) {
-            let cells = chip.cells().holding(bits);
+            let cells = target.plain_core().cells().holding(bits);
             let bytes = ((rows * cols) as u64 * u64::from(cells.weight_bits())).div_ceil(8);
             let crossbars = cells.crossbars(cols);
             port += Time::from_ns(costs.global_read(bytes));

@@ -5,7 +5,7 @@
 
 use super::Part;
 use pimc_bundle::Group;
-use pimc_target::Chip;
+use pimc_target::{CoreId, Target};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -33,12 +33,13 @@ struct Content<'a> {
 type Needs<'a> = [Vec<(Content<'a>, Group)>];
 
 impl Rewrites {
-    pub fn new(chip: &Chip, parts: &[Part]) -> Self {
+    pub fn new(target: &Target, parts: &[Part]) -> Self {
         let cores = parts.iter().map(|part| part.manifest.groups.len()).fold(0, usize::max);
         let mut written = vec![Vec::new(); parts.len()];
         for core in 0..cores {
-            let needs = Vec::from_iter((0..parts.len()).map(|at| contents(chip, parts, at, core)));
-            let staying = staying(&needs, chip.crossbars_per_core());
+            let needs =
+                Vec::from_iter((0..parts.len()).map(|at| contents(target, parts, at, core)));
+            let staying = staying(&needs, target.core(CoreId::new(core)).crossbars());
             for (segment, own) in needs.iter().enumerate() {
                 let before = &needs[(segment + parts.len() - 1) % parts.len()];
                 let is_there = |content: &Content| {
@@ -59,7 +60,7 @@ impl Rewrites {
 }
 
 fn contents<'a>(
-    chip: &Chip,
+    target: &Target,
     parts: &[Part<'a>],
     segment: usize,
     core: usize,
@@ -72,7 +73,10 @@ fn contents<'a>(
             None => Matrix::Own { segment, offset: group.offset },
         };
         let copy = *copies.entry(matrix).and_modify(|count| *count += 1).or_insert(0);
-        (Content { matrix, copy, crossbars: group.crossbars(chip) }, group)
+        (
+            Content { matrix, copy, crossbars: group.crossbars(target.core(CoreId::new(core))) },
+            group,
+        )
     };
     manifest.groups.get(core).into_iter().flatten().map(content).collect()
 }

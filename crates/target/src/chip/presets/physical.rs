@@ -1,8 +1,9 @@
 //! The built-in chips that are described cell by cell.
 
-use crate::chip::config::{ChipConfig, CoreConfig, MatrixConfig, MemoryConfig, NetworkConfig};
+use crate::chip::config::{
+    ChipConfig, CoreConfig, LinksConfig, MatrixConfig, MemoryConfig, NetworkConfig,
+};
 use crate::chip::device::{CellModel, DeviceConfig, Encoding, WriteConfig};
-use crate::chip::links::LinksConfig;
 
 /// A core is a tile. The source gives powers, for a unit of 8 arrays that are read every 100 ns.
 pub fn isaac_ce() -> ChipConfig {

@@ -1,8 +1,10 @@
 //! `network.json`: the latency and energy of one flit between each pair of nodes.
 
-use super::config::ChipConfig;
-use super::file::read_text;
-use super::links::Links;
+pub mod links;
+
+use crate::chip::config::ChipConfig;
+use crate::chip::file::read_text;
+use links::Links;
 use pimc_base::limits::MAX_CORES;
 use pimc_base::{Error, Result};
 use serde::Deserialize;
@@ -30,7 +32,7 @@ impl Node {
 
     /// `None` for global memory.
     #[inline]
-    pub(super) fn as_core(self) -> Option<usize> {
+    pub(crate) fn as_core(self) -> Option<usize> {
         self.0.checked_sub(1)
     }
 

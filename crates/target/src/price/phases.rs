@@ -1,7 +1,7 @@
 //! The one place that prices time. The estimator, the bounds, the schedulers and the simulator all
 //! describe an [`Operation`] and get its [`Phases`].
 
-use super::{Costs, Node, Time};
+use crate::{Costs, Node, Time};
 
 /// Cycles from the end of one instruction to the start of one that waits for it.
 const TURNAROUND_CYCLES: usize = 2;

@@ -1,14 +1,7 @@
 //! The prices of what happens between segments: writing cells, and passing tensors to another chip.
 
-use super::config::section;
-use super::device::WriteConfig;
-use super::{Chip, Costs, Time};
-
-section!(ChipLinkConfig {
-    bytes_per_ns: f64 = 6.4,
-    latency_ns: f64 = 100.0,
-    pj_per_bit: f64 = 10.0,
-});
+use crate::chip::device::WriteConfig;
+use crate::{Costs, Time};
 
 /// One sample's tensors, from one chip's global memory into the next one's.
 pub struct Passage {
@@ -22,17 +15,6 @@ impl Passage {
     /// Until the last of these samples has arrived.
     pub fn of_batch(&self, samples: usize) -> f64 {
         self.latency_ns + samples as f64 * self.interval_ns
-    }
-}
-
-impl Chip {
-    pub fn can_be_reprogrammed(&self) -> bool {
-        self.device().is_some_and(|device| device.write.is_some())
-    }
-
-    /// The writes that a cell survives.
-    pub fn endurance(&self) -> Option<f64> {
-        self.device()?.write.as_ref()?.endurance
     }
 }
 

@@ -1,8 +1,8 @@
 //! What each step of an instruction costs in pJ, and what the chip leaks in mW.
 
-use super::costs::Costs;
+use super::Costs;
 use super::crossbar::CrossbarParts;
-use super::network::Node;
+use crate::mesh::Node;
 
 /// Of one core's parts, and of global memory.
 pub struct StaticPower {

@@ -1,19 +1,7 @@
 //! A mesh that is described link by link: XY routes, pipelined flits, and links that contend.
 
-use super::config::{ChipConfig, section};
-use super::{Node, Time, network};
-
-section!(LinksConfig {
-    /// For the head of a message to pass one router and its link.
-    hop_ns: f64 = 2.0,
-    /// How long one flit holds a link.
-    flit_ns: f64 = 1.0,
-    hop_pj_per_bit: f64 = 0.14,
-    /// The column and row of the router from which one more link leads to global memory.
-    global_memory_at: [usize; 2] = [0, 0],
-    /// Of one core's router.
-    router_area_mm2: Option<f64> = None,
-});
+use crate::chip::config::{ChipConfig, LinksConfig};
+use crate::{Node, Time, mesh};
 
 /// A table has one latency for all flits, and can be right for only one length of message.
 const FLITS_OF_A_TYPICAL_MESSAGE: f64 = 8.0;
@@ -37,8 +25,8 @@ pub struct Links {
     columns: usize,
     routers: usize,
     global_router: usize,
-    pub(super) hop_ns: f64,
-    pub(super) flit_ns: f64,
+    pub(crate) hop_ns: f64,
+    pub(crate) flit_ns: f64,
     flit_hop_pj: f64,
 }
 
@@ -61,8 +49,8 @@ pub struct Packet {
 }
 
 impl Links {
-    pub(super) fn new(config: &ChipConfig, links: &LinksConfig) -> Self {
-        let [columns, rows] = network::layout(config);
+    pub(crate) fn new(config: &ChipConfig, links: &LinksConfig) -> Self {
+        let [columns, rows] = mesh::layout(config);
         let [column, row] = links.global_memory_at;
         let flit_bits = 8.0 * f64::from(config.network_config.bus_width);
         Self {
@@ -75,7 +63,7 @@ impl Links {
         }
     }
 
-    pub(super) fn hops(&self, from: Node, to: Node) -> usize {
+    pub(crate) fn hops(&self, from: Node, to: Node) -> usize {
         let [a, b] = [from, to].map(|node| node.as_core().unwrap_or(self.global_router));
         let across = a % self.columns;
         let down = a / self.columns;
@@ -84,16 +72,16 @@ impl Links {
     }
 
     /// The entry of the nearest table.
-    pub(super) fn mean_flit_ns(&self, from: Node, to: Node) -> f64 {
+    pub(crate) fn mean_flit_ns(&self, from: Node, to: Node) -> f64 {
         self.flit_ns + self.hops(from, to) as f64 * self.hop_ns / FLITS_OF_A_TYPICAL_MESSAGE
     }
 
-    pub(super) fn flit_pj(&self, from: Node, to: Node) -> f64 {
+    pub(crate) fn flit_pj(&self, from: Node, to: Node) -> f64 {
         self.hops(from, to) as f64 * self.flit_hop_pj
     }
 
     /// Of one link that is never idle, in mW.
-    pub(super) fn busy_power(&self) -> f64 {
+    pub(crate) fn busy_power(&self) -> f64 {
         self.flit_hop_pj / self.flit_ns
     }
 
@@ -119,7 +107,7 @@ impl Links {
 }
 
 impl LinkLoad {
-    pub(super) fn new(links: Links) -> Self {
+    pub(crate) fn new(links: Links) -> Self {
         let free = vec![Time::ZERO; links.routers * EXITS];
         Self { links, hop: Time::from_ns(links.hop_ns), free }
     }

@@ -1,40 +1,28 @@
 //! The chip's figures, worked into the sizes and times from which operations are priced.
 
-use super::Chip;
-use super::config::{ChipConfig, MatrixConfig, MemoryConfig};
-use super::links::{LinkLoad, Links};
-use super::network::Network;
+pub mod crossbar;
+pub mod energy;
+pub mod peak;
+pub mod phases;
+mod segments;
+pub mod time;
+
+use crate::chip::config::{ChipConfig, MatrixConfig, MemoryConfig};
+use crate::mesh::Network;
+use crate::mesh::links::{LinkLoad, Links};
 
 /// Times are in ns and take no account of waiting.
 #[derive(Debug, Clone)]
 pub struct Costs {
-    pub(super) config: ChipConfig,
-    pub(super) network: Network,
+    pub(crate) config: ChipConfig,
+    pub(crate) network: Network,
     /// Otherwise the arithmetic is pimsim-nn's, which rounds down in places.
-    pub(super) strict: bool,
-}
-
-impl Chip {
-    /// Costs under the `strict` rules.
-    pub fn costs(&self) -> Costs {
-        Costs { config: self.config.clone(), network: self.network.clone(), strict: true }
-    }
-
-    /// Costs as pimsim-nn works them out.
-    pub fn pimsim_nn_costs(&self) -> Costs {
-        let mut costs = Costs { strict: false, ..self.costs() };
-        // pimsim-nn reads neither key.
-        let matrix = &mut costs.config.core_config.matrix_config;
-        let fixed = MatrixConfig::default();
-        matrix.input_read_factor = fixed.input_read_factor;
-        matrix.input_buffer_latency_cycle = fixed.input_buffer_latency_cycle;
-        costs
-    }
+    pub(crate) strict: bool,
 }
 
 impl MemoryConfig {
     #[inline]
-    pub(super) fn words(&self, bytes: u64) -> u64 {
+    pub(crate) fn words(&self, bytes: u64) -> u64 {
         bytes.div_ceil(self.data_width.into())
     }
 
@@ -50,6 +38,21 @@ impl MemoryConfig {
 }
 
 impl Costs {
+    pub(crate) fn strict(config: &ChipConfig, network: &Network) -> Self {
+        Self { config: config.clone(), network: network.clone(), strict: true }
+    }
+
+    /// The same prices as pimsim-nn works them out.
+    pub fn as_pimsim_nn(&self) -> Self {
+        let mut costs = Self { strict: false, ..self.clone() };
+        // pimsim-nn reads neither key.
+        let matrix = &mut costs.config.core_config.matrix_config;
+        let fixed = MatrixConfig::default();
+        matrix.input_read_factor = fixed.input_read_factor;
+        matrix.input_buffer_latency_cycle = fixed.input_buffer_latency_cycle;
+        costs
+    }
+
     /// Whether what only a physical chip is charged applies.
     #[inline]
     pub fn is_physical(&self) -> bool {
@@ -68,7 +71,7 @@ impl Costs {
     }
 
     #[inline]
-    pub(super) fn links(&self) -> Option<&Links> {
+    pub(crate) fn links(&self) -> Option<&Links> {
         match &self.network {
             Network::Links(links) if self.strict => Some(links),
             _ => None,
@@ -97,14 +100,14 @@ impl Costs {
 
     /// Whatever the rows used.
     #[inline]
-    pub(super) fn mvmul_read_bytes(&self, input_bits: u32) -> u64 {
+    pub(crate) fn mvmul_read_bytes(&self, input_bits: u32) -> u64 {
         let matrix = self.matrix();
         let input = u64::from(matrix.xbar_size[0]) * u64::from(input_bits.div_ceil(8));
         input * u64::from(matrix.input_read_factor)
     }
 
     #[inline]
-    pub(super) fn vector_compute(&self, len: usize) -> f64 {
+    pub(crate) fn vector_compute(&self, len: usize) -> f64 {
         let core = &self.config.core_config;
         let cycles = self.vector_steps(len) * f64::from(core.vector_latency_cycle);
         // pimsim-nn takes these cycles for nanoseconds.
@@ -113,7 +116,7 @@ impl Costs {
 
     /// The bytes of the memory words that a strided read touches.
     #[inline]
-    pub(super) fn strided_read_bytes(&self, len: usize, stride: usize, element_bytes: u64) -> u64 {
+    pub(crate) fn strided_read_bytes(&self, len: usize, stride: usize, element_bytes: u64) -> u64 {
         let Some(gaps) = (len as u64).checked_sub(1) else { return 0 };
         let span = (gaps * stride as u64 + 1).saturating_mul(element_bytes);
         span.min(len as u64 * element_bytes.next_multiple_of(self.local_word_bytes()))
@@ -135,17 +138,17 @@ impl Costs {
     }
 
     #[inline]
-    pub(super) fn local(&self) -> &MemoryConfig {
+    pub(crate) fn local(&self) -> &MemoryConfig {
         &self.config.core_config.local_memory_config
     }
 
     #[inline]
-    pub(super) fn matrix(&self) -> &MatrixConfig {
+    pub(crate) fn matrix(&self) -> &MatrixConfig {
         &self.config.core_config.matrix_config
     }
 
     #[inline]
-    pub(super) fn vector_steps(&self, len: usize) -> f64 {
+    pub(crate) fn vector_steps(&self, len: usize) -> f64 {
         len.div_ceil(self.config.core_config.vector_width as usize) as f64
     }
 }

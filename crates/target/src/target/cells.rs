@@ -1,6 +1,7 @@
 //! How weights lie in cells. Nothing else turns a matrix's columns into crossbars.
 
-use super::{Chip, Encoding};
+use crate::Encoding;
+use crate::chip::config::{CoreConfig, InstructionFormat};
 use crate::isa::paper;
 
 /// What one crossbar holds.
@@ -23,31 +24,26 @@ struct Columns {
     encoding: Encoding,
 }
 
-impl Chip {
-    /// For the widest weights.
-    pub fn cells(&self) -> Cells {
-        let count = self.crossbar_cols() as u32;
-        let cell_bits = self.cell_bits();
-        Cells {
-            rows: self.crossbar_rows(),
-            weights_across: self.crossbar_cols() / self.columns_per_weight(),
-            weight_bits: self.weight_bits,
-            physical: self.device().map(|own| Columns { count, cell_bits, encoding: own.encoding }),
-            rationed: self.has_paper_format().then(|| self.crossbars_per_core()),
+impl Cells {
+    /// Those of this core, for the widest weights of a model.
+    pub(crate) fn of(core: &CoreConfig, weight_bits: u32) -> Self {
+        let matrix = &core.matrix_config;
+        let [rows, count] = matrix.xbar_size;
+        let cell_bits = matrix.cell_precision;
+        let is_rationed = core.instruction_format == InstructionFormat::Paper;
+        Self {
+            rows: rows as usize,
+            weights_across: (count / matrix.columns_per_weight(weight_bits)) as usize,
+            weight_bits,
+            physical: matrix.device.as_ref().map(|own| Columns {
+                count,
+                cell_bits,
+                encoding: own.encoding,
+            }),
+            rationed: is_rationed.then_some(matrix.xbar_array_count as usize),
         }
     }
 
-    pub fn weight_bits(&self) -> u32 {
-        self.weight_bits
-    }
-
-    /// One on a logical chip.
-    pub fn columns_per_weight(&self) -> usize {
-        self.matrix().columns_per_weight(self.weight_bits) as usize
-    }
-}
-
-impl Cells {
     /// For weights that may be narrower than the widest.
     #[inline]
     pub fn holding(self, bits: Option<u32>) -> Self {

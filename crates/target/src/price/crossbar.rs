@@ -1,7 +1,7 @@
 //! The time and the energy of one crossbar's part in an `mvmul`.
 
-use super::Time;
-use super::costs::Costs;
+use super::Costs;
+use crate::Time;
 use std::ops::Mul;
 
 /// An energy or a power, by where in a crossbar it is spent.
@@ -47,7 +47,7 @@ impl Mul<f64> for CrossbarParts {
 
 impl Costs {
     /// From the first pass's drive to the last one's conversions, in ns.
-    pub(super) fn mvmul_compute(&self, input_bits: u32) -> f64 {
+    pub(crate) fn mvmul_compute(&self, input_bits: u32) -> f64 {
         let Passes { count, drive_cycles: drive, convert_cycles: convert, .. } =
             self.passes(input_bits);
         let cycles = if self.matrix().pipeline_mode {
@@ -67,7 +67,7 @@ impl Costs {
     }
 
     /// How many results one crossbar gives, for weights of this width.
-    pub(super) fn crossbar_outputs(&self, weight_bits: u32) -> u64 {
+    pub(crate) fn crossbar_outputs(&self, weight_bits: u32) -> u64 {
         let matrix = self.matrix();
         let weight_bits = weight_bits.max(1);
         let columns = u64::from(matrix.xbar_size[1]);
@@ -105,7 +105,7 @@ impl Costs {
     }
 
     /// Of one crossbar, in mW.
-    pub(super) fn crossbar_leakage(&self) -> CrossbarParts {
+    pub(crate) fn crossbar_leakage(&self) -> CrossbarParts {
         let matrix = self.matrix();
         CrossbarParts {
             arrays: 0.0,
@@ -119,7 +119,7 @@ impl Costs {
     }
 
     /// A differential pair counts as one.
-    pub(super) fn converted_columns(&self) -> u32 {
+    pub(crate) fn converted_columns(&self) -> u32 {
         let matrix = self.matrix();
         let device = matrix.device.as_ref().filter(|_| self.strict);
         matrix.xbar_size[1].div_ceil(device.map_or(1, |device| device.encoding.columns_per_slice()))

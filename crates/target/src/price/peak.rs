@@ -1,7 +1,8 @@
 //! What a chip is, whatever it runs: its area, and its rate and power with every unit busy.
 
-use super::config::MemoryConfig;
-use super::{Chip, ControlEvents, Costs, CrossbarParts, Time};
+use crate::chip::Chip;
+use crate::chip::config::MemoryConfig;
+use crate::{ControlEvents, Costs, CrossbarParts, Time};
 use pimc_base::{Error, Result};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -36,11 +37,11 @@ impl Chip {
     }
 
     pub fn peak(&self, bits: u32) -> Result<Peak> {
-        let chip = self.for_weight_bits(bits)?;
-        let costs = chip.costs();
-        let cells = chip.cells();
+        let core = self.plain_core(bits)?;
+        let costs = core.costs();
+        let cells = core.cells();
         let cores = self.config.core_cnt;
-        let crossbars = cores * chip.crossbars_per_core();
+        let crossbars = cores * core.crossbars();
         let capacity_weights = crossbars as u64 * (cells.rows() * cells.weights_across()) as u64;
         let product_ns = costs.mvmul_interval(bits).map_or(costs.mvmul_compute(bits), Time::ns);
         if product_ns == 0.0 {
