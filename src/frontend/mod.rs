@@ -235,16 +235,3 @@ impl Model {
         self.original.maps.require_unchanged().and(outcome)
     }
 }
-
-/// The outputs of a host part. Arrays that it does not take are ignored.
-pub fn run_host(onnx: &[u8], known: &Arrays) -> Result<Arrays> {
-    let request = Request { inputs: known, extra: &[], replaced: None };
-    let part = Onnx::from_bytes(onnx.to_vec().into());
-    part.and_then(|part| interpreter::run(&part, request)).at(|| "host part".into())
-}
-
-/// The arrays that a host part takes, each with its type.
-pub fn host_inputs(onnx: &[u8]) -> Result<Vec<(String, DataType)>> {
-    let part = Onnx::from_bytes(onnx.to_vec().into()).at(|| "host part".into())?;
-    Ok(part.inputs.into_iter().map(|input| (input.name, input.kind)).collect())
-}

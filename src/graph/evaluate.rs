@@ -202,7 +202,7 @@ fn node_values(
         Op::Constant(values) => Ok(values.to_vec()),
         Op::Gather(rule) => {
             let all: Vec<_> = operands.iter().flat_map(|operand| operand.values).collect();
-            let sources = rule.stretches(0..rule.len()).flat_map(StridedRun::sources);
+            let sources = rule.runs(0..rule.len()).flat_map(StridedRun::sources);
             Ok(sources.map(|source| source.map_or(0.0, |at| *all[at])).collect())
         }
         Op::Linear(layer) => Ok(match filters {

@@ -71,46 +71,43 @@ impl IndexRule {
     }
 
     /// A stretch of from 1 to `most` elements that starts at `position`.
-    pub fn stretch(&self, position: usize, most: usize) -> StridedRun {
+    pub fn run_at(&self, position: usize, most: usize) -> StridedRun {
         match self {
-            Self::Digits { offset, digits } => digit_stretch(*offset, digits, position, most),
+            Self::Digits { offset, digits } => digit_run(*offset, digits, position, most),
             Self::Joined(parts) => {
                 let round_len = parts.last().map_or(1, |last| last.before + last.len);
                 let round = position / round_len;
                 let place = position % round_len;
                 let part = &parts[parts.partition_point(|part| part.before <= place) - 1];
                 let own = place - part.before;
-                let stretch = part.rule.stretch(round * part.len + own, most.min(part.len - own));
-                StridedRun { source: stretch.source.map(|source| source + part.base), ..stretch }
+                let run = part.rule.run_at(round * part.len + own, most.min(part.len - own));
+                StridedRun { source: run.source.map(|source| source + part.base), ..run }
             }
-            Self::Composed { first, second } => match second.stretch(position, most) {
+            Self::Composed { first, second } => match second.run_at(position, most) {
                 StridedRun { source: Some(source), stride: 0, len } => {
-                    StridedRun { stride: 0, len, ..first.stretch(source, 1) }
+                    StridedRun { stride: 0, len, ..first.run_at(source, 1) }
                 }
                 StridedRun { source: Some(source), stride, len } => {
-                    first.stretch(source, if stride == 1 { len } else { 1 })
+                    first.run_at(source, if stride == 1 { len } else { 1 })
                 }
                 zeros => zeros,
             },
-            Self::Filled { rule, filler } => match rule.stretch(position, most) {
+            Self::Filled { rule, filler } => match rule.run_at(position, most) {
                 StridedRun { source: None, len, .. } => {
                     StridedRun { source: Some(*filler), stride: 0, len }
                 }
-                stretch => stretch,
+                run => run,
             },
         }
     }
 
     /// The stretches that make up `positions`, in order.
-    pub fn stretches(
-        &self,
-        mut positions: std::ops::Range<usize>,
-    ) -> impl Iterator<Item = StridedRun> {
+    pub fn runs(&self, mut positions: std::ops::Range<usize>) -> impl Iterator<Item = StridedRun> {
         std::iter::from_fn(move || {
-            let stretch =
-                (!positions.is_empty()).then(|| self.stretch(positions.start, positions.len()))?;
-            positions.start += stretch.len;
-            Some(stretch)
+            let run =
+                (!positions.is_empty()).then(|| self.run_at(positions.start, positions.len()))?;
+            positions.start += run.len;
+            Some(run)
         })
     }
 
@@ -148,11 +145,11 @@ impl IndexRule {
     }
 
     pub fn has_holes(&self) -> bool {
-        self.stretches(0..self.len()).any(|stretch| stretch.source.is_none())
+        self.runs(0..self.len()).any(|run| run.source.is_none())
     }
 }
 
-fn digit_stretch(offset: i64, digits: &[Digit], position: usize, most: usize) -> StridedRun {
+fn digit_run(offset: i64, digits: &[Digit], position: usize, most: usize) -> StridedRun {
     let source = |offset: i64| usize::try_from(offset).ok();
     let Some((last, outer)) = digits.split_last() else {
         return StridedRun { source: source(offset), stride: 0, len: 1 };
@@ -241,7 +238,7 @@ mod tests {
 
     /// A hole is -1.
     fn table(rule: &IndexRule) -> Vec<isize> {
-        let sources = rule.stretches(0..rule.len()).flat_map(StridedRun::sources);
+        let sources = rule.runs(0..rule.len()).flat_map(StridedRun::sources);
         sources.map(|source| source.map_or(-1, |index| index as isize)).collect()
     }
 

@@ -15,11 +15,11 @@ pub use generate::Decoder;
 pub use segments::fit_converters;
 pub use state_file::StateFile;
 
-use crate::frontend::{host_inputs, run_host};
 use pimc_base::npy::{Samples, Wanted};
 use pimc_base::tensor::{Arrays, require_type};
 use pimc_base::{Result, npy};
 use pimc_bundle::{DebugInfo, HostParts, Manifest, Pair, Probe, Segments};
+use pimc_onnx::HostModel;
 use pimc_sim::{
     Arithmetic, Device, Draw, Observed, Results, Run, Sample, Simulator, nothing_makes,
 };
@@ -97,7 +97,8 @@ impl Runner {
         let mut unread: BTreeSet<_> = manifest.model_inputs.keys().cloned().collect();
         let mut types = BTreeMap::new();
         for part in [&self.host.before, &self.host.after].into_iter().flatten() {
-            types.extend(host_inputs(part)?);
+            let part = HostModel::parse(part)?;
+            types.extend(part.inputs().iter().map(|input| (input.name.clone(), input.kind)));
         }
         unread.retain(|name| !types.contains_key(name));
         let ports =
@@ -148,7 +149,7 @@ impl Runner {
     fn prepare(&self, inputs: &Arrays) -> Result<Arrays> {
         let mut known = inputs.clone();
         if let Some(onnx) = &self.host.before {
-            known.extend(run_host(onnx, inputs)?);
+            known.extend(HostModel::parse(onnx)?.run(inputs)?);
         }
         Ok(known)
     }
@@ -157,7 +158,7 @@ impl Runner {
         known.extend(ports.iter().map(|(name, port)| (name.clone(), port.real())));
         let mut last_made: Vec<_> = ports.keys().cloned().collect();
         if let Some(onnx) = &self.host.after {
-            let finished = run_host(onnx, &known)?;
+            let finished = HostModel::parse(onnx)?.run(&known)?;
             last_made = finished.keys().cloned().collect();
             known.extend(finished);
         }

@@ -4,6 +4,7 @@ use super::signature::{Signature, StateInput};
 use super::{Progress, made_input};
 use pimc_base::Result;
 use pimc_base::error::Tried;
+use pimc_base::fidelity::MASK_FILL;
 use pimc_base::tensor::{Array, Arrays, Input};
 use pimc_bundle::{Role, Roles};
 use rand::{RngExt, SeedableRng};
@@ -14,7 +15,7 @@ const TOKENS: [i64; 6] = [7, 4, 6, 5, 3, 2];
 /// Two forms of one model differ only by rounding, or else by far more than this.
 const TOLERANCE: f32 = 1e-3;
 /// Larger values are fills, and say nothing of how large the others are.
-const LARGEST_ORDINARY: f32 = 1e4;
+const LARGEST_ORDINARY: f32 = -MASK_FILL as f32;
 
 pub struct Probe<'a> {
     pub signature: &'a Signature,

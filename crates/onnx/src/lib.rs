@@ -2,7 +2,9 @@
 
 pub mod conversion;
 pub mod equation;
+mod host;
 pub mod interpreter;
 mod model;
 
+pub use host::HostModel;
 pub use model::*;

@@ -1,12 +1,13 @@
 //! Finds each tensor's range by running the real graph on samples.
 
 use super::fills;
-use crate::frontend::{Model, run_host};
+use crate::frontend::Model;
 use crate::graph::quantize::{Precision, Ranges, masks, ranges};
 use crate::graph::{self, Element, Evaluator, Graph, NodeId, Op, Port, StatePair, View};
 use pimc_base::error::{Context, Tried};
 use pimc_base::tensor::{Array, ArrayData, Arrays, require_type};
 use pimc_base::{Error, Monitor, Result, usage};
+use pimc_onnx::HostModel;
 use std::path::Path;
 
 /// Samples on which a second graph is compared with the first.
@@ -307,7 +308,7 @@ impl Model {
     pub(crate) fn prepared(&self, inputs: &Arrays) -> Result<Arrays> {
         let mut known = inputs.clone();
         if let Some(part) = &self.host_before {
-            known.extend(run_host(&part.onnx, inputs)?);
+            known.extend(HostModel::parse(&part.onnx)?.run(inputs)?);
         }
         Ok(known)
     }
@@ -326,7 +327,7 @@ impl Model {
     pub(super) fn finished(&self, mut known: Arrays, ports: Arrays) -> Result<Arrays> {
         known.extend(ports);
         if let Some(part) = &self.host_after {
-            known.extend(run_host(&part.onnx, &known)?);
+            known.extend(HostModel::parse(&part.onnx)?.run(&known)?);
         }
         Ok(known)
     }

@@ -6,7 +6,7 @@ use crate::graph::{Evaluator, Graph, NodeId, Op};
 use pimc_base::fidelity::Errors;
 use pimc_base::tensor::Arrays;
 use pimc_base::{Monitor, Result};
-use pimc_onnx::{NodeExt, Onnx};
+use pimc_onnx::HostModel;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -129,11 +129,7 @@ fn judged_ports(model: &Model) -> Result<Vec<&String>> {
     let results = || model.outputs.iter().filter(|name| !model.is_state_output(name));
     let mut needed = FxHashSet::from_iter(results().cloned());
     if let Some(part) = &model.host_after {
-        for node in Onnx::from_bytes(part.onnx.clone().into())?.nodes.iter().rev() {
-            if node.writes().any(|name| needed.contains(name)) {
-                needed.extend(node.reads().map(String::from));
-            }
-        }
+        needed = HostModel::parse(&part.onnx)?.with_sources(needed);
     }
     let ports = || model.graph.outputs.iter().map(|port| &port.view.name);
     let judged = Vec::from_iter(ports().filter(|name| needed.contains(*name)));

@@ -4,19 +4,20 @@
 
 use super::Ranges;
 use crate::graph::{Expr, Graph, NodeId, Op, Operand, StepOp};
+use pimc_base::fidelity::MASKED_AT_MOST;
 use std::sync::Arc;
 
-/// The usual fill that is nearest to zero.
-pub const MASK_FILL: f64 = -1e4;
+pub use pimc_base::fidelity::MASK_FILL;
+
 /// The least maximum of a Softmax's row. It lies above every masked value, so a row of nothing
 /// else gives zeros.
-pub const ROW_FLOOR: i32 = MASK_FILL as i32 / 2;
+pub const ROW_FLOOR: i32 = MASKED_AT_MOST as i32;
 /// How far below every real value a masked one stays, so that a sigmoid or Softmax gives it 0.
 pub const MARGIN: f32 = 12.0;
 
 /// Whether a value is a fill, or a fill and a real value together.
 pub fn is_masked(value: f64) -> bool {
-    value <= MASK_FILL / 2.0 || value >= 1e30
+    value <= f64::from(MASKED_AT_MOST) || value >= 1e30
 }
 
 /// The key under which [`Ranges`] has the bounds of a node's constants.

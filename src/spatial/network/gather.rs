@@ -90,7 +90,7 @@ impl Gather {
         let mut lines = Vec::<Line>::new();
         let mut to = 0;
         for positions in self.runs(tile) {
-            for stretch in self.rule.stretches(positions) {
+            for stretch in self.rule.runs(positions) {
                 let StridedRun { source, stride, mut len } = stretch;
                 let Some(mut source) = source else {
                     zeros.push(Pick { to: to as u32, len: len as u32, from: None });

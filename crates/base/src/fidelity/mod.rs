@@ -12,8 +12,11 @@ use crate::tensor::Array;
 /// The signal-to-noise ratio below which a result counts as wrong: an error of a third of its spread.
 pub const DEFAULT_MIN_SNR_DB: f64 = 10.0;
 
-/// Values from here down may be a mask's fill, if all others are [`FILL_GAP`] times nearer to zero.
-const NEAREST_FILL: f32 = -5e3;
+/// Of the constants that models add to scores to mask them (*fills*), the one nearest to zero.
+pub const MASK_FILL: f64 = -1e4;
+/// A fill plus a real score is at most this.
+pub const MASKED_AT_MOST: f32 = MASK_FILL as f32 / 2.0;
+/// Such values count as fills only if all others are this many times nearer to zero.
 const FILL_GAP: f32 = 10.0;
 
 /// The peak error is the largest but for one in this many, since a few flips say little of a tensor.
@@ -63,8 +66,8 @@ impl Errors {
 
 /// Tells a mask's fills among these values from numbers that are only large.
 pub fn is_fill(values: &[f32]) -> impl Fn(f32) -> bool + Copy + use<> {
-    let nearest = values.iter().copied().filter(|&x| x <= NEAREST_FILL).fold(f32::MIN, f32::max);
-    let others = values.iter().filter(|&&x| x > NEAREST_FILL).map(|x| x.abs()).reduce(f32::max);
+    let nearest = values.iter().copied().filter(|&x| x <= MASKED_AT_MOST).fold(f32::MIN, f32::max);
+    let others = values.iter().filter(|&&x| x > MASKED_AT_MOST).map(|x| x.abs()).reduce(f32::max);
     let are_apart = others.is_some_and(|largest| FILL_GAP * largest < -nearest);
-    move |value| are_apart && value <= NEAREST_FILL
+    move |value| are_apart && value <= MASKED_AT_MOST
 }

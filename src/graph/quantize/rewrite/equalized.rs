@@ -127,7 +127,7 @@ fn gathered(source: &Equalization, rule: &IndexRule, channels: usize) -> Option<
         return None;
     }
     let mut scales = vec![None; channels];
-    let sources = rule.stretches(0..rule.len()).flat_map(StridedRun::sources).flatten();
+    let sources = rule.runs(0..rule.len()).flat_map(StridedRun::sources).flatten();
     for (at, from) in sources.enumerate() {
         let from = from % source.gains.len();
         let scale = (source.gains[from], source.centres[from]);
