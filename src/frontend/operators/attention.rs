@@ -1,6 +1,7 @@
 //! Softmax, and the attention operator.
 
 use super::reductions::LogSum;
+use super::row::*;
 use super::{Call, patterns};
 use crate::frontend::builder::{Builder, Reduction, Value};
 use crate::graph::quantize::masks::ROW_FLOOR;
@@ -10,6 +11,27 @@ use pimc_base::tensor::DataType;
 use pimc_base::{Result, invalid, unsupported};
 use pimc_onnx::NodeExt;
 
+pub const OPERATORS: &[Operator] = &[
+    row(
+        "Attention",
+        Layer,
+        &[
+            Flag("is_causal"),
+            Int("kv_num_heads"),
+            Int("left_window_size"),
+            Int("q_num_heads"),
+            Int("qk_matmul_output_mode"),
+            Int("right_window_size"),
+            Float("scale"),
+            Float("softcap"),
+            Int("softmax_precision"),
+        ],
+    )
+    .lowers_many(attention),
+    row("Softmax", Function, &[Int("axis")]).lowers(softmax),
+    row("LogSoftmax", Finish, &[Int("axis")]).lowers(log_softmax),
+];
+
 /// What a row of nothing but −∞ gives.
 #[derive(Clone, Copy, PartialEq)]
 enum MaskedRow {
@@ -17,20 +39,21 @@ enum MaskedRow {
     Zeros,
 }
 
-pub fn softmax(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn softmax(builder: &mut Builder, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let axes = row_axes(call)?;
     let is_guarded = call.writes().any(|name| patterns::is_guarded(call.scope, name));
-    normalised(builder, x, &axes, if is_guarded { MaskedRow::Zeros } else { MaskedRow::Fault })
+    softmax_over(builder, x, &axes, if is_guarded { MaskedRow::Zeros } else { MaskedRow::Fault })
 }
 
-pub fn log_softmax(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn log_softmax(builder: &mut Builder, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let LogSum { largest, rest } = LogSum::of(builder, x, &row_axes(call)?)?;
     let below = builder.difference(x, &largest)?;
     builder.difference(&below, &rest)
 }
 
+/// Before opset 13, a row is all the axes from `axis` on.
 fn row_axes(call: &Call) -> Result<Vec<usize>> {
     let rank = call.input(0)?.rank();
     Ok(match call.opset {
@@ -39,7 +62,8 @@ fn row_axes(call: &Call) -> Result<Vec<usize>> {
     })
 }
 
-fn normalised(builder: &mut Builder, x: &Value, axes: &[usize], row: MaskedRow) -> Result<Value> {
+/// Softmax over `axes`: the powers of each row less its maximum, over their sum.
+fn softmax_over(builder: &mut Builder, x: &Value, axes: &[usize], row: MaskedRow) -> Result<Value> {
     let count = axes.iter().map(|&axis| x.shape()[axis]).product::<usize>() as f64;
     let x = builder.ready_to_reduce(x, axes)?;
     let mut largest = builder.reduce(&x, axes, Reduction::Max)?;
@@ -65,10 +89,11 @@ fn normalised(builder: &mut Builder, x: &Value, axes: &[usize], row: MaskedRow) 
     builder.product(&powers, &share)
 }
 
-pub fn attention(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+/// The standard Attention. Its outputs are the result, all keys, all values and the scores.
+fn attention(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let query = by_head(builder, call, 0, "q_num_heads")?;
-    let mut cached = |place, past| {
-        let new = by_head(builder, call, place, "kv_num_heads")?;
+    let mut cached = |position, past| {
+        let new = by_head(builder, call, position, "kv_num_heads")?;
         match call.optional(past) {
             Some(past) if past.rank() != 4 => invalid!("its past keys and values need 4 axes"),
             Some(past) => builder.concat(&[past.clone(), new], 2),
@@ -99,7 +124,7 @@ pub fn attention(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
         invalid!("its mask of shape {:?} does not fit scores of {:?}", bias.shape(), raw.shape());
     }
     let row = if bias.to_scalar() == Some(0.0) { MaskedRow::Fault } else { MaskedRow::Zeros };
-    let weights = normalised(builder, &masked, &[3], row)?;
+    let weights = softmax_over(builder, &masked, &[3], row)?;
     let shared = for_heads(builder, &values, heads)?;
     let mut result = builder.matmul(&weights, &shared)?;
     if let (3, &[batch, heads, tokens, width]) = (call.input(0)?.rank(), result.shape()) {
@@ -116,8 +141,8 @@ pub fn attention(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
 }
 
 /// An input as `[batch, heads, tokens, width]`.
-fn by_head(builder: &mut Builder, call: &Call, place: usize, count: &str) -> Result<Value> {
-    let value = call.input(place)?;
+fn by_head(builder: &mut Builder, call: &Call, position: usize, count: &str) -> Result<Value> {
+    let value = call.input(position)?;
     match *value.shape() {
         [_, _, _, _] => Ok(value.clone()),
         [batch, tokens, hidden] => {
@@ -125,7 +150,7 @@ fn by_head(builder: &mut Builder, call: &Call, place: usize, count: &str) -> Res
             let split = value.reshape(vec![batch, tokens, heads, hidden / heads])?;
             builder.transpose(&split, &[0, 2, 1, 3])
         }
-        _ => invalid!("input {place} has {} axes, and must have 3 or 4", value.rank()),
+        _ => invalid!("input {position} has {} axes, and must have 3 or 4", value.rank()),
     }
 }
 

@@ -1,67 +1,66 @@
 //! Refuses the attributes that an operator's row does not list, and those of the wrong type.
 
-use super::Operator;
 use pimc_base::{Result, invalid, unsupported};
-use pimc_onnx::{AttributeProto, NodeProto};
-use tract_onnx::pb::attribute_proto::AttributeType::{self, Float, Floats, Int, Ints, String};
+use pimc_onnx::{AttributeProto, AttributeType, NodeProto};
 
-/// Runtimes disagree on what any value of these but 0 and 1 means.
-const FLAGS: &str = "allowzero ceil_mode count_include_pad is_causal keepdims noop_with_empty_axes";
-
-/// Any other attribute is an integer, a tensor, a graph or a list of strings.
-const TYPES: [(AttributeType, &str); 4] = [
-    (
-        Float,
-        "activation_alpha activation_beta alpha beta bias clip cubic_coeff_a epsilon \
-         extrapolation_value gamma k_norm_epsilon lambd mask_filter_value max min momentum \
-         q_norm_epsilon qk_norm_epsilon ratio scale softcap spatial_scale threshold value",
-    ),
-    (Floats, "activation_alpha activation_beta activation_params offset scale scales"),
-    (
-        Ints,
-        "axes dilations directions ends kernel_shape output_padding output_shape pads perm \
-         qkv_hidden_sizes scan_input_axes scan_input_directions scan_output_axes \
-         scan_output_directions split starts strides",
-    ),
-    (
-        String,
-        "activation approximate auto_pad coordinate_transformation_mode direction equation \
-         k_quant_type keep_aspect_ratio_policy mode nearest_mode norm padding_mode reduction \
-         round_mode v_quant_type",
-    ),
-];
-
-fn lists(names: &str, name: &str) -> bool {
-    names.split(' ').any(|listed| listed == name)
-}
-
-pub fn check(node: &NodeProto, operator: &Operator) -> Result<()> {
+/// Checks each attribute of `node` against those that are `known`.
+pub fn check(node: &NodeProto, known: &[Attribute]) -> Result<()> {
     // ONNX leaves names with two underscores to each tool, for its own notes.
-    for attribute in node.attribute.iter().filter(|attribute| !attribute.name.starts_with("__")) {
-        let name = &attribute.name;
-        if !operator.attribute_names().any(|known| known == name) {
+    for given in node.attribute.iter().filter(|given| !given.name.starts_with("__")) {
+        let name = &given.name;
+        let Some(declared) = known.iter().find(|known| known.name() == name) else {
             unsupported!("pimc does not know its attribute {name:?}");
-        }
-        check_type(attribute, operator)?;
-        if lists(FLAGS, name) && !matches!(attribute.i, 0 | 1) {
-            invalid!("its {name} is {}, and must be 0 or 1", attribute.i);
-        }
+        };
+        declared.check(given)?;
     }
     Ok(())
 }
 
-/// A number in the wrong field would be read as zero.
-fn check_type(attribute: &AttributeProto, operator: &Operator) -> Result<()> {
-    let name = &attribute.name;
-    let found = attribute.r#type();
-    // GroupNorm numbers the activations that other operators name.
-    let is_numbered = name == "activation" && operator.name.ends_with("GroupNorm");
-    let listed =
-        TYPES.iter().filter(|(_, names)| lists(names, name) && !is_numbered).map(|(kind, _)| *kind);
-    let wanted = Some(Vec::from_iter(listed)).filter(|all| !all.is_empty()).unwrap_or(vec![Int]);
-    if [Int, Ints, Float, Floats, String].contains(&found) && !wanted.contains(&found) {
-        let [found, wanted] = [found, wanted[0]].map(|kind| kind.as_str_name());
-        invalid!("its attribute {name:?} has the type {found}, and must have {wanted}");
+/// An attribute's type and name, as a row declares them.
+#[derive(Debug, Clone, Copy)]
+pub enum Attribute {
+    Int(&'static str),
+    /// An integer that must be 0 or 1, since runtimes disagree on what other values mean.
+    Flag(&'static str),
+    Ints(&'static str),
+    Float(&'static str),
+    Floats(&'static str),
+    Text(&'static str),
+    Texts(&'static str),
+    Tensor(&'static str),
+    Graph(&'static str),
+}
+
+impl Attribute {
+    pub fn name(self) -> &'static str {
+        self.name_and_type().0
     }
-    Ok(())
+
+    fn name_and_type(self) -> (&'static str, AttributeType) {
+        match self {
+            Self::Int(name) | Self::Flag(name) => (name, AttributeType::Int),
+            Self::Ints(name) => (name, AttributeType::Ints),
+            Self::Float(name) => (name, AttributeType::Float),
+            Self::Floats(name) => (name, AttributeType::Floats),
+            Self::Text(name) => (name, AttributeType::String),
+            Self::Texts(name) => (name, AttributeType::Strings),
+            Self::Tensor(name) => (name, AttributeType::Tensor),
+            Self::Graph(name) => (name, AttributeType::Graph),
+        }
+    }
+
+    /// Each type has its own field in the file, so a number in the wrong one would be read as zero.
+    fn check(self, given: &AttributeProto) -> Result<()> {
+        use AttributeType::{Float, Floats, Int, Ints, String};
+        let (name, wanted) = self.name_and_type();
+        let found = given.r#type();
+        if found != wanted && [Int, Ints, Float, Floats, String].contains(&found) {
+            let [found, wanted] = [found, wanted].map(|kind| kind.as_str_name());
+            invalid!("its attribute {name:?} has the type {found}, and must have {wanted}");
+        }
+        if matches!(self, Self::Flag(_)) && !matches!(given.i, 0 | 1) {
+            invalid!("its {name} is {}, and must be 0 or 1", given.i);
+        }
+        Ok(())
+    }
 }

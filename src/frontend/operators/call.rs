@@ -15,22 +15,27 @@ pub struct Rule(pub &'static str);
 
 /// The model around a node, for recognising operators that are spelled out.
 pub trait Scope {
+    /// The node that writes this tensor.
     fn producer(&self, name: &str) -> Option<&NodeProto>;
     fn readers(&self, name: &str) -> &[&NodeProto];
     /// Whether a node reads the tensor, or it is an output.
     fn is_used(&self, name: &str) -> bool;
     fn is_output(&self, name: &str) -> bool;
+    /// The element type that the model gives the tensor.
     fn kind(&self, name: &str) -> Option<DataType>;
     /// A constant, or a tensor on the chip.
     fn value(&self, name: &str) -> Option<&Value>;
-    /// Whether the graph is to be rounded by its ranges.
+    /// Whether the graph will be quantized by the ranges that samples show.
     fn is_calibrated(&self) -> bool;
 }
 
+/// A node that is being lowered. It dereferences to the node, so `call.float("alpha")` reads an
+/// attribute.
 pub struct Call<'a> {
     pub node: &'a NodeProto,
     pub operator: &'static Operator,
     pub opset: i64,
+    /// `None` for one that the node leaves out.
     pub inputs: Vec<Option<Value>>,
     pub scope: &'a dyn Scope,
 }
@@ -44,16 +49,18 @@ impl std::ops::Deref for Call<'_> {
 }
 
 impl Call<'_> {
-    pub fn optional(&self, place: usize) -> Option<&Value> {
-        self.inputs.get(place)?.as_ref()
+    pub fn optional(&self, position: usize) -> Option<&Value> {
+        self.inputs.get(position)?.as_ref()
     }
 
-    pub fn input(&self, place: usize) -> Result<&Value> {
-        self.optional(place).ok_or_else(|| Error::Invalid(format!("input {place} is missing")))
+    pub fn input(&self, position: usize) -> Result<&Value> {
+        self.optional(position)
+            .ok_or_else(|| Error::Invalid(format!("input {position} is missing")))
     }
 
+    /// For an operator that takes any number of inputs, and at least one.
     pub fn all_inputs(&self) -> Result<Vec<Value>> {
-        (0..self.inputs.len().max(1)).map(|place| self.input(place).cloned()).collect()
+        (0..self.inputs.len().max(1)).map(|position| self.input(position).cloned()).collect()
     }
 
     /// Applies an activation that this node's attributes name.
@@ -64,39 +71,42 @@ impl Call<'_> {
         Ok(operator.apply(builder, &inner)?.remove(0))
     }
 
+    /// The error for a node that breaks `rule`.
     pub fn breaks(&self, rule: Rule) -> Error {
         self.operator.breaks(rule)
     }
 
+    /// Refuses the node unless `holds`. The operator's row must list the rule.
     pub fn require(&self, holds: bool, rule: Rule) -> Result<()> {
         if holds { Ok(()) } else { Err(self.breaks(rule)) }
     }
 
     /// An optional input that `rule` says is constant.
-    fn constant_at(&self, place: usize, rule: Rule) -> Result<Option<Stored>> {
-        let Some(value) = self.optional(place) else { return Ok(None) };
+    fn constant_at(&self, position: usize, rule: Rule) -> Result<Option<Stored>> {
+        let Some(value) = self.optional(position) else { return Ok(None) };
         self.require(value.is_constant(), rule)?;
         if value.elements() > MAX_LIST {
-            too_large!("input {place} is a list that is past the limit of {MAX_LIST} values");
+            too_large!("input {position} is a list that is past the limit of {MAX_LIST} values");
         }
         Ok(value.stored())
     }
 
-    pub fn floats_at(&self, place: usize, rule: Rule) -> Result<Option<Vec<f64>>> {
-        Ok(self.constant_at(place, rule)?.map(|list| list.floats().map(f64::from).collect()))
+    /// The values of an optional input that `rule` says is constant.
+    pub fn floats_at(&self, position: usize, rule: Rule) -> Result<Option<Vec<f64>>> {
+        Ok(self.constant_at(position, rule)?.map(|list| list.floats().map(f64::from).collect()))
     }
 
-    pub fn ints_at(&self, place: usize, rule: Rule) -> Result<Option<Vec<i64>>> {
-        Ok(self.constant_at(place, rule)?.map(|list| list.ints().collect()))
+    pub fn ints_at(&self, position: usize, rule: Rule) -> Result<Option<Vec<i64>>> {
+        Ok(self.constant_at(position, rule)?.map(|list| list.ints().collect()))
     }
 
     /// A list that is an input in later opsets, and was the attribute `name` in earlier ones.
-    pub fn list(&self, place: usize, name: &str, rule: Rule) -> Result<Option<Vec<i64>>> {
-        Ok(self.ints_at(place, rule)?.or_else(|| self.ints(name).map(Vec::from)))
+    pub fn list(&self, position: usize, name: &str, rule: Rule) -> Result<Option<Vec<i64>>> {
+        Ok(self.ints_at(position, rule)?.or_else(|| self.ints(name).map(Vec::from)))
     }
 
-    pub fn required_list(&self, place: usize, name: &str, rule: Rule) -> Result<Vec<i64>> {
-        self.list(place, name, rule)?.ok_or_else(|| Error::Invalid(format!("it has no {name}")))
+    pub fn required_list(&self, position: usize, name: &str, rule: Rule) -> Result<Vec<i64>> {
+        self.list(position, name, rule)?.ok_or_else(|| Error::Invalid(format!("it has no {name}")))
     }
 
     /// The attribute `axis`, for a tensor of this rank.
@@ -104,6 +114,7 @@ impl Call<'_> {
         axis(self.int("axis").unwrap_or(default), rank)
     }
 
+    /// An integer attribute that must be at least 1.
     pub fn positive(&self, name: &str, default: Option<i64>) -> Result<usize> {
         positive(self.node, name, default)
     }
@@ -117,6 +128,7 @@ pub fn positive(node: &NodeProto, name: &str, default: Option<i64>) -> Result<us
     }
 }
 
+/// An axis that may count from the end.
 pub fn axis(axis: i64, rank: usize) -> Result<usize> {
     match usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }) {
         Ok(axis) if axis < rank => Ok(axis),

@@ -1,37 +1,58 @@
-//! The operators that have weights.
+//! Conv and ConvTranspose.
+//!
+//! The graph has only a two-dimensional convolution, and every other form is brought to it. One
+//! spatial axis gets a second of size 1. Past two, the first axis is folded away: its outputs
+//! become samples, and its taps become input channels.
+//!
+//! A transposed convolution is not run on an input padded with zeros, which would waste most of its
+//! products. Outputs that lie a stride apart use the same taps, and make up one *phase*. One
+//! ordinary convolution gives all phases at once as channels, and a view interleaves them.
 
-use super::window::{Slide, depth_as_samples, list, slides, spatial_sizes};
+use super::row::*;
+use super::window::{WindowAxis, depth_as_samples, list, spatial_sizes, window_axes};
 use super::{Call, Rule};
 use crate::frontend::builder::{Builder, Convolution, Value};
 use crate::graph::{Axis, Window};
 use pimc_base::{Result, invalid};
 use pimc_onnx::NodeExt;
 
+pub const OPERATORS: &[Operator] = &[
+    row("Conv", Layer, CONV_ATTRIBUTES).needs(&[CONSTANT_WEIGHTS]).lowers(conv),
+    row(
+        "ConvTranspose",
+        Layer,
+        &[
+            Text("auto_pad"),
+            Ints("dilations"),
+            Int("group"),
+            Ints("kernel_shape"),
+            Ints("output_padding"),
+            Ints("output_shape"),
+            Ints("pads"),
+            Ints("strides"),
+        ],
+    )
+    .needs(&[CONSTANT_WEIGHTS, COVERED_STRIDE])
+    .lowers(conv_transpose),
+    // With weights and no lowering, it can only be folded.
+    row("ConvInteger", Layer, CONV_ATTRIBUTES),
+];
+
+pub const CONV_ATTRIBUTES: &[Attribute] = &[
+    Text("auto_pad"),
+    Ints("dilations"),
+    Int("group"),
+    Ints("kernel_shape"),
+    Ints("pads"),
+    Ints("strides"),
+];
+
 pub const CONSTANT_WEIGHTS: Rule = Rule("constant weights");
 /// ONNX's own reference and ONNX Runtime disagree on the others.
-pub const COVERED_STRIDE: Rule =
-    Rule("a kernel at least as wide as its stride, under auto_pad SAME");
-
-pub fn gemm(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let mut matrix = |place, flag| match call.input(place)? {
-        value if value.rank() != 2 && call.opset < 29 => {
-            invalid!("a tensor of shape {:?} is no matrix", value.shape())
-        }
-        value if call.flag(flag) && value.rank() > 1 => builder.swap_last_axes(value),
-        value => Ok(value.clone()),
-    };
-    let left = matrix(0, "transA")?;
-    let right = matrix(1, "transB")?;
-    let product = builder.matmul(&left, &right)?;
-    let product = builder.scaled(&product, call.float("alpha").unwrap_or(1.0))?;
-    let Some(bias) = call.optional(2) else { return Ok(product) };
-    let bias = builder.scaled(bias, call.float("beta").unwrap_or(1.0))?;
-    let bias = builder.broadcast(&bias, product.shape())?;
-    builder.sum(&product, &bias)
-}
+const COVERED_STRIDE: Rule = Rule("a kernel at least as wide as its stride, under auto_pad SAME");
 
 /// A convolution's tensors, with any number of spatial axes.
-struct Layer {
+struct Operands {
     input: Value,
     weights: Value,
     /// One value for each output channel, or one for all.
@@ -39,7 +60,7 @@ struct Layer {
     groups: usize,
 }
 
-impl Layer {
+impl Operands {
     fn of(call: &Call) -> Result<Self> {
         let input = call.input(0)?.clone();
         let weights = call.input(1)?.clone();
@@ -83,14 +104,14 @@ impl Layer {
     }
 
     /// With a second spatial axis, of size 1, before the only one.
-    fn raised(self) -> Result<Self> {
-        let raised = |x: &Value| x.reshape([&x.shape()[..2], &[1], &x.shape()[2..]].concat());
-        Ok(Self { input: raised(&self.input)?, weights: raised(&self.weights)?, ..self })
+    fn with_unit_axis(self) -> Result<Self> {
+        let raise = |x: &Value| x.reshape([&x.shape()[..2], &[1], &x.shape()[2..]].concat());
+        Ok(Self { input: raise(&self.input)?, weights: raise(&self.weights)?, ..self })
     }
 
     /// The layer without its first spatial axis, whose outputs become samples and whose taps
     /// become input channels. `source` gives the input that an output's tap reads.
-    fn flattened(
+    fn without_first_axis(
         self,
         builder: &mut Builder,
         outputs: usize,
@@ -99,18 +120,18 @@ impl Layer {
     ) -> Result<Self> {
         let shape = self.input.shape();
         let taps = self.weights.shape()[2];
-        let sheets =
+        let slices =
             builder.take(&self.input, 2, outputs * taps, |at| source(at / taps, at % taps))?;
         let groups = self.groups;
         let each = shape[1] / self.groups;
-        let sheets =
-            sheets.reshape([&[shape[0], groups, each, outputs, taps], &shape[3..]].concat())?;
-        let order = Vec::from_iter([0, 1, 4, 2, 3].into_iter().chain(5..sheets.rank()));
-        let sheets = builder.transpose(&sheets, &order)?;
-        let sheets =
-            sheets.reshape([&[shape[0], shape[1] * taps, outputs], &shape[3..]].concat())?;
+        let slices =
+            slices.reshape([&[shape[0], groups, each, outputs, taps], &shape[3..]].concat())?;
+        let order = Vec::from_iter([0, 1, 4, 2, 3].into_iter().chain(5..slices.rank()));
+        let slices = builder.transpose(&slices, &order)?;
+        let slices =
+            slices.reshape([&[shape[0], shape[1] * taps, outputs], &shape[3..]].concat())?;
 
-        // Each group's input channels, with the taps outermost as they are in the sheets.
+        // Each group's input channels, with the taps outermost as they are in the slices.
         let stored = self.weights.shape();
         let split = [&[groups, stored[0] / groups], &stored[1..]].concat();
         let mut order = Vec::from_iter((0..split.len()).filter(|&axis| axis != 3));
@@ -118,18 +139,18 @@ impl Layer {
         let mut shape = [&stored[..2], &stored[3..]].concat();
         shape[input_axis] *= taps;
         let weights = builder.transpose(&self.weights.reshape(split)?, &order)?.reshape(shape)?;
-        Ok(Self { input: depth_as_samples(builder, &sheets)?, weights, ..self })
+        Ok(Self { input: depth_as_samples(builder, &slices)?, weights, ..self })
     }
 }
 
 /// Undoes [`depth_as_samples`].
-fn with_depth(builder: &mut Builder, sheets: &Value, depth: usize) -> Result<Value> {
-    let shape = [&[sheets.shape()[0] / depth, depth], &sheets.shape()[1..]].concat();
-    builder.swap_axes(&sheets.reshape(shape)?, 1, 2)
+fn with_depth(builder: &mut Builder, slices: &Value, depth: usize) -> Result<Value> {
+    let shape = [&[slices.shape()[0] / depth, depth], &slices.shape()[1..]].concat();
+    builder.swap_axes(&slices.reshape(shape)?, 1, 2)
 }
 
-/// Undoes [`Layer::raised`].
-fn lowered(image: &Value) -> Result<Value> {
+/// Undoes [`Layer::with_unit_axis`].
+fn without_unit_axis(image: &Value) -> Result<Value> {
     image.reshape([&image.shape()[..2], &image.shape()[3..]].concat())
 }
 
@@ -143,17 +164,19 @@ fn wrong_channels<T>(call: &Call, groups: usize) -> Result<T> {
 }
 
 pub fn conv(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let layer = Layer::of(call)?;
-    let slides = slides(call, &layer.input.shape()[2..], &layer.weights.shape()[2..])?;
-    slid(builder, layer, &slides)
+    let layer = Operands::of(call)?;
+    let window_axes = window_axes(call, &layer.input.shape()[2..], &layer.weights.shape()[2..])?;
+    convolve(builder, layer, &window_axes)
 }
 
-fn slid(builder: &mut Builder, layer: Layer, slides: &[Slide]) -> Result<Value> {
-    match *slides {
-        [x] => lowered(&slid(builder, layer.raised()?, &[Slide::FLAT, x])?),
+fn convolve(builder: &mut Builder, layer: Operands, window_axes: &[WindowAxis]) -> Result<Value> {
+    match *window_axes {
+        [x] => {
+            without_unit_axis(&convolve(builder, layer.with_unit_axis()?, &[WindowAxis::UNIT, x])?)
+        }
         [y, x] => {
             let bias = layer.bias_as(vec![layer.weights.shape()[0], 1, 1])?;
-            let Layer { input, weights, groups, .. } = layer;
+            let Operands { input, weights, groups, .. } = layer;
             let window = Window { y: y.axis, x: x.axis };
             let output = [y.output, x.output];
             let result =
@@ -161,18 +184,18 @@ fn slid(builder: &mut Builder, layer: Layer, slides: &[Slide]) -> Result<Value> 
             builder.sum(&result, &bias)
         }
         _ => {
-            let Slide { axis, input, output, .. } = slides[0];
+            let WindowAxis { axis, input, output, .. } = window_axes[0];
             let source = |at, tap| usize::try_from(axis.input(at, tap)).ok().filter(|&i| i < input);
-            let layer = layer.flattened(builder, output, 1, source)?;
-            let sheets = slid(builder, layer, &slides[1..])?;
-            with_depth(builder, &sheets, output)
+            let layer = layer.without_first_axis(builder, output, 1, source)?;
+            let slices = convolve(builder, layer, &window_axes[1..])?;
+            with_depth(builder, &slices, output)
         }
     }
 }
 
 /// One axis of a transposed convolution: input `i` and tap `t` reach `i·stride + t·dilation − crop`.
 #[derive(Debug, Clone, Copy)]
-struct Spread {
+struct TransposedAxis {
     taps: usize,
     stride: usize,
     dilation: usize,
@@ -180,7 +203,7 @@ struct Spread {
     output: usize,
 }
 
-fn spreads(call: &Call, image: &[usize], kernel: &[usize]) -> Result<Vec<Spread>> {
+fn transposed_axes(call: &Call, image: &[usize], kernel: &[usize]) -> Result<Vec<TransposedAxis>> {
     let count = image.len();
     let strides = list(call, "strides", count, 1)?;
     let dilations = list(call, "dilations", count, 1)?;
@@ -188,22 +211,25 @@ fn spreads(call: &Call, image: &[usize], kernel: &[usize]) -> Result<Vec<Spread>
     let extra = list(call, "output_padding", count, 0)?;
     let stated = call.ints("output_shape").filter(|stated| stated.len() >= count);
     let mode = call.text("auto_pad").unwrap_or("NOTSET");
-    let spread = |place: usize| {
-        let taps = kernel[place];
-        let stride = strides[place];
-        let dilation = dilations[place];
-        let reach = Axis { taps, stride, dilation, pad: 0 }.span(image[place]) + extra[place];
+    let along = |position: usize| {
+        let taps = kernel[position];
+        let stride = strides[position];
+        let dilation = dilations[position];
+        let reach = Axis { taps, stride, dilation, pad: 0 }.span(image[position]) + extra[position];
         let wanted = match (stated, mode) {
-            (Some(stated), _) => Some(stated[stated.len() - count + place]),
+            (Some(stated), _) => Some(stated[stated.len() - count + position]),
             (_, "SAME_UPPER" | "SAME_LOWER") => {
-                call.require(reach >= image[place] * stride, COVERED_STRIDE)?;
-                Some((image[place] * stride) as i64)
+                call.require(reach >= image[position] * stride, COVERED_STRIDE)?;
+                Some((image[position] * stride) as i64)
             }
             _ => None,
         };
         let (crop, output) = match wanted {
             None if mode == "VALID" => (0, reach as i64),
-            None => (pads[place] as i64, reach as i64 - (pads[place] + pads[count + place]) as i64),
+            None => (
+                pads[position] as i64,
+                reach as i64 - (pads[position] + pads[count + position]) as i64,
+            ),
             Some(wanted) => {
                 let total = (reach as i64).saturating_sub(wanted).max(0);
                 (if mode == "SAME_UPPER" { total / 2 } else { total - total / 2 }, wanted)
@@ -212,7 +238,7 @@ fn spreads(call: &Call, image: &[usize], kernel: &[usize]) -> Result<Vec<Spread>
         if output < 1 {
             invalid!("its pads or output_shape leave no output");
         }
-        Ok(Spread {
+        Ok(TransposedAxis {
             taps,
             stride,
             dilation,
@@ -220,36 +246,47 @@ fn spreads(call: &Call, image: &[usize], kernel: &[usize]) -> Result<Vec<Spread>
             output: super::call::size(output, "output")?,
         })
     };
-    (0..count).map(spread).collect()
+    (0..count).map(along).collect()
 }
 
-pub fn conv_transpose(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let layer = Layer::of(call)?;
-    let spreads = spreads(call, &layer.input.shape()[2..], &layer.weights.shape()[2..])?;
-    spread_out(builder, layer, &spreads)
+fn conv_transpose(builder: &mut Builder, call: &Call) -> Result<Value> {
+    let layer = Operands::of(call)?;
+    let transposed_axes =
+        transposed_axes(call, &layer.input.shape()[2..], &layer.weights.shape()[2..])?;
+    convolve_transposed(builder, layer, &transposed_axes)
 }
 
-fn spread_out(builder: &mut Builder, layer: Layer, spreads: &[Spread]) -> Result<Value> {
-    const FLAT: Spread = Spread { taps: 1, stride: 1, dilation: 1, crop: 0, output: 1 };
-    match *spreads {
-        [x] => lowered(&by_phases(builder, &layer.raised()?, FLAT, x)?),
+fn convolve_transposed(
+    builder: &mut Builder,
+    layer: Operands,
+    transposed_axes: &[TransposedAxis],
+) -> Result<Value> {
+    const UNIT: TransposedAxis =
+        TransposedAxis { taps: 1, stride: 1, dilation: 1, crop: 0, output: 1 };
+    match *transposed_axes {
+        [x] => without_unit_axis(&by_phases(builder, &layer.with_unit_axis()?, UNIT, x)?),
         [y, x] => by_phases(builder, &layer, y, x),
         _ => {
-            let Spread { stride, dilation, crop, output, .. } = spreads[0];
+            let TransposedAxis { stride, dilation, crop, output, .. } = transposed_axes[0];
             let depth = layer.input.shape()[2];
             let source = |at: usize, tap: usize| {
                 let reach = (at + crop).checked_sub(tap * dilation)?;
                 Some(reach / stride).filter(|&input| input * stride == reach && input < depth)
             };
-            let layer = layer.flattened(builder, output, 0, source)?;
-            let sheets = spread_out(builder, layer, &spreads[1..])?;
-            with_depth(builder, &sheets, output)
+            let layer = layer.without_first_axis(builder, output, 0, source)?;
+            let slices = convolve_transposed(builder, layer, &transposed_axes[1..])?;
+            with_depth(builder, &slices, output)
         }
     }
 }
 
 /// A convolution that makes all the outputs of one stride at once, as channels, and then a view.
-fn by_phases(builder: &mut Builder, layer: &Layer, y: Spread, x: Spread) -> Result<Value> {
+fn by_phases(
+    builder: &mut Builder,
+    layer: &Operands,
+    y: TransposedAxis,
+    x: TransposedAxis,
+) -> Result<Value> {
     let image = &layer.input;
     let weights = &layer.weights;
     let groups = layer.groups;
@@ -257,12 +294,11 @@ fn by_phases(builder: &mut Builder, layer: &Layer, y: Spread, x: Spread) -> Resu
     let [py, px] = [y, x].map(Phases::of);
 
     let mut weights = weights.reshape(vec![groups, inputs / groups, outputs, rows, columns])?;
-    for (axis, spread, phases) in [(3, y, py), (4, x, px)] {
+    for (axis, along, phases) in [(3, y, py), (4, x, px)] {
         let taps = phases.axis.taps;
-        weights = builder.take(&weights, axis, spread.stride * taps, |place| {
-            let reach = place / taps + (taps - 1 - place % taps) * spread.stride;
-            Some(reach / spread.dilation)
-                .filter(|&t| t * spread.dilation == reach && t < spread.taps)
+        weights = builder.take(&weights, axis, along.stride * taps, |position| {
+            let reach = position / taps + (taps - 1 - position % taps) * along.stride;
+            Some(reach / along.dilation).filter(|&t| t * along.dilation == reach && t < along.taps)
         })?;
     }
     let ty = py.axis.taps;
@@ -284,8 +320,8 @@ fn by_phases(builder: &mut Builder, layer: &Layer, y: Spread, x: Spread) -> Resu
     let result = builder.transpose(&result, &[0, 1, 4, 5, 2, 6, 3])?;
     let mut result =
         result.reshape(vec![n, groups * outputs, py.count * y.stride, px.count * x.stride])?;
-    for (axis, spread, phases) in [(2, y, py), (3, x, px)] {
-        result = builder.slice(&result, axis, phases.skip..phases.skip + spread.output)?;
+    for (axis, along, phases) in [(2, y, py), (3, x, px)] {
+        result = builder.slice(&result, axis, phases.skip..phases.skip + along.output)?;
     }
     Ok(result)
 }
@@ -299,11 +335,11 @@ struct Phases {
 }
 
 impl Phases {
-    fn of(spread: Spread) -> Self {
-        let behind = (spread.taps - 1) * spread.dilation / spread.stride;
-        let first = (spread.crop / spread.stride).min(behind);
-        let skip = spread.crop - first * spread.stride;
+    fn of(along: TransposedAxis) -> Self {
+        let behind = (along.taps - 1) * along.dilation / along.stride;
+        let first = (along.crop / along.stride).min(behind);
+        let skip = along.crop - first * along.stride;
         let axis = Axis { taps: behind + 1, pad: behind - first, ..Axis::POINT };
-        Self { axis, count: (skip + spread.output).div_ceil(spread.stride), skip }
+        Self { axis, count: (skip + along.output).div_ceil(along.stride), skip }
     }
 }

@@ -1,10 +1,17 @@
 //! Einsum, as diagonals, sums and matrix products.
+//!
+//! A label that an input has twice takes that input's diagonal. The inputs are then multiplied from
+//! left to right. Before each product, the labels that nothing later needs are summed out, and the
+//! rest are sorted into the batch, rows, inner axis and columns of a MatMul.
 
 use super::Call;
+use super::row::*;
 use crate::frontend::builder::{Builder, Reduction, Value};
 use pimc_base::Result;
 use pimc_onnx::NodeExt;
 use pimc_onnx::equation::{Equation, Label};
+
+pub const OPERATORS: &[Operator] = &[row("Einsum", Layer, &[Text("equation")]).lowers(einsum)];
 
 /// A tensor with a label for each axis. No axis has size 1.
 struct Term {
@@ -12,7 +19,7 @@ struct Term {
     labels: Vec<Label>,
 }
 
-pub fn einsum(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn einsum(builder: &mut Builder, call: &Call) -> Result<Value> {
     let inputs = call.all_inputs()?;
     let shapes: Vec<_> = inputs.iter().map(Value::shape).collect();
     let equation = Equation::parse(call.text("equation").unwrap_or_default(), &shapes)?;
@@ -40,7 +47,7 @@ impl Term {
     }
 
     fn axis(&self, label: &Label) -> usize {
-        self.labels.iter().position(|own| own == label).unwrap_or_default()
+        self.labels.iter().position(|own| own == label).expect("the term has the label")
     }
 
     fn sizes(&self, labels: &[Label]) -> Vec<usize> {

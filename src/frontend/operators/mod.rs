@@ -1,90 +1,101 @@
 //! ONNX's operators: where each may run, and how the chip does it.
+//!
+//! Each family of operators is one file. It opens with `OPERATORS`, which has a row for each
+//! operator, and goes on with their *lowerings*: functions that build the operator from the graph's
+//! few primitives. The importer, the error messages, `pimc ops` and `docs/operators.md` all read
+//! those rows. `docs/adding-an-operator.md` walks through one.
+//!
+//! | Files | Hold |
+//! |---|---|
+//! | `row`, `attributes`, `call` | What a row says, and what a lowering is given |
+//! | `convolution`, `products`, `einsum`, `recurrent`, `attention`, `fused` | Layers and matrix products |
+//! | `activations`, `elementwise`, `math`, `logic`, `casts` | Element-wise operators |
+//! | `pooling`, `normalization`, `reductions`, `cumulative` | Work across elements |
+//! | `reshape`, `reindex`, `indexed`, `resize` | Moving elements |
+//! | `expansions` | Fused operators, which become plain nodes |
+//! | `host` | Rows of the operators that the chip lacks |
+//! | `window`, `patterns`, `mask_fills` | Helpers of several families |
+//!
+//! No lowering shares logic with the operator's kernel in `pimc_onnx::interpreter`, which is the
+//! reference that it is checked against.
 
 mod activations;
 mod attention;
 mod attributes;
 mod call;
+mod casts;
 mod convolution;
-mod curves;
+mod cumulative;
 mod einsum;
 mod elementwise;
 mod expansions;
-mod functions;
 mod fused;
-mod gates;
+mod host;
 mod indexed;
-mod masking;
+mod logic;
+mod mask_fills;
+mod math;
 mod normalization;
 mod patterns;
+mod pooling;
+mod products;
 mod recurrent;
 mod reductions;
 mod reindex;
 mod reshape;
 mod resize;
-mod running;
-mod table;
+mod row;
 mod window;
 
 pub use call::{Call, Rule, Scope};
 pub use expansions::{Expansion, NodePool, Parts};
+pub use row::{Expander, Operator, Role};
 
 use super::builder::{Builder, Value};
 use pimc_base::error::Context;
 use pimc_base::{Error, Result, unsupported};
 use pimc_onnx::{NodeExt, NodeProto};
+use row::{Lowering, ShapeInputs};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
-/// The domains of ONNX Runtime's own operators, and of those for classical machine learning.
+/// The rows of each family of operators.
+const FAMILIES: &[&[Operator]] = &[
+    activations::OPERATORS,
+    attention::OPERATORS,
+    casts::OPERATORS,
+    convolution::OPERATORS,
+    cumulative::OPERATORS,
+    einsum::OPERATORS,
+    elementwise::OPERATORS,
+    expansions::attention::OPERATORS,
+    expansions::grouped_query::OPERATORS,
+    expansions::layers::OPERATORS,
+    expansions::rotary::OPERATORS,
+    fused::OPERATORS,
+    host::OPERATORS,
+    indexed::OPERATORS,
+    logic::OPERATORS,
+    math::OPERATORS,
+    normalization::OPERATORS,
+    pooling::OPERATORS,
+    products::OPERATORS,
+    recurrent::OPERATORS,
+    reductions::OPERATORS,
+    reindex::OPERATORS,
+    reshape::OPERATORS,
+    resize::OPERATORS,
+];
+
+/// The domain of ONNX Runtime's own operators.
 pub const RUNTIME: &str = "com.microsoft";
+/// The domain of the operators for classical machine learning.
 const ML: &str = "ai.onnx.ml";
 
-#[derive(Debug, Clone, Copy)]
-pub struct Operator {
-    pub name: &'static str,
-    /// Empty for a standard operator.
-    domain: &'static str,
-    pub role: Role,
-    /// Those that pimc understands, in any opset, separated by spaces.
-    attributes: &'static str,
-    pub rules: &'static [Rule],
-    lower: Lower,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// A weight layer or a matrix product. With weights it is never on the host.
-    Layer,
-    /// As `Function`, and what comes before it is not yet finishing an output.
-    Stage,
-    /// On the chip, unless it follows something that the host does after the chip.
-    Function,
-    /// As `Function`, and on the host when it prepares a mask or an embedding.
-    Arithmetic,
-    /// As `Arithmetic`, and it only moves elements, of any type.
-    View,
-    /// As `Arithmetic`, and on the host after the last stage.
-    Finish,
-    /// As `Function`, but it only changes how values are held.
-    Conversion,
-    /// Only on constants or on the host.
-    Host,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Lower {
-    One(fn(&mut Builder, &Call) -> Result<Value>),
-    /// Gives the leading outputs, and the model must use no others.
-    Many(fn(&mut Builder, &Call) -> Result<Vec<Value>>),
-    /// Plain nodes take its place before anything is lowered.
-    Expand(Expander),
-    Never,
-}
-
-pub type Expander = fn(&mut Expansion) -> Result<()>;
-
+/// The rule of an operator whose further outputs the chip does not make.
 pub const ONLY_VALUES: Rule = Rule("no index, mask or statistics output");
 
+/// The row of the node's operator.
 pub fn find(node: &NodeProto) -> Option<&'static Operator> {
     static BY_NAME: LazyLock<FxHashMap<&str, Vec<&Operator>>> = LazyLock::new(|| {
         let mut by_name = FxHashMap::<_, Vec<_>>::default();
@@ -95,10 +106,20 @@ pub fn find(node: &NodeProto) -> Option<&'static Operator> {
     BY_NAME.get(&*node.op_type)?.iter().copied().find(|operator| operator.domain == domain)
 }
 
+/// Whether the values of the node's input at `position`, and not only its shape, decide the shape
+/// of a result.
+pub fn decides_shape(node: &NodeProto, position: usize) -> bool {
+    find(node).is_some_and(|operator| match operator.shape_inputs {
+        ShapeInputs::All => true,
+        ShapeInputs::AfterFirst => position > 0,
+        ShapeInputs::At(positions) => positions.contains(&position),
+    })
+}
+
 /// What writes out the node, if it is a fused one.
 pub fn expander(node: &NodeProto) -> Option<Expander> {
-    match find(node)?.lower {
-        Lower::Expand(expand) => Some(expand),
+    match find(node)?.lowering {
+        Lowering::Expand(expand) => Some(expand),
         _ if expansions::attention::has_key_lengths(node) => {
             Some(expansions::attention::with_key_lengths)
         }
@@ -106,7 +127,7 @@ pub fn expander(node: &NodeProto) -> Option<Expander> {
     }
 }
 
-/// The node's operator, if pimc knows it and its attributes, and those of any nodes within it.
+/// The node's row, if pimc knows its operator and its attributes, and those of any nodes within it.
 pub fn understood(node: &NodeProto) -> Result<&'static Operator> {
     let operator = understood_alone(node)?;
     for inner in node.subgraphs().flat_map(|graph| &graph.node) {
@@ -124,20 +145,26 @@ pub fn understood_alone(node: &NodeProto) -> Result<&'static Operator> {
             unsupported!("its domain is foreign; export standard ONNX operators only")
         }
     };
-    attributes::check(node, operator).map(|()| operator)
+    attributes::check(node, operator.attributes)?;
+    Ok(operator)
 }
 
-/// A row of the table, as users read it.
+/// An operator's row, as `pimc ops` shows it.
 #[derive(serde::Serialize)]
 pub struct Support {
+    /// Its name in ONNX.
     pub operator: &'static str,
+    /// Empty for a standard operator.
     pub domain: &'static str,
     /// `chip`, or `host` for an operator that the chip lacks.
     pub runs_on: &'static str,
+    /// The conditions under which the chip can run it.
     pub needs: Vec<&'static str>,
+    /// The attributes that pimc understands.
     pub attributes: Vec<&'static str>,
 }
 
+/// Every operator that pimc knows, sorted by name.
 pub fn supported() -> Vec<Support> {
     let row = |operator: &Operator| Support {
         operator: operator.name,
@@ -147,7 +174,7 @@ pub fn supported() -> Vec<Support> {
             Role::Layer if !operator.has_lowering() => vec!["constant inputs"],
             _ => operator.rules.iter().map(|rule| rule.0).collect(),
         },
-        attributes: operator.attribute_names().collect(),
+        attributes: operator.attributes.iter().map(|attribute| attribute.name()).collect(),
     };
     all().iter().map(row).collect()
 }
@@ -155,7 +182,7 @@ pub fn supported() -> Vec<Support> {
 /// Sorted by name.
 fn all() -> &'static [Operator] {
     static ALL: LazyLock<Vec<Operator>> = LazyLock::new(|| {
-        let mut all: Vec<_> = table::rows().collect();
+        let mut all = FAMILIES.concat();
         all.sort_by_key(|operator| (operator.name.to_lowercase(), operator.domain));
         all
     });
@@ -163,27 +190,24 @@ fn all() -> &'static [Operator] {
 }
 
 impl Operator {
-    fn attribute_names(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.attributes.split_whitespace()
-    }
-
     pub fn has_lowering(&self) -> bool {
-        !matches!(self.lower, Lower::Never)
+        !matches!(self.lowering, Lowering::None)
     }
 
+    /// Lowers the node, and gives its leading outputs.
     pub fn apply(&'static self, builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
-        let values = match self.lower {
-            Lower::One(lower) => vec![lower(builder, call)?],
-            Lower::Many(lower) => lower(builder, call)?,
-            Lower::Expand(expand) => return Err(self.why_not_expanded(expand, call)),
-            Lower::Never if call.subgraphs().count() > 0 => unsupported!(
+        let values = match self.lowering {
+            Lowering::One(lower) => vec![lower(builder, call)?],
+            Lowering::Many(lower) => lower(builder, call)?,
+            Lowering::Expand(expand) => return Err(self.why_not_expanded(expand, call)),
+            Lowering::None if call.subgraphs().count() > 0 => unsupported!(
                 "the chip has no branches, so it needs an If or a Loop whose condition and trip \
                  count are known at compile time"
             ),
-            Lower::Never if self.role == Role::Layer => {
+            Lowering::None if self.role == Role::Layer => {
                 unsupported!("the chip lacks it, so it needs constant inputs")
             }
-            Lower::Never => unsupported!(
+            Lowering::None => unsupported!(
                 "the chip lacks it, and the host works only before the first layer and after the \
                  last weight layer"
             ),
@@ -212,6 +236,8 @@ impl Operator {
         Error::Invalid(format!("it has {} outputs, which is too many", node.output.len()))
     }
 
+    /// The error for a fused node that is still there when its turn to be lowered comes. Expanding
+    /// it once more finds the cause.
     fn why_not_expanded(&'static self, expand: Expander, call: &Call) -> Error {
         let shapes = call.inputs.iter().map(|input| Some(input.as_ref()?.shape().into())).collect();
         let mut expansion = Expansion::new(call.node, self, call.opset, call.scope, shapes);
@@ -220,5 +246,51 @@ impl Operator {
         let unshaped =
             || Error::Unsupported("it needs inputs whose shapes are known at compile time".into());
         outcome.err().unwrap_or_else(unshaped)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(node: NodeProto) -> String {
+        understood(&node).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn no_two_families_have_the_same_operator() {
+        for pair in all().windows(2) {
+            assert_ne!((pair[0].name, pair[0].domain), (pair[1].name, pair[1].domain));
+        }
+    }
+
+    #[test]
+    fn an_attribute_has_the_type_that_its_own_row_declares() {
+        let node = |op| NodeProto::new(op, &["x"], "y");
+        assert_eq!(understood(&node("Pad").with_float("value", 1.0)).unwrap().name, "Pad");
+        assert_eq!(
+            refusal(node("ConstantOfShape").with_float("value", 1.0)),
+            "its attribute \"value\" has the type FLOAT, and must have TENSOR"
+        );
+        assert_eq!(
+            refusal(node("ReduceSum").with_int("keepdims", 2)),
+            "its keepdims is 2, and must be 0 or 1"
+        );
+        assert_eq!(
+            refusal(node("Relu").with_int("alpha", 1)),
+            "pimc does not know its attribute \"alpha\""
+        );
+    }
+
+    #[test]
+    fn rows_say_which_inputs_decide_a_shape() {
+        let deciding = |op| {
+            let node = NodeProto::new(op, &[], "y");
+            Vec::from_iter((0..4).filter(|&position| decides_shape(&node, position)))
+        };
+        assert_eq!(deciding("Pad"), [1, 3]);
+        assert_eq!(deciding("ReduceMax"), [1, 2, 3]);
+        assert_eq!(deciding("NonZero"), [0, 1, 2, 3]);
+        assert_eq!(deciding("ReverseSequence"), [0; 0]);
     }
 }

@@ -1,14 +1,39 @@
 //! The normalizations.
 
 use super::reshape::INFERENCE;
-use super::{Call, Rule, reductions};
+use super::row::*;
+use super::{Call, ONLY_VALUES, Rule, reductions};
 use crate::frontend::builder::{Builder, Reduction, Value};
 use crate::graph::{Requirement, recipes};
 use pimc_base::{Result, invalid};
 use pimc_onnx::NodeExt;
 
-pub const CONSTANT_STATISTICS: Rule = Rule("a constant mean, variance and scale");
-pub const POSITIVE_RESPONSE: Rule =
+pub const OPERATORS: &[Operator] = &[
+    row(
+        "BatchNormalization",
+        Stage,
+        &[Float("epsilon"), Float("momentum"), Int("spatial"), Int("training_mode")],
+    )
+    .needs(&[CONSTANT_STATISTICS, INFERENCE, ONLY_VALUES])
+    .lowers(batch),
+    row("GroupNormalization", Stage, &[Float("epsilon"), Int("num_groups"), Int("stash_type")])
+        .lowers(group),
+    row("InstanceNormalization", Stage, &[Float("epsilon")]).lowers(instance),
+    row("LayerNormalization", Stage, &[Int("axis"), Float("epsilon"), Int("stash_type")])
+        .lowers_many(layer),
+    row("RMSNormalization", Stage, &[Int("axis"), Float("epsilon"), Int("stash_type")])
+        .lowers_many(root_mean_square),
+    // ONNX Runtime has put this one among the standard operators.
+    row("SimplifiedLayerNormalization", Stage, &[Int("axis"), Float("epsilon"), Int("stash_type")])
+        .lowers_many(root_mean_square),
+    row("LpNormalization", Function, &[Int("axis"), Int("p")]).lowers(unit_length),
+    row("LRN", Function, &[Float("alpha"), Float("beta"), Float("bias"), Int("size")])
+        .needs(&[POSITIVE_RESPONSE])
+        .lowers(local_response),
+];
+
+const CONSTANT_STATISTICS: Rule = Rule("a constant mean, variance and scale");
+const POSITIVE_RESPONSE: Rule =
     Rule("a positive bias and alpha, a beta from 0 to 16, and a size of at most 255");
 
 fn epsilon(call: &Call) -> Result<f64> {
@@ -41,7 +66,7 @@ fn scale_and_shift(
     })
 }
 
-pub fn batch(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn batch(builder: &mut Builder, call: &Call) -> Result<Value> {
     // Before opset 14, it is the outputs for statistics that ask for training.
     let has_statistics = call.opset < 14 && call.writes().count() > 1;
     call.require(!call.flag("training_mode") && !has_statistics, INFERENCE)?;
@@ -104,20 +129,20 @@ fn trailing_axes(call: &Call) -> Result<Vec<usize>> {
     Ok((call.axis(-1, rank)?..rank).collect())
 }
 
-pub fn layer(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn layer(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let [unit, mean, factor] = standardised(builder, call, call.input(0)?, &trailing_axes(call)?)?;
     let shift = call.optional(2).cloned().unwrap_or(Value::scalar(0.0));
     Ok(vec![scale_and_shift(builder, &unit, call.input(1)?, &shift)?, mean, factor])
 }
 
-pub fn root_mean_square(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn root_mean_square(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let axes = trailing_axes(call)?;
     let x = builder.ready_to_reduce(call.input(0)?, &axes)?;
     let [unit, factor] = unit_power(builder, call, &x, &axes)?;
     Ok(vec![builder.product(&unit, call.input(1)?)?, factor])
 }
 
-pub fn instance(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn instance(builder: &mut Builder, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let [unit, ..] = standardised(builder, call, x, &(2..x.rank()).collect::<Vec<_>>())?;
     let scale = by_channel(x, call.input(1)?)?;
@@ -125,7 +150,7 @@ pub fn instance(builder: &mut Builder, call: &Call) -> Result<Value> {
     scale_and_shift(builder, &unit, &scale, &shift)
 }
 
-pub fn group(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn group(builder: &mut Builder, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let groups = call.positive("num_groups", None)?;
     let grouped = match x.shape() {
@@ -144,7 +169,7 @@ pub fn group(builder: &mut Builder, call: &Call) -> Result<Value> {
 }
 
 /// LpNormalization. A vector of zeros stays as it is.
-pub fn unit_length(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn unit_length(builder: &mut Builder, call: &Call) -> Result<Value> {
     let axes = [call.axis(-1, call.input(0)?.rank())?];
     let x = builder.ready_to_reduce(call.input(0)?, &axes)?;
     let range = Requirement { recipe: "norm", ..recipes::ROOT };
@@ -163,7 +188,7 @@ pub fn unit_length(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.product(&x, &factor)
 }
 
-pub fn local_response(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn local_response(builder: &mut Builder, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let size = call.positive("size", None)?;
     let Some(&channels) = x.shape().get(1) else { invalid!("its input has no channel axis") };
@@ -174,7 +199,7 @@ pub fn local_response(builder: &mut Builder, call: &Call) -> Result<Value> {
     call.require(is_positive && is_small, POSITIVE_RESPONSE)?;
 
     let squares = builder.product(x, x)?;
-    let source = |place: usize| place.checked_sub((size - 1) / 2).filter(|&c| c < channels);
+    let source = |position: usize| position.checked_sub((size - 1) / 2).filter(|&c| c < channels);
     let padded = builder.take(&squares, 1, channels + size - 1, source)?;
     let padded = builder.settled(&padded, 1)?;
     let mut sum = builder.slice(&padded, 1, 0..channels)?;

@@ -1,4 +1,9 @@
 //! Recognises operators that an exporter has spelled out, so that they cost what one node would.
+//!
+//! There are three: a variance, whose known range shortens the root after it; Gelu; and the guard
+//! with which PyTorch zeroes a wholly masked row of a Softmax. Each search starts at the last node
+//! of its pattern and walks back through the producers. The nodes before it are lowered as usual,
+//! and are left unread.
 
 use super::{Call, Rule, Scope};
 use crate::frontend::builder::{Builder, Value};
@@ -12,6 +17,7 @@ pub const SOFTMAX_GUARD: Rule = Rule("the form Where(IsNaN(s), 0, s), where s is
 /// How many nodes back a pattern may reach.
 const DEPTH: usize = 6;
 
+/// What Gelu multiplies its input by: the normal distribution function, or its `tanh` form.
 #[derive(Debug, Clone, Copy)]
 pub enum Gate {
     Normal,
@@ -23,6 +29,7 @@ pub struct Gelu<'a> {
     pub input: &'a Value,
     pub gate: Gate,
     pub factor: f64,
+    /// The names of the nodes that it stands for.
     pub nodes: Vec<String>,
 }
 
@@ -54,7 +61,7 @@ pub fn variance_range(scope: &dyn Scope, name: &str) -> Option<Requirement> {
 
 /// A product of scalars, of `x`, and of `1 + erf(x/√2)` or `1 + tanh(a·x + b·x³)`, in any order.
 pub fn gelu<'a>(call: &Call<'a>) -> Option<Gelu<'a>> {
-    let mut search = Search { scope: call.scope, nodes: Vec::new() };
+    let mut search = GeluSearch { scope: call.scope, nodes: Vec::new() };
     let mut tensors = Vec::new();
     let mut factor = 2.0;
     for name in pair(call.node)? {
@@ -67,7 +74,7 @@ pub fn gelu<'a>(call: &Call<'a>) -> Option<Gelu<'a>> {
     same_rank.then_some(Gelu { input, gate, factor, nodes: search.nodes })
 }
 
-struct Search<'a> {
+struct GeluSearch<'a> {
     scope: &'a dyn Scope,
     nodes: Vec<String>,
 }
@@ -75,7 +82,7 @@ struct Search<'a> {
 /// Coefficients, lowest power first.
 type Cubic = [f64; 4];
 
-impl<'a> Search<'a> {
+impl<'a> GeluSearch<'a> {
     /// The scalar part of a product, whose other factors go into `tensors`.
     fn factors(&mut self, name: &'a str, depth: usize, tensors: &mut Vec<&'a str>) -> f64 {
         if let Some(value) = scalar(self.scope, name) {
@@ -90,6 +97,7 @@ impl<'a> Search<'a> {
         names.into_iter().map(|name| self.factors(name, depth - 1, tensors)).product()
     }
 
+    /// `x`'s value and its gate, if `sum` is 1 plus the Erf or the Tanh of a polynomial in `x`.
     fn gate(&mut self, x: &str, sum: &str) -> Option<(&'a Value, Gate)> {
         let (squashed, _) = plus_scalar(self.scope, sum).filter(|&(_, one)| one == 1.0)?;
         let node =
@@ -97,15 +105,18 @@ impl<'a> Search<'a> {
         let [0.0, linear, 0.0, cubic] = self.polynomial(node.input.first()?, x, DEPTH)? else {
             return None;
         };
-        let gate = match node.is("Tanh") {
-            true => Gate::Tanh { linear, cubic },
-            false if cubic == 0.0 && (linear * 2f64.sqrt() - 1.0).abs() < 1e-6 => Gate::Normal,
-            false => return None,
+        let gate = if node.is("Tanh") {
+            Gate::Tanh { linear, cubic }
+        } else if cubic == 0.0 && (linear * 2f64.sqrt() - 1.0).abs() < 1e-6 {
+            Gate::Normal
+        } else {
+            return None;
         };
         self.nodes.extend([node.name.clone(), self.scope.producer(sum)?.name.clone()]);
         Some((self.scope.value(x)?, gate))
     }
 
+    /// `name` as a polynomial in `x`, if it is one of at most the third degree.
     fn polynomial(&mut self, name: &str, x: &str, depth: usize) -> Option<Cubic> {
         if name == x {
             return Some([0.0, 1.0, 0.0, 0.0]);

@@ -3,15 +3,36 @@
 use super::Call;
 use super::call::axes;
 use super::reshape::CONSTANT_AXES;
+use super::row::*;
 use crate::frontend::builder::{Builder, Reduction, Value};
 use crate::graph::recipes;
 use pimc_base::Result;
 use pimc_onnx::NodeExt;
 
-/// Reduces a tensor over some axes, which stay with size 1.
-pub type Reducer = fn(&mut Builder, &Value, &[usize]) -> Result<Value>;
+pub const OPERATORS: &[Operator] = &[
+    reduction("ReduceL1", Function).lowers(|b, call| reduce(b, call, l1)),
+    reduction("ReduceL2", Function).lowers(|b, call| reduce(b, call, l2)),
+    reduction("ReduceLogSum", Finish).lowers(|b, call| reduce(b, call, log_sum)),
+    reduction("ReduceLogSumExp", Finish).lowers(|b, call| reduce(b, call, log_sum_exp)),
+    reduction("ReduceMax", Arithmetic).lowers(|b, call| reduce(b, call, max)),
+    reduction("ReduceMean", Function).lowers(|b, call| reduce(b, call, mean)),
+    reduction("ReduceMin", Arithmetic).lowers(|b, call| reduce(b, call, min)),
+    reduction("ReduceProd", Finish).lowers(|b, call| reduce(b, call, product)),
+    reduction("ReduceSum", Arithmetic).lowers(|b, call| reduce(b, call, sum)),
+    reduction("ReduceSumSquare", Function).lowers(|b, call| reduce(b, call, sum_square)),
+];
 
-pub fn reduce(builder: &mut Builder, call: &Call, reducer: Reducer) -> Result<Value> {
+/// The part of a row that all reductions share.
+const fn reduction(name: &'static str, role: Role) -> Operator {
+    row(name, role, &[Ints("axes"), Flag("keepdims"), Flag("noop_with_empty_axes")])
+        .shaped_by(ShapeInputs::AfterFirst)
+        .needs(&[CONSTANT_AXES])
+}
+
+/// Reduces a tensor over some axes, which stay with size 1.
+type Reducer = fn(&mut Builder, &Value, &[usize]) -> Result<Value>;
+
+fn reduce(builder: &mut Builder, call: &Call, reducer: Reducer) -> Result<Value> {
     let x = call.input(0)?;
     let axes = match call.list(1, "axes", CONSTANT_AXES)?.filter(|list| !list.is_empty()) {
         None if call.flag("noop_with_empty_axes") => Vec::new(),
@@ -25,19 +46,19 @@ pub fn reduce(builder: &mut Builder, call: &Call, reducer: Reducer) -> Result<Va
     reduced.reshape(kept.map(|axis| x.shape()[axis]).collect())
 }
 
-pub fn max(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+fn max(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     builder.reduce(x, axes, Reduction::Max)
 }
 
-pub fn mean(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+fn mean(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     builder.reduce(x, axes, Reduction::Mean)
 }
 
-pub fn sum(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+fn sum(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     builder.reduce(x, axes, Reduction::Sum)
 }
 
-pub fn min(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+fn min(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     let negated = builder.scaled(x, -1.0)?;
     let largest = max(builder, &negated, axes)?;
     builder.scaled(&largest, -1.0)
@@ -53,12 +74,12 @@ pub fn sum_square(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Va
     sum(builder, &squares, axes)
 }
 
-pub fn l2(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+fn l2(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     let total = sum_square(builder, x, axes)?;
     builder.unary(&total, |code, x| recipes::root(code, x, recipes::ROOT))
 }
 
-pub fn log_sum(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+fn log_sum(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     let total = sum(builder, x, axes)?;
     builder.unary(&total, recipes::log)
 }
@@ -85,13 +106,13 @@ impl LogSum {
     }
 }
 
-pub fn log_sum_exp(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+fn log_sum_exp(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     let LogSum { largest, rest } = LogSum::of(builder, x, axes)?;
     builder.sum(&largest, &rest)
 }
 
 /// Multiplies the two halves of each axis until one element is left.
-pub fn product(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+fn product(builder: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     let mut x = x.clone();
     for &axis in axes {
         while let size @ 2.. = x.shape()[axis] {

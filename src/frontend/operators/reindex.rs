@@ -1,17 +1,42 @@
 //! Operators that pick and reorder elements.
 
 use super::call::{axes, axis, size, sizes};
-use super::indexed::KNOWN_INDICES;
+use super::indexed::{KNOWN_INDICES, resolve_index};
 use super::reshape::CONSTANT_SHAPE;
+use super::row::*;
 use super::{Call, Rule};
 use crate::frontend::builder::{Builder, Value};
 use pimc_base::{Result, invalid};
 use pimc_onnx::NodeExt;
 
-pub const CONSTANT_INDICES: Rule = Rule("constant indices");
-pub const CONSTANT_PADS: Rule = Rule("constant pads, axes and fill value");
+pub const OPERATORS: &[Operator] = &[
+    row("Transpose", View, &[Ints("perm")]).lowers(transpose),
+    row("Concat", View, &[Int("axis")]).lowers(concat),
+    row("Split", View, &[Int("axis"), Int("num_outputs"), Ints("split")])
+        .shaped_by(ShapeInputs::AfterFirst)
+        .needs(&[CONSTANT_INDICES])
+        .lowers_many(split),
+    row("Slice", View, &[Ints("axes"), Ints("ends"), Ints("starts")])
+        .shaped_by(ShapeInputs::AfterFirst)
+        .needs(&[CONSTANT_INDICES])
+        .lowers(slice),
+    row("Gather", View, &[Int("axis")]).needs(&[KNOWN_INDICES]).lowers(gather),
+    row("ReverseSequence", View, &[Int("batch_axis"), Int("time_axis")])
+        .needs(&[KNOWN_INDICES])
+        .lowers(reverse_sequences),
+    row("Tile", View, &[]).shaped_by(ShapeInputs::AfterFirst).needs(&[CONSTANT_SHAPE]).lowers(tile),
+    row("Pad", View, &[Text("mode"), Ints("pads"), Float("value")])
+        .shaped_by(ShapeInputs::At(&[1, 3]))
+        .needs(&[CONSTANT_PADS])
+        .lowers(pad),
+    row("DepthToSpace", View, &[Int("blocksize"), Text("mode")]).lowers(depth_to_space),
+    row("SpaceToDepth", View, &[Int("blocksize"), Text("mode")]).lowers(space_to_depth),
+];
 
-pub fn transpose(builder: &mut Builder, call: &Call) -> Result<Value> {
+pub const CONSTANT_INDICES: Rule = Rule("constant indices");
+const CONSTANT_PADS: Rule = Rule("constant pads, axes and fill value");
+
+fn transpose(builder: &mut Builder, call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let order = match call.ints("perm") {
         Some(order) if order.len() != value.rank() => {
@@ -23,12 +48,12 @@ pub fn transpose(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.transpose(value, &order)
 }
 
-pub fn concat(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn concat(builder: &mut Builder, call: &Call) -> Result<Value> {
     let values = call.all_inputs()?;
     builder.concat(&values, call.axis(1, values[0].rank())?)
 }
 
-pub fn split(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn split(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let value = call.input(0)?;
     let axis = call.axis(0, value.rank())?;
     let whole = value.shape()[axis];
@@ -54,7 +79,7 @@ pub fn split(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     lengths.into_iter().map(part).collect()
 }
 
-pub fn slice(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn slice(builder: &mut Builder, call: &Call) -> Result<Value> {
     let mut value = call.input(0)?.clone();
     let starts = call.required_list(1, "starts", CONSTANT_INDICES)?;
     let ends = call.required_list(2, "ends", CONSTANT_INDICES)?;
@@ -65,12 +90,12 @@ pub fn slice(builder: &mut Builder, call: &Call) -> Result<Value> {
     {
         invalid!("its starts, ends, axes and steps differ in length, or a step is 0");
     }
-    for (place, axis) in axes(Some(&list), value.rank())?.into_iter().enumerate() {
+    for (position, axis) in axes(Some(&list), value.rank())?.into_iter().enumerate() {
         let whole = value.shape()[axis] as i64;
-        let step = steps[place];
+        let step = steps[position];
         let wrapped = |at: i64| if at < 0 { at + whole } else { at };
-        let start = wrapped(starts[place]);
-        let end = wrapped(ends[place]);
+        let start = wrapped(starts[position]);
+        let end = wrapped(ends[position]);
         let (start, distance) = if step > 0 {
             (start.clamp(0, whole), end.clamp(0, whole) - start.clamp(0, whole))
         } else {
@@ -83,22 +108,19 @@ pub fn slice(builder: &mut Builder, call: &Call) -> Result<Value> {
     Ok(value)
 }
 
-pub fn gather(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn gather(builder: &mut Builder, call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let indices = call.required_list(1, "indices", KNOWN_INDICES)?;
     let axis = call.axis(0, value.rank())?;
-    let whole = value.shape()[axis] as i64;
-    if let Some(index) = indices.iter().find(|index| !(-whole..whole).contains(index)) {
-        invalid!("index {index} is outside an axis of {whole} elements");
-    }
-    let index = |place: usize| Some(indices[place].rem_euclid(whole) as usize);
-    let picked = builder.take(value, axis, indices.len(), index)?;
+    let indices = indices.into_iter().map(|index| resolve_index(index, value.shape()[axis]));
+    let indices = indices.collect::<Result<Vec<_>>>()?;
+    let picked = builder.take(value, axis, indices.len(), |at| Some(indices[at]))?;
     let before = &value.shape()[..axis];
     let after = &value.shape()[axis + 1..];
     picked.reshape([before, call.input(1)?.shape(), after].concat())
 }
 
-pub fn tile(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn tile(builder: &mut Builder, call: &Call) -> Result<Value> {
     let mut value = call.input(0)?.clone();
     let repeats = sizes(&call.required_list(1, "repeats", CONSTANT_SHAPE)?, "repeats")?;
     if repeats.len() != value.rank() {
@@ -111,7 +133,7 @@ pub fn tile(builder: &mut Builder, call: &Call) -> Result<Value> {
     Ok(value)
 }
 
-pub fn reverse_sequences(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn reverse_sequences(builder: &mut Builder, call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let batch = axis(call.int("batch_axis").unwrap_or(1), value.rank())?;
     let time = axis(call.int("time_axis").unwrap_or(0), value.rank())?;
@@ -134,7 +156,7 @@ pub fn reverse_sequences(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.concat(&parts, batch)
 }
 
-pub fn pad(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn pad(builder: &mut Builder, call: &Call) -> Result<Value> {
     let mut value = call.input(0)?.clone();
     let pads = call.required_list(1, "pads", CONSTANT_PADS)?;
     let padded = axes(call.ints_at(3, CONSTANT_PADS)?.as_deref(), value.rank())?;
@@ -153,10 +175,11 @@ pub fn pad(builder: &mut Builder, call: &Call) -> Result<Value> {
     };
     let fill = call.floats_at(2, CONSTANT_PADS)?.and_then(|fill| fill.first().copied());
     let fill = fill.or(call.float("value")).filter(|&fill| fill != 0.0 && mode == "constant");
-    for (place, &axis) in padded.iter().enumerate() {
-        let [before, after] = [pads[place], pads[padded.len() + place]];
+    for (position, &axis) in padded.iter().enumerate() {
+        let [before, after] = [pads[position], pads[padded.len() + position]];
         let cut = |pad: i64| size(pad.min(0).saturating_neg(), "pads");
         let end = value.shape()[axis].saturating_sub(cut(after)?);
+        // A crop that is longer than the axis goes on into the padding of the other side.
         let [spent_before, spent_after] =
             [cut(after)?, cut(before)?].map(|cut| cut.saturating_sub(value.shape()[axis]));
         value = builder.slice(&value, axis, cut(before)?.min(end)..end)?;
@@ -198,7 +221,7 @@ fn blocks(call: &Call) -> Result<([usize; 4], usize)> {
     }
 }
 
-pub fn depth_to_space(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn depth_to_space(builder: &mut Builder, call: &Call) -> Result<Value> {
     let ([n, c, h, w], b) = blocks(call)?;
     let depth = c / b / b;
     let (split, order) = match call.text("mode").unwrap_or("DCR") {
@@ -214,7 +237,7 @@ pub fn depth_to_space(builder: &mut Builder, call: &Call) -> Result<Value> {
     ])
 }
 
-pub fn space_to_depth(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn space_to_depth(builder: &mut Builder, call: &Call) -> Result<Value> {
     let ([n, c, h, w], b) = blocks(call)?;
     let split = call.input(0)?.reshape(vec![n, c, h / b, b, w / b, b])?;
     let order = match call.text("mode").unwrap_or("DCR") {

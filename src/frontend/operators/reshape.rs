@@ -1,49 +1,54 @@
 //! Operators that keep the order of the elements, and those that only look at shapes.
 
 use super::call::{axes, axis, sizes};
-use super::{Call, Rule};
+use super::row::*;
+use super::{Call, ONLY_VALUES, Rule};
 use crate::frontend::builder::{Builder, Value, broadcast_shape};
-use crate::frontend::quantized;
-use pimc_base::tensor::DataType;
+
 use pimc_base::{Result, invalid};
 use pimc_onnx::{NodeExt, Stored};
+
+pub const OPERATORS: &[Operator] = &[
+    row("Identity", View, &[]).lowers(|_, call| call.input(0).cloned()),
+    row("Dropout", View, &[Float("ratio"), Int("seed")])
+        .needs(&[INFERENCE, ONLY_VALUES])
+        .lowers(dropout),
+    row("Shape", View, &[Int("end"), Int("start")]).lowers(shape),
+    row("Size", View, &[]).lowers(size),
+    row("ConstantOfShape", View, &[Tensor("value")])
+        .shaped_by(ShapeInputs::All)
+        .needs(&[CONSTANT_SHAPE])
+        .lowers(constant_of_shape),
+    row("Reshape", View, &[Flag("allowzero")])
+        .shaped_by(ShapeInputs::AfterFirst)
+        .needs(&[CONSTANT_SHAPE])
+        .lowers(reshape),
+    row("Flatten", View, &[Int("axis")]).lowers(flatten),
+    row("Squeeze", View, &[Ints("axes")])
+        .shaped_by(ShapeInputs::AfterFirst)
+        .needs(&[CONSTANT_AXES])
+        .lowers(squeeze),
+    row("Unsqueeze", View, &[Ints("axes")])
+        .shaped_by(ShapeInputs::AfterFirst)
+        .needs(&[CONSTANT_AXES])
+        .lowers(unsqueeze),
+    row("Expand", View, &[])
+        .shaped_by(ShapeInputs::AfterFirst)
+        .needs(&[CONSTANT_SHAPE])
+        .lowers(expand),
+];
 
 pub const CONSTANT_SHAPE: Rule = Rule("a shape that is known at compile time");
 pub const CONSTANT_AXES: Rule = Rule("constant axes");
 pub const INFERENCE: Rule = Rule("inference mode, not training mode");
-pub const FLOAT_RESULT: Rule = Rule("a result of type float16, bfloat16, float or double");
 
-pub fn dropout(_: &mut Builder, call: &Call) -> Result<Value> {
+fn dropout(_: &mut Builder, call: &Call) -> Result<Value> {
     let training = call.ints_at(2, INFERENCE)?.unwrap_or_default();
     call.require(training.iter().all(|&flag| flag == 0), INFERENCE)?;
     call.input(0).cloned()
 }
 
-pub fn cast(_: &mut Builder, call: &Call) -> Result<Value> {
-    converted(call, DataType::from_code(call.int("to").unwrap_or(0))?)
-}
-
-pub fn cast_like(_: &mut Builder, call: &Call) -> Result<Value> {
-    let like = call.input(1)?;
-    converted(call, call.scope.kind(&call.input[1]).unwrap_or(like.kind()))
-}
-
-/// On the chip all float types are one, and a mask is already the floats 0 and 1.
-fn converted(call: &Call, kind: DataType) -> Result<Value> {
-    let value = call.input(0)?;
-    // Its attributes say how to round to a small float, which is left to the interpreter.
-    call.require(!matches!(kind, DataType::Small(_)), FLOAT_RESULT)?;
-    if value.kind().computed() == kind.computed() && value.is_constant() {
-        return Ok(value.clone());
-    } else if let Some(stored) = value.stored() {
-        return Ok(stored.cast(kind).into());
-    }
-    let is_unchanged = || quantized::integer_kind(call.scope, &call.input[0]) == Some(kind);
-    call.require(kind.is_float() || is_unchanged(), FLOAT_RESULT)?;
-    Ok(value.clone())
-}
-
-pub fn shape(_: &mut Builder, call: &Call) -> Result<Value> {
+fn shape(_: &mut Builder, call: &Call) -> Result<Value> {
     let shape = call.input(0)?.shape();
     let rank = shape.len() as i64;
     let bound = |name, default| match call.int(name).unwrap_or(default) {
@@ -54,11 +59,11 @@ pub fn shape(_: &mut Builder, call: &Call) -> Result<Value> {
     Ok(Stored::from_list(&sizes.iter().map(|&size| size as i64).collect::<Vec<_>>()).into())
 }
 
-pub fn size(_: &mut Builder, call: &Call) -> Result<Value> {
+fn size(_: &mut Builder, call: &Call) -> Result<Value> {
     Ok(Stored::from_int(call.input(0)?.elements() as i64).into())
 }
 
-pub fn constant_of_shape(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn constant_of_shape(builder: &mut Builder, call: &Call) -> Result<Value> {
     let shape = sizes(&call.required_list(0, "shape", CONSTANT_SHAPE)?, "shape")?;
     let fill = match call.attribute("value").and_then(|value| value.t.clone()) {
         Some(tensor) => Value::from(Stored::from_proto(tensor)?).reshape(vec![])?,
@@ -67,7 +72,7 @@ pub fn constant_of_shape(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.broadcast(&fill, &shape)
 }
 
-pub fn reshape(_: &mut Builder, call: &Call) -> Result<Value> {
+fn reshape(_: &mut Builder, call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let wanted = call.required_list(1, "shape", CONSTANT_SHAPE)?;
     let size = |(axis, &size): (usize, &i64)| match size {
@@ -84,7 +89,7 @@ pub fn reshape(_: &mut Builder, call: &Call) -> Result<Value> {
     value.reshape(shape)
 }
 
-pub fn flatten(_: &mut Builder, call: &Call) -> Result<Value> {
+fn flatten(_: &mut Builder, call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let cut = match call.int("axis").unwrap_or(1) {
         cut if cut == value.rank() as i64 => value.rank(),
@@ -94,7 +99,7 @@ pub fn flatten(_: &mut Builder, call: &Call) -> Result<Value> {
     value.reshape(vec![rows.iter().product(), columns.iter().product()])
 }
 
-pub fn squeeze(_: &mut Builder, call: &Call) -> Result<Value> {
+fn squeeze(_: &mut Builder, call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let list = call.list(1, "axes", CONSTANT_AXES)?.filter(|list| !list.is_empty());
     let named = axes(list.as_deref(), value.rank())?;
@@ -103,7 +108,7 @@ pub fn squeeze(_: &mut Builder, call: &Call) -> Result<Value> {
     value.reshape((0..value.rank()).filter(stays).map(|axis| value.shape()[axis]).collect())
 }
 
-pub fn unsqueeze(_: &mut Builder, call: &Call) -> Result<Value> {
+fn unsqueeze(_: &mut Builder, call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let list = call.required_list(1, "axes", CONSTANT_AXES)?;
     let mut is_new = vec![false; value.rank() + list.len()];
@@ -114,7 +119,7 @@ pub fn unsqueeze(_: &mut Builder, call: &Call) -> Result<Value> {
     )
 }
 
-pub fn expand(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn expand(builder: &mut Builder, call: &Call) -> Result<Value> {
     let value = call.input(0)?;
     let wanted = sizes(&call.required_list(1, "shape", CONSTANT_SHAPE)?, "shape")?;
     builder.broadcast(value, &broadcast_shape(&[value.shape(), &wanted])?)

@@ -1,20 +1,49 @@
 //! Resize and Upsample, one axis after another.
+//!
+//! Where each output lies among the inputs is known at compile time. So the nearest mode is only a
+//! view, and a filter is a sum over its taps of a view times constant weights.
 
 use super::call::{axes, size};
+use super::row::*;
 use super::{Call, Rule};
 use crate::frontend::builder::{Builder, Value};
 use pimc_base::limits::checked_elements;
 use pimc_base::{Result, invalid, unsupported};
 use pimc_onnx::NodeExt;
 
+pub const OPERATORS: &[Operator] = &[
+    row(
+        "Resize",
+        View,
+        &[
+            Int("antialias"),
+            Ints("axes"),
+            Text("coordinate_transformation_mode"),
+            Float("cubic_coeff_a"),
+            Int("exclude_outside"),
+            Float("extrapolation_value"),
+            Text("keep_aspect_ratio_policy"),
+            Text("mode"),
+            Text("nearest_mode"),
+        ],
+    )
+    .shaped_by(ShapeInputs::AfterFirst)
+    .needs(&[CONSTANT_SIZES])
+    .lowers(resize),
+    row("Upsample", View, &[Text("mode"), Floats("scales")])
+        .shaped_by(ShapeInputs::AfterFirst)
+        .needs(&[CONSTANT_SIZES])
+        .lowers(resize),
+];
+
 const CONSTANT_SIZES: Rule = Rule("constant scales, sizes and region");
-pub const RULES: &[Rule] = &[CONSTANT_SIZES];
 
 const CROP: &str = "tf_crop_and_resize";
 /// Rounding in `f32` moves a coordinate that is exactly a half by up to this.
 const TIE: f32 = 1e-6;
 
-/// The arithmetic is in `f32`, since ties must round as they do in ONNX Runtime.
+/// How one axis is resized. The arithmetic is in `f32`, since ties must round as they do in ONNX
+/// Runtime.
 #[derive(Clone, Copy)]
 struct AxisScale {
     axis: usize,
@@ -33,32 +62,31 @@ struct Tap {
     weight: f64,
 }
 
-pub fn resize(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn resize(builder: &mut Builder, call: &Call) -> Result<Value> {
     let mut value = call.input(0)?.clone();
-    let is_old = call.is("Upsample") || call.opset < 11;
-    let default = if is_old { "asymmetric" } else { "half_pixel" };
+    let is_before_opset_11 = call.is("Upsample") || call.opset < 11;
+    let default = if is_before_opset_11 { "asymmetric" } else { "half_pixel" };
     let coordinates = call.text("coordinate_transformation_mode").unwrap_or(default);
-    let mut stretches = stretches(call, value.shape(), is_old)?;
+    let mut scalings = scalings(call, value.shape(), is_before_opset_11)?;
     if coordinates == CROP {
-        crop(call, &mut stretches)?;
+        crop(call, &mut scalings)?;
     }
     let mut shape = value.shape().to_vec();
-    stretches.iter().for_each(|stretch| shape[stretch.axis] = stretch.to);
+    scalings.iter().for_each(|scaling| shape[scaling.axis] = scaling.to);
     if checked_elements(&shape)? == 0 || value.elements() == 0 {
         unsupported!("empty tensors are not supported");
     }
     let mut inside = Value::scalar(1.0);
-    for stretch in
-        stretches.into_iter().filter(|s| s.scale != 1.0 || (s.start, s.end) != (0.0, 1.0))
+    for scaling in scalings.into_iter().filter(|s| s.scale != 1.0 || (s.start, s.end) != (0.0, 1.0))
     {
-        let places = (0..stretch.to).map(|output| stretch.source(coordinates, output as f32));
-        let places = places.collect::<Result<Vec<_>>>()?;
-        value = stretch.resample(builder, call, &value, &places, is_old)?;
+        let positions = (0..scaling.to).map(|output| scaling.source(coordinates, output as f32));
+        let positions = positions.collect::<Result<Vec<_>>>()?;
+        value = scaling.resample(builder, call, &value, &positions, is_before_opset_11)?;
         if coordinates == CROP {
             let flags =
-                places.iter().map(|x| f64::from((0.0..=stretch.from as f32 - 1.0).contains(x)));
+                positions.iter().map(|x| f64::from((0.0..=scaling.from as f32 - 1.0).contains(x)));
             inside = builder
-                .product(&inside, &Value::along(stretch.axis, shape.len(), flags.collect()))?;
+                .product(&inside, &Value::along(scaling.axis, shape.len(), flags.collect()))?;
         }
     }
     let fill = call.float("extrapolation_value").unwrap_or(0.0);
@@ -71,24 +99,25 @@ pub fn resize(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.sum(&kept, &Value::floats(inside.shape().into(), outside))
 }
 
-fn crop(call: &Call, stretches: &mut [AxisScale]) -> Result<()> {
+fn crop(call: &Call, scalings: &mut [AxisScale]) -> Result<()> {
     let region = call.floats_at(1, CONSTANT_SIZES)?.unwrap_or_default();
-    if region.len() != 2 * stretches.len() {
-        invalid!("its roi needs a start and an end for each of its {} axes", stretches.len());
+    if region.len() != 2 * scalings.len() {
+        invalid!("its roi needs a start and an end for each of its {} axes", scalings.len());
     }
-    let (starts, ends) = region.split_at(stretches.len());
-    for (stretch, (&start, &end)) in stretches.iter_mut().zip(starts.iter().zip(ends)) {
-        (stretch.start, stretch.end) = (start as f32, end as f32);
+    let (starts, ends) = region.split_at(scalings.len());
+    for (scaling, (&start, &end)) in scalings.iter_mut().zip(starts.iter().zip(ends)) {
+        scaling.start = start as f32;
+        scaling.end = end as f32;
     }
     Ok(())
 }
 
-fn stretches(call: &Call, shape: &[usize], is_old: bool) -> Result<Vec<AxisScale>> {
+fn scalings(call: &Call, shape: &[usize], is_before_opset_11: bool) -> Result<Vec<AxisScale>> {
     let axes = axes(call.ints("axes"), shape.len())?;
     let stated = call.attribute("scales").map(|s| s.floats.iter().map(|&s| s.into()).collect());
-    let scales = call.floats_at(if is_old { 1 } else { 2 }, CONSTANT_SIZES)?.or(stated);
+    let scales = call.floats_at(if is_before_opset_11 { 1 } else { 2 }, CONSTANT_SIZES)?.or(stated);
     let sizes = call.ints_at(3, CONSTANT_SIZES)?.filter(|sizes| !sizes.is_empty());
-    let stretch = |axis: usize, to: i64, scale: f32| {
+    let scaling = |axis: usize, to: i64, scale: f32| {
         if scale.is_nan() || scale <= 0.0 {
             invalid!("its scales and sizes must be positive");
         }
@@ -114,39 +143,41 @@ fn stretches(call: &Call, shape: &[usize], is_old: bool) -> Result<Vec<AxisScale
                 }
             };
             let one = |pair @ (&axis, &to): (&usize, &i64)| match common {
-                Some(scale) => stretch(axis, (scale * shape[axis] as f32).round() as i64, scale),
-                None => stretch(axis, to, ratio(pair)),
+                Some(scale) => scaling(axis, (scale * shape[axis] as f32).round() as i64, scale),
+                None => scaling(axis, to, ratio(pair)),
             };
             axes.iter().zip(&sizes).map(one).collect()
         }
         (None, Some(scales)) if scales.len() == axes.len() => (axes.iter().zip(scales))
-            .map(|(&axis, s)| stretch(axis, (s as f32 * shape[axis] as f32) as i64, s as f32))
+            .map(|(&axis, s)| scaling(axis, (s as f32 * shape[axis] as f32) as i64, s as f32))
             .collect(),
         _ => invalid!("it needs a scale or a size for each of its {} axes", axes.len()),
     }
 }
 
 impl AxisScale {
-    /// `value` with this axis read at `places`.
+    /// `value` with this axis read at `positions`.
     fn resample(
         self,
         builder: &mut Builder,
         call: &Call,
         value: &Value,
-        places: &[f32],
-        is_old: bool,
+        positions: &[f32],
+        is_before_opset_11: bool,
     ) -> Result<Value> {
         let mut rounded = |round: fn(f32) -> f32| {
-            let index = |output: usize| Some((round(places[output]) as usize).min(self.from - 1));
+            let index =
+                |output: usize| Some((round(positions[output]) as usize).min(self.from - 1));
             builder.take(value, self.axis, self.to, index)
         };
         let is_smoothed = call.flag("antialias") && self.scale < 1.0;
         match call.text("mode").unwrap_or("nearest") {
-            "nearest" => rounded(rounding(call, is_old, self.scale)?),
+            "nearest" => rounded(rounding(call, is_before_opset_11, self.scale)?),
             "linear" | "bilinear" if !is_smoothed => {
                 let lower = rounded(f32::floor)?;
                 let upper = rounded(f32::ceil)?;
-                let shares = places.iter().map(|place| place.max(0.0).fract().into()).collect();
+                let shares =
+                    positions.iter().map(|position| position.max(0.0).fract().into()).collect();
                 let shares = Value::along(self.axis, value.rank(), shares);
                 builder.map([&lower, &upper, &shares], |code, [lower, upper, share]| {
                     let rise = code.sub(upper, lower);
@@ -156,21 +187,23 @@ impl AxisScale {
             }
             "linear" | "bilinear" | "cubic" => {
                 let narrowing = if is_smoothed { self.scale.into() } else { 1.0 };
-                let taps = places.iter().map(|&place| self.taps(call, place.into(), narrowing));
+                let taps =
+                    positions.iter().map(|&position| self.taps(call, position.into(), narrowing));
                 self.filtered(builder, value, &Vec::from_iter(taps))
             }
             other => invalid!("its mode {other:?} is not one that ONNX defines"),
         }
     }
 
-    /// The filter is as many times wider as distances are `narrowing`.
-    fn taps(self, call: &Call, place: f64, narrowing: f64) -> Vec<Tap> {
+    /// The inputs that the output at `position` reads. Antialiasing multiplies distances by
+    /// `narrowing`, which widens the filter.
+    fn taps(self, call: &Call, position: f64, narrowing: f64) -> Vec<Tap> {
         let cubic = (call.text("mode") == Some("cubic"))
             .then(|| call.float("cubic_coeff_a").unwrap_or(-0.75));
         let reach = (if cubic.is_some() { 2.0 } else { 1.0 } / narrowing).ceil() as i64;
         let last = self.from as i64 - 1;
         let tap = |index: i64| {
-            let distance = (index as f64 - place).abs() * narrowing;
+            let distance = (index as f64 - position).abs() * narrowing;
             let weight = match cubic {
                 _ if call.flag("exclude_outside") && !(0..=last).contains(&index) => 0.0,
                 None => (1.0 - distance).max(0.0),
@@ -184,14 +217,14 @@ impl AxisScale {
             };
             Tap { index: index.clamp(0, last) as usize, weight }
         };
-        let below = place.floor().clamp(-1.0, last as f64 + 1.0) as i64;
+        let below = position.floor().clamp(-1.0, last as f64 + 1.0) as i64;
         let mut taps = Vec::from_iter((below + 1 - reach..=below + reach).map(tap));
         let total: f64 = taps.iter().map(|tap| tap.weight).sum();
         taps.iter_mut().filter(|_| total != 0.0).for_each(|tap| tap.weight /= total);
         taps
     }
 
-    /// Every output has the same number of taps.
+    /// The weighted sum of the taps, of which every output has the same number.
     fn filtered(self, builder: &mut Builder, value: &Value, taps: &[Vec<Tap>]) -> Result<Value> {
         (0..taps[0].len()).try_fold(Value::scalar(0.0), |sum, tap| {
             let inputs =
@@ -226,17 +259,23 @@ impl AxisScale {
     }
 }
 
-fn rounding(call: &Call, is_old: bool, scale: f32) -> Result<fn(f32) -> f32> {
+fn rounding(call: &Call, is_before_opset_11: bool, scale: f32) -> Result<fn(f32) -> f32> {
     let old = if scale < 1.0 { "ceil" } else { "floor" };
-    Ok(match call.text("nearest_mode").unwrap_or(if is_old { old } else { "round_prefer_floor" }) {
-        "round_prefer_floor" => {
-            |place| place.floor() + f32::from(place - place.floor() - 0.5 > TIE)
-        }
-        "round_prefer_ceil" => {
-            |place| place.floor() + f32::from(place - place.floor() - 0.5 >= -TIE)
-        }
-        "floor" => f32::floor,
-        "ceil" => f32::ceil,
-        other => invalid!("its nearest_mode {other:?} is not one that ONNX defines"),
-    })
+    Ok(
+        match call.text("nearest_mode").unwrap_or(if is_before_opset_11 {
+            old
+        } else {
+            "round_prefer_floor"
+        }) {
+            "round_prefer_floor" => {
+                |position| position.floor() + f32::from(position - position.floor() - 0.5 > TIE)
+            }
+            "round_prefer_ceil" => {
+                |position| position.floor() + f32::from(position - position.floor() - 0.5 >= -TIE)
+            }
+            "floor" => f32::floor,
+            "ceil" => f32::ceil,
+            other => invalid!("its nearest_mode {other:?} is not one that ONNX defines"),
+        },
+    )
 }

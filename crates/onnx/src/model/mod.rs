@@ -24,7 +24,7 @@ pub use maps::Maps;
 pub use node::{NodeExt, rounding};
 use pimc_base::tensor::{DataType, FixedInput, Input};
 use pimc_base::{Error, Result, invalid, too_large, unsupported, usage};
-pub use proto::{AttributeProto, NodeProto, Subgraph};
+pub use proto::{AttributeProto, AttributeType, NodeProto, Subgraph};
 pub use sliding::SLIDING_CACHE;
 pub use sort::live_in_order;
 pub use stored::Stored;

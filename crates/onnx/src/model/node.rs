@@ -1,10 +1,10 @@
 //! Reading and making nodes.
 
-use super::proto::{AttributeProto, NodeProto, Subgraph};
+use super::proto::{AttributeProto, AttributeType, NodeProto, Subgraph};
 use super::subgraphs::captures;
 use pimc_base::tensor::Rounding;
 use pimc_base::{Error, Result};
-use tract_onnx::pb::attribute_proto::AttributeType;
+use prost::Message;
 
 pub trait NodeExt: Sized {
     fn new(op: &str, inputs: &[&str], output: &str) -> Self;
@@ -16,6 +16,8 @@ pub trait NodeExt: Sized {
     fn writes(&self) -> impl Iterator<Item = &str>;
     /// How messages name the node.
     fn label(&self) -> String;
+    /// Bytes that are equal for two nodes which have the same operator and attributes.
+    fn fingerprint(&self) -> Vec<u8>;
 
     fn attribute(&self, name: &str) -> Option<&AttributeProto>;
     fn set(&mut self, name: &str, kind: AttributeType, value: AttributeProto);
@@ -119,6 +121,11 @@ impl NodeExt for NodeProto {
         } else {
             format!("node {:?} ({}:{})", self.name, self.domain, self.op_type)
         }
+    }
+
+    fn fingerprint(&self) -> Vec<u8> {
+        let Self { op_type, domain, attribute, .. } = self.clone();
+        Self { op_type, domain, attribute, ..Default::default() }.encode_to_vec()
     }
 
     fn attribute(&self, name: &str) -> Option<&AttributeProto> {

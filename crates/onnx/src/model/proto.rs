@@ -1,6 +1,7 @@
 //! The outer ONNX messages, declared so that tensor data is sliced from the file and not copied.
 
 use bytes::Bytes;
+pub use tract_onnx::pb::attribute_proto::AttributeType;
 pub use tract_onnx::pb::{
     AttributeProto, GraphProto as Subgraph, NodeProto, OperatorSetIdProto, SparseTensorProto,
     StringStringEntryProto, TensorProto, ValueInfoProto,

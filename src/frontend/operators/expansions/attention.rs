@@ -2,35 +2,64 @@
 //! one's key lengths as a mask.
 
 use super::masks::{self, Visibility};
-use super::{Expansion, Operand};
-use crate::frontend::operators::Rule;
+use super::{Expansion, NamedTensor};
 use crate::frontend::operators::call::sizes;
+use crate::frontend::operators::row::*;
+use crate::frontend::operators::{ONLY_VALUES, RUNTIME, Rule};
 use pimc_base::limits::checked_elements;
 use pimc_base::tensor::DataType;
 use pimc_base::{Result, invalid};
 use pimc_onnx::{NodeExt, NodeProto, Stored};
 
-pub const OWN_BUFFERS: Rule = Rule("a past and a present that share no buffer");
-pub const PLAIN_MASK: Rule = Rule("a mask of at most 3 axes");
-pub const NO_ROTARY: Rule = Rule("no do_rotary");
+pub const OPERATORS: &[Operator] = &[
+    row(
+        "Attention",
+        Layer,
+        &[
+            Int("do_rotary"),
+            Float("mask_filter_value"),
+            Int("num_heads"),
+            Int("past_present_share_buffer"),
+            Ints("qkv_hidden_sizes"),
+            Int("rotary_embedding_dim"),
+            Float("scale"),
+            Int("unidirectional"),
+        ],
+    )
+    .in_domain(RUNTIME)
+    .needs(&[OWN_BUFFERS, PLAIN_MASK, NO_ROTARY])
+    .expands(projected),
+    row(
+        "MultiHeadAttention",
+        Layer,
+        &[Float("mask_filter_value"), Int("num_heads"), Float("scale"), Int("unidirectional")],
+    )
+    .in_domain(RUNTIME)
+    .needs(&[OWN_BUFFERS, PLAIN_MASK, ONLY_VALUES])
+    .expands(multi_head),
+];
 
-/// The place of the standard operator's `nonpad_kv_seqlen`.
+const OWN_BUFFERS: Rule = Rule("a past and a present that share no buffer");
+pub const PLAIN_MASK: Rule = Rule("a mask of at most 3 axes");
+const NO_ROTARY: Rule = Rule("no do_rotary");
+
+/// The position of the standard operator's `nonpad_kv_seqlen`.
 const KEY_LENGTHS: usize = 6;
 /// A fill below this leaves little of a score that is added to it as a float.
-const SWALLOWING_FILL: f32 = -1e6;
+const DOMINANT_FILL: f32 = -1e6;
 
 /// An attention whose queries, keys and values are made, each as `[batch, heads, tokens, width]`.
 struct Attention {
-    operands: [Operand; 3],
+    operands: [NamedTensor; 3],
     /// Keys and values, and how many tokens they hold.
     past: Option<([String; 2], usize)>,
-    mask: Option<Operand>,
-    bias: Option<Operand>,
+    mask: Option<NamedTensor>,
+    bias: Option<NamedTensor>,
     is_causal: bool,
 }
 
 /// Attention, which has its input's projections within it, and one cache for keys and values.
-pub fn projected(e: &mut Expansion) -> Result<()> {
+fn projected(e: &mut Expansion) -> Result<()> {
     e.require(!e.node.flag("past_present_share_buffer"), OWN_BUFFERS)?;
     e.require(!e.node.flag("do_rotary"), NO_ROTARY)?;
     let x = e.input(0)?;
@@ -42,15 +71,15 @@ pub fn projected(e: &mut Expansion) -> Result<()> {
         None => vec![columns / 3; 3],
     };
     if widths.len() != 3 || widths.iter().sum::<usize>() != columns {
-        return Err(weights.misshapen(&format!("the columns of three parts, {widths:?}")));
+        return Err(weights.wrong_shape(&format!("the columns of three parts, {widths:?}")));
     }
     let heads = e.positive("num_heads")?;
-    let mut project = |place: usize, role: &str| {
-        let start: usize = widths[..place].iter().sum();
-        let own = e.slice(&weights, 1, start..start + widths[place]);
+    let mut project = |position: usize, role: &str| {
+        let start: usize = widths[..position].iter().sum();
+        let own = e.slice(&weights, 1, start..start + widths[position]);
         let name = format!("{}.{role}", e.node.name);
-        let product = e.add(NodeProto { name, ..e.part("MatMul", &[&x, &own]) });
-        let product = Operand { name: product, shape: vec![batch, tokens, widths[place]] };
+        let product = e.add(NodeProto { name, ..e.node_of("MatMul", &[&x, &own]) });
+        let product = NamedTensor { name: product, shape: vec![batch, tokens, widths[position]] };
         let biased = with_bias(e, product, 2, start);
         split_heads(e, &biased, heads)
     };
@@ -75,12 +104,12 @@ pub fn projected(e: &mut Expansion) -> Result<()> {
     if widths[1] == widths[2] {
         let [keys, values] = present.map(|half| e.reshape(&half, &[1, batch, heads, total, width]));
         let both = e.concat(&[&keys, &values], 0);
-        e.give(1, &both);
+        e.set_output(1, &both);
     }
     Ok(())
 }
 
-pub fn multi_head(e: &mut Expansion) -> Result<()> {
+fn multi_head(e: &mut Expansion) -> Result<()> {
     e.require(e.optional(8).is_none() && e.optional(9).is_none(), OWN_BUFFERS)?;
     let heads = e.positive("num_heads")?;
     let mut start = 0;
@@ -103,15 +132,15 @@ pub fn multi_head(e: &mut Expansion) -> Result<()> {
     let attention =
         Attention { operands, past, mask: e.optional(4), bias: e.optional(5), is_causal };
     let [keys, values] = attention.write(e)?;
-    e.give(1, &keys);
-    e.give(2, &values);
+    e.set_output(1, &keys);
+    e.set_output(2, &values);
     Ok(())
 }
 
 /// MultiHeadAttention's queries, keys and values, of which the last two or all may be one input.
-fn unpacked(e: &mut Expansion) -> Result<[Operand; 3]> {
+fn unpacked(e: &mut Expansion) -> Result<[NamedTensor; 3]> {
     let mut parts = Vec::new();
-    for input in [0, 1, 2].map(|place| e.optional(place)).into_iter().flatten() {
+    for input in [0, 1, 2].map(|position| e.optional(position)).into_iter().flatten() {
         let [batch, tokens, heads, count @ 2..=3, width] = *input.shape else {
             parts.push(input);
             continue;
@@ -119,31 +148,31 @@ fn unpacked(e: &mut Expansion) -> Result<[Operand; 3]> {
         for part in 0..count {
             let shape = vec![batch, tokens, heads * width];
             let own = e.slice(&input, 3, part..part + 1);
-            parts.push(Operand { name: e.reshape(&own, &shape), shape });
+            parts.push(NamedTensor { name: e.reshape(&own, &shape), shape });
         }
     }
     parts.try_into().or_else(|_| invalid!("it needs one each of queries, keys and values"))
 }
 
-/// `x` plus its share, from `start` on, of the bias at `place`.
-fn with_bias(e: &mut Expansion, x: Operand, place: usize, start: usize) -> Operand {
-    let Some(bias) = e.optional(place) else { return x };
+/// `x` plus its share, from `start` on, of the bias at `position`.
+fn with_bias(e: &mut Expansion, x: NamedTensor, position: usize, start: usize) -> NamedTensor {
+    let Some(bias) = e.optional(position) else { return x };
     let own = e.slice(&bias, 0, start..start + x.shape[2]);
-    Operand { name: e.op("Add", &[&x, &own]), ..x }
+    NamedTensor { name: e.op("Add", &[&x, &own]), ..x }
 }
 
 /// `[batch, tokens, heads × width]` as `[batch, heads, tokens, width]`.
-pub(super) fn split_heads(e: &mut Expansion, x: &Operand, heads: usize) -> Result<Operand> {
+pub(super) fn split_heads(e: &mut Expansion, x: &NamedTensor, heads: usize) -> Result<NamedTensor> {
     let [batch, tokens, hidden] = x.sizes()?;
     if !hidden.is_multiple_of(heads) {
         invalid!("{hidden} channels do not make {heads} equal heads");
     }
     let split = e.reshape(x, &[batch, tokens, heads, hidden / heads]);
     let name = e.transpose(&split, &[0, 2, 1, 3]);
-    Ok(Operand { name, shape: vec![batch, heads, tokens, hidden / heads] })
+    Ok(NamedTensor { name, shape: vec![batch, heads, tokens, hidden / heads] })
 }
 
-/// The other way.
+/// Undoes [`split_heads`].
 pub(super) fn join_heads(
     e: &mut Expansion,
     x: &str,
@@ -155,7 +184,7 @@ pub(super) fn join_heads(
 
 /// A standard Attention with the fused node's scale, where 0 stands for the default.
 pub(super) fn standard(e: &Expansion, inputs: &[&str]) -> NodeProto {
-    let node = e.part("Attention", inputs);
+    let node = e.node_of("Attention", inputs);
     match e.node.float("scale").filter(|&scale| scale != 0.0) {
         Some(scale) => node.with_float("scale", scale as f32),
         None => node,
@@ -187,8 +216,8 @@ impl Attention {
                 own = e.op("Where", &[&is_earlier, &own, &lowest]);
             }
             // Integers would give such a row no weights at all. Less its largest fill, it keeps them.
-            if e.scope.is_calibrated() && fill > SWALLOWING_FILL {
-                let largest = e.with_list(e.part("ReduceMax", &[&own]), 18, "axes", vec![-1]);
+            if e.scope.is_calibrated() && fill > DOMINANT_FILL {
+                let largest = e.with_list(e.node_of("ReduceMax", &[&own]), 18, "axes", vec![-1]);
                 let largest = e.add(largest);
                 own = e.op("Sub", &[&own, &largest]);
             }
@@ -202,7 +231,7 @@ impl Attention {
         let node = node.with_int("is_causal", (is_causal && mask.is_none()).into());
         let [result, all_keys, all_values] = e.add_many(node);
         let result = join_heads(e, &result, [batch, heads, tokens, values.sizes::<4>()?[3]]);
-        e.give(0, &result);
+        e.set_output(0, &result);
         Ok([all_keys, all_values])
     }
 }
@@ -214,12 +243,12 @@ pub fn has_key_lengths(node: &NodeProto) -> bool {
 /// The standard Attention. Its queries are the last of each sample's real keys, so causality and
 /// the window depend on the lengths too, and all go into the mask.
 pub fn with_key_lengths(e: &mut Expansion) -> Result<()> {
-    let tokens_at = |place| match e.input(place)? {
+    let tokens_at = |position| match e.input(position)? {
         x if x.shape.len() == 3 => Ok(x.shape[1]),
         x => x.sizes::<4>().map(|sizes| sizes[2]),
     };
     let queries = tokens_at(0)?;
-    let cached = e.input(4).ok().map(|past| past.sizes::<4>()).transpose()?.map(|sizes| sizes[2]);
+    let cached = e.given(4).map(|past| past.sizes::<4>()).transpose()?.map(|sizes| sizes[2]);
     let keys = tokens_at(1)? + cached.unwrap_or(0);
     let lengths = e.input(KEY_LENGTHS)?;
     let lengths = masks::by_sample(e, &lengths, lengths.shape.iter().product());
@@ -231,9 +260,9 @@ pub fn with_key_lengths(e: &mut Expansion) -> Result<()> {
             e.op("Sub", &[&lengths, &count])
         }
     };
-    let steps = e.counting(&[queries, 1]);
+    let steps = e.iota(&[queries, 1]);
     let query_places = e.op("Add", &[&first, &steps]);
-    let key_places = e.counting(&[keys]);
+    let key_places = e.iota(&[keys]);
     let reach = |name| e.node.int(name).and_then(|size| usize::try_from(size).ok());
     let reach = |name| reach(name).map(|size| size.min(queries + keys));
     let behind = reach("left_window_size");
@@ -252,8 +281,8 @@ pub fn with_key_lengths(e: &mut Expansion) -> Result<()> {
     node.input.truncate(KEY_LENGTHS);
     node.input[3] = bias;
     node.attribute.retain(|own| own.name != "is_causal" && !own.name.ends_with("window_size"));
-    for (place, result) in e.add_many::<4>(node).iter().enumerate() {
-        e.give(place, result);
+    for (position, result) in e.add_many::<4>(node).iter().enumerate() {
+        e.set_output(position, result);
     }
     Ok(())
 }
@@ -270,7 +299,7 @@ fn with_own_mask(e: &mut Expansion, mut visible: Visibility, keys: usize) -> Str
     if let Some(&given) = mask.shape.last().filter(|&&given| given != 1 && given < keys) {
         let rank = mask.shape.len();
         own = e.padded(&own, rank, rank - 1, keys - given);
-        let places = e.counting(&[keys]);
+        let places = e.iota(&[keys]);
         let end = e.int(given);
         visible.require_less(e, &places, &end);
     }

@@ -9,16 +9,44 @@
 use super::attention::{join_heads, split_heads, standard};
 use super::masks::{self, Visibility};
 use super::rotary::{Angles, Heads};
-use super::{Expansion, Operand};
-use crate::frontend::operators::Rule;
+use super::{Expansion, NamedTensor};
 use crate::frontend::operators::call::size;
+use crate::frontend::operators::row::*;
+use crate::frontend::operators::{ONLY_VALUES, RUNTIME, Rule};
 use pimc_base::limits::checked_elements;
 use pimc_base::tensor::DataType;
 use pimc_base::{Result, invalid, usage};
 use pimc_onnx::{NodeExt, SLIDING_CACHE, Stored};
 
-pub const PLAIN_CACHE: Rule = Rule("a cache of floats, with no sliding_window_cache");
-pub const NO_EXTRAS: Rule = Rule("no q_norm_weight, k_norm_weight or query_seqlens");
+pub const OPERATORS: &[Operator] = &[row(
+    "GroupQueryAttention",
+    Layer,
+    &[
+        Int("causal"),
+        Int("do_rotary"),
+        Float("k_norm_epsilon"),
+        Text("k_quant_type"),
+        Int("kv_cache_bit_width"),
+        Int("kv_num_heads"),
+        Int("local_window_size"),
+        Int("num_heads"),
+        Float("q_norm_epsilon"),
+        Float("qk_norm_epsilon"),
+        Int("qk_output"),
+        Int("rotary_interleaved"),
+        Float("scale"),
+        Int("sliding_window_cache"),
+        Int("smooth_softmax"),
+        Float("softcap"),
+        Text("v_quant_type"),
+    ],
+)
+.in_domain(RUNTIME)
+.needs(&[PLAIN_CACHE, NO_EXTRAS, ONLY_VALUES])
+.expands(attention)];
+
+const PLAIN_CACHE: Rule = Rule("a cache of floats, with no sliding_window_cache");
+const NO_EXTRAS: Rule = Rule("no q_norm_weight, k_norm_weight or query_seqlens");
 
 const PAST_KEYS: usize = 3;
 const LAST_POSITIONS: usize = 5;
@@ -29,8 +57,8 @@ const BIAS: usize = 10;
 const SINKS: usize = 11;
 const QUERY_NORM: usize = 14;
 
-/// Where one run's tokens lie.
-struct Places {
+/// Where one run's tokens lie in the cache.
+struct CacheLayout {
     batch: usize,
     tokens: usize,
     /// The lengths of the past and the present cache.
@@ -47,7 +75,7 @@ struct Places {
     positions: String,
 }
 
-pub fn attention(e: &mut Expansion) -> Result<()> {
+fn attention(e: &mut Expansion) -> Result<()> {
     let is_float = |name| e.node.text(name).is_none_or(|kind| kind.eq_ignore_ascii_case("none"));
     let is_plain = is_float("k_quant_type") && is_float("v_quant_type");
     e.require(is_plain && !e.node.flag("sliding_window_cache"), PLAIN_CACHE)?;
@@ -59,28 +87,28 @@ pub fn attention(e: &mut Expansion) -> Result<()> {
     let width = hidden / heads;
     keys.require_shape(&[batch, tokens, shared_heads * width])?;
     values.require_shape(&keys.shape)?;
-    let places = Places::new(e, keys.sizes()?)?;
+    let cache = CacheLayout::new(e, keys.sizes()?)?;
 
     if e.node.flag("do_rotary") {
-        let positions = places.rotary_positions(e)?;
+        let positions = cache.rotary_positions(e)?;
         let tables = [e.input(COSINES)?, e.input(COSINES + 1)?];
         let angles = Angles::at(e, &tables, &positions)?;
         let layout = Heads { width, is_interleaved: e.node.flag("rotary_interleaved") };
-        queries.name = angles.turn(e, &queries, layout)?;
-        keys.name = angles.turn(e, &keys, layout)?;
+        queries.name = angles.rotate(e, &queries, layout)?;
+        keys.name = angles.rotate(e, &keys, layout)?;
     }
     let queries = split_heads(e, &queries, heads)?;
-    let mut present = |new: &Operand, place: usize| {
+    let mut present = |new: &NamedTensor, position: usize| {
         let new = split_heads(e, new, shared_heads)?;
-        let whole = places.present(e, &new, PAST_KEYS + place)?;
-        places.give_present(e, &whole, 1 + place)?;
+        let whole = cache.present(e, &new, PAST_KEYS + position)?;
+        cache.output_present(e, &whole, 1 + position)?;
         Ok::<_, pimc_base::Error>(whole)
     };
     let mut keys = present(&keys, 0)?;
     let mut values = present(&values, 1)?;
 
-    let mut bias = places.bias(e)?;
-    if let Some(sinks) = sink_scores(e, heads, places.length) {
+    let mut bias = cache.bias(e)?;
+    if let Some(sinks) = sink_scores(e, heads, cache.length) {
         // A sink is one more key, whose score is given and whose value is zero.
         keys = e.padded(&keys, 4, 2, 1);
         values = e.padded(&values, 4, 2, 1);
@@ -90,12 +118,12 @@ pub fn attention(e: &mut Expansion) -> Result<()> {
     let node = standard(e, &[&queries, &keys, &values, &bias]);
     let result = e.add(node.with_float("softcap", e.node.float("softcap").unwrap_or(0.0) as f32));
     let result = join_heads(e, &result, [batch, heads, tokens, width]);
-    e.give(0, &result);
+    e.set_output(0, &result);
     Ok(())
 }
 
 /// The queries, keys and values, which may lie side by side in the first input.
-fn unpacked(e: &mut Expansion, heads: usize, shared_heads: usize) -> Result<[Operand; 3]> {
+fn unpacked(e: &mut Expansion, heads: usize, shared_heads: usize) -> Result<[NamedTensor; 3]> {
     let first = e.input(0)?;
     if let Some(keys) = e.optional(1) {
         return Ok([first, keys, e.input(2)?]);
@@ -103,14 +131,14 @@ fn unpacked(e: &mut Expansion, heads: usize, shared_heads: usize) -> Result<[Ope
     let [batch, tokens, hidden] = first.sizes()?;
     let all_heads = heads + 2 * shared_heads;
     if !hidden.is_multiple_of(all_heads) {
-        return Err(first.misshapen(&format!("the channels of {all_heads} equal heads")));
+        return Err(first.wrong_shape(&format!("the channels of {all_heads} equal heads")));
     }
     let mut start = 0;
     Ok([heads, shared_heads, shared_heads].map(|count| {
         let channels = count * hidden / all_heads;
         let name = e.slice(&first, 2, start..start + channels);
         start += channels;
-        Operand { name, shape: vec![batch, tokens, channels] }
+        NamedTensor { name, shape: vec![batch, tokens, channels] }
     }))
 }
 
@@ -125,7 +153,7 @@ fn sink_scores(e: &mut Expansion, heads: usize, length: usize) -> Option<String>
     Some(e.op("Mul", &[&by_head, &is_last]))
 }
 
-impl Places {
+impl CacheLayout {
     fn new(e: &mut Expansion, [batch, tokens, channels]: [usize; 3]) -> Result<Self> {
         let cached = e.optional(PAST_KEYS).map_or(Ok([0; 4]), |past| past.sizes())?[2];
         let total = e.known_ints(&e.input(TOTAL_LENGTH)?).and_then(|all| all.first().copied());
@@ -164,42 +192,42 @@ impl Places {
         let is_prompt = e.op("Less", &[&excess, &zero]);
         let earlier = e.op("Where", &[&is_prompt, &zero, &excess]);
         // This look-up changes nothing, but fails where the cache has no room for such a count.
-        let possible = e.counting(&[cached.min(length - tokens) + 1]);
+        let possible = e.iota(&[cached.min(length - tokens) + 1]);
         let earlier = e.gather(&possible, 0, &earlier);
-        let steps = e.counting(&[tokens, 1]);
+        let steps = e.iota(&[tokens, 1]);
         let positions = e.op("Add", &[&earlier, &steps]);
         Ok(Self { batch, tokens, cached, length, total, is_appended, counts, earlier, positions })
     }
 
     /// `[batch, tokens]`. Of a first prompt's `position_ids`, only the first counts.
-    fn rotary_positions(&self, e: &mut Expansion) -> Result<Operand> {
+    fn rotary_positions(&self, e: &mut Expansion) -> Result<NamedTensor> {
         let shape = vec![self.batch, self.tokens];
         let Some(given) = e.optional(POSITION_IDS) else {
-            return Ok(Operand { name: e.reshape(&self.positions, &shape), shape });
+            return Ok(NamedTensor { name: e.reshape(&self.positions, &shape), shape });
         };
         given.require_shape(&shape)?;
         let first = e.slice(&given, 0, 0..1);
         let first = e.slice(&first, 1, 0..1);
-        let steps = e.counting(&[self.tokens]);
+        let steps = e.iota(&[self.tokens]);
         let counted = e.op("Add", &[&first, &steps]);
         let total = e.cast(&e.input(TOTAL_LENGTH)?, DataType::I64);
         let new = e.int(self.tokens);
         let has_past = e.op("Less", &[&new, &total]);
-        Ok(Operand { name: e.op("Where", &[&has_past, &given, &counted]), shape })
+        Ok(NamedTensor { name: e.op("Where", &[&has_past, &given, &counted]), shape })
     }
 
-    /// The cache at `place`, with the `new` entries in it and zeros after them.
-    fn present(&self, e: &mut Expansion, new: &Operand, place: usize) -> Result<String> {
+    /// The cache at `position`, with the `new` entries in it and zeros after them.
+    fn present(&self, e: &mut Expansion, new: &NamedTensor, position: usize) -> Result<String> {
         let [batch, heads, tokens, width] = new.sizes()?;
         if self.cached == 0 || self.total == Some(tokens) {
             return Ok(e.padded(new, 4, 2, self.length - tokens));
         }
-        let past = e.input(place)?;
+        let past = e.input(position)?;
         past.require_shape(&[batch, heads, self.cached, width])?;
         if self.is_appended {
             return Ok(e.concat(&[&past, new], 2));
         }
-        let rows = e.counting(&[self.length, 1]);
+        let rows = e.iota(&[self.length, 1]);
         let is_kept = e.op("Less", &[&rows, &self.earlier]);
         let is_kept = e.cast(&is_kept, DataType::F32);
         let past = e.padded(&past, 4, 2, self.length - self.cached);
@@ -213,9 +241,9 @@ impl Places {
     }
 
     /// Where the total is not known, the host cuts the longest possible cache to its length.
-    fn give_present(&self, e: &mut Expansion, whole: &str, place: usize) -> Result<()> {
+    fn output_present(&self, e: &mut Expansion, whole: &str, position: usize) -> Result<()> {
         if self.total.is_some() {
-            e.give(place, whole);
+            e.set_output(position, whole);
             return Ok(());
         }
         let total = e.cast(&e.input(TOTAL_LENGTH)?, DataType::I64);
@@ -225,14 +253,14 @@ impl Places {
         let start = e.ints(&[1], [0]);
         let axis = e.ints(&[1], [2]);
         let cut = e.op("Slice", &[whole, &start, &end, &axis]);
-        e.give(place, &cut);
+        e.set_output(position, &cut);
         Ok(())
     }
 
     /// What to add to the scores: `[batch, 1 or heads, 1 or tokens, length]`.
     fn bias(&self, e: &mut Expansion) -> Result<String> {
         let mut visible = Visibility::default();
-        let mut keys = e.counting(&[self.length]);
+        let mut keys = e.iota(&[self.length]);
         if self.is_appended && self.cached > 0 {
             let cached = e.int(self.cached);
             let empty = e.op("Sub", &[&cached, &self.earlier]);

@@ -1,6 +1,6 @@
 //! Masks of attention scores, as the host makes them from lengths and positions.
 
-use super::{Expansion, Operand};
+use super::{Expansion, NamedTensor};
 use pimc_base::Result;
 use pimc_base::tensor::DataType;
 
@@ -46,14 +46,14 @@ pub(super) fn by_sample(e: &mut Expansion, list: &str, batch: usize) -> String {
 /// The keys that the mask of ONNX Runtime's Attention or MultiHeadAttention leaves open.
 pub(super) fn padding(
     e: &mut Expansion,
-    mask: &Operand,
+    mask: &NamedTensor,
     [batch, queries, keys]: [usize; 3],
 ) -> Result<Visibility> {
     let mut visible = Visibility::default();
     let rows = match *mask.shape {
         // The ends of the samples, which the starts or the offsets of packed rows may follow.
         [count] if [batch, 2 * batch, 3 * batch + 2].contains(&count) => {
-            let places = e.counting(&[keys]);
+            let places = e.iota(&[keys]);
             let ends = e.slice(mask, 0, 0..batch);
             let ends = by_sample(e, &ends, batch);
             visible.require_less(e, &places, &ends);
@@ -73,7 +73,7 @@ pub(super) fn padding(
                 [batch, keys],
                 [batch, queries, keys]
             );
-            return Err(mask.misshapen(&forms));
+            return Err(mask.wrong_shape(&forms));
         }
     };
     let zero = e.int(0);

@@ -8,17 +8,18 @@ pub mod attention;
 pub mod grouped_query;
 pub mod layers;
 mod masks;
-mod pool;
 pub mod rotary;
+mod sharing;
 
-pub use pool::{NodePool, Parts};
+pub use sharing::{NodePool, Parts};
 
 use super::{Operator, Role, Rule, Scope};
 use pimc_base::tensor::DataType;
-use pimc_base::{Error, Result, invalid};
+use pimc_base::{Error, Result};
 use pimc_onnx::{NodeExt, NodeProto, Stored};
 
-/// The writing out of one node.
+/// The plain nodes that stand for one fused node, as they are written. Tensors go by their names,
+/// and each method that adds a node gives the name of its result.
 pub struct Expansion<'a> {
     node: &'a NodeProto,
     operator: &'static Operator,
@@ -27,18 +28,18 @@ pub struct Expansion<'a> {
     /// One for each input that is not left out.
     shapes: Vec<Option<Vec<usize>>>,
     parts: Parts,
-    /// Tensors, each with the output of the node that it is.
+    /// The tensors that are the fused node's outputs, each with that output's name.
     results: Vec<(String, String)>,
 }
 
-/// One of the node's inputs.
+/// A tensor whose shape is known. It dereferences to its name.
 #[derive(Clone)]
-struct Operand {
+struct NamedTensor {
     name: String,
     shape: Vec<usize>,
 }
 
-impl std::ops::Deref for Operand {
+impl std::ops::Deref for NamedTensor {
     type Target = str;
 
     fn deref(&self) -> &str {
@@ -46,17 +47,17 @@ impl std::ops::Deref for Operand {
     }
 }
 
-impl Operand {
+impl NamedTensor {
     /// Its sizes, if it has `N` axes.
     fn sizes<const N: usize>(&self) -> Result<[usize; N]> {
-        self.shape[..].try_into().map_err(|_| self.misshapen(&format!("{N} axes")))
+        self.shape[..].try_into().map_err(|_| self.wrong_shape(&format!("{N} axes")))
     }
 
     fn require_shape(&self, wanted: &[usize]) -> Result<()> {
-        if self.shape == wanted { Ok(()) } else { Err(self.misshapen(&format!("{wanted:?}"))) }
+        if self.shape == wanted { Ok(()) } else { Err(self.wrong_shape(&format!("{wanted:?}"))) }
     }
 
-    fn misshapen(&self, wanted: &str) -> Error {
+    fn wrong_shape(&self, wanted: &str) -> Error {
         let Self { name, shape } = self;
         Error::Invalid(format!(
             "its input {name:?} has the shape {shape:?}, and must have {wanted}"
@@ -90,16 +91,18 @@ impl<'a> Expansion<'a> {
         if holds { Ok(()) } else { Err(self.operator.breaks(rule)) }
     }
 
-    fn input(&self, place: usize) -> Result<Operand> {
-        let Some(Some(shape)) = self.shapes.get(place).cloned() else {
-            invalid!("input {place} is missing");
-        };
-        Ok(Operand { name: self.node.input[place].clone(), shape })
+    fn input(&self, position: usize) -> Result<NamedTensor> {
+        self.given(position).ok_or_else(|| Error::Invalid(format!("input {position} is missing")))
+    }
+
+    fn given(&self, position: usize) -> Option<NamedTensor> {
+        let shape = self.shapes.get(position)?.clone()?;
+        Some(NamedTensor { name: self.node.input[position].clone(), shape })
     }
 
     /// An empty tensor, such as the cache of a prefill, counts as left out.
-    fn optional(&self, place: usize) -> Option<Operand> {
-        self.input(place).ok().filter(|input| !input.shape.contains(&0))
+    fn optional(&self, position: usize) -> Option<NamedTensor> {
+        self.given(position).filter(|input| !input.shape.contains(&0))
     }
 
     /// The values of a tensor that is known at compile time.
@@ -111,9 +114,9 @@ impl<'a> Expansion<'a> {
         super::call::positive(self.node, name, None)
     }
 
-    /// Makes `tensor` the node's output at `place`, if it has one there.
-    fn give(&mut self, place: usize, tensor: &str) {
-        if let Some(output) = self.node.output.get(place).filter(|name| !name.is_empty()) {
+    /// Makes `tensor` the node's output at `position`, if it has one there.
+    fn set_output(&mut self, position: usize, tensor: &str) {
+        if let Some(output) = self.node.output.get(position).filter(|name| !name.is_empty()) {
             self.results.push((tensor.into(), output.clone()));
         }
     }
@@ -125,7 +128,7 @@ impl<'a> Expansion<'a> {
     }
 
     /// A node for [`Self::add`]. A layer or a normalization bears the fused node's own name.
-    fn part(&self, op: &str, inputs: &[&str]) -> NodeProto {
+    fn node_of(&self, op: &str, inputs: &[&str]) -> NodeProto {
         let mut node = NodeProto { name: self.node.name.clone(), ..NodeProto::new(op, inputs, "") };
         if super::find(&node).is_none_or(|own| !matches!(own.role, Role::Layer | Role::Stage)) {
             node.name += &format!(".{op}");
@@ -136,7 +139,7 @@ impl<'a> Expansion<'a> {
     /// Adds the node, and gives its first `N` results.
     fn add_many<const N: usize>(&mut self, node: NodeProto) -> [String; N] {
         let stem = self.fresh_name(&node.op_type);
-        let names = std::array::from_fn(|place| format!("{stem}.{place}"));
+        let names = std::array::from_fn(|position| format!("{stem}.{position}"));
         self.parts.nodes.push(NodeProto { output: names.to_vec(), ..node });
         names
     }
@@ -146,8 +149,9 @@ impl<'a> Expansion<'a> {
         name
     }
 
+    /// Adds a node that has no attributes.
     fn op(&mut self, op: &str, inputs: &[&str]) -> String {
-        self.add(self.part(op, inputs))
+        self.add(self.node_of(op, inputs))
     }
 
     fn constant(&mut self, stored: Stored) -> String {
@@ -170,12 +174,12 @@ impl<'a> Expansion<'a> {
     }
 
     /// 0, 1, 2 and so on, in this shape.
-    fn counting(&mut self, shape: &[usize]) -> String {
+    fn iota(&mut self, shape: &[usize]) -> String {
         self.ints(shape, 0..shape.iter().product())
     }
 
     fn cast(&mut self, tensor: &str, kind: DataType) -> String {
-        self.add(self.part("Cast", &[tensor]).with_int("to", kind.code().into()))
+        self.add(self.node_of("Cast", &[tensor]).with_int("to", kind.code().into()))
     }
 
     fn reshape(&mut self, tensor: &str, shape: &[usize]) -> String {
@@ -185,20 +189,20 @@ impl<'a> Expansion<'a> {
 
     fn transpose(&mut self, tensor: &str, order: &[usize]) -> String {
         let order = order.iter().map(|&axis| axis as i64).collect();
-        self.add(self.part("Transpose", &[tensor]).with_ints("perm", order))
+        self.add(self.node_of("Transpose", &[tensor]).with_ints("perm", order))
     }
 
     fn concat(&mut self, tensors: &[&str], axis: i64) -> String {
-        self.add(self.part("Concat", tensors).with_int("axis", axis))
+        self.add(self.node_of("Concat", tensors).with_int("axis", axis))
     }
 
     fn gather(&mut self, tensor: &str, axis: i64, indices: &str) -> String {
-        self.add(self.part("Gather", &[tensor, indices]).with_int("axis", axis))
+        self.add(self.node_of("Gather", &[tensor, indices]).with_int("axis", axis))
     }
 
     fn slice(&mut self, tensor: &str, axis: i64, range: std::ops::Range<usize>) -> String {
         let lists = [("starts", range.start as i64), ("ends", range.end as i64), ("axes", axis)];
-        let mut node = self.part("Slice", &[tensor]);
+        let mut node = self.node_of("Slice", &[tensor]);
         for (name, value) in lists {
             node = self.with_list(node, 10, name, vec![value]);
         }
@@ -212,7 +216,7 @@ impl<'a> Expansion<'a> {
         }
         let mut pads = vec![0; 2 * rank];
         pads[rank + axis] = count as i64;
-        let node = self.with_list(self.part("Pad", &[tensor]), 11, "pads", pads);
+        let node = self.with_list(self.node_of("Pad", &[tensor]), 11, "pads", pads);
         self.add(node)
     }
 
@@ -232,9 +236,9 @@ impl<'a> Expansion<'a> {
         node
     }
 
-    /// `tensor` plus the input at `place`, if there is one.
-    fn plus_optional(&mut self, tensor: &str, place: usize) -> String {
-        match self.optional(place) {
+    /// `tensor` plus the input at `position`, if there is one.
+    fn plus_optional(&mut self, tensor: &str, position: usize) -> String {
+        match self.optional(position) {
             Some(term) => self.op("Add", &[tensor, &term]),
             None => tensor.into(),
         }

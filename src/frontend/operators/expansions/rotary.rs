@@ -1,12 +1,36 @@
 //! Rotary embeddings. The host looks up the angles, and the chip turns each pair of channels:
 //! `y = x·cos + partner(x)·(∓sin)`, which is one element-wise step over whole heads.
 
-use super::{Expansion, Operand};
-use crate::frontend::operators::Rule;
+use super::{Expansion, NamedTensor};
+use crate::frontend::operators::row::*;
+use crate::frontend::operators::{RUNTIME, Rule};
 use pimc_base::{Result, invalid};
 use pimc_onnx::{NodeExt, Stored};
 
-pub const WHOLE_ROWS: Rule = Rule("no packed batching");
+pub const OPERATORS: &[Operator] = &[
+    row(
+        "RotaryEmbedding",
+        Function,
+        &[Int("interleaved"), Int("num_heads"), Int("rotary_embedding_dim")],
+    )
+    .expands(standard),
+    row(
+        "RotaryEmbedding",
+        Function,
+        &[
+            Int("interleaved"),
+            Int("is_packed_batching"),
+            Int("num_heads"),
+            Int("rotary_embedding_dim"),
+            Float("scale"),
+        ],
+    )
+    .in_domain(RUNTIME)
+    .needs(&[WHOLE_ROWS])
+    .expands(runtime),
+];
+
+const WHOLE_ROWS: Rule = Rule("no packed batching");
 
 /// The cosines and sines of some tokens: `[samples, tokens, pairs]`, where `samples` may be 1.
 pub(super) struct Angles {
@@ -25,7 +49,7 @@ pub(super) struct Heads {
 }
 
 /// The operator of opset 23.
-pub fn standard(e: &mut Expansion) -> Result<()> {
+fn standard(e: &mut Expansion) -> Result<()> {
     let tables = [e.input(1)?, e.input(2)?];
     let angles = match e.optional(3) {
         Some(positions) => Angles::at(e, &tables, &positions)?,
@@ -36,31 +60,31 @@ pub fn standard(e: &mut Expansion) -> Result<()> {
             Angles { cosines, sines, samples, tokens, pairs }
         }
     };
-    give_turned(e, &angles)
+    output_rotated(e, &angles)
 }
 
 /// ONNX Runtime's, where a single position is that of the first token.
-pub fn runtime(e: &mut Expansion) -> Result<()> {
+fn runtime(e: &mut Expansion) -> Result<()> {
     e.require(!e.node.flag("is_packed_batching"), WHOLE_ROWS)?;
     let mut positions = e.input(1)?;
     if positions.shape.len() < 2 && positions.shape.iter().all(|&size| size == 1) {
         let shape = vec![1, tokens_of(&e.input(0)?)?];
-        let steps = e.counting(&shape);
-        positions = Operand { name: e.op("Add", &[&positions, &steps]), shape };
+        let steps = e.iota(&shape);
+        positions = NamedTensor { name: e.op("Add", &[&positions, &steps]), shape };
     }
     let tables = [e.input(2)?, e.input(3)?];
     let angles = Angles::at(e, &tables, &positions)?;
-    give_turned(e, &angles)
+    output_rotated(e, &angles)
 }
 
-fn tokens_of(x: &Operand) -> Result<usize> {
+fn tokens_of(x: &NamedTensor) -> Result<usize> {
     match *x.shape {
         [_, tokens, _] | [_, _, tokens, _] => Ok(tokens),
-        _ => Err(x.misshapen("3 or 4 axes")),
+        _ => Err(x.wrong_shape("3 or 4 axes")),
     }
 }
 
-fn give_turned(e: &mut Expansion, angles: &Angles) -> Result<()> {
+fn output_rotated(e: &mut Expansion, angles: &Angles) -> Result<()> {
     let x = e.input(0)?;
     let stated = e.node.int("rotary_embedding_dim").filter(|&turned| turned != 0);
     let width = match *x.shape {
@@ -74,8 +98,9 @@ fn give_turned(e: &mut Expansion, angles: &Angles) -> Result<()> {
     if turned != 2 * angles.pairs as i64 {
         invalid!("it turns {turned} channels, but its tables have {} angles", angles.pairs);
     }
-    let result = angles.turn(e, &x, Heads { width, is_interleaved: e.node.flag("interleaved") })?;
-    e.give(0, &result);
+    let result =
+        angles.rotate(e, &x, Heads { width, is_interleaved: e.node.flag("interleaved") })?;
+    e.set_output(0, &result);
     Ok(())
 }
 
@@ -83,8 +108,8 @@ impl Angles {
     /// The rows of the cosines' and the sines' tables at `positions`.
     pub(super) fn at(
         e: &mut Expansion,
-        tables: &[Operand; 2],
-        positions: &Operand,
+        tables: &[NamedTensor; 2],
+        positions: &NamedTensor,
     ) -> Result<Self> {
         let [samples, tokens] = positions.sizes()?;
         let [_, pairs] = tables[0].sizes()?;
@@ -94,16 +119,21 @@ impl Angles {
     }
 
     /// `x` is `[batch, tokens, heads × width]` or `[batch, heads, tokens, width]`.
-    pub(super) fn turn(&self, e: &mut Expansion, x: &Operand, heads: Heads) -> Result<String> {
+    pub(super) fn rotate(
+        &self,
+        e: &mut Expansion,
+        x: &NamedTensor,
+        heads: Heads,
+    ) -> Result<String> {
         let Self { samples, tokens, pairs, .. } = *self;
         let width = heads.width;
         if tokens_of(x)? != tokens || ![1, x.shape[0]].contains(&samples) {
             return Err(
-                x.misshapen(&format!("{tokens} tokens in {samples} samples, as its angles do"))
+                x.wrong_shape(&format!("{tokens} tokens in {samples} samples, as its angles do"))
             );
         }
         if pairs == 0 || 2 * pairs > width || !x.shape[x.shape.len() - 1].is_multiple_of(width) {
-            return Err(x.misshapen(&format!("whole heads of at least {} channels", 2 * pairs)));
+            return Err(x.wrong_shape(&format!("whole heads of at least {} channels", 2 * pairs)));
         }
         let (by_head, spread) = match *x.shape {
             [batch, _, hidden] => {

@@ -6,15 +6,17 @@ use crate::graph::StepOp;
 use pimc_base::{Result, invalid};
 use pimc_onnx::{NodeExt, NodeProto};
 
+/// One of the standard operators, or one of the two functions that only these layers have.
 #[derive(Clone)]
-pub enum Curve {
+pub enum Activation {
     Operator(NodeProto),
     Affine { slope: f64, offset: f64 },
     ScaledTanh { height: f64, slope: f64 },
 }
 
-/// Each activation takes the next alpha and the next beta, if it has such a parameter.
-pub fn of_direction(call: &Call, direction: usize, directions: usize) -> Result<Vec<Curve>> {
+/// The activations of one direction. The node lists those of all directions in a row, and each
+/// takes the next alpha and the next beta, if it has such a parameter.
+pub fn of_direction(call: &Call, direction: usize, directions: usize) -> Result<Vec<Activation>> {
     let usual: &[&str] = match &*call.op_type {
         "RNN" => &["Tanh"],
         "GRU" => &["Sigmoid", "Tanh"],
@@ -26,11 +28,12 @@ pub fn of_direction(call: &Call, direction: usize, directions: usize) -> Result<
     }
     let [mut alphas, mut betas] = ["activation_alpha", "activation_beta"]
         .map(|name| call.floats(name).unwrap_or_default().iter().copied());
-    let curves = names.into_iter().map(|name| Curve::named(name, &mut alphas, &mut betas));
-    Ok(curves.collect::<Result<Vec<_>>>()?[direction * usual.len()..][..usual.len()].into())
+    let activations =
+        names.into_iter().map(|name| Activation::named(name, &mut alphas, &mut betas));
+    Ok(activations.collect::<Result<Vec<_>>>()?[direction * usual.len()..][..usual.len()].into())
 }
 
-impl Curve {
+impl Activation {
     fn named(
         name: &str,
         alphas: &mut impl Iterator<Item = f32>,
@@ -43,8 +46,8 @@ impl Curve {
         };
         let has_beta = matches!(name, "Affine" | "HardSigmoid" | "ScaledTanh");
         let has_alpha = has_beta || matches!(name, "Elu" | "LeakyRelu" | "ThresholdedRelu");
-        let alpha = has_alpha.then(|| alphas.next()).flatten();
-        let beta = has_beta.then(|| betas.next()).flatten();
+        let alpha = if has_alpha { alphas.next() } else { None };
+        let beta = if has_beta { betas.next() } else { None };
         Ok(match (name, alpha.map(f64::from).zip(beta.map(f64::from))) {
             ("Affine", Some((slope, offset))) => Self::Affine { slope, offset },
             ("ScaledTanh", Some((height, slope))) => Self::ScaledTanh { height, slope },
@@ -67,8 +70,8 @@ impl Curve {
             }),
             Self::ScaledTanh { height, slope } => builder.unary(x, |code, x| {
                 let sloped = code.mul(x, slope);
-                let squashed = code.apply(StepOp::Tanh, sloped);
-                code.mul(squashed, height)
+                let activated = code.apply(StepOp::Tanh, sloped);
+                code.mul(activated, height)
             }),
         }
     }

@@ -3,23 +3,77 @@
 //! The input's products for all steps are one layer. Each step then multiplies the state by the
 //! same weights, so that all steps share one set of crossbars.
 
-use super::gates::{Gates, State};
+mod activations;
+mod cell;
+
+use super::row::*;
 use super::{Call, Rule};
 use crate::frontend::builder::{Builder, Frame, Value};
+use cell::{Cell, State};
 use pimc_base::limits::MAX_NODES;
 use pimc_base::{Result, invalid, too_large};
 use pimc_onnx::NodeExt;
 
-pub const CONSTANT_GATES: Rule = Rule("constant weights and biases");
+pub const OPERATORS: &[Operator] = &[
+    row(
+        "RNN",
+        Layer,
+        &[
+            Floats("activation_alpha"),
+            Floats("activation_beta"),
+            Texts("activations"),
+            Float("clip"),
+            Text("direction"),
+            Int("hidden_size"),
+            Int("layout"),
+        ],
+    )
+    .needs(&[CONSTANT_GATES])
+    .lowers_many(recurrent),
+    row(
+        "GRU",
+        Layer,
+        &[
+            Floats("activation_alpha"),
+            Floats("activation_beta"),
+            Texts("activations"),
+            Float("clip"),
+            Text("direction"),
+            Int("hidden_size"),
+            Int("layout"),
+            Int("linear_before_reset"),
+        ],
+    )
+    .needs(&[CONSTANT_GATES])
+    .lowers_many(recurrent),
+    row(
+        "LSTM",
+        Layer,
+        &[
+            Floats("activation_alpha"),
+            Floats("activation_beta"),
+            Texts("activations"),
+            Float("clip"),
+            Text("direction"),
+            Int("hidden_size"),
+            Int("input_forget"),
+            Int("layout"),
+        ],
+    )
+    .needs(&[CONSTANT_GATES])
+    .lowers_many(recurrent),
+];
 
-/// The places of the inputs.
+const CONSTANT_GATES: Rule = Rule("constant weights and biases");
+
+/// The positions of the inputs.
 const INPUT_WEIGHTS: usize = 1;
 const STATE_WEIGHTS: usize = 2;
 const BIASES: usize = 3;
 /// Constant lengths, or the mask of live steps that the host makes from others.
 const LENGTHS: usize = 4;
-const FIRST_HIDDEN: usize = 5;
-const FIRST_MEMORY: usize = 6;
+const INITIAL_HIDDEN: usize = 5;
+const INITIAL_MEMORY: usize = 6;
 const PEEPHOLES: usize = 7;
 
 #[derive(Clone, Copy)]
@@ -33,19 +87,19 @@ struct Sizes {
 }
 
 /// One direction of a layer.
-struct Pass<'a> {
+struct Direction<'a> {
     call: &'a Call<'a>,
     sizes: Sizes,
     direction: usize,
 }
 
-struct Outcome {
+struct Unrolled {
     /// `[steps × samples, units]`.
     history: Value,
     last: State,
 }
 
-pub fn recurrent(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
+fn recurrent(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     if call.input(0)?.rank() != 3 {
         invalid!("its input has {} axes, and must have 3", call.input(0)?.rank());
     }
@@ -56,15 +110,15 @@ pub fn recurrent(builder: &mut Builder, call: &Call) -> Result<Vec<Value>> {
     let rows = frame.view(builder.place(&x.reshape(vec![steps * samples, features])?, &frame)?);
 
     let layer = builder.layer.clone();
-    let mut outcomes = Vec::new();
+    let mut passes = Vec::new();
     for direction in 0..directions {
         let name = if direction == 0 { layer.clone() } else { format!("{layer}.reverse") };
-        outcomes.push(Pass { call, sizes, direction }.run(builder, &rows, &name)?);
+        passes.push(Direction { call, sizes, direction }.run(builder, &rows, &name)?);
     }
     builder.layer = layer;
 
-    let mut joined = |part: fn(&Outcome) -> &Value| {
-        builder.concat(&Vec::from_iter(outcomes.iter().map(part).cloned()), 1)
+    let mut joined = |part: fn(&Unrolled) -> &Value| {
+        builder.concat(&Vec::from_iter(passes.iter().map(part).cloned()), 1)
     };
     let history = joined(|own| &own.history)?.reshape(vec![steps, samples, directions, units])?;
     let mut states = vec![joined(|own| &own.last.hidden)?];
@@ -105,7 +159,8 @@ impl Sizes {
             too_large!("its {steps} steps are more than the limit of {MAX_NODES} nodes");
         }
         let sizes = Self { steps, samples, features, directions, gates, units };
-        sizes.check_inputs(call).map(|()| sizes)
+        sizes.check_inputs(call)?;
+        Ok(sizes)
     }
 
     fn check_inputs(self, call: &Call) -> Result<()> {
@@ -122,34 +177,34 @@ impl Sizes {
             (STATE_WEIGHTS, "R", vec![directions, gates * units, units]),
             (BIASES, "B", vec![directions, 2 * gates * units]),
             (LENGTHS, "sequence_lens", lengths),
-            (FIRST_HIDDEN, "initial_h", state.clone()),
-            (FIRST_MEMORY, "initial_c", state),
+            (INITIAL_HIDDEN, "initial_h", state.clone()),
+            (INITIAL_MEMORY, "initial_c", state),
             (PEEPHOLES, "P", vec![directions, 3 * units]),
         ];
-        for (place, name, shape) in wanted {
-            let Some(given) = call.optional(place) else { continue };
+        for (position, name, shape) in wanted {
+            let Some(given) = call.optional(position) else { continue };
             if given.shape() != shape {
                 invalid!("its {name} has the shape {:?}, and must have {shape:?}", given.shape());
             }
-            let may_vary = matches!(place, LENGTHS | FIRST_HIDDEN | FIRST_MEMORY);
+            let may_vary = matches!(position, LENGTHS | INITIAL_HIDDEN | INITIAL_MEMORY);
             call.require(may_vary || given.is_constant(), CONSTANT_GATES)?;
         }
         Ok(())
     }
 }
 
-impl Pass<'_> {
-    fn run(&self, builder: &mut Builder, rows: &Value, name: &str) -> Result<Outcome> {
+impl Direction<'_> {
+    fn run(&self, builder: &mut Builder, rows: &Value, name: &str) -> Result<Unrolled> {
         let Sizes { steps, samples, .. } = self.sizes;
         builder.layer = format!("{name}.inputs");
-        let gates = self.gates(builder)?;
+        let cell = self.cell(builder)?;
         let weights = self.matrix(builder, INPUT_WEIGHTS)?;
         let products = builder.matmul(rows, &weights)?;
-        let products = builder.sum(&products, &gates.input_bias())?;
+        let products = builder.sum(&products, &cell.input_bias())?;
 
         let mut state = State {
-            hidden: self.first_state(builder, FIRST_HIDDEN)?,
-            memory: self.first_state(builder, FIRST_MEMORY)?,
+            hidden: self.initial_state(builder, INITIAL_HIDDEN)?,
+            memory: self.initial_state(builder, INITIAL_MEMORY)?,
         };
         let is_reversed = self.direction == 1 || self.call.text("direction") == Some("reverse");
         let mut history = Vec::new();
@@ -158,7 +213,7 @@ impl Pass<'_> {
             builder.layer = format!("{name}.step{step}");
             let own = builder.slice(&products, 0, step * samples..(step + 1) * samples)?;
             let own = builder.settled(&own, 1)?;
-            let next = gates.advance(builder, &own, &state)?;
+            let next = cell.step(builder, &own, &state)?;
             let is_live = self.live(builder, step)?;
             history.push(builder.product(&next.hidden, &is_live)?);
             state = State {
@@ -170,24 +225,24 @@ impl Pass<'_> {
             history.reverse();
         }
         builder.layer = name.into();
-        Ok(Outcome { history: builder.concat(&history, 0)?, last: state })
+        Ok(Unrolled { history: builder.concat(&history, 0)?, last: state })
     }
 
-    fn gates(&self, builder: &mut Builder) -> Result<Gates<'_>> {
+    fn cell(&self, builder: &mut Builder) -> Result<Cell<'_>> {
         let Sizes { gates, units, directions, .. } = self.sizes;
-        let mut row = |place: usize, len: usize| match self.call.optional(place) {
+        let mut row = |position: usize, len: usize| match self.call.optional(position) {
             Some(rows) => self.own(builder, rows),
             None => Ok(Value::floats(vec![len], vec![0.0; len])),
         };
         let biases = row(BIASES, 2 * gates * units)?;
         let peepholes = row(PEEPHOLES, 3 * units)?;
-        Ok(Gates {
+        Ok(Cell {
             call: self.call,
             units,
             weights: self.matrix(builder, STATE_WEIGHTS)?,
             biases: biases.to_floats().unwrap_or_default(),
             peepholes,
-            curves: super::curves::of_direction(self.call, self.direction, directions)?,
+            activations: activations::of_direction(self.call, self.direction, directions)?,
         })
     }
 
@@ -197,13 +252,13 @@ impl Pass<'_> {
     }
 
     /// `[inputs, gates × units]`.
-    fn matrix(&self, builder: &mut Builder, place: usize) -> Result<Value> {
-        let rows = self.own(builder, self.call.input(place)?)?;
+    fn matrix(&self, builder: &mut Builder, position: usize) -> Result<Value> {
+        let rows = self.own(builder, self.call.input(position)?)?;
         builder.swap_last_axes(&rows)
     }
 
-    fn first_state(&self, builder: &mut Builder, place: usize) -> Result<Value> {
-        let Some(all) = self.call.optional(place) else {
+    fn initial_state(&self, builder: &mut Builder, position: usize) -> Result<Value> {
+        let Some(all) = self.call.optional(position) else {
             return builder.broadcast(&Value::scalar(0.0), &[self.sizes.samples, self.sizes.units]);
         };
         let all = samples_second(builder, self.call, all)?;

@@ -1,9 +1,11 @@
-//! What expansions have made so far. Every layer of a transformer asks for the same masks and
-//! angles, and each is to be prepared and sent to the chip once.
+//! Shares equal nodes and constants between expansions.
+//!
+//! Every layer of a transformer asks for the same masks and angles, and each is to be prepared and
+//! sent to the chip once.
 
 use bytes::Bytes;
 use pimc_onnx::{NodeExt, NodeProto, Stored};
-use prost::Message;
+
 use rustc_hash::FxHashMap;
 
 /// Nodes in an order in which they can run, and the constants that they add to the model.
@@ -16,8 +18,8 @@ pub struct Parts {
 #[derive(Default)]
 pub struct NodePool {
     constants: FxHashMap<(i32, Vec<usize>, Bytes), String>,
-    /// The result of each node that has one, by the encoded node without its names.
-    results: FxHashMap<Vec<u8>, String>,
+    /// The result of each node that has one, by its fingerprint and its inputs.
+    results: FxHashMap<(Vec<u8>, Vec<String>), String>,
 }
 
 impl NodePool {
@@ -61,8 +63,8 @@ impl NodePool {
     /// That of an earlier node which does the same. If there is none, this node is noted.
     fn earlier_result(&mut self, node: &NodeProto) -> Option<String> {
         let [own] = &*node.output else { return None };
-        let nameless = NodeProto { name: String::new(), output: Vec::new(), ..node.clone() };
-        let first = self.results.entry(nameless.encode_to_vec()).or_insert_with(|| own.clone());
+        let work = (node.fingerprint(), node.input.clone());
+        let first = self.results.entry(work).or_insert_with(|| own.clone());
         (first != own).then(|| first.clone())
     }
 }

@@ -1,7 +1,10 @@
-//! Masks in a model that came quantized, where no samples say how far out a fill needs to be.
+//! Brings the fill of a mask within an integer scale, in a model that came quantized.
 //!
-//! What reads the masked tensor says so instead. A quantization saturates at the ends of its range,
-//! and a Softmax gives no weight to what lies a margin below all scores.
+//! A mask hides scores by filling them with a value such as −3e38, which no integer scale can hold
+//! beside the real scores. With calibration samples the quantizer finds a fill that is low enough.
+//! A model that came quantized has no samples, so the bound comes from what reads the masked
+//! tensor: a quantization saturates at the ends of its range, and a Softmax gives no weight to what
+//! lies a margin below all scores.
 
 use super::Call;
 use crate::frontend::builder::{Builder, Value};
@@ -10,18 +13,18 @@ use crate::graph::quantize::masks::{MARGIN, MASK_FILL};
 use pimc_base::{Result, unsupported};
 use pimc_onnx::{NodeExt, NodeProto};
 
-/// An addend from here down would leave nothing of the values that it is added to.
-const SWAMPING: f64 = -1e6;
+/// An addend from here down is taken for a fill, since it leaves nothing of what it is added to.
+const LARGEST_FILL: f64 = -1e6;
 
-/// Functions are kept only for integers, and without samples the model states their scales.
+/// Whether the model is compiled to integers with the scales that it states itself.
 pub fn is_quantized(builder: &Builder, call: &Call) -> bool {
     builder.keeps_functions && !call.scope.is_calibrated()
 }
 
-/// One side of a Where, with a constant no further out than makes a difference.
+/// One side of a Where. If it is constant, it is clamped to the range in which it matters.
 pub fn bounded_side(builder: &Builder, call: &Call, side: &Value, other: &Value) -> Result<Value> {
     let Some(values) = side.to_floats() else { return Ok(side.clone()) };
-    let [min, max] = telling_range(builder, call, other);
+    let [min, max] = significant_range(builder, call, other);
     let bounded = Vec::from_iter(values.into_iter().map(|value| value.clamp(min, max)));
     if bounded.iter().any(|value| value.abs() >= -MASK_FILL) {
         unsupported!(
@@ -31,6 +34,7 @@ pub fn bounded_side(builder: &Builder, call: &Call, side: &Value, other: &Value)
     Ok(Value::floats(side.shape().into(), bounded))
 }
 
+/// Add, with the fills in a constant side raised as far as makes no difference.
 pub fn add(builder: &mut Builder, call: &Call) -> Result<Value> {
     let left = call.input(0)?;
     let right = call.input(1)?;
@@ -41,17 +45,18 @@ pub fn add(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.sum(&addends[0], &addends[1])
 }
 
-/// Nothing unless `addend` is a constant whose fills can come nearer.
+/// `addend` with its fills raised, if it is a constant that has any.
 fn bounded_addend(builder: &Builder, call: &Call, addend: &Value, other: &Value) -> Option<Value> {
     let [_, highest] = stated_range(builder, other).filter(|_| is_quantized(builder, call))?;
-    let values = addend.to_floats().filter(|values| values.iter().any(|&x| x <= SWAMPING))?;
-    let least_bias = values.iter().copied().filter(|&x| x > SWAMPING).fold(0.0, f64::min);
-    let floor = telling_range(builder, call, other)[0] + least_bias - highest;
+    let values = addend.to_floats().filter(|values| values.iter().any(|&x| x <= LARGEST_FILL))?;
+    let least_bias = values.iter().copied().filter(|&x| x > LARGEST_FILL).fold(0.0, f64::min);
+    let floor = significant_range(builder, call, other)[0] + least_bias - highest;
     Some(Value::floats(addend.shape().into(), values.into_iter().map(|x| x.max(floor))))
 }
 
-/// The range beyond which no reader tells the node's results apart, if they also come from `real`.
-fn telling_range(builder: &Builder, call: &Call, real: &Value) -> [f64; 2] {
+/// The range beyond which no reader tells the node's results apart. `real` is the side that is not
+/// the fill.
+fn significant_range(builder: &Builder, call: &Call, real: &Value) -> [f64; 2] {
     const ANY: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
     let Some(result) = call.writes().next().filter(|name| !call.scope.is_output(name)) else {
         return ANY;

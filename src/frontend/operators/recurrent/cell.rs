@@ -1,7 +1,7 @@
 //! One step of an RNN, a GRU or an LSTM.
 
 use super::Call;
-use super::curves::Curve;
+use super::activations::Activation;
 use crate::frontend::builder::{Builder, Value};
 use pimc_base::Result;
 use pimc_onnx::NodeExt;
@@ -23,20 +23,20 @@ pub struct State {
     pub memory: Value,
 }
 
-/// The constants of one direction.
-pub struct Gates<'a> {
+/// The weights and the activations of one direction.
+pub struct Cell<'a> {
     pub call: &'a Call<'a>,
     pub units: usize,
-    /// The state's: `[units, gates × units]`.
+    /// Those that multiply the hidden state: `[units, gates × units]`.
     pub weights: Value,
-    /// The input's, and then the state's.
+    /// Those of the input's products, and then those of the hidden state's.
     pub biases: Vec<f64>,
     pub peepholes: Value,
     /// Of the gates, of the new value, and of an LSTM's result.
-    pub curves: Vec<Curve>,
+    pub activations: Vec<Activation>,
 }
 
-impl Gates<'_> {
+impl Cell<'_> {
     /// The biases that can be added to the input's products.
     pub fn input_bias(&self) -> Value {
         let (input, state) = self.biases.split_at(self.biases.len() / 2);
@@ -45,20 +45,20 @@ impl Gates<'_> {
         Value::floats(vec![input.len()], (0..input.len()).map(bias))
     }
 
-    /// `inputs` holds the input's share of each gate.
-    pub fn advance(&self, builder: &mut Builder, inputs: &Value, state: &State) -> Result<State> {
+    /// The next state. `inputs` holds the input's share of each gate at this step.
+    pub fn step(&self, builder: &mut Builder, inputs: &Value, state: &State) -> Result<State> {
         let hidden = match &*self.call.op_type {
-            "LSTM" => return self.remember(builder, inputs, state),
-            "GRU" => self.update(builder, inputs, &state.hidden)?,
+            "LSTM" => return self.lstm_step(builder, inputs, state),
+            "GRU" => self.gru_step(builder, inputs, &state.hidden)?,
             _ => {
                 let sums = self.sums(builder, inputs, &state.hidden, 0..1)?;
-                self.squashed(builder, &sums, &self.curves[0])?
+                self.activated(builder, &sums, &self.activations[0])?
             }
         };
         Ok(State { hidden, memory: state.memory.clone() })
     }
 
-    fn remember(&self, builder: &mut Builder, inputs: &Value, state: &State) -> Result<State> {
+    fn lstm_step(&self, builder: &mut Builder, inputs: &Value, state: &State) -> Result<State> {
         let sums = self.sums(builder, inputs, &state.hidden, INPUT..CELL + 1)?;
         let gate = |builder: &mut Builder, gate: usize, memory: &Value| {
             let mut sum = self.part(builder, &sums, gate..gate + 1)?;
@@ -67,11 +67,11 @@ impl Gates<'_> {
                 let seen = builder.product(memory, &peephole)?;
                 sum = builder.sum(&sum, &seen)?;
             }
-            self.squashed(builder, &sum, &self.curves[0])
+            self.activated(builder, &sum, &self.activations[0])
         };
         let input = gate(builder, INPUT, &state.memory)?;
         let new = self.part(builder, &sums, CELL..CELL + 1)?;
-        let new = self.squashed(builder, &new, &self.curves[1])?;
+        let new = self.activated(builder, &new, &self.activations[1])?;
         let mut memory = builder.product(&input, &new)?;
         if !state.memory.is_everywhere(0.0) {
             let forget = if self.call.flag("input_forget") {
@@ -83,18 +83,18 @@ impl Gates<'_> {
             memory = builder.sum(&memory, &kept)?;
         }
         let output = gate(builder, OUTPUT, &memory)?;
-        let shown = self.curves[2].apply(builder, self.call, &memory)?;
+        let shown = self.activations[2].apply(builder, self.call, &memory)?;
         Ok(State { hidden: builder.product(&output, &shown)?, memory })
     }
 
-    fn update(&self, builder: &mut Builder, inputs: &Value, hidden: &Value) -> Result<Value> {
+    fn gru_step(&self, builder: &mut Builder, inputs: &Value, hidden: &Value) -> Result<Value> {
         let last = if self.resets_product() { NEW } else { RESET };
         let products = self.products(builder, hidden, UPDATE..last + 1)?;
         let mut gate = |gate: usize| {
             let own = self.part(builder, inputs, gate..gate + 1)?;
             let carried = self.part(builder, &products, gate..gate + 1)?;
             let sum = builder.sum(&own, &carried)?;
-            self.squashed(builder, &sum, &self.curves[0])
+            self.activated(builder, &sum, &self.activations[0])
         };
         let update = gate(UPDATE)?;
         let reset = gate(RESET)?;
@@ -110,7 +110,7 @@ impl Gates<'_> {
             let kept = if is_empty { hidden.clone() } else { builder.product(&reset, hidden)? };
             self.sums(builder, inputs, &kept, NEW..NEW + 1)?
         };
-        let new = self.squashed(builder, &sum, &self.curves[1])?;
+        let new = self.activated(builder, &sum, &self.activations[1])?;
         builder.map([&update, &new, hidden], |code, [update, new, hidden]| {
             let change = code.sub(hidden, new);
             let kept = code.mul(update, change);
@@ -136,6 +136,7 @@ impl Gates<'_> {
         builder.sum(&own, &carried)
     }
 
+    /// The hidden state's share of some gates. A state of zeros needs no crossbar.
     fn products(
         &self,
         builder: &mut Builder,
@@ -154,12 +155,18 @@ impl Gates<'_> {
         builder.slice(all, all.rank() - 1, gates.start * self.units..gates.end * self.units)
     }
 
-    fn squashed(&self, builder: &mut Builder, sum: &Value, curve: &Curve) -> Result<Value> {
+    /// Clips a gate's sum, and applies its activation.
+    fn activated(
+        &self,
+        builder: &mut Builder,
+        sum: &Value,
+        activation: &Activation,
+    ) -> Result<Value> {
         let limit = self.call.float("clip").unwrap_or(f64::INFINITY);
         let clipped = builder.unary(sum, |code, x| {
             let raised = code.max(x, -limit);
             code.min(raised, limit)
         })?;
-        curve.apply(builder, self.call, &clipped)
+        activation.apply(builder, self.call, &clipped)
     }
 }

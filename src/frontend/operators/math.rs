@@ -1,47 +1,33 @@
-//! Element-wise operators that need a recipe.
+//! Division, roots, powers and the transcendental functions.
+//!
+//! The instruction set has none of them, so each is a *recipe*: a fixed series of vector steps that
+//! holds over a stated range (`docs/recipes.md`). A narrower range takes fewer steps, so the
+//! lowerings look at the nodes before them for what is known of an input.
 
 use super::elementwise::unary;
-use super::patterns::{self, Gate};
-use super::{Call, Rule};
+use super::row::*;
+use super::{Call, Rule, patterns};
 use crate::frontend::builder::{Builder, Value};
-use crate::graph::recipes::{self, GELU_CUBIC, GELU_LINEAR, INVERSE_ROOT, ROOT};
-use crate::graph::{Code, Operand};
-use pimc_base::{Result, invalid};
+use crate::graph::recipes::{self, INVERSE_ROOT, ROOT};
+
+use pimc_base::Result;
 use pimc_onnx::NodeExt;
 
-pub const CONSTANT_SIDE: Rule = Rule("a constant exponent, or a constant positive base");
+pub const OPERATORS: &[Operator] = &[
+    row("Div", Arithmetic, &[]).lowers(div),
+    row("Erf", Function, &[]).lowers(|b, call| unary(b, call, recipes::erf)),
+    row("Exp", Function, &[]).lowers(|b, call| unary(b, call, recipes::exp)),
+    row("Log", Finish, &[]).lowers(|b, call| unary(b, call, recipes::log)),
+    row("Sqrt", Function, &[]).lowers(sqrt),
+    row("Reciprocal", Function, &[]).lowers(|b, call| inverse(b, call, 0)),
+    row("Pow", Function, &[]).needs(&[CONSTANT_SIDE]).lowers(pow),
+];
+
+const CONSTANT_SIDE: Rule = Rule("a constant exponent, or a constant positive base");
 /// Past this, a whole exponent takes any base but 1 out of range.
 const MAX_EXPONENT: f64 = 1e9;
 
-pub fn mul(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let Some(gelu) = patterns::gelu(call) else {
-        return builder.product(call.input(0)?, call.input(1)?);
-    };
-    builder.origins.splice(..0, gelu.nodes);
-    builder.unary(gelu.input, |code, x| {
-        let gated = gated(code, x, gelu.gate);
-        code.mul(gated, gelu.factor)
-    })
-}
-
-pub fn gelu(builder: &mut Builder, call: &Call) -> Result<Value> {
-    let gate = match call.text("approximate").unwrap_or("none") {
-        "none" => Gate::Normal,
-        "tanh" => Gate::Tanh { linear: GELU_LINEAR, cubic: GELU_CUBIC },
-        other => invalid!("its approximate is {other:?}, and must be \"none\" or \"tanh\""),
-    };
-    unary(builder, call, |code, x| gated(code, x, gate))
-}
-
-fn gated(code: &mut Code, x: &Operand, gate: Gate) -> Operand {
-    let gate = match gate {
-        Gate::Normal => recipes::normal_cdf(code, x),
-        Gate::Tanh { linear, cubic } => recipes::tanh_gate(code, x, linear, cubic),
-    };
-    code.mul(x, gate)
-}
-
-pub fn div(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn div(builder: &mut Builder, call: &Call) -> Result<Value> {
     let divisor = call.input(1)?;
     let is_root = call.scope.producer(&call.input[1]).is_some_and(|node| node.is("Sqrt"));
     // In 16 bits, the reciprocals of large divisors would be lost beside those of small ones.
@@ -52,13 +38,13 @@ pub fn div(builder: &mut Builder, call: &Call) -> Result<Value> {
     builder.product(call.input(0)?, &inverse)
 }
 
-/// One over the input at `place`.
-pub fn inverse(builder: &mut Builder, call: &Call, place: usize) -> Result<Value> {
-    let divisor = call.input(place)?;
+/// One over the input at `position`.
+fn inverse(builder: &mut Builder, call: &Call, position: usize) -> Result<Value> {
+    let divisor = call.input(position)?;
     if divisor.is_constant() {
         return Ok(mapped(divisor, f64::recip));
     }
-    if let Some(root) = call.scope.producer(&call.input[place]).filter(|node| node.is("Sqrt"))
+    if let Some(root) = call.scope.producer(&call.input[position]).filter(|node| node.is("Sqrt"))
         && let Some(square) = call.scope.value(&root.input[0])
     {
         let range = patterns::variance_range(call.scope, &root.input[0]).unwrap_or(INVERSE_ROOT);
@@ -68,13 +54,14 @@ pub fn inverse(builder: &mut Builder, call: &Call, place: usize) -> Result<Value
     builder.unary(divisor, recipes::reciprocal)
 }
 
-pub fn sqrt(builder: &mut Builder, call: &Call) -> Result<Value> {
+fn sqrt(builder: &mut Builder, call: &Call) -> Result<Value> {
     let x = call.input(0)?;
     let range = patterns::variance_range(call.scope, &call.input[0]).unwrap_or(ROOT);
     builder.unary(x, |code, x| recipes::root(code, x, range))
 }
 
-pub fn pow(builder: &mut Builder, call: &Call) -> Result<Value> {
+/// Takes the cheapest form that the constant side allows.
+fn pow(builder: &mut Builder, call: &Call) -> Result<Value> {
     let base = call.input(0)?;
     let exponent = call.input(1)?;
     if let Some(bases) =
@@ -100,6 +87,7 @@ fn mapped(constant: &Value, change: impl Fn(f64) -> f64) -> Value {
     Value::floats(constant.shape().into(), values.into_iter().map(change))
 }
 
+/// `e^(p·ln x)`, for any constant exponents. A base of zero is gated to 0, or to 1 for `p` = 0.
 fn by_logarithm(builder: &mut Builder, base: &Value, exponent: &Value) -> Result<Value> {
     let floor = mapped(exponent, |p| if p >= 0.0 { recipes::LEAST.into() } else { 0.0 });
     let of_zero = mapped(exponent, |p| f64::from(p == 0.0));
@@ -115,7 +103,7 @@ fn by_logarithm(builder: &mut Builder, base: &Value, exponent: &Value) -> Result
     })
 }
 
-/// For an exponent that is a multiple of 1/4.
+/// For an exponent that is a multiple of 1/4: a whole power, times a square root and a fourth root.
 fn by_roots(builder: &mut Builder, call: &Call, p: f64) -> Result<Value> {
     let base = call.input(0)?;
     let exponent = call.input(1)?;
@@ -133,13 +121,14 @@ fn by_roots(builder: &mut Builder, call: &Call, p: f64) -> Result<Value> {
             if rest >= 0.5 {
                 power = code.mul(power, &factor);
             }
-            (rest, range) = ((2.0 * rest).fract(), ROOT);
+            rest = (2.0 * rest).fract();
+            range = ROOT;
         }
         power
     })
 }
 
-/// For whole exponents that differ, and so any sign of the base.
+/// For whole exponents that differ between elements. The base may have any sign.
 fn whole_powers(builder: &mut Builder, base: &Value, exponent: &Value) -> Result<Value> {
     let rising = by_bits(builder, base, &mapped(exponent, |p| p.max(0.0)))?;
     if exponent.to_floats().unwrap_or_default().iter().all(|&p| p >= 0.0) {

@@ -6,21 +6,29 @@
 use super::Call;
 use super::call::axis;
 use super::reshape::CONSTANT_AXES;
+use super::row::*;
 use crate::frontend::builder::{Builder, Value};
 use pimc_base::{Result, invalid};
 use pimc_onnx::NodeExt;
 
+pub const OPERATORS: &[Operator] = &[
+    row("CumProd", Finish, &[Int("exclusive"), Int("reverse")])
+        .needs(&[CONSTANT_AXES])
+        .lowers(product),
+    row("CumSum", Finish, &[Int("exclusive"), Int("reverse")]).needs(&[CONSTANT_AXES]).lowers(sum),
+];
+
 type Join = fn(&mut Builder, &Value, &Value) -> Result<Value>;
 
-pub fn sum(builder: &mut Builder, call: &Call) -> Result<Value> {
-    running(builder, call, 0.0, Builder::sum)
+fn sum(builder: &mut Builder, call: &Call) -> Result<Value> {
+    cumulative(builder, call, 0.0, Builder::sum)
 }
 
-pub fn product(builder: &mut Builder, call: &Call) -> Result<Value> {
-    running(builder, call, 1.0, Builder::product)
+fn product(builder: &mut Builder, call: &Call) -> Result<Value> {
+    cumulative(builder, call, 1.0, Builder::product)
 }
 
-fn running(builder: &mut Builder, call: &Call, identity: f64, join: Join) -> Result<Value> {
+fn cumulative(builder: &mut Builder, call: &Call, identity: f64, join: Join) -> Result<Value> {
     let mut totals = call.input(0)?.clone();
     let &[given] = &*call.required_list(1, "axis", CONSTANT_AXES)? else {
         invalid!("its axis must be one number");
@@ -28,15 +36,16 @@ fn running(builder: &mut Builder, call: &Call, identity: f64, join: Join) -> Res
     let axis = axis(given, totals.rank())?;
     let size = totals.shape()[axis];
     let shifted = |builder: &mut Builder, x: &Value, reach: usize| {
-        let source = |place: usize| {
+        let source = |position: usize| {
             if call.flag("reverse") {
-                Some(place + reach).filter(|&source| source < size)
+                Some(position + reach).filter(|&source| source < size)
             } else {
-                place.checked_sub(reach)
+                position.checked_sub(reach)
             }
         };
         let moved = builder.take(x, axis, size, source)?;
-        let fill = (0..size).map(|place| if source(place).is_none() { identity } else { 0.0 });
+        let fill =
+            (0..size).map(|position| if source(position).is_none() { identity } else { 0.0 });
         builder.sum(&moved, &Value::along(axis, x.rank(), fill.collect()))
     };
     if call.flag("exclusive") {
