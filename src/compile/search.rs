@@ -5,23 +5,13 @@ use super::space::{Space, Stage};
 use super::timed::Timed;
 use crate::options::{Effort, Objective, Options, Replication};
 use crate::pim::{Context, Draft, Span};
+use crate::spatial::factors;
 use crate::spatial::{self, Candidates, Mapping, Planner, Strategy};
 use pimc_base::error::Resource;
 use pimc_base::{Error, Result};
 use pimc_target::{CoreId, Target, Time};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
-
-/// How far off a schedule's interval can be, as a rule. Candidates this close go to the simulator.
-const INTERVAL_ERROR: f64 = 0.05;
-
-/// A program that is a tenth longer must be about a hundredth quicker.
-const WEIGHT_OF_LENGTH: f64 = 0.1;
-
-/// The first two strategies differ in waves and priority. If they score this close, others will too.
-const LEVEL_SCORES: f64 = 1.1;
-/// Fewer operations than this are scheduled so quickly that the search is never given up.
-const OPERATIONS_WORTH_SAVING: u64 = 400_000;
 
 /// A small model is quick to schedule, and so gets more strategies.
 struct Budget {
@@ -91,7 +81,7 @@ struct Candidate {
 
 impl Candidate {
     fn score(&self) -> f64 {
-        self.time * (self.operations as f64).powf(WEIGHT_OF_LENGTH)
+        self.time * (self.operations as f64).powf(factors::WEIGHT_OF_LENGTH)
     }
 }
 
@@ -174,9 +164,9 @@ impl Search<'_> {
         self.budget.is_impatient
             && self.tried.len() == 2
             && best.strategy.waves != second.strategy.waves
-            && self.operations > OPERATIONS_WORTH_SAVING
+            && self.operations > factors::OPERATIONS_WORTH_SAVING
             && space.is_roomy_and_busy(&best.strategy)
-            && second.score() < best.score() * LEVEL_SCORES
+            && second.score() < best.score() * factors::LEVEL_SCORES
     }
 
     /// A strategy may be too large for the chip or for a limit. Any other failure ends the search.
@@ -254,7 +244,7 @@ impl Search<'_> {
         let mut finalists = std::mem::take(&mut self.leaders);
         match (self.options.objective, finalists.first().map(|leader| leader.score())) {
             (Objective::Throughput, Some(least)) => {
-                finalists.retain(|one| one.score() <= least * (1.0 + INTERVAL_ERROR))
+                finalists.retain(|one| one.score() <= least * (1.0 + factors::INTERVAL_ERROR))
             }
             _ => finalists.truncate(1),
         }

@@ -1,17 +1,9 @@
 //! The strategies that the search starts from, and the steps that it takes.
 
 use crate::options::{Lever, Objective, Replication};
+use crate::spatial::factors;
 use crate::spatial::{self, Candidates, Priority, Strategy};
 use pimc_target::{Target, Time};
-
-/// With less work than this on each core, in ns, an average layer mostly waits for messages.
-const WORK_WORTH_A_CORE: f64 = 1500.0;
-
-/// Tiles come in whole positions, so a few more cores often gain nothing where twice as many do.
-const STEPS_UP: usize = 3;
-
-/// A chip with room for this many copies of the model has crossbars to spare.
-const ROOMY_COPIES: usize = 8;
 
 /// How a stage of a scheduled mapping turned out.
 pub struct Stage {
@@ -51,12 +43,12 @@ impl Space {
             Objective::Latency => {
                 spatial::core_work(network, target)
                     / network.layers.len() as f64
-                    / WORK_WORTH_A_CORE
+                    / factors::WORK_WORTH_A_CORE
             }
             Objective::Throughput => f64::MAX,
         };
         // Copies need room.
-        let wanted = (useful as usize).max(fewest * 3 / 2);
+        let wanted = (useful as usize).max(fewest * factors::ROOM_FOR_COPIES_PERCENT / 100);
         let likely_cores =
             counts[counts.partition_point(|&count| count < wanted).min(counts.len() - 1)];
 
@@ -170,14 +162,14 @@ impl Space {
     /// has no others.
     pub fn is_roomy_and_busy(&self, strategy: &Strategy) -> bool {
         self.replicates
-            && strategy.cores >= ROOMY_COPIES * self.counts[0]
+            && strategy.cores >= factors::ROOMY_COPIES * self.counts[0]
             && self.resized(strategy).is_empty()
     }
 
     /// `from` on the next counts of cores up, and the next down.
     fn resized(&self, from: &Strategy) -> Vec<Strategy> {
-        let more = self.counts.iter().filter(|&&count| count > from.cores).take(STEPS_UP);
-        let may_be_too_many = 4 * from.cores > self.useful_cores;
+        let more = self.counts.iter().filter(|&&count| count > from.cores).take(factors::STEPS_UP);
+        let may_be_too_many = factors::CORE_ESTIMATE_ERROR * from.cores > self.useful_cores;
         let fewer = self.counts.iter().rfind(|&&count| count < from.cores);
         more.chain(fewer.filter(|_| may_be_too_many))
             .map(|&cores| Strategy { cores, ..from.clone() })

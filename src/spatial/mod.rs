@@ -14,7 +14,7 @@ mod spec;
 
 pub use cost::bounds::{Bound, core_work, lower_bounds};
 pub use cost::forecast::Forecast;
-pub use cost::size;
+pub use cost::{factors, size};
 pub use layout::candidates::Candidates;
 pub use layout::{Layout, Slice, SliceSize, Unfolded, Unfolding, forms, reduction_parts};
 pub use mapping::{Mapping, Placement, Resident, ResidentId, distinct};

@@ -25,8 +25,9 @@ impl Planner<'_> {
         let computes =
             |&id: &LayerId| !matches!(self.network[id].head, Head::Load(_) | Head::Store(_));
         let weight_bits = tenants.iter().zip(&chosen).filter_map(|(tenants, rung)| {
-            let conv = self.candidates.families[tenants.family].lead;
-            let weights = rung.variant()?.single.layout.shift * conv.fan_in() * conv.layer.shape.c;
+            let conv = self.candidates.weight_groups[tenants.group].largest;
+            let weights =
+                rung.replicated()?.option.layout.shift * conv.fan_in() * conv.layer.shape.c;
             Some(weights as u64 * u64::from(conv.cells(self.estimator.cells).weight_bits()))
         });
         Forecast {
@@ -62,7 +63,7 @@ impl Planner<'_> {
         layers: impl Iterator<Item = LayerId>,
         cores: usize,
     ) -> f64 {
-        let vector_only = layers.filter(|&id| self.candidates.family_of[id].is_none());
+        let vector_only = layers.filter(|&id| self.candidates.weight_group_of[id].is_none());
         let on_vectors = vector_only.filter_map(|id| self.vector_time(id, cores));
         chosen.iter().map(|rung| rung.time_on(cores)).chain(on_vectors).sum()
     }

@@ -2,5 +2,6 @@
 
 pub mod bounds;
 pub mod estimate;
+pub mod factors;
 pub mod forecast;
 pub mod size;

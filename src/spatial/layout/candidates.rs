@@ -1,7 +1,7 @@
 //! What each layer could be on this kind of core, and the fewest cores that hold them all.
 
 use super::footprint;
-use super::options::{LayoutOption, singles};
+use super::options::{LayoutOption, layout_options};
 use crate::options::{Depthwise, Options, Replication};
 use crate::spatial::cost::estimate::Estimator;
 use crate::spatial::place::pack;
@@ -18,7 +18,7 @@ use rustc_hash::FxHashSet;
 use std::ops::Range;
 
 index_vec::define_index_type! {
-    pub struct FamilyId = u32;
+    pub struct WeightGroupId = u32;
 }
 
 pub struct Candidates<'a> {
@@ -29,9 +29,9 @@ pub struct Candidates<'a> {
     pub cells: Cells,
     pub pins: ByLayer<Pin>,
     pub stage_pins: ByLayer<Option<usize>>,
-    pub families: IndexVec<FamilyId, WeightGroup<'a>>,
+    pub weight_groups: IndexVec<WeightGroupId, WeightGroup<'a>>,
     /// `None` for a layer that cannot use crossbars.
-    pub family_of: ByLayer<Option<FamilyId>>,
+    pub weight_group_of: ByLayer<Option<WeightGroupId>>,
     pub may_use_vector: ByLayer<bool>,
     /// The densest packing found.
     pub densest: Vec<Assignment>,
@@ -41,17 +41,17 @@ pub struct Candidates<'a> {
 /// Layers that can share crossbars: they have the same weights, and their pins agree.
 pub struct WeightGroup<'a> {
     pub users: Vec<LayerId>,
-    /// The user with the most positions, by which the family is timed.
-    pub lead: Convolution<'a>,
+    /// The user with the most positions, by which the weight group is timed.
+    pub largest: Convolution<'a>,
     /// The layouts that suit all the users.
-    pub singles: Vec<LayoutOption>,
+    pub layout_options: Vec<LayoutOption>,
 }
 
-/// Crossbars for some layers of one family.
+/// Crossbars for some layers of one weight group.
 #[derive(Debug, Clone)]
 pub struct Assignment {
     pub users: Vec<LayerId>,
-    pub single: LayoutOption,
+    pub option: LayoutOption,
     pub copies: usize,
     /// The core of each lane.
     pub cores: Vec<CoreId>,
@@ -59,7 +59,7 @@ pub struct Assignment {
 
 /// What one layer could be.
 struct Forms {
-    singles: Vec<LayoutOption>,
+    layout_options: Vec<LayoutOption>,
     may_use_vector: bool,
 }
 
@@ -87,8 +87,8 @@ impl<'a> Candidates<'a> {
             cells: core.cells(),
             pins,
             stage_pins,
-            families: IndexVec::new(),
-            family_of: ByLayer::new(),
+            weight_groups: IndexVec::new(),
+            weight_group_of: ByLayer::new(),
             may_use_vector: ByLayer::new(),
             densest: vec![],
             cores_for_state: crate::spatial::network::state::cores_for(
@@ -112,7 +112,7 @@ impl<'a> Candidates<'a> {
         let pinned = self.pins.iter().filter_map(|pin| pin.cores.as_ref());
         let used = self.densest.iter().map(|assignment| &assignment.cores).chain(pinned);
         // A copy of a layer with no crossbars is a core.
-        let on_vectors = self.network.ids().filter(|&id| self.family_of[id].is_none());
+        let on_vectors = self.network.ids().filter(|&id| self.weight_group_of[id].is_none());
         let spread = on_vectors.filter_map(|id| self.pins[id].copies);
         spread.fold(pack::cores_up_to(used.flatten()), usize::max).max(self.cores_for_state).max(1)
     }
@@ -145,50 +145,54 @@ impl<'a> Candidates<'a> {
         self.pins.iter().any(|pin| !pin.is_empty())
     }
 
-    /// All of a family's pins say the same of its crossbars.
-    pub fn pin_of(&self, family: FamilyId) -> &Pin {
-        &self.pins[self.families[family].users[0]]
+    /// All of a weight group's pins say the same of its crossbars.
+    pub fn pin_of(&self, group: WeightGroupId) -> &Pin {
+        &self.pins[self.weight_groups[group].users[0]]
     }
 
-    pub fn demand(&self, family: FamilyId, single: &LayoutOption, copies: usize) -> Demand {
-        let one_copy = single.layout.slice_crossbars(self.families[family].lead, self.cells);
-        Demand { lanes: one_copy.repeat(copies), pinned: self.pin_of(family).cores.clone() }
+    pub fn demand(&self, group: WeightGroupId, option: &LayoutOption, copies: usize) -> Demand {
+        let one_copy = option.layout.slice_crossbars(self.weight_groups[group].largest, self.cells);
+        Demand { lanes: one_copy.repeat(copies), pinned: self.pin_of(group).cores.clone() }
     }
 
-    fn enter(&mut self, id: LayerId, Forms { singles, may_use_vector }: Forms) {
-        let conv = self.network[id].convolution().filter(|_| !singles.is_empty());
-        let family = conv.map(|conv| {
-            self.join(id, conv, &singles).unwrap_or_else(|| {
-                self.families.push(WeightGroup { users: vec![id], lead: conv, singles })
+    fn enter(&mut self, id: LayerId, Forms { layout_options, may_use_vector }: Forms) {
+        let conv = self.network[id].convolution().filter(|_| !layout_options.is_empty());
+        let group = conv.map(|conv| {
+            self.join(id, conv, &layout_options).unwrap_or_else(|| {
+                self.weight_groups.push(WeightGroup {
+                    users: vec![id],
+                    largest: conv,
+                    layout_options,
+                })
             })
         });
-        self.family_of.push(family);
+        self.weight_group_of.push(group);
         self.may_use_vector.push(may_use_vector);
     }
 
-    /// Adds a layer to the family of an earlier one, if it can. A depthwise layer stays alone, since
+    /// Adds a layer to the weight group of an earlier one, if it can. A depthwise layer stays alone, since
     /// it may yet leave the crossbars.
     fn join(
         &mut self,
         id: LayerId,
         conv: Convolution<'a>,
         own: &[LayoutOption],
-    ) -> Option<FamilyId> {
+    ) -> Option<WeightGroupId> {
         let earlier = self.network.users[conv.weights].iter().take_while(|&&user| user < id);
         let mut agreeing =
             earlier.filter(|&&user| self.pins[user].has_crossbars_of(&self.pins[id]));
         let found = agreeing
-            .find_map(|&user| self.family_of[user])
+            .find_map(|&user| self.weight_group_of[user])
             .filter(|_| !conv.layer.is_depthwise())?;
-        let (family, suits): (_, FxHashSet<_>) =
-            (&mut self.families[found], own.iter().map(|single| single.layout).collect());
-        if !family.singles.iter().any(|single| suits.contains(&single.layout)) {
+        let (group, suits): (_, FxHashSet<_>) =
+            (&mut self.weight_groups[found], own.iter().map(|option| option.layout).collect());
+        if !group.layout_options.iter().any(|option| suits.contains(&option.layout)) {
             return None;
         }
-        family.singles.retain(|single| suits.contains(&single.layout));
-        family.users.push(id);
-        if conv.layer.shape.positions() > family.lead.layer.shape.positions() {
-            family.lead = conv;
+        group.layout_options.retain(|option| suits.contains(&option.layout));
+        group.users.push(id);
+        if conv.layer.shape.positions() > group.largest.layer.shape.positions() {
+            group.largest = conv;
         }
         Some(found)
     }
@@ -200,16 +204,16 @@ impl<'a> Candidates<'a> {
         let count = |all: &[Assignment]| pack::cores_up_to(all.iter().flat_map(|one| &one.cores));
         let mut best = Err(Error::Internal("nothing was packed".into()));
         for widest in widths {
-            let (families, mut chosen): (Vec<_>, Vec<_>) = self
+            let (weight_groups, mut chosen): (Vec<_>, Vec<_>) = self
                 .leanest(widest)
                 .filter(|(_, one)| one.users.iter().any(|id| layers.contains(id)))
                 .unzip();
-            let crossbars: usize = chosen.iter().map(|one| one.copies * one.single.crossbars).sum();
+            let crossbars: usize = chosen.iter().map(|one| one.copies * one.option.crossbars).sum();
             let least = crossbars.div_ceil(per_core);
             if least > MAX_CORES {
                 best = best.or(Err(too_many_cores(least)));
             } else if best.as_deref().map_or(true, |best| count(best) > least) {
-                match self.pack(&families, &mut chosen, per_core) {
+                match self.pack(&weight_groups, &mut chosen, per_core) {
                     Ok(()) if best.as_deref().is_ok_and(|best| count(best) <= count(&chosen)) => {}
                     Ok(()) => best = Ok(chosen),
                     Err(error) => best = best.or(Err(error)),
@@ -222,28 +226,28 @@ impl<'a> Candidates<'a> {
         })
     }
 
-    /// For each family that needs crossbars, the fewest in slices of at most `widest`, with no cores.
-    fn leanest(&self, widest: usize) -> impl Iterator<Item = (FamilyId, Assignment)> {
+    /// For each weight group that needs crossbars, the fewest in slices of at most `widest`, with no cores.
+    fn leanest(&self, widest: usize) -> impl Iterator<Item = (WeightGroupId, Assignment)> {
         let needy =
-            self.families.iter_enumerated().filter(|(_, f)| !self.may_use_vector[f.users[0]]);
-        needy.filter_map(move |(id, family)| {
-            let size = |single: &&LayoutOption| {
-                (single.widest.max(widest), single.crossbars, single.slices)
+            self.weight_groups.iter_enumerated().filter(|(_, f)| !self.may_use_vector[f.users[0]]);
+        needy.filter_map(move |(id, group)| {
+            let size = |option: &&LayoutOption| {
+                (option.widest.max(widest), option.crossbars, option.slices)
             };
-            let single = *family.singles.iter().min_by_key(size)?;
+            let option = *group.layout_options.iter().min_by_key(size)?;
             let copies = self.pin_of(id).copies.unwrap_or(1);
-            Some((id, Assignment { users: family.users.clone(), single, copies, cores: vec![] }))
+            Some((id, Assignment { users: group.users.clone(), option, copies, cores: vec![] }))
         })
     }
 
     fn pack(
         &self,
-        families: &[FamilyId],
+        weight_groups: &[WeightGroupId],
         chosen: &mut [Assignment],
         per_core: usize,
     ) -> Result<()> {
-        let demand = |(&id, one): (_, &Assignment)| self.demand(id, &one.single, one.copies);
-        let demands: Vec<Demand> = families.iter().zip(&*chosen).map(demand).collect();
+        let demand = |(&id, one): (_, &Assignment)| self.demand(id, &one.option, one.copies);
+        let demands: Vec<Demand> = weight_groups.iter().zip(&*chosen).map(demand).collect();
         let placed = pack::densely(&demands, per_core).map_err(|Overfull(index)| {
             Resource::PinnedCore.lacking(format!(
                 "the cores that the mapping gives `{}` cannot hold it: each has {per_core} crossbars",
@@ -263,13 +267,13 @@ fn forms(estimator: &Estimator, layer: &Layer, pin: &Pin, options: &Options) -> 
         (_, true) => Depthwise::Crossbar,
         _ => options.depthwise,
     };
-    let singles = match layer.convolution() {
-        Some(conv) if wish != Depthwise::Vector => singles(estimator, conv, pin, options),
+    let layout_options = match layer.convolution() {
+        Some(conv) if wish != Depthwise::Vector => layout_options(estimator, conv, pin, options),
         _ => vec![],
     };
     let may_use_vector = wish != Depthwise::Crossbar && fits_vector_unit(estimator, layer, pin);
-    if !singles.is_empty() || may_use_vector {
-        return Ok(Forms { singles, may_use_vector });
+    if !layout_options.is_empty() || may_use_vector {
+        return Ok(Forms { layout_options, may_use_vector });
     }
     let name = &layer.name;
     let capacity = estimator.capacity;

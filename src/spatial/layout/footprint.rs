@@ -10,8 +10,6 @@ use crate::spatial::{
 };
 use pimc_target::Cells;
 
-/// A task may take this part of the scratchpad, which leaves room for tensors that wait.
-pub const COMFORTABLE_SHARE: usize = 3;
 /// No tail that the front end makes holds more temporaries at once.
 const MOST_TEMPORARIES: usize = 12;
 

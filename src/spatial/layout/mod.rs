@@ -4,8 +4,8 @@ pub mod candidates;
 pub mod footprint;
 pub mod forms;
 pub mod options;
+pub mod replicated;
 pub mod tiles;
-pub mod variants;
 
 use super::{Block, Convolution, Dim, Span, Tile, pieces};
 use crate::graph::{Axis, Element, Window};

@@ -5,14 +5,10 @@ use super::tiles::even_sizes;
 use crate::graph::Axis;
 use crate::options::{Lever, Options};
 use crate::spatial::cost::estimate::Estimator;
+use crate::spatial::factors;
 use crate::spatial::spec::Pin;
 use crate::spatial::{Convolution, Layout, Slice, SliceSize, Tile, Unfolding};
 use pimc_target::Cells;
-
-const SHIFTS: [usize; 6] = [1, 2, 3, 4, 6, 8];
-const IN_CORE_COPIES: [usize; 7] = [1, 2, 3, 4, 6, 8, 12];
-/// Shifted kernels are worth at most this many crossbars side by side.
-const WIDEST_SHIFTED: usize = 8;
 
 /// A layout, and what one copy of it takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +21,7 @@ pub struct LayoutOption {
 }
 
 /// Every layout that the pin allows and a core can hold.
-pub fn singles(
+pub fn layout_options(
     estimator: &Estimator,
     conv: Convolution,
     pin: &Pin,
@@ -33,8 +29,8 @@ pub fn singles(
 ) -> Vec<LayoutOption> {
     let chooser = Chooser { estimator, conv, pin, options };
     let plain = chooser.layouts().into_iter().map(|layout| chooser.measured(layout));
-    let fitting = plain.filter(|single| chooser.fits(single));
-    fitting.flat_map(|single| chooser.repeated(single)).collect()
+    let fitting = plain.filter(|option| chooser.fits(option));
+    fitting.flat_map(|option| chooser.repeated(option)).collect()
 }
 
 struct Chooser<'a> {
@@ -122,10 +118,10 @@ impl Chooser<'_> {
                 && slice.columns == linear.window.x.taps
                 && shift <= layer.shape.w
                 && self.conv.cells(self.estimator.cells).crossbars(shift * slice.outputs)
-                    <= WIDEST_SHIFTED
+                    <= factors::WIDEST_SHIFTED
                 && (slice.outputs == layer.shape.c || linear.groups > 1)
         };
-        let mut shifts = self.repeats(self.pin.shift, &SHIFTS);
+        let mut shifts = self.repeats(self.pin.shift, &factors::SHIFTS);
         shifts.retain(|&shift| {
             shift == 1 || (can_shift && (self.pin.shift.is_some() || is_worthwhile(shift)))
         });
@@ -138,14 +134,14 @@ impl Chooser<'_> {
     }
 
     fn measured(&self, layout: Layout) -> LayoutOption {
-        let mut single = LayoutOption { layout, slices: 0, crossbars: 0, widest: 0 };
+        let mut option = LayoutOption { layout, slices: 0, crossbars: 0, widest: 0 };
         for Alike { count, slice } in alike_slices(self.conv, &layout) {
             let each = layout.crossbars(self.conv, &slice, self.estimator.cells);
-            single.slices += count;
-            single.crossbars += count * each;
-            single.widest = single.widest.max(each);
+            option.slices += count;
+            option.crossbars += count * each;
+            option.widest = option.widest.max(each);
         }
-        single
+        option
     }
 
     fn fits(&self, LayoutOption { layout, widest, .. }: &LayoutOption) -> bool {
@@ -159,22 +155,22 @@ impl Chooser<'_> {
                 <= capacity
     }
 
-    /// `single` with each count of in-core copies that may be worth having.
-    fn repeated(&self, single: LayoutOption) -> impl Iterator<Item = LayoutOption> {
+    /// `option` with each count of in-core copies that may be worth having.
+    fn repeated(&self, option: LayoutOption) -> impl Iterator<Item = LayoutOption> {
         let is_useful = move |repeats: usize| {
             self.options.uses(Lever::Pipelining)
-                && repeats * single.layout.shift <= self.conv.layer.shape.positions()
+                && repeats * option.layout.shift <= self.conv.layer.shape.positions()
         };
-        let mut counts = self.repeats(self.pin.in_core_copies, &IN_CORE_COPIES);
+        let mut counts = self.repeats(self.pin.in_core_copies, &factors::IN_CORE_COPIES);
         counts.retain(|&repeats| {
-            repeats.saturating_mul(single.widest) <= self.estimator.crossbars_per_core
+            repeats.saturating_mul(option.widest) <= self.estimator.crossbars_per_core
                 && (repeats == 1 || self.pin.in_core_copies.is_some() || is_useful(repeats))
         });
         counts.into_iter().map(move |repeats| LayoutOption {
-            layout: Layout { in_core_copies: repeats, ..single.layout },
-            slices: single.slices,
-            crossbars: single.crossbars * repeats,
-            widest: single.widest * repeats,
+            layout: Layout { in_core_copies: repeats, ..option.layout },
+            slices: option.slices,
+            crossbars: option.crossbars * repeats,
+            widest: option.widest * repeats,
         })
     }
 }

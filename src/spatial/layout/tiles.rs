@@ -1,13 +1,14 @@
 //! Choosing the tile: the piece of a layer's result that one task makes.
 
-use super::footprint::{self, COMFORTABLE_SHARE};
+use super::footprint;
 use crate::graph::{Shape, Window};
-use crate::spatial::cost::estimate::{Estimator, factors};
+use crate::spatial::cost::estimate::Estimator;
+use crate::spatial::cost::factors;
 use crate::spatial::{Layer, LayerId, Tile, Tiling};
 
 /// A layer's positions, to be shared out in tiles of some channels.
 #[derive(Debug, Clone, Copy)]
-pub struct Sharing {
+pub struct Partition {
     pub shape: Shape,
     pub window: Window,
     pub channels: usize,
@@ -29,7 +30,7 @@ pub struct VectorTile {
     pub time: f64,
 }
 
-impl Sharing {
+impl Partition {
     /// The tile with which the workers finish soonest.
     pub fn even_tile(self) -> Tile {
         let Self { shape, grain, workers, waves, channels, .. } = self;
@@ -50,7 +51,7 @@ impl Sharing {
         capacity: usize,
         bytes: impl Fn(Tile) -> usize,
     ) -> Option<Tile> {
-        let comfortable = capacity / COMFORTABLE_SHARE;
+        let comfortable = capacity / factors::TASKS_PER_SCRATCHPAD;
         let mut tile = first;
         let mut needed = bytes(first);
         if needed > comfortable && bytes(self.smallest()) > comfortable {
@@ -116,7 +117,7 @@ pub fn vector_tile(
             let shape = layer.shape;
             let window = layer.window();
             let workers = (crowd / blocks).max(1);
-            let sharing = Sharing {
+            let partition = Partition {
                 shape,
                 window,
                 channels,
@@ -126,14 +127,14 @@ pub fn vector_tile(
                 workers,
                 waves,
             };
-            let first = sharing.even_tile();
+            let first = partition.even_tile();
             let is_new = last.replace(first) != Some(first);
-            let tile = is_new.then(|| sharing.fitting_tile(first, estimator.capacity, bytes));
+            let tile = is_new.then(|| partition.fitting_tile(first, estimator.capacity, bytes));
             candidates.extend(tile.flatten().map(|tile| {
                 let timed = VectorTile::timed(estimator, id, tile, cores, None);
                 let occupied = Tiling { shape, tile }.count().min(cores) as f64 / cores as f64;
                 let score = timed.time * (1.0 + estimator.weight_of_occupancy(id) * occupied);
-                let is_cramped = bytes(tile) > estimator.capacity / COMFORTABLE_SHARE;
+                let is_cramped = bytes(tile) > estimator.capacity / factors::TASKS_PER_SCRATCHPAD;
                 Candidate { timed, is_cramped, score }
             }));
         }

@@ -4,8 +4,7 @@ use crate::graph::{
     Axis, ChannelReduction, Element, Expr, Operand, PoolKind, Shape, Step, StepOp, Window,
 };
 use crate::spatial::layout::footprint;
-use crate::spatial::layout::footprint::COMFORTABLE_SHARE;
-use crate::spatial::{HEAD, Head, Layer, Network, Tile, pieces};
+use crate::spatial::{HEAD, Head, Layer, Network, Tile, factors, pieces};
 
 /// A pool over a whole axis longer than this takes rounds.
 const LONGEST_POOL: usize = 8;
@@ -18,7 +17,8 @@ pub fn split_off(layer: &mut Layer, network: &Network, capacity: usize) -> Optio
         Head::ReduceChannels { reduction, span }
             if footprint::of_vector_task(network, layer, Tile::ELEMENT) > capacity =>
         {
-            let fitting = capacity / COMFORTABLE_SHARE / 2 / network.bytes_of(layer.head_element);
+            let fitting =
+                capacity / factors::TASKS_PER_SCRATCHPAD / 2 / network.bytes_of(layer.head_element);
             channel_round(layer, reduction, span, fitting.max(2))
         }
         _ => None,

@@ -3,9 +3,8 @@
 use super::Placer;
 use crate::graph::Window;
 use crate::options::Lever;
-use crate::spatial::cost::estimate::factors;
+use crate::spatial::cost::factors;
 use crate::spatial::layout::footprint;
-use crate::spatial::layout::footprint::COMFORTABLE_SHARE;
 use crate::spatial::layout::tiles::VectorTile;
 use crate::spatial::mapping::distinct;
 use crate::spatial::{Head, LayerId, Placement, Planner, Tile, Tiling};
@@ -111,7 +110,7 @@ impl Placer<'_> {
             && tile.columns <= layer.shape.w
             && held.cores.len() == held.copies * tiling.grid().channels
             && footprint::of_vector_task(network, layer, tile)
-                <= estimator.capacity / COMFORTABLE_SHARE;
+                <= estimator.capacity / factors::TASKS_PER_SCRATCHPAD;
         suits.then(|| {
             let cores = distinct(&held.cores).len();
             let saved = estimator.delivery(id, tile) + estimator.fetch(input, tiling.block(0));
@@ -147,7 +146,7 @@ impl Placer<'_> {
             && theirs.grid() == Tiling { shape: layer.shape, tile }.grid()
             && !is_summed
             && footprint::of_vector_task(network, layer, tile)
-                <= estimator.capacity / COMFORTABLE_SHARE;
+                <= estimator.capacity / factors::TASKS_PER_SCRATCHPAD;
         suits.then(|| Timed {
             time: VectorTile::timed(estimator, id, tile, distinct(cores).len(), local).time,
             placement: Placement::Vectors { tile, cores: cores.to_vec() },

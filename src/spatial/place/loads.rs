@@ -4,7 +4,7 @@
 //! empty would otherwise get a lane of every busy layer.
 
 use super::pack::{self, Demand, Free};
-use crate::spatial::cost::estimate::factors::NEGLIGIBLE_TIME;
+use crate::spatial::cost::factors::NEGLIGIBLE_TIME;
 use crate::spatial::policy::replicate::Choice;
 use index_vec::{IndexVec, index_vec};
 use pimc_target::CoreId;
@@ -46,7 +46,9 @@ impl<'a> Loads<'a> {
     pub fn new(demands: &'a [Demand], chosen: &[Choice], cores: Range<usize>) -> Self {
         let whole: f64 = chosen.iter().map(|rung| rung.time_on(cores.len())).sum();
         let lane = |rung: &Choice| Lane {
-            load: rung.variant().map_or(0.0, |variant| variant.load / variant.lanes() as f64),
+            load: rung
+                .replicated()
+                .map_or(0.0, |replicated| replicated.load / replicated.lanes() as f64),
             crowd: ((NEGLIGIBLE_TIME * whole / rung.time_on(cores.len())) as usize).max(1),
         };
         Self { demands, lanes: chosen.iter().map(lane).collect(), cores }

@@ -7,10 +7,11 @@ pub mod pack;
 pub mod state;
 pub mod vector;
 
-use super::cost::estimate::factors::Grain;
-use super::cost::estimate::{SliceEstimate, factors};
+use super::cost::estimate::SliceEstimate;
+use super::cost::factors;
+use super::cost::factors::WorkPerWave;
 use super::layout::candidates::Assignment;
-use super::layout::variants;
+use super::layout::replicated;
 use super::policy::Allotment;
 use super::{
     ByLayer, Convolution, LayerId, Mapping, Placement, Planner, Resident, ResidentId, Tile, Tiling,
@@ -69,17 +70,17 @@ impl<'a> Placer<'a> {
 
     /// A layer with little `work` for each lane takes fewer, since its tiles would be mostly halo and
     /// handshakes.
-    pub fn waves_of(&self, id: LayerId, work: usize, grain: Grain) -> usize {
+    pub fn waves_of(&self, id: LayerId, work: usize, grain: WorkPerWave) -> usize {
         let all = self.waves[id];
         let scaled = (all * work / grain.for_all_waves).max(factors::FEWEST_WAVES);
         scaled.min(all).min(work / grain.least_in_a_wave).max(1)
     }
 
-    fn settle(&mut self, Assignment { users, single, copies, cores }: Assignment) -> Result<()> {
+    fn settle(&mut self, Assignment { users, option, copies, cores }: Assignment) -> Result<()> {
         let Planner { network, candidates, target, policy, .. } = *self.planner;
         let seats = &self.planner.seats;
         let cores = cores.iter().map(|seat| seats[seat.index()]).collect();
-        let mut resident = Resident { owner: users[0], layout: single.layout, copies, cores };
+        let mut resident = Resident { owner: users[0], layout: option.layout, copies, cores };
         for &id in &users {
             let tile =
                 network[id].convolution().and_then(|conv| self.crossbar_tile(id, conv, &resident));
@@ -87,7 +88,7 @@ impl<'a> Placer<'a> {
             let may_move = policy != Replication::Width && candidates.pins[id].cores.is_none();
             if id == resident.owner && may_move && self.uses(Lever::Placement) {
                 let sizes =
-                    single.layout.slice_crossbars(resident.weights(network)?, candidates.cells);
+                    option.layout.slice_crossbars(resident.weights(network)?, candidates.cells);
                 let shape = network[id].shape;
                 let patches = Tiling { shape, tile: Tile { channels: shape.c, ..tile } };
                 let size = |lane: usize| sizes[lane % sizes.len()];
@@ -110,18 +111,18 @@ impl<'a> Placer<'a> {
         }
         let each = shape.positions() / layout.shift / copies;
         let waves = self.waves_of(id, each, factors::WINDOWS);
-        let sharing = variants::sharing(conv, layout, *copies, waves);
+        let partition = replicated::partition(conv, layout, *copies, waves);
         let first = if *policy == Replication::Width && shape.h > 1 {
             let rows = (shape.h / (copies * self.waves[id])).max(1);
             estimate.tile(rows, shape.w.next_multiple_of(layout.shift))
         } else {
-            sharing.even_tile()
+            partition.even_tile()
         };
-        sharing.fitting_tile(first, estimator.capacity, |tile| estimate.bytes(tile))
+        partition.fitting_tile(first, estimator.capacity, |tile| estimate.bytes(tile))
     }
 }
 
-/// The candidates has found that some tile fits.
+/// [`Candidates`](super::Candidates) has found that some tile fits.
 pub fn no_tile(layer: &str) -> Error {
     Error::Internal(format!("no tile of `{layer}` fits"))
 }

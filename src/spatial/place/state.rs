@@ -2,9 +2,8 @@
 
 use super::Placer;
 use crate::graph::Shape;
-use crate::spatial::cost::estimate::factors;
+use crate::spatial::cost::factors;
 use crate::spatial::layout::footprint;
-use crate::spatial::layout::footprint::COMFORTABLE_SHARE;
 use crate::spatial::layout::tiles::{VectorTile, even_sizes};
 use crate::spatial::network::state;
 use crate::spatial::{Block, Head, Layer, LayerId, Placement, Planner, Tile, Tiling};
@@ -79,7 +78,7 @@ impl Placer<'_> {
             estimator.fetch(&product.sources[0], product.reads(tile.at_origin())[0].block);
         let listeners = product.shape.c.div_ceil(tile.channels) as f64;
         VectorTile::timed(estimator, id, tile, cores, Some(1)).time
-            + factors::SENT_IN_TURN * listeners * sending
+            + factors::SERIAL_SHARE_OF_CACHE_MESSAGES * listeners * sending
     }
 
     /// A product with a cache runs on the cache's tiles.
@@ -104,7 +103,7 @@ impl Placer<'_> {
         let Planner { network, estimator, .. } = self.planner;
         let tile = Tile { rows: cache.rows, columns: product.shape.w, channels: cache.columns };
         let fits = footprint::of_vector_task(network, product, tile)
-            <= estimator.capacity / COMFORTABLE_SHARE;
+            <= estimator.capacity / factors::TASKS_PER_SCRATCHPAD;
         (fits && cache.channels == product.sources[1].shape.c).then_some(tile)
     }
 

@@ -1,6 +1,6 @@
 //! Placing the layers that use no crossbars, which may go on any core.
 
-use crate::spatial::cost::estimate::factors;
+use crate::spatial::cost::factors;
 
 use super::{Placer, mesh, no_tile};
 use crate::spatial::layout::tiles;
@@ -10,13 +10,6 @@ use pimc_target::CoreId;
 
 use crate::options::Lever;
 use pimc_base::{Error, Result};
-
-/// Enough to keep the global-memory port busy while some of them pass their rows on.
-const LOADERS: usize = 8;
-const LOAD_BYTES: usize = 1024;
-/// A tensor whose elements are read more often than this, as a mask's are, keeps its loaders busy
-/// long after it has arrived.
-const FEW_READS: usize = 4;
 
 impl Placer<'_> {
     pub fn on_vectors(&mut self, id: LayerId, home: &[CoreId]) -> Result<Placement> {
@@ -30,12 +23,13 @@ impl Placer<'_> {
         let pinned_cores = pin.cores.as_ref().map(|cores| cores[..crowd].to_vec());
         if matches!(layer.head, Head::Load(_)) {
             let reads = self.reads_of_an_element(id);
-            if reads > FEW_READS && pin.is_empty() && self.uses(Lever::VectorSpreading) {
-                return Ok(self.widely_loaded(id, home, LOADERS * reads));
+            if reads > factors::FEW_READS && pin.is_empty() && self.uses(Lever::VectorSpreading) {
+                return Ok(self.widely_loaded(id, home, factors::LOADERS * reads));
             }
             let tile = pin.tile.unwrap_or_else(|| self.load_tile(layer));
             let count = Tiling { shape: layer.shape, tile }.count();
-            let loaders = pin.copies.unwrap_or(LOADERS.min(home.len().div_ceil(2))).min(count);
+            let loaders =
+                pin.copies.unwrap_or(factors::LOADERS.min(home.len().div_ceil(2))).min(count);
             // The last cores make the image's last rows, so they have the longest to wait anyway.
             let cores =
                 pinned_cores.unwrap_or_else(|| home[home.len().saturating_sub(loaders)..].to_vec());
@@ -121,9 +115,10 @@ impl Placer<'_> {
     /// Whole rows where they fit: an input is loaded once, in the order in which it is needed.
     fn load_tile(&self, layer: &Layer) -> Tile {
         let width = self.planner.network.bytes_of(layer.element);
-        let most = (self.planner.estimator.capacity / 8 / width).clamp(1, 4 * LOAD_BYTES);
+        let most = (self.planner.estimator.capacity / factors::LOADS_PER_SCRATCHPAD / width)
+            .clamp(1, factors::MOST_LOADED_ELEMENTS);
         let shape = layer.shape;
-        let wanted = (LOAD_BYTES / width).min(most);
+        let wanted = (factors::LOAD_BYTES / width).min(most);
         let channels = shape.c.min(most);
         let columns = if shape.w * channels <= most { shape.w } else { (wanted / channels).max(1) };
         Tile { rows: (wanted / (shape.w * shape.c)).clamp(1, shape.h), columns, channels }

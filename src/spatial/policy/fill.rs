@@ -2,9 +2,9 @@
 
 use super::replicate::{self, Choice, Priority, TradeoffCurve};
 use crate::options::Replication;
-use crate::spatial::cost::estimate::factors;
-use crate::spatial::layout::candidates::{Assignment, FamilyId};
-use crate::spatial::layout::variants::Variant;
+use crate::spatial::cost::factors;
+use crate::spatial::layout::candidates::{Assignment, WeightGroupId};
+use crate::spatial::layout::replicated::ReplicatedLayout;
 use crate::spatial::place::loads::Loads;
 use crate::spatial::place::pack;
 use crate::spatial::place::pack::Demand;
@@ -13,12 +13,9 @@ use pimc_target::CoreId;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// Shares of the spare crossbars to spend, tried in turn until the lanes pack well.
-const FILLS: [f64; 10] = [1.0, 0.985, 0.96, 0.93, 0.88, 0.8, 0.7, 0.55, 0.35, 0.0];
-
-/// The layers of one family that lie in the stage in hand, and so share crossbars.
+/// The layers of one weight group that lie in the stage in hand, and so share crossbars.
 pub struct StageGroup {
-    pub family: FamilyId,
+    pub group: WeightGroupId,
     pub users: Vec<LayerId>,
 }
 
@@ -62,7 +59,7 @@ impl Planner<'_> {
         priority: Priority,
     ) -> Option<Vec<Assignment>> {
         let mut best: Option<Packing> = None;
-        for fill in if self.policy == Replication::None { &[0.0][..] } else { &FILLS } {
+        for fill in if self.policy == Replication::None { &[0.0][..] } else { &factors::FILLS } {
             let chosen = self.spend(tenants, ladders, cores.len(), *fill, priority);
             let ideal: f64 = chosen.iter().map(|rung| rung.time_on(cores.len())).sum();
             if best.as_ref().is_some_and(|best| best.time <= ideal) {
@@ -90,7 +87,7 @@ impl Planner<'_> {
         let per_core = self.estimator.crossbars_per_core;
         let mut pools = BTreeMap::<Option<Vec<CoreId>>, Vec<usize>>::new();
         for (index, one) in tenants.iter().enumerate() {
-            let pinned = self.candidates.pin_of(one.family).cores.as_deref().map(distinct);
+            let pinned = self.candidates.pin_of(one.group).cores.as_deref().map(distinct);
             pools.entry(pinned).or_default().push(index);
         }
         let mut chosen: Vec<Choice> = ladders.iter().map(TradeoffCurve::lowest).collect();
@@ -109,13 +106,13 @@ impl Planner<'_> {
     }
 
     pub fn tenants(&self, layers: Range<LayerId>) -> Vec<StageGroup> {
-        let mut users = BTreeMap::<FamilyId, Vec<LayerId>>::new();
+        let mut users = BTreeMap::<WeightGroupId, Vec<LayerId>>::new();
         for id in (layers.start.index()..layers.end.index()).map(LayerId::new) {
-            if let Some(family) = self.candidates.family_of[id] {
-                users.entry(family).or_default().push(id);
+            if let Some(group) = self.candidates.weight_group_of[id] {
+                users.entry(group).or_default().push(id);
             }
         }
-        users.into_iter().map(|(family, users)| StageGroup { family, users }).collect()
+        users.into_iter().map(|(group, users)| StageGroup { group, users }).collect()
     }
 
     pub fn ladders(
@@ -129,44 +126,50 @@ impl Planner<'_> {
 
     fn ladder(
         &self,
-        StageGroup { family, users }: &StageGroup,
+        StageGroup { group, users }: &StageGroup,
         cores: usize,
         priority: Priority,
         widths: Widths,
     ) -> TradeoffCurve {
-        let pin = self.candidates.pin_of(*family);
+        let pin = self.candidates.pin_of(*group);
         let room = pin.cores.as_ref().map_or(cores, Vec::len);
-        let uses: f64 = users.iter().map(|&user| self.share_of_lead(user, *family)).sum();
+        let uses: f64 = users.iter().map(|&user| self.share_of_largest(user, *group)).sum();
         let weight_of_load = if cores < self.cores() {
             factors::WEIGHT_OF_LOAD_IN_A_STAGE
         } else {
             factors::WEIGHT_OF_LOAD
         };
-        let may_run = |v: &&Variant| v.lanes() <= room || v.copies == pin.copies.unwrap_or(1);
-        let rung = |variant: &Variant| {
-            let occupied = variant.lanes().min(room) as f64 / room as f64;
-            let weight = if priority == Priority::Leanest { 0.5 + 0.5 * occupied } else { 1.0 };
+        let may_run =
+            |v: &&ReplicatedLayout| v.lanes() <= room || v.copies == pin.copies.unwrap_or(1);
+        let rung = |replicated: &ReplicatedLayout| {
+            let occupied = replicated.lanes().min(room) as f64 / room as f64;
+            let weight = if priority == Priority::Leanest {
+                (1.0 - factors::REWARD_FOR_FREE_CORES) + factors::REWARD_FOR_FREE_CORES * occupied
+            } else {
+                1.0
+            };
 
-            let lanes_on_cores = variant.lanes().next_multiple_of(room) as f64;
+            let lanes_on_cores = replicated.lanes().next_multiple_of(room) as f64;
             let shared = if priority == Priority::Longest {
                 0.0
             } else {
-                weight_of_load * variant.load / lanes_on_cores
+                weight_of_load * replicated.load / lanes_on_cores
             };
-            Choice::Crossbars(Variant {
-                time: (variant.time * weight + shared) * uses,
-                load: variant.load * uses,
-                ..*variant
+            Choice::Crossbars(ReplicatedLayout {
+                time: (replicated.time * weight + shared) * uses,
+                load: replicated.load * uses,
+                ..*replicated
             })
         };
         let on_vectors = self.vector_time(users[0], room).map(|time| Choice::Vectors { time });
-        let all = self.variants[*family].iter().filter(may_run);
-        let least = all.clone().map(Variant::crossbars).min();
-        let is_tidy =
-            |v: &&Variant| self.estimator.crossbars_per_core.is_multiple_of(v.single.widest);
+        let all = self.replicated_layouts[*group].iter().filter(may_run);
+        let least = all.clone().map(ReplicatedLayout::crossbars).min();
+        let is_tidy = |v: &&ReplicatedLayout| {
+            self.estimator.crossbars_per_core.is_multiple_of(v.option.widest)
+        };
         let must_be_tidy = widths == Widths::Tidy
-            && all.clone().filter(is_tidy).map(Variant::crossbars).min() == least;
-        let rungs = all.filter(|variant| !must_be_tidy || is_tidy(variant)).map(rung);
+            && all.clone().filter(is_tidy).map(ReplicatedLayout::crossbars).min() == least;
+        let rungs = all.filter(|replicated| !must_be_tidy || is_tidy(replicated)).map(rung);
         TradeoffCurve::new(rungs.chain(on_vectors).collect(), room)
     }
 
@@ -180,14 +183,14 @@ impl Planner<'_> {
         let placed = self.seat(tenants, chosen, cores, priority)?;
         // Lanes of one layer that share a core take turns.
         let time = |(rung, cores): (&Choice, &Vec<CoreId>)| match rung {
-            Choice::Crossbars(variant) => variant.time * pack::crowding(cores) as f64,
+            Choice::Crossbars(replicated) => replicated.time * pack::crowding(cores) as f64,
             Choice::Vectors { time } => *time,
         };
         let time = chosen.iter().zip(&placed).map(time).sum();
         let assignments =
             tenants.iter().zip(chosen).zip(placed).filter_map(|((tenants, rung), cores)| {
-                let Variant { single, copies, .. } = rung.variant()?;
-                Some(Assignment { users: tenants.users.clone(), single, copies, cores })
+                let ReplicatedLayout { option, copies, .. } = rung.replicated()?;
+                Some(Assignment { users: tenants.users.clone(), option, copies, cores })
             });
         Some(Packing { time, assignments: assignments.collect() })
     }
@@ -201,7 +204,7 @@ impl Planner<'_> {
         priority: Priority,
     ) -> Option<Vec<Vec<CoreId>>> {
         let demand = |(tenants, rung): (&StageGroup, &Choice)| match rung {
-            Choice::Crossbars(v) => self.candidates.demand(tenants.family, &v.single, v.copies),
+            Choice::Crossbars(v) => self.candidates.demand(tenants.group, &v.option, v.copies),
             Choice::Vectors { .. } => Demand { lanes: vec![], pinned: None },
         };
         let demands: Vec<Demand> = tenants.iter().zip(chosen).map(demand).collect();

@@ -6,21 +6,19 @@ pub mod stages;
 pub mod width;
 
 use super::cost::estimate::{Estimator, typical_route};
-use super::layout::candidates::{Assignment, FamilyId};
-use super::layout::variants::Variant;
-use super::layout::{tiles, variants};
+use super::layout::candidates::{Assignment, WeightGroupId};
+use super::layout::replicated::ReplicatedLayout;
+use super::layout::{replicated, tiles};
 use super::place::{self, Placer, mesh};
 use super::{ByLayer, Candidates, Head, LayerId, Mapping, Network};
 use crate::options::Replication;
+use crate::spatial::factors;
 use index_vec::IndexVec;
 use pimc_base::Result;
 use pimc_target::{CoreId, Target};
 use rayon::prelude::*;
 use replicate::Priority;
 use std::ops::Range;
-
-/// The waves of the layers that start while the input loads.
-const EARLY_WAVES: usize = 3;
 
 /// The choices that the search varies.
 #[derive(Debug, Clone, PartialEq)]
@@ -60,8 +58,8 @@ pub struct Planner<'a> {
     pub policy: Replication,
     /// The cores to use. A policy numbers them from zero, by their place here.
     pub seats: Vec<CoreId>,
-    /// Timed for each family's lead.
-    pub variants: IndexVec<FamilyId, Vec<Variant>>,
+    /// Timed for each weight group's largest layer.
+    pub replicated_layouts: IndexVec<WeightGroupId, Vec<ReplicatedLayout>>,
     /// For the layers that may run on vector units.
     vector_times: ByLayer<Option<VectorTimes>>,
 }
@@ -101,16 +99,18 @@ impl<'a> Planner<'a> {
             estimator: Estimator::new(network, candidates.core, typical_route(target, &seats)),
             policy,
             seats,
-            variants: IndexVec::new(),
+            replicated_layouts: IndexVec::new(),
             vector_times: ByLayer::new(),
         };
-        let families = (0..candidates.families.len()).into_par_iter().map(FamilyId::new);
+        let weight_groups =
+            (0..candidates.weight_groups.len()).into_par_iter().map(WeightGroupId::new);
         let layers = (0..network.layers.len()).into_par_iter().map(LayerId::new);
-        let (variants, vector_times): (Vec<_>, Vec<_>) = rayon::join(
-            || families.map(|id| planner.timed_variants(id)).collect(),
+        let (replicated_layouts, vector_times): (Vec<_>, Vec<_>) = rayon::join(
+            || weight_groups.map(|id| planner.timed_layouts(id)).collect(),
             || layers.map(|id| planner.timed_on_vectors(id)).collect(),
         );
-        (planner.variants, planner.vector_times) = (variants.into(), vector_times.into());
+        (planner.replicated_layouts, planner.vector_times) =
+            (replicated_layouts.into(), vector_times.into());
         planner
     }
 
@@ -138,19 +138,21 @@ impl<'a> Planner<'a> {
         Some((on_one_core - shared).max(0.0) + shared / cores as f64)
     }
 
-    /// A layer's work, in units of that of its family's lead.
-    pub fn share_of_lead(&self, id: LayerId, family: FamilyId) -> f64 {
-        let lead = self.candidates.families[family].lead.layer;
-        self.network[id].shape.positions() as f64 / lead.shape.positions() as f64
+    /// A layer's work, in units of that of its weight group's largest layer.
+    pub fn share_of_largest(&self, id: LayerId, group: WeightGroupId) -> f64 {
+        let largest = self.candidates.weight_groups[group].largest.layer;
+        self.network[id].shape.positions() as f64 / largest.shape.positions() as f64
     }
 
     /// For each layer, the core time that it takes at best.
     pub fn work(&self, stages: usize) -> ByLayer<f64> {
         let cores = (self.cores() / stages).max(1);
         let work = |id: LayerId| {
-            let on_crossbars = self.candidates.family_of[id].into_iter().flat_map(|family| {
-                let share = self.share_of_lead(id, family);
-                self.variants[family].iter().map(move |v| v.time * v.lanes() as f64 * share)
+            let on_crossbars = self.candidates.weight_group_of[id].into_iter().flat_map(|group| {
+                let share = self.share_of_largest(id, group);
+                self.replicated_layouts[group]
+                    .iter()
+                    .map(move |v| v.time * v.lanes() as f64 * share)
             });
             let on_vectors = self.vector_time(id, cores).map(|time| time * cores as f64);
             on_crossbars.chain(on_vectors).fold(f64::MAX, f64::min)
@@ -158,22 +160,24 @@ impl<'a> Planner<'a> {
         self.network.ids().map(work).collect()
     }
 
-    fn timed_variants(&self, id: FamilyId) -> Vec<Variant> {
-        let family = &self.candidates.families[id];
+    fn timed_layouts(&self, id: WeightGroupId) -> Vec<ReplicatedLayout> {
+        let group = &self.candidates.weight_groups[id];
         let pin = self.candidates.pin_of(id);
         let counts = match (pin.copies, self.policy) {
             (Some(copies), _) => vec![copies],
-            (None, Replication::Balanced) => variants::copy_counts(family.lead.layer, self.cores()),
+            (None, Replication::Balanced) => {
+                replicated::copy_counts(group.largest.layer, self.cores())
+            }
             (None, _) => vec![1],
         };
-        let all = variants::replicated(
+        let all = replicated::timed(
             &self.estimator,
-            family.lead,
-            &family.singles,
+            group.largest,
+            &group.layout_options,
             &counts,
             self.cores(),
         );
-        if pin.cores.is_some() { all } else { variants::undominated(all, self.cores()) }
+        if pin.cores.is_some() { all } else { replicated::undominated(all, self.cores()) }
     }
 
     fn timed_on_vectors(&self, id: LayerId) -> Option<VectorTimes> {
@@ -212,7 +216,7 @@ impl<'a> Planner<'a> {
         let waves = |work: f64| {
             let is_early = done < early;
             done += work;
-            if is_early { strategy.waves.max(EARLY_WAVES) } else { strategy.waves }
+            if is_early { strategy.waves.max(factors::EARLY_WAVES) } else { strategy.waves }
         };
         work.into_iter().map(waves).collect()
     }

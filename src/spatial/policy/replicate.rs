@@ -1,7 +1,7 @@
 //! The priority queue that turns spare crossbars into copies.
 
-use crate::spatial::cost::estimate::factors::LEAST_GAIN;
-use crate::spatial::layout::variants::Variant;
+use crate::spatial::cost::factors::LEAST_GAIN;
+use crate::spatial::layout::replicated::ReplicatedLayout;
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
@@ -23,7 +23,7 @@ pub enum Priority {
 #[derive(Debug, Clone, Copy)]
 pub enum Choice {
     Vectors { time: f64 },
-    Crossbars(Variant),
+    Crossbars(ReplicatedLayout),
 }
 
 /// Rungs with more crossbars for ever less time.
@@ -35,20 +35,20 @@ impl Priority {
 
 impl Choice {
     pub fn crossbars(&self) -> usize {
-        self.variant().map_or(0, |variant| variant.crossbars())
+        self.replicated().map_or(0, |replicated| replicated.crossbars())
     }
 
     pub fn time_on(&self, cores: usize) -> f64 {
         match self {
             Self::Vectors { time } => *time,
-            Self::Crossbars(variant) => variant.time_on(cores),
+            Self::Crossbars(replicated) => replicated.time_on(cores),
         }
     }
 
-    pub fn variant(&self) -> Option<Variant> {
+    pub fn replicated(&self) -> Option<ReplicatedLayout> {
         match self {
             Self::Vectors { .. } => None,
-            Self::Crossbars(variant) => Some(*variant),
+            Self::Crossbars(replicated) => Some(*replicated),
         }
     }
 }

@@ -2,14 +2,9 @@
 
 use super::Allotment;
 use super::replicate::Priority;
+use crate::spatial::factors;
 use crate::spatial::{ByLayer, Candidates, LayerId, Planner, Strategy};
 use std::ops::Range;
-
-const BALANCING_ROUNDS: usize = 6;
-/// A cut may lie this many stages' work from its even place,
-const FURTHEST_CUT: f64 = 0.6;
-/// and one that lets twice the data cross is as bad as one that lies this far.
-const WEIGHT_OF_CROSSING: f64 = 0.3;
 
 impl Planner<'_> {
     pub fn in_stages(&self, strategy: &Strategy) -> Option<Allotment> {
@@ -32,14 +27,16 @@ impl Planner<'_> {
         Some(allotment)
     }
 
-    /// With a twentieth to spare, since lanes do not pack perfectly.
+    /// With some to spare, since lanes do not pack perfectly.
     fn least_cores(&self, layers: &Range<LayerId>) -> usize {
         let tenants = self.tenants(layers.clone());
         let needy =
             tenants.iter().filter(|tenants| !self.candidates.may_use_vector[tenants.users[0]]);
-        let least =
-            needy.filter_map(|t| self.variants[t.family].iter().map(|v| v.crossbars()).min());
-        (least.sum::<usize>() * 21 / 20).div_ceil(self.estimator.crossbars_per_core).max(1)
+        let least = needy
+            .filter_map(|t| self.replicated_layouts[t.group].iter().map(|v| v.crossbars()).min());
+        (least.sum::<usize>() * factors::PACKING_PERCENT / 100)
+            .div_ceil(self.estimator.crossbars_per_core)
+            .max(1)
     }
 
     /// The cores of each stage, moved round by round to the stages that are slow.
@@ -54,7 +51,7 @@ impl Planner<'_> {
             stages.iter().map(|layers| work[layers.clone()].iter().sum()).collect();
         let mut best = None;
         let mut shortest = f64::MAX;
-        for _ in 0..BALANCING_ROUNDS {
+        for _ in 0..factors::BALANCING_ROUNDS {
             let shares = apportion(&wishes, least, self.cores())?;
             let time = |(layers, &cores)| self.stage_time(layers, cores, priority);
             let times: Vec<f64> = stages.iter().zip(&shares).map(time).collect();
@@ -89,12 +86,16 @@ fn cut(candidates: &Candidates, work: &ByLayer<f64>, count: usize) -> Vec<Range<
         let distance = |at: usize| (before[at] / each - stage as f64).abs();
         let pinned = pinned_start(candidates, stage);
         let may_cut = |at: &usize| {
-            pinned.as_ref().map_or(distance(*at) < FURTHEST_CUT, |pinned| pinned.contains(at))
+            pinned
+                .as_ref()
+                .map_or(distance(*at) < factors::FURTHEST_CUT, |pinned| pinned.contains(at))
         };
         let near = || (start + 1..layers).filter(may_cut);
         let least = near().map(|at| crossing[at]).fold(f64::MAX, f64::min).max(1.0);
-        let badness =
-            |at: usize| distance(at) + WEIGHT_OF_CROSSING * (crossing[at] / least).min(3.0);
+        let badness = |at: usize| {
+            distance(at)
+                + factors::WEIGHT_OF_CROSSING * (crossing[at] / least).min(factors::WORST_CROSSING)
+        };
         if let Some(end) = near().min_by(|&a, &b| badness(a).total_cmp(&badness(b))) {
             stages.push(LayerId::new(start)..LayerId::new(end));
             start = end;

@@ -1,9 +1,9 @@
 //! The `width` policy: the classic baseline, in which each copy owns whole cores.
 
 use super::{Allotment, Planner};
-use crate::spatial::layout::candidates::{Assignment, FamilyId};
-use crate::spatial::layout::variants;
-use crate::spatial::layout::variants::Variant;
+use crate::spatial::layout::candidates::{Assignment, WeightGroupId};
+use crate::spatial::layout::replicated;
+use crate::spatial::layout::replicated::ReplicatedLayout;
 use crate::spatial::place::pack;
 use crate::spatial::place::pack::Demand;
 use crate::spatial::{ByLayer, Candidates, Layer, LayerId};
@@ -14,7 +14,7 @@ use std::collections::BinaryHeap;
 
 /// One copy of a layer, on the first cores of the chip.
 struct FirstCopy {
-    variant: Variant,
+    replicated: ReplicatedLayout,
     cores: Vec<CoreId>,
 }
 
@@ -36,17 +36,18 @@ impl Planner<'_> {
                 used = home.end;
             }
             allotment.homes.push(home.clone());
-            let first = self.candidates.family_of[id].and_then(|f| self.first_copy(id, f, size));
+            let first =
+                self.candidates.weight_group_of[id].and_then(|f| self.first_copy(id, f, size));
             match (first, self.vector_time(id, size.max(1))) {
-                (Some(FirstCopy { variant, cores }), on_vectors)
-                    if on_vectors.is_none_or(|time| variant.time_on(size) < time) =>
+                (Some(FirstCopy { replicated, cores }), on_vectors)
+                    if on_vectors.is_none_or(|time| replicated.time_on(size) < time) =>
                 {
                     let starts = home.clone().step_by(size);
                     let cores =
                         starts.flat_map(|start| cores.iter().map(move |&core| core + start));
                     allotment.assignments.push(Assignment {
                         users: vec![id],
-                        single: variant.single,
+                        option: replicated.option,
                         copies: copies[id],
                         cores: cores.collect(),
                     });
@@ -64,25 +65,25 @@ impl Planner<'_> {
     }
 
     /// The quickest plain layout that packs into `size` cores, and uses them all if one does.
-    fn first_copy(&self, id: LayerId, family: FamilyId, size: usize) -> Option<FirstCopy> {
+    fn first_copy(&self, id: LayerId, group: WeightGroupId, size: usize) -> Option<FirstCopy> {
         let pin = &self.candidates.pins[id];
         let conv = self.network[id].convolution()?;
-        let mut plain = self.candidates.families[family].singles.clone();
-        plain.retain(|single| {
-            single.layout.shift == pin.shift.unwrap_or(1)
-                && single.layout.in_core_copies == pin.in_core_copies.unwrap_or(1)
+        let mut plain = self.candidates.weight_groups[group].layout_options.clone();
+        plain.retain(|option| {
+            option.layout.shift == pin.shift.unwrap_or(1)
+                && option.layout.in_core_copies == pin.in_core_copies.unwrap_or(1)
         });
-        let mut timed = variants::replicated(&self.estimator, conv, &plain, &[1], size);
+        let mut timed = replicated::timed(&self.estimator, conv, &plain, &[1], size);
         timed.sort_by(|a, b| {
             let by_time = a.time_on(size).total_cmp(&b.time_on(size));
             (a.lanes() < size).cmp(&(b.lanes() < size)).then(by_time)
         });
-        timed.into_iter().find_map(|variant| {
+        timed.into_iter().find_map(|replicated| {
             let demand =
-                Demand { pinned: None, ..self.candidates.demand(family, &variant.single, 1) };
+                Demand { pinned: None, ..self.candidates.demand(group, &replicated.option, 1) };
             let per_core = self.estimator.crossbars_per_core;
             let cores = pack::evenly(&[demand], 0..size, per_core, false)?.pop()?;
-            Some(FirstCopy { variant, cores })
+            Some(FirstCopy { replicated, cores })
         })
     }
 

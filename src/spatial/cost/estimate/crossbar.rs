@@ -1,7 +1,8 @@
 //! The time of a task on crossbars.
 
-use super::{Busy, Estimator, factors};
+use super::{Busy, Estimator};
 use crate::graph::Element;
+use crate::spatial::cost::factors;
 use crate::spatial::layout::footprint;
 use crate::spatial::layout::forms::BATCH_ELEMENTS;
 use crate::spatial::{Convolution, Layout, Slice, Tile, Unfolded};
@@ -110,11 +111,11 @@ impl<'a> SliceEstimate<'a> {
         let estimator = self.estimator;
         let sum = self.conv.layer.head_element;
         let bytes = elements as usize * estimator.network.bytes_of(sum);
-        let each_term = estimator.message(bytes) * factors::EXCHANGE
+        let each_term = estimator.message(bytes) * factors::EXCHANGE_OVERHEAD
             + estimator.pass(2, elements as usize, sum).total;
         (self.slice.terms - 1) as f64 * each_term
             + elements * self.tail_per_element
-            + estimator.message(0) * factors::MESSAGES_OF_A_MEETING
+            + estimator.message(0) * factors::BARRIER_MESSAGES
     }
 }
 

@@ -1,6 +1,6 @@
 //! What its readers ask of each layer.
 
-use super::factors;
+use crate::spatial::cost::factors;
 use crate::spatial::{ByLayer, Head, LayerId, Network};
 
 pub struct Demand {
@@ -13,7 +13,7 @@ pub struct Demand {
 pub fn of(network: &Network) -> ByLayer<Demand> {
     let depths = depths(network);
     let deliveries_to = |&reader: &LayerId| match network[reader].head {
-        Head::Product => factors::DELIVERIES_TO_A_PRODUCT,
+        Head::Product => factors::SENDS_TO_A_PRODUCT,
         _ => 1.0,
     };
     let demand = |(id, readers): (LayerId, &Vec<LayerId>)| Demand {

@@ -4,13 +4,13 @@
 
 mod crossbar;
 mod demand;
-pub mod factors;
 #[cfg(test)]
 mod tests;
 mod vector;
 
 pub use crossbar::SliceEstimate;
 
+use super::factors;
 use crate::graph::Element;
 use crate::spatial::{Block, ByLayer, LayerId, Network, Source};
 use demand::Demand;
@@ -51,7 +51,7 @@ impl<'a> Estimator<'a> {
             cells: core.cells(),
             crossbars_per_core: core.crossbars(),
             capacity: core.addressable_bytes(),
-            in_flight: (core.rob_size() as f64 * factors::WINDOW_AT_WORK).max(1.0),
+            in_flight: (core.rob_size() as f64 * factors::REORDER_BUFFER_UTILIZATION).max(1.0),
             typical_route,
             demand: demand::of(network),
             costs,
@@ -80,7 +80,7 @@ impl<'a> Estimator<'a> {
         let rows = block.images.len * block.rows.len;
         let runs =
             if is_whole { rows * block.columns.len.min(2) } else { block.positions() * parts };
-        runs as f64 * self.message(bytes / runs.max(1)) * factors::EXCHANGE
+        runs as f64 * self.message(bytes / runs.max(1)) * factors::EXCHANGE_OVERHEAD
     }
 
     /// In a stream of messages, whose requests overlap the writes before them.

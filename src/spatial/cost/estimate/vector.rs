@@ -1,7 +1,8 @@
 //! The time of a task that uses no crossbar.
 
-use super::{Estimator, factors};
+use super::Estimator;
 use crate::graph::{ChannelReduction, Window};
+use crate::spatial::cost::factors;
 use crate::spatial::layout::forms::{DepthwiseForm, ProductForm, tail_batch};
 use crate::spatial::{Block, Head, Layer, LayerId, Pick, Read, Tile};
 use pimc_target::{Operation, Route};
@@ -33,7 +34,7 @@ impl Estimator<'_> {
         let is_cut = tile.channels < layer.shape.c && !matches!(layer.head, Head::Store(_));
         let each = self.message(tile.channels * self.network.bytes_of(layer.element));
         let messages = self.demand[id].deliveries * tile.positions() as f64;
-        if is_cut { messages * each * factors::EXCHANGE } else { 0.0 }
+        if is_cut { messages * each * factors::EXCHANGE_OVERHEAD } else { 0.0 }
     }
 
     /// On the global-memory port, which no count of cores shares out.

@@ -1,14 +1,14 @@
 //! Layouts at several counts of copies, with the time that each takes.
 
 use super::options::LayoutOption;
-use super::tiles::Sharing;
+use super::tiles::Partition;
 use crate::spatial::cost::estimate::{Estimator, SliceEstimate};
 use crate::spatial::{Convolution, Layer, Layout, Tiling};
 use rustc_hash::FxHashMap;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Variant {
-    pub single: LayoutOption,
+pub struct ReplicatedLayout {
+    pub option: LayoutOption,
     pub copies: usize,
     /// With a core for each lane.
     pub time: f64,
@@ -16,13 +16,13 @@ pub struct Variant {
     pub load: f64,
 }
 
-impl Variant {
+impl ReplicatedLayout {
     pub fn lanes(&self) -> usize {
-        self.copies * self.single.slices
+        self.copies * self.option.slices
     }
 
     pub fn crossbars(&self) -> usize {
-        self.copies * self.single.crossbars
+        self.copies * self.option.crossbars
     }
 
     pub fn time_on(&self, cores: usize) -> f64 {
@@ -31,9 +31,9 @@ impl Variant {
 }
 
 /// How the copies of a layout share out the layer's positions.
-pub fn sharing(conv: Convolution, layout: &Layout, copies: usize, waves: usize) -> Sharing {
+pub fn partition(conv: Convolution, layout: &Layout, copies: usize, waves: usize) -> Partition {
     let slice = layout.first_slice(conv);
-    Sharing {
+    Partition {
         shape: conv.layer.shape,
         window: conv.linear.window,
         channels: layout.slice.outputs.min(conv.layer.shape.c),
@@ -45,31 +45,32 @@ pub fn sharing(conv: Convolution, layout: &Layout, copies: usize, waves: usize) 
     }
 }
 
-/// `singles` at each of `counts`, timed. Past the first count, those that need more than `cores`
+/// `layout_options` at each of `counts`, timed. Past the first count, those that need more than `cores`
 /// are left out.
-pub fn replicated(
+pub fn timed(
     estimator: &Estimator,
     conv: Convolution,
-    singles: &[LayoutOption],
+    layout_options: &[LayoutOption],
     counts: &[usize],
     cores: usize,
-) -> Vec<Variant> {
+) -> Vec<ReplicatedLayout> {
     let mut even_tiles = FxHashMap::default();
-    let mut variants = Vec::new();
-    for &single in singles {
-        let estimate = SliceEstimate::new(estimator, conv, single.layout);
+    let mut replicated_layouts = Vec::new();
+    for &option in layout_options {
+        let estimate = SliceEstimate::new(estimator, conv, option.layout);
         let fits = |&&copies: &&usize| {
             copies == counts[0]
-                || (copies * single.slices <= cores
-                    && copies * single.crossbars <= cores * estimator.crossbars_per_core)
+                || (copies * option.slices <= cores
+                    && copies * option.crossbars <= cores * estimator.crossbars_per_core)
         };
         for &copies in counts.iter().take_while(fits) {
-            let sharing = sharing(conv, &single.layout, copies, 1);
+            let partition = partition(conv, &option.layout, copies, 1);
             let even = *even_tiles
-                .entry((sharing.grain, sharing.overlap, sharing.rows_beyond, copies))
-                .or_insert_with(|| sharing.even_tile());
+                .entry((partition.grain, partition.overlap, partition.rows_beyond, copies))
+                .or_insert_with(|| partition.even_tile());
             let first = estimate.tile(even.rows, even.columns);
-            let Some(tile) = sharing.fitting_tile(first, estimator.capacity, |t| estimate.bytes(t))
+            let Some(tile) =
+                partition.fitting_tile(first, estimator.capacity, |t| estimate.bytes(t))
             else {
                 continue;
             };
@@ -77,16 +78,16 @@ pub fn replicated(
             let rounds = patches.div_ceil(copies);
             // Where the count is free, copies that would save no round are not made.
             let copies = if counts.len() > 1 { patches.div_ceil(rounds) } else { copies };
-            let load = (patches * single.slices) as f64 * estimate.load(tile);
-            variants.push(Variant {
-                single,
+            let load = (patches * option.slices) as f64 * estimate.load(tile);
+            replicated_layouts.push(ReplicatedLayout {
+                option,
                 copies,
                 time: rounds as f64 * estimate.time(tile),
                 load,
             });
         }
     }
-    variants
+    replicated_layouts
 }
 
 /// Counts of copies worth trying: steps of about a tenth, and the even shares of the chip.
@@ -100,20 +101,23 @@ pub fn copy_counts(layer: &Layer, cores: usize) -> Vec<usize> {
     counts
 }
 
-/// Drops each variant that another beats in time with no more lanes and no more crossbars.
-pub fn undominated(mut variants: Vec<Variant>, cores: usize) -> Vec<Variant> {
-    variants.sort_by(|a, b| {
+/// Drops each replicated layout that another beats in time with no more lanes and no more crossbars.
+pub fn undominated(
+    mut replicated_layouts: Vec<ReplicatedLayout>,
+    cores: usize,
+) -> Vec<ReplicatedLayout> {
+    replicated_layouts.sort_by(|a, b| {
         a.time_on(cores).total_cmp(&b.time_on(cores)).then(a.crossbars().cmp(&b.crossbars()))
     });
     let mut fewest_crossbars = vec![usize::MAX; cores + 2];
-    variants.retain(|variant| {
-        let crossbars = variant.crossbars();
-        let with_more_lanes = &mut fewest_crossbars[variant.lanes().min(cores + 1)..];
+    replicated_layouts.retain(|replicated| {
+        let crossbars = replicated.crossbars();
+        let with_more_lanes = &mut fewest_crossbars[replicated.lanes().min(cores + 1)..];
         let is_new = crossbars < with_more_lanes[0];
         for fewest in with_more_lanes.iter_mut().take_while(|fewest| **fewest > crossbars) {
             *fewest = crossbars;
         }
         is_new
     });
-    variants
+    replicated_layouts
 }
