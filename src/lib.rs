@@ -17,6 +17,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod bundle;
 #[doc(hidden)]
 pub mod cli;
 mod codegen;
@@ -32,10 +33,21 @@ mod spatial;
 mod tokens;
 mod verify;
 
+pub use bundle::{
+    AccuracyOptions, Bundle, CoreProgram, CrossbarModel, GenerateError, GenerateOptions,
+    Generation, RunOptions, RunResult, TimeOptions,
+};
 pub use compile::{Compiled, compile};
 pub use frontend::{LoadOptions, Model};
 pub use options::{Depthwise, Effort, Lever, Objective, Options, Replication};
 pub use pimc_base::error::{Amounts, Resource, Shortage};
+pub use pimc_base::npy::ArraySource;
+pub use pimc_base::tensor::{Array, ArrayData, Arrays};
 pub use pimc_base::{Error, Event, Monitor, Result};
-pub use pimc_bundle::Numerics;
+pub use pimc_bundle::{Census, Counts, Numerics};
+pub use pimc_sim::Device;
+pub use pimc_sim::timing::TimingModel;
 pub use pimc_target::Chip;
+pub use pimc_target::isa;
+pub use runner::Accuracy;
+pub use verify::{Distance, QuantizationError, Verification, VerifyOptions, WorstChannel};

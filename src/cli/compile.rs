@@ -52,9 +52,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let files = model.maps();
     bundle::before_commit(move || files.require_unchanged());
 
-    let compiled = output::during("compiling", || crate::compile(&model, &chip, &options))?;
+    let compiled = output::during("compiling", |_| crate::compile(&model, &chip, &options))?;
     output::notices(compiled.notices().iter().filter(|&notice| !chip.notices().contains(notice)));
-    output::during("writing", || compiled.write_with_views(&dir, &args.emit))?;
+    output::during("writing", |_| compiled.write_with_views(&dir, &args.emit))?;
     if args.json {
         output::print_json(compiled.report())?;
     } else {
@@ -65,8 +65,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     drop(compiled);
 
     let Some(comparison) = comparison else { return Ok(()) };
-    let verdict = output::during("verifying", || crate::verify::verify(&model, &dir, &comparison))?;
-    output::notices(&verdict.notices);
+    let verdict = super::verify::verify(&crate::Bundle::at(dir), &model, comparison)?;
     if args.json {
         output::notice(verdict);
         Ok(())

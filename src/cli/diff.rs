@@ -1,9 +1,8 @@
 //! `pimc diff`.
 
 use super::output;
-use crate::report::diff::{Diff, Side};
-use crate::report::{Report, Timeline};
-use std::path::{Path, PathBuf};
+use crate::Bundle;
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -25,10 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let side = |dir: &Path| -> pimc_base::Result<Side> {
-        Ok(Side { report: Report::of_bundle(dir)?, timeline: Timeline::of_bundle(dir)? })
-    };
-    let (a, b) = output::during("timing", || rayon::join(|| side(&args.a), || side(&args.b)));
-    let diff = Diff::between(&a?, &b?);
+    let [a, b] = [args.a, args.b].map(Bundle::at);
+    let diff = output::during("timing", |monitor| a.diff(&b, &monitor))?;
     if args.json { output::print_json(&diff) } else { output::print(diff.text(args.all)) }
 }

@@ -1,11 +1,10 @@
 //! `pimc inspect`.
 
 use super::output;
+use crate::isa::Unit;
+use crate::{Bundle, Census, Counts};
 use pimc_base::text::{count, counted, table};
-use pimc_base::{Error, Result};
-use pimc_bundle::{Census, Counts, DebugInfo, Programs, Segments, listing};
-use pimc_target::isa::Unit;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,42 +23,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let segments = Segments::read(&args.dir)?;
-    let Some(core) = args.core else {
-        let census = segments.map_or_else(|| census(&args.dir), |all| census_of_segments(&all))?;
-        return if args.json {
-            output::print_json(&census)
-        } else {
-            output::print(tables(&census))
-        };
-    };
-    if let Some(Segments { parts, .. }) = segments {
-        let first = parts[0].dir.display();
-        let count = counted(parts.len(), "segment");
-        let cause = format!("a core has a program in each segment, and the bundle has {count}");
-        return Err(Error::Usage(format!("{cause}; inspect one of them, such as {first}")).into());
+    let bundle = Bundle::at(args.dir);
+    if let Some(core) = args.core {
+        let program = bundle.program(core)?;
+        return if args.json { output::print_json(&program) } else { output::print(program) };
     }
-    let programs = Programs::read(&args.dir)?;
-    let debug = DebugInfo::read(&args.dir)?;
-    let program = programs.cores.get(core).ok_or_else(|| {
-        let last = programs.cores.len() - 1;
-        Error::Usage(format!("there is no core {core}; the bundle has cores 0 to {last}"))
-    })?;
-    match program {
-        _ if args.json => output::print_json(&Vec::from_iter(program.iter().map(|i| i.to_json()))),
-        _ if program.is_empty() => output::print(format!("; core {core} is idle")),
-        _ => output::print(listing(program, core, debug.as_ref())),
-    }
-}
-
-fn census(dir: &Path) -> Result<Census> {
-    Ok(Census::new(&Programs::read(dir)?, DebugInfo::read(dir)?.as_ref()))
-}
-
-fn census_of_segments(bundle: &Segments) -> Result<Census> {
-    bundle.parts.iter().enumerate().try_fold(Census::default(), |so_far, (index, part)| {
-        Ok(so_far.and(census(&part.dir)?, index, part.entry.chip))
-    })
+    let census = bundle.census()?;
+    if args.json { output::print_json(&census) } else { output::print(tables(&census)) }
 }
 
 fn tables(census: &Census) -> String {

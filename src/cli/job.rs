@@ -5,9 +5,9 @@ use super::typed::Typed;
 use crate::compile::standing_notices;
 use crate::files::Snapshot;
 use crate::report::outcome::{Figures, Status, Summary};
-use crate::runner::TestSet;
-use crate::verify::VerifyOptions;
-use crate::{Compiled, Model, Options};
+use crate::{
+    AccuracyOptions, ArraySource, Bundle, Compiled, Event, Model, Monitor, Options, VerifyOptions,
+};
 use pimc_base::temporary::Temporary;
 use pimc_base::{Error, Result};
 use pimc_sim::Device;
@@ -146,20 +146,29 @@ pub struct Plan {
     test_set: Option<TestSet>,
 }
 
+struct TestSet {
+    input: ArraySource,
+    labels: PathBuf,
+    options: AccuracyOptions,
+}
+
 impl JobFlags {
     pub fn plan(&self) -> Result<Plan> {
         let CompileFlags { chip, options, verify, .. } = &self.compile;
         let (chip, options) = (chip.applied_to(chip.base()?)?, options.options(chip)?);
-        let VerifyOptions { input, seed, tolerance, min_snr_db } =
+        let VerifyOptions { input, seed, tolerance, min_snr_db, .. } =
             self.compile.comparison.options();
         let Scoring { labels, device, trials } = &self.scoring;
         let device = device.as_deref().map(Device::load).transpose()?;
         let test_set = input.zip(labels.clone()).map(|(input, labels)| TestSet {
             input,
             labels,
-            device,
-            trials: trials.get(),
-            seed,
+            options: AccuracyOptions {
+                device,
+                trials: *trials,
+                seed,
+                ..AccuracyOptions::default()
+            },
         });
         let only_scores = test_set.is_some() && !verify && tolerance.or(min_snr_db).is_none();
         let comparison = if only_scores { None } else { self.compile.verify_options()? };
@@ -199,10 +208,29 @@ impl Plan {
     ) -> Result<Option<f64>> {
         compiled.write(bundle)?;
         drop(compiled);
-        if let Some(comparison) = &self.comparison {
-            notices.extend(crate::verify::verify(model, bundle, comparison)?.notices);
+        let (sender, heard) = std::sync::mpsc::channel();
+        let monitor = Monitor::default().with_listener(move |event| {
+            if let Event::Notice(text) = event {
+                _ = sender.send(text.to_owned());
+            }
+        });
+        let accuracy = self.verify_and_score(&Bundle::at(bundle), model, monitor);
+        notices.extend(heard.try_iter());
+        accuracy
+    }
+
+    fn verify_and_score(
+        &self,
+        bundle: &Bundle,
+        model: &Model,
+        monitor: Monitor,
+    ) -> Result<Option<f64>> {
+        if let Some(comparison) = self.comparison.clone() {
+            bundle.verify(model, &VerifyOptions { monitor: monitor.clone(), ..comparison })?;
         }
-        self.test_set.as_ref().map(|set| Ok(set.accuracy(bundle, notices)?.mean)).transpose()
+        let Some(TestSet { input, labels, options }) = &self.test_set else { return Ok(None) };
+        let options = AccuracyOptions { monitor, ..options.clone() };
+        Ok(Some(bundle.accuracy(input, labels, &options)?.mean))
     }
 }
 

@@ -3,6 +3,7 @@
 //! Text is stripped of the power to drive a terminal, colour appears only on one, and a reader
 //! that leaves early (`| head`) changes neither the work done nor the exit status.
 
+use crate::{Event, Monitor};
 use anyhow::Context;
 use clap::builder::styling::AnsiColor;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -63,11 +64,18 @@ pub fn progress(steps: usize) -> ProgressBar {
     ProgressBar::new(steps as u64).with_style(style)
 }
 
-/// Shows what is being done, on a terminal, for as long as it takes.
-pub fn during<T>(activity: &'static str, work: impl FnOnce() -> T) -> T {
-    let spinner = ProgressBar::new_spinner().with_message(activity);
-    spinner.enable_steady_tick(std::time::Duration::from_millis(200));
-    let result = work();
-    spinner.finish_and_clear();
+/// Gives `work` a monitor that prints its notices and, on a terminal, shows how far it has come.
+pub fn during<T>(activity: &'static str, work: impl FnOnce(Monitor) -> T) -> T {
+    let line = ProgressBar::new_spinner().with_message(activity);
+    line.enable_steady_tick(std::time::Duration::from_millis(200));
+    let shown = line.clone();
+    let result = work(Monitor::default().with_listener(move |event| match event {
+        Event::Notice(text) => shown.suspend(|| notice(text)),
+        Event::Progress { task, done, total } => {
+            shown.set_message(format!("{activity}: {done}/{total} {task}"));
+        }
+        _ => {}
+    }));
+    line.finish_and_clear();
     result
 }

@@ -1,13 +1,9 @@
 //! `pimc report`.
 
 use super::{deliver, output};
+use crate::Bundle;
 use crate::files::{Kind, Output};
-use crate::report::html::{self, Placement};
-use pimc_base::Error;
-use pimc_bundle as bundle;
 use std::path::PathBuf;
-
-const PAGE: &str = "report.html";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,13 +20,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let file = args.output.clone().unwrap_or_else(|| args.bundle.join(PAGE));
+    let bundle = Bundle::at(args.bundle);
+    let Some(file) = args.output else {
+        let file = output::during("timing", |monitor| bundle.add_html(&monitor))?;
+        return output::print(file.display());
+    };
     let page = Output::new("pimc report", &file, Kind::ReportPage);
     deliver::prepare(&[], [&page])?;
-    let placement = output::during("timing", || Placement::of_bundle(&args.bundle))?;
-    page.save(html::report_page(&placement)?)?;
-    if args.output.is_none() {
-        bundle::record_view(&args.bundle, PAGE).map_err(|cause| Error::io(&args.bundle, cause))?;
-    }
+    page.save(output::during("timing", |monitor| bundle.html(&monitor))?)?;
     output::print(file.display())
 }

@@ -2,12 +2,7 @@
 
 use super::flags::ModelFlags;
 use super::output;
-use crate::Model;
-use crate::frontend::Calibrated;
-use crate::verify::{VerifyOptions, verify};
-use pimc_base::{Error, Result};
-use pimc_bundle as bundle;
-use pimc_bundle::{Manifest, Numerics};
+use crate::{ArraySource, Bundle, Error, Model, Result, Verification, VerifyOptions};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -48,61 +43,32 @@ pub struct Flags {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let manifest = Manifest::read(&args.dir)?;
-    let has_pinned_bits = manifest.pinned_bits.is_some();
-    let model = load(&args, manifest)?;
-    output::notices(if has_pinned_bits { model.loading_notices() } else { model.notices() });
-    let verification = verify(&model, &args.dir, &args.comparison.options())?;
-    output::notices(&verification.notices);
+    let bundle = Bundle::at(args.dir);
+    let mut loading = args.loading.load_options();
+    let model = output::during("loading", |monitor| {
+        loading.monitor = monitor;
+        bundle.load_model(&args.model, &loading)
+    })?;
+    let verification = verify(&bundle, &model, args.comparison.options())?;
     if args.json { output::print_json(&verification) } else { output::print(verification) }
 }
 
-/// The bundle knows the shapes that it was compiled for, its state and its calibration, so
-/// `--dim`, `--input-value`, `--state` and `--calibrate` need not be repeated.
-fn load(args: &Args, manifest: Manifest) -> Result<Model> {
-    let given = args.loading.load_options();
-    let mut completed = given.clone();
-    if manifest.numerics == Numerics::Int8 {
-        let bits = manifest.pinned_bits.map_or(manifest.bits, |pinned| pinned.others);
-        completed.weight_bits = given.weight_bits.or(Some(bits));
-    }
-    if given.state.is_empty() && !given.auto_state {
-        completed.state =
-            bundle::pairs(&args.dir)?.into_iter().map(|pair| (pair.input, pair.output)).collect();
-    }
-    completed.calibrated = Calibrated {
-        ranges: manifest.calibration,
-        refinements: manifest.refinements,
-        snr_db: manifest.calibration_snr_db,
-        input_limits: manifest.input_limits,
-    };
-    completed.input_shapes = manifest.model_inputs;
-    for (name, fixed) in manifest.fixed_inputs {
-        if given.input_values.iter().all(|(other, _)| *other != name) {
-            completed.input_values.push((name.clone(), fixed.value));
-        }
-        completed.input_shapes.insert(name, fixed.shape);
-    }
-    // Loading adds a counter again, if the model needs one.
-    if let Some(counter) = manifest.decoding.and_then(|decoding| decoding.counter) {
-        completed.state.retain(|(input, _)| *input != counter);
-        completed.input_shapes.remove(&counter);
-    }
-    completed.input_shapes.extend(given.input_shapes.clone());
-    // If the shapes are another model's, the comparison will explain that better.
-    Model::load(&args.model, &completed)
-        .or_else(|first| Model::load(&args.model, &given).map_err(|_| first))
+/// Shows its progress, and prints its notices.
+pub fn verify(bundle: &Bundle, model: &Model, mut options: VerifyOptions) -> Result<Verification> {
+    output::during("verifying", |monitor| {
+        options.monitor = monitor;
+        bundle.verify(model, &options)
+    })
 }
 
 impl Flags {
     pub fn options(&self) -> VerifyOptions {
-        let default = VerifyOptions::default();
-        VerifyOptions {
-            tolerance: self.tolerance,
-            min_snr_db: self.min_snr,
-            seed: self.seed.unwrap_or(default.seed),
-            input: self.input.clone(),
-        }
+        let mut options = VerifyOptions::default();
+        options.tolerance = self.tolerance;
+        options.min_snr_db = self.min_snr;
+        options.seed = self.seed.unwrap_or(options.seed);
+        options.input = self.input.as_ref().map(ArraySource::from);
+        options
     }
 
     /// For a command that compares only when given `--verify`.

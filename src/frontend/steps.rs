@@ -3,6 +3,7 @@
 use super::Model;
 use crate::tokens;
 use crate::tokens::{Progress, Prompt, TokenInputs};
+use pimc_base::npy::ArraySource;
 use pimc_base::tensor::{Array, Arrays};
 use pimc_base::{Monitor, Result, npy, usage};
 use pimc_bundle::Decoding;
@@ -60,7 +61,7 @@ impl Model {
         }
         let shapes = self.step_inputs();
         wanted.shapes = &shapes;
-        let samples = match self.read_text(path)? {
+        let samples = match self.read_text(&path.into())? {
             Some(samples) => samples,
             None => npy::read_samples(path, &wanted)?.samples,
         };
@@ -86,20 +87,21 @@ impl Model {
     }
 
     /// The steps of a language model, if the file has only their token ids.
-    pub(crate) fn read_text(&self, path: &Path) -> Result<Option<Vec<Arrays>>> {
+    pub(crate) fn read_text(&self, source: &ArraySource) -> Result<Option<Vec<Arrays>>> {
         let Some(stepping) = &self.stepping else { return Ok(None) };
         let roles = &stepping.decoding.inputs;
         let inputs = TokenInputs::new(roles, &self.inputs, &mut Arrays::new()).ok();
         let has_floats_alone =
             roles.len() == 1 && roles.keys().all(|name| self.input_types[name].is_float());
         let Some(inputs) = inputs.filter(|_| !has_floats_alone) else { return Ok(None) };
-        let others = npy::read_named(path, |name| name != tokens::IDS && roles.contains_key(name))?;
+        let others =
+            npy::read_named(source, |name| name != tokens::IDS && roles.contains_key(name))?;
         if !others.is_empty() {
             return Ok(None);
         }
-        let text = Prompt::read(path)?.tokens;
+        let text = Prompt::read(source)?.tokens;
         if text.is_empty() {
-            usage!("{}: it has no tokens", path.display());
+            usage!("{source}: it has no tokens");
         }
         let step = |(count, token)| inputs.step(token, Progress::default().after(count));
         Ok(Some(text.into_iter().enumerate().map(step).collect()))

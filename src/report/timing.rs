@@ -15,7 +15,7 @@ const ROWS: usize = 8;
 #[derive(Serialize)]
 pub struct TimeReport {
     #[serde(flatten)]
-    analysis: Analysis,
+    pub analysis: Analysis,
     bounds: Vec<Bound>,
     /// The latency over the largest bound.
     bound_ratio: Option<f64>,

@@ -1,35 +1,49 @@
-//! Running a whole bundle: the host's part before the chip, the chip, and the host's part after.
+//! Executes a bundle as a whole model: the host's part before the chip, the chip's programs on the
+//! functional simulator, and the host's part after. It reads only the bundle's files.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `samples` | Splits a user's arrays into samples |
+//! | `input_ranges` | Checks that samples suit the ranges of an `int8` bundle's inputs |
+//! | `segments` | Runs a bundle that is cut into segments, one at a time |
+//! | `steps` | Runs samples as consecutive steps of a model with state |
+//! | `state`, `padding` | The state between steps, and how it is read from a prefill's outputs |
+//! | `decoder` | Greedy generation of tokens |
+//! | `infer_decoding` | Finds the inputs' roles for a bundle whose manifest lacks them |
+//! | `accuracy` | Top-1 accuracy against labels |
 
 mod accuracy;
-mod fixed_inputs;
-mod generate;
-mod inputs;
+mod decoder;
+mod infer_decoding;
+mod input_ranges;
 mod padding;
+mod samples;
 mod segments;
-mod state_file;
+mod state;
 mod steps;
-mod unrecorded;
 
-pub use accuracy::{Accuracy, IDLE_TRIALS, Labels, TestSet};
-pub use generate::Decoder;
+pub use accuracy::{Accuracy, Labels};
+pub use decoder::Decoder;
 pub use segments::fit_converters;
-pub use state_file::StateFile;
+pub use state::{Padding, SequenceState};
 
-use pimc_base::npy::{Samples, Wanted};
-use pimc_base::tensor::{Arrays, require_type};
-use pimc_base::{Result, npy};
-use pimc_bundle::{DebugInfo, HostParts, Manifest, Pair, Probe, Segments};
+use pimc_base::tensor::{Arrays, Input};
+use pimc_base::{Monitor, Result};
+use pimc_bundle::{DebugInfo, HostParts, Manifest, Pair, Port, Segments};
 use pimc_onnx::HostModel;
-use pimc_sim::{
-    Arithmetic, Device, Draw, Observed, Results, Run, Sample, Simulator, nothing_makes,
-};
-use std::collections::{BTreeMap, BTreeSet};
+use pimc_sim::{Arithmetic, Device, Observed, Results, Run, Sample, Simulator, nothing_makes};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+/// A bundle that has been read, and is ready to execute.
 pub struct Runner {
     dir: PathBuf,
-    host: HostParts,
+    host_before: Option<HostModel>,
     chip: OnChip,
+    host_after: Option<HostModel>,
+    /// Whether the host's part before the chip reads state, and so must wait for the step before.
+    host_reads_state: bool,
+    monitor: Monitor,
 }
 
 enum OnChip {
@@ -38,25 +52,37 @@ enum OnChip {
     InSegments(Box<Segments>),
 }
 
+/// Samples that can be executed many times over. Each also holds what the host makes of it for the
+/// chip, unless that depends on the state.
+pub struct PreparedSamples(Vec<Arrays>);
+
 /// What became of one sample.
-pub struct Outcome {
+pub struct SampleResult {
     /// The model's outputs, less those that become its state.
     pub outputs: Arrays,
     /// Only for the last sample: the state that it leaves, by the names of the inputs.
     pub state: Arrays,
-    /// The chip's outputs, which the host may still have finished.
+    /// The chip's outputs, before the host's part has finished them.
     pub ports: BTreeMap<String, Observed>,
     /// The probed tensors.
     pub tensors: BTreeMap<String, Observed>,
 }
 
 impl Runner {
-    pub fn open(dir: &Path) -> Result<Self> {
+    /// `monitor` hears of the progress of every execution, and can cancel it.
+    pub fn open(dir: &Path, monitor: &Monitor) -> Result<Self> {
+        monitor.check()?;
         let chip = match Segments::read(dir)? {
             Some(segments) => OnChip::InSegments(segments.into()),
             None => OnChip::Whole(Simulator::open(dir)?.into()),
         };
-        Ok(Self { dir: dir.to_owned(), host: HostParts::read(dir, &chip.manifest().host)?, chip })
+        let host = HostParts::read(dir, &chip.manifest().host)?;
+        let host_before = host.before.as_deref().map(HostModel::parse).transpose()?;
+        let host_after = host.after.as_deref().map(HostModel::parse).transpose()?;
+        let is_state = |input: &Input| chip.pairs().iter().any(|pair| pair.input == input.name);
+        let host_reads_state = host_before.iter().flat_map(HostModel::inputs).any(is_state);
+        let dir = dir.to_owned();
+        Ok(Self { dir, host_before, chip, host_after, host_reads_state, monitor: monitor.clone() })
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -71,7 +97,7 @@ impl Runner {
         }
     }
 
-    /// See [`Simulator::arithmetic`].
+    /// The cells and converters of the chip, as `device` overrides them. `None` if they are exact.
     pub fn arithmetic(
         &self,
         device: Option<&Device>,
@@ -85,95 +111,105 @@ impl Runner {
 
     /// All of its state, in whichever segment.
     pub fn pairs(&self) -> Vec<&Pair> {
-        match &self.chip {
-            OnChip::Whole(chip) => chip.manifest().pairs().collect(),
-            OnChip::InSegments(bundle) => bundle.pairs().collect(),
-        }
+        self.chip.pairs()
     }
 
-    /// Reads a file of the model's inputs, less its state.
-    pub fn read_samples(&self, path: &Path) -> Result<Samples> {
-        let manifest = self.manifest();
-        let mut unread: BTreeSet<_> = manifest.model_inputs.keys().cloned().collect();
-        let mut types = BTreeMap::new();
-        for part in [&self.host.before, &self.host.after].into_iter().flatten() {
-            let part = HostModel::parse(part)?;
-            types.extend(part.inputs().iter().map(|input| (input.name.clone(), input.kind)));
+    pub fn has_state(&self) -> bool {
+        !self.pairs().is_empty()
+    }
+
+    /// Prepares and executes samples that are needed only once.
+    pub fn run(&self, samples: &[Arrays], run: Run) -> Result<Vec<SampleResult>> {
+        self.execute(&self.prepare(samples.to_vec())?, run)
+    }
+
+    /// Does the host's part before the chip, if it can be done ahead.
+    pub fn prepare(&self, mut samples: Vec<Arrays>) -> Result<PreparedSamples> {
+        if !self.host_reads_state {
+            samples.iter_mut().try_for_each(|sample| self.run_host_before(sample))?;
         }
-        unread.retain(|name| !types.contains_key(name));
-        let ports =
-            self.chip.parts().into_iter().flat_map(|part| &part.inputs).map(|port| &port.name);
-        ports.chain(&manifest.model_outputs).for_each(|name| _ = unread.remove(name));
-        self.require_fixed_values(path)?;
-        let shapes = self.step_inputs();
-        let mut samples = npy::read_samples(path, &Wanted { shapes: &shapes, unread })?;
-        for (name, array) in samples.samples.iter().flatten() {
-            types.get(name).map_or(Ok(()), |&kind| require_type(name, array, kind))?;
-        }
-        samples.notices.extend(self.ignored_state(path)?);
-        Ok(samples)
+        Ok(PreparedSamples(samples))
     }
 
     /// With state, the samples are consecutive steps, and the first may bring the state to start from.
-    pub fn run(&self, samples: &[Arrays], run: Run) -> Result<Vec<Outcome>> {
-        if self.pairs().is_empty() { self.at_once(samples, run) } else { self.steps(samples, run) }
-    }
-
-    fn at_once(&self, samples: &[Arrays], run: Run) -> Result<Vec<Outcome>> {
-        let prepared = samples.iter().map(|inputs| self.prepare(inputs));
-        let prepared = prepared.collect::<Result<Vec<_>>>()?;
-        let mut on_chip = Vec::from_iter(prepared.iter().map(Sample::new));
-        match &self.chip {
-            OnChip::Whole(chip) => chip.execute(&mut on_chip, run)?,
-            OnChip::InSegments(bundle) => segments::execute(bundle, &mut on_chip, run)?,
+    pub fn execute(&self, samples: &PreparedSamples, run: Run) -> Result<Vec<SampleResult>> {
+        if self.has_state() {
+            self.execute_steps(&samples.0, run)
+        } else {
+            self.execute_together(&samples.0, run, &self.monitor)
         }
-        let results = Vec::from_iter(on_chip.into_iter().map(|sample| sample.made));
-        let finish = |(known, Results { ports, tensors, state })| {
-            let state = state.into_iter().map(|(name, held)| (name, held.real())).collect();
-            Ok(Outcome { outputs: self.finish(known, &ports)?, state, ports, tensors })
-        };
-        prepared.into_iter().zip(results).map(finish).collect()
     }
 
-    /// Runs on one chip of this arithmetic, or else on exact crossbars.
-    pub fn trial(
+    /// Each sample holds all that the chip takes. They overlap on it.
+    fn execute_together(
         &self,
         samples: &[Arrays],
-        probes: &[Probe],
-        arithmetic: Option<&Arithmetic>,
-        draw: Draw,
-    ) -> Result<Vec<Outcome>> {
-        self.run(samples, Run { probes, arithmetic, draw, earlier: 0 })
-    }
-
-    fn prepare(&self, inputs: &Arrays) -> Result<Arrays> {
-        let mut known = inputs.clone();
-        if let Some(onnx) = &self.host.before {
-            known.extend(HostModel::parse(onnx)?.run(inputs)?);
+        run: Run,
+        monitor: &Monitor,
+    ) -> Result<Vec<SampleResult>> {
+        monitor.check()?;
+        let mut on_chip = Vec::from_iter(samples.iter().map(Sample::new));
+        match &self.chip {
+            OnChip::Whole(chip) => chip.execute(&mut on_chip, run)?,
+            OnChip::InSegments(bundle) => segments::execute(bundle, &mut on_chip, run, monitor)?,
         }
-        Ok(known)
+        let finish = |sample: Sample| {
+            monitor.check()?;
+            let Results { ports, tensors, state } = sample.made;
+            let outputs = self.model_outputs(sample.from_host.clone(), &ports)?;
+            let state = state.into_iter().map(|(name, held)| (name, held.real())).collect();
+            Ok(SampleResult { outputs, state, ports, tensors })
+        };
+        on_chip.into_iter().map(finish).collect()
     }
 
-    fn finish(&self, mut known: Arrays, ports: &BTreeMap<String, Observed>) -> Result<Arrays> {
+    /// How a host part declares the array of this name, if one takes it.
+    fn host_input(&self, name: &str) -> Option<&Input> {
+        let parts = [&self.host_after, &self.host_before].into_iter().flatten();
+        parts.flat_map(HostModel::inputs).find(|input| input.name == name)
+    }
+
+    /// Adds the results of the host's part before the chip to its inputs.
+    fn run_host_before(&self, sample: &mut Arrays) -> Result<()> {
+        self.monitor.check()?;
+        if let Some(part) = &self.host_before {
+            sample.extend(part.run(sample)?);
+        }
+        Ok(())
+    }
+
+    /// Does the host's part after the chip. `known` is all that the host had before it.
+    fn model_outputs(
+        &self,
+        mut known: Arrays,
+        ports: &BTreeMap<String, Observed>,
+    ) -> Result<Arrays> {
         known.extend(ports.iter().map(|(name, port)| (name.clone(), port.real())));
         let mut last_made: Vec<_> = ports.keys().cloned().collect();
-        if let Some(onnx) = &self.host.after {
-            let finished = HostModel::parse(onnx)?.run(&known)?;
+        if let Some(part) = &self.host_after {
+            let finished = part.run(&known)?;
             last_made = finished.keys().cloned().collect();
             known.extend(finished);
         }
+        // A manifest need not list the outputs.
         let listed = &self.manifest().model_outputs;
         let names = if listed.is_empty() { &last_made } else { listed };
+        let resident = Vec::from_iter(self.chip.parts().into_iter().flat_map(|part| &part.state));
+        let leaves_chip = |name: &&String| resident.iter().all(|state| state.pair.output != **name);
         let output = |name: &String| match known.get(name) {
             Some(array) => Ok((name.clone(), array.clone())),
             None => Err(nothing_makes(&self.dir, name)),
         };
-        let kept = Vec::from_iter(self.chip.parts().into_iter().flat_map(|part| &part.state));
-        names
-            .iter()
-            .filter(|&name| kept.iter().all(|state| state.pair.output != *name))
-            .map(output)
-            .collect()
+        names.iter().filter(leaves_chip).map(output).collect()
+    }
+}
+
+impl PreparedSamples {
+    /// Makes the first step start from this state, and not from zeros.
+    pub fn start_from(&mut self, state: &Arrays) {
+        if let Some(first) = self.0.first_mut() {
+            first.extend(state.clone());
+        }
     }
 }
 
@@ -185,11 +221,22 @@ impl OnChip {
         }
     }
 
+    fn pairs(&self) -> Vec<&Pair> {
+        match self {
+            Self::Whole(chip) => chip.manifest().pairs().collect(),
+            Self::InSegments(bundle) => bundle.pairs().collect(),
+        }
+    }
+
     /// The manifests that have ports.
     fn parts(&self) -> Vec<&Manifest> {
         match self {
             Self::Whole(chip) => vec![chip.manifest()],
             Self::InSegments(bundle) => bundle.parts.iter().map(|part| &part.manifest).collect(),
         }
+    }
+
+    fn input_ports(&self) -> impl Iterator<Item = &Port> {
+        self.parts().into_iter().flat_map(|part| &part.inputs)
     }
 }

@@ -1,18 +1,24 @@
-//! Running segments in turn, with only one of them in memory.
+//! Runs a bundle's segments in turn, with only one of them in memory. Each takes all the samples
+//! before the next is opened.
 
 use pimc_base::tensor::Arrays;
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{DebugInfo, Probe, Readout, Segments};
 use pimc_sim::{Arithmetic, Device, Draw, Run, Sample, Simulator};
 
-pub fn execute(bundle: &Segments, samples: &mut [Sample], run: Run) -> Result<()> {
+pub fn execute(
+    bundle: &Segments,
+    samples: &mut [Sample],
+    run: Run,
+    monitor: &Monitor,
+) -> Result<()> {
     let mut first_layer = 0;
-    in_turn(bundle, samples, |segment, chip, samples| {
+    in_turn(bundle, samples, monitor, |segment, chip, samples| {
         let layers = if run.probes.is_empty() { 0 } else { chip.debug_info()?.layers.len() as u32 };
-        let own = first_layer..first_layer + layers;
-        let probes = run.probes.iter().filter(|probe| own.contains(&probe.layer));
+        let own_layers = first_layer..first_layer + layers;
+        let probes = run.probes.iter().filter(|probe| own_layers.contains(&probe.layer));
         let probes = Vec::from_iter(probes.cloned());
-        first_layer = own.end;
+        first_layer = own_layers.end;
         chip.execute(samples, Run { probes: &probes, draw: Draw { segment, ..run.draw }, ..run })
     })
 }
@@ -21,8 +27,9 @@ pub fn execute(bundle: &Segments, samples: &mut [Sample], run: Run) -> Result<()
 pub fn fit_converters(bundle: &Segments, samples: &[Arrays]) -> Result<Vec<Vec<Readout>>> {
     let mut samples = Vec::from_iter(samples.iter().map(Sample::new));
     let mut fitted = Vec::new();
-    in_turn(bundle, &mut samples, |_, chip, samples| {
-        chip.calibrate(samples).map(|readouts| fitted.push(readouts))
+    in_turn(bundle, &mut samples, &Monitor::default(), |_, chip, samples| {
+        fitted.push(chip.calibrate(samples)?);
+        Ok(())
     })?;
     Ok(fitted)
 }
@@ -30,6 +37,7 @@ pub fn fit_converters(bundle: &Segments, samples: &[Arrays]) -> Result<Vec<Vec<R
 fn in_turn(
     bundle: &Segments,
     samples: &mut [Sample],
+    monitor: &Monitor,
     mut work: impl FnMut(usize, &Simulator, &mut [Sample]) -> Result<()>,
 ) -> Result<()> {
     for (index, part) in bundle.parts.iter().enumerate() {
@@ -37,20 +45,27 @@ fn in_turn(
             Error::Check(cause) => Error::Check(format!("in {}: {cause}", part.entry.folder)),
             other => other,
         })?;
-        // What has crossed its last cut is no result of the chip.
-        let later = || bundle.parts[index + 1..].iter().flat_map(|part| &part.manifest.inputs);
-        for port in &part.manifest.inputs {
-            if later().all(|wanted| wanted.name != port.name) {
-                let of_cuts =
-                    samples.iter_mut().filter(|one| !one.from_host.contains_key(&port.name));
-                of_cuts.for_each(|sample| _ = sample.made.ports.remove(&port.name));
-            }
-        }
+        drop_spent_tensors(bundle, index, samples);
+        monitor.progress("segments", index + 1, bundle.parts.len())?;
     }
     Ok(())
 }
 
-/// With no spans, which only a segment's own programs give a meaning to.
+/// A tensor that one segment makes for others is no result of the chip. It goes once segment
+/// `index`, the last that reads it, has run.
+fn drop_spent_tensors(bundle: &Segments, index: usize, samples: &mut [Sample]) {
+    let later_inputs = || bundle.parts[index + 1..].iter().flat_map(|part| &part.manifest.inputs);
+    for port in &bundle.parts[index].manifest.inputs {
+        if later_inputs().any(|later| later.name == port.name) {
+            continue;
+        }
+        for sample in samples.iter_mut().filter(|one| !one.from_host.contains_key(&port.name)) {
+            sample.made.ports.remove(&port.name);
+        }
+    }
+}
+
+/// The layers and tensors of all segments. It has no spans, since those refer to one segment's programs.
 pub fn debug_info(bundle: &Segments) -> Result<DebugInfo> {
     let mut whole = DebugInfo::default();
     for part in &bundle.parts {
@@ -63,17 +78,17 @@ pub fn debug_info(bundle: &Segments) -> Result<DebugInfo> {
     Ok(whole)
 }
 
-/// Ranges count as calibrated only if those of every segment are.
+/// One for all segments. Ranges count as calibrated only if those of every segment are.
 pub fn arithmetic(
     bundle: &Segments,
     device: Option<&Device>,
     notices: &mut Vec<String>,
 ) -> Result<Option<Arithmetic>> {
     let mut each = Vec::new();
-    let mut said = Vec::new();
+    let mut with_repeats = Vec::new();
     for part in &bundle.parts {
-        each.extend(Simulator::open(&part.dir)?.arithmetic(device, &mut said)?);
+        each.extend(Simulator::open(&part.dir)?.arithmetic(device, &mut with_repeats)?);
     }
-    notices.extend(std::collections::BTreeSet::from_iter(said));
+    notices.extend(std::collections::BTreeSet::from_iter(with_repeats));
     Ok(each.into_iter().min_by_key(Arithmetic::has_calibrated_ranges))
 }

@@ -1,8 +1,8 @@
 //! A file of token ids.
 
+use pimc_base::npy::ArraySource;
 use pimc_base::tensor::{Array, ArrayData, Arrays};
 use pimc_base::{Error, Result, npy};
-use std::path::Path;
 
 pub const IDS: &str = "input_ids";
 const MASK: &str = "attention_mask";
@@ -17,9 +17,9 @@ pub struct Prompt {
 
 impl Prompt {
     /// From a file's `input_ids`, or its only array.
-    pub fn read(path: &Path) -> Result<Self> {
-        let refuse = |cause: String| Error::Usage(format!("{}: {cause}", path.display()));
-        let mut arrays = npy::read_named(path, |_| true)?;
+    pub fn read(source: &ArraySource) -> Result<Self> {
+        let refuse = |cause: String| Error::Usage(format!("{source}: {cause}"));
+        let mut arrays = npy::read_named(source, |_| true)?;
         let ids = if arrays.len() == 1 {
             arrays.pop_first().map(|(_, only)| only)
         } else {

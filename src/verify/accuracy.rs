@@ -4,7 +4,7 @@ use super::compare;
 use super::real::{counterpart, makes_choices};
 use crate::frontend::{Model, Steps};
 use crate::graph::quantize::masks;
-use crate::runner::Outcome;
+use crate::runner::SampleResult;
 use pimc_base::fidelity::{Channel, Errors};
 use pimc_base::tensor::{Array, Arrays};
 use pimc_base::text::{counted, table};
@@ -16,7 +16,7 @@ use std::fmt;
 
 /// Over all samples.
 #[derive(Debug, Clone, Serialize)]
-pub struct Accuracy {
+pub struct QuantizationError {
     pub random_samples: bool,
     pub outputs: Vec<Distance>,
     /// Empty for a bundle without debug information.
@@ -94,7 +94,7 @@ impl<'a> Tally<'a> {
         }
     }
 
-    pub fn add(&mut self, sample: &Arrays, outcome: &Outcome) -> Result<()> {
+    pub fn add(&mut self, sample: &Arrays, outcome: &SampleResult) -> Result<()> {
         // The least error can change a class number or the count of boxes by any amount.
         let chooses = makes_choices(self.model);
         let ports =
@@ -129,7 +129,7 @@ impl<'a> Tally<'a> {
     }
 
     /// Noise is not what a model was calibrated for, so the calibration's own figures then count.
-    pub fn accuracy(self, random_samples: bool, min_snr_db: f64) -> Accuracy {
+    pub fn accuracy(self, random_samples: bool, min_snr_db: f64) -> QuantizationError {
         let Self { model, debug, outputs, layers, stand_ins, .. } = self;
         let layers =
             debug.tensors.iter().zip(layers).filter(|(_, sums)| sums.expected_squares > 0.0);
@@ -143,7 +143,7 @@ impl<'a> Tally<'a> {
         } else {
             stand_ins.iter().filter_map(ratio).collect()
         };
-        Accuracy {
+        QuantizationError {
             random_samples,
             outputs: outputs.iter().map(|output| output.sums.distance(&output.name)).collect(),
             layers: layers.collect(),
@@ -218,7 +218,7 @@ impl Sums {
     }
 }
 
-impl Accuracy {
+impl QuantizationError {
     pub(super) fn write(&self, f: &mut fmt::Formatter, samples: usize, error: f64) -> fmt::Result {
         let row = |prefix: &str, distance: &Distance| {
             vec![

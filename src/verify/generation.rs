@@ -14,19 +14,18 @@ use pimc_bundle::Numerics;
 /// An integer bundle is compared with the fixed form of its model elsewhere, by measures that allow
 /// for rounding. Here that form stands in for it. It does so too for a bundle that rounds to half
 /// precision, which is held to it at each step, since a near tie may go either way.
-pub fn verify(model: &Model, runner: &Runner, tolerance: f64) -> Result<()> {
+pub fn verify(model: &Model, runner: &Runner, tolerance: f64, monitor: &Monitor) -> Result<()> {
     let Some(stepping) = &model.stepping else { return Ok(()) };
-    let monitor = Monitor::default();
-    let Some(wanted) = stepping.ordinary_generation(&monitor)? else { return Ok(()) };
+    let Some(wanted) = stepping.ordinary_generation(monitor)? else { return Ok(()) };
     let roles = &runner.manifest().decoding.as_ref().unwrap_or(&stepping.decoding).inputs;
     let probe = match model.numerics {
         Numerics::Ideal if !model.casts_on_chip().is_empty() => {
             Probe::new(stepping.signature(), |inputs| {
-                verified_step(model, runner, inputs, tolerance)
+                verified_step(model, runner, inputs, tolerance, monitor)
             })
         }
         Numerics::Ideal => runner.probe(stepping.signature()),
-        Numerics::Int8 => stepping.probe(&monitor),
+        Numerics::Int8 => stepping.probe(monitor),
     };
     let found = probe.run(Trial { roles, ..wanted.fixed_trial() })?;
     for ((found, wanted), count) in found.iter().zip(&wanted.steps).zip(1..) {
@@ -46,8 +45,14 @@ pub fn verify(model: &Model, runner: &Runner, tolerance: f64) -> Result<()> {
 }
 
 /// The model's step, if the bundle's agrees with it.
-fn verified_step(model: &Model, runner: &Runner, inputs: &Arrays, tolerance: f64) -> Result<Step> {
-    real::verify(model, runner, std::slice::from_ref(inputs), tolerance)?;
+fn verified_step(
+    model: &Model,
+    runner: &Runner,
+    inputs: &Arrays,
+    tolerance: f64,
+    monitor: &Monitor,
+) -> Result<Step> {
+    real::verify(model, runner, std::slice::from_ref(inputs), tolerance, monitor)?;
     let mut steps = Steps::new(model);
     let outputs = steps.advance(model.reference(inputs, &[])?);
     Ok(Step { outputs, state: steps.state })

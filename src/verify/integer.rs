@@ -5,7 +5,7 @@ use super::accuracy::Tally;
 use super::{Verification, VerifyOptions, overlapping};
 use crate::frontend::{Model, Steps};
 use crate::graph::{Element, Evaluator, NodeId, View};
-use crate::runner::{Outcome, Runner};
+use crate::runner::{Runner, SampleResult};
 use pimc_base::fidelity::DEFAULT_MIN_SNR_DB;
 use pimc_base::tensor::Arrays;
 use pimc_base::{Error, Result};
@@ -42,6 +42,7 @@ pub fn verify(
                 )));
             }
             tally.add(sample, outcome)?;
+            options.monitor.progress("samples", index + 1, samples.len())?;
         }
     }
     let error = tally.error;
@@ -56,7 +57,7 @@ pub fn verify(
     let accuracy = tally.accuracy(options.input.is_none(), floor);
     accuracy.require_floor()?;
     let int8 = Some(accuracy);
-    Ok(Verification { samples: samples.len(), error, tolerance, int8, notices: vec![] })
+    Ok(Verification { samples: samples.len(), error, tolerance, int8 })
 }
 
 /// Evaluates the next step, and says how the bundle differs in it or in the state that it leaves.
@@ -65,7 +66,7 @@ fn step_difference(
     evaluator: &Evaluator,
     steps: &mut Steps,
     sample: &Arrays,
-    outcome: &Outcome,
+    outcome: &SampleResult,
     debug: &DebugInfo,
 ) -> Result<Option<String>> {
     let inputs = steps.inputs(sample);
@@ -82,7 +83,7 @@ fn step_difference(
 fn first_difference(
     model: &Model,
     values: &[Vec<f64>],
-    outcome: &Outcome,
+    outcome: &SampleResult,
     debug: &DebugInfo,
 ) -> Option<String> {
     let graph = &model.graph;

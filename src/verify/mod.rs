@@ -4,76 +4,113 @@ mod accuracy;
 mod compare;
 mod generation;
 mod integer;
+mod load;
 mod real;
 mod rounding;
 mod samples;
 
+pub use accuracy::{Distance, QuantizationError, WorstChannel};
+
+use crate::bundle::Bundle;
 use crate::frontend::Model;
 use crate::runner::Runner;
-use pimc_base::npy::Samples;
+use pimc_base::npy::ArraySource;
 use pimc_base::tensor::Arrays;
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Manifest, Numerics};
 use serde::Serialize;
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::{Path, PathBuf};
 
 /// The fewest that show whether one sample can disturb the next.
 const OVERLAPPING_SAMPLES: usize = 2;
 const IDEAL_TOLERANCE: f64 = 1e-4;
 
+/// How to compare a bundle with its model. Start from [`VerifyOptions::default`] and set fields.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct VerifyOptions {
-    /// The error allowed, as a share of an output's largest magnitude. Without one, `int8` is
-    /// held only to its signal-to-noise ratio.
+    /// The error allowed, as a share of an output's largest magnitude. Without one it is 1e-4, and
+    /// `int8` is held only to its signal-to-noise ratio.
     pub tolerance: Option<f64>,
-    /// The least signal-to-noise ratio of an output under `int8`, in place of the default.
+    /// The least signal-to-noise ratio of an output under `int8`. Without one it is 10 dB.
     pub min_snr_db: Option<f64>,
+    /// The seed of the random samples.
     pub seed: u64,
-    /// An `.npy` or `.npz` file, in place of random samples.
-    pub input: Option<PathBuf>,
+    /// Samples in place of random ones.
+    pub input: Option<ArraySource>,
+    /// Hears of progress and notices, and can cancel.
+    pub monitor: Monitor,
 }
 
-/// The findings of a comparison that passed.
+/// The findings of a comparison that passed. It displays as `pimc verify` prints it.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct Verification {
+    /// How many samples, or steps, were compared.
     pub samples: usize,
     /// The worst difference from the model, as a share of an output's largest magnitude.
     pub error: f64,
+    /// What that was held to.
     pub tolerance: Option<f64>,
+    /// Under `int8`: what quantization costs.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub int8: Option<accuracy::Accuracy>,
-    /// What was left out of the given samples.
-    #[serde(skip)]
-    pub notices: Vec<String>,
+    pub int8: Option<QuantizationError>,
 }
 
-/// A fault in the simulator, or a difference past the tolerance, is an [`Error::Check`].
-pub fn verify(model: &Model, dir: &Path, options: &VerifyOptions) -> Result<Verification> {
-    let runner = Runner::open(dir)?;
-    generation::require_same_counter(model, &runner)?;
-    require_same_inputs(model, runner.manifest())?;
-    require_same_state(model, &runner)?;
-    let verification = on_samples(model, &runner, options)?;
-    generation::verify(model, &runner, options.tolerance.unwrap_or(IDEAL_TOLERANCE))?;
+impl Bundle {
+    /// Executes the bundle on exact crossbars, and compares its results with those of `model`.
+    ///
+    /// A difference past the tolerance, or a fault in the simulator, is an [`Error::Check`] that
+    /// names the first wrong layer. If the model is not at hand, [`Self::load_model`] loads it.
+    pub fn verify(&self, model: &Model, options: &VerifyOptions) -> Result<Verification> {
+        let runner = Runner::open(self.dir(), &options.monitor.silenced())?;
+        generation::require_same_counter(model, &runner)?;
+        require_same_inputs(model, runner.manifest())?;
+        require_same_state(model, &runner)?;
+        let verification = match &options.input {
+            Some(source) => on_given_samples(model, &runner, source, options)?,
+            None => on_random_samples(model, &runner, options)?,
+        };
+        generation::verify(model, &runner, options.ideal_tolerance(), &options.monitor.silenced())?;
+        Ok(verification)
+    }
+}
+
+impl VerifyOptions {
+    fn ideal_tolerance(&self) -> f64 {
+        self.tolerance.unwrap_or(IDEAL_TOLERANCE)
+    }
+}
+
+fn on_given_samples(
+    model: &Model,
+    runner: &Runner,
+    source: &ArraySource,
+    options: &VerifyOptions,
+) -> Result<Verification> {
+    if let Some(steps) = model.read_text(source)? {
+        return compare_on(model, runner, &steps, options);
+    }
+    let read = runner.read_samples(source)?;
+    let verification = compare_on(model, runner, &read.samples, options)?;
+    options.monitor.notices(read.notices);
     Ok(verification)
 }
 
-fn on_samples(model: &Model, runner: &Runner, options: &VerifyOptions) -> Result<Verification> {
-    let compare = |samples: &[Arrays]| compare_on(model, runner, samples, options);
-    match &options.input {
-        Some(path) if let Some(steps) = model.read_text(path)? => compare(&steps),
-        Some(path) => {
-            let Samples { samples, notices, .. } = runner.read_samples(path)?;
-            Ok(Verification { notices, ..compare(&samples)? })
-        }
-        None => {
-            let random = samples::random_samples(model, options.seed);
-            compare(&random).or_else(|fault| {
-                samples::tamed(model, &random).map_or(Err(fault), |tamed| compare(&tamed))
-            })
-        }
+/// A failure is the bundle's only if the model itself has an answer for the samples.
+fn on_random_samples(
+    model: &Model,
+    runner: &Runner,
+    options: &VerifyOptions,
+) -> Result<Verification> {
+    let random = samples::random_samples(model, options.seed)?;
+    match compare_on(model, runner, &random, options) {
+        Err(fault) if !fault.is_fatal() => match samples::within_domain(model, &random)? {
+            Some(adjusted) => compare_on(model, runner, &adjusted, options),
+            None => Err(fault),
+        },
+        outcome => outcome,
     }
 }
 
@@ -85,7 +122,7 @@ fn compare_on(
 ) -> Result<Verification> {
     match (model.numerics, runner.manifest().numerics) {
         (Numerics::Ideal, Numerics::Ideal) => {
-            real::verify(model, runner, samples, options.tolerance.unwrap_or(IDEAL_TOLERANCE))
+            real::verify(model, runner, samples, options.ideal_tolerance(), &options.monitor)
         }
         (Numerics::Int8, Numerics::Int8) => {
             let pinned = runner.manifest().pinned_bits.as_ref();

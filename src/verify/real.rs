@@ -4,9 +4,9 @@ use super::compare::{Difference, difference};
 use super::rounding::Roundings;
 use super::{Verification, overlapping};
 use crate::frontend::{Model, Steps};
-use crate::runner::{Outcome, Runner};
+use crate::runner::{Runner, SampleResult};
 use pimc_base::tensor::{Array, Arrays};
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Monitor, Result};
 use pimc_sim::Run;
 
 pub fn verify(
@@ -14,13 +14,15 @@ pub fn verify(
     runner: &Runner,
     samples: &[Arrays],
     tolerance: f64,
+    monitor: &Monitor,
 ) -> Result<Verification> {
-    verify_with(model, runner, samples, tolerance, &Roundings::default()).or_else(|fault| {
-        match Roundings::find(model, runner)? {
-            Some(roundings) => verify_with(model, runner, samples, tolerance, &roundings),
-            None => Err(fault),
+    let attempt = |roundings| verify_with(model, runner, samples, tolerance, &roundings, monitor);
+    match attempt(Roundings::default()) {
+        Err(fault) if !fault.is_fatal() => {
+            Roundings::find(model, runner)?.map_or(Err(fault), attempt)
         }
-    })
+        outcome => outcome,
+    }
 }
 
 /// The model takes the chip's side in each of the `roundings`, where that side is a right one.
@@ -30,6 +32,7 @@ fn verify_with(
     samples: &[Arrays],
     tolerance: f64,
     roundings: &Roundings,
+    monitor: &Monitor,
 ) -> Result<Verification> {
     let run = Run { probes: &roundings.probes, ..Run::default() };
     let outcomes = runner.run(&overlapping(model, samples), run)?;
@@ -57,8 +60,11 @@ fn verify_with(
                 own
             }
             Ok(Comparison::Beyond { name, worst }) => {
-                let culprit = first_wrong_layer(model, runner, inputs, rounded, tolerance)
-                    .unwrap_or_else(|cause| format!("the first wrong layer is unknown: {cause}"));
+                let culprit = match first_wrong_layer(model, runner, inputs, rounded, tolerance) {
+                    Ok(culprit) => culprit,
+                    Err(error) if error.is_fatal() => return Err(error),
+                    Err(cause) => format!("the first wrong layer is unknown: {cause}"),
+                };
                 return Err(Error::Check(format!(
                     "the bundle differs from the model by more than the tolerance {tolerance:e}\n  \
                      output {name} of sample {index} has {worst}\n  {culprit}"
@@ -67,14 +73,9 @@ fn verify_with(
             Err(error) => return Err(error),
         };
         error = own.max(error);
+        monitor.progress("samples", index + 1, samples.len())?;
     }
-    Ok(Verification {
-        samples: samples.len(),
-        error,
-        tolerance: Some(tolerance),
-        int8: None,
-        notices: vec![],
-    })
+    Ok(Verification { samples: samples.len(), error, tolerance: Some(tolerance), int8: None })
 }
 
 enum Comparison {
@@ -89,7 +90,7 @@ enum Comparison {
 /// The outputs that become state are seen only as the state that the last step leaves.
 fn compare_step(
     steps: &mut Steps,
-    outcome: &Outcome,
+    outcome: &SampleResult,
     expected: Arrays,
     tolerance: f64,
 ) -> Result<Comparison> {
@@ -131,7 +132,7 @@ fn error_before_choices(
     model: &Model,
     inputs: &Arrays,
     rounded: &Arrays,
-    outcome: &Outcome,
+    outcome: &SampleResult,
     tolerance: f64,
 ) -> Result<Option<f64>> {
     if !makes_choices(model) {

@@ -6,7 +6,7 @@
 
 use super::compare::{Difference, difference};
 use crate::frontend::{HalfCast, Model};
-use crate::runner::{Outcome, Runner};
+use crate::runner::{Runner, SampleResult};
 use half::{bf16, f16};
 use pimc_base::tensor::{Array, Arrays};
 use pimc_base::{Error, Result};
@@ -39,7 +39,7 @@ impl<'a> Roundings<'a> {
     }
 
     /// The chip's results as numbers of their types, whose range the chip does not keep to.
-    pub fn values(&self, outcome: &Outcome) -> Arrays {
+    pub fn values(&self, outcome: &SampleResult) -> Arrays {
         let array = |(cast, seen): (&HalfCast, &Observed)| {
             let values = seen.values.iter().map(|&value| nearest(cast.half, value as f32));
             (cast.result.into(), Array::floats(seen.shape.clone(), values.collect()))
@@ -50,7 +50,7 @@ impl<'a> Roundings<'a> {
     /// For each result, the error that rounding does not explain. `reference` has the operands.
     pub fn differences(
         &self,
-        outcome: &Outcome,
+        outcome: &SampleResult,
         reference: &Arrays,
     ) -> Result<Vec<(&'a str, Difference)>> {
         let compare = |(cast, seen): (&HalfCast<'a>, &Observed)| {
@@ -71,7 +71,7 @@ impl<'a> Roundings<'a> {
 
     fn seen<'b>(
         &'b self,
-        outcome: &'b Outcome,
+        outcome: &'b SampleResult,
     ) -> impl Iterator<Item = (&'b HalfCast<'a>, &'b Observed)> {
         self.casts.iter().filter_map(|cast| Some((cast, outcome.tensors.get(cast.result)?)))
     }

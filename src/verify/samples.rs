@@ -4,6 +4,8 @@ use super::OVERLAPPING_SAMPLES;
 use super::generation::most_random_steps;
 use crate::frontend::Model;
 use crate::graph::Quantization;
+use pimc_base::Result;
+use pimc_base::error::Tried;
 use pimc_base::tensor::{Array, ArrayData, Arrays, DataType};
 use pimc_bundle::Numerics;
 use rand::{RngExt, SeedableRng};
@@ -25,7 +27,7 @@ fn sample_count(model: &Model) -> usize {
 
 /// Floats are standard normal. Integers are 0 or 1, which suits token numbers and masks alike.
 /// An input that the chip quantizes is spread over its whole range instead.
-pub fn random_samples(model: &Model, seed: u64) -> Vec<Arrays> {
+pub fn random_samples(model: &Model, seed: u64) -> Result<Vec<Arrays>> {
     let mut random = rand_pcg::Pcg64Mcg::seed_from_u64(seed);
     let mut draw = |(name, shape): (&String, &Vec<usize>)| {
         let elements = 0..shape.iter().product::<usize>();
@@ -53,17 +55,18 @@ pub fn random_samples(model: &Model, seed: u64) -> Vec<Arrays> {
 
 /// Offsets of 0 and 1 leave bags of embeddings empty, with no finite mean or maximum. Then
 /// integer inputs count up along their last axis, wherever that leaves fewer such values.
-fn with_filled_bags(model: &Model, mut sample: Arrays) -> Arrays {
+fn with_filled_bags(model: &Model, mut sample: Arrays) -> Result<Arrays> {
     let may_pool =
         |op: &String| matches!(&**op, "Div" | "If" | "Loop" | "ReduceMax" | "ReduceMean");
     if !model.host_before.iter().flat_map(|part| &part.operators).any(may_pool) {
-        return sample;
+        return Ok(sample);
     }
-    let flaws = |sample: &Arrays| {
+    let non_finite = |sample: &Arrays| -> Result<usize> {
         let count = |array: &Array| array.to_f32().iter().filter(|x| !x.is_finite()).count();
-        model.prepared(sample).map_or(usize::MAX, |known| known.values().map(count).sum())
+        let prepared = model.prepared(sample).ok_unless_fatal()?;
+        Ok(prepared.map_or(usize::MAX, |known| known.values().map(count).sum()))
     };
-    let mut fewest = flaws(&sample);
+    let mut fewest = non_finite(&sample)?;
     for (name, shape) in
         model.inputs.iter().filter(|(name, _)| !model.input_types()[*name].is_float())
     {
@@ -74,12 +77,13 @@ fn with_filled_bags(model: &Model, mut sample: Arrays) -> Arrays {
             (0..shape.iter().product()).map(|at: usize| (at % shape.last().unwrap_or(&1)) as i64);
         let mut candidate = sample.clone();
         candidate.insert(name.clone(), Array::integers(shape.clone(), counting.collect()));
-        let found = flaws(&candidate);
+        let found = non_finite(&candidate)?;
         if found < fewest {
-            (sample, fewest) = (candidate, found);
+            sample = candidate;
+            fewest = found;
         }
     }
-    sample
+    Ok(sample)
 }
 
 fn integer(random: &mut impl RngExt, quantization: Quantization) -> i32 {
@@ -102,37 +106,48 @@ fn input_quantization(model: &Model, name: &str) -> Option<Quantization> {
 }
 
 /// Samples in place of random ones on which the model itself has no answer, as where a mask hides a
-/// whole row of attention or a root's argument is negative. They are the least changed that have one.
-pub fn tamed(model: &Model, samples: &[Arrays]) -> Option<Vec<Arrays>> {
-    let has_answer = |samples: &[Arrays]| {
-        let is_number = |array: &Array| array.to_f32().iter().all(|x| !x.is_nan());
-        let answer = |sample| model.reference(sample, &[]);
-        samples.iter().all(|sample| answer(sample).is_ok_and(|all| all.values().all(is_number)))
-    };
-    if has_answer(samples) {
-        return None;
+/// whole row of attention or a root's argument is negative. They are the least changed that have
+/// one. `None` if the given ones have an answer, or no change helps.
+pub fn within_domain(model: &Model, samples: &[Arrays]) -> Result<Option<Vec<Arrays>>> {
+    if has_answers(model, samples)? {
+        return Ok(None);
     }
-    let changed = |(first, positive): (Option<i64>, bool)| {
-        let array = |(name, array): (&String, &Array)| (name.clone(), tame(array, first, positive));
-        Vec::from_iter(samples.iter().map(|sample| sample.iter().map(array).collect()))
-    };
-    let floats = [false, true].into_iter();
-    let changes =
-        floats.flat_map(|positive| [Some(1), Some(0), None].map(|first| (first, positive)));
-    changes.map(changed).find(|samples| has_answer(samples))
+    for make_positive in [false, true] {
+        for leading in [Some(1), Some(0), None] {
+            let mut changed = samples.to_vec();
+            for array in changed.iter_mut().flat_map(Arrays::values_mut) {
+                adjust(array, leading, make_positive);
+            }
+            if has_answers(model, &changed)? {
+                return Ok(Some(changed));
+            }
+        }
+    }
+    Ok(None)
 }
 
-/// Each row of integers gets `first` in its first half, so that a mask of either sense shows the
-/// first token to all others.
-fn tame(array: &Array, first: Option<i64>, positive: bool) -> Array {
-    let mut array = array.clone();
-    let row = array.shape.last().map_or(1, |&size| size.max(1));
-    match (&mut array.data, first) {
-        (ArrayData::I64(values), Some(first)) => {
-            values.chunks_mut(row).for_each(|own| own[..row.div_ceil(2)].fill(first));
+fn has_answers(model: &Model, samples: &[Arrays]) -> Result<bool> {
+    let has_nan = |array: &Array| array.to_f32().iter().any(|x| x.is_nan());
+    for sample in samples {
+        let outputs = model.reference(sample, &[]).ok_unless_fatal()?;
+        if outputs.is_none_or(|outputs| outputs.values().any(has_nan)) {
+            return Ok(false);
         }
-        (ArrayData::F32(values), _) if positive => values.iter_mut().for_each(|x| *x = x.abs()),
+    }
+    Ok(true)
+}
+
+/// Each row of integers gets `leading` in its first half, so that a mask of either sense shows the
+/// first token to all others.
+fn adjust(array: &mut Array, leading: Option<i64>, make_positive: bool) {
+    let row = array.shape.last().map_or(1, |&size| size.max(1));
+    match (&mut array.data, leading) {
+        (ArrayData::I64(values), Some(leading)) => {
+            values.chunks_mut(row).for_each(|own| own[..row.div_ceil(2)].fill(leading));
+        }
+        (ArrayData::F32(values), _) if make_positive => {
+            values.iter_mut().for_each(|x| *x = x.abs())
+        }
         _ => {}
     }
-    array
 }

@@ -67,6 +67,11 @@ impl Monitor {
         self.tell(Event::Notice(text));
     }
 
+    /// For the work to call: passes on each of these notices.
+    pub fn notices(&self, texts: impl IntoIterator<Item = impl AsRef<str>>) {
+        texts.into_iter().for_each(|text| self.notice(text.as_ref()));
+    }
+
     fn tell(&self, event: Event) {
         if let Some(listener) = &self.listener {
             listener(event);

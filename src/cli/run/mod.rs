@@ -1,19 +1,16 @@
 //! `pimc run`.
 
 mod files;
-mod generate;
 
 use super::output;
-use crate::runner::{Accuracy, IDLE_TRIALS, Labels, Outcome, Runner, StateFile};
+use crate::{
+    Array, ArraySource, Bundle, CrossbarModel, Device, GenerateOptions, Result, RunOptions,
+};
 use files::save;
-use pimc_base::fidelity::DEFAULT_MIN_SNR_DB;
-use pimc_base::tensor::{Array, Arrays};
 use pimc_base::text::table;
-use pimc_base::{Error, Result, npy};
-use pimc_bundle::Probe;
-use pimc_sim::{Arithmetic, Device, Draw};
 use serde_json::json;
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -54,7 +51,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// Refuse samples of which int8 inputs keep a lower signal-to-noise ratio, in decibels
-    #[arg(long, value_name = "DB", default_value_t = DEFAULT_MIN_SNR_DB)]
+    #[arg(long, value_name = "DB", default_value_t = RunOptions::default().min_snr_db)]
     #[arg(value_parser = super::verify::decibels, allow_negative_numbers = true)]
     min_snr: f64,
     /// Print the outputs' shapes and the accuracy as JSON
@@ -91,136 +88,102 @@ struct StateFlags {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let runner = Runner::open(&args.dir)?;
     files::check_outputs(&args)?;
-    let start = first_state(&runner, &args)?;
+    let bundle = Bundle::at(&args.dir);
     match (args.steps.generate, &args.input) {
-        (None, Some(input)) => on_samples(&runner, &args, input, start),
-        (count, _) => generate::run(&runner, &args, count.unwrap_or(0), start),
+        (None, Some(input)) => on_samples(&bundle, &args, input),
+        (count, _) => generate(&bundle, &args, count.unwrap_or(0)),
     }
 }
 
-fn first_state(runner: &Runner, args: &Args) -> Result<StateFile> {
-    let StateFlags { state, save_state, generate, .. } = &args.steps;
-    if runner.pairs().is_empty() && (state.is_some() || save_state.is_some() || generate.is_some())
-    {
-        return Err(Error::Usage(format!(
-            "{} keeps no state, which --state, --save-state and --generate need; compile it with --state auto",
-            args.dir.display()
-        )));
-    }
-    let mut notices = Vec::new();
-    let read = |path| StateFile::read(path, runner, generate.is_some(), &mut notices);
-    let start = state.as_deref().map(read).transpose()?;
-    output::notices(notices);
-    Ok(start.unwrap_or_default())
-}
+fn on_samples(bundle: &Bundle, args: &Args, input: &Path) -> anyhow::Result<()> {
+    let mut options = RunOptions::default();
+    options.crossbars = args.crossbars()?;
+    options.trials = NonZeroUsize::try_from(args.trials as usize)?;
+    options.seed = args.seed;
+    options.tensors = args.dump_tensor.clone();
+    options.labels = args.labels.as_ref().map(ArraySource::from);
+    options.min_snr_db = args.min_snr;
+    options.state = args.steps.state.as_ref().map(ArraySource::from);
+    options.save_state = args.steps.save_state.is_some();
+    options.sliding_window = args.steps.sliding_window;
+    let result = output::during("running", |monitor| {
+        options.monitor = monitor;
+        bundle.run(input, &options)
+    })?;
 
-fn on_samples(
-    runner: &Runner,
-    args: &Args,
-    input: &Path,
-    mut start: StateFile,
-) -> anyhow::Result<()> {
-    let mut samples = runner.read_samples(input)?;
-    output::notices(&samples.notices);
-    output::notices(runner.check_ranges(input, &samples.samples, args.min_snr)?);
-    output::notices(runner.check_steps(&start, &samples.samples, args.steps.sliding_window)?);
-    // Only one sample's outputs can start a decoder.
-    let masks = match &samples.samples[..] {
-        [only] => runner.padded_masks(only),
-        _ => Arrays::new(),
-    };
-    samples.samples[0].append(&mut start.arrays);
-    let labels = args.labels.as_deref().map(Labels::read).transpose()?;
-    let arithmetic = arithmetic(runner, args)?;
-    let probes = probes(runner, &args.dump_tensor)?;
-
-    let mut trials = Vec::new();
-    let mut scores = Vec::new();
-    let progress = output::progress(args.trials as usize);
-    for trial in progress.wrap_iter(0..args.trials as usize) {
-        let draw = Draw { seed: args.seed, trial, segment: 0 };
-        let outcomes = runner.trial(&samples.samples, &probes, arithmetic.as_ref(), draw)?;
-        if let Some(labels) = &labels {
-            scores.push(labels.score(&outcomes, runner)?);
-        }
-        if let Some((path, last)) = args.steps.save_state.as_ref().zip(outcomes.last()) {
-            save(path, &start.after(outcomes.len(), last.state.clone(), runner).into_arrays())?;
-        }
-        trials.push(samples.join(outcomes.into_iter().map(|own| arrays(own, masks.clone()))));
+    if let (Some(path), Some(state)) = (&args.steps.save_state, &result.state) {
+        save(path, state)?;
     }
-    progress.finish_and_clear();
-
-    let outputs = if trials.len() == 1 { trials.remove(0) } else { npy::stack(trials) };
-    if outputs.is_empty() && args.steps.save_state.is_none() {
-        output::notice("every output of the model is state, which only --save-state saves");
-    }
+    let outputs = &result.outputs;
     if let Some(path) = &args.output {
-        save(path, &outputs)?;
+        save(path, outputs)?;
     }
-    let accuracy = labels.map(|labels| Accuracy::new(scores, &labels));
     if args.json {
         let shapes = BTreeMap::from_iter(outputs.iter().map(|(name, array)| (name, &array.shape)));
-        return output::print_json(&json!({ "shapes": shapes, "accuracy": accuracy }));
+        return output::print_json(&json!({ "shapes": shapes, "accuracy": result.accuracy }));
     }
     output::print(table(&["output", "shape", ">least", ">greatest"], outputs.iter().map(row)))?;
-    accuracy.map_or(Ok(()), |accuracy| output::print(format!("\n{accuracy}")))
+    if let Some(accuracy) = result.accuracy {
+        output::print(format!("\n{accuracy}"))?;
+    }
+    Ok(())
 }
 
-fn arithmetic(runner: &Runner, args: &Args) -> Result<Option<Arithmetic>> {
-    if args.exact {
-        return Ok(None);
-    }
-    let device = args.device.as_deref().map(Device::load).transpose()?;
-    let mut notices = Vec::new();
-    let arithmetic = runner.arithmetic(device.as_ref(), &mut notices)?;
-    match &arithmetic {
-        None if args.trials > 1 || args.seed != 0 => {
-            let needs = "--device, or an int8 bundle for a physical chip";
-            return Err(Error::Usage(format!("--trials and --seed need {needs}")));
+fn generate(bundle: &Bundle, args: &Args, count: usize) -> anyhow::Result<()> {
+    let typed = || token_array(args.steps.prompt.iter().map(|&token| token.into()).collect());
+    let prompt = args.input.as_ref().map_or_else(|| typed().into(), ArraySource::from);
+    let mut options = GenerateOptions::default();
+    options.crossbars = args.crossbars()?;
+    options.seed = args.seed;
+    options.state = args.steps.state.as_ref().map(ArraySource::from);
+    options.save_state = args.steps.save_state.is_some();
+    options.sliding_window = args.steps.sliding_window;
+    let outcome = output::during("generating", |monitor| {
+        options.monitor = monitor;
+        bundle.generate(prompt, count, &options)
+    });
+
+    let generation = match outcome {
+        Ok(generation) => generation,
+        Err(failure) => {
+            if !failure.tokens.is_empty() {
+                deliver_tokens(args, failure.tokens)?;
+            }
+            return Err(failure.error.into());
         }
-        Some(chosen) if args.trials > 1 && !chosen.is_random() => notices.push(IDLE_TRIALS.into()),
-        _ => {}
-    }
-    output::notices(notices);
-    Ok(arithmetic)
-}
-
-/// A probe for each name, which its tensor is then saved under.
-fn probes(runner: &Runner, names: &[String]) -> Result<Vec<Probe>> {
-    if names.is_empty() {
-        return Ok(Vec::new());
-    }
-    let debug = runner.debug_info()?;
-    let find = |name: &String| {
-        let tensor = debug.tensors.iter().find(|probe| probe.name == *name);
-        let layer = debug.tensors.iter().rfind(|probe| debug.layers[probe.layer as usize] == *name);
-        let probe = tensor.or(layer).ok_or_else(|| {
-            let known = Vec::from_iter(debug.tensors.iter().map(|probe| probe.name.as_str()));
-            Error::Usage(match known.is_empty() {
-                _ if runner
-                    .pairs()
-                    .iter()
-                    .any(|pair| [&pair.input, &pair.output].contains(&name)) =>
-                {
-                    format!("{name} is state; --save-state saves that")
-                }
-                true => format!("cannot find {name}: the bundle has no debug information"),
-                false => format!(
-                    "{name} is not on the chip, perhaps because it was fused away; these are: {}",
-                    known.join(", ")
-                ),
-            })
-        })?;
-        Ok(Probe { name: name.clone(), ..probe.clone() })
     };
-    names.iter().map(find).collect()
+    deliver_tokens(args, generation.tokens)?;
+    if let (Some(path), Some(state)) = (&args.steps.save_state, &generation.state) {
+        save(path, state)?;
+    }
+    Ok(())
 }
 
-fn arrays(outcome: Outcome, masks: Arrays) -> Arrays {
-    let tensors = outcome.tensors.into_iter().map(|(name, tensor)| (name, tensor.real()));
-    tensors.chain(masks).chain(outcome.outputs).collect()
+impl Args {
+    fn crossbars(&self) -> Result<CrossbarModel> {
+        Ok(match &self.device {
+            Some(path) => CrossbarModel::Device(Device::load(path)?),
+            None if self.exact => CrossbarModel::Exact,
+            None => CrossbarModel::OfChip,
+        })
+    }
+}
+
+fn deliver_tokens(args: &Args, tokens: Vec<i64>) -> anyhow::Result<()> {
+    if args.json {
+        output::print_json(&json!({ "tokens": tokens }))?
+    } else {
+        output::print(Vec::from_iter(tokens.iter().map(i64::to_string)).join(","))?
+    }
+    if let Some(path) = &args.output {
+        save(path, &[("tokens".into(), token_array(tokens))].into())?;
+    }
+    Ok(())
+}
+
+fn token_array(tokens: Vec<i64>) -> Array {
+    Array::integers(vec![tokens.len()], tokens)
 }
 
 fn row((name, array): (&String, &Array)) -> Vec<String> {

@@ -6,11 +6,11 @@
 //! for every score, the model is a binary classifier, whose scores are probabilities if all lie
 //! between 0 and 1, and otherwise logits.
 
-use crate::runner::{Outcome, Runner};
+use crate::runner::{Runner, SampleResult};
+use pimc_base::npy::{self, ArraySource};
 use pimc_base::tensor::{Array, ArrayData};
-use pimc_base::{Error, Result, npy};
+use pimc_base::{Error, Result};
 use pimc_bundle::Manifest;
-use std::path::Path;
 
 /// How far rounding to integers may push a probability outside 0 to 1.
 const PROBABILITY_SLACK: f32 = 1.0 / 64.0;
@@ -30,12 +30,12 @@ pub struct Score {
 }
 
 impl Labels {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(source: &ArraySource) -> Result<Self> {
         let is_class = |label: &f32| label.fract() == 0.0 && *label >= 0.0;
-        let array = npy::read_one(path)?;
+        let array = npy::read_one(source)?;
         let labels = array.to_f32();
         if let Some(label) = labels.iter().find(|label| !is_class(label)) {
-            return Err(Error::io(path, format!("{label} is not a class number")));
+            return Err(source.invalid(format!("{label} is not a class number")));
         }
         let classes = labels.iter().map(|&label| label as i64).collect();
         Ok(Self { classes, shape: array.shape.clone() })
@@ -45,15 +45,16 @@ impl Labels {
         self.classes.len()
     }
 
-    pub fn score(&self, outcomes: &[Outcome], runner: &Runner) -> Result<Score> {
+    pub fn score(&self, results: &[SampleResult], runner: &Runner) -> Result<Score> {
         let name = runner
             .manifest()
             .model_outputs
             .iter()
-            .find(|&name| outcomes.iter().all(|outcome| outcome.outputs.contains_key(name)));
-        let outputs = Vec::from_iter(outcomes.iter().flat_map(|Outcome { outputs, .. }| {
-            name.map_or(outputs.values().next(), |name| outputs.get(name))
-        }));
+            .find(|&name| results.iter().all(|result| result.outputs.contains_key(name)));
+        let outputs =
+            Vec::from_iter(results.iter().flat_map(|SampleResult { outputs, .. }| {
+                name.map_or(outputs.values().next(), |name| outputs.get(name))
+            }));
         let Some(first) = outputs.first() else { return Err(self.miscounted(0)) };
         let values = || outputs.iter().flat_map(|output| output.to_f32().to_vec());
         let mut threshold = None;

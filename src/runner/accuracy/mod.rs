@@ -4,61 +4,29 @@ mod labels;
 
 pub use labels::Labels;
 
-use super::Runner;
 use labels::Score;
-use pimc_base::Result;
-use pimc_sim::{Arithmetic, Device, Draw};
 use serde::Serialize;
 use std::fmt;
-use std::path::{Path, PathBuf};
 
-pub const IDLE_TRIALS: &str = "the crossbars have no random faults, so all trials are the same";
-
-/// Shares of the labels, from 0 to 1.
+/// Top-1 accuracy, as shares of the labels from 0 to 1. It displays as one line.
 #[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
 pub struct Accuracy {
+    /// The mean over trials.
     pub mean: f64,
     /// The sample standard deviation over trials, or 0 for one trial.
     pub deviation: f64,
+    /// That of each trial.
     pub trials: Vec<f64>,
+    /// How many labels there are.
     pub labels: usize,
     /// For a binary classifier, the score above which it predicts class 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threshold: Option<f32>,
 }
 
-/// Labelled samples, and the chips to try them on.
-pub struct TestSet {
-    pub input: PathBuf,
-    pub labels: PathBuf,
-    pub device: Option<Device>,
-    pub trials: usize,
-    pub seed: u64,
-}
-
-impl TestSet {
-    /// Runs the bundle in `dir` once for each trial, or just once if all would be the same.
-    pub fn accuracy(&self, dir: &Path, notices: &mut Vec<String>) -> Result<Accuracy> {
-        let runner = Runner::open(dir)?;
-        let samples = runner.read_samples(&self.input)?.samples;
-        // The accuracy is true however poor it is, but a mismatch of scales would explain it.
-        notices.extend(runner.check_ranges(&self.input, &samples, f64::NEG_INFINITY)?);
-        let labels = Labels::read(&self.labels)?;
-        let arithmetic = runner.arithmetic(self.device.as_ref(), notices)?;
-        let is_random = arithmetic.as_ref().is_some_and(Arithmetic::is_random);
-        if self.trials > 1 && !is_random {
-            notices.push(IDLE_TRIALS.into());
-        }
-        let scores = (0..if is_random { self.trials } else { 1 }).map(|trial| {
-            let draw = Draw { seed: self.seed, trial, segment: 0 };
-            labels.score(&runner.trial(&samples, &[], arithmetic.as_ref(), draw)?, &runner)
-        });
-        Ok(Accuracy::new(scores.collect::<Result<_>>()?, &labels))
-    }
-}
-
 impl Accuracy {
-    pub fn new(scores: Vec<Score>, labels: &Labels) -> Self {
+    pub(crate) fn new(scores: Vec<Score>, labels: &Labels) -> Self {
         let threshold = scores.first().and_then(|score| score.threshold);
         let trials = Vec::from_iter(scores.iter().map(|score| score.share));
         let count = trials.len() as f64;

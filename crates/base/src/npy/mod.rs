@@ -1,12 +1,14 @@
-//! NumPy's `.npy` and `.npz` files.
+//! NumPy's `.npy` and `.npz` files, and arrays in memory that stand in for one.
 
 mod samples;
+mod source;
 
 pub use samples::{Samples, Wanted, read_samples, stack};
+pub use source::ArraySource;
 
+use crate::Result;
 use crate::strided::offsets;
 use crate::tensor::{Array, ArrayData, Arrays};
-use crate::{Error, Result};
 use npyz::{DType, NpyFile, TypeChar, WriterBuilder};
 use std::io::{self, Cursor, Read};
 use std::path::Path;
@@ -17,17 +19,43 @@ const ZIP_MAGIC: &[u8] = b"PK";
 const MAX_HEADER_BYTES: usize = 10_000;
 const MAX_HEADER_BRACKETS: usize = 2;
 
-/// The arrays of a file, whatever its extension: those that are `wanted`, or else its only one.
-/// That of an `.npy` file has an empty name.
-fn read(path: &Path, wanted: impl Fn(&str) -> bool) -> Result<Contents> {
-    let decode = |bytes: Vec<u8>| match &bytes {
-        bytes if bytes.starts_with(NPY_MAGIC) => {
-            Ok(Contents { arrays: [(String::new(), decode_npy(bytes)?)].into(), count: 1 })
-        }
-        bytes if bytes.starts_with(ZIP_MAGIC) => decode_npz(bytes, wanted),
-        _ => Err(io::Error::other("not a NumPy file; write it with numpy.save or numpy.savez")),
+/// The arrays that are `wanted`, or else the only one. That of an `.npy` file has an empty name.
+fn read(source: &ArraySource, wanted: impl Fn(&str) -> bool) -> Result<Contents> {
+    let contents = match source {
+        ArraySource::File(path) => read_file(path, wanted),
+        ArraySource::Memory(arrays) => select(arrays, wanted),
     };
-    std::fs::read(path).and_then(decode).map_err(|cause| Error::io(path, cause))
+    contents.map_err(|cause| source.invalid(cause))
+}
+
+/// Its extension does not matter.
+fn read_file(path: &Path, wanted: impl Fn(&str) -> bool) -> io::Result<Contents> {
+    let bytes = std::fs::read(path)?;
+    if bytes.starts_with(NPY_MAGIC) {
+        Ok(Contents { arrays: [(String::new(), decode_npy(&bytes)?)].into(), count: 1 })
+    } else if bytes.starts_with(ZIP_MAGIC) {
+        decode_npz(&bytes, wanted)
+    } else {
+        Err(io::Error::other("not a NumPy file; write it with numpy.save or numpy.savez"))
+    }
+}
+
+/// Anyone can build an [`Array`], so its shape is checked as that of a file is.
+fn select(given: &Arrays, wanted: impl Fn(&str) -> bool) -> io::Result<Contents> {
+    let mut arrays = Arrays::new();
+    for (name, array) in given.iter().filter(|(name, _)| given.len() == 1 || wanted(name)) {
+        let Array { shape, data } = array;
+        let held = match data {
+            ArrayData::F32(values) => values.len(),
+            ArrayData::I64(values) => values.len(),
+        };
+        if shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size)) != held {
+            let cause = format!("the array {name:?} has the shape {shape:?}, but {held} elements");
+            return Err(io::Error::other(cause));
+        }
+        arrays.insert(name.clone(), array.clone());
+    }
+    Ok(Contents { arrays, count: given.len() })
 }
 
 struct Contents {
@@ -42,27 +70,26 @@ impl Contents {
     }
 }
 
-/// Those of a file's arrays whose names are `wanted`.
-pub fn read_named(path: &Path, wanted: impl Fn(&str) -> bool) -> Result<Arrays> {
-    let mut arrays = read(path, &wanted)?.arrays;
+/// Those of the arrays whose names are `wanted`.
+pub fn read_named(source: impl Into<ArraySource>, wanted: impl Fn(&str) -> bool) -> Result<Arrays> {
+    let mut arrays = read(&source.into(), &wanted)?.arrays;
     arrays.retain(|name, _| wanted(name));
     Ok(arrays)
 }
 
-pub fn read_one(path: &Path) -> Result<Array> {
-    let contents = read(path, |_| false)?;
+/// The only array, which must not be empty.
+pub fn read_one(source: impl Into<ArraySource>) -> Result<Array> {
+    let source = &source.into();
+    let contents = read(source, |_| false)?;
     let Some(array) = contents.only() else {
-        return Err(Error::io(
-            path,
-            format!("holds {} arrays, where one is needed", contents.count),
-        ));
+        return Err(source.invalid(format!("holds {} arrays, where one is needed", contents.count)));
     };
-    require_elements(path, array).cloned()
+    require_elements(source, array).cloned()
 }
 
-fn require_elements<'a>(path: &Path, array: &'a Array) -> Result<&'a Array> {
+fn require_elements<'a>(source: &ArraySource, array: &'a Array) -> Result<&'a Array> {
     if array.shape.contains(&0) {
-        return Err(Error::io(path, format!("the array is empty: its shape is {:?}", array.shape)));
+        return Err(source.invalid(format!("the array is empty: its shape is {:?}", array.shape)));
     }
     Ok(array)
 }

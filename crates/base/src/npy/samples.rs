@@ -1,9 +1,9 @@
 //! Splitting a file's arrays into a model's samples, and joining the results in the same way.
 
+use super::ArraySource;
 use crate::tensor::{Array, ArrayData, Arrays};
 use crate::{Error, Result};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 pub struct Samples {
     /// At least one.
@@ -31,9 +31,10 @@ pub struct Wanted<'a> {
 
 /// Reads an array for each input. A model's only input takes a file's only array, whatever its
 /// name. An empty input may be left out.
-pub fn read_samples(path: &Path, wanted: &Wanted) -> Result<Samples> {
-    let refuse = |cause: String| Error::Usage(format!("{}: {cause}", path.display()));
-    let contents = super::read(path, |name| wanted.shapes.contains_key(name))?;
+pub fn read_samples(source: impl Into<ArraySource>, wanted: &Wanted) -> Result<Samples> {
+    let source = &source.into();
+    let refuse = |cause: String| Error::Usage(format!("{source}: {cause}"));
+    let contents = super::read(source, |name| wanted.shapes.contains_key(name))?;
     let needed = Vec::from_iter(wanted.needed().map(|(name, _)| name.as_str()));
     let mut agreed = None;
     let mut notices = Vec::new();
@@ -44,7 +45,7 @@ pub fn read_samples(path: &Path, wanted: &Wanted) -> Result<Samples> {
             let names = needed.join(", ");
             refuse(format!("has no array {name}; give an .npz file with the arrays {names}"))
         })?;
-        let found = &super::require_elements(path, array)?.shape;
+        let found = &super::require_elements(source, array)?.shape;
         let (layout, count) =
             layout_of(found, shape).ok_or_else(|| refuse(wrong_shape(name, found, shape)))?;
         let (first, _, expected) = *agreed.get_or_insert((name, layout, count));

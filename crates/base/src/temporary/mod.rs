@@ -16,6 +16,7 @@ fn temporary_paths() -> MutexGuard<'static, Vec<PathBuf>> {
 }
 
 /// A file or folder that is removed when this is dropped, or when a signal ends the process.
+#[derive(Debug)]
 pub struct Temporary(PathBuf);
 
 impl Temporary {

@@ -1,54 +1,65 @@
-//! A state in a file: the outputs of a prefill, or what an earlier run saved.
+//! The state between the steps of a sequence, and its form as named arrays: the outputs of a
+//! prefill, or what an earlier run saved.
 
 use super::Runner;
 use crate::tokens::Progress;
+use pimc_base::npy::{self, ArraySource};
 use pimc_base::tensor::{Array, ArrayData, Arrays, Growth};
-use pimc_base::{Error, Result, npy};
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Decoding, Pair};
 use std::collections::BTreeMap;
-use std::path::Path;
 
 /// The count of tokens so far, which a cache of a fixed length does not show.
 const POSITION: &str = "next_position";
 /// The scores of the next token.
 pub(super) const LOGITS: &str = "logits";
 
+/// All that a sequence needs in order to go on. The default is a fresh start.
 #[derive(Default)]
-pub struct StateFile {
+pub struct SequenceState {
     /// By the names of the inputs, and in their shapes. Empty for a fresh start.
     pub arrays: Arrays,
     pub(super) progress: Progress,
     pub(super) logits: Option<Array>,
-    /// Whether it comes from a file in which nothing shows the count of tokens.
+    /// Whether it was read from arrays in which nothing shows the count of tokens.
     pub(super) lacks_position: bool,
 }
 
-impl StateFile {
+/// What becomes of the entries that a prompt's padding left in a prefill's caches.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Padding {
+    /// For steps that the user gives, whose own masks hide it.
+    Keep,
+    /// For generation, whose masks take every entry for a token.
+    Drop,
+}
+
+impl SequenceState {
     /// Each array has the name of its pair's output or input. Caches may have any one length.
-    /// Padding stays for given steps, whose own masks hide it, and goes if the run `generates`.
     pub fn read(
-        path: &Path,
+        source: Option<&ArraySource>,
         runner: &Runner,
-        generates: bool,
-        notices: &mut Vec<String>,
+        padding: Padding,
+        monitor: &Monitor,
     ) -> Result<Self> {
-        let refuse = |cause: String| Error::Usage(format!("{}: {cause}", path.display()));
-        let mut found = npy::read_named(path, |_| true)?;
+        let Some(source) = source else { return Ok(Self::default()) };
+        let refuse = |cause: String| Error::Usage(format!("{source}: {cause}"));
+        let mut found = npy::read_named(source, |_| true)?;
         let decoding = runner.decoding()?;
-        if generates {
+        if padding == Padding::Drop {
             runner.drop_padding(&decoding, &mut found).map_err(refuse)?;
         }
         let masks = decoding.masks();
         found.retain(|name, _| !masks.contains(name));
-        let state = Self::take(&mut found, runner);
+        let state = Self::take(&mut found, runner).map_err(refuse)?;
         let outputs = &runner.manifest().model_outputs;
-        let unread = found.keys().find(|name| !outputs.contains(name));
-        notices.extend(unread.map(|name| {
-            format!("{}: {name} is no state of this bundle, and is ignored", path.display())
-        }));
-        state.map_err(refuse)
+        if let Some(name) = found.keys().find(|name| !outputs.contains(name)) {
+            monitor.notice(&format!("{source}: {name} is no state of this bundle, and is ignored"));
+        }
+        Ok(state)
     }
 
+    /// Removes from `found` what it uses.
     fn take(found: &mut Arrays, runner: &Runner) -> Result<Self, String> {
         let mut arrays = Arrays::new();
         let mut lengths = BTreeMap::new();
@@ -141,6 +152,19 @@ impl StateFile {
 }
 
 impl Runner {
+    /// For what only a bundle with state can do.
+    pub fn require_state(&self) -> Result<()> {
+        if self.has_state() {
+            return Ok(());
+        }
+        Err(Error::Usage(format!(
+            "{} keeps no state, which --state, --save-state and --generate need; compile it with \
+             --state auto",
+            self.dir.display()
+        )))
+    }
+
+    /// The name of the state that counts the tokens so far, if the compiler added one.
     pub(super) fn counter(&self) -> Option<&String> {
         self.manifest().decoding.as_ref()?.counter.as_ref()
     }

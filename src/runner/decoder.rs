@@ -1,7 +1,7 @@
 //! Greedy decoding: the host picks each token, and makes the mask and the position of the next step.
 
-use super::state_file::LOGITS;
-use super::{Runner, StateFile};
+use super::state::LOGITS;
+use super::{Runner, SequenceState};
 use crate::tokens::TokenInputs;
 use crate::tokens::mask_of_empty_places;
 use pimc_base::tensor::{Array, ArrayData, Arrays};
@@ -13,7 +13,7 @@ pub struct Decoder<'a> {
     runner: &'a Runner,
     run: Run<'a>,
     inputs: TokenInputs<'a>,
-    pub state: StateFile,
+    pub state: SequenceState,
 }
 
 impl Runner {
@@ -26,7 +26,7 @@ impl Runner {
     /// window, and so asks for it. Gives a notice if one shows a place that holds no token.
     pub fn check_steps(
         &self,
-        start: &StateFile,
+        start: &SequenceState,
         steps: &[Arrays],
         slides: bool,
     ) -> Result<Option<String>> {
@@ -54,7 +54,7 @@ impl<'a> Decoder<'a> {
         runner: &'a Runner,
         decoding: &'a Decoding,
         run: Run<'a>,
-        state: StateFile,
+        state: SequenceState,
         given: &mut Arrays,
     ) -> Result<Self> {
         let inputs = TokenInputs::new(&decoding.inputs, &runner.manifest().model_inputs, given)?;
@@ -91,8 +91,8 @@ impl<'a> Decoder<'a> {
         let progress = self.state.progress;
         let mut step = self.inputs.step(token, progress);
         step.extend(self.state.arrays.clone());
-        let outcome = self.runner.run(&[step], Run { earlier: progress.position, ..self.run });
-        let outcome = outcome
+        let result = self.runner.run(&[step], Run { earlier: progress.position, ..self.run });
+        let result = result
             .map_err(|error| match error {
                 // The bundle has been read, so it is the token or the position that its tables lack.
                 Error::Invalid(cause) => Error::Usage(format!(
@@ -102,8 +102,8 @@ impl<'a> Decoder<'a> {
                 other => other,
             })?
             .remove(0);
-        let logits = Some(scores(outcome.outputs)?);
-        self.state = StateFile { logits, ..self.state.after(1, outcome.state, self.runner) };
+        let logits = Some(scores(result.outputs)?);
+        self.state = SequenceState { logits, ..self.state.after(1, result.state, self.runner) };
         Ok(())
     }
 }

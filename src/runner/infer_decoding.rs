@@ -11,8 +11,8 @@ impl Runner {
     /// The bundle on exact crossbars.
     pub fn probe<'a>(&'a self, signature: &'a Signature) -> Probe<'a> {
         Probe::new(signature, |inputs| {
-            let outcome = self.run(std::slice::from_ref(inputs), Run::default())?.remove(0);
-            Ok(Step { outputs: outcome.outputs, state: outcome.state })
+            let result = self.run(std::slice::from_ref(inputs), Run::default())?.remove(0);
+            Ok(Step { outputs: result.outputs, state: result.state })
         })
     }
 

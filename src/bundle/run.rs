@@ -1,0 +1,280 @@
+//! Executing a bundle on samples, and measuring its accuracy.
+
+use super::Bundle;
+use crate::runner::{Accuracy, Labels, Padding, Runner, SampleResult, SequenceState};
+use pimc_base::fidelity::DEFAULT_MIN_SNR_DB;
+use pimc_base::npy::{self, ArraySource};
+use pimc_base::tensor::Arrays;
+use pimc_base::{Error, Monitor, Result};
+use pimc_bundle::{DebugInfo, Probe};
+use pimc_sim::{Arithmetic, Device, Draw, Run};
+use std::num::NonZeroUsize;
+
+const IDLE_TRIALS: &str = "the crossbars have no random faults, so all trials are the same";
+
+/// How to run a bundle. Start from [`RunOptions::default`] and set fields.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// How the crossbars multiply.
+    pub crossbars: CrossbarModel,
+    /// How many differently faulty chips to run on. Above 1, outputs get a leading axis for them.
+    pub trials: NonZeroUsize,
+    /// The seed of the faults.
+    pub seed: u64,
+    /// Intermediate tensors to add to the outputs, by their own names or by those of their layers.
+    pub tensors: Vec<String>,
+    /// The right class for each prediction, for [`RunResult::accuracy`].
+    pub labels: Option<ArraySource>,
+    /// Samples are refused if the bundle's `int8` inputs leave them a lower signal-to-noise ratio.
+    pub min_snr_db: f64,
+    /// For a bundle with state: what the first step starts from, in place of zeros.
+    pub state: Option<ArraySource>,
+    /// Whether to give [`RunResult::state`]. It needs a bundle with state, and a single trial.
+    pub save_state: bool,
+    /// Whether to go on when a cache is full, and let its oldest tokens drop out.
+    pub sliding_window: bool,
+    /// Hears of progress and notices, and can cancel.
+    pub monitor: Monitor,
+}
+
+/// How the crossbars of an `int8` bundle multiply. Under ideal numerics they are always exact.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub enum CrossbarModel {
+    /// With the cells, converters and faults of a physical chip, and exactly on a logical one.
+    #[default]
+    OfChip,
+    /// Exactly, whatever the chip.
+    Exact,
+    /// As the chip does, but for the keys that this device has.
+    Device(Device),
+}
+
+/// What [`Bundle::run`] gives.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RunResult {
+    /// The model's outputs, less those that become its state, and [`RunOptions::tensors`]. Samples
+    /// lie along the same axis as they did in the inputs.
+    pub outputs: Arrays,
+    /// With [`RunOptions::labels`].
+    pub accuracy: Option<Accuracy>,
+    /// With [`RunOptions::save_state`]: what the last step leaves, for a later run to start from.
+    pub state: Option<Arrays>,
+}
+
+/// How to measure accuracy. Start from [`AccuracyOptions::default`] and set fields.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct AccuracyOptions {
+    /// Cells, converters and faults in place of the chip's own.
+    pub device: Option<Device>,
+    /// How many differently faulty chips to average over. One will do for a chip without faults.
+    pub trials: NonZeroUsize,
+    /// The seed of the faults.
+    pub seed: u64,
+    /// Hears of progress and notices, and can cancel.
+    pub monitor: Monitor,
+}
+
+impl Default for RunOptions {
+    fn default() -> Self {
+        Self {
+            crossbars: CrossbarModel::OfChip,
+            trials: NonZeroUsize::MIN,
+            seed: 0,
+            tensors: Vec::new(),
+            labels: None,
+            min_snr_db: DEFAULT_MIN_SNR_DB,
+            state: None,
+            save_state: false,
+            sliding_window: false,
+            monitor: Monitor::default(),
+        }
+    }
+}
+
+impl Default for AccuracyOptions {
+    fn default() -> Self {
+        Self { device: None, trials: NonZeroUsize::MIN, seed: 0, monitor: Monitor::default() }
+    }
+}
+
+impl Bundle {
+    /// Executes the bundle's programs on `inputs`, which has an array for each input of the model.
+    ///
+    /// An extra leading axis holds several samples or, for a bundle with state, consecutive steps.
+    pub fn run(&self, inputs: impl Into<ArraySource>, options: &RunOptions) -> Result<RunResult> {
+        let inputs = inputs.into();
+        let monitor = &options.monitor;
+        let trials = Trials { count: options.trials.get(), seed: options.seed, monitor };
+        if options.save_state && trials.count > 1 {
+            return Err(Error::Usage("only a single trial leaves a state to save".into()));
+        }
+        let runner = trials.open(self)?;
+        if options.state.is_some() || options.save_state {
+            runner.require_state()?;
+        }
+        let start = SequenceState::read(options.state.as_ref(), &runner, Padding::Keep, monitor)?;
+
+        let mut read = runner.read_samples(&inputs)?;
+        monitor.notices(&read.notices);
+        let samples = std::mem::take(&mut read.samples);
+        let mask_notice = runner.check_steps(&start, &samples, options.sliding_window)?;
+        // Only one sample's outputs can start a decoder.
+        let masks = match &samples[..] {
+            [only] => runner.padded_masks(only),
+            _ => Arrays::new(),
+        };
+        let mut samples = runner.prepare(samples)?;
+        monitor.notices(runner.check_ranges(&inputs, &samples, options.min_snr_db)?);
+        monitor.notices(mask_notice);
+        samples.start_from(&start.arrays);
+        let labels = options.labels.as_ref().map(Labels::read).transpose()?;
+        let arithmetic = trials.arithmetic(&runner, &options.crossbars)?;
+        let probes = find_probes(&runner, &options.tensors)?;
+
+        let mut outputs = Vec::new();
+        let mut scores = Vec::new();
+        let mut state = None;
+        trials.for_each(|draw| {
+            let run = Run { probes: &probes, arithmetic: arithmetic.as_ref(), draw, earlier: 0 };
+            let mut results = runner.execute(&samples, run)?;
+            if let Some(labels) = &labels {
+                scores.push(labels.score(&results, &runner)?);
+            }
+            if options.save_state {
+                let steps = results.len();
+                let left = std::mem::take(&mut results[steps - 1].state);
+                state = Some(start.after(steps, left, &runner).into_arrays());
+            }
+            outputs.push(read.join(results.into_iter().map(|one| all_arrays(one, masks.clone()))));
+            Ok(())
+        })?;
+        let outputs = if trials.count == 1 { outputs.remove(0) } else { npy::stack(outputs) };
+        if outputs.is_empty() && !options.save_state {
+            monitor.notice("every output of the model is state, which only --save-state saves");
+        }
+        let accuracy = labels.map(|labels| Accuracy::new(scores, &labels));
+        Ok(RunResult { outputs, accuracy, state })
+    }
+
+    /// Top-1 accuracy on `inputs`, where `labels` has the right class for each prediction.
+    ///
+    /// This is for comparing chips. Unlike [`Self::run`], it keeps no outputs, and takes any
+    /// samples and any seed on any bundle.
+    pub fn accuracy(
+        &self,
+        inputs: impl Into<ArraySource>,
+        labels: impl Into<ArraySource>,
+        options: &AccuracyOptions,
+    ) -> Result<Accuracy> {
+        let inputs = inputs.into();
+        let monitor = &options.monitor;
+        let mut trials = Trials { count: options.trials.get(), seed: options.seed, monitor };
+        let runner = trials.open(self)?;
+        let samples = runner.prepare(runner.read_samples(&inputs)?.samples)?;
+        // The accuracy is true however poor it is, but a mismatch of scales would explain it.
+        monitor.notices(runner.check_ranges(&inputs, &samples, f64::NEG_INFINITY)?);
+        let labels = Labels::read(&labels.into())?;
+        let mut notices = Vec::new();
+        let arithmetic = runner.arithmetic(options.device.as_ref(), &mut notices)?;
+        monitor.notices(notices);
+        if trials.count > 1 && !arithmetic.as_ref().is_some_and(Arithmetic::is_random) {
+            monitor.notice(IDLE_TRIALS);
+            trials.count = 1;
+        }
+        let mut scores = Vec::new();
+        trials.for_each(|draw| {
+            let run = Run { arithmetic: arithmetic.as_ref(), draw, ..Run::default() };
+            scores.push(labels.score(&runner.execute(&samples, run)?, &runner)?);
+            Ok(())
+        })?;
+        Ok(Accuracy::new(scores, &labels))
+    }
+}
+
+/// The chips to run on. Each has faults of its own, drawn from the seed and its number.
+pub(super) struct Trials<'a> {
+    pub count: usize,
+    pub seed: u64,
+    pub monitor: &'a Monitor,
+}
+
+impl Trials<'_> {
+    /// Progress counts trials if there are several, and otherwise what the runner counts.
+    fn open(&self, bundle: &Bundle) -> Result<Runner> {
+        let monitor = if self.count > 1 { &self.monitor.silenced() } else { self.monitor };
+        Runner::open(&bundle.dir, monitor)
+    }
+
+    /// `None` for exact products. Trials and a seed that could change nothing are refused.
+    pub fn arithmetic(
+        &self,
+        runner: &Runner,
+        crossbars: &CrossbarModel,
+    ) -> Result<Option<Arithmetic>> {
+        let mut notices = Vec::new();
+        let arithmetic = match crossbars {
+            CrossbarModel::OfChip => runner.arithmetic(None, &mut notices)?,
+            CrossbarModel::Device(device) => runner.arithmetic(Some(device), &mut notices)?,
+            CrossbarModel::Exact => None,
+        };
+        if arithmetic.is_none() && (self.count > 1 || self.seed != 0) {
+            return Err(Error::Usage(
+                "--trials and --seed need --device, or an int8 bundle for a physical chip".into(),
+            ));
+        }
+        self.monitor.notices(notices);
+        if self.count > 1 && !arithmetic.as_ref().is_some_and(Arithmetic::is_random) {
+            self.monitor.notice(IDLE_TRIALS);
+        }
+        Ok(arithmetic)
+    }
+
+    fn for_each(&self, mut run: impl FnMut(Draw) -> Result<()>) -> Result<()> {
+        for trial in 0..self.count {
+            if self.count > 1 {
+                self.monitor.progress("trials", trial, self.count)?;
+            }
+            run(Draw { seed: self.seed, trial, segment: 0 })?;
+        }
+        Ok(())
+    }
+}
+
+/// A probe for each name, which its tensor is then given under.
+fn find_probes(runner: &Runner, names: &[String]) -> Result<Vec<Probe>> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let debug = runner.debug_info()?;
+    let find = |name: &String| {
+        let tensor = debug.tensors.iter().find(|probe| probe.name == *name);
+        let layer = debug.tensors.iter().rfind(|probe| debug.layers[probe.layer as usize] == *name);
+        let probe = tensor.or(layer).ok_or_else(|| no_such_tensor(runner, &debug, name))?;
+        Ok(Probe { name: name.clone(), ..probe.clone() })
+    };
+    names.iter().map(find).collect()
+}
+
+fn no_such_tensor(runner: &Runner, debug: &DebugInfo, name: &str) -> Error {
+    let known = Vec::from_iter(debug.tensors.iter().map(|probe| probe.name.as_str()));
+    let is_state = runner.pairs().iter().any(|pair| pair.input == name || pair.output == name);
+    Error::Usage(if is_state {
+        format!("{name} is state; --save-state saves that")
+    } else if known.is_empty() {
+        format!("cannot find {name}: the bundle has no debug information")
+    } else {
+        format!(
+            "{name} is not on the chip, perhaps because it was fused away; these are: {}",
+            known.join(", ")
+        )
+    })
+}
+
+fn all_arrays(result: SampleResult, masks: Arrays) -> Arrays {
+    let tensors = result.tensors.into_iter().map(|(name, tensor)| (name, tensor.real()));
+    tensors.chain(masks).chain(result.outputs).collect()
+}
