@@ -1,10 +1,10 @@
 //! Running a bundle's programs, from its input ports to its output ports.
 
-use crate::analog::{Arithmetic, Crossbars, Device, Draw, Survey};
+use crate::analog::{AdcCalibration, Arithmetic, Crossbars, Device, Draw};
 use crate::functional;
 use crate::functional::{Inputs, Products, Results, Values};
 use pimc_base::tensor::{Array, Arrays};
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Bundle, DebugInfo, Manifest, Numerics, Port, Probe, Readout, State};
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 const IDEAL_NOTICE: &str = "under ideal numerics the results are exact, whatever the chip's cells \
     and converters; compile with --calibrate SAMPLES to see their effect";
 
+/// The programs of one folder, ready to execute.
 pub struct Simulator {
+    monitor: Monitor,
     dir: PathBuf,
     bundle: Bundle,
 }
@@ -43,7 +45,13 @@ impl<'a> Sample<'a> {
 
 impl Simulator {
     pub fn open(dir: &Path) -> Result<Self> {
-        Ok(Self { dir: dir.to_owned(), bundle: Bundle::read(dir)? })
+        Ok(Self { monitor: Monitor::default(), dir: dir.to_owned(), bundle: Bundle::read(dir)? })
+    }
+
+    /// Runs report their finished samples to `monitor`, and stop when it cancels.
+    #[must_use]
+    pub fn with_monitor(self, monitor: Monitor) -> Self {
+        Self { monitor, ..self }
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -84,16 +92,16 @@ impl Simulator {
 
     /// Samples overlap: no core waits for the others before it starts the next one.
     pub fn execute(&self, samples: &mut [Sample], run: Run) -> Result<()> {
-        let program = |chosen| Crossbars::program(&self.bundle, chosen, run.draw);
-        let crossbars = run.arithmetic.map(program);
+        let program = |chosen| Crossbars::program(&self.bundle, chosen, run.draw, &self.monitor);
+        let crossbars = run.arithmetic.map(program).transpose()?;
         self.advance(samples, run, crossbars.as_ref().map_or(Products::Exact, Products::Analog))
     }
 
     /// The readouts of a physical chip, with converters fitted to an exact run of these samples.
     pub fn calibrate(&self, samples: &mut [Sample]) -> Result<Vec<Readout>> {
-        let survey = Survey::new(&self.bundle, samples.len());
-        self.advance(samples, Run::default(), Products::Surveyed(&survey))?;
-        Ok(survey.finish())
+        let calibration = AdcCalibration::new(&self.bundle, samples.len());
+        self.advance(samples, Run::default(), Products::Calibrating(&calibration))?;
+        Ok(calibration.finish())
     }
 
     /// The first sample may bring a state to start from.
@@ -110,9 +118,10 @@ impl Simulator {
             earlier: run.earlier,
         };
         let results =
-            functional::execute(&self.bundle, &inputs, run.probes, products).map_err(|fault| {
-                fault.into_error(&self.bundle.programs, self.debug_info().ok().as_ref())
-            })?;
+            functional::execute(&self.bundle, &inputs, run.probes, products, &self.monitor)
+                .map_err(|fault| {
+                    fault.into_error(&self.bundle.programs, self.debug_info().ok().as_ref())
+                })?;
         for (Sample { made, .. }, Results { ports, tensors, state }) in
             samples.iter_mut().zip(results)
         {

@@ -1,13 +1,19 @@
 //! The sums that columns of cells give, where a run with faults spends most of its time.
+//!
+//! A read multiplies one digit of each input by the cells' levels. Most inputs of a layer share one
+//! value, its zero point, so a read starts from that value's digit times the columns' totals, and
+//! adds only the rows whose inputs differ from it.
 
 use super::drive::Drive;
 use super::real::Real;
 use crate::functional::matvec::Sparse;
-use crate::simd;
 
 /// The columns that lie together in memory. All reads of an `mvmul` pass over one strip while it
 /// is in the first-level cache.
 const STRIP: usize = 64;
+const CACHE_LINE: usize = 64;
+/// The cache into which the next strip is fetched, so that it does not evict the present one.
+const SECOND_LEVEL: i32 = 1;
 
 /// The levels of a block of cells.
 pub struct Columns {
@@ -26,16 +32,15 @@ struct StripRow([f32; STRIP]);
 pub struct Sums<T> {
     /// For each read, for each column.
     values: Vec<T>,
-    /// The inputs that are not at rest, less the resting one.
-    awake: Sparse<i64>,
+    /// The inputs that differ from the baseline, less the baseline.
+    active: Sparse<i64>,
     reads: Vec<Digits<T>>,
 }
 
-/// One read's digits, as differences from the digit of a resting input, which the row of totals
-/// makes up for. Rows at rest are never looked at, and after a ReLU they are half of all.
+/// One read's digits, as differences from the digit of the baseline input.
 #[derive(Default)]
 struct Digits<T> {
-    rest: T,
+    base: T,
     differences: Sparse<T>,
 }
 
@@ -65,23 +70,23 @@ impl Columns {
         drive: Drive,
         sums: &'a mut Sums<T>,
     ) -> &'a mut [T] {
-        let Sums { values, awake, reads } = sums;
+        let Sums { values, active, reads } = sums;
         let length = drive.reads().len() * self.count;
         values.resize(length.max(values.len()), T::default());
-        let resting = resting_input(inputs, drive);
-        awake.set(inputs, |input| input - resting);
-        self.prefetch(0, awake.terms());
-        cut(awake, resting, drive, reads);
-        self.multiply(reads, awake, &mut values[..length]);
+        let baseline = baseline_input(inputs, drive);
+        active.set(inputs, |input| input - baseline);
+        self.prefetch(0, active.terms());
+        cut_into_digits(active, baseline, drive, reads);
+        self.multiply(reads, active, &mut values[..length]);
         &mut values[..length]
     }
 
     #[inline(always)]
-    fn multiply<T: Real>(&self, reads: &[Digits<T>], awake: &Sparse<i64>, sums: &mut [T]) {
-        let rows_per_read = awake.terms().len().div_ceil(reads.len()).max(1);
+    fn multiply<T: Real>(&self, reads: &[Digits<T>], active: &Sparse<i64>, sums: &mut [T]) {
+        let rows_per_read = active.terms().len().div_ceil(reads.len()).max(1);
         for (index, strip) in self.levels.chunks(self.rows + 1).enumerate() {
             // A little of the next strip is fetched during each read.
-            let mut ahead = awake.terms().chunks(rows_per_read);
+            let mut ahead = active.terms().chunks(rows_per_read);
             for (digits, sums) in reads.iter().zip(sums.chunks_mut(self.count)) {
                 self.prefetch(index + 1, ahead.next().unwrap_or_default());
                 let found = digits.times(strip);
@@ -97,7 +102,11 @@ impl Columns {
     #[inline(always)]
     fn prefetch(&self, strip: usize, rows: &[(usize, i64)]) {
         let first = strip * (self.rows + 1);
-        rows.iter().filter_map(|(row, _)| self.levels.get(first + row)).for_each(simd::prefetch);
+        for row in rows.iter().filter_map(|(row, _)| self.levels.get(first + row)) {
+            for line in row.0.chunks(CACHE_LINE / size_of::<f32>()) {
+                branches::prefetch_read_data::<f32, SECOND_LEVEL>(line.as_ptr());
+            }
+        }
     }
 }
 
@@ -105,7 +114,7 @@ impl<T: Real> Digits<T> {
     #[inline(always)]
     fn times(&self, strip: &[StripRow]) -> [T; STRIP] {
         let mut sums = [T::default(); STRIP];
-        strip[strip.len() - 1].add_to(&mut sums, self.rest);
+        strip[strip.len() - 1].add_to(&mut sums, self.base);
         for &(row, digit) in self.differences.terms() {
             strip[row].add_to(&mut sums, digit);
         }
@@ -124,20 +133,25 @@ impl StripRow {
 
 /// Whichever is commoner of the two inputs that a zero point is likely to be.
 #[inline(always)]
-fn resting_input(inputs: &[i64], drive: Drive) -> i64 {
+fn baseline_input(inputs: &[i64], drive: Drive) -> i64 {
     let count = |value: i64| inputs.iter().filter(|&&input| input == value).count();
     if count(0) > count(drive.lowest_input()) { 0 } else { drive.lowest_input() }
 }
 
 #[inline(always)]
-fn cut<T: Real>(awake: &Sparse<i64>, resting: i64, drive: Drive, reads: &mut Vec<Digits<T>>) {
+fn cut_into_digits<T: Real>(
+    active: &Sparse<i64>,
+    baseline: i64,
+    drive: Drive,
+    reads: &mut Vec<Digits<T>>,
+) {
     reads.resize_with(drive.reads().len(), Digits::default);
     for (digits, read) in reads.iter_mut().zip(drive.reads()) {
-        let rest = read.digit(resting);
-        let difference = |&(row, above): &(usize, i64)| (row, read.digit(resting + above) - rest);
-        digits.rest = T::nearest(rest as f64);
+        let base = read.digit(baseline);
+        let difference = |&(row, above): &(usize, i64)| (row, read.digit(baseline + above) - base);
+        digits.base = T::nearest(base as f64);
         digits
             .differences
-            .set_rows(awake.terms().iter().map(difference), |by| T::nearest(by as f64));
+            .set_rows(active.terms().iter().map(difference), |by| T::nearest(by as f64));
     }
 }

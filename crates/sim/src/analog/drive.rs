@@ -67,3 +67,32 @@ impl Read {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn digits_at_their_places_add_up_to_the_raised_input() {
+        for dac_bits in 1..=8 {
+            for is_signed in [false, true] {
+                let drive = Drive::new(8, dac_bits, is_signed);
+                for input in -128..=127 {
+                    let terms = drive.reads().map(|read| read.digit(input) * read.place() as i64);
+                    assert_eq!(terms.sum::<i64>(), input + drive.raise());
+                    assert!(
+                        drive
+                            .reads()
+                            .all(|read| read.digit(input).abs() as f64 <= read.largest_digit)
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn only_the_top_digit_of_a_signed_input_is_negative() {
+        let digits = Drive::new(8, 3, true).reads().map(|read| read.digit(-75));
+        assert_eq!(Vec::from_iter(digits), [5, 6, -2]);
+    }
+}

@@ -67,3 +67,29 @@ fn squared_error(magnitude: f64, step: f64, highest_code: f64) -> f64 {
         (step * step - 1.0) / 12.0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bin_stands_for_its_magnitudes_within_half_a_percent() {
+        for magnitude in (0..5000).chain([1 << 20, 123_456_789]) {
+            let error = (middle_of(bin_of(magnitude)) - magnitude as f64).abs();
+            let allowed = if magnitude < EXACT as u64 { 0.0 } else { magnitude as f64 / 200.0 };
+            assert!(error <= allowed, "{magnitude}");
+        }
+    }
+
+    #[test]
+    fn a_rare_outlier_is_clipped_and_a_common_one_is_not() {
+        let step = |weight_of_outlier| {
+            let mut histogram = Histogram::default();
+            histogram.add(&[1.0, 2.0, 3.0, 5.0, 7.0], 1_000_000);
+            histogram.add(&[70.0], weight_of_outlier);
+            histogram.best_step(7.0)
+        };
+        assert_eq!(step(1), 1.0);
+        assert!((9.5..10.5).contains(&step(1_000_000_000)));
+    }
+}

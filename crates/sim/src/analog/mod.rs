@@ -1,34 +1,39 @@
 //! Crossbars as they really multiply: sliced weights, digits of inputs, converters and seeded
 //! faults. `docs/devices.md` has the model.
+//!
+//! A matrix is programmed once: [`sliced`] cuts its weights into levels, and [`cells`] adds the
+//! faults. An `mvmul` then works on one [`block`] of active rows at a time. [`drive`] cuts the inputs
+//! into digits, [`columns`] sums each digit's currents, a [`converter`] rounds and clips each sum, and
+//! the block shifts and adds the results. [`calibration`] fits the converters' steps.
 
 mod arithmetic;
 mod block;
+mod calibration;
 mod cells;
+mod classes;
 mod columns;
 mod converter;
 mod device;
 mod drive;
 mod histogram;
-mod numbering;
 mod pcm;
 mod random;
 mod real;
 mod scheme;
 mod sliced;
-mod survey;
 
 pub use arithmetic::Arithmetic;
+pub use calibration::AdcCalibration;
+pub use classes::GroupId;
 pub use device::Device;
-pub use numbering::Place;
 pub use random::Draw;
-pub use survey::Survey;
 
-use crate::simd;
 use block::Block;
 use cells::Programmer;
+use classes::GroupClasses;
 use converter::Converters;
 use drive::{Drive, Read};
-use numbering::Numbering;
+use pimc_base::{Monitor, Result};
 use pimc_bundle::Bundle;
 use random::{Noise, Random, Stream};
 use rayon::prelude::*;
@@ -38,7 +43,7 @@ use scheme::Scheme;
 /// One programmed chip. Every array group has its own faults, also among copies of a layer.
 pub struct Crossbars {
     draw: Draw,
-    numbering: Numbering,
+    classes: GroupClasses,
     groups: Vec<Programmed>,
     noise: Noise,
 }
@@ -56,7 +61,7 @@ struct Programmed {
 /// One execution of an `mvmul`.
 #[derive(Clone, Copy)]
 pub struct Mvmul {
-    pub place: Place,
+    pub place: GroupId,
     pub sample: usize,
     pub instruction: usize,
     pub input_bits: u32,
@@ -84,14 +89,19 @@ impl Mvmul {
 }
 
 impl Crossbars {
-    pub fn program(bundle: &Bundle, arithmetic: &Arithmetic, draw: Draw) -> Self {
+    pub fn program(
+        bundle: &Bundle,
+        arithmetic: &Arithmetic,
+        draw: Draw,
+        monitor: &Monitor,
+    ) -> Result<Self> {
         let faults = arithmetic.faults;
-        let numbering = if faults.affect_programming() {
-            Numbering::by_place(&bundle.manifest)
+        let classes = if faults.affect_programming() {
+            GroupClasses::by_place(&bundle.manifest)
         } else {
-            Numbering::by_matrix(&bundle.manifest)
+            GroupClasses::by_matrix(&bundle.manifest)
         };
-        let program = |place: &Place| {
+        let program = |place: &GroupId| {
             let group = place.group(&bundle.manifest);
             let readout = bundle.manifest.readout(group);
             let scheme = arithmetic.scheme.holding(group);
@@ -108,19 +118,23 @@ impl Crossbars {
                 has_signed_drive: scheme.has_signed_drive(readout),
             }
         };
-        let groups = numbering.firsts.par_iter().map(program).collect();
-        Self { draw, numbering, groups, noise: Noise::new(draw) }
+        let groups = classes
+            .representatives
+            .par_iter()
+            .map(|id| monitor.check().map(|()| program(id)))
+            .collect::<Result<_>>()?;
+        Ok(Self { draw, classes, groups, noise: Noise::new(draw) })
     }
 
     /// Appends the results of one `mvmul`.
     pub fn multiply(&self, mvmul: Mvmul, inputs: &[i64], work: &mut Workspace, to: &mut Vec<i64>) {
-        if self.groups[self.numbering.of(mvmul.place)].scheme.fits_f32(mvmul.input_bits) {
-            simd::widest(
+        if self.groups[self.classes.of(mvmul.place)].scheme.fits_f32(mvmul.input_bits) {
+            pulp::Arch::new().dispatch(
                 #[inline(always)]
                 || self.multiply_in(mvmul, inputs, &mut work.narrow, to),
             )
         } else {
-            simd::widest(
+            pulp::Arch::new().dispatch(
                 #[inline(always)]
                 || self.multiply_in(mvmul, inputs, &mut work.wide, to),
             )
@@ -135,7 +149,7 @@ impl Crossbars {
         work: &mut Buffers<T>,
         to: &mut Vec<i64>,
     ) {
-        let group = &self.groups[self.numbering.of(mvmul.place)];
+        let group = &self.groups[self.classes.of(mvmul.place)];
         let drive = Drive::new(mvmul.input_bits, group.scheme.dac_bits, group.has_signed_drive);
         let mut random = mvmul.random(self.draw, Stream::Noise);
         zero(&mut work.totals, group.width);

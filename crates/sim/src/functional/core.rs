@@ -4,13 +4,14 @@ use super::global::Global;
 use super::ideal::Ideal;
 use super::integer::Integer;
 use super::memory::{Cell, Memory};
-use super::operation::Operation;
+use super::operation::Operands;
 use super::races::{Access, Clock};
 use super::registers::Registers;
 use super::tensors::Capture;
-use super::{Job, Products, Step, Watch};
-use crate::analog::{Mvmul, Place, Workspace};
+use super::{Fallible, Products, RunContext, Watch};
+use crate::analog::{GroupId, Mvmul, Workspace};
 use pimc_bundle::Numerics;
+use pimc_target::CoreId;
 use pimc_target::isa::{EVENTS, Instruction, Opcode, Unit};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -20,7 +21,7 @@ pub const ADDRESSABLE_BYTES: u64 = 1 << 31;
 
 /// What all cores work on in turn.
 pub struct Shared<'a> {
-    pub job: &'a Job<'a>,
+    pub context: &'a RunContext<'a>,
     /// The run's samples that this machine executes.
     pub samples: Range<usize>,
     pub global: Global<'a>,
@@ -33,7 +34,7 @@ pub struct Shared<'a> {
 
 /// Why a core has stopped at its current instruction.
 #[derive(Clone)]
-pub enum Pause {
+pub enum Blocked {
     Send { to: usize, cells: Range<usize> },
     Recv { from: usize, cells: Range<usize> },
     Sync { to: usize, event: usize },
@@ -41,7 +42,7 @@ pub enum Pause {
     Finished,
 }
 
-pub struct Core {
+pub struct CoreState {
     id: usize,
     /// Counted from the machine's first sample.
     pub round: usize,
@@ -54,16 +55,15 @@ pub struct Core {
     next_watch: usize,
 }
 
-impl Core {
-    pub fn new(id: usize, job: &Job) -> Step<Self> {
-        let programs = &job.bundle.programs;
-        let bytes =
-            programs.target.core(pimc_target::CoreId::new(id)).local_bytes().min(ADDRESSABLE_BYTES);
+impl CoreState {
+    pub fn new(id: usize, context: &RunContext) -> Fallible<Self> {
+        let programs = &context.bundle.programs;
+        let bytes = programs.target.core(CoreId::new(id)).local_bytes().min(ADDRESSABLE_BYTES);
         Ok(Self {
             id,
             round: 0,
             pc: 0,
-            scratchpad: Memory::new("scratchpad", bytes, Cell::of(&job.bundle.manifest))?,
+            scratchpad: Memory::new("scratchpad", bytes, Cell::of(&context.bundle.manifest))?,
             clock: Clock::new(id, programs.cores.len()),
             events: Default::default(),
             registers: Registers::default(),
@@ -71,10 +71,10 @@ impl Core {
         })
     }
 
-    /// Runs on from one sample into the next. On a pause or a fault, `pc` is the instruction's.
-    pub fn advance(&mut self, shared: &mut Shared) -> Step<Pause> {
-        let program = &shared.job.bundle.programs.cores[self.id];
-        let watches = &shared.job.watches[self.id];
+    /// Runs on from one sample into the next. If it blocks or faults, `pc` is the instruction's.
+    pub fn advance(&mut self, shared: &mut Shared) -> Fallible<Blocked> {
+        let program = &shared.context.bundle.programs.cores[self.id];
+        let watches = &shared.context.watches[self.id];
         while self.round < shared.samples.len() {
             while let Some((_, watch)) = watches.get(self.next_watch).filter(|w| w.0 == self.pc) {
                 self.look(watch, shared)?;
@@ -82,25 +82,31 @@ impl Core {
             }
             match program.get(self.pc) {
                 Some(instruction) => match self.execute(instruction, shared)? {
-                    Some(pause) => return Ok(pause),
+                    Some(blocked) => return Ok(blocked),
                     None => self.pc += 1,
                 },
                 None => {
                     self.round += 1;
-                    (self.pc, self.next_watch, self.registers) = Default::default();
+                    self.pc = 0;
+                    self.next_watch = 0;
+                    self.registers = Registers::default();
+                    // A core that never blocks would otherwise run through all samples.
+                    if shared.context.monitor.check().is_err() {
+                        break;
+                    }
                 }
             }
         }
-        Ok(Pause::Finished)
+        Ok(Blocked::Finished)
     }
 
-    fn look(&self, watch: &Watch, shared: &mut Shared) -> Step {
+    fn look(&self, watch: &Watch, shared: &mut Shared) -> Fallible {
         match *watch {
             Watch::Piece { probe, piece } => shared.captures[self.round][probe]
                 .take(piece, &self.scratchpad)
                 .map_err(|cause| format!("debug.json does not match the program: {cause}")),
             Watch::Range(check) => {
-                let instruction = &shared.job.bundle.programs.cores[self.id][self.pc];
+                let instruction = &shared.context.bundle.programs.cores[self.id][self.pc];
                 let source = self.registers.vector_operation(instruction)?.from;
                 shared.ideal.check_range(check, source, &self.scratchpad)
             }
@@ -108,8 +114,12 @@ impl Core {
     }
 
     #[inline]
-    fn execute(&mut self, instruction: &Instruction, shared: &mut Shared) -> Step<Option<Pause>> {
-        let manifest = &shared.job.bundle.manifest;
+    fn execute(
+        &mut self,
+        instruction: &Instruction,
+        shared: &mut Shared,
+    ) -> Fallible<Option<Blocked>> {
+        let manifest = &shared.context.bundle.manifest;
         match instruction.op.unit() {
             Unit::Scalar => self.registers.scalar(instruction, manifest)?,
             Unit::Matrix => self.multiply(instruction, shared)?,
@@ -126,8 +136,8 @@ impl Core {
         Ok(None)
     }
 
-    fn multiply(&mut self, instruction: &Instruction, shared: &mut Shared) -> Step {
-        let Job { bundle, products, .. } = shared.job;
+    fn multiply(&mut self, instruction: &Instruction, shared: &mut Shared) -> Fallible {
+        let RunContext { bundle, products, .. } = shared.context;
         let index = instruction.b as usize;
         let relu = instruction.a != 0;
         let group = &bundle.manifest.groups[self.id][index];
@@ -142,7 +152,7 @@ impl Core {
             return shared.ideal.multiply(operation, weights, relu, memory);
         }
         let mvmul = Mvmul {
-            place: Place { core: self.id, group: index },
+            place: GroupId { core: self.id, group: index },
             sample: shared.samples.start + self.round,
             instruction: self.pc,
             input_bits: 8 * operation.from.width as u32,
@@ -150,8 +160,8 @@ impl Core {
         let Shared { integer, analog, .. } = shared;
         match products {
             Products::Exact => integer.multiply(operation, weights, relu, memory),
-            Products::Surveyed(survey) => {
-                survey.watch(mvmul, integer.inputs(operation, memory)?, analog);
+            Products::Calibrating(calibration) => {
+                calibration.watch(mvmul, integer.inputs(operation, memory)?, analog);
                 integer.multiply(operation, weights, relu, memory)
             }
             Products::Analog(crossbars) => {
@@ -164,14 +174,18 @@ impl Core {
     }
 
     /// `vmv`. Like every vector instruction, it reads its whole source before it writes.
-    fn gather(&mut self, Operation { to, from, .. }: Operation) -> Step {
+    fn gather(&mut self, Operands { to, from, .. }: Operands) -> Fallible {
         let mut buffer = Vec::new();
         let values = from.read(&self.scratchpad, &mut buffer)?.to_vec();
         to.write(&mut self.scratchpad)?.copy_from_slice(&values);
         Ok(())
     }
 
-    fn transfer(&mut self, instruction: &Instruction, shared: &mut Shared) -> Step<Option<Pause>> {
+    fn transfer(
+        &mut self,
+        instruction: &Instruction,
+        shared: &mut Shared,
+    ) -> Fallible<Option<Blocked>> {
         let Instruction { op, rd, rs1, arg, a, b, n } = *instruction;
         let [to_offset, from_offset, _] = instruction.offsets();
         let Self { registers, scratchpad, clock, .. } = self;
@@ -197,7 +211,7 @@ impl Core {
                 )?;
             }
             Opcode::Lldi => {
-                if arg != 0 && shared.job.bundle.manifest.numerics == Numerics::Ideal {
+                if arg != 0 && shared.context.bundle.manifest.numerics == Numerics::Ideal {
                     return Err("ideal numerics can only fill with zero".into());
                 }
                 let cells = destination()?;
@@ -215,13 +229,13 @@ impl Core {
                 return Err("a core cannot talk to itself".into());
             }
             Opcode::Send if rd != rs1 => return Err("send needs its register in rd too".into()),
-            Opcode::Send => return Ok(Some(Pause::Send { to: peer, cells: source()? })),
-            Opcode::Recv => return Ok(Some(Pause::Recv { from: peer, cells: destination()? })),
-            Opcode::Sync => return Ok(Some(Pause::Sync { to: peer, event })),
+            Opcode::Send => return Ok(Some(Blocked::Send { to: peer, cells: source()? })),
+            Opcode::Recv => return Ok(Some(Blocked::Recv { from: peer, cells: destination()? })),
+            Opcode::Sync => return Ok(Some(Blocked::Sync { to: peer, event })),
             _ => {
                 let count = b as usize;
                 if self.events[event].len() < count {
-                    return Ok(Some(Pause::Wait { event, count }));
+                    return Ok(Some(Blocked::Wait { event, count }));
                 }
                 self.events[event].drain(..count).for_each(|past| clock.follow(&past));
             }

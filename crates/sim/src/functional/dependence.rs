@@ -5,10 +5,10 @@
 //! values: a byte is marked if it derives from an input or a state. Transfers carry the marks byte by
 //! byte, and a computation marks its whole result if any source is marked.
 
-use super::Step;
+use super::Fallible;
 use super::core::ADDRESSABLE_BYTES;
 use super::memory::{Cell, Memory};
-use super::operation::Operation;
+use super::operation::Operands;
 use super::registers::Registers;
 use pimc_bundle::{Manifest, Programs, Region};
 use pimc_target::isa::{Instruction, Opcode, Unit};
@@ -21,7 +21,7 @@ const BYTE: Cell = Cell { span: 1, stored: 1 };
 /// For each instruction of each core, whether it computes on, copies, loads or stores data that
 /// derives from the sample. `None` for programs that do not run as the manifest describes them.
 pub fn works_on_sample(programs: &Programs, manifest: &Manifest) -> Option<Vec<Vec<bool>>> {
-    let mut machine = Machine::new(programs, manifest).ok()?;
+    let mut machine = MarkedMachine::new(programs, manifest).ok()?;
     let mut runnable = Vec::from_iter(0..programs.cores.len());
     while let Some(id) = runnable.pop() {
         runnable.extend(machine.advance(id).ok()?.into_iter().flatten());
@@ -29,15 +29,15 @@ pub fn works_on_sample(programs: &Programs, manifest: &Manifest) -> Option<Vec<V
     Some(machine.cores.into_iter().map(|core| core.works_on_sample).collect())
 }
 
-struct Machine<'a> {
+struct MarkedMachine<'a> {
     programs: &'a Programs,
     manifest: &'a Manifest,
-    cores: Vec<Core>,
+    cores: Vec<MarkedCore>,
     /// Constants and spills are written here. All else is the sample's.
     global: Memory,
 }
 
-struct Core {
+struct MarkedCore {
     registers: Registers,
     scratchpad: Memory,
     /// One for each instruction that has run, so its length is the program counter.
@@ -46,17 +46,17 @@ struct Core {
     waits_for: Option<usize>,
 }
 
-impl<'a> Machine<'a> {
-    fn new(programs: &'a Programs, manifest: &'a Manifest) -> Step<Self> {
+impl<'a> MarkedMachine<'a> {
+    fn new(programs: &'a Programs, manifest: &'a Manifest) -> Fallible<Self> {
         let cores = programs
             .cores
             .iter()
             .zip(programs.target.cores())
-            .map(|(_, (_, core))| Core::new(core.local_bytes()));
+            .map(|(_, (_, core))| MarkedCore::new(core.local_bytes()));
         let mut machine = Self {
             programs,
             manifest,
-            cores: cores.collect::<Step<_>>()?,
+            cores: cores.collect::<Fallible<_>>()?,
             global: Memory::new("global memory", manifest.global_bytes, BYTE)?,
         };
         for constant in &manifest.constants {
@@ -74,7 +74,7 @@ impl<'a> Machine<'a> {
         Ok(machine)
     }
 
-    fn mark(&mut self, region: Region, mark: u8) -> Step {
+    fn mark(&mut self, region: Region, mark: u8) -> Fallible {
         let scratchpad = &mut self.cores.get_mut(region.core).ok_or("no such core")?.scratchpad;
         let cells = scratchpad.locate(region.address as i64, region.bytes as i64)?;
         scratchpad.write(cells).fill(mark);
@@ -82,7 +82,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Runs a core up to its next message. If the other core waits for that, passes it and gives both.
-    fn advance(&mut self, id: usize) -> Step<Option<[usize; 2]>> {
+    fn advance(&mut self, id: usize) -> Fallible<Option<[usize; 2]>> {
         while let Some(instruction) = self.next_instruction(id) {
             if matches!(instruction.op, Opcode::Send | Opcode::Recv) {
                 return self.meet(id, instruction);
@@ -97,7 +97,7 @@ impl<'a> Machine<'a> {
         self.programs.cores[id].get(self.cores[id].works_on_sample.len())
     }
 
-    fn meet(&mut self, id: usize, own: &Instruction) -> Step<Option<[usize; 2]>> {
+    fn meet(&mut self, id: usize, own: &Instruction) -> Fallible<Option<[usize; 2]>> {
         let peer = own.arg as usize;
         self.cores[id].waits_for = Some(peer);
         if self.cores.get(peer).ok_or("no such core")?.waits_for != Some(id) {
@@ -120,7 +120,7 @@ impl<'a> Machine<'a> {
         Ok(Some(ids))
     }
 
-    fn execute(&mut self, id: usize, instruction: &Instruction) -> Step<bool> {
+    fn execute(&mut self, id: usize, instruction: &Instruction) -> Fallible<bool> {
         let core = &mut self.cores[id];
         match instruction.op.unit() {
             Unit::Scalar => core.registers.scalar(instruction, self.manifest).map(|()| false),
@@ -135,8 +135,8 @@ impl<'a> Machine<'a> {
     }
 }
 
-impl Core {
-    fn new(local_bytes: u64) -> Step<Self> {
+impl MarkedCore {
+    fn new(local_bytes: u64) -> Fallible<Self> {
         Ok(Self {
             registers: Registers::default(),
             scratchpad: Memory::new("scratchpad", local_bytes.min(ADDRESSABLE_BYTES), BYTE)?,
@@ -145,7 +145,7 @@ impl Core {
         })
     }
 
-    fn compute(&mut self, operation: Operation) -> Step<bool> {
+    fn compute(&mut self, operation: Operands) -> Fallible<bool> {
         let mut gathered = Vec::new();
         let mut is_marked = false;
         for source in std::iter::once(operation.from).chain(operation.second) {
@@ -155,7 +155,7 @@ impl Core {
         Ok(is_marked)
     }
 
-    fn transfer(&mut self, instruction: &Instruction, global: &mut Memory) -> Step<bool> {
+    fn transfer(&mut self, instruction: &Instruction, global: &mut Memory) -> Fallible<bool> {
         let [to_offset, from_offset, _] = instruction.offsets();
         let moved = match instruction.op {
             Opcode::Lldi => {
@@ -191,12 +191,12 @@ impl Core {
         Ok(self.scratchpad.peek(moved).contains(&FROM_SAMPLE))
     }
 
-    fn destination(&self, transfer: &Instruction) -> Step<Range<usize>> {
+    fn destination(&self, transfer: &Instruction) -> Fallible<Range<usize>> {
         let address = self.registers.address(transfer.rd, transfer.offsets()[0])?;
         self.scratchpad.locate(address, transfer.n.into())
     }
 
-    fn source(&self, transfer: &Instruction) -> Step<Range<usize>> {
+    fn source(&self, transfer: &Instruction) -> Fallible<Range<usize>> {
         let address = self.registers.address(transfer.rs1, transfer.offsets()[1])?;
         self.scratchpad.locate(address, transfer.n.into())
     }

@@ -20,6 +20,14 @@ pub enum Fault {
     Whole(String),
     /// This computer cannot hold the simulation.
     Resources(String),
+    /// The caller has cancelled.
+    Stopped(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Stopped(error)
+    }
 }
 
 impl Fault {
@@ -44,6 +52,7 @@ impl Fault {
                     String::from_iter(lines)
                 ))
             }
+            Self::Stopped(error) => error,
             Self::Whole(cause) => Error::Check(cause),
             Self::Resources(cause) => Error::past_limit(cause),
         }

@@ -3,7 +3,7 @@
 use super::memory::{Cell, Memory};
 use super::races::{Access, Clock, History};
 use super::tensors::{self, Element, Observed};
-use super::{Step, Values};
+use super::{Fallible, Values};
 use pimc_base::strided::offsets;
 use pimc_bundle::{Bundle, Manifest, Port};
 use std::cmp::Reverse;
@@ -25,14 +25,18 @@ pub struct Global<'a> {
 const SHARED: usize = 0;
 
 impl<'a> Global<'a> {
-    pub fn new(bundle: &'a Bundle, port_cells: &'a [Range<usize>], samples: usize) -> Step<Self> {
+    pub fn new(
+        bundle: &'a Bundle,
+        port_cells: &'a [Range<usize>],
+        samples: usize,
+    ) -> Fallible<Self> {
         let manifest = &bundle.manifest;
         let cell = Cell::of(manifest);
         let bank = |_| {
             let memory = Memory::new("global memory", manifest.global_bytes, cell)?;
             Ok(Bank { memory, history: History::default() })
         };
-        let mut banks = (0..=samples).map(bank).collect::<Step<Vec<_>>>()?;
+        let mut banks = (0..=samples).map(bank).collect::<Fallible<Vec<_>>>()?;
         for constant in &manifest.constants {
             let count = constant.count as usize * constant.bits.map_or(1, |bits| bits as usize / 8);
             let first = constant.address as usize / cell.span;
@@ -53,11 +57,11 @@ impl<'a> Global<'a> {
         }
     }
 
-    pub fn collect(&self, sample: usize, port: &Port) -> Step<Observed> {
+    pub fn collect(&self, sample: usize, port: &Port) -> Fallible<Observed> {
         let element = Element::new(self.manifest, port.quantization);
         let memory = &self.banks[1 + sample].memory;
         let values = cells_of(port, self.manifest).map(|at| Ok(element.decode(memory.read(at)?)));
-        let values = values.collect::<Step<_>>();
+        let values = values.collect::<Fallible<_>>();
         let values = values.map_err(|cause| format!("output {} {cause}", port.name))?;
         Ok(tensors::observed(port.shape.clone(), values, element))
     }
@@ -69,7 +73,7 @@ impl<'a> Global<'a> {
         (scratchpad, local): (&mut Memory, Range<usize>),
         sample: usize,
         (access, clock): (Access, &Clock),
-    ) -> Step {
+    ) -> Fallible {
         let span = scratchpad.cell.span;
         let cells = self.banks[SHARED].memory.locate(address, (local.len() * span) as i64)?;
         let mut content = access.writes;

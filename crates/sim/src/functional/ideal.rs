@@ -1,9 +1,9 @@
 //! Arithmetic under `ideal` numerics: every element is an exact `f32`.
 
-use super::Step;
+use super::Fallible;
 use super::matvec::Sparse;
 use super::memory::Memory;
-use super::operation::{Operation, Vector};
+use super::operation::{Operands, Vector};
 use bytemuck::{cast_slice, cast_slice_mut};
 use pimc_bundle::RangeCheck;
 use pimc_target::isa::Opcode;
@@ -19,11 +19,11 @@ pub struct Ideal {
 impl Ideal {
     pub fn multiply(
         &mut self,
-        Operation { to, from, .. }: Operation,
+        Operands { to, from, .. }: Operands,
         weights: &[u8],
         relu: bool,
         memory: &mut Memory,
-    ) -> Step {
+    ) -> Fallible {
         let input: &[f32] = cast_slice(from.read(memory, &mut self.gathered[0])?);
         self.input.set(input, |x| x);
         let sums = cast_slice_mut(to.write(memory)?);
@@ -34,7 +34,7 @@ impl Ideal {
         Ok(())
     }
 
-    pub fn vector(&mut self, operation: Operation, memory: &mut Memory) -> Step {
+    pub fn vector(&mut self, operation: Operands, memory: &mut Memory) -> Fallible {
         let Self { gathered: [first, second], result, .. } = self;
         let x: &[f32] = cast_slice(operation.from.read(memory, first)?);
         let y = operation.second.map(|y| y.read(memory, second)).transpose()?;
@@ -61,7 +61,7 @@ impl Ideal {
         Ok(())
     }
 
-    pub fn check_range(&mut self, check: &RangeCheck, source: Vector, memory: &Memory) -> Step {
+    pub fn check_range(&mut self, check: &RangeCheck, source: Vector, memory: &Memory) -> Fallible {
         let values: &[f32] = cast_slice(source.read(memory, &mut self.gathered[0])?);
         let RangeCheck { layer, recipe, min, max, .. } = check;
         match values.iter().find(|&&value| !check.admits(value)) {

@@ -1,9 +1,9 @@
 //! Arithmetic under `int8` numerics: signed little-endian integers of one to four bytes.
 
-use super::Step;
+use super::Fallible;
 use super::matvec::Sparse;
 use super::memory::Memory;
-use super::operation::{Operation, Vector};
+use super::operation::{Operands, Vector};
 use pimc_target::isa::{Opcode, fixed_sigmoid, fixed_tanh};
 
 /// Buffers that are reused from one instruction to the next.
@@ -27,12 +27,12 @@ impl Integer {
 
     pub fn multiply(
         &mut self,
-        operation: Operation,
+        operation: Operands,
         weights: &[u8],
         relu: bool,
         memory: &mut Memory,
-    ) -> Step {
-        let Operation { to, from, .. } = operation;
+    ) -> Fallible {
+        let Operands { to, from, .. } = operation;
         let weights: &[i8] = bytemuck::cast_slice(weights);
         load(from, memory, &mut self.gathered, &mut self.x)?;
         self.result.clear();
@@ -50,7 +50,7 @@ impl Integer {
         self.store_sums(to, relu, memory)
     }
 
-    pub fn inputs(&mut self, operation: Operation, memory: &Memory) -> Step<&[i64]> {
+    pub fn inputs(&mut self, operation: Operands, memory: &Memory) -> Fallible<&[i64]> {
         load(operation.from, memory, &mut self.gathered, &mut self.x)?;
         Ok(&self.x)
     }
@@ -58,19 +58,19 @@ impl Integer {
     /// An `mvmul` whose sums come from `crossbars`.
     pub fn multiply_with(
         &mut self,
-        Operation { to, from, .. }: Operation,
+        Operands { to, from, .. }: Operands,
         crossbars: impl FnOnce(&[i64], &mut Vec<i64>),
         relu: bool,
         memory: &mut Memory,
-    ) -> Step {
+    ) -> Fallible {
         load(from, memory, &mut self.gathered, &mut self.x)?;
         self.result.clear();
         crossbars(&self.x, &mut self.result);
         self.store_sums(to, relu, memory)
     }
 
-    pub fn vector(&mut self, operation: Operation, memory: &mut Memory) -> Step {
-        let Operation { op, to, from, second, bound } = operation;
+    pub fn vector(&mut self, operation: Operands, memory: &mut Memory) -> Fallible {
+        let Operands { op, to, from, second, bound } = operation;
         let Self { gathered, x, y, result, .. } = self;
         load(from, memory, gathered, x)?;
         second.map(|second| load(second, memory, gathered, y)).transpose()?;
@@ -106,14 +106,14 @@ impl Integer {
         self.store(to, memory)
     }
 
-    fn store_sums(&mut self, to: Vector, relu: bool, memory: &mut Memory) -> Step {
+    fn store_sums(&mut self, to: Vector, relu: bool, memory: &mut Memory) -> Fallible {
         if relu {
             self.result.iter_mut().for_each(|sum| *sum = (*sum).max(0));
         }
         self.store(to, memory)
     }
 
-    fn store(&mut self, to: Vector, memory: &mut Memory) -> Step {
+    fn store(&mut self, to: Vector, memory: &mut Memory) -> Fallible {
         let bits = 8 * to.width;
         let limit = 1i64 << (bits - 1);
         let excess = |value: i64| value.wrapping_add(limit) as u64 >> bits;
@@ -143,7 +143,7 @@ pub fn from_bytes(bytes: &[u8]) -> i64 {
     (i32::from_le_bytes(word) >> (32 - 8 * bytes.len())).into()
 }
 
-fn load(from: Vector, memory: &Memory, gathered: &mut Vec<u32>, values: &mut Vec<i64>) -> Step {
+fn load(from: Vector, memory: &Memory, gathered: &mut Vec<u32>, values: &mut Vec<i64>) -> Fallible {
     let bytes = from.read(memory, gathered)?;
     values.clear();
     match from.width {

@@ -1,6 +1,8 @@
 //! The product of a vector and a row-major matrix, where a simulation spends most of its time.
+//!
+//! `pulp` compiles the loops for each width of SIMD, which needs `#[inline(always)]` down to them.
+//! Rust never fuses a multiply with an add, so every processor gives the same bits.
 
-use crate::simd;
 use std::ops::{Add, Mul};
 
 pub trait Number: Copy + Default + PartialEq + Add<Output = Self> + Mul<Output = Self> {}
@@ -45,7 +47,7 @@ impl<T: Number> Sparse<T> {
     /// `matrix` has a column for each of `sums`. Each sum adds its terms in row order.
     pub fn times<W: Copy + Into<T>>(&self, matrix: &[W], sums: &mut [T]) {
         let terms = self.terms();
-        simd::widest(
+        pulp::Arch::new().dispatch(
             #[inline(always)]
             || {
                 let done = blocks::<64, T, W>(terms, matrix, sums, 0);
@@ -79,4 +81,27 @@ fn blocks<const N: usize, T: Number, W: Copy + Into<T>>(
         first += N;
     }
     first
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_width_of_block_gives_the_plain_product() {
+        let inputs = [3, 0, -7, 0, 0, 11, 1];
+        for columns in [1, 3, 4, 17, 64, 64 + 16 + 4 + 1] {
+            let weight = |row: usize, column: usize| (row * 31 + column * 17) as i8;
+            let matrix = (0..inputs.len() * columns).map(|at| weight(at / columns, at % columns));
+            let mut sparse = Sparse::<i32>::default();
+            sparse.set(&inputs, |input| input);
+            let mut sums = vec![99; columns];
+            sparse.times(&Vec::from_iter(matrix), &mut sums);
+            for (column, &sum) in sums.iter().enumerate() {
+                let terms =
+                    (0..inputs.len()).map(|row| inputs[row] * i32::from(weight(row, column)));
+                assert_eq!(sum, terms.sum::<i32>());
+            }
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Byte-addressed memory that knows which of its cells have been written.
 
-use super::Step;
+use super::Fallible;
 use memmap2::{MmapMut, MmapOptions};
 use pimc_bundle::{Manifest, Numerics};
 use std::ops::Range;
@@ -33,7 +33,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(name: &'static str, bytes: u64, cell: Cell) -> Step<Self> {
+    pub fn new(name: &'static str, bytes: u64, cell: Cell) -> Fallible<Self> {
         let cells = usize::try_from(bytes).unwrap_or(usize::MAX) / cell.span;
         let map = |length: usize| {
             let map = MmapOptions::new().len(length).no_reserve_swap().map_anon();
@@ -45,7 +45,7 @@ impl Memory {
 
     /// The cells of `bytes` bytes at `address`.
     #[inline]
-    pub fn locate(&self, address: i64, bytes: i64) -> Step<Range<usize>> {
+    pub fn locate(&self, address: i64, bytes: i64) -> Fallible<Range<usize>> {
         if address < 0 || bytes < 1 || address as u64 + bytes as u64 > self.bytes {
             return Err(self.out_of_range(address, bytes));
         }
@@ -65,7 +65,7 @@ impl Memory {
 
     /// Every cell must have been written.
     #[inline]
-    pub fn read(&self, cells: Range<usize>) -> Step<&[u8]> {
+    pub fn read(&self, cells: Range<usize>) -> Fallible<&[u8]> {
         if self.written[cells.clone()].iter().fold(1, |all, flag| all & flag) == 0 {
             return Err(self.never_written(cells));
         }
@@ -85,7 +85,7 @@ impl Memory {
     }
 
     /// A block that is moved may have unwritten gaps, which stay unwritten, but not only those.
-    pub fn require_content(&self, cells: Range<usize>) -> Step {
+    pub fn require_content(&self, cells: Range<usize>) -> Fallible {
         if self.has_content(cells.clone()) { Ok(()) } else { Err(self.never_written(cells)) }
     }
 

@@ -1,4 +1,9 @@
 //! The functional simulator: it executes a bundle's programs, and checks every access.
+//!
+//! It knows nothing of time. Each [`core`] runs until it needs another, and the [`machine`] pairs
+//! the two ends of a message and finds deadlocks. [`memory`] refuses a read of what was never
+//! written, and [`races`] an access to global memory whose order would depend on timing, so a run
+//! that passes gives the same values on any chip. [`ideal`] and [`integer`] are the two arithmetics.
 
 mod core;
 mod dependence;
@@ -6,32 +11,34 @@ mod fault;
 mod global;
 mod ideal;
 mod integer;
-mod lasting;
 mod machine;
 pub(super) mod matvec;
 mod memory;
 mod operation;
 mod races;
 mod registers;
+mod state;
 mod tensors;
 
 pub use dependence::works_on_sample;
 pub use tensors::Observed;
 
-use crate::analog::{Crossbars, Survey, Workspace};
+use crate::analog::{AdcCalibration, Crossbars, Workspace};
 use fault::{Fault, Site};
+use pimc_base::Monitor;
 use pimc_bundle::{Bundle, Numerics, Piece, Probe, RangeCheck};
 use pimc_target::isa::Unit;
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// This many samples overlap on one machine. Machines run side by side.
 const SAMPLES_PER_MACHINE: usize = 8;
 
 /// The error says what an instruction did wrong; the machine adds where.
-type Step<T = ()> = Result<T, String>;
+type Fallible<T = ()> = Result<T, String>;
 
 /// One sample's values for each input port, in the manifest's order.
 pub type Feed<'a> = Vec<Values<'a>>;
@@ -58,16 +65,17 @@ pub enum Products<'a> {
     #[default]
     Exact,
     /// Exact, and shown to a calibration of the converters.
-    Surveyed(&'a Survey),
+    Calibrating(&'a AdcCalibration),
     Analog(&'a Crossbars),
 }
 
 /// What all machines of a run have in common.
-struct Job<'a> {
+struct RunContext<'a> {
     bundle: &'a Bundle,
     probes: &'a [Probe],
     products: Products<'a>,
-    start: &'a lasting::Start<'a>,
+    start: &'a state::Start<'a>,
+    monitor: &'a Monitor,
     port_cells: Vec<Range<usize>>,
     /// For each core, ascending: an instruction, and what to look at before it runs.
     watches: Vec<Vec<(usize, Watch<'a>)>>,
@@ -81,7 +89,7 @@ enum Watch<'a> {
 /// What enters the chip.
 pub struct Inputs<'a> {
     pub samples: Vec<Feed<'a>>,
-    pub start: Box<lasting::Start<'a>>,
+    pub start: Box<state::Start<'a>>,
     /// The samples that came before these, in earlier runs.
     pub earlier: usize,
 }
@@ -91,6 +99,7 @@ pub fn execute(
     Inputs { samples, start, earlier }: &Inputs,
     probes: &[Probe],
     products: Products,
+    monitor: &Monitor,
 ) -> Result<Vec<Results>, Fault> {
     for (core, program) in bundle.programs.cores.iter().enumerate() {
         if program.last().is_some_and(|last| last.op.unit() == Unit::Scalar) {
@@ -100,13 +109,19 @@ pub fn execute(
     }
     let port_cells = global::port_cells(&bundle.manifest);
     let watches = watches(bundle, probes)?;
-    let job = Job { bundle, probes, products, start, port_cells, watches };
+    let context = RunContext { bundle, probes, products, start, monitor, port_cells, watches };
     // Steps that share a state need one machine.
     let each = if start.is_empty() { SAMPLES_PER_MACHINE } else { usize::MAX };
     let batches = samples.par_chunks(each).enumerate();
+    let finished = AtomicUsize::new(0);
+    let run = |(index, batch): (usize, &[Feed])| {
+        let results = run_batch(&context, earlier + index * each, batch)?;
+        let done = finished.fetch_add(batch.len(), Ordering::Relaxed) + batch.len();
+        monitor.progress("samples", done, samples.len())?;
+        Ok(results)
+    };
     // Collected whole, so that the fault is the first batch's whatever the thread count.
-    let batches: Vec<_> =
-        batches.map(|(index, batch)| run_batch(&job, earlier + index * each, batch)).collect();
+    let batches: Vec<Result<_, Fault>> = batches.map(run).collect();
     Ok(batches.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
 }
 
@@ -137,23 +152,23 @@ fn watches<'a>(
     Ok(watches)
 }
 
-fn run_batch(job: &Job, first: usize, batch: &[Feed]) -> Result<Vec<Results>, Fault> {
-    let manifest = &job.bundle.manifest;
-    let global = global::Global::new(job.bundle, &job.port_cells, batch.len());
+fn run_batch(context: &RunContext, first: usize, batch: &[Feed]) -> Result<Vec<Results>, Fault> {
+    let manifest = &context.bundle.manifest;
+    let global = global::Global::new(context.bundle, &context.port_cells, batch.len());
     let mut global = global.map_err(Fault::Resources)?;
     for (sample, feed) in batch.iter().enumerate() {
         for (port, values) in manifest.inputs.iter().zip(feed) {
             global.feed(sample, port, values);
         }
     }
-    let captures = || job.probes.iter().map(|probe| tensors::Capture::new(probe, manifest));
+    let captures = || context.probes.iter().map(|probe| tensors::Capture::new(probe, manifest));
     let mut shared = core::Shared {
-        job,
+        context,
         samples: first..first + batch.len(),
         global,
         captures: batch.iter().map(|_| captures().collect()).collect(),
         ideal: ideal::Ideal::default(),
-        integer: integer::Integer::new(matches!(job.products, Products::Analog(_))),
+        integer: integer::Integer::new(matches!(context.products, Products::Analog(_))),
         analog: Workspace::default(),
     };
     let cores = machine::run(&mut shared)?;
@@ -162,14 +177,13 @@ fn run_batch(job: &Job, first: usize, batch: &[Feed]) -> Result<Vec<Results>, Fa
         let ports = ports.map(|port| Ok((port.name.clone(), shared.global.collect(sample, port)?)));
         let tensors = captures.into_iter().map(tensors::Capture::finish).collect();
         let left = manifest.state.iter().filter(|_| sample + 1 == batch.len());
-        let state = left.map(|state| {
-            Ok((state.pair.input.clone(), lasting::collect(state, manifest, &cores)?))
-        });
+        let state = left
+            .map(|state| Ok((state.pair.input.clone(), state::collect(state, manifest, &cores)?)));
         Ok(Results {
-            ports: ports.collect::<Step<_>>()?,
+            ports: ports.collect::<Fallible<_>>()?,
             tensors,
-            state: state.collect::<Step<_>>()?,
+            state: state.collect::<Fallible<_>>()?,
         })
     });
-    results.collect::<Step<_>>().map_err(Fault::Whole)
+    results.collect::<Fallible<_>>().map_err(Fault::Whole)
 }

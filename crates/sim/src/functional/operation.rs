@@ -1,6 +1,6 @@
 //! A matrix or vector instruction with its registers looked up.
 
-use super::Step;
+use super::Fallible;
 use super::memory::Memory;
 use pimc_target::isa::Opcode;
 
@@ -16,7 +16,7 @@ pub struct Vector {
 }
 
 #[derive(Clone, Copy)]
-pub struct Operation {
+pub struct Operands {
     pub op: Opcode,
     pub to: Vector,
     pub from: Vector,
@@ -29,7 +29,7 @@ pub struct Operation {
 impl Vector {
     /// The stored bytes of the elements. A strided vector is gathered into `buffer`.
     #[inline]
-    pub fn read<'a>(self, memory: &'a Memory, buffer: &'a mut Vec<u32>) -> Step<&'a [u8]> {
+    pub fn read<'a>(self, memory: &'a Memory, buffer: &'a mut Vec<u32>) -> Fallible<&'a [u8]> {
         if self.stride == 1 || self.len == 0 {
             return memory.read(memory.locate(self.address, self.bytes())?);
         }
@@ -46,11 +46,11 @@ impl Vector {
 
     /// The stored bytes of a destination, which is never strided.
     #[inline]
-    pub fn write(self, memory: &mut Memory) -> Step<&mut [u8]> {
+    pub fn write(self, memory: &mut Memory) -> Fallible<&mut [u8]> {
         Ok(memory.write(memory.locate(self.address, self.bytes())?))
     }
 
-    pub fn element(self, memory: &Memory, index: usize) -> Step<std::ops::Range<usize>> {
+    pub fn element(self, memory: &Memory, index: usize) -> Fallible<std::ops::Range<usize>> {
         let width = self.width as i64;
         memory.locate(self.address + index as i64 * self.stride * width, width)
     }

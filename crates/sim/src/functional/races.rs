@@ -1,4 +1,8 @@
 //! Finding accesses to global memory that no transfer or event puts in order.
+//!
+//! Each core has a vector clock, which a message or an event joins with its peer's. Each run of cells
+//! remembers its last write and the reads since. An access races with one of those if either writes,
+//! and the clock of the accessing core has not yet seen the other.
 
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
@@ -93,5 +97,39 @@ impl History {
         {
             self.0.insert(cell, recent.clone());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn access(
+        history: &mut History,
+        clock: &Clock,
+        cells: Range<usize>,
+        writes: bool,
+    ) -> Option<usize> {
+        history.record(cells, Access::new(clock, 0, writes), clock).err().map(|(cell, _)| cell)
+    }
+
+    #[test]
+    fn a_read_races_with_a_write_until_a_message_orders_them() {
+        let mut history = History::default();
+        let [mut writer, mut reader] = [0, 1].map(|core| Clock::new(core, 2));
+        assert_eq!(access(&mut history, &writer, 4..8, true), None);
+        assert_eq!(access(&mut history, &reader, 0..4, false), None);
+        assert_eq!(access(&mut history, &reader, 2..6, false), Some(4));
+        reader.meet(&mut writer);
+        assert_eq!(access(&mut history, &reader, 2..6, false), None);
+    }
+
+    #[test]
+    fn reads_do_not_race_with_each_other_but_with_a_later_write() {
+        let mut history = History::default();
+        let [first, second] = [0, 1].map(|core| Clock::new(core, 2));
+        assert_eq!(access(&mut history, &first, 0..8, false), None);
+        assert_eq!(access(&mut history, &second, 0..8, false), None);
+        assert_eq!(access(&mut history, &second, 7..9, true), Some(7));
     }
 }

@@ -1,7 +1,7 @@
 //! A core's registers and element widths, and the operands that they spell out.
 
-use super::Step;
-use super::operation::{Operation, Vector};
+use super::Fallible;
+use super::operation::{Operands, Vector};
 use pimc_bundle::{Group, Manifest, Numerics};
 use pimc_target::isa::{Instruction, Opcode, REGISTERS};
 
@@ -14,7 +14,7 @@ pub struct Registers {
 }
 
 impl Registers {
-    pub fn scalar(&mut self, instruction: &Instruction, manifest: &Manifest) -> Step {
+    pub fn scalar(&mut self, instruction: &Instruction, manifest: &Manifest) -> Fallible {
         let Instruction { op, rd, rs1, arg, a, b, .. } = *instruction;
         let value = match op {
             Opcode::Sldi => Some(arg),
@@ -31,12 +31,12 @@ impl Registers {
     }
 
     #[inline]
-    pub fn address(&self, register: u8, offset: i32) -> Step<i64> {
+    pub fn address(&self, register: u8, offset: i32) -> Fallible<i64> {
         Ok(i64::from(self.get(register)?) + i64::from(offset))
     }
 
     /// The even register of a pair holds the high word.
-    pub fn global_address(&self, even: u8, offset: i32) -> Step<i64> {
+    pub fn global_address(&self, even: u8, offset: i32) -> Fallible<i64> {
         if !even.is_multiple_of(2) {
             return Err("a global address needs an even register".into());
         }
@@ -45,15 +45,15 @@ impl Registers {
         Ok((i64::from(high) << 32 | i64::from(low)).saturating_add(offset.into()))
     }
 
-    pub fn matrix_operation(&self, instruction: &Instruction, group: &Group) -> Step<Operation> {
+    pub fn matrix_operation(&self, instruction: &Instruction, group: &Group) -> Fallible<Operands> {
         let [input, output] = self.widths()?;
         let to = self.vector(instruction.rd, 0, group.cols, output)?;
         let from = self.vector(instruction.rs1, 0, group.rows, input)?;
-        Ok(Operation { op: Opcode::Mvmul, to, from, second: None, bound: 0 })
+        Ok(Operands { op: Opcode::Mvmul, to, from, second: None, bound: 0 })
     }
 
     #[inline]
-    pub fn vector_operation(&self, instruction: &Instruction) -> Step<Operation> {
+    pub fn vector_operation(&self, instruction: &Instruction) -> Fallible<Operands> {
         use Opcode::*;
         let Instruction { op, rd, rs1, arg, n, .. } = *instruction;
         let rs2 = arg as u8;
@@ -72,26 +72,26 @@ impl Registers {
             Vrsu | Vrsl => bound = self.get(rs2)?,
             _ => second = Some(self.vector(rs2, offsets[2], len, input)?),
         }
-        Ok(Operation { op, to, from, second, bound })
+        Ok(Operands { op, to, from, second, bound })
     }
 
     #[inline]
-    fn vector(&self, register: u8, offset: i32, len: usize, width: usize) -> Step<Vector> {
+    fn vector(&self, register: u8, offset: i32, len: usize, width: usize) -> Fallible<Vector> {
         let address = self.address(register, 0)? + i64::from(offset) * width as i64;
         Ok(Vector { address, len, stride: 1, width })
     }
 
     #[inline]
-    fn get(&self, register: u8) -> Step<i32> {
+    fn get(&self, register: u8) -> Fallible<i32> {
         self.values[usize::from(register)].ok_or_else(|| format!("r{register} was never set"))
     }
 
-    fn widths(&self) -> Step<[usize; 2]> {
+    fn widths(&self) -> Fallible<[usize; 2]> {
         self.widths.ok_or_else(|| "computes before the first setbw".into())
     }
 }
 
-fn width(bits: i32, manifest: &Manifest) -> Step<usize> {
+fn width(bits: i32, manifest: &Manifest) -> Fallible<usize> {
     match manifest.numerics {
         Numerics::Ideal if bits as u32 == manifest.bits => Ok(manifest.element_bytes() as usize),
         Numerics::Ideal => Err(format!("ideal numerics use {} bits throughout", manifest.bits)),

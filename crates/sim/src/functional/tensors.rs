@@ -1,6 +1,6 @@
 //! Tensors as they enter the chip, leave it, or are seen in its scratchpads.
 
-use super::Step;
+use super::Fallible;
 use super::memory::Memory;
 use pimc_base::strided::offsets;
 use pimc_base::tensor::Array;
@@ -89,7 +89,7 @@ impl<'a> Capture<'a> {
     }
 
     /// An element that was never written is taken as NaN.
-    pub fn take(&mut self, piece: &Piece, scratchpad: &Memory) -> Step {
+    pub fn take(&mut self, piece: &Piece, scratchpad: &Memory) -> Fallible {
         let [_, height, width, depth] = self.probe.dims;
         let [image, top, left, front] = piece.origin.map(|at| at as usize);
         let [rows, columns, channels] = piece.extent.map(|size| size as usize);

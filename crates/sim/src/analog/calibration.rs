@@ -3,14 +3,14 @@
 
 use super::block::{Block, blocks};
 use super::cells::Programmer;
+use super::classes::{GroupClasses, GroupId};
 use super::drive::Drive;
 use super::histogram::Histogram;
-use super::numbering::{Numbering, Place};
 use super::random::{Draw, Stream};
 use super::scheme::Scheme;
 use super::{Mvmul, Workspace};
-use crate::simd;
 use pimc_bundle::{Bundle, Group, Readout};
+use pimc_target::CoreId;
 use pimc_target::isa::Opcode;
 use rand::RngExt;
 use rayon::prelude::*;
@@ -20,13 +20,13 @@ use std::sync::{Mutex, PoisonError};
 /// About this many of a matrix's `mvmul`s are watched, however many there are.
 const WATCHED: f64 = 1024.0;
 
-pub struct Survey {
-    scheme: Scheme,
-    numbering: Numbering,
-    matrices: Vec<Watched>,
+pub struct AdcCalibration {
+    classes: GroupClasses,
+    matrices: Vec<MatrixSums>,
 }
 
-struct Watched {
+struct MatrixSums {
+    scheme: Scheme,
     readout: Readout,
     blocks: Vec<Block>,
     /// Of its `mvmul`s.
@@ -35,36 +35,42 @@ struct Watched {
     histograms: Mutex<Vec<Histogram>>,
 }
 
-impl Survey {
+impl AdcCalibration {
     /// For a run of this many samples on a physical chip.
     pub fn new(bundle: &Bundle, samples: usize) -> Self {
-        let scheme = Scheme::of(bundle.programs.target.plain_core());
-        let numbering = Numbering::by_matrix(&bundle.manifest);
-        let watch = |(place, uses): (&Place, usize)| {
+        let classes = GroupClasses::by_matrix(&bundle.manifest);
+        let watch = |(place, uses): (&GroupId, usize)| {
             let group = place.group(&bundle.manifest);
-            let scheme = scheme.holding(group);
-            Watched {
+            let core = bundle.programs.target.core(CoreId::new(place.core));
+            let scheme = Scheme::of(core).holding(group);
+            MatrixSums {
+                scheme,
                 readout: readout(bundle, group),
                 blocks: blocks(bundle, group, scheme, Programmer::faultless(scheme)),
                 share: WATCHED / (uses * samples) as f64,
                 histograms: Mutex::new(vec![Histogram::default(); scheme.slices()]),
             }
         };
-        let matrices = numbering.firsts.par_iter().zip(uses(bundle, &numbering));
-        Self { scheme, matrices: matrices.map(watch).collect(), numbering }
+        let matrices = classes.representatives.par_iter().zip(uses(bundle, &classes));
+        Self { matrices: matrices.map(watch).collect(), classes }
     }
 
     pub fn watch(&self, mvmul: Mvmul, inputs: &[i64], workspace: &mut Workspace) {
-        let matrix = &self.matrices[self.numbering.of(mvmul.place)];
+        let matrix = &self.matrices[self.classes.of(mvmul.place)];
         if mvmul.random(Draw::default(), Stream::Survey).random::<f64>() >= matrix.share {
             return;
         }
-        let is_signed = self.scheme.has_signed_drive(Some(&matrix.readout));
-        let drive = Drive::new(mvmul.input_bits, self.scheme.dac_bits, is_signed);
-        for (block, inputs) in matrix.blocks.iter().zip(inputs.chunks(self.scheme.active_rows)) {
-            let sums = simd::widest(
+        let is_signed = matrix.scheme.has_signed_drive(Some(&matrix.readout));
+        let drive = Drive::new(mvmul.input_bits, matrix.scheme.dac_bits, is_signed);
+        for (block, inputs) in matrix.blocks.iter().zip(inputs.chunks(matrix.scheme.active_rows)) {
+            let buffers = &mut workspace.wide.sums;
+            let sums = pulp::Arch::new().dispatch(
                 #[inline(always)]
-                || block.columns.read(inputs, drive, &mut workspace.wide.sums),
+                move || {
+                    // Moved out, so that the result may borrow it.
+                    let buffers = buffers;
+                    block.columns.read(inputs, drive, buffers)
+                },
             );
             let mut histograms = matrix.histograms.lock().unwrap_or_else(PoisonError::into_inner);
             for (read, sums) in drive.reads().zip(sums.chunks(block.columns.count())) {
@@ -79,9 +85,9 @@ impl Survey {
 
     /// A readout for each matrix, in the order of `data.bin`.
     pub fn finish(self) -> Vec<Readout> {
-        let fit = |Watched { readout, histograms, .. }| {
+        let fit = |MatrixSums { scheme, readout, histograms, .. }| {
             let histograms = histograms.into_inner().unwrap_or_else(PoisonError::into_inner);
-            Readout { adc_steps: steps(&histograms, self.scheme), ..readout }
+            Readout { adc_steps: steps(&histograms, scheme), ..readout }
         };
         let mut readouts: Vec<_> = self.matrices.into_par_iter().map(fit).collect();
         readouts.sort_by_key(|readout| readout.offset);
@@ -95,11 +101,11 @@ fn readout(bundle: &Bundle, group: &Group) -> Readout {
 }
 
 /// For each matrix, the `mvmul`s of one sample.
-fn uses(bundle: &Bundle, numbering: &Numbering) -> Vec<usize> {
-    let mut uses = vec![0; numbering.firsts.len()];
+fn uses(bundle: &Bundle, classes: &GroupClasses) -> Vec<usize> {
+    let mut uses = vec![0; classes.representatives.len()];
     for (core, program) in bundle.programs.cores.iter().enumerate() {
         for mvmul in program.iter().filter(|instruction| instruction.op == Opcode::Mvmul) {
-            uses[numbering.of(Place { core, group: mvmul.b as usize })] += 1;
+            uses[classes.of(GroupId { core, group: mvmul.b as usize })] += 1;
         }
     }
     uses

@@ -6,25 +6,27 @@ use std::hash::Hash;
 
 /// An array group of a core.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct GroupId {
     pub core: usize,
     pub group: usize,
 }
 
-impl Place {
+impl GroupId {
     pub(super) fn group(self, manifest: &Manifest) -> &Group {
         &manifest.groups[self.core][self.group]
     }
 }
 
-pub struct Numbering {
+/// Numbers the array groups so that those which hold the same cells share a number. Without faults
+/// of programming all copies of a matrix do, and are simulated once.
+pub struct GroupClasses {
     /// For each number, the first group that has it.
-    pub firsts: Vec<Place>,
+    pub representatives: Vec<GroupId>,
     /// For each core, for each group.
     numbers: Vec<Vec<usize>>,
 }
 
-impl Numbering {
+impl GroupClasses {
     /// Every group has a number of its own.
     pub fn by_place(manifest: &Manifest) -> Self {
         Self::by(manifest, |place| place)
@@ -35,23 +37,25 @@ impl Numbering {
         Self::by(manifest, |place| *place.group(manifest))
     }
 
-    pub fn of(&self, place: Place) -> usize {
+    pub fn of(&self, place: GroupId) -> usize {
         self.numbers[place.core][place.group]
     }
 
-    fn by<K: Hash + Eq>(manifest: &Manifest, key: impl Fn(Place) -> K) -> Self {
-        let mut firsts = Vec::new();
+    fn by<K: Hash + Eq>(manifest: &Manifest, key: impl Fn(GroupId) -> K) -> Self {
+        let mut representatives = Vec::new();
         let mut known = FxHashMap::default();
         let mut number = |place| {
             *known.entry(key(place)).or_insert_with(|| {
-                firsts.push(place);
-                firsts.len() - 1
+                representatives.push(place);
+                representatives.len() - 1
             })
         };
         let cores = manifest.groups.iter().enumerate();
         let numbers = cores
-            .map(|(core, own)| (0..own.len()).map(|group| number(Place { core, group })).collect())
+            .map(|(core, own)| {
+                (0..own.len()).map(|group| number(GroupId { core, group })).collect()
+            })
             .collect();
-        Self { firsts, numbers }
+        Self { representatives, numbers }
     }
 }

@@ -1,7 +1,7 @@
-//! What is in the scratchpads before the first sample, and what the last one leaves there.
+//! State and resident constants: what is in the scratchpads before the first sample, and what the last one leaves there.
 
-use super::Step;
-use super::core::Core;
+use super::Fallible;
+use super::core::CoreState;
 use super::memory::{Cell, Memory};
 use super::tensors::{self, Element, Observed};
 use pimc_base::strided::offsets;
@@ -12,7 +12,7 @@ use std::ops::Range;
 /// The values of each of a manifest's states. One that has none starts as zeros.
 pub type Start<'a> = [Option<Cow<'a, [f32]>>];
 
-pub fn install(bundle: &Bundle, start: &Start, cores: &mut [Core]) -> Step {
+pub fn install(bundle: &Bundle, start: &Start, cores: &mut [CoreState]) -> Fallible {
     for one in &bundle.manifest.resident {
         write(cores, &one.region, &mut &bundle.data[one.offset as usize..])?;
     }
@@ -31,7 +31,7 @@ pub fn install(bundle: &Bundle, start: &Start, cores: &mut [Core]) -> Step {
     Ok(())
 }
 
-pub fn collect(state: &State, manifest: &Manifest, cores: &[Core]) -> Step<Observed> {
+pub fn collect(state: &State, manifest: &Manifest, cores: &[CoreState]) -> Fallible<Observed> {
     let (element, size) = element_of(state, manifest);
     let mut stored = Vec::new();
     for region in &state.regions {
@@ -44,7 +44,7 @@ pub fn collect(state: &State, manifest: &Manifest, cores: &[Core]) -> Step<Obser
 }
 
 /// Takes what the region holds off the front of `source`.
-fn write(cores: &mut [Core], region: &Region, source: &mut &[u8]) -> Step {
+fn write(cores: &mut [CoreState], region: &Region, source: &mut &[u8]) -> Fallible {
     let scratchpad = &mut cores[region.core].scratchpad;
     let room = scratchpad.write(cells(scratchpad, region)?);
     let own = source.split_off(..room.len()).ok_or("a region is larger than what it holds")?;
@@ -52,7 +52,7 @@ fn write(cores: &mut [Core], region: &Region, source: &mut &[u8]) -> Step {
     Ok(())
 }
 
-fn cells(scratchpad: &Memory, region: &Region) -> Step<Range<usize>> {
+fn cells(scratchpad: &Memory, region: &Region) -> Fallible<Range<usize>> {
     scratchpad.locate(region.address as i64, region.bytes as i64)
 }
 
