@@ -57,14 +57,17 @@ const RANGES: &[(&str, f64, f64)] = &[
     ("seconds_since_programming", 0.0, 1e12),
     ("endurance", 1.0, 1e30),
     ("switch_id", -MAX_COUNT, MAX_COUNT),
-    ("", 0.0, MAX_COUNT),
 ];
+
+/// The least and the greatest number that the key with this path may hold.
+fn range(path: &str) -> [f64; 2] {
+    let own = RANGES.iter().find(|(ending, ..)| path.ends_with(ending));
+    own.map_or([0.0, MAX_COUNT], |&(_, least, most)| [least, most])
+}
 
 pub fn check(config: &ChipConfig) -> Result<(), Fault> {
     for (key, value) in keys::leaves(config) {
-        let Some(&(_, least, most)) = RANGES.iter().find(|range| key.ends_with(range.0)) else {
-            continue;
-        };
+        let [least, most] = range(&key);
         let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
         for number in items.iter().filter_map(serde_json::Value::as_f64) {
             if number < least {

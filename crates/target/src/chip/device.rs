@@ -6,34 +6,41 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-section!(DeviceConfig {
-    encoding: Encoding = Encoding::Offset,
-    /// Rows driven at once; without it, all.
-    active_rows: Option<u32> = None,
-    /// Without it, calibrated where there are samples, and otherwise the whole range.
-    adc_range: Option<AdcRange> = None,
-    cell_model: CellModel = CellModel::Gaussian,
-    /// Standard deviation of a cell's programmed level, as a share of its full scale.
-    programming_variation: f64 = 0.0,
-    /// Share of cells stuck at their lowest level.
-    stuck_low: f64 = 0.0,
-    /// Share of cells stuck at their highest level.
-    stuck_high: f64 = 0.0,
-    /// Standard deviation that each read adds to each cell, as a share of its full scale.
-    read_noise: f64 = 0.0,
+section!(
+/// The `device` section of a chip file.
+DeviceConfig {
+    /// How a signed weight lies in cells: `offset`, `offset-flipped` or `differential`.
+    encoding: Encoding = Encoding::Offset => "",
+    /// How many are driven at once, at most `dac_count`. Without it, all.
+    active_rows: Option<u32> = None => "rows",
+    /// Where a converter clips: a share of the largest sum that a column can give, or `calibrated`.
+    /// Without it, calibrated where there are samples, and otherwise 1.
+    adc_range: Option<AdcRange> = None => "share",
+    /// `gaussian`, or `pcm` for phase-change cells that drift.
+    cell_model: CellModel = CellModel::Gaussian => "",
+    /// The standard deviation of a cell's programmed level, as a share of its full scale.
+    programming_variation: f64 = 0.0 => "share",
+    /// The cells that are stuck at their lowest level.
+    stuck_low: f64 = 0.0 => "share",
+    /// The cells that are stuck at their highest level.
+    stuck_high: f64 = 0.0 => "share",
+    /// The standard deviation that each read adds to each cell, as a share of its full scale.
+    read_noise: f64 = 0.0 => "share",
     /// How long `pcm` cells have drifted.
-    seconds_since_programming: f64 = 0.0,
+    seconds_since_programming: f64 = 0.0 => "s",
     /// Whether the results of `pcm` cells are scaled up by what drift has taken on average.
-    drift_compensation: bool = true,
-    /// Without it the chip cannot be reprogrammed.
-    write: Option<WriteConfig> = None,
+    drift_compensation: bool = true => "",
+    /// Writing the cells. Without this section the chip cannot be reprogrammed.
+    write: Option<WriteConfig> = None => "",
 });
 
 section!(WriteConfig {
-    row_ns: f64 = 86.0,
-    cell_pj: f64 = 1.38,
-    /// The writes that a cell survives.
-    endurance: Option<f64> = None,
+    /// Writing one row of one crossbar. A core writes one row at a time.
+    row_ns: f64 = 86.0 => "ns",
+    /// Writing one cell.
+    cell_pj: f64 = 1.38 => "pJ",
+    /// What a cell survives.
+    endurance: Option<f64> = None => "writes",
 });
 
 /// How a signed weight of b bits lies in cells of c bits, which have no sign.

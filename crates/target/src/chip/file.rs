@@ -32,6 +32,17 @@ impl Chip {
         Ok(chip)
     }
 
+    /// A preset or a file, as `--chip` names them. A bare word is a preset, unless only a file has
+    /// that name.
+    pub fn named(name: impl AsRef<Path>) -> Result<Self> {
+        let path = name.as_ref();
+        let word = path.to_str().filter(|text| !text.contains(['.', '/', '\\']));
+        match word.map(Self::preset) {
+            Some(preset) if preset.is_ok() || !path.exists() => preset,
+            _ => Self::load(path),
+        }
+    }
+
     /// A bundle's chip, whose table was written with it.
     pub fn load_written(path: &Path) -> Result<Self> {
         Self::read(path, MissingTable::Refuse)

@@ -10,6 +10,8 @@ mod effects;
 pub(crate) mod file;
 mod keys;
 mod presets;
+#[cfg(test)]
+mod reference;
 mod scaling;
 #[cfg(test)]
 mod tests;

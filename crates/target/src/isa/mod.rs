@@ -17,12 +17,19 @@ pub const EVENTS: usize = 32;
 /// One record of a `.pim` file. What `arg`, `a`, `b` and `n` mean depends on the opcode.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Instruction {
+    /// What it does.
     pub op: Opcode,
+    /// The register with the destination's address, or a scalar instruction's destination.
     pub rd: u8,
+    /// The register with the first source's address.
     pub rs1: u8,
+    /// A second source register, an immediate, the other core, or the weight bits of an `mvmul`.
     pub arg: i32,
+    /// Which operands the offset applies to, an event, the ReLU flag of an `mvmul`, or input bits.
     pub a: i32,
+    /// The offset, the array group of an `mvmul`, the count of a `wait`, or output bits.
     pub b: i32,
+    /// The length: elements for a vector instruction, and bytes for a transfer.
     pub n: i32,
 }
 
