@@ -37,7 +37,7 @@ pub use bundle::{
     AccuracyOptions, Bundle, CoreProgram, CrossbarModel, GenerateError, GenerateOptions,
     Generation, RunOptions, RunResult, TimeOptions,
 };
-pub use compile::{Compiled, compile};
+pub use compile::{Compiled, View, WriteOptions, compile};
 pub use frontend::{LoadOptions, Model};
 pub use options::{Depthwise, Effort, Lever, Objective, Options, Replication};
 pub use pimc_base::error::{Amounts, Resource, Shortage};
@@ -49,5 +49,6 @@ pub use pimc_sim::Device;
 pub use pimc_sim::timing::TimingModel;
 pub use pimc_target::Chip;
 pub use pimc_target::isa;
+pub use report::Report;
 pub use runner::Accuracy;
 pub use verify::{Distance, QuantizationError, Verification, VerifyOptions, WorstChannel};

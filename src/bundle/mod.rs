@@ -50,6 +50,13 @@ impl Bundle {
         Self { dir: dir.into(), _scratch: None }
     }
 
+    /// A place for a bundle that is removed again with the last clone of this.
+    pub(crate) fn temporary() -> Result<Self> {
+        let scratch =
+            Temporary::scratch_folder().map_err(|cause| Error::io(&std::env::temp_dir(), cause))?;
+        Ok(Self { dir: scratch.path().join("bundle"), _scratch: Some(scratch.into()) })
+    }
+
     /// Its folder.
     pub fn dir(&self) -> &Path {
         &self.dir

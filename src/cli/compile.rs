@@ -3,14 +3,10 @@
 use super::flags::CompileFlags;
 use super::output;
 use super::typed::Typed;
-use crate::Model;
-use crate::compile::{View, standing_notices};
-use crate::files::{Input, guard_bundle};
+use crate::files::Input;
 use crate::report::summary::summary;
-use pimc_base::Error;
+use crate::{Model, View, WriteOptions};
 use pimc_base::text::one_line;
-use pimc_bundle as bundle;
-use pimc_bundle::Writer;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -37,24 +33,25 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let dir = args.output.unwrap_or_else(|| default_folder(&path));
     let flags = &args.typed.flags;
     let chip = flags.chip.chip()?;
-    let options = flags.options.options(&flags.chip)?;
+    let mut options = flags.options.options(&flags.chip)?;
     let comparison = flags.verify_options()?;
-    Writer::check(&dir)?;
-    let inputs = [vec![Input::model(&path)], args.typed.inputs()].concat();
-    // No other view can be an input.
-    let views: &[_] = if args.emit.contains(&View::Mapping) { &["mapping.json"] } else { &[] };
-    for name in guard_bundle(&inputs, &dir, views)? {
-        bundle::release_view(&dir, &name).map_err(|cause| Error::io(&dir, cause))?;
-    }
-    let model = Model::load(&path, &flags.loading.load_options())?;
-    output::notices(standing_notices(&model, &options));
-    // The weights stay in their file until they are written out.
-    let files = model.maps();
-    bundle::before_commit(move || files.require_unchanged());
+    let mut writing = WriteOptions::default();
+    writing.views = args.emit;
+    writing.prepare_folder(&dir, &[vec![Input::model(&path)], args.typed.inputs()].concat())?;
 
-    let compiled = output::during("compiling", |_| crate::compile(&model, &chip, &options))?;
-    output::notices(compiled.notices().iter().filter(|&notice| !chip.notices().contains(notice)));
-    output::during("writing", |_| compiled.write_with_views(&dir, &args.emit))?;
+    let mut loading = flags.loading.load_options();
+    let model = output::during("loading", |monitor| {
+        loading.monitor = monitor;
+        Model::load(&path, &loading)
+    })?;
+    let compiled = output::during("compiling", |monitor| {
+        options.monitor = monitor;
+        crate::compile(&model, &chip, &options)
+    })?;
+    let bundle = output::during("writing", |monitor| {
+        writing.monitor = monitor;
+        compiled.write_with(&dir, &writing)
+    })?;
     if args.json {
         output::print_json(compiled.report())?;
     } else {
@@ -65,7 +62,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     drop(compiled);
 
     let Some(comparison) = comparison else { return Ok(()) };
-    let verdict = super::verify::verify(&crate::Bundle::at(dir), &model, comparison)?;
+    let verdict = super::verify::verify(&bundle, &model, comparison)?;
     if args.json {
         output::notice(verdict);
         Ok(())

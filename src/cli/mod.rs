@@ -18,6 +18,8 @@ mod output;
 mod repeats;
 mod report;
 mod run;
+#[cfg(unix)]
+mod signals;
 mod sweep;
 mod time;
 mod typed;
@@ -84,7 +86,8 @@ file; 4 a valid model that pimc does not support; 5 it does not fit the chip or 
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    pimc_base::temporary::clear_up_on_signals();
+    #[cfg(unix)]
+    signals::clear_up_on_exit();
     match dispatch(&Cli::command().get_matches()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

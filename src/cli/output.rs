@@ -8,11 +8,15 @@ use anyhow::Context;
 use clap::builder::styling::AnsiColor;
 use indicatif::{ProgressBar, ProgressStyle};
 use pimc_base::text::printable;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 static IS_STDOUT_TAKEN: AtomicBool = AtomicBool::new(false);
+/// Those that have been printed.
+static NOTICES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// From now on results go to standard error, since they would spoil the file on standard output.
 pub fn give_up_stdout() {
@@ -39,6 +43,7 @@ pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
 }
 
 pub fn notice(text: impl Display) {
+    NOTICES.lock().unwrap_or_else(PoisonError::into_inner).insert(text.to_string());
     diagnostic("note", AnsiColor::Cyan, text);
 }
 
@@ -65,12 +70,14 @@ pub fn progress(steps: usize) -> ProgressBar {
 }
 
 /// Gives `work` a monitor that prints its notices and, on a terminal, shows how far it has come.
+/// A notice that was printed before it began, such as one of the chip's, is not repeated.
 pub fn during<T>(activity: &'static str, work: impl FnOnce(Monitor) -> T) -> T {
     let line = ProgressBar::new_spinner().with_message(activity);
     line.enable_steady_tick(std::time::Duration::from_millis(200));
     let shown = line.clone();
+    let printed = NOTICES.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let result = work(Monitor::default().with_listener(move |event| match event {
-        Event::Notice(text) => shown.suspend(|| notice(text)),
+        Event::Notice(text) if !printed.contains(text) => shown.suspend(|| notice(text)),
         Event::Progress { task, done, total } => {
             shown.set_message(format!("{activity}: {done}/{total} {task}"));
         }

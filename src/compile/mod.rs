@@ -17,7 +17,7 @@ mod widths;
 mod write;
 
 pub use widths::standing_notices;
-pub use write::View;
+pub use write::{View, WriteOptions};
 
 use crate::frontend::Model;
 use crate::graph::Graph;
@@ -80,7 +80,20 @@ struct ModelParts {
 }
 
 /// Compiles `model` for `chip`. The same arguments always give the same bundle.
+///
+/// The monitor of `options` hears the notices of the chip, of the model and of the compilation,
+/// each once. If the model does not fit, the [`Error::DoesNotFit`] names settings with which it would.
 pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled> {
+    let monitor = &options.monitor;
+    monitor.check()?;
+    monitor.notices(chip.notices());
+    monitor.notices(standing_notices(model, options));
+    let compiled = compile_without_notices(model, chip, options)?;
+    monitor.notices(compiled.notices.iter().filter(|&notice| !chip.notices().contains(notice)));
+    Ok(compiled)
+}
+
+fn compile_without_notices(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled> {
     if !(1..=32).contains(&options.bits) {
         return Err(Error::Usage(format!("--bits must be from 1 to 32, not {}", options.bits)));
     }
@@ -88,7 +101,7 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
         let options = Options { mapping: Some(rest), ..options.clone() };
         let unused = widths::unused_default(model, &layers);
         let model = model.with_layer_bits(layers)?;
-        let mut compiled = compile(&model, chip, &options)?;
+        let mut compiled = compile_without_notices(&model, chip, &options)?;
         compiled.notices.extend(model.rounding_notices().iter().cloned().chain(unused));
         return Ok(compiled);
     }
@@ -226,12 +239,13 @@ impl Compiled {
         self.report().timing.energy_pj
     }
 
-    /// What was placed where, and what it costs: the text of `report.json`.
+    /// [`Self::report`] as the text of `report.json`.
     pub fn report_json(&self) -> String {
         serde_json::to_string(self.report()).expect("a report has only string keys")
     }
 
-    pub(crate) fn report(&self) -> &Report {
+    /// What was placed where, and what it costs.
+    pub fn report(&self) -> &Report {
         match &self.form {
             Form::Whole(whole) => &whole.placed.report,
             Form::InSegments(segments) => &segments.report,
@@ -241,6 +255,12 @@ impl Compiled {
     /// What was assumed while compiling, for the user to read.
     pub fn notices(&self) -> &[String] {
         &self.notices
+    }
+}
+
+impl std::fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Compiled").field("model", &self.report().model).finish_non_exhaustive()
     }
 }
 

@@ -3,10 +3,12 @@
 use super::data::DataChunk;
 use super::describe::HOST_FILES;
 use super::{Compiled, Form, Placed};
+use crate::bundle::Bundle;
+use crate::files::{Input, guard_bundle};
 use crate::pim::{Program, print};
 use crate::report::Report;
 use crate::{codegen, spatial};
-use pimc_base::Result;
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle as bundle;
 use pimc_bundle::Writer;
 use pimc_target::CoreId;
@@ -14,6 +16,7 @@ use pimc_target::isa::Instruction;
 use rayon::prelude::*;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Matrices made at once, which bounds the weights held in memory.
 const MATRICES_IN_HAND: usize = 16;
@@ -21,9 +24,21 @@ const MATRICES_IN_HAND: usize = 16;
 const RESIDENT_WEIGHT_BYTES: usize = 64 << 20;
 
 const JSON_FOLDER: &str = "json";
+pub(super) const MAPPING_FILE: &str = "mapping.json";
+
+/// How to write a bundle. Start from [`WriteOptions::default`] and set fields.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct WriteOptions {
+    /// Extra files that show the stages of the compilation.
+    pub views: Vec<View>,
+    /// Hears of progress, and can cancel, which leaves the folder as it was.
+    pub monitor: Monitor,
+}
 
 /// An extra file, or folder of files, in the bundle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
 pub enum View {
     /// graph.txt: the IR after rewriting
     Graph,
@@ -47,32 +62,95 @@ impl Compiled {
     /// Writes the bundle into the folder `dir`, whole or not at all. An earlier bundle there is
     /// replaced; any other folder that holds files is refused.
     pub fn write(&self, dir: impl AsRef<Path>) -> Result<()> {
-        self.write_with_views(dir.as_ref(), &[])
+        self.write_with(dir, &WriteOptions::default()).map(drop)
     }
 
-    pub(crate) fn write_with_views(&self, dir: &Path, views: &[View]) -> Result<()> {
-        let writer = Writer::create(dir)?;
-        match &self.form {
+    /// As [`Self::write`], with options, and gives the bundle.
+    ///
+    /// The weights are read from the model's files only now, so this fails if those have changed.
+    pub fn write_with(&self, dir: impl AsRef<Path>, options: &WriteOptions) -> Result<Bundle> {
+        let monitor = &options.monitor;
+        monitor.check()?;
+        let writer = Writer::create(dir.as_ref())?;
+        let model = match &self.form {
             Form::Whole(whole) => {
-                whole.placed.write(&writer, &whole.program, views)?;
+                whole.placed.write(&writer, &whole.program, options)?;
                 whole.placed.fit_converters(&writer)?;
+                &whole.placed.model
             }
-            Form::InSegments(segments) => segments.write(&writer, views)?,
+            Form::InSegments(segments) => {
+                segments.write(&writer, options)?;
+                &segments.first().model
+            }
+        };
+        writer.commit(|| model.weights.require_unchanged().and(monitor.check()))?;
+        Ok(Bundle::at(dir.as_ref()))
+    }
+
+    /// Writes the bundle into the system's temporary folder, from which it goes when it is dropped.
+    pub fn write_temporary(&self, options: &WriteOptions) -> Result<Bundle> {
+        let bundle = Bundle::temporary()?;
+        self.write_with(bundle.dir(), options)?;
+        Ok(bundle)
+    }
+}
+
+impl WriteOptions {
+    /// To be called before compiling, so that no time is lost: refuses a folder that cannot be
+    /// written, or in which the bundle would overwrite one of `inputs`.
+    ///
+    /// An input that is a view of the bundle now in `dir` becomes the user's file, and so outlives it.
+    pub fn prepare_folder(&self, dir: &Path, inputs: &[Input]) -> Result<()> {
+        Writer::check(dir)?;
+        // No other view can be an input.
+        let views: &[_] = if self.views.contains(&View::Mapping) { &[MAPPING_FILE] } else { &[] };
+        for name in guard_bundle(inputs, dir, views)? {
+            bundle::release_view(dir, &name).map_err(|cause| Error::io(dir, cause))?;
         }
-        writer.commit()
+        Ok(())
+    }
+}
+
+/// Counts the tasks that threads finish, for a monitor.
+pub(super) struct SharedProgress<'a> {
+    monitor: &'a Monitor,
+    task: &'static str,
+    done: AtomicUsize,
+    total: usize,
+}
+
+impl<'a> SharedProgress<'a> {
+    pub fn new(monitor: &'a Monitor, task: &'static str, total: usize) -> Self {
+        Self { monitor, task, done: AtomicUsize::new(0), total }
+    }
+
+    /// Reports that one more is finished. Fails once the caller has cancelled.
+    pub fn advance(&self) -> Result<()> {
+        let done = self.done.fetch_add(1, Ordering::Relaxed) + 1;
+        self.monitor.progress(self.task, done, self.total)
     }
 }
 
 impl Placed {
-    pub(super) fn write(&self, writer: &Writer, program: &Program, views: &[View]) -> Result<()> {
-        let cores = (0..self.lengths.len()).into_par_iter().map(CoreId::new);
-        let programs = || cores.try_for_each(|core| self.write_core(writer, program, core, views));
-        let data = || writer.write(bundle::DATA, |out| self.write_data(out));
-        let (programs, data) = rayon::join(programs, data);
+    pub(super) fn write(
+        &self,
+        writer: &Writer,
+        program: &Program,
+        options: &WriteOptions,
+    ) -> Result<()> {
+        let progress = SharedProgress::new(&options.monitor, "programs", self.lengths.len());
+        let write_core = |core| {
+            self.write_core(writer, program, CoreId::new(core), options)?;
+            progress.advance()
+        };
+        let (programs, data) = rayon::join(
+            || (0..self.lengths.len()).into_par_iter().try_for_each(write_core),
+            || self.write_data(writer, &options.monitor),
+        );
         programs.and(data)?;
         writer.describe(&self.target, &self.manifest, &self.debug)?;
         write_report_and_host(writer, &self.report, &self.model.host)?;
-        views.iter().try_for_each(|&view| self.write_view(writer, program, view))
+        options.views.iter().try_for_each(|&view| self.write_view(writer, program, view))
     }
 
     fn write_view(&self, writer: &Writer, program: &Program, view: View) -> Result<()> {
@@ -80,7 +158,7 @@ impl Placed {
         match view {
             View::Graph => writer.write("graph.txt", |out| write!(out, "{}", self.model.graph)),
             View::Network => writer.write("network.txt", |out| write!(out, "{network}")),
-            View::Mapping => writer.write("mapping.json", |out| {
+            View::Mapping => writer.write(MAPPING_FILE, |out| {
                 write!(
                     out,
                     "{}",
@@ -106,12 +184,13 @@ impl Placed {
         writer: &Writer,
         program: &Program,
         core: CoreId,
-        views: &[View],
+        WriteOptions { views, monitor }: &WriteOptions,
     ) -> Result<()> {
         let is_listed = views.iter().any(|v| matches!(v, View::Asm | View::Json));
         let mut kept = Vec::new();
         let mut file = writer.program(core.index(), self.lengths[core])?;
         codegen::unroll(program, core, &mut |some| {
+            monitor.check()?;
             kept.extend(some.iter().filter(|_| is_listed));
             file.append(some)
         })?;
@@ -127,25 +206,33 @@ impl Placed {
         Ok(())
     }
 
-    fn write_data(&self, out: &mut impl Write) -> io::Result<()> {
-        let mut read = 0;
-        for stretches in self.data.stretches.chunks(MATRICES_IN_HAND) {
-            let encode = |data: &DataChunk| {
-                data.encode(&self.network, &self.mapping, self.target.plain_core().cells())
-            };
-            let encoded: Vec<Vec<u8>> = stretches
-                .par_iter()
-                .map(encode)
-                .collect::<Result<_>>()
-                .map_err(io::Error::other)?;
-            encoded.iter().try_for_each(|bytes| out.write_all(bytes))?;
-            read += encoded.iter().map(Vec::len).sum::<usize>();
-            if read > RESIDENT_WEIGHT_BYTES {
-                self.model.weights.release();
-                read = 0;
+    fn write_data(&self, writer: &Writer, monitor: &Monitor) -> Result<()> {
+        let encode = |chunk: &DataChunk| {
+            monitor.check()?;
+            chunk.encode(&self.network, &self.mapping, self.target.plain_core().cells())
+        };
+        // Kept apart, since the writer would take it for a fault of the disk.
+        let mut encoding = Ok(());
+        writer.write(bundle::DATA, |out| {
+            let mut resident_bytes = 0;
+            for chunks in self.data.stretches.chunks(MATRICES_IN_HAND) {
+                let encoded: Vec<Vec<u8>> = match chunks.par_iter().map(encode).collect() {
+                    Ok(encoded) => encoded,
+                    Err(error) => {
+                        encoding = Err(error);
+                        break;
+                    }
+                };
+                encoded.iter().try_for_each(|bytes| out.write_all(bytes))?;
+                resident_bytes += encoded.iter().map(Vec::len).sum::<usize>();
+                if resident_bytes > RESIDENT_WEIGHT_BYTES {
+                    self.model.weights.release();
+                    resident_bytes = 0;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })?;
+        encoding
     }
 }
 

@@ -24,10 +24,14 @@ pub fn execute(
 }
 
 /// For each segment, its readouts with converters fitted to what these samples bring it.
-pub fn fit_converters(bundle: &Segments, samples: &[Arrays]) -> Result<Vec<Vec<Readout>>> {
+pub fn fit_converters(
+    bundle: &Segments,
+    samples: &[Arrays],
+    monitor: &Monitor,
+) -> Result<Vec<Vec<Readout>>> {
     let mut samples = Vec::from_iter(samples.iter().map(Sample::new));
     let mut fitted = Vec::new();
-    in_turn(bundle, &mut samples, &Monitor::default(), |_, chip, samples| {
+    in_turn(bundle, &mut samples, monitor, |_, chip, samples| {
         fitted.push(chip.calibrate(samples)?);
         Ok(())
     })?;

@@ -22,7 +22,6 @@ pub use manifest::{
 };
 pub use programs::Programs;
 pub use segments::{Segments, segment_folder};
-pub use staging::before_commit;
 pub use state::{Pair, Region, Resident, State};
 pub use writer::Writer;
 

@@ -8,7 +8,6 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::time::Duration;
 
 const PREFIX: &str = ".pimc-partial-";
@@ -24,15 +23,6 @@ pub struct Staging {
 
 pub fn is_staging(name: &OsStr) -> bool {
     name.to_string_lossy().starts_with(PREFIX)
-}
-
-type Check = Box<dyn Fn() -> pimc_base::Result<()> + Send + Sync>;
-
-static LAST_CHECK: OnceLock<Check> = OnceLock::new();
-
-/// For a process that writes one bundle: it takes no old one's place unless `check` passes.
-pub fn before_commit(check: impl Fn() -> pimc_base::Result<()> + Send + Sync + 'static) {
-    LAST_CHECK.get_or_init(|| Box::new(check));
 }
 
 impl Staging {
@@ -61,14 +51,14 @@ impl Staging {
     }
 
     /// The new files reach the disk before the old ones go, so a power failure leaves one or the other.
+    pub fn sync(&self) -> io::Result<()> {
+        if is_temporary(&self.target) { Ok(()) } else { sync_tree(self.path()) }
+    }
+
+    /// To be called after [`Self::sync`].
     pub fn commit(&self) -> io::Result<()> {
-        let is_kept = !is_temporary(&self.target);
-        if is_kept {
-            sync_tree(self.path())?;
-        }
-        LAST_CHECK.get().map_or(Ok(()), |check| check().map_err(io::Error::other))?;
         undisturbed(|| self.put_in_place())?;
-        if is_kept {
+        if !is_temporary(&self.target) {
             self.path().parent().map_or(Ok(()), sync_folder)?;
         }
         Ok(())

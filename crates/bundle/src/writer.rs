@@ -3,6 +3,7 @@
 use crate::programs::Config;
 use crate::staging::Staging;
 use crate::{CONFIG, DEBUG, DebugInfo, MANIFEST, Manifest, contents};
+use pimc_base::error::Context;
 use pimc_base::{Error, Result};
 use pimc_target::isa::Instruction;
 use pimc_target::{Target, isa};
@@ -134,11 +135,15 @@ impl Writer {
     }
 
     /// Puts the bundle in place. Files that the user added to an earlier one are kept.
-    pub fn commit(self) -> Result<()> {
+    ///
+    /// `last_check` runs once the files are on the disk. If it fails, the folder stays as it was.
+    pub fn commit(self, last_check: impl FnOnce() -> Result<()>) -> Result<()> {
         // The place may have changed while the model was compiled.
         Self::check(&self.dir)?;
         let listed = contents::record(self.staging.path());
-        listed.and_then(|()| self.staging.commit()).map_err(|e| Error::io(&self.dir, e))
+        listed.and_then(|()| self.staging.sync()).map_err(|e| Error::io(&self.dir, e))?;
+        last_check().at(|| self.dir.display().to_string())?;
+        self.staging.commit().map_err(|e| Error::io(&self.dir, e))
     }
 
     fn failed(&self, name: &str, cause: io::Error) -> Error {
@@ -174,7 +179,7 @@ mod tests {
         let dir = root.path().join("out/b");
         let first = write(&dir, &[("data.bin", "first")]).unwrap();
         assert!(!dir.exists());
-        first.commit().unwrap();
+        first.commit(|| Ok(())).unwrap();
 
         let abandoned = write(&dir, &[("data.bin", "second")]).unwrap();
         assert_holds(&dir, &[("data.bin", "first")]);
@@ -187,11 +192,14 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join("b");
         let old = [("core_7.pim", ""), ("asm/7.s", ""), ("graph.txt", ""), ("mapping.json", "")];
-        write(&dir, &old).unwrap().commit().unwrap();
+        write(&dir, &old).unwrap().commit(|| Ok(())).unwrap();
         for name in ["notes.txt", "asm/mine.s", "graph.txt", "mapping.json"] {
             fs::write(dir.join(name), "mine").unwrap();
         }
-        write(&dir, &[("core_0.pim", "new"), ("mapping.json", "new")]).unwrap().commit().unwrap();
+        write(&dir, &[("core_0.pim", "new"), ("mapping.json", "new")])
+            .unwrap()
+            .commit(|| Ok(()))
+            .unwrap();
         let kept =
             ["notes.txt", "asm/mine.s", "graph.txt", "mapping.json.old"].map(|n| (n, "mine"));
         assert_holds(
@@ -207,7 +215,7 @@ mod tests {
         let writer = write(&root.path().join("b"), &[("config.json", "new")]).unwrap();
         fs::create_dir(root.path().join("b")).unwrap();
         fs::write(root.path().join("b/config.json"), "mine").unwrap();
-        assert!(writer.commit().unwrap_err().to_string().contains("not a bundle"));
+        assert!(writer.commit(|| Ok(())).unwrap_err().to_string().contains("not a bundle"));
         assert_holds(root.path(), &[("b/config.json", "mine")]);
     }
 
@@ -223,7 +231,7 @@ mod tests {
         }
         drop(write(&root.path().join("b"), &[]).unwrap());
         assert!(!dead.exists());
-        live.commit().unwrap();
+        live.commit(|| Ok(())).unwrap();
         assert_holds(root.path(), &[("a/data.bin", "live")]);
     }
 }

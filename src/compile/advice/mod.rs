@@ -10,8 +10,8 @@ mod trial;
 
 use crate::frontend::Model;
 use crate::options::Options;
-use pimc_base::Error;
 use pimc_base::error::{Resource, Shortage};
+use pimc_base::{Error, Result};
 use pimc_target::Chip;
 use setting::{Request, Setting};
 
@@ -19,13 +19,22 @@ const MOST_WAYS: usize = 4;
 /// Enough to double a scratchpad from a few bytes to megabytes, and to mend what that uncovers.
 const MOST_TRIALS_OF_A_WAY: usize = 24;
 
-/// Makes a shortage a refusal that says what to pass. Any other error stays as it is.
+/// Makes a shortage a refusal that says what to pass. Any other error stays as it is, and one that
+/// is fatal to a trial takes the shortage's place.
 pub fn added_to(error: Error, model: &Model, chip: &Chip, options: &Options) -> Error {
     let Error::DoesNotFit(mut shortage) = error else { return error };
-    let given = Request::new(chip, options);
-    let settings = Setting::against(shortage.resource).iter();
-    let working = settings.filter_map(|&setting| follow(setting, &shortage, model, &given));
-    let ways = Vec::from_iter(working.take(MOST_WAYS).map(|request| request.flags()));
+    let options = Options { monitor: options.monitor.silenced(), ..options.clone() };
+    let given = Request::new(chip, &options);
+    let mut ways = Vec::new();
+    for &setting in Setting::against(shortage.resource) {
+        match follow(setting, &shortage, model, &given) {
+            Ok(request) => ways.extend(request.map(|request| request.flags())),
+            Err(fatal) => return fatal,
+        }
+        if ways.len() == MOST_WAYS {
+            break;
+        }
+    }
     let mut advice = Vec::new();
     if !ways.is_empty() {
         advice.push(format!("pass {}", ways.join(", or ")));
@@ -39,25 +48,34 @@ pub fn added_to(error: Error, model: &Model, chip: &Chip, options: &Options) -> 
     Error::DoesNotFit(shortage)
 }
 
-/// A request that compiles, reached by changing `main` for the first lack, and the most direct
-/// setting for any other.
-fn follow(main: Setting, first: &Shortage, model: &Model, given: &Request) -> Option<Request> {
+/// A request that compiles, reached by changing `main` for the first shortage, and the most direct
+/// setting for any other. `None` if there is no such request.
+fn follow(
+    main: Setting,
+    first: &Shortage,
+    model: &Model,
+    given: &Request,
+) -> Result<Option<Request>> {
     let mut request = given.clone();
     let mut shortage = first.clone();
     for _ in 0..MOST_TRIALS_OF_A_WAY {
-        request = if is_same_lack(first.resource, shortage.resource) {
-            main.changed(&request, &shortage)?
+        given.options.monitor.check()?;
+        let changed = if is_same_lack(first.resource, shortage.resource) {
+            main.changed(&request, &shortage)
         } else {
             let mut settings = Setting::against(shortage.resource).iter();
-            settings.find_map(|setting| setting.changed(&request, &shortage))?
+            settings.find_map(|setting| setting.changed(&request, &shortage))
         };
+        let Some(changed) = changed else { break };
+        request = changed;
         match trial::run(model, &request, first.resource) {
-            Ok(()) => return Some(request),
+            Ok(()) => return Ok(Some(request)),
             Err(Error::DoesNotFit(next)) if !is_unmoved(&shortage, &next) => shortage = next,
-            Err(_) => return None,
+            Err(error) if error.is_fatal() => return Err(error),
+            Err(_) => break,
         }
     }
-    None
+    Ok(None)
 }
 
 /// Too few cores and too few chips are both too few crossbars.

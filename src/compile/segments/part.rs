@@ -1,6 +1,7 @@
 //! Compiling segments side by side, and keeping of each only what is small.
 
 use crate::compile::data::DataChunk;
+use crate::compile::write::SharedProgress;
 use crate::compile::{Placed, whole};
 use crate::frontend::Model;
 use crate::options::{Objective, Options};
@@ -11,7 +12,7 @@ use crate::spatial::segment;
 use crate::spatial::segment::{Partition, Pins, Segment};
 use crate::spatial::state::Keeping;
 use pimc_base::error::Shortage;
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Host, Manifest};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -76,13 +77,15 @@ impl<'a> SegmentCache<'a> {
 
     pub fn make(&mut self, orders: &[Order]) -> Result<Vec<&Part>> {
         let new = Vec::from_iter(orders.iter().filter(|order| !self.made.contains_key(order)));
+        let progress = SharedProgress::new(&self.options.monitor, "segments", new.len());
         let parts = side_by_side(&new, |order| {
+            self.options.monitor.check()?;
             let mut outcome = self.part(order);
             if let Err(Error::DoesNotFit(Shortage { cause, .. })) = &mut outcome {
                 let first = self.partition.units.name(order.units.start);
                 *cause = format!("in the segment from `{first}`: {cause}");
             }
-            outcome
+            progress.advance().and(outcome)
         })?;
         self.made.extend(new.into_iter().cloned().zip(parts));
         Ok(orders.iter().map(|order| &self.made[order]).collect())
@@ -119,6 +122,7 @@ impl<'a> SegmentCache<'a> {
             },
             mapping: self.options.mapping.as_ref().map(own_pins),
             is_segment: true,
+            monitor: self.options.monitor.silenced(),
             ..self.options.clone()
         };
         let placed = without_host(whole(model, &graph, target.chip(), &options, keeping)?.placed);
@@ -130,9 +134,11 @@ impl<'a> SegmentCache<'a> {
 
 impl Part {
     /// Schedules the chosen mapping again, which takes less than the memory to keep it would cost.
-    pub fn program(&self) -> Result<Program> {
+    pub fn program(&self, monitor: &Monitor) -> Result<Program> {
+        monitor.check()?;
+        let options = Options { monitor: monitor.clone(), ..self.options.clone() };
         let Placed { network, mapping, target, .. } = &self.placed;
-        Program::new(Context::new(network, mapping, target, &self.options).draft()?)
+        Program::new(Context::new(network, mapping, target, &options).draft()?)
     }
 
     pub fn mapping_file(&self) -> String {

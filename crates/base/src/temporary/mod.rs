@@ -15,7 +15,7 @@ fn temporary_paths() -> MutexGuard<'static, Vec<PathBuf>> {
     TEMPORARY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A file or folder that is removed when this is dropped, or when a signal ends the process.
+/// A file or folder that is removed when this is dropped, or by [`remove_all_and`].
 #[derive(Debug)]
 pub struct Temporary(PathBuf);
 
@@ -63,7 +63,7 @@ fn remove(path: &Path) {
     replace::remove_tree(path).ok();
 }
 
-/// Does `work` wholly before the clearing up, or not at all. It must not make or drop a
+/// Does `work` wholly before [`remove_all_and`], or not at all. It must not make or drop a
 /// [`Temporary`].
 pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
     let _held = temporary_paths();
@@ -75,33 +75,10 @@ pub fn is_temporary(path: &Path) -> bool {
     temporary_paths().iter().any(|temporary| path.starts_with(temporary))
 }
 
-/// From now on, a signal that ends the process first removes every [`Temporary`].
-#[cfg(unix)]
-pub fn clear_up_on_signals() {
-    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-    let fatal = [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|&signal| !is_ignored(signal));
-    // Without a handler, the next compile removes what this one leaves.
-    let Ok(mut signals) = signal_hook::iterator::Signals::new(fatal) else { return };
-    let watch = move || {
-        for signal in &mut signals {
-            let paths = temporary_paths();
-            paths.iter().for_each(|path| remove(path));
-            signal_hook::low_level::emulate_default_handler(signal).ok();
-        }
-    };
-    std::thread::spawn(watch);
-}
-
-#[cfg(not(unix))]
-pub fn clear_up_on_signals() {}
-
-/// As under `nohup`.
-#[cfg(unix)]
-fn is_ignored(signal: i32) -> bool {
-    // SAFETY: with no new action, this only reads the current one into plain data.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
+/// For a program's signal handler: removes every [`Temporary`], and calls `exit` before any other
+/// thread can make one or put one in place.
+pub fn remove_all_and(exit: impl FnOnce()) {
+    let paths = temporary_paths();
+    paths.iter().for_each(|path| remove(path));
+    exit();
 }
