@@ -144,14 +144,9 @@ impl ChipFlags {
         Ok(chip)
     }
 
-    /// The chip that `--chip` names. A bare word is a preset, unless only a file has that name.
+    /// The chip that `--chip` names, before the other flags override it.
     pub fn base(&self) -> Result<Chip> {
-        let Some(path) = &self.chip else { return Ok(Chip::default()) };
-        let word = path.to_str().filter(|text| !text.contains(['.', '/', '\\']));
-        match word.map(Chip::preset) {
-            Some(preset) if preset.is_ok() || !path.exists() => preset,
-            _ => Chip::load(path),
-        }
+        self.chip.as_deref().map_or_else(|| Ok(Chip::default()), Chip::named)
     }
 
     pub fn applied_to(&self, mut chip: Chip) -> Result<Chip> {

@@ -1,9 +1,8 @@
 //! `pimc time`: the latency, interval and energy of a bundle, and what limits them.
 
-use super::flags::ChipFlags;
 use super::{deliver, output, values};
 use crate::files::{Input, Kind, Output};
-use crate::{Bundle, TimeOptions, TimingModel};
+use crate::{Bundle, Chip, TimeOptions, TimingModel};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -42,9 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     deliver::prepare(args.chip.as_deref().and_then(Input::chip).as_slice(), &trace_file)?;
     let mut options = TimeOptions::default();
     options.model = args.model;
-    if args.chip.is_some() {
-        options.chip = Some(ChipFlags { chip: args.chip, ..ChipFlags::default() }.base()?);
-    }
+    options.chip = args.chip.as_deref().map(Chip::named).transpose()?;
     options.set = args.set;
     options.trace = trace_file.is_some();
     let report = output::during("timing", |monitor| {

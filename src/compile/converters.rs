@@ -4,7 +4,7 @@
 use super::Placed;
 use crate::pim::Plan;
 use crate::spatial::{Mapping, Network};
-use pimc_base::Result;
+use pimc_base::{Monitor, Result};
 use pimc_bundle::{Manifest, Readout, Writer};
 use pimc_sim::{Sample, Simulator};
 use pimc_target::{AdcRange, Target};
@@ -21,12 +21,13 @@ impl Placed {
     }
 
     /// Completes the manifest of a bundle whose files have been written.
-    pub(super) fn fit_converters(&self, writer: &Writer) -> Result<()> {
+    pub(super) fn fit_converters(&self, writer: &Writer, monitor: &Monitor) -> Result<()> {
         if !self.has_converters_to_fit() {
             return Ok(());
         }
         let mut samples = Vec::from_iter(self.model.samples.iter().map(Sample::new));
-        let readouts = Simulator::open(&writer.draft())?.calibrate(&mut samples)?;
+        let chip = Simulator::open(&writer.draft())?.with_monitor(monitor.clone());
+        let readouts = chip.calibrate(&mut samples)?;
         writer.replace_manifest(&Manifest { readouts, ..self.manifest.clone() })
     }
 }

@@ -75,7 +75,7 @@ impl Compiled {
         let model = match &self.form {
             Form::Whole(whole) => {
                 whole.placed.write(&writer, &whole.program, options)?;
-                whole.placed.fit_converters(&writer)?;
+                whole.placed.fit_converters(&writer, monitor)?;
                 &whole.placed.model
             }
             Form::InSegments(segments) => {

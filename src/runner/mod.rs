@@ -74,7 +74,13 @@ impl Runner {
         monitor.check()?;
         let chip = match Segments::read(dir)? {
             Some(segments) => OnChip::InSegments(segments.into()),
-            None => OnChip::Whole(Simulator::open(dir)?.into()),
+            None => {
+                let chip = Simulator::open(dir)?;
+                // Steps are counted here, over many executions.
+                let has_state = chip.manifest().pairs().next().is_some();
+                let monitor = if has_state { monitor.silenced() } else { monitor.clone() };
+                OnChip::Whole(chip.with_monitor(monitor).into())
+            }
         };
         let host = HostParts::read(dir, &chip.manifest().host)?;
         let host_before = host.before.as_deref().map(HostModel::parse).transpose()?;

@@ -45,7 +45,8 @@ fn in_turn(
     mut work: impl FnMut(usize, &Simulator, &mut [Sample]) -> Result<()>,
 ) -> Result<()> {
     for (index, part) in bundle.parts.iter().enumerate() {
-        work(index, &Simulator::open(&part.dir)?, samples).map_err(|error| match error {
+        let chip = Simulator::open(&part.dir)?.with_monitor(monitor.silenced());
+        work(index, &chip, samples).map_err(|error| match error {
             Error::Check(cause) => Error::Check(format!("in {}: {cause}", part.entry.folder)),
             other => other,
         })?;
