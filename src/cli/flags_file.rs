@@ -72,8 +72,8 @@ fn numbers(lines: &[&Line]) -> String {
 }
 
 fn read(file: &Path) -> Result<Vec<Line>> {
-    let text = std::fs::read_to_string(file).map_err(|cause| Error::io(file, cause))?;
-    let texts = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    let text = pimc_base::encoding::read_text(file).map_err(|cause| Error::io(file, cause))?;
+    let texts = text.lines().flat_map(|line| line.split('\r'));
     let mut lines = Vec::new();
     for (text, number) in texts.zip(1..) {
         let wrong = |cause| Error::io(file, format_args!("line {number}: {cause}"));

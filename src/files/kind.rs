@@ -1,6 +1,6 @@
 //! The kinds of file that pimc writes, each known by its contents and not by its name.
 
-use pimc_base::json;
+use pimc_base::{encoding, json};
 use serde_json::Value;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -48,12 +48,16 @@ impl Kind {
         if bytes.is_empty() {
             return Ok(true);
         }
-        let text = String::from_utf8_lossy(&bytes);
-        let head = text.trim_start_matches('\u{feff}').trim_start();
+        let text = encoding::decode_lossy(&bytes).0;
+        let head = text.trim_start();
         Ok(match self {
             Self::Arrays => bytes.starts_with(b"\x93NUMPY") || is_npz(File::open(path)?),
             Self::Baseline => head.starts_with('{') && is_baseline(&fs::read(path)?),
-            Self::Journal => text.lines().next() == Some(JOURNAL_HEADER),
+            Self::Journal => {
+                // Lines are added to it, so it must be in the encoding that they have.
+                bytes.starts_with(JOURNAL_HEADER.as_bytes())
+                    && text.lines().next() == Some(JOURNAL_HEADER)
+            }
             Self::Junit => head.starts_with('<') && head.contains("<testsuite"),
             Self::Model => pimc_onnx::is_model(path),
             Self::ReportPage | Self::SweepPage => {

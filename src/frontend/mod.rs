@@ -59,7 +59,9 @@ pub struct Model {
 }
 
 /// How to load a model. Start from [`LoadOptions::default`] and set fields.
-#[derive(Debug, Clone, Default)]
+///
+/// It can be serialized, less its monitor, so that a study can send it to another process.
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct LoadOptions {
     /// Values for symbolic dimensions, by name.
@@ -73,6 +75,7 @@ pub struct LoadOptions {
     /// Without one: `Int8` for a quantized or calibrated model, and otherwise `Ideal`.
     pub numerics: Option<Numerics>,
     /// An `.npy` or `.npz` file of typical inputs, from which a float model is quantized.
+    #[serde(with = "pimc_base::os_path::optional")]
     pub calibration: Option<PathBuf>,
     /// The bits of a weight under `Int8`, from 2 to 8. Without them: 8, or 4 where the model has those.
     pub weight_bits: Option<u32>,
@@ -81,8 +84,10 @@ pub struct LoadOptions {
     /// Whether names such as `past` and `present`, or `h0` and `hn`, make such pairs too.
     pub auto_state: bool,
     /// Hears the progress of loading, and can cancel it.
+    #[serde(skip)]
     pub monitor: Monitor,
     /// What an earlier calibration found, in place of its samples.
+    #[serde(skip)]
     pub(crate) calibrated: Calibrated,
 }
 

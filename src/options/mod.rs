@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How to compile. Start from [`Options::default`] and set fields.
-#[derive(Debug, Clone)]
+///
+/// It can be serialized, less its monitor, so that a study can send it to another process.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Options {
     /// What the search minimises.
@@ -27,8 +29,10 @@ pub struct Options {
     /// The samples that each segment runs before the crossbars are reprogrammed.
     pub batch: usize,
     /// Hears of progress, and can cancel.
+    #[serde(skip)]
     pub monitor: Monitor,
     /// What is being compiled is one of a model's segments.
+    #[serde(skip)]
     pub(crate) is_segment: bool,
 }
 
@@ -74,7 +78,8 @@ pub enum Objective {
 }
 
 /// How spare crossbars become copies of layers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Replication {
     /// Copies go where they save the most time, and layers share cores
@@ -86,7 +91,8 @@ pub enum Replication {
 }
 
 /// How many mappings the search tries.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Effort {
     /// One
@@ -98,7 +104,8 @@ pub enum Effort {
 }
 
 /// Where depthwise convolutions run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Depthwise {
     /// Ask the cost model for each layer
@@ -110,7 +117,8 @@ pub enum Depthwise {
 }
 
 /// An optimisation that can be switched off.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Lever {
     /// Transfers go as soon as their data is ready, while earlier tasks still run

@@ -36,7 +36,7 @@ fn wrong<T: Versioned>(path: &Path, cause: impl std::fmt::Display) -> Error {
 }
 
 fn text_of<T: Versioned>(path: &Path) -> Result<String> {
-    std::fs::read_to_string(path).map_err(|cause| wrong::<T>(path, cause))
+    pimc_base::encoding::read_text(path).map_err(|cause| wrong::<T>(path, cause))
 }
 
 fn parse<T: Versioned>(path: &Path, text: &str) -> Result<T> {

@@ -9,9 +9,10 @@ use std::borrow::Cow;
 /// Whole numbers up to this are exact in an `f64`.
 const LARGEST_EXACT: f64 = 9e15;
 
-/// Reads any JSON file's bytes, less a byte-order mark. An error names its line or its key.
+/// Reads any JSON file's bytes. An error names its line or its key.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let text = crate::encoding::decode(bytes).map_err(Error::custom)?;
+    let text = text.as_bytes();
     require_unique_keys(text)?;
     match serde_json::from_slice(text) {
         // A tree costs several times as much, so only a file that needs one gets it.

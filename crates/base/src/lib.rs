@@ -1,11 +1,13 @@
 //! What every part of pimc uses: errors, limits, tensors, and reading and writing plain files.
 
+pub mod encoding;
 pub mod error;
 pub mod fidelity;
 pub mod json;
 pub mod limits;
 mod monitor;
 pub mod npy;
+pub mod os_path;
 pub mod strided;
 pub mod temporary;
 pub mod tensor;

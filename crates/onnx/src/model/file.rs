@@ -43,8 +43,8 @@ pub fn decode(bytes: Bytes) -> Result<ModelProto> {
 }
 
 fn identify(bytes: &[u8]) -> &'static str {
-    let head = String::from_utf8_lossy(&bytes[..bytes.len().min(512)]).to_lowercase();
-    let text = head.trim_start_matches('\u{feff}').trim_start();
+    let head = pimc_base::encoding::decode_lossy(&bytes[..bytes.len().min(512)]).0.to_lowercase();
+    let text = head.trim_start();
     let after = |skip: usize, magic: &[u8]| bytes.get(skip..).is_some_and(|b| b.starts_with(magic));
     if bytes.is_empty() {
         "the file is empty; download or export the model again"
