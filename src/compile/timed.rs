@@ -25,7 +25,7 @@ struct Streams<'a> {
 impl Timed {
     pub fn new(draft: Draft, target: &Target) -> Result<Self> {
         let program = Program::new(draft)?;
-        program.check(target.plain_core().local_bytes())?;
+        program.check(target)?;
         let crossbars = |group: &ArrayGroup| group.crossbars(target.plain_core().cells()) as u32;
         let groups = program.plan.groups.iter().map(|own| own.iter().map(crossbars).collect());
         let streams = Streams {

@@ -5,6 +5,8 @@
 //! gives every buffer its address.
 
 mod check;
+#[cfg(test)]
+mod fixture;
 mod flow;
 mod grid;
 mod kernel;
