@@ -186,7 +186,12 @@ fn whole_keeping(
         converters::readouts(&manifest, &network, &mapping, &timed.program.plan, &target)?;
     state::describe(&mut manifest, model, &network, &timed.program, &data)?;
     let debug = describe::debug_info(&network, &timed)?;
-    let report = report::report(model, &network, &mapping, &timed, &target, options.objective)?;
+    let (checked, report) = rayon::join(
+        || timed.program.check_dataflow(&network, &mapping),
+        || report::report(model, &network, &mapping, &timed, &target, options.objective),
+    );
+    checked?;
+    let report = report?;
     let lengths = timed.outlines.iter().map(|outline| outline.instructions).collect();
     let program = timed.program;
     let figures = timed.figures;
