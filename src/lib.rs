@@ -30,6 +30,7 @@ mod pim;
 mod report;
 mod runner;
 mod spatial;
+pub mod study;
 mod tokens;
 mod verify;
 
@@ -51,4 +52,5 @@ pub use pimc_target::Chip;
 pub use pimc_target::isa;
 pub use report::Report;
 pub use runner::Accuracy;
+pub use study::{check, sweep};
 pub use verify::{Distance, QuantizationError, Verification, VerifyOptions, WorstChannel};

@@ -1,19 +1,15 @@
 //! `pimc check`: compile many models, and compare them with a baseline.
 
-use super::batch::Jobs;
 use super::flags_file::FlagsFile;
-use super::job::{Answer, Job, JobFlags};
-use super::models::{self, key};
+use super::job_flags::JobFlags;
 use super::typed::Typed;
+use super::workers::Workers;
 use super::{deliver, output, values};
-use crate::files::{Input, Kind, Output, Snapshots};
-use crate::report::Versioned;
-use crate::report::check::{Allowance, Check, Checked};
-use crate::report::outcome::Status;
-use pimc_base::text::{counted, one_line};
-use pimc_base::{Error, Result};
+use crate::files::{Input, Kind, Output};
+use crate::study::{Allowance, Check, CheckModel, CheckOptions, find_models};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 #[derive(clap::Args)]
@@ -53,14 +49,14 @@ pub struct Args {
     #[command(flatten)]
     flags_file: FlagsFile,
     #[command(flatten)]
-    jobs: Jobs,
+    workers: Workers,
     #[command(flatten)]
-    common: Typed<Demands>,
+    common: Typed<PerModel>,
 }
 
 /// The flags that may differ from one model to the next.
 #[derive(clap::Args)]
-struct Demands {
+struct PerModel {
     #[command(flatten)]
     job: JobFlags,
     /// Fail a model whose accuracy is below this
@@ -72,42 +68,49 @@ struct Demands {
 const SAVE_BASELINE: &str = "--save-baseline";
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let paths = models::find(&args.paths)?;
-    let demands = args.flags_file.flags_of(&paths, &args.common)?;
+    let paths = find_models(&args.paths)?;
+    let flags = args.flags_file.flags_of(&paths, &args.common)?;
     let junit = Output::if_asked("--junit", args.junit.as_deref(), Kind::Junit);
     let saved = Output::if_asked(SAVE_BASELINE, args.save_baseline.as_deref(), Kind::Baseline);
-    deliver::prepare(&inputs(&args, &paths, &demands), junit.iter().chain(&saved))?;
-    let baseline = args.baseline.as_deref().map(|file| read_baseline(file, &paths)).transpose()?;
+    deliver::prepare(&inputs(&args, &paths, &flags), junit.iter().chain(&saved))?;
 
     let started = SystemTime::now();
-    let mut check = Check::new(check_all(&args, &paths, &demands)?);
-    let next_baseline = check.as_baseline();
-    if let Some(baseline) = &baseline {
-        let allowance = Allowance { rise: args.max_regression, drop: args.max_accuracy_drop };
-        output::notices(check.unwatched(baseline));
-        check.compare(baseline, allowance);
-        if args.fail_on_missing {
-            check.add_missing(baseline);
-        }
-    }
+    let models = paths.iter().zip(&flags).map(|(path, own)| model(path, &own.flags));
+    let check = crate::check(models, &options(&args))?;
+
     let saved = saved.filter(|saved| may_save(saved, &check, args.baseline.as_deref()));
     deliver::first_error([
         if args.json { output::print_json(&check) } else { output::print(check.text()) },
-        deliver::save_if_asked(junit.as_ref(), || check.junit(started)),
-        deliver::save_if_asked(saved.as_ref(), || {
-            serde_json::to_string_pretty(&next_baseline).map(|json| json + "\n")
-        }),
+        deliver::save_if_asked(junit.as_ref(), || anyhow::Ok(check.junit(started))),
+        deliver::save_if_asked(saved.as_ref(), || anyhow::Ok(check.baseline_json())),
     ])?;
-    let all = counted(check.models.len(), "model");
-    match check.failures() {
-        0 => Ok(()),
-        failed => Err(Error::Check(format!("{failed} of {all} failed")).into()),
-    }
+    Ok(check.require_pass()?)
 }
 
-fn inputs(args: &Args, paths: &[PathBuf], demands: &[Typed<Demands>]) -> Vec<Input> {
+fn options(args: &Args) -> CheckOptions {
+    let job = &args.common.flags.job;
+    let mut options = CheckOptions::default();
+    options.chip = job.compile.chip.choice();
+    options.settings = job.settings();
+    options.baseline = args.baseline.clone();
+    options.allowance = Allowance { rise: args.max_regression, drop: args.max_accuracy_drop };
+    options.fail_on_missing = args.fail_on_missing;
+    options.executor = Arc::new(args.workers);
+    options.monitor = output::notice_printer();
+    options
+}
+
+fn model(path: &Path, flags: &PerModel) -> CheckModel {
+    let mut model = CheckModel::from(path);
+    model.chip = Some(flags.job.compile.chip.choice());
+    model.settings = Some(flags.job.settings());
+    model.min_accuracy = flags.min_accuracy;
+    model
+}
+
+fn inputs(args: &Args, paths: &[PathBuf], flags: &[Typed<PerModel>]) -> Vec<Input> {
     let mut inputs = BTreeSet::from_iter(paths.iter().map(Input::model));
-    inputs.extend(demands.iter().chain([&args.common]).flat_map(Typed::inputs));
+    inputs.extend(flags.iter().chain([&args.common]).flat_map(Typed::inputs));
     inputs.extend(args.flags_file.input());
     inputs.extend(args.baseline.as_ref().map(|file| Input::plain(file).updated_by(SAVE_BASELINE)));
     inputs.into_iter().collect()
@@ -115,7 +118,7 @@ fn inputs(args: &Args, paths: &[PathBuf], demands: &[Typed<Demands>]) -> Vec<Inp
 
 /// Says why, if not.
 fn may_save(saved: &Output, check: &Check, baseline: Option<&Path>) -> bool {
-    let reason = if check.models.iter().any(|model| model.status == Status::SystemError) {
+    let reason = if !check.is_complete() {
         "not every model could be checked"
     } else if check.failures() > 0 && baseline.is_some_and(|file| saved.is_at(file)) {
         "the check against it failed; to accept the change, save it without --baseline"
@@ -124,69 +127,4 @@ fn may_save(saved: &Output, check: &Check, baseline: Option<&Path>) -> bool {
     };
     output::notice(format_args!("the baseline is not saved, since {reason}"));
     false
-}
-
-fn check_all(args: &Args, paths: &[PathBuf], demands: &[Typed<Demands>]) -> Result<Vec<Checked>> {
-    let mut snapshots = Snapshots::default();
-    let shared = snapshots.take(args.common.inputs())?;
-    // A slip in the flags that all models share is no model's failure.
-    let chip = args.common.reading(&shared, |flags| flags.job.plan())?.chip;
-    let chip_notices = Vec::from_iter(chip.notices().iter().map(|text| shared.as_typed(text)));
-    output::notices(&chip_notices);
-
-    let mut jobs = Vec::new();
-    for (path, demands) in paths.iter().zip(demands) {
-        // A model is loaded just once, so it needs a copy only if a worker could not read it.
-        let model = Some(Input::model(path)).filter(Input::is_pipe);
-        jobs.push(Job {
-            model: path.into(),
-            flags: demands.words_of::<JobFlags>(),
-            snapshot: snapshots.take(model.into_iter().chain(demands.inputs()))?,
-        });
-    }
-    let answers = args.jobs.run(&jobs.iter().collect::<Vec<_>>(), |_, _| {});
-
-    let mut models = Vec::new();
-    for ((path, demands), answer) in paths.iter().zip(demands).zip(answers) {
-        let own = answer.notices.iter().filter(|notice| !chip_notices.contains(notice));
-        output::notices(own.map(|notice| format!("{}: {notice}", one_line(&key(path)))));
-        models.push(checked(path, answer).held_to(demands.flags.min_accuracy));
-    }
-    Ok(models)
-}
-
-fn checked(path: &Path, answer: Answer) -> Checked {
-    Checked {
-        path: key(path),
-        status: answer.status,
-        known_failure: false,
-        message: answer.message.map(|message| without_path(&message, path)),
-        figures: answer.figures,
-        accuracy: answer.accuracy,
-        seconds: Some(answer.seconds),
-    }
-}
-
-/// The path is shown beside the message already.
-fn without_path(message: &str, path: &Path) -> String {
-    message.strip_prefix(&format!("{}: ", path.display())).unwrap_or(message).to_owned()
-}
-
-/// Refuses a baseline that would watch nothing.
-fn read_baseline(file: &Path, paths: &[PathBuf]) -> Result<Check> {
-    let mut notices = Vec::new();
-    let baseline = Check::read_noting(file, &mut notices)?;
-    output::notices(notices);
-    let mut seen = BTreeSet::new();
-    if let Some(model) = baseline.models.iter().find(|model| !seen.insert(&model.path)) {
-        return Err(Error::io(file, format_args!("it lists {} twice; keep one", model.path)));
-    }
-    if paths.iter().all(|path| baseline.find(&key(path)).is_none()) {
-        return Err(Error::Usage(format!(
-            "{}: none of these models is in the baseline; name them by the paths that it was \
-             saved with, or save it again",
-            file.display()
-        )));
-    }
-    Ok(baseline)
 }

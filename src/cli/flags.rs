@@ -1,8 +1,10 @@
 //! Groups of flags that several commands share.
 
 use super::{output, values, verify};
+use crate::study::{ChipChoice, ChipSource};
 use crate::verify::VerifyOptions;
 use crate::{Depthwise, Effort, Lever, LoadOptions, Objective, Options, Replication};
+use pimc_base::encoding;
 use pimc_base::limits::{MAX_BATCH, MAX_SEGMENTS};
 use pimc_base::{Error, Result};
 use pimc_bundle::Numerics;
@@ -139,30 +141,20 @@ pub struct ChipFlags {
 impl ChipFlags {
     /// Builds the chip and prints its notices.
     pub fn chip(&self) -> Result<Chip> {
-        let chip = self.applied_to(self.base()?)?;
+        let chip = self.choice().build()?;
         output::notices(chip.notices());
         Ok(chip)
     }
 
-    /// The chip that `--chip` names, before the other flags override it.
-    pub fn base(&self) -> Result<Chip> {
-        self.chip.as_deref().map_or_else(|| Ok(Chip::default()), Chip::named)
-    }
-
-    pub fn applied_to(&self, mut chip: Chip) -> Result<Chip> {
-        if let Some(cores) = self.cores {
-            chip = chip.with_cores(cores)?;
-        }
-        if let Some([rows, cols]) = self.xbar {
-            chip = chip.with_crossbar(rows, cols)?;
-        }
-        if let Some(count) = self.xbars_per_core {
-            chip = chip.with_crossbars_per_core(count)?;
-        }
-        if let Some(bytes) = self.local_memory {
-            chip = chip.with_local_memory(bytes)?;
-        }
-        self.set.iter().try_fold(chip, |chip, (key, value)| chip.with_value(key, value))
+    pub fn choice(&self) -> ChipChoice {
+        let mut choice = ChipChoice::default();
+        choice.base = self.chip.clone().map(ChipSource::Named);
+        choice.cores = self.cores;
+        choice.crossbar = self.xbar;
+        choice.crossbars_per_core = self.xbars_per_core;
+        choice.local_memory = self.local_memory;
+        choice.set = self.set.clone();
+        choice
     }
 }
 
@@ -188,7 +180,7 @@ pub struct OptionFlags {
     bits: u32,
     /// Pin some or all of the mapping, in the form that `--emit mapping` writes
     #[arg(long, value_name = "FILE")]
-    mapping: Option<PathBuf>,
+    pub mapping: Option<PathBuf>,
     /// Switch optimisations off, to measure what they are worth
     #[arg(long, value_enum, value_name = "LEVER,...", value_delimiter = ',')]
     without: Vec<Lever>,
@@ -196,19 +188,24 @@ pub struct OptionFlags {
 
 impl OptionFlags {
     pub fn options(&self, chip: &ChipFlags) -> Result<Options> {
-        let read = |path: &PathBuf| std::fs::read_to_string(path).map_err(|e| Error::io(path, e));
-        Ok(Options {
-            objective: self.objective,
-            replication: self.replication,
-            effort: self.effort,
-            depthwise: self.depthwise,
-            bits: self.bits,
-            mapping: self.mapping.as_ref().map(read).transpose()?,
-            without: self.without.clone(),
-            chips: chip.chips.unwrap_or(1),
-            batch: chip.batch.unwrap_or(1),
-            ..Options::default()
-        })
+        let read = |path: &PathBuf| encoding::read_text(path).map_err(|e| Error::io(path, e));
+        let mut options = self.without_mapping(chip);
+        options.mapping = self.mapping.as_ref().map(read).transpose()?;
+        Ok(options)
+    }
+
+    /// For a study, which reads the mapping file itself.
+    pub fn without_mapping(&self, chip: &ChipFlags) -> Options {
+        let mut options = Options::default();
+        options.objective = self.objective;
+        options.replication = self.replication;
+        options.effort = self.effort;
+        options.depthwise = self.depthwise;
+        options.bits = self.bits;
+        options.without = self.without.clone();
+        options.chips = chip.chips.unwrap_or(1);
+        options.batch = chip.batch.unwrap_or(1);
+        options
     }
 }
 

@@ -1,6 +1,5 @@
 //! The command line: arguments, progress and exit codes.
 
-mod batch;
 mod check;
 mod chips;
 mod compile;
@@ -11,8 +10,7 @@ mod fill;
 mod flags;
 mod flags_file;
 mod inspect;
-mod job;
-mod models;
+mod job_flags;
 mod ops;
 mod output;
 mod repeats;
@@ -26,6 +24,7 @@ mod typed;
 mod values;
 mod verify;
 mod worker;
+mod workers;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use pimc_base::Error;

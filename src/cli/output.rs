@@ -51,6 +51,15 @@ pub fn notices<T: Display>(texts: impl IntoIterator<Item = T>) {
     texts.into_iter().for_each(notice);
 }
 
+/// A monitor that prints every notice, and shows no progress.
+pub fn notice_printer() -> Monitor {
+    Monitor::default().with_listener(|event| {
+        if let Event::Notice(text) = event {
+            notice(text);
+        }
+    })
+}
+
 pub fn error(text: impl Display) {
     diagnostic("error", AnsiColor::Red, text);
 }

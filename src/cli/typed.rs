@@ -1,13 +1,14 @@
-//! Flags together with the words that give them, so that they can be passed on and shown.
+//! Flags together with the words that give them, so that they can be added to and shown.
 
 use super::repeats::{self, Assignment};
-use crate::files::{Input, Snapshot};
+use crate::files::Input;
+use crate::study::flag_words;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use pimc_base::{Error, Result};
 use std::any::TypeId;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// A group of flags that remembers how it was typed. A flag added to `T` needs nothing here.
 pub struct Typed<T> {
@@ -45,24 +46,6 @@ impl<T: Args> Typed<T> {
         command.get_arguments().filter(|arg| takes_path(arg)).flat_map(of_flag).collect()
     }
 
-    /// [`Self::words`], with something else in place of each path.
-    pub fn words_with_paths(&self, replace: impl Fn(&Path) -> OsString) -> Vec<OsString> {
-        self.spelled::<T>(|arg, value| {
-            Some(if takes_path(arg) { replace(value.as_ref()) } else { value.into() })
-        })
-    }
-
-    /// Has `work` read the flags' files from their snapshot. Its error names them as they were typed.
-    pub fn reading<Made>(
-        &self,
-        snapshot: &Snapshot,
-        work: impl FnOnce(T) -> Result<Made>,
-    ) -> Result<Made> {
-        let words = self.words_with_paths(|path| snapshot.source(path).into());
-        work(Self::parse(&words)?.flags)
-            .map_err(|error| error.map_text(|text| snapshot.as_typed(text)))
-    }
-
     /// Refuses words, which may be only some of `T`'s, in which a name has two values.
     pub fn refuse_repeats(words: &[OsString]) -> Result<()> {
         let command = parser::<T>().ignore_errors(true);
@@ -95,7 +78,7 @@ impl<T: Args> Typed<T> {
                 if arg.is_require_equals_set() {
                     words.push(joined(name, &value));
                 } else {
-                    words.extend(flag(name, value));
+                    words.extend(flag_words(name, value));
                 }
             }
         }
@@ -113,16 +96,6 @@ impl<T: Args> Typed<T> {
 
 fn takes_path(arg: &Arg) -> bool {
     arg.get_value_parser().type_id() == TypeId::of::<PathBuf>()
-}
-
-/// `--name value`, as one word where the value could be taken for a flag.
-pub fn flag(name: &str, value: impl AsRef<OsStr>) -> Vec<OsString> {
-    let value = value.as_ref();
-    if value.as_encoded_bytes().starts_with(b"-") {
-        vec![joined(name, value)]
-    } else {
-        vec![format!("--{name}").into(), value.into()]
-    }
 }
 
 fn joined(name: &str, value: &OsStr) -> OsString {

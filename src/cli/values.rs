@@ -74,30 +74,6 @@ pub fn accuracy(text: &str) -> Result<f64, String> {
     }
 }
 
-/// One of several equal parts of a sweep.
-#[derive(Clone, Copy)]
-pub struct Shard {
-    /// From 1.
-    number: usize,
-    count: usize,
-}
-
-impl Shard {
-    /// Taking every N-th point spreads the large chips over the shards.
-    pub fn points(self, total: usize) -> impl Iterator<Item = usize> {
-        (self.number - 1..total).step_by(self.count)
-    }
-}
-
-/// `2/8`.
-pub fn shard(text: &str) -> Result<Shard, String> {
-    let parse =
-        |(i, n): (&str, &str)| Some(Shard { number: i.parse().ok()?, count: n.parse().ok()? });
-    (text.split_once('/').and_then(parse))
-        .filter(|shard| (1..=shard.count).contains(&shard.number))
-        .ok_or_else(|| "expected I/N with I from 1 to N, such as 2/8".into())
-}
-
 /// `rob_size=1,4,16`. Commas inside brackets belong to one value: `xbar_size=[64,64],[128,32]`.
 pub fn choices(text: &str) -> Result<(String, Vec<String>), String> {
     let (key, list) = assignment(text)?;

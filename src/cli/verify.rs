@@ -30,16 +30,16 @@ pub struct Args {
 pub struct Flags {
     /// The error allowed, as a share of an output's largest magnitude [default: 1e-4; int8: see --min-snr]
     #[arg(long, value_name = "T", value_parser = tolerance)]
-    tolerance: Option<f64>,
+    pub tolerance: Option<f64>,
     /// The least signal-to-noise ratio of an output under int8, in decibels [default: 10]
     #[arg(long, value_name = "DB", value_parser = decibels, allow_negative_numbers = true)]
-    min_snr: Option<f64>,
+    pub min_snr: Option<f64>,
     /// The seed of the random samples [default: 0]
     #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
     /// Samples to use in place of random ones
     #[arg(long, value_name = "X.npy|X.npz")]
-    input: Option<PathBuf>,
+    pub input: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {

@@ -7,7 +7,8 @@ use pimc_bundle as bundle;
 use same_file::Handle;
 use std::path::{Path, PathBuf};
 
-/// A file that a flag asks for.
+/// A file that a command is asked to write.
+#[derive(Debug)]
 pub struct Output {
     flag: &'static str,
     path: PathBuf,
@@ -58,15 +59,17 @@ pub fn guard_bundle(inputs: &[Input], dir: &Path, views: &[&str]) -> Result<Vec<
 }
 
 impl Output {
+    /// `flag` is what messages call it.
     pub fn new(flag: &'static str, path: impl Into<PathBuf>, kind: Kind) -> Self {
         Self { flag, path: path.into(), kind }
     }
 
+    /// `None` without a path.
     pub fn if_asked(flag: &'static str, path: Option<&Path>, kind: Kind) -> Option<Self> {
         Some(Self::new(flag, path?, kind))
     }
 
-    /// However either path is spelled or linked, and whether or not the file exists yet.
+    /// Whether it is that file, however either path is spelled or linked, and whether or not the file exists yet.
     pub fn is_at(&self, other: &Path) -> bool {
         let own = place(&self.path);
         // Only regular files are opened, since a pipe would wait for a writer.
@@ -74,6 +77,7 @@ impl Output {
         own == place(other) || are_files && same_file::is_same_file(own, other).unwrap_or(false)
     }
 
+    /// Whether it names standard output.
     pub fn is_stdout(&self) -> bool {
         ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"]
             .iter()

@@ -3,7 +3,8 @@
 use pimc_target::Chip;
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+/// A file that a command reads, and so must not overwrite.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Input {
     pub(super) path: PathBuf,
     format: Format,
@@ -11,7 +12,7 @@ pub struct Input {
     pub(super) updated_by: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Format {
     Model,
     Chip,
@@ -28,15 +29,17 @@ pub(super) struct Companion {
 }
 
 impl Input {
+    /// A file that names no other.
     pub fn plain(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), format: Format::Plain, updated_by: None }
     }
 
+    /// An ONNX model, with its external data.
     pub fn model(path: impl Into<PathBuf>) -> Self {
         Self { format: Format::Model, ..Self::plain(path) }
     }
 
-    /// `None` for the name of a preset.
+    /// A chip file, with its network table. `None` for the name of a preset.
     pub fn chip(path: &Path) -> Option<Self> {
         let is_preset = path.to_str().is_some_and(|name| Chip::preset(name).is_ok());
         (!is_preset).then(|| Self { format: Format::Chip, ..Self::plain(path) })
@@ -47,8 +50,12 @@ impl Input {
         Self { updated_by: Some(flag), ..self }
     }
 
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Whether only this process can read it, or only once, as with `--chip <(jq ...)`.
-    pub fn is_pipe(&self) -> bool {
+    pub(crate) fn is_pipe(&self) -> bool {
         self.path == Path::new("/dev/stdin") || is_fifo(&self.path)
     }
 

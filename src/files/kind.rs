@@ -7,22 +7,33 @@ use std::io::{self, Read};
 use std::path::Path;
 
 /// The first line of a file of `sweep --resume`.
-pub const JOURNAL_HEADER: &str =
+pub(crate) const JOURNAL_HEADER: &str =
     r#"{"format_version":1,"holds":"finished points of pimc sweep --resume"}"#;
 
 /// Enough to rule out most files, so that a large model is never read whole.
 const HEAD_BYTES: u64 = 4096;
 
-#[derive(Clone, Copy, PartialEq)]
+/// What an output holds. It may replace only a file of the same kind, or an empty one.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
 pub enum Kind {
+    /// An `.npy` or `.npz` file.
     Arrays,
+    /// The baseline of a check.
     Baseline,
+    /// The finished points from which a sweep resumes.
     Journal,
+    /// A check as JUnit XML.
     Junit,
+    /// An ONNX model.
     Model,
+    /// A bundle's HTML report.
     ReportPage,
+    /// A sweep as CSV.
     SweepCsv,
+    /// A sweep as an HTML page.
     SweepPage,
+    /// A timeline for Perfetto.
     Trace,
 }
 

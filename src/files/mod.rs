@@ -1,4 +1,8 @@
-//! The files that a user names: no output may destroy one, and no input may change under a batch.
+//! The files that a user names: no output may destroy one, and no input may change under a study.
+//!
+//! A command lists its [`Input`]s and [`Output`]s, and passes them to [`guard()`] before it does any
+//! work. `kind.rs` tells an earlier output, which may be replaced, from any other file.
+//! `snapshot.rs` holds the inputs of a study still.
 
 mod guard;
 mod input;
@@ -7,5 +11,7 @@ mod snapshot;
 
 pub use guard::{Output, guard, guard_bundle};
 pub use input::Input;
-pub use kind::{JOURNAL_HEADER, Kind};
-pub use snapshot::{Fingerprint, Snapshot, Snapshots, sha256};
+pub(crate) use kind::JOURNAL_HEADER;
+pub use kind::Kind;
+pub use snapshot::Fingerprint;
+pub(crate) use snapshot::{Snapshot, Snapshotter, hex, sha256};

@@ -1,8 +1,8 @@
-//! Inputs as they were when a batch began, for worker processes that read them again and again.
+//! Inputs as they were when a study began, for jobs that read them again and again.
 //!
-//! Each input is copied once into a private folder, with its companions beside it, and workers read
+//! Each input is copied once into a private folder, with its companions beside it, and jobs read
 //! the copy. One that is too large to copy, or cannot be moved, is read where it lies. Either way
-//! the files that workers read are stamped before they are hashed, and a result counts only if the
+//! the files that jobs read are stamped before they are hashed, and a result counts only if the
 //! stamps still hold after it. So every result is of the contents that the hashes name.
 
 use super::input::{Companion, Input};
@@ -23,27 +23,27 @@ const MAX_COPIED_BYTES: u64 = 256 << 20;
 
 /// Takes each input once. The copies are removed when this is dropped.
 #[derive(Default)]
-pub struct Snapshots {
-    taken: BTreeMap<Input, Held>,
+pub(crate) struct Snapshotter {
+    taken: BTreeMap<Input, TakenInput>,
     folders: Vec<Temporary>,
     copied_bytes: u64,
 }
 
 /// Some inputs, and where to read them.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Snapshot(Vec<Held>);
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Snapshot(Vec<TakenInput>);
 
 /// Paths are kept as `OsString`, which JSON can hold whatever its encoding.
-#[derive(Clone, Serialize, Deserialize)]
-struct Held {
-    typed: OsString,
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct TakenInput {
+    original: OsString,
     source: OsString,
     /// The input's own, and then its companions.
-    files: Vec<Watched>,
+    files: Vec<WatchedFile>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Watched {
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct WatchedFile {
     path: OsString,
     stamp: Option<Stamp>,
     fingerprint: Fingerprint,
@@ -54,12 +54,12 @@ struct Watched {
 pub struct Fingerprint {
     /// As the user would name it.
     pub path: String,
-    /// As `sha256sum` prints it. Null for a file that is missing or unreadable.
+    /// As `sha256sum` prints it. `None` for a file that is missing or unreadable.
     pub sha256: Option<String>,
 }
 
 /// What any write to a file, or any replacement of it, changes.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Stamp {
     bytes: u64,
     modified: Option<std::time::Duration>,
@@ -68,33 +68,28 @@ struct Stamp {
     inode: (u64, i64, i64),
 }
 
-impl Snapshots {
+impl Snapshotter {
     pub fn take(&mut self, inputs: impl IntoIterator<Item = Input>) -> Result<Snapshot> {
         let mut snapshot = Snapshot::default();
         for input in inputs {
             if !self.taken.contains_key(&input) {
-                let held = self.hold(&input)?.hashed();
-                self.taken.insert(input.clone(), held);
+                let taken = self.copy_or_watch(&input)?.hashed();
+                self.taken.insert(input.clone(), taken);
             }
             snapshot.0.push(self.taken[&input].clone());
         }
         Ok(snapshot)
     }
 
-    /// All that have been taken.
-    pub fn inputs(&self) -> impl Iterator<Item = Input> {
-        self.taken.keys().cloned()
-    }
-
-    fn hold(&mut self, input: &Input) -> Result<Held> {
+    fn copy_or_watch(&mut self, input: &Input) -> Result<TakenInput> {
         if input.is_pipe() {
             let copy = self.copy(input, &[]).map_err(|cause| {
                 let folder = std::env::temp_dir();
                 Error::io(&input.path, format_args!("cannot copy to {}: {cause}", folder.display()))
             })?;
-            return Ok(Held::at(input, &copy).0);
+            return Ok(TakenInput::at(input, &copy).0);
         }
-        let (original, companions) = Held::at(input, input);
+        let (original, companions) = TakenInput::at(input, input);
         let bytes =
             original.files.iter().flat_map(|file| &file.stamp).map(|s| s.bytes).sum::<u64>();
         let has_room = self.copied_bytes + bytes <= MAX_COPIED_BYTES;
@@ -105,7 +100,7 @@ impl Snapshots {
         {
             original.require_unchanged()?;
             self.copied_bytes += bytes;
-            return Ok(Held::at(input, &copy).0);
+            return Ok(TakenInput::at(input, &copy).0);
         }
         Ok(original)
     }
@@ -139,56 +134,64 @@ fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 impl Snapshot {
-    pub fn and(&self, other: &Self) -> Self {
+    pub fn joined_with(&self, other: &Self) -> Self {
         Self([&self.0[..], &other.0].concat())
     }
 
     /// Where to read what the user named. Any other path stays as it is.
-    pub fn source<'a>(&'a self, typed: &'a Path) -> &'a Path {
-        self.find(typed).map_or(typed, |held| held.source.as_ref())
+    pub fn source<'a>(&'a self, original: &'a Path) -> &'a Path {
+        self.find(original).map_or(original, |taken| taken.source.as_ref())
     }
 
     /// Of the files of one input.
-    pub fn fingerprints_of(&self, typed: &Path) -> impl Iterator<Item = &Fingerprint> {
-        self.find(typed).into_iter().flat_map(Held::fingerprints)
+    pub fn fingerprints_of(&self, original: &Path) -> impl Iterator<Item = &Fingerprint> {
+        self.find(original).into_iter().flat_map(TakenInput::fingerprints)
     }
 
     pub fn fingerprints(&self) -> impl Iterator<Item = &Fingerprint> {
-        self.0.iter().flat_map(Held::fingerprints)
+        self.0.iter().flat_map(TakenInput::fingerprints)
     }
 
     /// To be called after the last read, and before anything that was read is trusted.
     pub fn require_unchanged(&self) -> Result<()> {
-        self.0.iter().try_for_each(Held::require_unchanged)
+        self.0.iter().try_for_each(TakenInput::require_unchanged)
     }
 
     /// The text with each copy's folder turned back into the one that the user gave.
-    pub fn as_typed(&self, text: &str) -> String {
+    pub fn with_original_paths(&self, text: &str) -> String {
         let folder = |path: &OsString| Path::new(path).with_file_name("").display().to_string();
-        let copies = self.0.iter().filter(|held| held.source != held.typed);
-        copies.fold(text.into(), |text, held| {
-            text.replace(&folder(&held.source), &folder(&held.typed))
+        let copies = self.0.iter().filter(|taken| taken.source != taken.original);
+        copies.fold(text.into(), |text, taken| {
+            text.replace(&folder(&taken.source), &folder(&taken.original))
         })
     }
 
-    fn find(&self, typed: &Path) -> Option<&Held> {
-        self.0.iter().find(|held| Path::new(&held.typed) == typed)
+    /// The same for the text of an error.
+    pub fn blame_original(&self, error: Error) -> Error {
+        error.map_text(|text| self.with_original_paths(text))
+    }
+
+    fn find(&self, original: &Path) -> Option<&TakenInput> {
+        self.0.iter().find(|taken| Path::new(&taken.original) == original)
     }
 }
 
-impl Held {
-    /// Stamps the files of `source`, which is `typed` or its copy. Also gives its companions.
-    fn at(typed: &Input, source: &Input) -> (Self, Vec<Companion>) {
+impl TakenInput {
+    /// Stamps the files of `source`, which is `original` or its copy. Also gives its companions.
+    fn at(original: &Input, source: &Input) -> (Self, Vec<Companion>) {
         // Before the companions are looked up, which reads it.
-        let mut files = vec![Watched::new(&source.path, &typed.path)];
+        let mut files = vec![WatchedFile::new(&source.path, &original.path)];
         let companions = source.companions();
         for Companion { name, path } in &companions {
-            let shown = typed.path.with_file_name(name);
-            files.extend(path.as_ref().map(|path| Watched::new(path, &shown)));
+            let shown = original.path.with_file_name(name);
+            files.extend(path.as_ref().map(|path| WatchedFile::new(path, &shown)));
         }
-        let held =
-            Self { typed: typed.path.clone().into(), source: source.path.clone().into(), files };
-        (held, companions)
+        let taken = Self {
+            original: original.path.clone().into(),
+            source: source.path.clone().into(),
+            files,
+        };
+        (taken, companions)
     }
 
     fn hashed(mut self) -> Self {
@@ -213,7 +216,7 @@ impl Held {
     }
 }
 
-impl Watched {
+impl WatchedFile {
     fn new(path: &Path, shown: &Path) -> Self {
         let fingerprint = Fingerprint { path: shown.display().to_string(), sha256: None };
         Self { path: path.into(), stamp: Stamp::of(path), fingerprint }
@@ -237,8 +240,12 @@ impl Stamp {
 }
 
 /// A file's SHA-256, in hexadecimal.
-pub fn sha256(path: &Path) -> io::Result<String> {
+pub(crate) fn sha256(path: &Path) -> io::Result<String> {
     let mut hasher = Sha256::new();
     read_blocks(path, |block| hasher.update(block))?;
-    Ok(hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex(&hasher.finalize()))
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,6 +1,6 @@
 //! Two bundles, compared layer by layer.
 
-use super::outcome::{Figures, change};
+use super::figures::{Figures, change};
 use super::{Report, Timeline};
 use pimc_base::text::{count, counted, duration, table};
 use serde::Serialize;

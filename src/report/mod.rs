@@ -1,13 +1,12 @@
 //! Text, JSON and HTML views.
 
 mod busy;
-pub mod check;
 pub mod data;
 pub mod diff;
 pub mod efficiency;
+mod figures;
 pub mod html;
 mod links;
-pub mod outcome;
 mod read;
 #[cfg(test)]
 mod schema;
@@ -15,10 +14,11 @@ mod segments;
 mod stages;
 pub mod state;
 pub mod summary;
-pub mod sweep;
 mod timeline;
 pub mod timing;
 
 pub use data::Report;
-pub use read::Versioned;
+pub use figures::Figures;
+pub(crate) use figures::change;
+pub(crate) use read::Versioned;
 pub use timeline::Timeline;

@@ -2,7 +2,7 @@
 
 use super::Report;
 use super::data::Tensor;
-use pimc_base::{Error, Result, json};
+use pimc_base::{Error, Monitor, Result, json};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -10,23 +10,27 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 /// A JSON file with a `format_version`.
-pub trait Versioned: Serialize + DeserializeOwned {
-    /// The newest. Every earlier one is read too.
+pub(crate) trait Versioned: Serialize + DeserializeOwned {
+    /// The one that is written. Every earlier one is read too.
     const VERSION: u32;
     /// What the file should be, for the user who gave another.
     const ORIGIN: &str;
+
+    /// Turns the JSON of an earlier version into that of the present one.
+    fn migrate(_json: &mut Value) {}
 
     fn read(path: &Path) -> Result<Self> {
         parse(path, &text_of::<Self>(path)?)
     }
 
-    /// Also adds a notice for each key that means nothing to this pimc.
-    fn read_noting(path: &Path, notices: &mut Vec<String>) -> Result<Self> {
+    /// As [`Self::read`], with a notice for each key that means nothing to this pimc.
+    fn read_noting_unknown_keys(path: &Path, monitor: &Monitor) -> Result<Self> {
         let text = text_of::<Self>(path)?;
         let file: Self = parse(path, &text)?;
         let given = json::parse(text.as_bytes()).map_err(|cause| wrong::<Self>(path, cause))?;
-        let unknown = keys_not_kept(&given, &json!(file)).into_iter();
-        notices.extend(unknown.map(|key| format!("{}: unknown key `{key}`", path.display())));
+        for key in keys_not_kept(&given, &json!(file)) {
+            monitor.notice(&format!("{}: unknown key `{key}`", path.display()));
+        }
         Ok(file)
     }
 }
@@ -52,7 +56,15 @@ fn parse<T: Versioned>(path: &Path, text: &str) -> Result<T> {
             format!("format_version is {format_version}, and this pimc reads up to {known}");
         return Err(Error::io(path, cause + "; upgrade pimc, or make the file again"));
     }
-    json::parse(text.as_bytes()).map_err(|cause| wrong::<T>(path, cause))
+    let file = if format_version == T::VERSION {
+        json::parse(text.as_bytes())
+    } else {
+        json::parse(text.as_bytes()).and_then(|mut old: Value| {
+            T::migrate(&mut old);
+            json::from_value(old)
+        })
+    };
+    file.map_err(|cause| wrong::<T>(path, cause))
 }
 
 /// A key that is null or false says nothing, and known ones are left out when they are.

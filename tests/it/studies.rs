@@ -285,7 +285,9 @@ fn stored_sweeps_of_every_format_open_whole() {
         sandbox.write(name, std::fs::read(repo(&format!("tests/fixtures/{name}"))).unwrap());
         let outcome = sandbox.line(&format!("sweep --json --csv sweep.csv --merge {name}"));
         assert_eq!(outcome.stderr, "");
-        assert_holds(&outcome.json(), &sandbox.json(name));
+        let mut stored = sandbox.json(name);
+        stored["format_version"] = json!(2);
+        assert_holds(&outcome.json(), &stored);
     }
     let stored = std::fs::read_to_string(repo("tests/fixtures/sweep-v1.csv")).unwrap();
     let now = sandbox.read("sweep.csv");

@@ -1,25 +1,20 @@
 //! `pimc sweep`: models on many chips.
 
 mod axes;
-mod journal;
-mod study;
 
-use super::batch::Jobs;
-use super::flags::{OptionFlags, ReadingFlags};
+use super::flags::{DimFlags, OptionFlags, ReadingFlags};
 use super::flags_file::FlagsFile;
-use super::job::Scoring;
+use super::job_flags::{JobFlags, Scoring};
 use super::typed::Typed;
-use super::values::Shard;
-use super::{deliver, output, values};
+use super::workers::Workers;
+use super::{deliver, output};
 use crate::files::{Input, Kind, Output};
-use crate::report::html;
-use crate::report::outcome::Status;
-use crate::report::sweep::{Point, Sweep};
-use axes::Axes;
-use pimc_base::text::counted;
-use pimc_base::{Error, Result};
-use std::path::PathBuf;
-use study::Study;
+use crate::study::{Axes, Settings, Shard, Spelling, Sweep, SweepModel, SweepOptions, find_models};
+use crate::{Error, Result};
+use axes::AxisFlags;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -47,18 +42,18 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     resume: Option<PathBuf>,
     /// Do only the I-th of N equal parts, counted from 1
-    #[arg(long, value_name = "I/N", default_value = "1/1", value_parser = values::shard)]
+    #[arg(long, value_name = "I/N", default_value = "1/1", value_parser = shard)]
     shard: Shard,
     /// Compile nothing: join the --json output of shards, and find the front of the whole
     #[arg(long, value_name = "FILE", num_args = 1..)]
-    #[arg(conflicts_with_all = ["models", "shard", "resume", "flags_file", "Axes"])]
+    #[arg(conflicts_with_all = ["models", "shard", "resume", "flags_file", "AxisFlags"])]
     merge: Vec<PathBuf>,
     #[command(flatten)]
     flags_file: FlagsFile,
     #[command(flatten)]
-    jobs: Jobs,
+    workers: Workers,
     #[command(flatten)]
-    axes: Axes,
+    axes: AxisFlags,
     #[command(flatten)]
     common: Typed<PerModel>,
 }
@@ -70,6 +65,15 @@ struct PerModel {
     _test_set: TestSet,
     #[command(flatten)]
     _compilation: Compilation,
+}
+
+/// What a line of a flags file may give a model.
+#[derive(clap::Args)]
+struct ModelLine {
+    #[command(flatten)]
+    sizes: DimFlags,
+    #[command(flatten)]
+    _rest: PerModel,
 }
 
 #[derive(clap::Args)]
@@ -112,45 +116,74 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let journal = Output::if_asked("--resume", args.resume.as_deref(), Kind::Journal);
     let outputs = [&journal, &csv, &page].into_iter().flatten();
     let sweep = if args.merge.is_empty() {
-        let study = Study::new(&args)?;
-        deliver::prepare(&Vec::from_iter(study.inputs().chain(args.flags_file.input())), outputs)?;
-        study.run(&args)?
+        compile_points(&args, outputs)?
     } else {
         deliver::prepare(&Vec::from_iter(args.merge.iter().map(Input::plain)), outputs)?;
-        let mut notices = Vec::new();
-        let sweep = Sweep::merge(&args.merge, &mut notices)?;
-        output::notices(notices);
-        sweep
+        Sweep::merge(&args.merge, &output::notice_printer())?
     };
     deliver::first_error([
         print(&sweep, &args),
         deliver::save_if_asked(csv.as_ref(), || sweep.csv()),
-        deliver::save_if_asked(page.as_ref(), || html::sweep_page(&sweep)),
+        deliver::save_if_asked(page.as_ref(), || anyhow::Ok(sweep.html())),
     ])?;
-    Ok(conclude(&sweep)?)
+    Ok(sweep.require_results()?)
+}
+
+fn compile_points<'a>(args: &Args, outputs: impl Iterator<Item = &'a Output>) -> Result<Sweep> {
+    let paths = find_models(&args.models)?;
+    let common = Typed::parse(&[args.axes.fixed_dims(), args.common.words()].concat())?;
+    let flags = args.flags_file.flags_of(&paths, &common)?;
+
+    let mut options = SweepOptions::default();
+    options.settings = settings(&common)?;
+    options.axes = args.axes.axes();
+    options.shard = args.shard;
+    options.resume = args.resume.clone();
+    options.executor = Arc::new(args.workers);
+    options.monitor = output::notice_printer();
+    let models = paths.iter().zip(&flags).map(|(path, own)| model(path, own, &options.axes));
+    let models = models.collect::<Result<Vec<_>>>()?;
+
+    let mut inputs = BTreeSet::from_iter(paths.iter().map(Input::model));
+    inputs.extend(flags.iter().chain([&common]).flat_map(Typed::inputs));
+    inputs.extend(args.axes.chips_named().filter_map(|chip| Input::chip(&chip)));
+    inputs.extend(args.flags_file.input());
+    deliver::prepare(&Vec::from_iter(inputs), outputs)?;
+    crate::sweep(models, &options)
+}
+
+fn model(path: &Path, flags: &Typed<ModelLine>, axes: &Axes) -> Result<SweepModel> {
+    let is_swept = |name: &String| axes.dims.iter().any(|(other, _)| other == name);
+    if let Some((dim, size)) = flags.flags.sizes.dim.iter().find(|(dim, _)| is_swept(dim)) {
+        return Err(Error::Usage(format!(
+            "the flags file gives {} `--dim {dim}={size}`, which the sweep varies; keep one",
+            path.display()
+        )));
+    }
+    let compile = [flags.words_of::<DimFlags>(), flags.words_of::<Compilation>()].concat();
+    let mut model = SweepModel::from(path);
+    model.settings = Some(settings(flags)?);
+    model.spelling = Some(Spelling { all: flags.words(), compile });
+    Ok(model)
+}
+
+/// A sweep's flags are some of those of a check, and mean the same.
+fn settings(flags: &Typed<ModelLine>) -> Result<Settings> {
+    Ok(Typed::<JobFlags>::parse(&flags.words())?.flags.settings())
 }
 
 fn print(sweep: &Sweep, args: &Args) -> anyhow::Result<()> {
     if args.json {
         output::print_json(sweep)
     } else if args.prints_csv() {
-        output::print(String::from_utf8(sweep.csv()?)?)
+        output::print(sweep.csv()?)
     } else {
         output::print(sweep.text())
     }
 }
 
-/// Any failure but that of a point to fit fails the sweep, once it is printed.
-fn conclude(sweep: &Sweep) -> Result<()> {
-    let failed: Vec<&Point> =
-        sweep.points.iter().filter(|point| !is_result(point.status)).collect();
-    let Some(first) = failed.first() else { return Ok(()) };
-    let cause = first.message.as_deref().unwrap_or_default();
-    Err(first
-        .status
-        .error(format!("{} failed; the first: {cause}", counted(failed.len(), "point"))))
-}
-
-fn is_result(status: Status) -> bool {
-    matches!(status, Status::Ok | Status::DoesNotFit)
+/// `2/8`.
+fn shard(text: &str) -> Result<Shard, &'static str> {
+    let parse = |(i, n): (&str, &str)| Shard::new(i.parse().ok()?, n.parse().ok()?).ok();
+    text.split_once('/').and_then(parse).ok_or("expected I/N with I from 1 to N, such as 2/8")
 }

@@ -5,7 +5,6 @@ mod scope;
 
 pub use placement::Placement;
 
-use super::sweep::Sweep;
 use serde::Serialize;
 
 pub fn report_page(placement: &Placement) -> serde_json::Result<String> {
@@ -27,7 +26,7 @@ pub fn report_page(placement: &Placement) -> serde_json::Result<String> {
     page(include_str!("report.html"), script, placement)
 }
 
-pub fn sweep_page(sweep: &Sweep) -> serde_json::Result<String> {
+pub(crate) fn sweep_page(sweep: &impl Serialize) -> serde_json::Result<String> {
     let script = concat!(include_str!("plot.js"), include_str!("sweep.js"));
     page(include_str!("sweep.html"), script, sweep)
 }

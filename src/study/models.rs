@@ -1,12 +1,13 @@
-//! Finding and naming the models of a batch.
+//! Finding and naming the models of a study.
 
 use pimc_base::{Error, Result};
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use walkdir::WalkDir;
 
-/// Each model once, in the order of the arguments and then by name.
-pub fn find(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
+/// The given files, and the `.onnx` files under the given folders: each once, in the order of the
+/// arguments and then by name. Hidden folders, virtual environments and bundles are passed over.
+pub fn find_models(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for root in roots {
         if root.is_dir() {
@@ -16,7 +17,7 @@ pub fn find(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
         }
     }
     let mut seen = BTreeSet::new();
-    found.retain(|path| seen.insert(key(path)));
+    found.retain(|path| seen.insert(portable_name(path)));
     Ok(found)
 }
 
@@ -42,8 +43,15 @@ fn models_under(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
+pub(super) fn require_models(count: usize) -> Result<()> {
+    if count == 0 {
+        return Err(Error::Usage("a study needs at least one model".into()));
+    }
+    Ok(())
+}
+
 /// The same for `./a//b.onnx` as for `a/b.onnx`, on any system.
-pub fn key(path: &Path) -> String {
+pub(super) fn portable_name(path: &Path) -> String {
     let plain: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
     plain.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }

@@ -1,14 +1,13 @@
-//! Running many compilations at once, in worker processes.
+//! The executor of `check` and `sweep`: many jobs at once, in worker processes.
 //!
-//! A panic, an abort or a kill for lack of memory ends one worker, and so costs one job its result.
+//! An abort or a kill for lack of memory ends one worker, and so costs only one job its result.
 
-use super::job::{Answer, Job};
 use super::{output, worker};
-use pimc_base::Error;
+use crate::study::{Executor, Job, Outcome, Status};
+use crate::{Error, Monitor, Result};
 use std::io::{self, BufRead, BufReader, PipeReader, Write};
 use std::num::NonZeroUsize;
 use std::process::{Child, Command, Stdio};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -16,28 +15,32 @@ use std::time::{Duration, Instant};
 /// a few long jobs are left.
 const OVERSUBSCRIPTION: usize = 4;
 
-#[derive(clap::Args)]
-pub struct Jobs {
+#[derive(Clone, Copy, clap::Args)]
+pub struct Workers {
     /// Compilations to run at once [default: one for each processor]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
 }
 
-impl Jobs {
-    /// The answers in the order of `jobs`. `finished` hears of each as it comes, with its index.
-    pub fn run(&self, jobs: &[&Job], finished: impl Fn(usize, &Answer) + Sync) -> Vec<Answer> {
+impl Executor for Workers {
+    fn run(
+        &self,
+        jobs: &[Job],
+        monitor: &Monitor,
+        finished: &(dyn Fn(usize, Outcome) + Sync),
+    ) -> Result<()> {
         let processors = rayon::current_num_threads();
         let workers = self.jobs.map_or(processors, NonZeroUsize::get).min(jobs.len());
-        let answers: Vec<_> = jobs.iter().map(|_| OnceLock::new()).collect();
         let next = AtomicUsize::new(0);
         let bar = output::progress(jobs.len());
         bar.enable_steady_tick(Duration::from_millis(500));
         let take_jobs = || {
             let threads = (OVERSUBSCRIPTION * processors).div_ceil(workers).min(processors);
             let mut slot = Slot { worker: None, threads };
-            let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            for index in claims.take_while(|&index| index < jobs.len()) {
-                finished(index, answers[index].get_or_init(|| slot.answer(jobs[index])));
+            while monitor.check().is_ok() {
+                let index = next.fetch_add(1, Ordering::Relaxed);
+                let Some(job) = jobs.get(index) else { break };
+                finished(index, slot.evaluate(job));
                 bar.inc(1);
             }
         };
@@ -46,7 +49,7 @@ impl Jobs {
                 scope.spawn(take_jobs);
             }
         });
-        answers.into_iter().filter_map(OnceLock::into_inner).collect()
+        monitor.check()
     }
 }
 
@@ -57,22 +60,24 @@ struct Slot {
 }
 
 impl Slot {
-    fn answer(&mut self, job: &Job) -> Answer {
+    fn evaluate(&mut self, job: &Job) -> Outcome {
         let start = Instant::now();
-        let answer = self.ask(job).unwrap_or_else(|cause| {
-            Answer::failed(Error::Internal(format!("the process that compiled it {cause}")))
+        let mut outcome = self.ask(job).unwrap_or_else(|cause| {
+            let error = Error::Internal(format!("the process that compiled it {cause}"));
+            Outcome::failed(Status::InternalError, error.to_string())
         });
-        Answer { seconds: start.elapsed().as_secs_f64(), ..answer }
+        outcome.seconds = start.elapsed().as_secs_f64();
+        outcome
     }
 
-    fn ask(&mut self, job: &Job) -> Result<Answer, String> {
+    fn ask(&mut self, job: &Job) -> Result<Outcome, String> {
         let mut worker = match self.worker.take() {
             Some(worker) => worker,
             None => self.start().map_err(|cause| format!("could not start: {cause}"))?,
         };
-        let answer = worker.ask(job)?;
+        let outcome = worker.ask(job)?;
         self.worker = Some(worker);
-        Ok(answer)
+        Ok(outcome)
     }
 
     fn start(&self) -> io::Result<Worker> {
@@ -96,14 +101,14 @@ impl Worker {
     }
 
     /// The error tells how the process ended.
-    fn ask(&mut self, job: &Job) -> Result<Answer, String> {
+    fn ask(&mut self, job: &Job) -> Result<Outcome, String> {
         // Only a dead worker cannot be written to, and reading finds out how it died.
         let _ = self.send(job);
         let mut remarks = Vec::new();
         for line in (&mut self.output).split(b'\n').map_while(Result::ok) {
-            if let Ok(mut answer) = serde_json::from_slice::<Answer>(&line) {
-                answer.notices.extend(remarks);
-                return Ok(answer);
+            if let Ok(mut outcome) = serde_json::from_slice::<Outcome>(&line) {
+                outcome.notices.extend(remarks);
+                return Ok(outcome);
             } else if !line.is_empty() {
                 remarks.push(String::from_utf8_lossy(&line).into_owned());
             }
@@ -136,8 +141,7 @@ mod tests {
     fn ending(script: &str) -> String {
         let mut shell = Command::new("sh");
         shell.args(["-c", script]);
-        let job =
-            Job { model: "model.onnx".into(), flags: Vec::new(), snapshot: Default::default() };
+        let job = Job::new("model.onnx", "reference", Default::default());
         Worker::start(shell).unwrap().ask(&job).err().unwrap()
     }
 

@@ -1,8 +1,10 @@
 //! A sweep as CSV: a row for each point, and then one for each mean.
 
-use super::{Design, MEAN, Mean, Point, Sweep};
+use super::result::MEAN;
+use super::{Design, Mean, Point, Sweep};
 use crate::report::efficiency::Efficiency;
 use pimc_base::text::one_line;
+use pimc_base::{Error, Result};
 use serde_json::{Value, json};
 
 // Scripts may count columns, so new ones go at the end. Those of `--set` come between these two.
@@ -18,19 +20,26 @@ const RESULTS: &str = "status cores_used crossbars_used instructions latency_ns 
     rest_of_the_chip_mm2 chips batch segments programming_ns samples_until_worn programming_pj \
     chip_links_pj weight_bits tokens_per_s state_bytes";
 
-pub fn has_column(name: &str) -> bool {
+pub(super) fn has_column(name: &str) -> bool {
     SETTINGS.split(' ').chain(RESULTS.split(' ')).any(|column| column == name)
 }
 
 impl Sweep {
-    pub fn csv(&self) -> csv::Result<Vec<u8>> {
+    /// A row for each point, and then one for each mean. It fails only for a stored sweep whose
+    /// points set different numbers of keys.
+    pub fn csv(&self) -> Result<String> {
+        let bytes = self.write_csv().map_err(|cause| Error::Invalid(cause.to_string()))?;
+        Ok(String::from_utf8(bytes).expect("only text was written"))
+    }
+
+    fn write_csv(&self) -> csv::Result<Vec<u8>> {
         let mut csv = csv::Writer::from_writer(Vec::new());
-        let keys = self.set_keys();
+        let keys = self.custom_titles();
         let header =
             SETTINGS.split(' ').chain(keys.iter().map(String::as_str)).chain(RESULTS.split(' '));
-        csv.write_record(header.map(inert))?;
+        csv.write_record(header.map(without_formula))?;
         for row in self.points.iter().map(point_row).chain(self.means.iter().map(mean_row)) {
-            csv.write_record(row.iter().map(|cell| inert(cell)))?;
+            csv.write_record(row.iter().map(|cell| without_formula(cell)))?;
         }
         csv.into_inner().map_err(|error| error.into_error().into())
     }
@@ -41,11 +50,14 @@ fn point_row(point: &Point) -> Vec<String> {
         "cores_used": point.figures.map(|figures| figures.cores),
         "crossbars_used": point.figures.map(|figures| figures.crossbars),
         "chip_crossbars": point.design.crossbars(),
+        // Only a word with a NUL in it cannot be quoted, and no shell could run that.
         "command": shlex::try_join(point.command.iter().map(String::as_str)).ok(),
     });
     let efficiency = point.efficiency();
-    let whole = [json!(point), json!(point.figures), json!(point.summary), json!(efficiency)];
-    row(&point.design, &[&[own][..], &whole, efficiency.map(by_component).as_slice()].concat())
+    let mut sources =
+        vec![own, json!(point), json!(point.figures), json!(point.summary), json!(efficiency)];
+    sources.extend(efficiency.map(by_component));
+    row(&point.design, &sources)
 }
 
 /// With a key such as `adcs_pj` for each component's energy and area.
@@ -72,7 +84,7 @@ fn row(design: &Design, sources: &[Value]) -> Vec<String> {
     };
     let settings = SETTINGS.split(' ').map(cell);
     let results = RESULTS.split(' ').map(cell);
-    settings.chain(design.set_values()).chain(results).collect()
+    settings.chain(design.custom_cells()).chain(results).collect()
 }
 
 fn text(value: &Value) -> String {
@@ -86,7 +98,7 @@ fn text(value: &Value) -> String {
 }
 
 /// A cell that a spreadsheet shows as it is, and does not run as a formula.
-fn inert(cell: &str) -> String {
+fn without_formula(cell: &str) -> String {
     let cell = one_line(cell);
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']);
     if is_formula && cell.parse::<f64>().is_err() { format!("'{cell}") } else { cell.into_owned() }

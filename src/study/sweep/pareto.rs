@@ -2,26 +2,36 @@
 
 use serde::Serialize;
 
-#[derive(Debug, Clone, Copy, Serialize)]
+/// What points are compared by. The front is that of latency, energy, size and accuracy.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[non_exhaustive]
 pub struct Costs {
+    /// The time of one sample.
     pub latency_ns: f64,
+    /// The steady time between samples that overlap.
     pub interval_ns: f64,
+    /// The energy of one sample.
     pub energy_pj: f64,
+    /// The area of all chips, if they give areas.
     pub area_mm2: Option<f64>,
+    /// The crossbars of all chips, used or not.
     pub chip_crossbars: f64,
     /// The cells of one crossbar. A stored sweep has them as `xbar`.
     #[serde(skip)]
     pub crossbar_cells: f64,
+    /// Top-1 accuracy from 0 to 1, where labels were given.
     pub accuracy: Option<f64>,
-    /// These follow from the rest, and play no part in the front.
+    /// Tera-operations a second. It and the next two follow from the rest.
     pub tops: Option<f64>,
+    /// Tera-operations a second for each watt.
     pub tops_per_w: Option<f64>,
+    /// Tera-operations a second for each square millimetre.
     pub tops_per_mm2: Option<f64>,
 }
 
 impl Costs {
     /// An area or an accuracy is left out unless all have one.
-    pub fn geometric_mean(all: &[Self]) -> Self {
+    pub(super) fn geometric_mean(all: &[Self]) -> Self {
         let of = |value: fn(&Self) -> f64| geometric_mean(all.iter().map(value).collect());
         let of_optional = |value: fn(&Self) -> Option<f64>| {
             all.iter().map(value).collect::<Option<_>>().map(geometric_mean)
@@ -49,13 +59,13 @@ fn geometric_mean(values: Vec<f64>) -> f64 {
     }
 }
 
-/// Cells stand for the size of every chip unless all give an area, so like meets like.
-pub fn all_have_areas<'a>(mut all: impl Iterator<Item = &'a Costs>) -> bool {
+/// If not, a chip's size is its count of cells, since an area and a count cannot be compared.
+pub(super) fn all_have_areas<'a>(mut all: impl Iterator<Item = &'a Costs>) -> bool {
     all.all(|costs| costs.area_mm2.is_some())
 }
 
 /// For each, whether no other is at least as good in every way and better in one.
-pub fn front(all: &[Option<Costs>]) -> Vec<bool> {
+pub(super) fn front(all: &[Option<Costs>]) -> Vec<bool> {
     let by_area = all_have_areas(all.iter().flatten());
     let less_is_better = |costs: &Costs| {
         let cells = costs.chip_crossbars * costs.crossbar_cells;
@@ -66,4 +76,25 @@ pub fn front(all: &[Option<Costs>]) -> Vec<bool> {
     let beats = |a: &[f64; 4], b: &[f64; 4]| a != b && a.iter().zip(b).all(|(a, b)| a <= b);
     let is_unbeaten = |own: [f64; 4]| !rivals.iter().any(|rival| beats(rival, &own));
     all.iter().map(|own| own.as_ref().map(less_is_better).is_some_and(is_unbeaten)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn costs(latency_ns: f64, energy_pj: f64) -> Costs {
+        Costs { latency_ns, energy_pj, ..Costs::default() }
+    }
+
+    #[test]
+    fn trade_offs_and_ties_stay_on_the_front() {
+        let all = [costs(1.0, 9.0), costs(5.0, 5.0), costs(5.0, 5.0), costs(5.0, 6.0)].map(Some);
+        assert_eq!(front(&[&all[..], &[None]].concat()), [true, true, true, false, false]);
+    }
+
+    #[test]
+    fn more_accuracy_is_better() {
+        let with = |accuracy| Some(Costs { accuracy: Some(accuracy), ..costs(1.0, 1.0) });
+        assert_eq!(front(&[with(0.8), with(0.9)]), [false, true]);
+    }
 }

@@ -1,7 +1,7 @@
 //! A check as JUnit XML, valid under both Ant's schema and that of Jenkins's xUnit plugin.
 
-use super::{Check, Checked};
-use crate::report::outcome::Status;
+use super::{Check, ModelResult};
+use crate::study::Status;
 use pimc_base::text::{one_line, printable};
 use quick_xml::events::{BytesDecl, BytesText, Event};
 use std::io;
@@ -10,11 +10,17 @@ use std::time::SystemTime;
 type Xml = quick_xml::Writer<Vec<u8>>;
 
 impl Check {
-    pub fn junit(&self, started: SystemTime) -> io::Result<Vec<u8>> {
+    /// JUnit XML with a test case for each model, for a run that began at `started`.
+    pub fn junit(&self, started: SystemTime) -> String {
         let mut xml = Xml::new_with_indent(Vec::new(), ' ', 2);
+        self.document(&mut xml, started).expect("writing to memory cannot fail");
+        String::from_utf8(xml.into_inner()).expect("only text was written")
+    }
+
+    fn document(&self, xml: &mut Xml, started: SystemTime) -> io::Result<()> {
         xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
         xml.create_element("testsuites").write_inner_content(|xml| self.suite(xml, started))?;
-        Ok(xml.into_inner())
+        Ok(())
     }
 
     fn suite(&self, xml: &mut Xml, started: SystemTime) -> io::Result<()> {
@@ -44,7 +50,7 @@ impl Check {
     }
 }
 
-impl Checked {
+impl ModelResult {
     /// A failure is the model's, and an error is pimc's or the machine's. `None` for a pass.
     fn element(&self) -> Option<&'static str> {
         match self.status {
@@ -63,15 +69,17 @@ impl Checked {
             .with_attribute(("time", &*format!("{:.3}", self.seconds.unwrap_or_default())));
         let Some(element) = self.element() else { return case.write_empty().map(drop) };
         let label = self.status.label();
+        let message = printable(self.message.as_deref().unwrap_or(""));
         case.write_inner_content(|xml| {
-            xml.create_element(element)
-                .with_attributes((!self.known_failure).then_some(("type", label)))
+            let mut verdict = xml.create_element(element);
+            if !self.known_failure {
+                verdict = verdict.with_attribute(("type", label));
+            }
+            verdict
                 .with_attribute(("message", label))
-                .write_text_content(BytesText::new(&printable(
-                    self.message.as_deref().unwrap_or(""),
-                )))
-                .map(drop)
-        })
-        .map(drop)
+                .write_text_content(BytesText::new(&message))?;
+            Ok(())
+        })?;
+        Ok(())
     }
 }

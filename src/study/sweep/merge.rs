@@ -1,58 +1,73 @@
 //! Joining the shards of a sweep, and refusing those of different sweeps.
 
-use super::{Origin, Sweep};
-use pimc_base::{Error, Result};
+use super::Sweep;
+use super::result::Origin;
+use pimc_base::{Error, Monitor, Result};
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-struct Shard<'a> {
+struct StoredShard<'a> {
     path: &'a Path,
     sweep: Sweep,
 }
 
 impl Sweep {
-    /// Reads one or more stored sweeps, and finds the fronts of the whole.
-    pub fn merge(paths: &[PathBuf], notices: &mut Vec<String>) -> Result<Self> {
+    /// Reads a stored sweep: the JSON of a `Sweep`, from this or any earlier release.
+    pub fn open(path: impl AsRef<Path>, monitor: &Monitor) -> Result<Self> {
+        Self::merge(&[path], monitor)
+    }
+
+    /// Joins the stored shards of one sweep, and finds the fronts of the whole.
+    ///
+    /// Shards that were made with other settings, or from files of other contents, are refused.
+    pub fn merge(paths: &[impl AsRef<Path>], monitor: &Monitor) -> Result<Self> {
         let mut shards = Vec::new();
-        for path in paths {
-            shards.push(Shard { path, sweep: Self::load(path, notices)? });
+        for path in paths.iter().map(AsRef::as_ref) {
+            shards.push(StoredShard { path, sweep: Self::load(path, monitor)? });
         }
+        let Some(first) = shards.first() else {
+            return Err(Error::Usage("merging needs at least one shard".into()));
+        };
         let mut indices = BTreeSet::new();
         for shard in &shards {
-            shard.require_size_of(&shards[0])?;
+            shard.require_size_of(first)?;
             if !shard.sweep.points.iter().all(|point| indices.insert(point.index)) {
                 return Err(Error::io(shard.path, "repeats earlier points; give each shard once"));
             }
         }
-        let origin = common_origin(&shards, notices)?;
-        let models = shards[0].sweep.models.clone();
-        let total = shards[0].sweep.total_points;
+        let origin = common_origin(&shards, monitor)?;
+        let models = first.sweep.models.clone();
+        let total = first.sweep.total_points;
         if indices.len() < total {
             let held = indices.len();
-            notices.push(format!("these files hold only {held} of the sweep's {total} points"));
+            monitor.notice(&format!("these files hold only {held} of the sweep's {total} points"));
         }
         let points = shards.into_iter().flat_map(|shard| shard.sweep.points).collect();
         Ok(Self::new(models, total, origin, points))
     }
 }
 
-/// A shard of an earlier release lists no files, and its checksum also changes with their paths.
-/// So it proves nothing either way, and the whole that it joins lists no files either.
-fn common_origin(shards: &[Shard], notices: &mut Vec<String>) -> Result<Origin> {
+/// A shard that lists no files has a checksum that also changes with their paths. So it proves
+/// nothing either way, and the whole that it joins lists no files either.
+fn common_origin(shards: &[StoredShard], monitor: &Monitor) -> Result<Origin> {
     let (unlisted, listed): (Vec<_>, Vec<_>) =
         shards.iter().partition(|shard| shard.sweep.origin.files.is_empty());
     listed.iter().try_for_each(|shard| shard.require_origin_of(listed[0]))?;
-    for shard in unlisted.iter().filter(|_| shards.len() > 1) {
-        notices.push(format!(
-            "{} is from an earlier pimc, so it cannot be told whether it read the same files",
-            shard.path.display()
-        ));
-        notices.extend(shard.other_flags_than(unlisted[0]));
+    if shards.len() > 1 {
+        for shard in &unlisted {
+            monitor.notice(&format!(
+                "{} is from an earlier pimc, so it cannot be told whether it read the same files",
+                shard.path.display()
+            ));
+            if let Some(notice) = shard.other_flags_than(unlisted[0]) {
+                monitor.notice(&notice);
+            }
+        }
     }
     Ok(unlisted.first().map_or(&shards[0], |&first| first).sweep.origin.clone())
 }
 
-impl Shard<'_> {
+impl StoredShard<'_> {
     fn require_size_of(&self, first: &Self) -> Result<()> {
         let Sweep { models, total_points, .. } = &first.sweep;
         if self.sweep.models != *models || self.sweep.total_points != *total_points {

@@ -1,16 +1,58 @@
-//! How one of many compilations ended, and the figures by which they are compared.
+//! What comes back from a job.
 
-use super::Report;
-use super::efficiency::Efficiency;
-use super::summary::largest_bound;
-use pimc_base::Error;
-use pimc_base::text::{count, duration, energy};
+use crate::report::efficiency::Efficiency;
+use crate::report::summary::largest_bound;
+use crate::report::{Figures, Report};
+use pimc_base::{Error, Result};
 use pimc_bundle::Numerics;
 use serde::{Deserialize, Serialize};
 
+/// All that a [`Job`](super::Job) learnt, up to the step that failed.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// How it ended.
+    pub status: Status,
+    /// Why it failed.
+    pub message: Option<String>,
+    /// It failed in reading the model, as it would on any chip.
+    pub unloadable: bool,
+    /// Its costs, if it compiled.
+    pub figures: Option<Figures>,
+    /// The rest of its summary, if it compiled.
+    pub summary: Option<Summary>,
+    /// The chip's cores, which are known only now if the count was left open.
+    pub chip_cores: Option<usize>,
+    /// The area of all its chips, if they give areas.
+    pub area_mm2: Option<f64>,
+    /// Top-1 accuracy from 0 to 1, if that was asked for.
+    pub accuracy: Option<f64>,
+    /// What the user should know.
+    pub notices: Vec<String>,
+    /// Wall time.
+    pub seconds: f64,
+}
+
+impl Outcome {
+    /// That of a job which learnt nothing, such as one whose worker died.
+    pub fn failed(status: Status, message: String) -> Self {
+        Self { status, message: Some(message), ..Self::default() }
+    }
+
+    pub(super) fn record(&mut self, report: &Report) {
+        self.figures = Some(Figures::of(report));
+        self.summary = Some(Summary::of(report));
+        self.chip_cores = Some(report.chip.cores);
+        self.area_mm2 = report.efficiency.as_ref().and_then(|efficiency| efficiency.area_mm2);
+    }
+}
+
+/// How a point of a sweep or a model of a check ended.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Status {
+    /// It compiles, and passes all that was asked.
     #[default]
     Ok,
     /// It compiles, but a figure is worse than the baseline allows.
@@ -21,29 +63,36 @@ pub enum Status {
     Inaccurate,
     /// It is in the baseline, and was not in the run.
     Missing,
+    /// The settings are incomplete, or contradict the model.
     NeedsOptions,
+    /// A file cannot be read, or is not what it should be.
     Invalid,
+    /// The model uses something that pimc does not support.
     Unsupported,
+    /// The model does not fit the chip, or is past a stated limit.
     DoesNotFit,
+    /// pimc broke one of its own invariants, or its worker died.
     InternalError,
     /// Nothing was learnt of the model: a temporary file failed, or an input changed meanwhile.
     SystemError,
 }
 
 impl Status {
-    pub fn of(error: &Error) -> Self {
-        match error {
+    /// A cancellation is no job's status, and stays an error.
+    pub(super) fn of(error: &Error) -> Result<Self> {
+        Ok(match error {
+            Error::Cancelled => return Err(Error::Cancelled),
             Error::Check(_) => Self::Wrong,
             Error::Usage(_) => Self::NeedsOptions,
             Error::Invalid(_) => Self::Invalid,
             Error::Unsupported(_) => Self::Unsupported,
             Error::DoesNotFit(_) => Self::DoesNotFit,
             _ => Self::InternalError,
-        }
+        })
     }
 
-    /// An error whose exit status is the one that this status had alone.
-    pub fn error(self, text: String) -> Error {
+    /// The error with which a single compile would have ended, as far as its exit status goes.
+    pub(super) fn error(self, text: String) -> Error {
         match self {
             Self::NeedsOptions => Error::Usage(text),
             Self::Invalid | Self::SystemError => Error::Invalid(text),
@@ -53,6 +102,7 @@ impl Status {
         }
     }
 
+    /// As a table shows it.
     pub fn label(self) -> &'static str {
         match self {
             Self::Ok => "ok",
@@ -70,93 +120,66 @@ impl Status {
     }
 }
 
-/// The headline figures of a compilation. For each of them, less is better.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Figures {
-    pub cores: u64,
-    pub crossbars: u64,
-    pub instructions: u64,
-    pub latency_ns: f64,
-    pub interval_ns: f64,
-    pub energy_pj: f64,
-    pub bound_ratio: f64,
-}
-
-/// One of the [`Figures`].
-pub struct Figure {
-    pub name: &'static str,
-    pub value: f64,
-    pub text: String,
-}
-
-impl Figures {
-    pub fn of(Report { totals, timing, .. }: &Report) -> Self {
-        Self {
-            cores: totals.cores as u64,
-            crossbars: totals.crossbars as u64,
-            instructions: totals.instructions,
-            latency_ns: timing.latency_ns,
-            interval_ns: timing.interval_ns,
-            energy_pj: timing.energy_pj,
-            bound_ratio: timing.bound_ratio,
-        }
-    }
-
-    pub fn each(&self) -> [Figure; 7] {
-        let whole = |name, value| Figure { name, value: value as f64, text: count(value) };
-        let real = |name, value, show: fn(f64) -> String| Figure { name, value, text: show(value) };
-        [
-            whole("cores", self.cores),
-            whole("crossbars", self.crossbars),
-            whole("instructions", self.instructions),
-            real("latency", self.latency_ns, duration),
-            real("interval", self.interval_ns, duration),
-            real("energy", self.energy_pj, energy),
-            real("bound distance", self.bound_ratio, |ratio| format!("{ratio:.2}x")),
-        ]
-    }
-}
-
 /// What the summary of a compilation shows besides its [`Figures`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Summary {
+    /// The width of the mesh, in cores.
     pub mesh_columns: usize,
+    /// Its height.
     pub mesh_rows: usize,
+    /// More than [`Figures::crossbars`] where a logical chip's cells are narrower than a weight.
     pub physical_crossbars: usize,
+    /// Bytes sent between cores.
     pub noc_bytes: u64,
+    /// Bytes loaded from global memory.
     pub global_read_bytes: u64,
+    /// Bytes stored to global memory.
     pub global_write_bytes: u64,
+    /// Bytes stored there for lack of scratchpad.
     pub spill_bytes: u64,
+    /// The model's multiply-adds that crossbars do.
     pub crossbar_multiply_adds: u64,
+    /// Those that vector units do.
     pub vector_multiply_adds: u64,
+    /// Those that the host does.
     pub host_multiply_adds: u64,
+    /// The operators that run on the host before the chip.
     pub host_before: Vec<String>,
+    /// Those that run there after it.
     pub host_after: Vec<String>,
+    /// How elements are represented.
     pub numerics: Numerics,
+    /// The element width under `ideal`, and that of the widest weights under `int8`.
     pub bits: u32,
     /// The name of the largest lower bound.
     pub bound: Option<String>,
+    /// Its latency.
     pub bound_ns: Option<f64>,
+    /// Components in use to which the chip gives no energy.
     pub zero_energy: Vec<String>,
+    /// Operations for each second, watt and square millimetre.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub efficiency: Option<Efficiency>,
-    /// These two are only for a model with state.
+    /// For a model with state, the steps in a second.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens_per_s: Option<f64>,
+    /// For a model with state, its size.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state_bytes: Option<u64>,
-    /// This and the rest are only for a model in segments.
+    /// For a model in segments, their count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub segments: Option<usize>,
-    /// For each sample.
+    /// For a model in segments, the time of programming crossbars for each sample.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub programming_ns: Option<f64>,
+    /// For a model in segments, how many samples the cells endure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub samples_until_worn: Option<f64>,
 }
 
 impl Summary {
-    pub fn of(report: &Report) -> Self {
+    fn of(report: &Report) -> Self {
         let Report { totals, timing, multiply_adds, host, .. } = report;
         let [mesh_columns, mesh_rows] = report.chip.mesh;
         let bound = largest_bound(timing);
@@ -187,16 +210,5 @@ impl Summary {
             programming_ns: pipeline.map(|pipeline| programming_ns / pipeline.batch as f64),
             samples_until_worn: pipeline.and_then(|pipeline| pipeline.samples_until_worn),
         }
-    }
-}
-
-/// `+12.5%`, or `new` for growth from zero.
-pub fn change(before: f64, after: f64) -> String {
-    if before == after {
-        "same".into()
-    } else if before == 0.0 {
-        "new".into()
-    } else {
-        format!("{:+.1}%", 100.0 * (after - before) / before)
     }
 }

@@ -1,0 +1,158 @@
+//! Judging a check's results: against a baseline, and against a least accuracy.
+
+use super::{Check, CheckModel, ModelResult};
+use crate::report::{Figures, Versioned, change};
+use crate::study::Status;
+use crate::study::models::portable_name;
+use pimc_base::text::{accuracy, one_line};
+use pimc_base::{Error, Monitor, Result};
+use std::collections::BTreeSet;
+use std::path::Path;
+
+/// How much worse than its baseline a model may be. The default allows nothing.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Allowance {
+    /// How far each of its [`Figures`] may rise, in percent.
+    pub rise: f64,
+    /// How far its accuracy may fall, in percentage points.
+    pub drop: f64,
+}
+
+/// An accuracy that falls short by at most this many percentage points does so only by rounding.
+const ROUNDING: f64 = 1e-9;
+
+/// Refuses a baseline that would watch none of the models.
+pub(super) fn read(file: &Path, models: &[CheckModel], monitor: &Monitor) -> Result<Check> {
+    let baseline = Check::read_noting_unknown_keys(file, monitor)?;
+    let mut seen = BTreeSet::new();
+    if let Some(model) = baseline.models.iter().find(|model| !seen.insert(&model.path)) {
+        return Err(Error::io(file, format_args!("it lists {} twice; keep one", model.path)));
+    }
+    if models.iter().all(|model| baseline.find(&portable_name(&model.path)).is_none()) {
+        return Err(Error::Usage(format!(
+            "{}: none of these models is in the baseline; name them by the paths that it was \
+             saved with, or save it again",
+            file.display()
+        )));
+    }
+    Ok(baseline)
+}
+
+impl Check {
+    /// Notices of what only one of the run and the baseline has, and so is not compared.
+    pub(super) fn unwatched(&self, baseline: &Self) -> Vec<String> {
+        let of_model = |model: &ModelResult| match baseline.find(&model.path) {
+            None => Some("is not in the baseline"),
+            Some(old) => match (old.accuracy, model.accuracy, model.status) {
+                (Some(_), None, Status::Ok) => Some("has an accuracy only in the baseline"),
+                (None, Some(_), _) => Some("has no accuracy in the baseline"),
+                _ => None,
+            },
+        };
+        let own = self.models.iter().filter_map(|model| Some((model, of_model(model)?)));
+        let gone = self.lacks(baseline).map(|old| (old, "is in the baseline, but not in this run"));
+        own.chain(gone).map(|(model, what)| format!("{} {what}", one_line(&model.path))).collect()
+    }
+
+    /// Marks the models that are worse than the baseline allows, and those that fail as it does.
+    pub(super) fn compare(&mut self, baseline: &Self, allowance: Allowance) {
+        self.measured = Some(self.models.clone());
+        for model in &mut self.models {
+            let Some(old) = baseline.find(&model.path) else { continue };
+            let is_models_fault = !matches!(model.status, Status::Ok | Status::SystemError);
+            model.known_failure = is_models_fault && model.status == old.status;
+            // A model that is known to be inaccurate may still not get worse.
+            let is_known_inaccurate = model.status == Status::Inaccurate && model.known_failure;
+            let is_watched = model.status == Status::Ok || is_known_inaccurate;
+            let regressions = model.regressions(old, allowance);
+            if is_watched && !regressions.is_empty() {
+                model.status = Status::Regressed;
+                model.known_failure = false;
+                model.message = Some(regressions.join("; "));
+            }
+        }
+    }
+
+    /// Adds a failure for each of the baseline's models that the run lacks.
+    pub(super) fn add_missing(&mut self, baseline: &Self) {
+        let missing = |old: &ModelResult| ModelResult {
+            path: old.path.clone(),
+            status: Status::Missing,
+            message: Some("it has gone; if that is meant, save the baseline again".into()),
+            ..ModelResult::default()
+        };
+        let missing: Vec<_> = self.lacks(baseline).map(missing).collect();
+        self.models.extend(missing);
+    }
+
+    fn lacks<'a>(&self, baseline: &'a Self) -> impl Iterator<Item = &'a ModelResult> {
+        let was_there = baseline.models.iter().filter(|old| old.status != Status::Missing);
+        was_there.filter(|old| self.find(&old.path).is_none())
+    }
+}
+
+impl ModelResult {
+    /// Fails it if its accuracy was measured, and is below `least` percent.
+    pub(super) fn require_accuracy(&mut self, least: f64) {
+        if let Some(share) = self.accuracy
+            && 100.0 * share < least - ROUNDING
+        {
+            self.status = Status::Inaccurate;
+            self.message = Some(format!("accuracy is {}, below {least}%", accuracy(share)));
+        }
+    }
+
+    fn regressions(&self, old: &Self, allowance: Allowance) -> Vec<String> {
+        let mut regressions = Vec::new();
+        if let Some((old, new)) = old.figures.zip(self.figures) {
+            regressions = rises(&old, &new, allowance.rise);
+        }
+        if let Some((old, new)) = old.accuracy.zip(self.accuracy)
+            && 100.0 * (old - new) > allowance.drop + ROUNDING
+        {
+            regressions.push(format!("accuracy fell from {} to {}", accuracy(old), accuracy(new)));
+        }
+        regressions
+    }
+}
+
+fn rises(old: &Figures, new: &Figures, percent: f64) -> Vec<String> {
+    std::iter::zip(old.each(), new.each())
+        .filter(|(old, new)| (new.value - old.value) * 100.0 > old.value * percent)
+        .map(|(old, new)| {
+            let change = change(old.value, new.value);
+            format!("{} rose from {} to {} ({change})", old.name, old.text, new.text)
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check_of(status: Status, accuracy: f64) -> Check {
+        let accuracy = Some(accuracy);
+        Check::new(vec![ModelResult { path: "m".into(), status, accuracy, ..Default::default() }])
+    }
+
+    #[test]
+    fn a_known_failure_passes_unless_it_gets_worse() {
+        let baseline = check_of(Status::Inaccurate, 0.57);
+        let allowance = Allowance { rise: 0.0, drop: 1.0 };
+        for (accuracy, status, failures) in
+            [(0.56, Status::Inaccurate, 0), (0.55, Status::Regressed, 1)]
+        {
+            let mut check = check_of(Status::Inaccurate, accuracy);
+            check.compare(&baseline, allowance);
+            assert_eq!(check.models[0].status, status);
+            assert_eq!(check.failures(), failures);
+        }
+    }
+
+    #[test]
+    fn a_fault_of_the_machine_is_never_a_known_failure() {
+        let mut check = check_of(Status::SystemError, 1.0);
+        check.compare(&check.clone(), Allowance::default());
+        assert_eq!(check.failures(), 1);
+    }
+}
