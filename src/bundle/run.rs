@@ -112,6 +112,9 @@ impl Bundle {
         if options.save_state && trials.count > 1 {
             return Err(Error::Usage("only a single trial leaves a state to save".into()));
         }
+        if options.min_snr_db.is_nan() {
+            return Err(Error::Usage("--min-snr must be a number of decibels".into()));
+        }
         let runner = trials.open(self)?;
         if options.state.is_some() || options.save_state {
             runner.require_state()?;

@@ -1,5 +1,6 @@
 //! Greedy decoding: the host picks each token, and makes the mask and the position of the next step.
 
+use super::accuracy::argmax;
 use super::state::LOGITS;
 use super::{Runner, SequenceState};
 use crate::tokens::TokenInputs;
@@ -9,6 +10,7 @@ use pimc_base::{Error, Result};
 use pimc_bundle::{Decoding, Role};
 use pimc_sim::Run;
 
+/// A sequence of tokens that is under way.
 pub struct Decoder<'a> {
     runner: &'a Runner,
     run: Run<'a>,
@@ -17,29 +19,31 @@ pub struct Decoder<'a> {
 }
 
 impl Runner {
-    /// Refuses a bundle whose steps are known to be wrong.
+    /// What each input of a step means. Refuses a bundle whose steps are known to be wrong.
     pub fn decoding(&self) -> Result<Decoding> {
-        self.manifest().decoding.clone().map_or_else(|| self.find_decoding(), Ok)
+        self.manifest().decoding.clone().map_or_else(|| self.infer_decoding(), Ok)
     }
 
-    /// Refuses given steps that would drop tokens unasked. A mask among them has the length of the
-    /// window, and so asks for it. Gives a notice if one shows a place that holds no token.
+    /// Checks steps whose inputs the user gives. They may overflow the cache only with
+    /// `sliding_window`, or if they bring their own masks. Gives a notice if such a mask shows a
+    /// place of the cache that holds no token yet.
     pub fn check_steps(
         &self,
         start: &SequenceState,
         steps: &[Arrays],
-        slides: bool,
+        sliding_window: bool,
     ) -> Result<Option<String>> {
         let decoding = self.decoding()?;
-        let each = self.entries_per_step();
-        if !slides && decoding.masks().is_empty() {
-            start.require_room(&decoding, steps.len().saturating_mul(each))?;
+        let per_step = self.entries_per_step();
+        if !sliding_window && decoding.masks().is_empty() {
+            start.require_room(&decoding, steps.len().saturating_mul(per_step))?;
         }
         if decoding.window.is_none() || start.lacks_position {
             return Ok(None);
         }
         Ok(steps.iter().enumerate().find_map(|(index, step)| {
-            let name = mask_of_empty_places(&decoding, step, start.progress.after(index * each))?;
+            let name =
+                mask_of_empty_places(&decoding, step, start.progress.after(index * per_step))?;
             Some(format!(
                 "in step {index}, {name} shows places of the cache that hold no token yet; a cache \
                  that grows has its newest token last, so pad the mask on the left"
@@ -74,7 +78,7 @@ impl<'a> Decoder<'a> {
         let best = match (&logits.data, logits.shape.last()) {
             (ArrayData::I64(chosen), _) => chosen.last().copied().filter(|&token| token >= 0),
             (ArrayData::F32(scores), Some(&words @ 2..)) => {
-                scores.rchunks(words).next().and_then(first_largest)
+                scores.rchunks(words).next().and_then(|last| argmax(last.iter().copied()))
             }
             _ => None,
         };
@@ -91,17 +95,18 @@ impl<'a> Decoder<'a> {
         let progress = self.state.progress;
         let mut step = self.inputs.step(token, progress);
         step.extend(self.state.arrays.clone());
-        let result = self.runner.run(&[step], Run { earlier: progress.position, ..self.run });
-        let result = result
-            .map_err(|error| match error {
-                // The bundle has been read, so it is the token or the position that its tables lack.
-                Error::Invalid(cause) => Error::Usage(format!(
+        let run = Run { earlier: progress.position, ..self.run };
+        let result = match self.runner.run(&[step], run) {
+            Ok(mut results) => results.remove(0),
+            // The bundle has been read, so it is the token or the position that its tables lack.
+            Err(Error::Invalid(cause)) => {
+                return Err(Error::Usage(format!(
                     "the model cannot take token {token} at position {}: {cause}",
                     progress.position
-                )),
-                other => other,
-            })?
-            .remove(0);
+                )));
+            }
+            Err(other) => return Err(other),
+        };
         let logits = Some(scores(result.outputs)?);
         self.state = SequenceState { logits, ..self.state.after(1, result.state, self.runner) };
         Ok(())
@@ -116,11 +121,4 @@ fn scores(mut outputs: Arrays) -> Result<Array> {
             "--generate needs one output, or one named {LOGITS}, but the model has {names:?}"
         ))
     })
-}
-
-/// `None` if any is a NaN.
-fn first_largest(scores: &[f32]) -> Option<i64> {
-    let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let place = scores.iter().position(|&score| score == largest)?;
-    scores.iter().all(|score| !score.is_nan()).then_some(place as i64)
 }

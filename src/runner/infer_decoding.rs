@@ -1,4 +1,7 @@
-//! How to decode with a bundle whose manifest does not say, which its programs must then show.
+//! What each input of a step means, for a stored bundle whose manifest does not say.
+//!
+//! The roles are guessed from names and shapes, and then tested by running the programs on a few
+//! made-up tokens. A bundle that turns out to mishandle its cache is refused.
 
 use super::Runner;
 use crate::tokens::{Probe, Signature, StateInput, Step, Trial, first_difference};
@@ -16,7 +19,7 @@ impl Runner {
         })
     }
 
-    pub(super) fn find_decoding(&self) -> Result<Decoding> {
+    pub(super) fn infer_decoding(&self) -> Result<Decoding> {
         let signature = self.signature();
         let mut decoding =
             Decoding { inputs: signature.guess_roles(), counter: None, window: None };
@@ -110,5 +113,17 @@ fn swap_last_entries(Array { shape, data }: &mut Array, axis: usize) {
         for cache in values.chunks_mut(length * entry) {
             cache[(length - 2) * entry..].rotate_left(entry);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_two_entries_of_each_head_change_places() {
+        let mut cache = Array::floats(vec![2, 3, 1], vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+        swap_last_entries(&mut cache, 1);
+        assert_eq!(*cache.to_f32(), [1.0, 3.0, 2.0, 4.0, 6.0, 5.0]);
     }
 }

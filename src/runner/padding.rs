@@ -78,3 +78,18 @@ fn leading_tokens(mask: Mask, given: &Array) -> Option<usize> {
     let tokens = values.iter().take_while(|&&value| value == mask.token).count();
     (!values[tokens..].contains(&mask.token)).then_some(tokens)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn padding_must_follow_all_tokens() {
+        let mask = Mask { axis: 1, token: 1.0, empty: 0.0, new: 1, from_start: false };
+        let tokens =
+            |values: [i64; 4]| leading_tokens(mask, &Array::integers(vec![1, 4], values.into()));
+        assert_eq!(tokens([1, 1, 0, 0]), Some(2));
+        assert_eq!(tokens([1, 1, 1, 1]), Some(4));
+        assert_eq!(tokens([0, 1, 1, 1]), None);
+    }
+}

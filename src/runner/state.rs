@@ -62,6 +62,7 @@ impl SequenceState {
     /// Removes from `found` what it uses.
     fn take(found: &mut Arrays, runner: &Runner) -> Result<Self, String> {
         let mut arrays = Arrays::new();
+        // From the length of a cache on the chip to that of its array.
         let mut lengths = BTreeMap::new();
         let counter = runner.counter();
         for pair in runner.pairs().into_iter().filter(|pair| Some(&pair.input) != counter) {
@@ -71,7 +72,7 @@ impl SequenceState {
             if let Some(Growth { axis, .. }) = pair.grows {
                 // Caches that are equally long on the chip must be so in the file.
                 let own = array.shape[axis];
-                let other = *lengths.entry(shape[axis]).or_insert(array.shape[axis]);
+                let other = *lengths.entry(shape[axis]).or_insert(own);
                 if own != other {
                     return Err(format!(
                         "the cache {} has {own} entries, and another {other}",
@@ -116,7 +117,7 @@ impl SequenceState {
         Ok(())
     }
 
-    /// Refuses to feed more tokens than the last of them could see.
+    /// Refuses to feed so many more tokens that the last of them could not see the first of all.
     pub fn require_room(&self, decoding: &Decoding, tokens: usize) -> Result<()> {
         let Progress { position, filled } = self.progress.after(tokens);
         let remedy = match decoding.window {
@@ -175,7 +176,7 @@ impl Runner {
     }
 }
 
-/// That of an `.npy` file has no name.
+/// Under the name of the pair's output, of its input or, as in an `.npy` file, under none.
 fn take_array(found: &mut Arrays, Pair { input, output, .. }: &Pair) -> Result<Array, String> {
     match (found.remove(output), found.remove(input)) {
         (Some(_), Some(_)) => {

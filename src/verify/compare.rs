@@ -1,9 +1,10 @@
 //! How far one array is from another.
 //!
 //! An error is a share of the array's largest magnitude, since rounding errors are of about one size
-//! all over a tensor. But a mask's fill, or a large offset, would then hide any error in the values
-//! that matter. So values far above all others form a tier of their own, and a tier that is bunched
-//! far from zero is judged by its spread.
+//! all over a tensor. But among scores of about 1, a single masked one of -1e9 would then hide any
+//! error in the others. So the values are sorted into *tiers* wherever their magnitudes jump, and
+//! each is judged on the scale of its own tier. A tier whose values all lie close to one large
+//! offset, such as 5000.1 and 5000.3, gets a finer scale, so that what sets them apart still counts.
 
 use pimc_base::tensor::Array;
 use std::fmt;
@@ -24,12 +25,14 @@ pub struct Difference {
     expected: f32,
 }
 
+/// Values of like magnitude.
 struct Tier {
     largest: f64,
+    /// What an error in one of them is a share of.
     scale: f64,
 }
 
-/// Compares two arrays of one shape, at the elements that `counts`.
+/// Compares two arrays of one shape, at the positions for which `counts` holds.
 pub fn difference(found: &Array, expected: &Array, counts: impl Fn(usize) -> bool) -> Difference {
     let shape = &expected.shape;
     let found = found.to_f32();
@@ -46,7 +49,8 @@ pub fn difference(found: &Array, expected: &Array, counts: impl Fn(usize) -> boo
             let error = (f64::from(found) - f64::from(expected)).abs() / scale(expected.into());
             let error = if error.is_nan() { f64::INFINITY } else { error };
             if error > worst.error {
-                (worst.error, worst.found, worst.expected, worst_at) = (error, found, expected, at);
+                worst = Difference { error, index: Vec::new(), found, expected };
+                worst_at = at;
             }
         }
     }
@@ -82,5 +86,42 @@ impl fmt::Display for Difference {
             f,
             "relative error {error:.1e}: {found:?} at {index:?}, where the model has {expected:?}"
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(found: &[f32], expected: &[f32]) -> f64 {
+        let [found, expected] =
+            [found, expected].map(|values| Array::floats(vec![values.len()], values.into()));
+        difference(&found, &expected, |_| true).error
+    }
+
+    #[test]
+    fn the_worst_element_is_located_and_measured_against_the_largest() {
+        let expected = Array::floats(vec![2, 3], vec![1.0, 2.0, -8.0, 0.0, 4.0, 1.0]);
+        let found = Array::floats(vec![2, 3], vec![1.0, 3.0, -8.0, 2.0, 4.0, 1.0]);
+        let worst = difference(&found, &expected, |_| true);
+        assert_eq!((worst.error, worst.index), (0.25, vec![1, 0]));
+        let worst = difference(&found, &expected, |at| at != 3);
+        assert_eq!((worst.error, worst.index), (0.125, vec![0, 1]));
+    }
+
+    #[test]
+    fn a_masks_fill_hides_no_error_in_the_other_values() {
+        assert_eq!(error(&[2.0, 1.5, -1e9], &[2.0, 1.0, -1e9]), 0.25);
+    }
+
+    #[test]
+    fn values_around_an_offset_have_a_finer_scale() {
+        let expected = [9_997.0, 9_998.0, 9_999.0, 10_000.0];
+        assert_eq!(error(&[9_998.0, 9_998.0, 9_999.0, 10_000.0], &expected), 0.01);
+    }
+
+    #[test]
+    fn a_nan_is_infinitely_wrong() {
+        assert_eq!(error(&[f32::NAN, 1.0], &[1.0, 1.0]), f64::INFINITY);
     }
 }

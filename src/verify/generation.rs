@@ -1,7 +1,7 @@
 //! Holds a decoder, whose caches have a fixed length, to ordinary generation from an empty cache.
 
 use super::compare::difference;
-use super::real;
+use super::ideal;
 use crate::frontend::{Model, Steps};
 use crate::runner::Runner;
 use crate::tokens::{Probe, Step, Trial};
@@ -11,9 +11,9 @@ use pimc_bundle::Numerics;
 
 /// The bundle is fed as `--generate` feeds it, and the model as the file has it.
 ///
-/// An integer bundle is compared with the fixed form of its model elsewhere, by measures that allow
-/// for rounding. Here that form stands in for it. It does so too for a bundle that rounds to half
-/// precision, which is held to it at each step, since a near tie may go either way.
+/// A bundle that rounds cannot be held to the tolerance over several steps. In its place runs the
+/// model with a cache of fixed length, to which the bundle is held by measures that allow for its
+/// rounding: in `int8` for integers, and step by step here for half precision.
 pub fn verify(model: &Model, runner: &Runner, tolerance: f64, monitor: &Monitor) -> Result<()> {
     let Some(stepping) = &model.stepping else { return Ok(()) };
     let Some(wanted) = stepping.ordinary_generation(monitor)? else { return Ok(()) };
@@ -52,7 +52,7 @@ fn verified_step(
     tolerance: f64,
     monitor: &Monitor,
 ) -> Result<Step> {
-    real::verify(model, runner, std::slice::from_ref(inputs), tolerance, monitor)?;
+    ideal::verify(model, runner, std::slice::from_ref(inputs), tolerance, monitor)?;
     let mut steps = Steps::new(model);
     let outputs = steps.advance(model.reference(inputs, &[])?);
     Ok(Step { outputs, state: steps.state })

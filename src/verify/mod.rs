@@ -1,15 +1,28 @@
 //! Executing a bundle and comparing it with the model that it was compiled from.
+//!
+//! The reference is the interpreter of `pimc_onnx`, which shares nothing with the compiler's passes.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `load` | Loads the model with the shapes and calibration that the bundle records |
+//! | `random_samples` | Makes samples, where the user gives none |
+//! | `ideal` | Under ideal numerics: holds the outputs to the model's, within a tolerance |
+//! | `half_precision` | Allows there for the model's own roundings to 16 bits |
+//! | `int8` | Under `int8`: holds every tensor to the quantized graph, bit for bit |
+//! | `quantization_error` | Measures there how far quantization takes it from the model |
+//! | `generation` | Holds a decoder's fixed cache to one that grows |
+//! | `compare` | The measure of error between two arrays |
 
-mod accuracy;
 mod compare;
 mod generation;
-mod integer;
+mod half_precision;
+mod ideal;
+mod int8;
 mod load;
-mod real;
-mod rounding;
-mod samples;
+mod quantization_error;
+mod random_samples;
 
-pub use accuracy::{Distance, QuantizationError, WorstChannel};
+pub use quantization_error::{Distance, QuantizationError, WorstChannel};
 
 use crate::bundle::Bundle;
 use crate::frontend::Model;
@@ -64,6 +77,7 @@ impl Bundle {
     /// A difference past the tolerance, or a fault in the simulator, is an [`Error::Check`] that
     /// names the first wrong layer. If the model is not at hand, [`Self::load_model`] loads it.
     pub fn verify(&self, model: &Model, options: &VerifyOptions) -> Result<Verification> {
+        options.require_numbers()?;
         let runner = Runner::open(self.dir(), &options.monitor.silenced())?;
         generation::require_same_counter(model, &runner)?;
         require_same_inputs(model, runner.manifest())?;
@@ -78,6 +92,17 @@ impl Bundle {
 }
 
 impl VerifyOptions {
+    /// No error compares as worse than a NaN, so with one any bundle would pass.
+    fn require_numbers(&self) -> Result<()> {
+        if self.tolerance.is_some_and(|tolerance| !tolerance.is_finite() || tolerance < 0.0) {
+            return Err(Error::Usage("--tolerance must be a number that is zero or more".into()));
+        }
+        if self.min_snr_db.is_some_and(f64::is_nan) {
+            return Err(Error::Usage("--min-snr must be a number of decibels".into()));
+        }
+        Ok(())
+    }
+
     fn ideal_tolerance(&self) -> f64 {
         self.tolerance.unwrap_or(IDEAL_TOLERANCE)
     }
@@ -104,9 +129,9 @@ fn on_random_samples(
     runner: &Runner,
     options: &VerifyOptions,
 ) -> Result<Verification> {
-    let random = samples::random_samples(model, options.seed)?;
+    let random = random_samples::draw(model, options.seed)?;
     match compare_on(model, runner, &random, options) {
-        Err(fault) if !fault.is_fatal() => match samples::within_domain(model, &random)? {
+        Err(fault) if !fault.is_fatal() => match random_samples::within_domain(model, &random)? {
             Some(adjusted) => compare_on(model, runner, &adjusted, options),
             None => Err(fault),
         },
@@ -122,13 +147,13 @@ fn compare_on(
 ) -> Result<Verification> {
     match (model.numerics, runner.manifest().numerics) {
         (Numerics::Ideal, Numerics::Ideal) => {
-            real::verify(model, runner, samples, options.ideal_tolerance(), &options.monitor)
+            ideal::verify(model, runner, samples, options.ideal_tolerance(), &options.monitor)
         }
         (Numerics::Int8, Numerics::Int8) => {
             let pinned = runner.manifest().pinned_bits.as_ref();
-            let own =
+            let repinned =
                 pinned.map(|pinned| model.with_layer_bits(pinned.layers.clone())).transpose()?;
-            integer::verify(own.as_ref().unwrap_or(model), runner, samples, options)
+            int8::verify(repinned.as_ref().unwrap_or(model), runner, samples, options)
         }
         _ => Err(Error::Check("the bundle is not this model's: only one of them is int8".into())),
     }
@@ -137,8 +162,8 @@ fn compare_on(
 impl fmt::Display for Verification {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { samples, error, tolerance, int8, .. } = self;
-        if let Some(accuracy) = int8 {
-            return accuracy.write(f, *samples, *error);
+        if let Some(measured) = int8 {
+            return measured.write(f, *samples, *error);
         }
         let tolerance = tolerance.unwrap_or(IDEAL_TOLERANCE);
         let samples = pimc_base::text::counted(*samples, "sample");

@@ -17,6 +17,7 @@ mod indexed;
 mod inspect;
 mod int8;
 mod integer_arithmetic;
+mod library;
 mod mapping;
 mod mapping_files;
 mod model_files;

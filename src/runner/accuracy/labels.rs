@@ -63,13 +63,13 @@ impl Labels {
             values().map(|class| class as i64).collect()
         } else if let Some(axis) = self.class_axis(&outputs, name, runner)? {
             self.require_below(first.shape[axis])?;
-            outputs.iter().flat_map(|output| best_along(output, axis)).collect()
+            outputs.iter().flat_map(|output| classes_along(output, axis)).collect()
         } else {
             self.require_below(2)?;
             let is_probability = |score: f32| (score - 0.5).abs() <= 0.5 + PROBABILITY_SLACK;
             let are_probabilities = values().filter(|s| !s.is_nan()).all(is_probability);
             let least = *threshold.insert(if are_probabilities { 0.5 } else { 0.0 });
-            values().map(|score| best([least, score].into_iter())).collect()
+            values().map(|score| predicted_class([least, score].into_iter())).collect()
         };
         if predicted.len() != self.count() {
             return Err(self.miscounted(predicted.len()));
@@ -87,7 +87,7 @@ impl Labels {
     ) -> Result<Option<usize>> {
         let shape = &outputs[0].shape;
         let predictions = |axis: Option<usize>| -> usize {
-            outputs.iter().map(|output| without(&output.shape, axis).product::<usize>()).sum()
+            outputs.iter().map(|output| other_sizes(&output.shape, axis).product::<usize>()).sum()
         };
         let mut axes = long_axes(shape, runner.manifest());
         let last = axes.last().copied();
@@ -101,8 +101,10 @@ impl Labels {
             }
             return self.require_binary(shape, last).map(|()| None);
         }
-        let labelled = Vec::from_iter(without(&self.shape, None));
-        prefer(&mut axes, |axis| labelled.ends_with(&Vec::from_iter(without(shape, Some(axis)))));
+        let labelled = Vec::from_iter(other_sizes(&self.shape, None));
+        prefer(&mut axes, |axis| {
+            labelled.ends_with(&Vec::from_iter(other_sizes(shape, Some(axis))))
+        });
         // An operator on the host, such as a Softmax, gives the chip's output another name.
         let ports = runner.chip.parts().into_iter().flat_map(|part| &part.outputs);
         let ports = ports.filter(|port| port.shape == *shape);
@@ -156,7 +158,7 @@ fn long_axes(shape: &[usize], manifest: &Manifest) -> Vec<usize> {
 }
 
 /// The sizes other than 1 of all axes but this one.
-fn without(shape: &[usize], axis: Option<usize>) -> impl Iterator<Item = usize> {
+fn other_sizes(shape: &[usize], axis: Option<usize>) -> impl Iterator<Item = usize> {
     let others = shape.iter().enumerate().filter(move |&(own, _)| Some(own) != axis);
     others.map(|(_, &size)| size).filter(|&size| size != 1)
 }
@@ -169,21 +171,46 @@ fn prefer(axes: &mut Vec<usize>, passes: impl Fn(usize) -> bool) {
 }
 
 /// The class at each position along the other axes, in row-major order.
-fn best_along(output: &Array, axis: usize) -> Vec<i64> {
+fn classes_along(output: &Array, axis: usize) -> Vec<i64> {
     let stride: usize = output.shape[axis + 1..].iter().product();
     let scores = output.to_f32();
     let blocks = scores.chunks((output.shape[axis] * stride).max(1));
     let of_block = |block: &[f32]| {
-        Vec::from_iter((0..stride).map(|at| best(block[at..].iter().copied().step_by(stride))))
+        Vec::from_iter(
+            (0..stride).map(|at| predicted_class(block[at..].iter().copied().step_by(stride))),
+        )
     };
     blocks.flat_map(of_block).collect()
 }
 
-/// The first of the highest scores. With a NaN among them there is none.
-fn best(mut scores: impl Iterator<Item = f32> + Clone) -> i64 {
+/// The position of the first of the highest scores. With a NaN among them there is none.
+pub fn argmax(mut scores: impl Iterator<Item = f32> + Clone) -> Option<i64> {
     if scores.clone().any(f32::is_nan) {
-        return -1;
+        return None;
     }
     let highest = scores.clone().fold(f32::NEG_INFINITY, f32::max);
-    scores.position(|score| score == highest).map_or(-1, |class| class as i64)
+    scores.position(|score| score == highest).map(|position| position as i64)
+}
+
+/// Without an [`argmax`] it is -1, which matches no label.
+fn predicted_class(scores: impl Iterator<Item = f32> + Clone) -> i64 {
+    argmax(scores).unwrap_or(-1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_of_equal_scores_wins_and_a_nan_leaves_no_winner() {
+        assert_eq!(argmax([1.0, 3.0, 3.0].into_iter()), Some(1));
+        assert_eq!(argmax([1.0, f32::NAN].into_iter()), None);
+    }
+
+    #[test]
+    fn classes_may_lie_along_any_axis() {
+        let scores = Array::floats(vec![2, 3], vec![1.0, 5.0, 2.0, 4.0, 0.0, 3.0]);
+        assert_eq!(classes_along(&scores, 0), [1, 0, 1]);
+        assert_eq!(classes_along(&scores, 1), [1, 0]);
+    }
 }

@@ -2,7 +2,7 @@
 
 mod labels;
 
-pub use labels::Labels;
+pub use labels::{Labels, argmax};
 
 use labels::Score;
 use serde::Serialize;
@@ -54,5 +54,21 @@ impl fmt::Display for Accuracy {
             )?;
         }
         threshold.map_or(Ok(()), |least| write!(f, ", with a score above {least} as class 1"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use pimc_base::tensor::Array;
+
+    #[test]
+    fn the_deviation_is_that_of_a_sample_of_chips() {
+        let labels = Labels::read(&Array::integers(vec![4], vec![0; 4]).into()).unwrap();
+        let scores = [0.5, 0.75, 1.0].map(|share| Score { share, threshold: None });
+        assert_eq!(
+            Accuracy::new(scores.into(), &labels).to_string(),
+            "top-1 accuracy 75.00% ± 25.00 over 3 trials of 4 (50.00% to 100.00%)"
+        );
     }
 }

@@ -16,12 +16,12 @@ use pimc_sim::Observed;
 
 /// The Casts whose results can be seen on the chip, with a probe for each.
 #[derive(Default)]
-pub struct Roundings<'a> {
+pub struct HalfRoundings<'a> {
     casts: Vec<HalfCast<'a>>,
     pub probes: Vec<Probe>,
 }
 
-impl<'a> Roundings<'a> {
+impl<'a> HalfRoundings<'a> {
     pub fn find(model: &'a Model, runner: &Runner) -> Result<Option<Self>> {
         let mut casts = model.casts_on_chip();
         if casts.is_empty() {
@@ -39,18 +39,18 @@ impl<'a> Roundings<'a> {
     }
 
     /// The chip's results as numbers of their types, whose range the chip does not keep to.
-    pub fn values(&self, outcome: &SampleResult) -> Arrays {
+    pub fn values(&self, result: &SampleResult) -> Arrays {
         let array = |(cast, seen): (&HalfCast, &Observed)| {
             let values = seen.values.iter().map(|&value| nearest(cast.half, value as f32));
             (cast.result.into(), Array::floats(seen.shape.clone(), values.collect()))
         };
-        self.seen(outcome).map(array).collect()
+        self.seen(result).map(array).collect()
     }
 
     /// For each result, the error that rounding does not explain. `reference` has the operands.
     pub fn differences(
         &self,
-        outcome: &SampleResult,
+        result: &SampleResult,
         reference: &Arrays,
     ) -> Result<Vec<(&'a str, Difference)>> {
         let compare = |(cast, seen): (&HalfCast<'a>, &Observed)| {
@@ -66,14 +66,14 @@ impl<'a> Roundings<'a> {
             let found = Array::floats(seen.shape.clone(), found.collect());
             Ok((cast.result, difference(&found, operand, |at| seen.is_computed(at))))
         };
-        self.seen(outcome).map(compare).collect()
+        self.seen(result).map(compare).collect()
     }
 
     fn seen<'b>(
         &'b self,
-        outcome: &'b SampleResult,
+        result: &'b SampleResult,
     ) -> impl Iterator<Item = (&'b HalfCast<'a>, &'b Observed)> {
-        self.casts.iter().filter_map(|cast| Some((cast, outcome.tensors.get(cast.result)?)))
+        self.casts.iter().filter_map(|cast| Some((cast, result.tensors.get(cast.result)?)))
     }
 }
 
@@ -118,5 +118,25 @@ fn least_normal(half: Half) -> f32 {
     match half {
         Half::Float16 => f16::MIN_POSITIVE.into(),
         Half::BFloat16 => bf16::MIN_POSITIVE.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Between neighbouring 16-bit floats from 1 to 2.
+    const STEP: f32 = 1.0 / 1024.0;
+
+    #[test]
+    fn a_tie_may_go_either_way() {
+        let tie = 1.0 + STEP / 2.0;
+        assert_eq!(unrounded(Half::Float16, 1.0, tie), tie);
+        assert_eq!(unrounded(Half::Float16, 1.0 + STEP, tie), tie);
+    }
+
+    #[test]
+    fn only_half_a_step_of_an_error_is_forgiven() {
+        assert_eq!(unrounded(Half::Float16, 1.0 + 3.0 * STEP, 1.0), 1.0 + 2.5 * STEP);
     }
 }

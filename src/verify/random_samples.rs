@@ -14,22 +14,23 @@ use rand_distr::StandardNormal;
 const FEWEST_STEPS: usize = 4;
 const SHORT_CACHE: usize = 16;
 
-/// With state, enough for every entry of a short cache to enter it and leave it. The first step
-/// starts from a random state, so a few show as much of a long one.
+/// With state, enough steps for an entry of a short cache to enter it and leave it. For a long
+/// cache a few will do, since the first step starts from a random state.
 fn sample_count(model: &Model) -> usize {
+    if model.state.is_empty() {
+        return OVERLAPPING_SAMPLES;
+    }
     let lengths =
         model.state.iter().filter_map(|pair| Some(model.inputs[&pair.input][pair.grows?.axis]));
-    match lengths.filter(|&length| length <= SHORT_CACHE).max() {
-        _ if model.state.is_empty() => OVERLAPPING_SAMPLES,
-        length => FEWEST_STEPS.max(length.unwrap_or(0) + 2).min(most_random_steps(model)),
-    }
+    let longest_short = lengths.filter(|&length| length <= SHORT_CACHE).max().unwrap_or(0);
+    FEWEST_STEPS.max(longest_short + 2).min(most_random_steps(model))
 }
 
 /// Floats are standard normal. Integers are 0 or 1, which suits token numbers and masks alike.
 /// An input that the chip quantizes is spread over its whole range instead.
-pub fn random_samples(model: &Model, seed: u64) -> Result<Vec<Arrays>> {
+pub fn draw(model: &Model, seed: u64) -> Result<Vec<Arrays>> {
     let mut random = rand_pcg::Pcg64Mcg::seed_from_u64(seed);
-    let mut draw = |(name, shape): (&String, &Vec<usize>)| {
+    let mut input = |(name, shape): (&String, &Vec<usize>)| {
         let elements = 0..shape.iter().product::<usize>();
         let array = match model.input_types().get(name) {
             _ if let Some(quantization) = input_quantization(model, name) => Array::floats(
@@ -49,12 +50,13 @@ pub fn random_samples(model: &Model, seed: u64) -> Result<Vec<Arrays>> {
         };
         (name.clone(), array)
     };
-    let drawn = (0..sample_count(model)).map(|_| model.inputs.iter().map(&mut draw).collect());
+    let drawn = (0..sample_count(model)).map(|_| model.inputs.iter().map(&mut input).collect());
     drawn.map(|sample| with_filled_bags(model, sample)).collect()
 }
 
-/// Offsets of 0 and 1 leave bags of embeddings empty, with no finite mean or maximum. Then
-/// integer inputs count up along their last axis, wherever that leaves fewer such values.
+/// An EmbeddingBag whose offsets are all 0 or 1 has empty bags, with no finite mean or maximum. So
+/// each integer input is tried as 0, 1, 2... along its last axis, and stays so if the host's part
+/// then makes fewer values that are not finite.
 fn with_filled_bags(model: &Model, mut sample: Arrays) -> Result<Arrays> {
     let may_pool =
         |op: &String| matches!(&**op, "Div" | "If" | "Loop" | "ReduceMax" | "ReduceMean");

@@ -1,7 +1,7 @@
 //! Verification under `ideal` numerics: the bundle must agree with the model within a tolerance.
 
 use super::compare::{Difference, difference};
-use super::rounding::Roundings;
+use super::half_precision::HalfRoundings;
 use super::{Verification, overlapping};
 use crate::frontend::{Model, Steps};
 use crate::runner::{Runner, SampleResult};
@@ -9,6 +9,7 @@ use pimc_base::tensor::{Array, Arrays};
 use pimc_base::{Error, Monitor, Result};
 use pimc_sim::Run;
 
+/// Roundings to half precision are looked into only if the plain comparison fails.
 pub fn verify(
     model: &Model,
     runner: &Runner,
@@ -17,32 +18,32 @@ pub fn verify(
     monitor: &Monitor,
 ) -> Result<Verification> {
     let attempt = |roundings| verify_with(model, runner, samples, tolerance, &roundings, monitor);
-    match attempt(Roundings::default()) {
+    match attempt(HalfRoundings::default()) {
         Err(fault) if !fault.is_fatal() => {
-            Roundings::find(model, runner)?.map_or(Err(fault), attempt)
+            HalfRoundings::find(model, runner)?.map_or(Err(fault), attempt)
         }
         outcome => outcome,
     }
 }
 
-/// The model takes the chip's side in each of the `roundings`, where that side is a right one.
+/// The model goes on from the chip's result of each of the `roundings`, once that has been checked.
 fn verify_with(
     model: &Model,
     runner: &Runner,
     samples: &[Arrays],
     tolerance: f64,
-    roundings: &Roundings,
+    roundings: &HalfRoundings,
     monitor: &Monitor,
 ) -> Result<Verification> {
     let run = Run { probes: &roundings.probes, ..Run::default() };
-    let outcomes = runner.run(&overlapping(model, samples), run)?;
+    let results = runner.run(&overlapping(model, samples), run)?;
     let mut steps = Steps::new(model);
     let mut error = 0.0;
-    for (index, (sample, outcome)) in samples.iter().zip(&outcomes).enumerate() {
+    for (index, (sample, result)) in samples.iter().zip(&results).enumerate() {
         let inputs = &steps.inputs(sample);
-        let rounded = &roundings.values(outcome);
+        let rounded = &roundings.values(result);
         let mut expected = model.reference_from(inputs, &roundings.operands(), rounded)?;
-        for (name, worst) in roundings.differences(outcome, &expected)? {
+        for (name, worst) in roundings.differences(result, &expected)? {
             if worst.error > tolerance {
                 return Err(Error::Check(format!(
                     "the bundle differs from the model by more than the tolerance {tolerance:e}\n  \
@@ -52,12 +53,13 @@ fn verify_with(
             error = worst.error.max(error);
         }
         expected.retain(|name, _| model.outputs.contains(name));
-        let own = match compare_step(&mut steps, outcome, expected, tolerance) {
-            Ok(Comparison::Within(own)) => own,
-            _ if let Some(own) =
-                error_before_choices(model, inputs, rounded, outcome, tolerance)? =>
+        let comparison = compare_step(&mut steps, result, expected, tolerance);
+        let of_sample = match comparison {
+            Ok(Comparison::Within(of_sample)) => of_sample,
+            _ if let Some(of_sample) =
+                error_before_choices(model, inputs, rounded, result, tolerance)? =>
             {
-                own
+                of_sample
             }
             Ok(Comparison::Beyond { name, worst }) => {
                 let culprit = match first_wrong_layer(model, runner, inputs, rounded, tolerance) {
@@ -72,8 +74,8 @@ fn verify_with(
             }
             Err(error) => return Err(error),
         };
-        error = own.max(error);
-        monitor.progress("samples", index + 1, samples.len())?;
+        error = of_sample.max(error);
+        monitor.progress("comparisons", index + 1, samples.len())?;
     }
     Ok(Verification { samples: samples.len(), error, tolerance: Some(tolerance), int8: None })
 }
@@ -90,15 +92,15 @@ enum Comparison {
 /// The outputs that become state are seen only as the state that the last step leaves.
 fn compare_step(
     steps: &mut Steps,
-    outcome: &SampleResult,
+    result: &SampleResult,
     expected: Arrays,
     tolerance: f64,
 ) -> Result<Comparison> {
-    let outputs = compare(&outcome.outputs, &steps.advance(expected), tolerance)?;
-    if outcome.state.is_empty() {
+    let outputs = compare(&result.outputs, &steps.advance(expected), tolerance)?;
+    if result.state.is_empty() {
         return Ok(outputs);
     }
-    Ok(match (outputs, compare(&outcome.state, &steps.state, tolerance)?) {
+    Ok(match (outputs, compare(&result.state, &steps.state, tolerance)?) {
         (Comparison::Within(first), Comparison::Within(second)) => {
             Comparison::Within(first.max(second))
         }
@@ -132,14 +134,14 @@ fn error_before_choices(
     model: &Model,
     inputs: &Arrays,
     rounded: &Arrays,
-    outcome: &SampleResult,
+    result: &SampleResult,
     tolerance: f64,
 ) -> Result<Option<f64>> {
     if !makes_choices(model) {
         return Ok(None);
     }
     let ports =
-        Arrays::from_iter(outcome.ports.iter().map(|(name, port)| (name.clone(), port.real())));
+        Arrays::from_iter(result.ports.iter().map(|(name, port)| (name.clone(), port.real())));
     let mut expected =
         model.reference_from(inputs, &Vec::from_iter(ports.keys().cloned()), rounded)?;
     expected.retain(|name, _| ports.contains_key(name));
@@ -147,7 +149,7 @@ fn error_before_choices(
         return Ok(None);
     };
     let finished = model.reference_from(inputs, &[], &ports)?;
-    Ok(match compare_step(&mut Steps::new(model), outcome, finished, tolerance)? {
+    Ok(match compare_step(&mut Steps::new(model), result, finished, tolerance)? {
         Comparison::Within(on_host) => Some(on_chip.max(on_host)),
         Comparison::Beyond { .. } => None,
     })

@@ -1,10 +1,10 @@
 //! Verification under `int8`: the bundle must equal a plain evaluation of the quantized graph bit
 //! for bit, and that must be near enough to the original model.
 
-use super::accuracy::Tally;
+use super::quantization_error::ErrorTally;
 use super::{Verification, VerifyOptions, overlapping};
 use crate::frontend::{Model, Steps};
-use crate::graph::{Element, Evaluator, NodeId, View};
+use crate::graph::{Element, Evaluator, NodeId, Port, View};
 use crate::runner::{Runner, SampleResult};
 use pimc_base::fidelity::DEFAULT_MIN_SNR_DB;
 use pimc_base::tensor::Arrays;
@@ -23,26 +23,26 @@ pub fn verify(
     options: &VerifyOptions,
 ) -> Result<Verification> {
     let debug = runner.debug_info()?;
-    let mut tally = Tally::new(model, &debug);
+    let mut tally = ErrorTally::new(model, &debug);
     let evaluator = Evaluator::new(&model.graph);
     let mut exact = Steps::new(model);
     for (group, start) in samples.chunks(SAMPLES_AT_ONCE).zip((0..).step_by(SAMPLES_AT_ONCE)) {
-        let group = [&[exact.inputs(&group[0])], &group[1..]].concat();
+        // With state, a group starts from the one that the exact evaluation has reached.
+        let mut fed = group.to_vec();
+        fed[0] = exact.inputs(&group[0]);
         let run = Run { probes: &debug.tensors, ..Run::default() };
-        let outcomes = runner.run(&overlapping(model, &group), run)?;
-        for ((sample, outcome), index) in
-            samples[start..][..group.len()].iter().zip(&outcomes).zip(start..)
-        {
-            if let Some(difference) =
-                step_difference(model, &evaluator, &mut exact, sample, outcome, &debug)?
-            {
+        let results = runner.run(&overlapping(model, &fed), run)?;
+        for ((sample, result), index) in group.iter().zip(&results).zip(start..) {
+            let difference =
+                step_difference(model, &evaluator, &mut exact, sample, result, &debug)?;
+            if let Some(difference) = difference {
                 return Err(Error::Check(format!(
                     "the bundle differs from the integer evaluation of the model on sample {index}\n  \
                      {difference}"
                 )));
             }
-            tally.add(sample, outcome)?;
-            options.monitor.progress("samples", index + 1, samples.len())?;
+            tally.add(sample, result)?;
+            options.monitor.progress("comparisons", index + 1, samples.len())?;
         }
     }
     let error = tally.error;
@@ -54,10 +54,9 @@ pub fn verify(
         )));
     }
     let floor = options.min_snr_db.unwrap_or(DEFAULT_MIN_SNR_DB);
-    let accuracy = tally.accuracy(options.input.is_none(), floor);
-    accuracy.require_floor()?;
-    let int8 = Some(accuracy);
-    Ok(Verification { samples: samples.len(), error, tolerance, int8 })
+    let measured = tally.finish(options.input.is_none(), floor);
+    measured.require_floor()?;
+    Ok(Verification { samples: samples.len(), error, tolerance, int8: Some(measured) })
 }
 
 /// Evaluates the next step, and says how the bundle differs in it or in the state that it leaves.
@@ -66,7 +65,7 @@ fn step_difference(
     evaluator: &Evaluator,
     steps: &mut Steps,
     sample: &Arrays,
-    outcome: &SampleResult,
+    result: &SampleResult,
     debug: &DebugInfo,
 ) -> Result<Option<String>> {
     let inputs = steps.inputs(sample);
@@ -74,16 +73,16 @@ fn step_difference(
     if !model.state.is_empty() {
         steps.advance(model.outputs_of(&inputs, &values)?);
     }
-    let wrong = outcome.state.iter().find(|&(name, array)| steps.state.get(name) != Some(array));
+    let wrong = result.state.iter().find(|&(name, array)| steps.state.get(name) != Some(array));
     let in_state = wrong.map(|(name, _)| format!("it leaves other values in the state {name}"));
-    Ok(first_difference(model, &values, outcome, debug).or(in_state))
+    Ok(first_difference(model, &values, result, debug).or(in_state))
 }
 
 /// The earliest tensor on the chip, or else the first output, that has a wrong integer.
 fn first_difference(
     model: &Model,
     values: &[Vec<f64>],
-    outcome: &SampleResult,
+    result: &SampleResult,
     debug: &DebugInfo,
 ) -> Option<String> {
     let graph = &model.graph;
@@ -113,21 +112,16 @@ fn first_difference(
         let name = &probe.name;
         let layer = &debug.layers[probe.layer as usize];
         let (id, view) = holders.get(name)?.as_ref()?;
-        let fault = differs(*id, view, outcome.tensors.get(name)?)?;
+        let fault = differs(*id, view, result.tensors.get(name)?)?;
         Some(format!("the first wrong layer is {layer}, whose tensor {name} has {fault}"))
     });
-    wrong_layer.or_else(|| {
-        graph.outputs.iter().filter(|port| !model.is_state_output(&port.view.name)).find_map(
-            |port| {
-                let name = &port.view.name;
-                match outcome.ports.get(name) {
-                    Some(found) => Some(format!(
-                        "output {name} has {}",
-                        differs(port.node, &port.view, found)?
-                    )),
-                    None => Some(format!("it has no output {name}")),
-                }
-            },
-        )
-    })
+    let wrong_output = |port: &Port| {
+        let name = &port.view.name;
+        let Some(found) = result.ports.get(name) else {
+            return Some(format!("it has no output {name}"));
+        };
+        Some(format!("output {name} has {}", differs(port.node, &port.view, found)?))
+    };
+    let mut outputs = graph.outputs.iter().filter(|port| !model.is_state_output(&port.view.name));
+    wrong_layer.or_else(|| outputs.find_map(wrong_output))
 }
