@@ -34,7 +34,8 @@ impl Timed {
             groups: groups.collect(),
             outlines: program.plan.groups.iter().map(|_| OnceLock::new()).collect(),
         };
-        let figures = timing::measure(&streams, TimingModel::Strict)?;
+        let figures =
+            timing::measure(&streams, TimingModel::Strict, &pimc_base::Monitor::default())?;
         let outlines: IndexVec<_, Outline> =
             streams.outlines.into_iter().filter_map(OnceLock::into_inner).collect();
         target.require_instruction_memory(outlines.iter().map(|one| one.instructions.into()))?;

@@ -44,7 +44,7 @@ pub struct Context<'a> {
     mapping: &'a Mapping,
     target: &'a Target,
     options: &'a Options,
-    costs: Costs,
+    costs: &'a Costs,
     cores: usize,
     /// Buffers start at multiples of this many bytes.
     alignment: usize,
@@ -62,7 +62,7 @@ impl<'a> Context<'a> {
             mapping,
             target,
             options,
-            costs: target.plain_core().costs().clone(),
+            costs: target.plain_core().costs(),
             cores: target.core_count(),
             alignment: target.plain_core().alignment(network.bits.div_ceil(8) as usize),
         }

@@ -28,7 +28,12 @@ pub fn stages(layers: &[Layer], programs: &Programs) -> Result<Vec<Stage>> {
     }
     let stage = |layers: Range<usize>| {
         let cores = cores_of_layers[layers.clone()].concat().into_iter().collect();
-        let time_ns = timing::measure(&alone(programs, &cores), TimingModel::Strict)?.interval_ns;
+        let time_ns = timing::measure(
+            &alone(programs, &cores),
+            TimingModel::Strict,
+            &pimc_base::Monitor::default(),
+        )?
+        .interval_ns;
         Ok(Stage { layers, cores, time_ns })
     };
     runs.into_iter().map(stage).collect()

@@ -43,7 +43,13 @@ pub fn analyse(bundle: &Path, mut visit: impl FnMut(Timed) -> Result<()>) -> Res
         let debug = DebugInfo::read(dir)?;
         let debug = debug.as_ref();
         let manifest = Manifest::read(dir)?;
-        let analysis = timing::analyse(&programs, debug, Some(&manifest), TimingModel::Strict)?;
+        let analysis = timing::analyse(
+            &programs,
+            debug,
+            Some(&manifest),
+            TimingModel::Strict,
+            &pimc_base::Monitor::default(),
+        )?;
         visit(Timed { dir, chip, programs: &programs, debug, analysis: &analysis })?;
         Ok((analysis.without_trace(), programs.target))
     })

@@ -14,6 +14,7 @@ mod spec;
 
 pub use cost::bounds::{Bound, core_work, lower_bounds};
 pub use cost::forecast::Forecast;
+pub use cost::layers::{LayerCost, energy_pj, layer_costs};
 pub use cost::{factors, size};
 pub use layout::candidates::Candidates;
 pub use layout::{Layout, Slice, SliceSize, Unfolded, Unfolding, forms, reduction_parts};

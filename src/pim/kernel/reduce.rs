@@ -71,7 +71,7 @@ pub fn product(
     let tile = geometry.tile;
     let depth = geometry.input.channels;
     let bits = builder.context.network.bits_of(builder.layer.sources[0].element);
-    match ProductForm::of(&builder.context.costs, tile, depth, bits).0 {
+    match ProductForm::of(builder.context.costs, tile, depth, bits).0 {
         ProductForm::ByDots => Ok(by_dots(builder, tile, depth, result)),
         ProductForm::ByColumns => by_columns(builder, tile, depth, result),
     }

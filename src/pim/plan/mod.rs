@@ -17,7 +17,7 @@ use super::flow::{EdgeId, StopId, Way, Ways};
 use super::kernel::{Routine, Slot};
 use crate::spatial::{Block, LayerId, StateId};
 use index_vec::IndexVec;
-use pimc_target::{CoreId, Costs, Node, Operation};
+use pimc_target::{CoreId, Node, Operation, SharedCosts};
 use std::ops::Range;
 
 index_vec::define_index_type! {
@@ -305,19 +305,17 @@ impl Carry {
 
     /// What one of its cores does to move `bytes`.
     #[inline]
-    pub fn operation(self, costs: &Costs, core: CoreId, bytes: usize) -> Operation {
-        let route = |to: Node| costs.route(Node::core(core.index()), to);
+    pub fn operation(self, shared: &SharedCosts, core: CoreId, bytes: usize) -> Operation {
+        let route = |to: Node| shared.route(core, to);
         match self {
             Self::Copy { .. } => Operation::Copy { bytes },
             Self::Fill { .. } => Operation::Fill { bytes },
             Self::Load { .. } => Operation::Load { bytes, route: route(Node::GLOBAL) },
             Self::Store { .. } => Operation::Store { bytes, route: route(Node::GLOBAL) },
             Self::Mesh { from, to } if from.core == core => {
-                Operation::Send { bytes, route: route(Node::core(to.core.index())) }
+                Operation::Send { bytes, route: route(to.core.into()) }
             }
-            Self::Mesh { from, .. } => {
-                Operation::Recv { bytes, route: route(Node::core(from.core.index())) }
-            }
+            Self::Mesh { from, .. } => Operation::Recv { bytes, route: route(from.core.into()) },
         }
     }
 

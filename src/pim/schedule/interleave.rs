@@ -73,7 +73,7 @@ pub fn interleave(
     let mut this = Interleaver {
         lead: context.costs.turnaround(),
         windows: Windows::new(context, flows, plan, order)?,
-        progress: Progress::new(plan, scripts, &context.costs),
+        progress: Progress::new(plan, scripts, context.target),
         machine: Machine::new(context, plan.groups.iter().map(Vec::len)),
         cores: (0..context.cores).map(|_| Issuer::default()).collect(),
         woken: vec![],

@@ -170,8 +170,8 @@ impl Machine {
             events: Events::new(context.cores),
             rob_size: context.target.plain_core().rob_size(),
             turnaround: context.costs.turnaround(),
-            links: context.costs.link_load(),
-            delivers: context.costs.delivers(),
+            links: context.target.shared_costs().link_load(),
+            delivers: context.target.shared_costs().delivers(),
         }
     }
 

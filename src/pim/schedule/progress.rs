@@ -9,7 +9,7 @@ use super::script::{ALL, ByUnit, Script, Scripts, Until};
 use crate::pim::kernel::{Slot, Unit};
 use crate::pim::plan::{CallId, Carry, Extent, Pattern, Plan, Spot, TaskId, Transfer, Work};
 use index_vec::IndexVec;
-use pimc_target::{CoreId, Costs, Phases};
+use pimc_target::{CoreId, Phases, Target};
 
 index_vec::define_index_type! {
     /// An open call's place, which a later call takes over.
@@ -25,7 +25,7 @@ pub struct Strand {
 
 pub struct Progress<'a> {
     scripts: &'a Scripts,
-    costs: &'a Costs,
+    target: &'a Target,
     seats: IndexVec<Seat, Open<'a>>,
     vacant: Vec<Seat>,
     arrivals: Arrivals,
@@ -76,10 +76,10 @@ struct Side {
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(plan: &Plan, scripts: &'a Scripts, costs: &'a Costs) -> Self {
+    pub fn new(plan: &Plan, scripts: &'a Scripts, target: &'a Target) -> Self {
         Self {
             scripts,
-            costs,
+            target,
             seats: IndexVec::new(),
             vacant: vec![],
             arrivals: Arrivals::new(plan),
@@ -99,7 +99,7 @@ impl<'a> Progress<'a> {
             }
             Work::Transfer(transfer) => {
                 let core = transfer.carry.core();
-                let moving = Moving::new(plan, self.costs, transfer);
+                let moving = Moving::new(plan, self.target, transfer);
                 (core, transfer.carry.to(), State::Transfer(moving), &[Unit::Transfer][..])
             }
         };
@@ -110,7 +110,7 @@ impl<'a> Progress<'a> {
     /// A spill moves whatever its buffer holds so far, and changes nothing of that.
     pub fn open_spill(&mut self, plan: &Plan, call: CallId, transfer: Transfer) {
         let state =
-            State::Transfer(Moving { source: None, ..Moving::new(plan, self.costs, transfer) });
+            State::Transfer(Moving { source: None, ..Moving::new(plan, self.target, transfer) });
         let seat =
             self.seat(Open { call, core: transfer.carry.core(), fills: None, unwritten: 0, state });
         self.fresh.push(Strand { seat, unit: Unit::Transfer });
@@ -148,7 +148,7 @@ impl<'a> Progress<'a> {
     pub fn start(&mut self, plan: &Plan, strand: Strand) -> bool {
         match &mut self.seats[strand.seat].state {
             State::Task { cursors, .. } => cursors[strand.unit as usize].started += 1,
-            State::Transfer(moving) => moving.advance(self.costs),
+            State::Transfer(moving) => moving.advance(self.target),
         }
         self.is_ready(plan, strand)
     }
@@ -243,30 +243,34 @@ impl<'a> Progress<'a> {
 }
 
 impl Moving {
-    fn new(plan: &Plan, costs: &Costs, Transfer { carry, pattern, .. }: Transfer) -> Self {
+    fn new(plan: &Plan, target: &Target, Transfer { carry, pattern, .. }: Transfer) -> Self {
         let pattern = plan.patterns[pattern];
         let next = pattern.stretch(0);
-        let (own, receiving) = sides(costs, carry, next);
+        let (own, receiving) = sides(target, carry, next);
         Self { carry, pattern, source: carry.from(), started: 0, ended: 0, next, own, receiving }
     }
 
     #[inline]
-    fn advance(&mut self, costs: &Costs) {
+    fn advance(&mut self, target: &Target) {
         self.started += 1;
         if self.started < self.pattern.len() {
             let last = std::mem::replace(&mut self.next, self.pattern.stretch(self.started));
             if last.bytes != self.next.bytes {
-                (self.own, self.receiving) = sides(costs, self.carry, self.next);
+                (self.own, self.receiving) = sides(target, self.carry, self.next);
             }
         }
     }
 }
 
-fn sides(costs: &Costs, carry: Carry, stretch: Extent) -> (Side, Option<Side>) {
+fn sides(target: &Target, carry: Carry, stretch: Extent) -> (Side, Option<Side>) {
     let core = carry.core();
     let side = |core, kind| Side {
         kind,
-        phases: costs.phases(carry.operation(costs, core, stretch.bytes as usize)),
+        phases: target.core(core).costs().phases(carry.operation(
+            target.shared_costs(),
+            core,
+            stretch.bytes as usize,
+        )),
     };
     match carry {
         Carry::Copy { .. } | Carry::Fill { .. } => (side(core, Kind::Local), None),

@@ -50,7 +50,7 @@ pub struct Size {
 impl Size {
     /// Each layer is counted by one of its tiles.
     pub fn of(network: &Network, mapping: &Mapping, target: &Target) -> Self {
-        let counter = Counter { network, mapping, costs: target.plain_core().costs().clone() };
+        let counter = Counter { network, mapping, costs: target.plain_core().costs() };
         let mut size = Self::default();
         for id in network.ids() {
             counter.add(id, &mut size);
@@ -73,7 +73,7 @@ impl Size {
 struct Counter<'a> {
     network: &'a Network,
     mapping: &'a Mapping,
-    costs: Costs,
+    costs: &'a Costs,
 }
 
 impl Counter<'_> {
@@ -135,7 +135,7 @@ impl Counter<'_> {
     fn product_operations(&self, layer: &Layer, tile: Tile) -> usize {
         let depth = layer.sources[0].shape.c;
         let bits = self.network.bits_of(layer.sources[0].element);
-        match ProductForm::of(&self.costs, tile, depth, bits).0 {
+        match ProductForm::of(self.costs, tile, depth, bits).0 {
             ProductForm::ByDots => tile.elements(),
             ProductForm::ByColumns => 2 * depth * tile.positions(),
         }

@@ -115,16 +115,32 @@ pub enum ProductForm {
 impl ProductForm {
     /// The quicker form, and its time.
     pub fn of(costs: &Costs, tile: Tile, depth: usize, bits: u32) -> (Self, Time) {
-        let outputs = tile.channels;
-        let widths = Widths::both(bits);
-        let pick = |stride| costs.alone(Operation::Pick { len: outputs, stride, bits });
-        let pass = costs.alone(Operation::Elementwise { operands: 2, len: outputs, widths });
-        let by_columns = (pick(depth) + (pick(0) + pass * 2) * tile.columns) * depth * tile.rows;
-        let by_dots = costs.alone(Operation::Dot { len: depth, widths }) * tile.elements();
-        if by_dots <= by_columns || outputs * depth > TRANSPOSED_ELEMENTS {
+        let time = |form: Self| {
+            let operations = form.operations(tile, depth, bits).into_iter();
+            operations.map(|(count, each)| costs.alone(each) * count).sum::<Time>()
+        };
+        let by_dots = time(Self::ByDots);
+        let by_columns = time(Self::ByColumns);
+        if by_dots <= by_columns || tile.channels * depth > TRANSPOSED_ELEMENTS {
             (Self::ByDots, by_dots)
         } else {
             (Self::ByColumns, by_columns)
+        }
+    }
+
+    /// Those that make a tile whose results each sum `depth` products, with the count of each.
+    pub fn operations(self, tile: Tile, depth: usize, bits: u32) -> Vec<(usize, Operation)> {
+        let len = tile.channels;
+        let widths = Widths::both(bits);
+        match self {
+            Self::ByDots => vec![(tile.elements(), Operation::Dot { len: depth, widths })],
+            // The right operand is transposed once. Then each element of the left is broadcast,
+            // multiplied by a column, and added.
+            Self::ByColumns => vec![
+                (depth * tile.rows, Operation::Pick { len, stride: depth, bits }),
+                (depth * tile.positions(), Operation::Pick { len, stride: 0, bits }),
+                (2 * depth * tile.positions(), Operation::Elementwise { operands: 2, len, widths }),
+            ],
         }
     }
 }

@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::ops::Range;
 
+/// A core that adds up partial sums takes at least this many channels of a position.
+pub const FEWEST_REDUCED_CHANNELS: usize = 32;
 /// A matrix is filled in strips this wide, so that its rows and the filters both stay in the cache.
 const CACHED_COLUMNS: usize = 16;
 
@@ -327,7 +329,7 @@ struct Output {
 
 impl Unfolded {
     /// Crossbars in one array group.
-    pub fn width(&self) -> usize {
+    pub fn group_crossbars(&self) -> usize {
         self.cells.crossbars(self.columns)
     }
 
@@ -414,10 +416,9 @@ impl Unfolded {
 
 /// Where the terms of a tile are added up: one part of it for each of at most `terms` cores.
 pub fn reduction_parts(tile: Block, terms: usize) -> Vec<Block> {
-    const FEWEST_CHANNELS: usize = 32;
     let mut parts = vec![tile];
     let mut left = terms;
-    for (dim, grain) in [(Dim::Row, 1), (Dim::Column, 1), (Dim::Channel, FEWEST_CHANNELS)] {
+    for (dim, grain) in [(Dim::Row, 1), (Dim::Column, 1), (Dim::Channel, FEWEST_REDUCED_CHANNELS)] {
         let size = tile[dim].len.div_ceil(grain).div_ceil(left) * grain;
         left /= tile[dim].len.div_ceil(size);
         let cut = |part: Block| {

@@ -165,7 +165,7 @@ impl VectorTile {
 
 /// Channel counts worth trying: whole scratchpad words, and then halves down to one.
 fn channel_sizes(estimator: &Estimator, layer: &Layer) -> Vec<usize> {
-    let word_bytes = estimator.costs.local_word_bytes() as usize;
+    let word_bytes = estimator.core.word_bytes();
     let word = (word_bytes / estimator.network.bytes_of(layer.element)).max(1);
     let halves =
         |from: usize| std::iter::successors(Some(from), |&n| (n > 1).then_some(n.div_ceil(2)));

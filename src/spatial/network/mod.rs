@@ -8,13 +8,13 @@ pub mod split_reduction;
 pub mod state;
 pub mod weights;
 
-use super::{Axes, Block, Dim, Gather, Point, Span};
+use super::{Axes, Block, Dim, Gather, Pick, Point, Span};
 use crate::graph::{
     Axis, ChannelReduction, Element, Expr, Linear, Operand, PoolKind, Shape, Step, StepOp, View,
     Window,
 };
 use index_vec::IndexVec;
-use pimc_target::Cells;
+use pimc_target::{Cells, Operation, Widths};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -349,6 +349,13 @@ impl Layer {
         own.chain(self.tail_reads(tile)).collect()
     }
 
+    /// The [reads](Self::reads) of `tile`, and for a gather the instructions that pick from them.
+    pub fn reads_and_picks(&self, tile: Block) -> (Vec<Read>, Vec<Pick>) {
+        let Head::Gather(gather) = &self.head else { return (self.reads(tile), Vec::new()) };
+        let found = gather.picks(tile);
+        (found.reads, found.picks)
+    }
+
     /// For a [`Head::WriteState`], where `tile` lies in each source, inside it or not.
     pub fn kept_from(&self, tile: Block, dropped: Point) -> impl Iterator<Item = Read> {
         let first = Axes::from(self.sources[0].shape);
@@ -394,6 +401,15 @@ impl<'a> Convolution<'a> {
     /// How its own weights lie in a chip's cells.
     pub fn cells(self, widest: Cells) -> Cells {
         widest.holding(self.linear.weights.bits())
+    }
+
+    /// One of its multiplications, on an array group of this many crossbars.
+    pub fn mvmul(self, network: &Network, widest: Cells, crossbars: usize) -> Operation {
+        let widths = Widths {
+            input: network.bits_of(self.input().element),
+            output: network.bits_of(self.layer.head_element),
+        };
+        Operation::Mvmul { crossbars, widths, weight_bits: self.cells(widest).weight_bits() }
     }
 
     pub fn group_inputs(self) -> usize {

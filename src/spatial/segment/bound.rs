@@ -27,7 +27,6 @@ pub fn lower_bounds(network: &Network, target: &Target, chips: usize) -> Vec<Bou
 
 fn way_in_ns(network: &Network, target: &Target, chips: usize) -> f64 {
     let cores = target.core_count();
-    let costs = target.plain_core().costs().clone();
     let distinct = network.users.iter().filter_map(|users| network[*users.first()?].convolution());
     // A depthwise layer may need no crossbars.
     let needy = distinct.filter(|conv| !conv.layer.is_depthwise());
@@ -38,6 +37,6 @@ fn way_in_ns(network: &Network, target: &Target, chips: usize) -> f64 {
     let crossbars = chips * cores * target.plain_core().crossbars();
     let written =
         weights.saturating_sub(crossbars.saturating_mul(cells.rows() * cells.weights_across()));
-    let reading_ns = costs.global_read(written as u64 * u64::from(cells.weight_bits()) / 8);
-    reading_ns.max(costs.writing(written / cells.weights_across() / cores).ns())
+    let bytes = written as u64 * u64::from(cells.weight_bits()) / 8;
+    target.least_programming_ns(bytes, written / cells.weights_across() / cores)
 }

@@ -4,7 +4,6 @@ use super::units::Traffic;
 use super::{Segment, Units};
 use crate::options::{Options, Replication};
 use crate::spatial::{Forecast, Planner};
-use pimc_target::Costs;
 use rayon::prelude::*;
 use std::ops::Range;
 
@@ -36,7 +35,6 @@ struct Pricer<'a> {
     planner: &'a Planner<'a>,
     units: &'a Units,
     options: &'a Options,
-    costs: Costs,
 }
 
 impl Prices {
@@ -47,8 +45,7 @@ impl Prices {
         greedy: &[Segment],
         options: &Options,
     ) -> Self {
-        let pricer =
-            Pricer { planner, units, options, costs: planner.target.plain_core().costs().clone() };
+        let pricer = Pricer { planner, units, options };
         let places = places(units, greedy);
         let from = |index: usize| {
             let start = places[index];
@@ -56,8 +53,8 @@ impl Prices {
             ends.map(|&end| pricer.price(start..end)).collect()
         };
         let link = |&place: &usize| {
-            let passage = pricer.costs.between_chips(units.crossing(place) as u64);
-            Link { latency_ns: passage.of_batch(1), interval_ns: passage.interval_ns }
+            let passage = planner.target.shared_costs().between_chips(units.crossing(place) as u64);
+            Link { latency_ns: passage.batch_ns(1), interval_ns: passage.interval_ns }
         };
         Self {
             segments: (0..places.len() - 1).into_par_iter().map(from).collect(),
@@ -83,17 +80,20 @@ fn places(units: &Units, greedy: &[Segment]) -> Vec<usize> {
 
 impl Pricer<'_> {
     fn price(&self, units: Range<usize>) -> Price {
-        let Self { planner, options, costs, .. } = self;
+        let Self { planner, options, .. } = self;
+        let shared = planner.target.shared_costs();
         let makes_copies = options.replication != Some(Replication::None);
         let Forecast { run_ns, crossbars, weight_bits } =
             planner.forecast(self.units.layers(&units), makes_copies);
         let Traffic { loaded, stored } = self.units.traffic(&units);
-        let way_in = costs.global_read(weight_bits.div_ceil(8));
         let busiest_core = crossbars.div_ceil(planner.target.core_count());
-        let writing = costs.writing(busiest_core * planner.target.plain_core().cells().rows()).ns();
+        let rows = busiest_core * planner.target.plain_core().cells().rows();
+        let programming_ns = planner.target.least_programming_ns(weight_bits.div_ceil(8), rows);
         Price {
-            run: run_ns + costs.global_read(loaded as u64) + costs.global_write(stored as u64),
-            programming: way_in.max(writing) / options.batch as f64,
+            run: run_ns
+                + shared.read_global(loaded as u64).ns
+                + shared.write_global(stored as u64).ns,
+            programming: programming_ns / options.batch as f64,
         }
     }
 }

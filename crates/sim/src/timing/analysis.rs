@@ -4,7 +4,7 @@ use super::chain::Chain;
 use super::decode::Decoded;
 use super::record::{Cause, Log, Moment, Site};
 use super::timeline::Timeline;
-use super::{Figures, Time, TimingModel, ns};
+use super::{Figures, Ps, TimingModel, ns};
 use pimc_bundle::DebugInfo;
 use pimc_target::isa::Unit;
 use serde::Serialize;
@@ -104,14 +104,14 @@ impl Cause {
 
 /// Time on the critical path.
 #[derive(Default)]
-struct Tally(BTreeMap<(Cause, Option<usize>, u32), Time>);
+struct Tally(BTreeMap<(Cause, Option<usize>, u32), Ps>);
 
 impl Tally {
     /// Totals for each key that `group` gives, largest first.
     fn ranked<Key: Ord + Copy>(
         &self,
         group: impl Fn(Cause, Option<usize>, u32) -> Option<Key>,
-    ) -> Vec<(Key, Time)> {
+    ) -> Vec<(Key, Ps)> {
         let mut totals = BTreeMap::new();
         for (&(cause, layer, core), &time) in self.0.iter().filter(|entry| *entry.1 > 0) {
             if let Some(key) = group(cause, layer, core) {
@@ -140,7 +140,7 @@ impl Analysis {
         let mut tally = Tally::default();
         let mut segments = Vec::<Segment>::new();
         let mut remaining = last.at;
-        let mut add = |cause, site: Site, time: Time| {
+        let mut add = |cause, site: Site, time: Ps| {
             let layer = timeline.layer_of(site);
             *tally.0.entry((cause, layer, site.core)).or_default() += time;
             let start_ns = ns(remaining - time);
@@ -195,13 +195,13 @@ impl Analysis {
     }
 }
 
-fn busy_shares(decoded: &Decoded, log: &Log, latency: Time) -> (Vec<CoreBusy>, f64) {
-    let share = |time: Time| time as f64 / latency.max(1) as f64;
+fn busy_shares(decoded: &Decoded, log: &Log, latency: Ps) -> (Vec<CoreBusy>, f64) {
+    let share = |time: Ps| time as f64 / latency.max(1) as f64;
     #[derive(Clone, Default)]
     struct Totals {
-        port: Time,
-        crossbars: Time,
-        computing_until: Time,
+        port: Ps,
+        crossbars: Ps,
+        computing_until: Ps,
     }
     let mut totals = vec![Totals::default(); log.spans.len()];
     let mut global = 0;
@@ -218,8 +218,8 @@ fn busy_shares(decoded: &Decoded, log: &Log, latency: Time) -> (Vec<CoreBusy>, f
             _ => {}
         }
     }
-    let of_core = |(id, spans): (usize, &Vec<[Time; 2]>)| {
-        let held = |unit| -> Time {
+    let of_core = |(id, spans): (usize, &Vec<[Ps; 2]>)| {
+        let held = |unit| -> Ps {
             let own =
                 spans.iter().enumerate().filter(|(op, _)| decoded.cores[id].ops[*op].unit == unit);
             own.map(|(_, [start, end])| end - start).sum()
@@ -242,7 +242,7 @@ fn layer_spans(
     works_on_sample: Option<&[Vec<bool>]>,
     tally: &Tally,
 ) -> Vec<LayerSpan> {
-    let span = |(name, extent): (&String, Option<[Time; 2]>)| {
+    let span = |(name, extent): (&String, Option<[Ps; 2]>)| {
         let [start_ns, end_ns] = extent.unwrap_or_default().map(ns);
         LayerSpan {
             name: name.clone(),
@@ -266,8 +266,8 @@ fn layer_spans(
     layers
 }
 
-fn verdict(tally: &Tally, layer_names: &[String], latency: Time) -> String {
-    let percent = |time: Time| (100.0 * time as f64 / latency as f64).round();
+fn verdict(tally: &Tally, layer_names: &[String], latency: Ps) -> String {
+    let percent = |time: Ps| (100.0 * time as f64 / latency as f64).round();
     // The port's two kinds of work compete with the other causes as one.
     let resource = |cause| if cause == Cause::CrossbarInput { Cause::Scratchpad } else { cause };
     let Some(&(limit, time)) = tally.ranked(|cause, _, _| Some(resource(cause))).first() else {

@@ -1,29 +1,27 @@
 //! Runs the scalar instructions ahead of time, leaving priced work and its dependencies.
 
+use super::class::{OpClass, Signature, Times};
 use super::energy::Control;
 use super::hazards::{Footprint, Operands};
 use super::record::Site;
 use super::ties::TieOrder;
 use super::window::Window;
-use super::work::{Shape, Times, Work};
-use super::{Source, Time, TimingModel, ps};
-use pimc_base::{Error, Result};
-use pimc_target::Costs;
+use super::{Source, TimingModel, ps};
+use pimc_base::{Error, Monitor, Result};
 use pimc_target::isa::{Instruction, Opcode, REGISTERS, Unit};
+use pimc_target::{Core, CoreId, Leakage, Target, Widths};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-/// About seven hours. Four rounds of it, with bits to spare for ordering, fit a [`Time`].
+/// About seven hours. Four rounds of it, with bits to spare for ordering, fit a [`Ps`].
 const MAX_TOTAL_PS: f64 = 2.5e16;
 
 pub struct Decoded<'a> {
     pub programs: &'a dyn Source,
     pub model: TimingModel,
-    pub costs: Costs,
-    pub cycle: Time,
-    pub rob_size: usize,
-    crossbar_rows: u64,
-    local_bytes: u64,
+    /// That of the programs, with the model's prices.
+    pub target: Target,
+    pub monitor: &'a Monitor,
     pub cores: Vec<Stream>,
     /// Shared by all cores: with a table each, the simulation mostly waits for the cache.
     pub times: Vec<Times>,
@@ -34,7 +32,7 @@ pub struct Decoded<'a> {
 #[derive(Default)]
 pub struct Stream {
     pub ops: Vec<Op>,
-    pub works: Vec<Work>,
+    pub classes: Vec<OpClass>,
     /// For each op in turn, how many ops back lie those that it must wait for.
     pub dependencies: Vec<u16>,
     /// The length of the whole program.
@@ -75,20 +73,16 @@ impl<'a> Job<'a> {
 }
 
 impl<'a> Decoded<'a> {
-    pub fn new(programs: &'a dyn Source, model: TimingModel) -> Result<Self> {
-        let target = programs.target();
-        let costs = match model {
-            TimingModel::Strict => target.plain_core().costs().clone(),
-            TimingModel::PimsimNn => target.plain_core().costs().as_pimsim_nn(),
+    pub fn new(programs: &'a dyn Source, model: TimingModel, monitor: &'a Monitor) -> Result<Self> {
+        let target = match model {
+            TimingModel::Strict => programs.target().clone(),
+            TimingModel::PimsimNn => programs.target().as_pimsim_nn(),
         };
         let mut decoded = Self {
             programs,
             model,
-            cycle: ps(costs.cycle()),
-            costs,
-            rob_size: target.plain_core().rob_size(),
-            crossbar_rows: target.plain_core().cells().rows() as u64,
-            local_bytes: target.plain_core().local_bytes(),
+            target,
+            monitor,
             cores: Vec::new(),
             times: Vec::new(),
             tie_order: TieOrder::default(),
@@ -99,7 +93,7 @@ impl<'a> Decoded<'a> {
         decoded.cores = streams.into_iter().collect::<Result<_>>()?;
         if decoded.serial_time() > MAX_TOTAL_PS {
             return Err(Error::past_limit(
-                "the programs hold hours of work on this chip, too much to time; \
+                "the programs hold hours of class on this chip, too much to time; \
                  check the target's periods and latencies"
                     .into(),
             ));
@@ -111,6 +105,15 @@ impl<'a> Decoded<'a> {
         Ok(decoded)
     }
 
+    pub fn core(&self, number: usize) -> &Core {
+        self.target.core(CoreId::new(number))
+    }
+
+    /// Of the cores that have programs.
+    pub fn leakage(&self) -> Leakage {
+        self.target.leakage(self.cores.len())
+    }
+
     pub fn job(&self, site: Site) -> Job<'_> {
         Job::new(site, self.cores[site.core as usize].ops[site.op as usize], &self.times)
     }
@@ -118,49 +121,57 @@ impl<'a> Decoded<'a> {
     fn gather_times(&mut self) {
         let mut known = FxHashMap::default();
         for stream in &mut self.cores {
-            let share = |work: &Work| {
-                *known.entry(work.times).or_insert_with(|| {
-                    self.times.push(work.times);
+            let share = |class: &OpClass| {
+                *known.entry(class.times()).or_insert_with_key(|&times| {
+                    self.times.push(times);
                     self.times.len() as u32 - 1
                 })
             };
-            let shared: Vec<u32> = stream.works.iter().map(share).collect();
+            let shared: Vec<u32> = stream.classes.iter().map(share).collect();
             stream.ops.iter_mut().for_each(|op| op.times = shared[op.times as usize]);
         }
     }
 
     /// More than the time of one round with nothing overlapped.
     fn serial_time(&self) -> f64 {
-        let of_core = |stream: &Stream| {
-            let work: f64 =
-                stream.works.iter().map(|work| work.times.total() * work.count as f64).sum();
-            work + stream.instructions as f64 * (8 * self.cycle + ps(1.0)) as f64
+        let of_class =
+            |class: &OpClass| class.price.phases.total().ps() as f64 * class.count as f64;
+        let of_core = |(number, stream): (usize, &Stream)| {
+            let most_to_issue = 8 * self.core(number).costs().cycle().ps() + ps(1.0);
+            let work: f64 = stream.classes.iter().map(of_class).sum();
+            work + stream.instructions as f64 * most_to_issue as f64
         };
-        self.cores.iter().map(of_core).sum()
+        self.cores.iter().enumerate().map(of_core).sum()
     }
 
-    fn stream(&self, core: usize) -> Result<Stream> {
-        let control = (!self.costs.control_is_free()).then(Control::default);
+    fn stream(&self, number: usize) -> Result<Stream> {
+        let core = self.core(number);
+        let control = (!core.costs().control_is_free()).then(Control::default);
         let mut decoder = Decoder {
             decoded: self,
+            number,
             core,
             stream: Stream { control, ..Stream::default() },
             registers: Registers::new(self.model),
             known: FxHashMap::default(),
-            window: Window::new(self.rob_size - 1),
+            window: Window::new(core.rob_size() - 1),
             opening: Vec::new(),
         };
-        self.programs.stream(core, &mut |some| some.iter().try_for_each(|i| decoder.push(i)))?;
+        self.programs.stream(number, &mut |some| {
+            self.monitor.check()?;
+            some.iter().try_for_each(|instruction| decoder.push(instruction))
+        })?;
         Ok(decoder.finish())
     }
 }
 
 struct Decoder<'a> {
     decoded: &'a Decoded<'a>,
-    core: usize,
+    number: usize,
+    core: &'a Core,
     stream: Stream,
     registers: Registers,
-    known: FxHashMap<Shape, usize>,
+    known: FxHashMap<Signature, usize>,
     window: Window,
     /// The first ops, which may wait for the last of the round before.
     opening: Vec<Footprint>,
@@ -179,17 +190,16 @@ impl Decoder<'_> {
         if instruction.op.unit() == Unit::Scalar {
             return Ok(());
         }
-        let aligned = Shape::of(instruction, self.registers.bits, operands[2]);
-        let mut index = self.work_of(aligned);
-        let footprint = self.footprint(instruction, operands, &self.stream.works[index])?;
-        let costs = &self.decoded.costs;
-        if costs.is_physical() {
-            let straddled =
-                footprint.straddled(&self.stream.works[index], costs.local_word_bytes());
-            index = self.work_of(Shape { straddled, ..aligned });
+        let aligned = Signature::of(instruction, self.registers.widths, operands[2]);
+        let mut index = self.class_of(aligned);
+        let footprint = self.footprint(instruction, operands, &self.stream.classes[index])?;
+        let traffic = self.stream.classes[index].price.traffic;
+        let straddled = footprint.straddled(self.core.costs(), traffic);
+        if straddled != aligned.straddled {
+            index = self.class_of(Signature { straddled, ..aligned });
         }
-        self.stream.works[index].count += 1;
-        let Work { shape, unit, .. } = self.stream.works[index];
+        self.stream.classes[index].count += 1;
+        let OpClass { signature, unit, .. } = self.stream.classes[index];
         self.window.push(&footprint, unit);
         if self.opening.len() < self.window.depth() {
             self.opening.push(footprint);
@@ -200,8 +210,8 @@ impl Decoder<'_> {
             pc: pc as u32,
             times: index as u32,
             dependencies_end: self.stream.dependencies.len() as u32,
-            target: shape.target as u16,
-            opcode: shape.op,
+            target: signature.target as u16,
+            opcode: signature.op,
             unit,
         });
         Ok(())
@@ -211,12 +221,13 @@ impl Decoder<'_> {
         self.decoded.model == TimingModel::Strict
     }
 
-    fn work_of(&mut self, shape: Shape) -> usize {
-        let Decoded { programs, costs, .. } = self.decoded;
-        let works = &mut self.stream.works;
-        *self.known.entry(shape).or_insert_with(|| {
-            works.push(Work::new(shape, self.core, &programs.groups()[self.core], costs));
-            works.len() - 1
+    fn class_of(&mut self, signature: Signature) -> usize {
+        let Decoded { programs, target, .. } = self.decoded;
+        let classes = &mut self.stream.classes;
+        *self.known.entry(signature).or_insert_with(|| {
+            let groups = &programs.groups()[self.number];
+            classes.push(OpClass::new(signature, target, CoreId::new(self.number), groups));
+            classes.len() - 1
         })
     }
 
@@ -225,20 +236,21 @@ impl Decoder<'_> {
         &self,
         instruction: &Instruction,
         operands: Operands,
-        work: &Work,
+        class: &OpClass,
     ) -> Result<Footprint> {
-        let Decoded { crossbar_rows, local_bytes, .. } = *self.decoded;
+        let crossbar_rows = self.core.cells().rows() as u64;
+        let local_bytes = self.core.local_bytes();
         if !self.is_strict() {
-            return Ok(Footprint::pimsim_nn(instruction, operands, work, crossbar_rows));
+            return Ok(Footprint::pimsim_nn(instruction, operands, class, crossbar_rows));
         }
-        let footprint = Footprint::strict(instruction, operands, work, crossbar_rows);
+        let footprint = Footprint::strict(instruction, operands, class, crossbar_rows);
         let Some(address) = footprint.outside(instruction.op, local_bytes) else {
             return Ok(footprint);
         };
         Err(Error::Check(format!(
             "core {}, instruction {} ({instruction}) reaches address {address}, outside the \
              scratchpad of {local_bytes} bytes; `--model pimsim-nn` does not check this",
-            self.core,
+            self.number,
             self.stream.instructions - 1
         )))
     }
@@ -268,14 +280,14 @@ impl Decoder<'_> {
 
 pub struct Registers {
     values: [i32; REGISTERS],
-    /// Input and output widths.
-    bits: [u32; 2],
+    /// As `setbw` last left them.
+    widths: Widths,
 }
 
 impl Registers {
     pub fn new(model: TimingModel) -> Self {
         let before_setbw = if model == TimingModel::Strict { 8 } else { 0 };
-        Self { values: [0; REGISTERS], bits: [before_setbw; 2] }
+        Self { values: [0; REGISTERS], widths: Widths::both(before_setbw) }
     }
 
     #[inline]
@@ -295,7 +307,8 @@ impl Registers {
             Opcode::Ssub => rs1.wrapping_sub(rs2),
             Opcode::Smul => rs1.wrapping_mul(rs2),
             Opcode::Setbw => {
-                self.bits = [instruction.a, instruction.b].map(|bits| bits.clamp(0, 1024) as u32);
+                let bits = |field: i32| field.clamp(0, 1024) as u32;
+                self.widths = Widths { input: bits(instruction.a), output: bits(instruction.b) };
                 return None;
             }
             _ => return None,

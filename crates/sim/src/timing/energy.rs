@@ -1,10 +1,10 @@
 //! The energy of one sample, by component and by layer.
 
+use super::class::OpClass;
 use super::decode::{Decoded, Registers, Stream};
 use super::fabric;
 use super::hazards::Operands;
 use super::record::Stalls;
-use super::work::Work;
 use pimc_base::Result;
 use pimc_target::isa::{Instruction, Opcode, Unit};
 use pimc_target::{ControlEvents, CrossbarParts};
@@ -36,11 +36,10 @@ pub fn by_component(
     control_pj: &[f64],
     latency_ns: f64,
 ) -> Vec<ComponentEnergy> {
-    let leak = decoded.costs.static_power();
-    let cores = decoded.cores.len() as f64;
-    let part = |component, static_mw: f64, energy_of: &dyn Fn(&Work) -> Option<f64>| {
-        let works = decoded.cores.iter().flat_map(|stream| &stream.works);
-        let each = works.filter_map(|work| Some(energy_of(work)? * work.count as f64));
+    let leak = decoded.leakage();
+    let part = |component, static_mw: f64, energy_of: &dyn Fn(&OpClass) -> Option<f64>| {
+        let classes = decoded.cores.iter().flat_map(|stream| &stream.classes);
+        let each = classes.filter_map(|class| Some(energy_of(class)? * class.count as f64));
         let total = each.reduce(|a, b| a + b);
         let dynamic_pj = total.unwrap_or(0.0);
         let in_use = total.is_some();
@@ -48,33 +47,34 @@ pub fn by_component(
         ComponentEnergy { component, dynamic_pj, static_pj, in_use, parts: Vec::new() }
     };
     let in_crossbars = |(index, name): (usize, &'static str)| {
-        part(name, leak.crossbars.each()[index] * cores, &|work| {
-            (work.unit == Unit::Matrix).then(|| work.energy.crossbars.each()[index])
+        part(name, leak.crossbar_parts.each()[index], &|class| {
+            (class.unit == Unit::Matrix).then(|| class.price.energy.crossbars.each()[index])
         })
     };
-    let crossbars = part("crossbars", leak.crossbars.total() * cores, &|work| {
-        (work.unit == Unit::Matrix).then_some(work.energy.compute)
+    let crossbars = part("crossbars", leak.crossbars, &|class| {
+        (class.unit == Unit::Matrix).then_some(class.price.energy.crossbars.total())
     });
     let parts = CrossbarParts::NAMES.into_iter().enumerate().map(in_crossbars).collect();
     vec![
         ComponentEnergy { parts, ..crossbars },
-        part("vector unit", leak.vector * cores, &|work| {
-            (work.unit == Unit::Vector).then_some(work.energy.compute)
+        part("vector unit", leak.vector, &|class| {
+            (class.unit == Unit::Vector).then_some(class.price.energy.vector)
         }),
-        part("scratchpad", leak.scratchpad * cores, &|work| {
-            let signals_only = matches!(work.shape.op, Opcode::Wait | Opcode::Sync);
-            (!signals_only).then_some(work.energy.scratchpad)
+        part("scratchpad", leak.scratchpad, &|class| {
+            let signals_only = matches!(class.signature.op, Opcode::Wait | Opcode::Sync);
+            (!signals_only).then_some(class.price.energy.scratchpad)
         }),
-        part("global memory", leak.global_memory, &|work| {
-            uses_global_memory(work).then_some(work.energy.compute)
+        part("global memory", leak.global_memory, &|class| {
+            uses_global_memory(class).then_some(class.price.energy.global_memory)
         }),
-        part("mesh", leak.transfer * cores, &|work| {
-            (uses_global_memory(work) || work.shape.op.has_peer()).then_some(work.energy.mesh)
+        part("mesh", leak.mesh, &|class| {
+            (uses_global_memory(class) || class.signature.op.has_peer())
+                .then_some(class.price.energy.mesh)
         }),
         ComponentEnergy {
             component: "control",
             dynamic_pj: control_pj.iter().sum(),
-            static_pj: leak.control * cores * latency_ns,
+            static_pj: leak.control * latency_ns,
             in_use: decoded.cores.iter().any(|stream| stream.instructions > 0),
             parts: Vec::new(),
         },
@@ -96,10 +96,10 @@ pub fn by_layer(
         for (&(start, layer), end) in spans.iter().zip(ends) {
             let own;
             (own, ops) = ops.split_at(ops.iter().take_while(|op| op.pc < end).count());
-            let work = own.iter().map(|op| decoded.times[op.times as usize].energy_pj());
+            let class = own.iter().map(|op| decoded.times[op.times as usize].energy_pj());
             let share = f64::from(end.saturating_sub(start)) / f64::from(length.max(1));
             layers.resize(layers.len().max(layer as usize + 1), 0.0);
-            layers[layer as usize] += work.sum::<f64>() + control_pj[core] * share;
+            layers[layer as usize] += class.sum::<f64>() + control_pj[core] * share;
         }
     }
     layers
@@ -108,18 +108,18 @@ pub fn by_layer(
 /// For each core.
 pub fn control_pj(decoded: &Decoded) -> Result<Vec<f64>> {
     let mut stalls = Stalls(vec![Vec::new(); decoded.cores.len()]);
-    if !decoded.costs.control_is_free() {
+    if decoded.cores.iter().any(|stream| stream.control.is_some()) {
         fabric::simulate(decoded, 1, &mut stalls)?;
     }
-    let of_core = |(stream, stalls): (&Stream, &Vec<u32>)| {
-        let events = stream.control.as_ref().map(|control| control.events(stalls));
-        events.map_or(0.0, |events| decoded.costs.control_pj(&events))
+    let of_core = |(core, stream): (usize, &Stream)| {
+        let events = stream.control.as_ref().map(|control| control.events(&stalls.0[core]));
+        events.map_or(0.0, |events| decoded.core(core).costs().control_pj(&events))
     };
-    Ok(decoded.cores.iter().zip(&stalls.0).map(of_core).collect())
+    Ok(decoded.cores.iter().enumerate().map(of_core).collect())
 }
 
-fn uses_global_memory(work: &Work) -> bool {
-    matches!(work.shape.op, Opcode::Ld | Opcode::St)
+fn uses_global_memory(class: &OpClass) -> bool {
+    matches!(class.signature.op, Opcode::Ld | Opcode::St)
 }
 
 /// pimsim-nn charges the decoder and the register file whenever one of their inputs changes.

@@ -8,14 +8,14 @@ use super::decode::{Decoded, Job};
 use super::pipeline::Pipeline;
 use super::record::{Cause, Moment, Recorder, Site};
 use super::transit::{Leg, Message, Transit};
-use super::{Time, TimingModel};
+use super::{Ps, TimingModel};
 use pimc_base::{Error, Result};
 use pimc_target::isa::{EVENTS, Opcode};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 /// A core's switch is held for this long after it asks to send, whatever the clock.
-const REQUEST_HOLD: Time = 1000;
+const REQUEST_HOLD: Ps = 1000;
 
 /// Plays every program `rounds` times over, and gives the end of the last core.
 pub fn simulate<R: Recorder>(
@@ -34,11 +34,12 @@ pub fn simulate<R: Recorder>(
         marks: Vec::new(),
         global_free: Moment::default(),
         fault: None,
-        transit: decoded.costs.link_load().map(Transit::new),
-        delivers: decoded.costs.delivers(),
+        transit: decoded.target.shared_costs().link_load().map(Transit::new),
+        delivers: decoded.target.shared_costs().delivers(),
     };
     loop {
         while let Some(core) = fabric.runnable.pop() {
+            decoded.monitor.check()?;
             cores[core].run(&mut fabric);
         }
         if let Some(fault) = fabric.fault {
@@ -70,7 +71,7 @@ pub struct Fabric<'a, R: Recorder> {
 /// A message at global memory or at an event. The least is served first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Arrival {
-    at: Time,
+    at: Ps,
     rank: u32,
     core: u32,
     op: u32,
@@ -87,7 +88,7 @@ struct Link<'a, Mark> {
     /// The `send`, `recv` or `wait` that has yet to hear from another core.
     pending: Option<Pending<'a, Mark>>,
     /// For a `send` and a `recv` that have met, when each began to wait for the other.
-    meeting: Option<(Site, Time)>,
+    meeting: Option<(Site, Ps)>,
     answer: Option<Moment<Mark>>,
 }
 

@@ -1,7 +1,8 @@
 //! Which scratchpad bytes an instruction is held to read and write, under each model.
 
-use super::work::{Straddled, Work};
+use super::class::OpClass;
 use pimc_target::isa::{Instruction, Opcode};
+use pimc_target::{Access, Costs, Straddled, Traffic};
 
 /// The bytes from `start` up to, and not including, `end`.
 #[derive(Debug, Clone, Copy)]
@@ -21,13 +22,9 @@ impl Range {
         }
     }
 
-    fn bytes(self) -> u64 {
-        self.end.saturating_sub(self.start).max(0) as u64
-    }
-
-    /// Whether it touches one word more than it would from the start of a word.
-    fn straddles(self, word: u64) -> bool {
-        self.bytes() > 0 && self.start as u64 % word + (self.bytes() - 1) % word >= word
+    fn access(self) -> Access {
+        let bytes = self.end.saturating_sub(self.start).max(0) as u64;
+        Access { address: self.start as u64, bytes }
     }
 
     /// pimsim-nn counts the byte after a buffer as part of it.
@@ -56,15 +53,9 @@ impl Footprint {
         std::array::from_fn(|k| bounds[k].clamp(i32::MIN.into(), i32::MAX.into()) as i32)
     }
 
-    /// With words of `word` bytes.
-    pub fn straddled(&self, work: &Work, word: u64) -> Straddled {
-        // An `mvmul` may read its input several times over, and a long stride skips words.
-        let times_read = |range: &Range| match work.shape.op {
-            Opcode::Mvmul => (work.read_bytes / range.bytes()) as u16,
-            _ => (range.bytes() <= work.read_bytes).into(),
-        };
-        let read = self.reads.iter().filter(|range| range.straddles(word)).map(times_read).sum();
-        Straddled { read, written: self.write.straddles(word).into() }
+    #[inline]
+    pub fn straddled(&self, costs: &Costs, traffic: Traffic) -> Straddled {
+        costs.straddled(traffic, self.reads.map(Range::access), self.write.access())
     }
 
     /// An address outside a scratchpad of this size, if the instruction touches one.
@@ -82,14 +73,19 @@ impl Footprint {
     }
 
     /// What the instruction really touches. A strided read counts from its first byte to its last.
-    pub fn strict(instruction: &Instruction, operands: Operands, work: &Work, rows: u64) -> Self {
+    pub fn strict(
+        instruction: &Instruction,
+        operands: Operands,
+        class: &OpClass,
+        rows: u64,
+    ) -> Self {
         use Opcode::*;
-        let shape = &work.shape;
+        let signature = &class.signature;
         let [rd, rs1, rs2] = operands.map(i64::from);
         let [at_rd, at_rs1, at_rs2] = instruction.offsets().map(i64::from);
-        let len = u64::from(shape.len);
-        let input = shape.input_bytes();
-        let result = shape.result_bytes();
+        let len = u64::from(signature.len);
+        let input = signature.input_bytes();
+        let result = signature.result_bytes();
         let vector = |base: i64, offset: i64, width: u64| {
             Range::new(base + offset * width as i64, len * width)
         };
@@ -100,9 +96,11 @@ impl Footprint {
         };
         let offset = i64::from(instruction.b);
         let second =
-            if shape.reads_two_vectors() { vector(rs2, at_rs2, input) } else { Range::NONE };
-        let (first, write) = match shape.op {
-            Mvmul => (Range::new(rs1, rows * input), Range::new(rd, work.written_bytes)),
+            if signature.reads_two_vectors() { vector(rs2, at_rs2, input) } else { Range::NONE };
+        let (first, write) = match signature.op {
+            Mvmul => {
+                (Range::new(rs1, rows * input), Range::new(rd, class.price.traffic.written_bytes))
+            }
             Vmv => (strided(rs1), vector(rd, 0, result)),
             Vavg => (strided(rs1 + offset * input as i64), Range::new(rd, result)),
             Vvdmul => (vector(rs1, at_rs1, input), Range::new(rd, result)),
@@ -121,31 +119,34 @@ impl Footprint {
     pub fn pimsim_nn(
         instruction: &Instruction,
         operands: Operands,
-        work: &Work,
+        class: &OpClass,
         rows: u64,
     ) -> Self {
         use Opcode::*;
-        let shape = &work.shape;
+        let signature = &class.signature;
         let [rd, rs1, rs2] = operands.map(i64::from);
         // Source offsets are selected by the bits of the offset itself.
         let selected = |by: i32, bit: i32| if by & bit == 0 { 0 } else { i64::from(instruction.b) };
         let at_rd = selected(instruction.a, 1);
         let at_rs1 = selected(instruction.b, 2);
         let at_rs2 = selected(instruction.b, 4);
-        let len = u64::from(shape.len);
-        let input = shape.input_bytes();
-        let output = shape.output_bytes();
+        let len = u64::from(signature.len);
+        let input = signature.input_bytes();
+        let output = signature.output_bytes();
         let source =
             |base: i64, offset: i64| Range::closed(base + offset * input as i64, len * input);
-        let target = rd + at_rd * shape.result_bytes() as i64;
-        let second = match shape.op {
+        let target = rd + at_rd * signature.result_bytes() as i64;
+        let second = match signature.op {
             // Their limit is taken for an address.
             Vrsu | Vrsl => source(rs2, 0),
-            _ if shape.reads_two_vectors() => source(rs2, at_rs2),
+            _ if signature.reads_two_vectors() => source(rs2, at_rs2),
             _ => Range::NONE,
         };
-        let (first, write) = match shape.op {
-            Mvmul => (Range::closed(rs1, rows * input), Range::closed(rd, work.written_bytes)),
+        let (first, write) = match signature.op {
+            Mvmul => (
+                Range::closed(rs1, rows * input),
+                Range::closed(rd, class.price.traffic.written_bytes),
+            ),
             Vavg => (source(rs1, at_rs1), Range::closed(rd, output)),
             Vvdmul => (source(rs1, at_rs1), Range::closed(rd, len * output)),
             Vrelu => (source(rs1, at_rs1), Range::closed(target, len * output)),
@@ -157,7 +158,7 @@ impl Footprint {
             Send => (Range::closed(rs1 + at_rs1, len), Range::NONE),
             Recv => (Range::NONE, Range::closed(rd + at_rd, len)),
             Vmv | Wait | Sync => return Self::NONE,
-            _ => (source(rs1, at_rs1), Range::closed(target, len * shape.result_bytes())),
+            _ => (source(rs1, at_rs1), Range::closed(target, len * signature.result_bytes())),
         };
         Self { reads: [first, second], write }
     }

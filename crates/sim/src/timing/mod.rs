@@ -5,6 +5,7 @@
 
 mod analysis;
 pub mod chain;
+mod class;
 mod decode;
 mod energy;
 mod fabric;
@@ -19,7 +20,6 @@ mod timeline;
 mod trace;
 mod transit;
 mod window;
-mod work;
 
 pub use analysis::{Analysis, CoreBusy};
 pub use energy::ComponentEnergy;
@@ -27,7 +27,7 @@ pub use record::Cause;
 
 use crate::functional::works_on_sample;
 use decode::Decoded;
-use pimc_base::Result;
+use pimc_base::{Monitor, Result};
 use pimc_bundle::{DebugInfo, Manifest, Programs};
 use pimc_target::Target;
 use pimc_target::isa::Instruction;
@@ -113,8 +113,8 @@ impl Source for Programs {
     }
 }
 
-pub fn measure(programs: &dyn Source, model: TimingModel) -> Result<Figures> {
-    let decoded = Decoded::new(programs, model)?;
+pub fn measure(programs: &dyn Source, model: TimingModel, monitor: &Monitor) -> Result<Figures> {
+    let decoded = Decoded::new(programs, model, monitor)?;
     Ok(figures(&decoded, &mut Silent, |core| programs.layer_spans(core))?.0)
 }
 
@@ -125,8 +125,9 @@ pub fn analyse(
     debug: Option<&DebugInfo>,
     manifest: Option<&Manifest>,
     model: TimingModel,
+    monitor: &Monitor,
 ) -> Result<Analysis> {
-    let decoded = Decoded::new(programs, model)?;
+    let decoded = Decoded::new(programs, model, monitor)?;
     let mut log = Log::new(&decoded)?;
     let spans = |core| debug.and_then(|debug| debug.spans.get(core)).cloned().unwrap_or_default();
     let (figures, last) = figures(&decoded, &mut log, spans)?;
@@ -147,7 +148,7 @@ fn figures<R: Recorder + Send>(
     let four_times = four_times?;
     let control_pj = energy::control_pj(decoded)?;
     let energy = energy::by_component(decoded, &control_pj, ns(last.at));
-    let omitted_mw = decoded.costs.static_power().omitted * decoded.cores.len() as f64;
+    let omitted_mw = decoded.leakage().omitted;
     let figures = Figures {
         // Filling and draining the pipeline of layers is in both runs, and cancels.
         interval_ns: ns(four_times.saturating_sub(twice)) / 2.0,
@@ -159,12 +160,12 @@ fn figures<R: Recorder + Send>(
 }
 
 /// Picoseconds. Whole numbers keep clock edges exact.
-type Time = u64;
+type Ps = u64;
 
-fn ps(ns: f64) -> Time {
+fn ps(ns: f64) -> Ps {
     pimc_target::Time::from_ns(ns).ps()
 }
 
-fn ns(time: Time) -> f64 {
+fn ns(time: Ps) -> f64 {
     time as f64 / 1000.0
 }

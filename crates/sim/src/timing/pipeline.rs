@@ -5,11 +5,11 @@
 //! in time order. An end that is still unknown lies after a request that is still queued, so
 //! nothing is ever issued into the past.
 
+use super::class::Times;
 use super::decode::{Decoded, Job, Op};
 use super::fabric::Fabric;
 use super::record::{Cause, Moment, Recorder, Site};
-use super::work::Times;
-use super::{Time, TimingModel};
+use super::{Ps, TimingModel};
 use pimc_target::isa::{Opcode, Unit};
 
 pub struct Pipeline<'a, Mark> {
@@ -19,7 +19,7 @@ pub struct Pipeline<'a, Mark> {
     instructions: u32,
     times: &'a [Times],
     model: TimingModel,
-    cycle: Time,
+    cycle: Ps,
     rob_size: usize,
     /// Ops issued and to issue, counted over all rounds, and the next one's place in the stream.
     issued: usize,
@@ -38,10 +38,10 @@ pub struct Pipeline<'a, Mark> {
     transfer_free: Option<Moment<Mark>>,
     groups_free: Vec<Option<Moment<Mark>>>,
     /// How much sooner than that a group whose passes run on may have its next input read.
-    groups_lead: Vec<Time>,
+    groups_lead: Vec<Ps>,
     /// An `mvmul` passes through one latch, where it stays until its group is free.
     latch: Latch<Mark>,
-    last_mvmul_end: Time,
+    last_mvmul_end: Ps,
     /// The transfer that has stopped the core until the fabric answers.
     asking: Option<usize>,
     /// It is a `send` whose data has left.
@@ -51,7 +51,7 @@ pub struct Pipeline<'a, Mark> {
 #[derive(Clone, Copy)]
 struct Flight<'a, Mark> {
     job: Job<'a>,
-    start: Time,
+    start: Ps,
     /// A clock edge. The reorder buffer learns of it on the next.
     end: Option<Moment<Mark>>,
 }
@@ -79,16 +79,19 @@ enum Turn {
 }
 
 /// Fetch and decode.
-const FRONT_CYCLES: Time = 2;
+const FRONT_CYCLES: Ps = 2;
 
 impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
     pub fn new(decoded: &'a Decoded, core: usize, rounds: usize) -> Self {
         let stream = &decoded.cores[core];
+        let own = decoded.core(core);
+        let cycle = own.costs().cycle().ps();
+        let rob_size = own.rob_size();
         let zero = Moment::default();
         let first =
             (!stream.ops.is_empty()).then(|| decoded.job(Site { core: core as u32, op: 0 }));
         let idle = first.map(|job| Flight { job, start: 0, end: Some(zero) });
-        let slots = (decoded.rob_size + 1).next_power_of_two();
+        let slots = (rob_size + 1).next_power_of_two();
         Self {
             core: core as u32,
             ops: &stream.ops,
@@ -96,12 +99,12 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
             instructions: stream.instructions as u32,
             times: &decoded.times,
             model: decoded.model,
-            cycle: decoded.cycle,
-            rob_size: decoded.rob_size,
+            cycle,
+            rob_size,
             issued: 0,
             total: stream.ops.len() * rounds,
             next: 0,
-            last_issue: zero.plus(FRONT_CYCLES * decoded.cycle),
+            last_issue: zero.plus(FRONT_CYCLES * cycle),
             retired: zero,
             flights: idle.map_or(Vec::new(), |idle| vec![idle; slots]),
             requests: Vec::new(),
@@ -174,7 +177,7 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
         }
         // A full reorder buffer stalls scalar instructions too.
         let flowing = self.last_issue.max(retired.plus(cycle));
-        let arrival = flowing.plus(Time::from(instructions_since) * cycle);
+        let arrival = flowing.plus(Ps::from(instructions_since) * cycle);
         let issue = arrival.max(ready);
         if flowing.at > self.last_issue.at {
             fabric.recorder.stalled(self.core, (op.pc + 1).saturating_sub(instructions_since));
@@ -297,14 +300,14 @@ impl<'a, Mark: Copy + Default> Pipeline<'a, Mark> {
             _ => {}
         }
         let is_late = self.misses_its_edge(job, done.at - request.when.at);
-        self.finish(slot, done.plus(Time::from(is_late)), fabric.recorder);
+        self.finish(slot, done.plus(Ps::from(is_late)), fabric.recorder);
     }
 
     /// Whether an op whose last step took `length` hears of its end only after a clock edge of the
     /// same instant. In pimsim-nn, whoever went to sleep after the clock also wakes after it. A
     /// transfer always goes to sleep after the clock of its instant, and a computation before.
     #[inline(always)]
-    fn misses_its_edge(&self, job: Job, length: Time) -> bool {
+    fn misses_its_edge(&self, job: Job, length: Ps) -> bool {
         match self.model {
             TimingModel::Strict => length == 0,
             TimingModel::PimsimNn if job.unit == Unit::Transfer => length <= self.cycle,

@@ -1,6 +1,6 @@
 //! What a run remembers: nothing when only its end matters, or enough to explain it.
 
-use super::Time;
+use super::Ps;
 use super::decode::Decoded;
 use pimc_base::{Error, Result};
 use serde::Serialize;
@@ -27,13 +27,13 @@ pub enum Cause {
 /// A time, and the step that made it no earlier.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Moment<Mark> {
-    pub at: Time,
+    pub at: Ps,
     pub after: Mark,
 }
 
 impl<Mark: Copy> Moment<Mark> {
     #[inline]
-    pub fn plus(self, delay: Time) -> Self {
+    pub fn plus(self, delay: Ps) -> Self {
         Self { at: self.at + delay, ..self }
     }
 
@@ -59,14 +59,14 @@ pub trait Recorder {
         site: Site,
         cause: Cause,
         start: Moment<Self::Mark>,
-        length: Time,
+        length: Ps,
     ) -> Moment<Self::Mark>;
 
     /// An op held its unit for this long.
-    fn ran(&mut self, _: Site, _start: Time, _end: Time) {}
+    fn ran(&mut self, _: Site, _start: Ps, _end: Ps) {}
 
     /// A transfer stood waiting for another core.
-    fn waited(&mut self, _: Site, _length: Time) {}
+    fn waited(&mut self, _: Site, _length: Ps) {}
 
     /// This instruction stood still at the point of issue, and the next one in the decoder.
     fn stalled(&mut self, _core: u32, _pc: u32) {}
@@ -78,7 +78,7 @@ impl Recorder for Silent {
     type Mark = ();
 
     #[inline]
-    fn step(&mut self, _: Site, _: Cause, start: Moment<()>, length: Time) -> Moment<()> {
+    fn step(&mut self, _: Site, _: Cause, start: Moment<()>, length: Ps) -> Moment<()> {
         start.plus(length)
     }
 }
@@ -89,7 +89,7 @@ pub struct Stalls(pub Vec<Vec<u32>>);
 impl Recorder for Stalls {
     type Mark = ();
 
-    fn step(&mut self, _: Site, _: Cause, start: Moment<()>, length: Time) -> Moment<()> {
+    fn step(&mut self, _: Site, _: Cause, start: Moment<()>, length: Ps) -> Moment<()> {
         start.plus(length)
     }
 
@@ -103,17 +103,17 @@ pub struct Log {
     /// A mark is an index here. The first entry stands for the start of the run.
     pub steps: Vec<Step>,
     /// For each core, when each of its ops started and ended.
-    pub spans: Vec<Vec<[Time; 2]>>,
+    pub spans: Vec<Vec<[Ps; 2]>>,
     /// For each core, the time that its transfers waited for other cores.
-    pub waiting: Vec<Time>,
+    pub waiting: Vec<Ps>,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Step {
     pub site: Site,
     pub cause: Cause,
-    pub start: Time,
-    pub end: Time,
+    pub start: Ps,
+    pub end: Ps,
     pub after: u32,
 }
 
@@ -135,17 +135,17 @@ impl Log {
 impl Recorder for Log {
     type Mark = u32;
 
-    fn step(&mut self, site: Site, cause: Cause, start: Moment<u32>, length: Time) -> Moment<u32> {
+    fn step(&mut self, site: Site, cause: Cause, start: Moment<u32>, length: Ps) -> Moment<u32> {
         let end = start.at + length;
         self.steps.push(Step { site, cause, start: start.at, end, after: start.after });
         Moment { at: end, after: (self.steps.len() - 1) as u32 }
     }
 
-    fn ran(&mut self, site: Site, start: Time, end: Time) {
+    fn ran(&mut self, site: Site, start: Ps, end: Ps) {
         self.spans[site.core as usize][site.op as usize] = [start, end];
     }
 
-    fn waited(&mut self, site: Site, length: Time) {
+    fn waited(&mut self, site: Site, length: Ps) {
         self.waiting[site.core as usize] += length;
     }
 }

@@ -2,7 +2,7 @@
 
 use super::TimingModel;
 use super::decode::Decoded;
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Manifest, Programs};
 use pimc_target::{Chip, CoreId};
 use std::path::Path;
@@ -42,7 +42,10 @@ fn require_scratchpads(programs: &Programs, own: &Chip) -> Result<()> {
     let given = programs.target.chip().local_bytes();
     let compiled_for = own.local_bytes();
     if given < compiled_for
-        && matches!(Decoded::new(programs, TimingModel::Strict), Err(Error::Check(_)))
+        && matches!(
+            Decoded::new(programs, TimingModel::Strict, &Monitor::default()),
+            Err(Error::Check(_))
+        )
     {
         return Err(Programs::do_not_fit(format!(
             "they were made for scratchpads of {compiled_for} bytes, and use more than {given}"

@@ -30,7 +30,7 @@ fn with_offset(mut code: Vec<Instruction>, select: i32, offset: i32) -> Vec<Inst
 fn programs(chip: Chip, code: &[Vec<Instruction>]) -> Programs {
     let setbw = Instruction { a: 8, b: 8, ..Instruction::new(Setbw) };
     Programs {
-        target: pimc_target::Target::for_timing(chip),
+        target: Target::for_timing(chip),
         groups: vec![vec![1]],
         cores: vec![[&[setbw], &code.concat()[..]].concat()],
     }
@@ -131,6 +131,16 @@ fn the_interval_is_that_of_programs_written_out_again() {
 }
 
 #[test]
+fn a_cancelled_monitor_stops_the_simulation() {
+    let programs = programs(Chip::default(), &[on(Lldi, [0; 3], 8)]);
+    let monitor = Monitor::default();
+    let decoded = Decoded::new(&programs, Strict, &monitor).unwrap();
+    monitor.cancel();
+    assert!(matches!(fabric::simulate(&decoded, 1, &mut Silent), Err(pimc_base::Error::Cancelled)));
+    assert!(matches!(Decoded::new(&programs, Strict, &monitor), Err(pimc_base::Error::Cancelled)));
+}
+
+#[test]
 fn extreme_values_give_an_error_and_not_an_overflow() {
     let slow = Chip::default().with_value("global_memory_config.period", "1e6").unwrap();
     let slow = slow.with_value("global_memory_config.read_latency_cycle", "2e9").unwrap();
@@ -145,6 +155,10 @@ fn extreme_values_give_an_error_and_not_an_overflow() {
             assert!(measure(&wild, PimsimNn).is_ok(), "{op:?}");
         }
     }
+}
+
+fn measure(programs: &Programs, model: TimingModel) -> Result<Figures> {
+    super::measure(programs, model, &Monitor::default())
 }
 
 fn latency_ns(programs: &Programs, model: TimingModel) -> Result<f64> {

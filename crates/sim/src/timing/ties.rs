@@ -8,33 +8,35 @@
 
 use super::decode::Decoded;
 use super::record::{Cause, Moment, Recorder, Site};
-use super::{Time, fabric};
+use super::{Ps, fabric};
 use pimc_base::Result;
 use pimc_target::isa::{Opcode, Unit};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 /// Later on, cores are out of step and seldom tie.
-const OPENING_CYCLES: Time = 256;
+const OPENING_CYCLES: Ps = 256;
 
 /// A rank for each arrival of the opening, by its time and its core.
 #[derive(Default)]
-pub struct TieOrder(FxHashMap<(Time, u32), u32>);
+pub struct TieOrder(FxHashMap<(Ps, u32), u32>);
 
 impl TieOrder {
     pub fn of_pimsim_nn(decoded: &Decoded) -> Result<Self> {
-        let end = OPENING_CYCLES * decoded.cycle;
+        // pimsim-nn has one clock for all cores.
+        let cycle = decoded.target.plain_core().costs().cycle().ps();
+        let end = OPENING_CYCLES * cycle;
         let mut opening = Opening { decoded, end, processes: BTreeMap::new() };
         fabric::simulate(decoded, 1, &mut opening)?;
         let mut processes = Vec::from_iter(opening.processes.into_values());
         // Within an instant, cores start their ops in the order of their numbers. A message must
         // first be handed to the core's switch, so those come last.
         processes.sort_by_key(|process| (process.start, process.wakes[0].1 == Cause::Mesh));
-        Ok(Self(wake_order(&processes, decoded.cycle, end)))
+        Ok(Self(wake_order(&processes, cycle, end)))
     }
 
     /// The lowest is served first. Arrivals of one rank go by the numbers of their cores.
-    pub fn rank(&self, arrival: Time, core: u32) -> u32 {
+    pub fn rank(&self, arrival: Ps, core: u32) -> u32 {
         self.0.get(&(arrival, core)).copied().unwrap_or(0)
     }
 }
@@ -43,22 +45,22 @@ impl TieOrder {
 #[derive(Default)]
 struct Process {
     core: u32,
-    start: Time,
+    start: Ps,
     /// The end of each of its sleeps, and what it slept for.
-    wakes: Vec<(Time, Cause)>,
+    wakes: Vec<(Ps, Cause)>,
 }
 
 /// Collects the ops that start before `end`, by core and op.
 struct Opening<'a> {
     decoded: &'a Decoded<'a>,
-    end: Time,
+    end: Ps,
     processes: BTreeMap<(u32, u32), Process>,
 }
 
 impl Recorder for Opening<'_> {
     type Mark = ();
 
-    fn step(&mut self, site: Site, cause: Cause, start: Moment<()>, length: Time) -> Moment<()> {
+    fn step(&mut self, site: Site, cause: Cause, start: Moment<()>, length: Ps) -> Moment<()> {
         let done = start.plus(length);
         let key = (site.core, site.op);
         let job = self.decoded.job(site);
@@ -74,7 +76,7 @@ impl Recorder for Opening<'_> {
         done
     }
 
-    fn ran(&mut self, site: Site, start: Time, _end: Time) {
+    fn ran(&mut self, site: Site, start: Ps, _end: Ps) {
         let key = (site.core, site.op);
         if start >= self.end {
             self.processes.remove(&key);
@@ -96,7 +98,7 @@ enum Sleeper {
 }
 
 /// `processes` are in the order in which they start.
-fn wake_order(processes: &[Process], cycle: Time, end: Time) -> FxHashMap<(Time, u32), u32> {
+fn wake_order(processes: &[Process], cycle: Ps, end: Ps) -> FxHashMap<(Ps, u32), u32> {
     let mut ranks = FxHashMap::default();
     let mut heap = KernelHeap::default();
     let sleep = |heap: &mut KernelHeap, process: usize, sleep: usize| {
@@ -131,14 +133,14 @@ fn wake_order(processes: &[Process], cycle: Time, end: Time) -> FxHashMap<(Time,
 /// The textbook heap, which moves an entry only past a strictly later one. The standard library's
 /// would leave equal times in another order.
 #[derive(Default)]
-struct KernelHeap(Vec<(Time, Sleeper)>);
+struct KernelHeap(Vec<(Ps, Sleeper)>);
 
 impl KernelHeap {
-    fn earliest(&self) -> Option<Time> {
+    fn earliest(&self) -> Option<Ps> {
         self.0.first().map(|&(time, _)| time)
     }
 
-    fn push(&mut self, time: Time, sleeper: Sleeper) {
+    fn push(&mut self, time: Ps, sleeper: Sleeper) {
         let mut at = self.0.len();
         self.0.push((time, sleeper));
         while at > 0 && self.0[(at - 1) / 2].0 > time {
@@ -147,7 +149,7 @@ impl KernelHeap {
         }
     }
 
-    fn pop_at(&mut self, now: Time) -> Option<Sleeper> {
+    fn pop_at(&mut self, now: Ps) -> Option<Sleeper> {
         self.earliest().filter(|&time| time == now)?;
         let (_, sleeper) = self.0.swap_remove(0);
         let mut at = 0;

@@ -1,6 +1,6 @@
 //! When each instruction ran, and so when each layer did.
 
-use super::Time;
+use super::Ps;
 use super::decode::{Decoded, Op, Stream};
 use super::record::Site;
 use pimc_bundle::DebugInfo;
@@ -9,9 +9,9 @@ use pimc_target::isa::{Opcode, Unit};
 pub struct Timeline {
     pub layer_names: Vec<String>,
     /// For each core, one entry for each op of its stream.
-    spans: Vec<Vec<[Time; 2]>>,
+    spans: Vec<Vec<[Ps; 2]>>,
     labels: Vec<Vec<Label>>,
-    start: Time,
+    start: Ps,
     first_core: usize,
 }
 
@@ -29,12 +29,12 @@ pub struct Event {
     pub core: usize,
     /// The other core of a message.
     pub peer: Option<usize>,
-    pub span: [Time; 2],
+    pub span: [Ps; 2],
     pub label: Label,
 }
 
 impl Timeline {
-    pub fn new(decoded: &Decoded, debug: Option<&DebugInfo>, spans: Vec<Vec<[Time; 2]>>) -> Self {
+    pub fn new(decoded: &Decoded, debug: Option<&DebugInfo>, spans: Vec<Vec<[Ps; 2]>>) -> Self {
         let layer_names = debug.map_or(Vec::new(), |debug| debug.layers.clone());
         let of_core = |(core, stream): (usize, &Stream)| {
             let mut changes =
@@ -53,7 +53,7 @@ impl Timeline {
     }
 
     /// For a segment that starts then, on a chip whose cores count from there.
-    pub fn moved(self, start: Time, first_core: usize) -> Self {
+    pub fn moved(self, start: Ps, first_core: usize) -> Self {
         Self { start, first_core, ..self }
     }
 
@@ -78,7 +78,7 @@ impl Timeline {
     /// A layer starts with its first computation on the sample, since it may post its transfers and
     /// work on padding long before. One that only moves the sample starts when it first does so, and
     /// one that never sees the sample, with its first computation or else its first instruction.
-    pub fn layer_extents(&self, works_on_sample: Option<&[Vec<bool>]>) -> Vec<Option<[Time; 2]>> {
+    pub fn layer_extents(&self, works_on_sample: Option<&[Vec<bool>]>) -> Vec<Option<[Ps; 2]>> {
         let mut extents = vec![None; self.layer_names.len()];
         for Event { core, span: [start, end], label, .. } in self.events() {
             let Some(layer) = label.layer else { continue };

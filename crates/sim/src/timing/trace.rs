@@ -6,7 +6,7 @@
 
 use super::chain::Chain;
 use super::timeline::{Event, Label, Timeline};
-use super::{Analysis, Time, ps};
+use super::{Analysis, Ps, ps};
 use pimc_target::isa::Unit;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -82,7 +82,7 @@ impl Analysis {
 #[derive(Default)]
 struct Lanes {
     /// For each core and each of its units, when the last slice of each lane ends.
-    ends: BTreeMap<usize, BTreeMap<usize, Vec<Time>>>,
+    ends: BTreeMap<usize, BTreeMap<usize, Vec<Ps>>>,
 }
 
 impl Lanes {
@@ -159,7 +159,7 @@ fn name(process: usize, track: Option<usize>, title: &str) -> serde_json::Value 
 struct Slice {
     process: usize,
     track: usize,
-    span: [Time; 2],
+    span: [Ps; 2],
 }
 
 impl std::fmt::Display for Slice {

@@ -1,11 +1,11 @@
 //! Messages on a mesh whose links contend. Each link serves the first head to reach it.
 
-use super::Time;
+use super::Ps;
+use super::class::other_end;
 use super::decode::Job;
 use super::record::Moment;
-use pimc_target as chip;
 use pimc_target::isa::Opcode;
-use pimc_target::{LinkLoad, Node, Packet};
+use pimc_target::{LinkLoad, Node, Packet, Time};
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
@@ -43,7 +43,7 @@ struct Moving<'a, Mark> {
 impl<Mark> Message<'_, Mark> {
     /// Its time on an empty mesh.
     #[inline]
-    pub fn alone(&self) -> Time {
+    pub fn alone(&self) -> Ps {
         let has_data = matches!(self.leg, Leg::Data | Leg::Reply) || self.job.opcode == Opcode::St;
         if has_data { self.job.times.flight } else { self.job.times.signal }
     }
@@ -57,20 +57,19 @@ impl<'a, Mark: Copy> Transit<'a, Mark> {
     pub fn enter(&mut self, message: Message<'a, Mark>) {
         let Message { job, leg, start } = message;
         let own = Node::core(job.site.core as usize);
-        let other =
-            if job.opcode.has_peer() { Node::core(job.target as usize) } else { Node::GLOBAL };
+        let other = other_end(job.opcode, job.target);
         let (from, to) = if leg == Leg::Reply { (other, own) } else { (own, other) };
-        let [start, alone] = [start.at, message.alone()].map(chip::Time::from_ps);
+        let [start, alone] = [start.at, message.alone()].map(Time::from_ps);
         self.moving.push(Moving { message, packet: self.load.packet(from, to, start, alone) });
     }
 
     /// When a head next asks for a link.
-    pub fn next_time(&self) -> Option<Time> {
+    pub fn next_time(&self) -> Option<Ps> {
         self.moving.peek().map(|moving| moving.packet.since.ps())
     }
 
     /// Moves the earliest head over one link. After its last, gives the message and its arrival.
-    pub fn advance(&mut self) -> Option<(Message<'a, Mark>, Time)> {
+    pub fn advance(&mut self) -> Option<(Message<'a, Mark>, Ps)> {
         let mut earliest = self.moving.peek_mut()?;
         let arrival = self.load.advance(&mut earliest.packet)?;
         Some((PeekMut::pop(earliest).message, arrival.ps()))

@@ -126,7 +126,7 @@ impl Chip {
     fn why_idle_in_a_read(&self, path: &str, key: &str) -> Option<String> {
         let matrix = self.matrix();
         let rows = matrix.active_rows();
-        let conversions = Costs::strict(&self.config, &self.network).converted_columns();
+        let conversions = Costs::new(self).converted_columns();
         let adc_is_free = matrix.adc_area_mm2.is_none() && matrix.adc_static_power == 0.0;
         let are_instant =
             |stages: &[&str]| stages.iter().all(|stage| self.stage_cycles(stage) == Some(0));

@@ -190,5 +190,5 @@ fn the_area_is_the_sum_of_those_given() {
 }
 
 fn flit_ns(chip: &Chip, core: usize) -> f64 {
-    chip.plain_core(8).unwrap().costs().route(Node::core(0), Node::core(core)).ns(1)
+    crate::SharedCosts::new(chip).route(Node::core(0), Node::core(core)).signal_ns()
 }

@@ -27,7 +27,7 @@ pub struct Links {
     global_router: usize,
     pub(crate) hop_ns: f64,
     pub(crate) flit_ns: f64,
-    flit_hop_pj: f64,
+    pub(crate) flit_hop_pj: f64,
 }
 
 /// When each link is next free.

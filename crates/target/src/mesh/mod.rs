@@ -2,6 +2,7 @@
 
 pub mod links;
 
+use crate::CoreId;
 use crate::chip::config::ChipConfig;
 use crate::chip::file::read_text;
 use links::Links;
@@ -38,6 +39,13 @@ impl Node {
 
     fn id(self, config: &ChipConfig) -> i64 {
         if self == Self::GLOBAL { config.global_memory_switch_id.into() } else { self.0 as i64 - 1 }
+    }
+}
+
+impl From<CoreId> for Node {
+    #[inline]
+    fn from(core: CoreId) -> Self {
+        Self::core(core.index())
     }
 }
 

@@ -1,20 +1,28 @@
 //! The time and the energy of one crossbar's part in an `mvmul`.
+//!
+//! A DAC applies only a few bits of an input, and only so many rows are driven at once, so an `mvmul`
+//! takes several *passes*. A pass has two stages: it drives the rows and samples the columns, and then
+//! the few ADCs convert the columns in turn. With `pipeline_mode` one pass converts while the next
+//! drives, so the slower stage sets the pace. The crossbars of an array group work side by side.
 
 use super::Costs;
 use crate::Time;
-use std::ops::Mul;
+use std::ops::{Add, Mul};
 
 /// An energy or a power, by where in a crossbar it is spent.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct CrossbarParts {
+    /// The cells.
     pub arrays: f64,
+    /// The converters that drive the rows.
     pub dacs: f64,
+    /// The converters that read the columns.
     pub adcs: f64,
     /// Sample-and-holds, shift-and-adds and buffers.
     pub periphery: f64,
 }
 
-/// Each pass drives the DACs and reads the cells, and then the ADCs convert all columns.
+/// The passes of one `mvmul`, with the two stages of each in cycles of the crossbar.
 struct Passes {
     count: f64,
     /// In each pass, by each ADC.
@@ -24,6 +32,7 @@ struct Passes {
 }
 
 impl CrossbarParts {
+    /// As reports give them.
     pub const NAMES: [&str; 4] = ["arrays", "DACs", "ADCs", "crossbar periphery"];
 
     /// In the order of the names.
@@ -31,8 +40,22 @@ impl CrossbarParts {
         [self.arrays, self.dacs, self.adcs, self.periphery]
     }
 
+    /// Of all parts.
     pub fn total(self) -> f64 {
         self.each().iter().sum()
+    }
+}
+
+impl Add for CrossbarParts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            arrays: self.arrays + other.arrays,
+            dacs: self.dacs + other.dacs,
+            adcs: self.adcs + other.adcs,
+            periphery: self.periphery + other.periphery,
+        }
     }
 }
 
@@ -47,7 +70,7 @@ impl Mul<f64> for CrossbarParts {
 
 impl Costs {
     /// From the first pass's drive to the last one's conversions, in ns.
-    pub(crate) fn mvmul_compute(&self, input_bits: u32) -> f64 {
+    pub(super) fn mvmul_ns(&self, input_bits: u32) -> f64 {
         let Passes { count, drive_cycles: drive, convert_cycles: convert, .. } =
             self.passes(input_bits);
         let cycles = if self.matrix().pipeline_mode {
@@ -60,14 +83,16 @@ impl Costs {
 
     /// From the start of one `mvmul`'s passes to those of the next, where the pipeline of passes
     /// runs on between them. Otherwise a group is held until its result is written.
-    pub fn mvmul_interval(&self, input_bits: u32) -> Option<Time> {
+    pub(super) fn mvmul_interval(&self, input_bits: u32) -> Option<Time> {
+        if !self.is_physical() || !self.matrix().pipeline_mode {
+            return None;
+        }
         let Passes { count, drive_cycles, convert_cycles, .. } = self.passes(input_bits);
-        let ns = count * drive_cycles.max(convert_cycles) * self.matrix().period;
-        (self.is_physical() && self.matrix().pipeline_mode).then(|| Time::from_ns(ns))
+        Some(Time::from_ns(count * drive_cycles.max(convert_cycles) * self.matrix().period))
     }
 
     /// How many results one crossbar gives, for weights of this width.
-    pub(crate) fn crossbar_outputs(&self, weight_bits: u32) -> u64 {
+    pub(super) fn crossbar_outputs(&self, weight_bits: u32) -> u64 {
         let matrix = self.matrix();
         let weight_bits = weight_bits.max(1);
         let columns = u64::from(matrix.xbar_size[1]);
@@ -75,21 +100,24 @@ impl Costs {
             return (columns / u64::from(matrix.columns_per_weight(weight_bits))).max(1);
         }
         let packed = columns * u64::from(matrix.cell_precision) / u64::from(weight_bits);
-        if self.strict { packed.max(columns) } else { packed }
+        if self.is_strict { packed.max(columns) } else { packed }
     }
 
-    pub fn crossbar_pj(&self, input_bits: u32) -> CrossbarParts {
+    /// Of one crossbar, for one `mvmul`.
+    pub(super) fn crossbar_pj(&self, input_bits: u32) -> CrossbarParts {
         let matrix = self.matrix();
         let passes = self.passes(input_bits);
         let stage = |power: f64, cycles: u32| power * f64::from(cycles) * matrix.period;
         let converted = f64::from(self.converted_columns());
         // A logical chip charges for all its cells, DACs and ADCs in each step, used or not.
-        let (driven, share_read, conversions) = if self.is_physical() {
-            let rows = f64::from(matrix.active_rows());
-            (rows, rows / f64::from(matrix.xbar_size[0]), converted)
-        } else {
-            (matrix.dac_count.into(), 1.0, passes.conversions * f64::from(matrix.adc_count))
-        };
+        let mut driven = f64::from(matrix.dac_count);
+        let mut share_read = 1.0;
+        let mut conversions = passes.conversions * f64::from(matrix.adc_count);
+        if self.is_physical() {
+            driven = f64::from(matrix.active_rows());
+            share_read = driven / f64::from(matrix.xbar_size[0]);
+            conversions = converted;
+        }
         let collect = stage(matrix.shift_adder_dynamic_power, matrix.shift_adder_latency_cycle)
             + stage(matrix.output_buffer_dynamic_power, matrix.output_buffer_latency_cycle);
         let one_pass = CrossbarParts {
@@ -105,7 +133,7 @@ impl Costs {
     }
 
     /// Of one crossbar, in mW.
-    pub(crate) fn crossbar_leakage(&self) -> CrossbarParts {
+    pub(super) fn crossbar_leakage(&self) -> CrossbarParts {
         let matrix = self.matrix();
         CrossbarParts {
             arrays: 0.0,
@@ -118,17 +146,17 @@ impl Costs {
         }
     }
 
-    /// A differential pair counts as one.
+    /// The columns that a pass converts. A differential pair counts as one.
     pub(crate) fn converted_columns(&self) -> u32 {
         let matrix = self.matrix();
-        let device = matrix.device.as_ref().filter(|_| self.strict);
+        let device = matrix.device.as_ref().filter(|_| self.is_strict);
         matrix.xbar_size[1].div_ceil(device.map_or(1, |device| device.encoding.columns_per_slice()))
     }
 
     fn passes(&self, input_bits: u32) -> Passes {
         let matrix = self.matrix();
-        let divide = |a: u32, b: u32| f64::from(if self.strict { a.div_ceil(b) } else { a / b });
-        let rows_at_once = if self.strict { matrix.active_rows() } else { matrix.dac_count };
+        let divide = |a: u32, b: u32| f64::from(if self.is_strict { a.div_ceil(b) } else { a / b });
+        let rows_at_once = if self.is_strict { matrix.active_rows() } else { matrix.dac_count };
         let conversions = divide(self.converted_columns(), matrix.adc_count);
         let adc = f64::from(matrix.adc_latency_cycle);
         let collect = f64::from(matrix.shift_adder_latency_cycle)

@@ -1,154 +1,116 @@
-//! The chip's figures, worked into the sizes and times from which operations are priced.
+//! The one place that prices time and energy.
+//!
+//! The estimator, the bounds, the scheduler and the simulator each describe an [`Operation`], and a
+//! core's [`Costs`] give its [`Price`]. None of them sees the chip's latencies or energies, so they
+//! cannot disagree on what an instruction costs, only on how long it waits.
+//!
+//! - [`operation`]: what can be priced, and the bytes that it moves through the scratchpad.
+//! - [`phases`] and [`energy`]: its time, and its energy.
+//! - [`crossbar`] and [`memory`]: the models of a crossbar and of a memory port, which those two use.
+//! - [`shared`]: what belongs to no core: the mesh, global memory, and the link between chips.
+//! - [`programming`]: writing weights into cells.
+//! - [`leakage`] and [`peak`]: what a chip takes whatever it runs.
 
 pub mod crossbar;
 pub mod energy;
+pub mod leakage;
+pub mod memory;
+pub mod operation;
 pub mod peak;
 pub mod phases;
-mod segments;
+pub mod programming;
+pub mod shared;
+#[cfg(test)]
+mod tests;
 pub mod time;
 
-use crate::chip::config::{ChipConfig, MatrixConfig, MemoryConfig};
-use crate::mesh::Network;
-use crate::mesh::links::{LinkLoad, Links};
+use crate::chip::config::{CoreConfig, MatrixConfig, MemoryConfig};
+use crate::{Chip, Energy, Operation, Phases, SharedCosts, Straddled, Time, Traffic};
 
-/// Times are in ns and take no account of waiting.
+/// The prices of one core's operations. They take no account of waiting.
 #[derive(Debug, Clone)]
 pub struct Costs {
-    pub(crate) config: ChipConfig,
-    pub(crate) network: Network,
+    core: CoreConfig,
+    shared: SharedCosts,
     /// Otherwise the arithmetic is pimsim-nn's, which rounds down in places.
-    pub(crate) strict: bool,
+    is_strict: bool,
 }
 
-impl MemoryConfig {
-    #[inline]
-    pub(crate) fn words(&self, bytes: u64) -> u64 {
-        bytes.div_ceil(self.data_width.into())
-    }
-
-    #[inline]
-    fn read(&self, bytes: u64) -> f64 {
-        self.words(bytes) as f64 * f64::from(self.read_latency_cycle) * self.period
-    }
-
-    #[inline]
-    fn write(&self, bytes: u64) -> f64 {
-        self.words(bytes) as f64 * f64::from(self.write_latency_cycle) * self.period
-    }
+/// All that one operation costs.
+#[derive(Debug, Clone, Copy)]
+pub struct Price {
+    /// How long it holds each resource.
+    pub phases: Phases,
+    /// The initiation interval of an `mvmul`: this long after its passes begin, those of the next can
+    /// begin on the same array group. `None` where a unit is held until its result is written.
+    pub interval: Option<Time>,
+    /// Its dynamic energy.
+    pub energy: Energy,
+    /// The bytes for which it is charged, were its operands aligned.
+    pub traffic: Traffic,
 }
 
 impl Costs {
-    pub(crate) fn strict(config: &ChipConfig, network: &Network) -> Self {
-        Self { config: config.clone(), network: network.clone(), strict: true }
+    /// Of the chip's plain core.
+    pub(crate) fn new(chip: &Chip) -> Self {
+        let core = chip.config.core_config.clone();
+        Self { core, shared: SharedCosts::new(chip), is_strict: true }
     }
 
     /// The same prices as pimsim-nn works them out.
-    pub fn as_pimsim_nn(&self) -> Self {
-        let mut costs = Self { strict: false, ..self.clone() };
+    pub(crate) fn as_pimsim_nn(&self) -> Self {
         // pimsim-nn reads neither key.
-        let matrix = &mut costs.config.core_config.matrix_config;
         let fixed = MatrixConfig::default();
-        matrix.input_read_factor = fixed.input_read_factor;
-        matrix.input_buffer_latency_cycle = fixed.input_buffer_latency_cycle;
-        costs
+        let mut core = self.core.clone();
+        core.matrix_config.input_read_factor = fixed.input_read_factor;
+        core.matrix_config.input_buffer_latency_cycle = fixed.input_buffer_latency_cycle;
+        Self { core, shared: self.shared.as_pimsim_nn(), is_strict: false }
     }
 
-    /// Whether what only a physical chip is charged applies.
+    /// The price of an operation whose operands start on whole words of the scratchpad.
+    pub fn price(&self, operation: Operation) -> Price {
+        self.price_straddling(operation, Straddled::default())
+    }
+
+    /// The price of an operation that touches further words, as [`Self::straddled`] counts them.
+    pub fn price_straddling(&self, operation: Operation, straddled: Straddled) -> Price {
+        let traffic = self.traffic(operation);
+        let extra_read = self.scratchpad().read_words(straddled.read.into());
+        let extra_write = self.scratchpad().write_words(straddled.written.into());
+        let mut phases = self.phases(operation);
+        phases.read += extra_read.time();
+        phases.write += extra_write.time();
+        let mut energy = self.energy(operation, traffic);
+        energy.scratchpad += extra_read.pj;
+        energy.scratchpad += extra_write.pj;
+        Price { phases, interval: self.interval(operation), energy, traffic }
+    }
+
+    /// The period of the core's clock.
     #[inline]
-    pub fn is_physical(&self) -> bool {
-        self.strict && self.matrix().device.is_some()
+    pub fn cycle(&self) -> Time {
+        Time::from_ns(self.core.period)
     }
 
-    /// Whether a `send` lasts until its data is delivered, and the data of an `ld` travels back.
+    /// Whether the rules of a physical chip apply. pimsim-nn knows none of them.
     #[inline]
-    pub fn delivers(&self) -> bool {
-        self.is_physical() || self.links().is_some()
-    }
-
-    /// An empty mesh, where links contend.
-    pub fn link_load(&self) -> Option<LinkLoad> {
-        self.links().copied().map(LinkLoad::new)
-    }
-
-    #[inline]
-    pub(crate) fn links(&self) -> Option<&Links> {
-        match &self.network {
-            Network::Links(links) if self.strict => Some(links),
-            _ => None,
-        }
-    }
-
-    #[inline]
-    pub fn cycle(&self) -> f64 {
-        self.config.core_config.period
-    }
-
-    #[inline]
-    pub fn local_read(&self, bytes: u64) -> f64 {
-        self.local().read(bytes)
+    fn is_physical(&self) -> bool {
+        self.is_strict && self.matrix().device.is_some()
     }
 
     #[inline]
-    pub fn local_write(&self, bytes: u64) -> f64 {
-        self.local().write(bytes)
+    fn scratchpad(&self) -> &MemoryConfig {
+        &self.core.local_memory_config
     }
 
     #[inline]
-    pub fn local_word_bytes(&self) -> u64 {
-        self.local().data_width.into()
+    fn matrix(&self) -> &MatrixConfig {
+        &self.core.matrix_config
     }
 
-    /// Whatever the rows used.
+    /// The steps in which the vector unit covers this many elements.
     #[inline]
-    pub(crate) fn mvmul_read_bytes(&self, input_bits: u32) -> u64 {
-        let matrix = self.matrix();
-        let input = u64::from(matrix.xbar_size[0]) * u64::from(input_bits.div_ceil(8));
-        input * u64::from(matrix.input_read_factor)
-    }
-
-    #[inline]
-    pub(crate) fn vector_compute(&self, len: usize) -> f64 {
-        let core = &self.config.core_config;
-        let cycles = self.vector_steps(len) * f64::from(core.vector_latency_cycle);
-        // pimsim-nn takes these cycles for nanoseconds.
-        if self.strict { cycles * core.period } else { cycles }
-    }
-
-    /// The bytes of the memory words that a strided read touches.
-    #[inline]
-    pub(crate) fn strided_read_bytes(&self, len: usize, stride: usize, element_bytes: u64) -> u64 {
-        let Some(gaps) = (len as u64).checked_sub(1) else { return 0 };
-        let span = (gaps * stride as u64 + 1).saturating_mul(element_bytes);
-        span.min(len as u64 * element_bytes.next_multiple_of(self.local_word_bytes()))
-    }
-
-    #[inline]
-    pub fn global_read(&self, bytes: u64) -> f64 {
-        self.config.global_memory_config.read(bytes)
-    }
-
-    #[inline]
-    pub fn global_write(&self, bytes: u64) -> f64 {
-        self.config.global_memory_config.write(bytes)
-    }
-
-    #[inline]
-    pub fn flits(&self, bytes: u64) -> u64 {
-        bytes.div_ceil(self.config.network_config.bus_width.into())
-    }
-
-    #[inline]
-    pub(crate) fn local(&self) -> &MemoryConfig {
-        &self.config.core_config.local_memory_config
-    }
-
-    #[inline]
-    pub(crate) fn matrix(&self) -> &MatrixConfig {
-        &self.config.core_config.matrix_config
-    }
-
-    #[inline]
-    pub(crate) fn vector_steps(&self, len: usize) -> f64 {
-        len.div_ceil(self.config.core_config.vector_width as usize) as f64
+    fn vector_steps(&self, len: usize) -> f64 {
+        len.div_ceil(self.core.vector_width as usize) as f64
     }
 }

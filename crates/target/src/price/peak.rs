@@ -1,7 +1,6 @@
 //! What a chip is, whatever it runs: its area, and its rate and power with every unit busy.
 
 use crate::chip::Chip;
-use crate::chip::config::MemoryConfig;
 use crate::{ControlEvents, Costs, CrossbarParts, Time};
 use pimc_base::{Error, Result};
 use serde::Serialize;
@@ -10,6 +9,7 @@ use std::collections::BTreeMap;
 /// A figure for each component, by its name.
 pub type ByComponent = BTreeMap<String, f64>;
 
+/// A chip's figures with every crossbar full of weights and multiplying all the time.
 #[derive(Debug, Serialize)]
 pub struct Peak {
     /// Of weights and of inputs.
@@ -32,10 +32,12 @@ impl Chip {
         self.areas().into_iter().map(|(_, area)| area).reduce(|a, b| a + b)
     }
 
+    /// The parts of [`Self::area_mm2`].
     pub fn area_by_component(&self) -> ByComponent {
         self.areas().into_iter().map(|(name, area)| (name.into(), area)).collect()
     }
 
+    /// Its peak figures, for weights and inputs of this width.
     pub fn peak(&self, bits: u32) -> Result<Peak> {
         let core = self.plain_core(bits)?;
         let costs = core.costs();
@@ -43,7 +45,7 @@ impl Chip {
         let cores = self.config.core_cnt;
         let crossbars = cores * core.crossbars();
         let capacity_weights = crossbars as u64 * (cells.rows() * cells.weights_across()) as u64;
-        let product_ns = costs.mvmul_interval(bits).map_or(costs.mvmul_compute(bits), Time::ns);
+        let product_ns = costs.mvmul_interval(bits).map_or(costs.mvmul_ns(bits), Time::ns);
         if product_ns == 0.0 {
             return Err(Error::Usage(
                 "the chip's crossbars take no time, so it has no peak".into(),
@@ -64,7 +66,7 @@ impl Chip {
             tops_per_mm2: self.area_mm2().and_then(per),
             area_mm2_by_component: self.area_by_component(),
             power_w_by_component,
-            omitted_leakage_w: costs.static_power().omitted * cores as f64 / 1e3,
+            omitted_leakage_w: costs.leakage().omitted * cores as f64 / 1e3,
         })
     }
 
@@ -101,29 +103,23 @@ impl Costs {
     /// In W, with leakage. Each core reads its scratchpad, works its vector unit, issues an
     /// instruction a cycle and keeps one link busy.
     fn busy_power(&self, crossbar_mw: CrossbarParts, cores: f64) -> ByComponent {
-        let leak = self.static_power();
-        let core = &self.config.core_config;
-        let step_ns = f64::from(core.vector_latency_cycle.max(1)) * self.cycle();
+        let leak = self.leakage();
+        let step_ns = f64::from(self.core.vector_latency_cycle.max(1)) * self.core.period;
         let issue = ControlEvents { fetches: 1, decodes: 1, ..ControlEvents::default() };
         let of_cores = [
             ("vector unit", self.vector_pj(1) / step_ns + leak.vector),
-            ("scratchpad", self.local().reading_power() + leak.scratchpad),
-            ("mesh", self.network.busy_power() + leak.transfer),
-            ("control", self.control_pj(&issue) / self.cycle() + leak.control),
+            ("scratchpad", self.scratchpad().reading_power() + leak.scratchpad),
+            ("mesh", self.shared.network.busy_power() + leak.mesh),
+            ("control", self.control_pj(&issue) / self.core.period + leak.control),
         ];
-        let leaking = (leak.crossbars * cores).each();
+        let leaking = (leak.crossbar_parts * cores).each();
         let of_crossbars = std::iter::zip(crossbar_mw.each(), leaking).map(|(a, b)| a + b);
-        let global = self.config.global_memory_config.reading_power() + leak.global_memory;
+        let memory = &self.shared.global_memory;
+        let global = memory.reading_power() + memory.static_power;
         (CrossbarParts::NAMES.into_iter().zip(of_crossbars))
             .chain(of_cores.map(|(name, mw)| (name, mw * cores)))
             .chain([("global memory", global)])
             .map(|(name, mw)| (name.into(), mw / 1e3))
             .collect()
-    }
-}
-
-impl MemoryConfig {
-    fn reading_power(&self) -> f64 {
-        self.read_dynamic_energy / (f64::from(self.read_latency_cycle.max(1)) * self.period)
     }
 }

@@ -45,10 +45,14 @@ impl Core {
         let config = chip.config.core_config.clone();
         Self {
             cells: Cells::of(&config, weight_bits),
-            costs: Costs::strict(&chip.config, &chip.network),
+            costs: Costs::new(chip),
             physical_per_logical: chip.physical_per_logical,
             config,
         }
+    }
+
+    pub(super) fn as_pimsim_nn(&self) -> Self {
+        Self { costs: self.costs.as_pimsim_nn(), ..self.clone() }
     }
 
     /// The prices of its operations.
@@ -119,6 +123,11 @@ impl Core {
         self.config.local_bytes()
     }
 
+    /// The bytes that its scratchpad reads or writes at once.
+    pub fn word_bytes(&self) -> usize {
+        self.config.local_memory_config.data_width as usize
+    }
+
     /// The part of its scratchpad that a register can address.
     pub fn addressable_bytes(&self) -> usize {
         self.local_bytes().min(i32::MAX as u64) as usize
@@ -128,9 +137,9 @@ impl Core {
     /// that an access straddles, and a small scratchpad has no room for padding.
     pub fn alignment(&self, element_bytes: usize) -> usize {
         const FEWEST_WORDS: usize = 1024;
-        let word = self.config.local_memory_config.data_width as usize;
+        let word = self.word_bytes();
         let has_room = self.addressable_bytes() / word >= FEWEST_WORDS;
-        if self.device().is_some() && has_room && word.is_multiple_of(element_bytes) {
+        if self.costs.charges_straddling() && has_room && word.is_multiple_of(element_bytes) {
             word
         } else {
             1

@@ -7,7 +7,7 @@ mod encoding;
 pub use self::core::{Core, CoreId};
 pub use cells::Cells;
 
-use crate::Chip;
+use crate::{Chip, SharedCosts};
 use pimc_base::Result;
 
 /// The width of weights that is assumed where only programs are known.
@@ -21,13 +21,14 @@ const USUAL_WEIGHT_BITS: u32 = 8;
 pub struct Target {
     chip: Chip,
     plain_core: Core,
+    shared_costs: SharedCosts,
 }
 
 impl Chip {
     /// The target with this many cores, for weights of at most this width.
     pub fn resolve(&self, weight_bits: u32, cores: usize) -> Result<Target> {
         let chip = self.for_weight_bits(weight_bits)?.with_cores(cores)?;
-        Ok(Target { plain_core: Core::new(&chip, weight_bits), chip })
+        Ok(Target::new(chip, weight_bits))
     }
 
     /// The [plain core](Target::plain_core) of such a target, from which its core count can be found.
@@ -40,7 +41,17 @@ impl Target {
     /// For timing finished programs, whose instructions state their own widths. The cells stay as
     /// the chip has them.
     pub fn for_timing(chip: Chip) -> Self {
-        Self { plain_core: Core::new(&chip, USUAL_WEIGHT_BITS), chip }
+        Self::new(chip, USUAL_WEIGHT_BITS)
+    }
+
+    /// The same target with the prices that the pimsim-nn simulator charges, which are lower in places.
+    #[must_use]
+    pub fn as_pimsim_nn(&self) -> Self {
+        Self {
+            chip: self.chip.clone(),
+            plain_core: self.plain_core.as_pimsim_nn(),
+            shared_costs: self.shared_costs.as_pimsim_nn(),
+        }
     }
 
     /// The same target, for weights of at most this width.
@@ -84,6 +95,12 @@ impl Target {
         &self.plain_core
     }
 
+    /// The prices of the mesh, of global memory and of the link to the next chip.
+    #[inline]
+    pub fn shared_costs(&self) -> &SharedCosts {
+        &self.shared_costs
+    }
+
     /// The crossbars of all cores.
     pub fn crossbars(&self) -> usize {
         self.cores().map(|(_, core)| core.crossbars()).sum()
@@ -103,5 +120,10 @@ impl Target {
     pub fn position(&self, core: CoreId) -> [usize; 2] {
         let [columns, _] = self.mesh();
         [core.index() % columns, core.index() / columns]
+    }
+
+    fn new(chip: Chip, weight_bits: u32) -> Self {
+        let plain_core = Core::new(&chip, weight_bits);
+        Self { plain_core, shared_costs: SharedCosts::new(&chip), chip }
     }
 }

@@ -45,7 +45,7 @@ impl Meter<'_> {
         let pairs = senders
             .flat_map(|from| (0..cores).filter(move |&to| to != from).map(move |to| (from, to)));
         let flight = |(from, to)| {
-            let route = self.costs.route(Node::core(from), Node::core(to));
+            let route = self.target.shared_costs().route(Node::core(from), Node::core(to));
             self.costs.phases(Operation::Send { bytes: LONG, route }).flight
         };
         pairs.map(flight).min().map_or(0.0, |flight| flight.ns() / LONG as f64)

@@ -17,7 +17,7 @@ pub struct Bound {
 }
 
 pub fn lower_bounds(network: &Network, target: &Target) -> Vec<Bound> {
-    let meter = Meter { network, target, costs: target.plain_core().costs().clone() };
+    let meter = Meter { network, target, costs: target.plain_core().costs() };
     let global = |layer| meter.global_port(layer, network.result_bytes(layer));
     let bound = |name, latency_ns, assumes| Bound { name, latency_ns, assumes };
     vec![
@@ -70,7 +70,7 @@ pub fn lower_bounds(network: &Network, target: &Target) -> Vec<Bound> {
 
 /// The least time that one core would take, if it had room for the network.
 pub fn core_work(network: &Network, target: &Target) -> f64 {
-    let meter = Meter { network, target, costs: target.plain_core().costs().clone() };
+    let meter = Meter { network, target, costs: target.plain_core().costs() };
     let resources = [Resource::Ports, Resource::VectorUnits, Resource::ReorderBuffers];
     resources.map(|resource| meter.evenly_loaded(resource)).into_iter().fold(0.0, f64::max)
         * meter.cores()
@@ -79,7 +79,7 @@ pub fn core_work(network: &Network, target: &Target) -> f64 {
 struct Meter<'a> {
     network: &'a Network,
     target: &'a Target,
-    costs: Costs,
+    costs: &'a Costs,
 }
 
 impl Meter<'_> {
@@ -98,12 +98,7 @@ impl Meter<'_> {
     }
 
     fn mvmul(&self, conv: Convolution, crossbars: usize) -> Phases {
-        let widths = Widths {
-            input: self.network.bits_of(conv.input().element),
-            output: self.network.bits_of(conv.layer.head_element),
-        };
-        let weight_bits = conv.cells(self.target.plain_core().cells()).weight_bits();
-        self.costs.phases(Operation::Mvmul { crossbars, widths, weight_bits })
+        self.costs.phases(conv.mvmul(self.network, self.target.plain_core().cells(), crossbars))
     }
 
     fn pass(&self, operands: usize, len: usize, element: Element) -> Phases {

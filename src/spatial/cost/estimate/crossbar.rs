@@ -1,12 +1,18 @@
-//! The time of a task on crossbars.
+//! The estimate of a task on crossbars.
+//!
+//! Such a task is a loop over the *windows* of its tile. For each it may gather the window, runs an
+//! `mvmul` on every array group, adds up their sums, and applies the layer's tail. The loop is
+//! software-pipelined, so a window does not take the sum of these but the time of the busiest
+//! resource: the scratchpad port or the vector unit, an array group, or the reorder buffer. Fetching
+//! the input, and adding up with the cores that hold other slices, come on top.
 
-use super::{Busy, Estimator};
+use super::{Estimator, Metric, SerialTime, factors};
 use crate::graph::Element;
-use crate::spatial::cost::factors;
+use crate::spatial::layout::FEWEST_REDUCED_CHANNELS;
 use crate::spatial::layout::footprint;
 use crate::spatial::layout::forms::BATCH_ELEMENTS;
 use crate::spatial::{Convolution, Layout, Slice, Tile, Unfolded};
-use pimc_target::{Operation, Widths};
+use pimc_target::{Energy, Operation};
 
 /// The largest slice of a layout, with what it costs whatever its tile.
 pub struct SliceEstimate<'a> {
@@ -16,49 +22,43 @@ pub struct SliceEstimate<'a> {
     slice: Slice,
     per_window: f64,
     port_per_window: f64,
-    /// What the first window takes beyond that.
-    fill: f64,
+    /// What the first window takes beyond the others, since nothing overlaps its `mvmul`.
+    pipeline_fill: f64,
     tail_per_element: f64,
+}
+
+/// The operations of one window of a slice.
+struct WindowCost<M> {
+    /// On one array group.
+    mvmul: M,
+    /// For one output.
+    tail_per_element: M,
+    /// All on the vector unit.
+    vector: M,
+    /// Those, with the gather and every `mvmul`.
+    all: M,
 }
 
 impl<'a> SliceEstimate<'a> {
     pub fn new(estimator: &'a Estimator<'a>, conv: Convolution<'a>, layout: Layout) -> Self {
         let slice = layout.first_slice(conv);
-        let unfolded = layout.unfold(conv, &slice, estimator.cells);
-        let layer = conv.layer;
-        let groups = unfolded.group_count() as f64;
-        let mvmul = estimator.mvmul(conv, &unfolded);
-        let tail = estimator.tail_per_element(conv, &unfolded);
-
-        let outputs = (unfolded.columns / unfolded.spread / unfolded.stacked) as f64;
-        let additions = groups * unfolded.columns as f64 - outputs;
-        let mut vector =
-            Busy::default().plus(additions, estimator.per_element(2, layer.head_element));
-        if slice.terms == 1 {
-            vector = vector.plus(outputs, tail);
-        }
-        let mut all = vector.plus(groups, mvmul);
-        if unfolded.is_gathered {
-            let bytes = unfolded.segment * estimator.network.bytes_of(conv.input().element);
-            all = all.plus(unfolded.segments as f64, estimator.busy(Operation::Copy { bytes }));
-        }
-        let limits = [
-            all.port.max(vector.total),
-            mvmul.total / layout.in_core_copies as f64,
-            all.total / estimator.in_flight,
-        ];
+        let WindowCost::<SerialTime> { mvmul, tail_per_element, vector, all } =
+            estimator.window(conv, &layout, &slice);
+        let port_or_vector_unit = all.port.max(vector.total);
+        let array_group = mvmul.total / layout.in_core_copies as f64;
+        let reorder_buffer = all.total / estimator.in_flight;
+        let limits = [port_or_vector_unit, array_group, reorder_buffer];
         let powers: f64 = limits.iter().map(|limit| limit.powi(factors::INTERFERENCE_NORM)).sum();
-        let per_window = powers.powf(1.0 / f64::from(factors::INTERFERENCE_NORM)).min(all.total);
-        let fill = mvmul.total - mvmul.port;
+        let norm = powers.powf(1.0 / f64::from(factors::INTERFERENCE_NORM));
         Self {
             estimator,
             conv,
             layout,
             slice,
-            per_window,
+            per_window: norm.min(all.total),
             port_per_window: all.port,
-            fill,
-            tail_per_element: tail.total,
+            pipeline_fill: mvmul.total - mvmul.port,
+            tail_per_element: tail_per_element.total,
         }
     }
 
@@ -67,6 +67,7 @@ impl<'a> SliceEstimate<'a> {
         Tile { rows, columns, channels: self.slice.outputs.len() }
     }
 
+    /// What the task takes of a scratchpad.
     pub fn bytes(&self, tile: Tile) -> usize {
         let Estimator { network, cells, .. } = *self.estimator;
         footprint::of_crossbar_task(network, self.conv, &self.layout, &self.slice, cells, tile)
@@ -75,25 +76,26 @@ impl<'a> SliceEstimate<'a> {
     /// Transfers included.
     pub fn time(&self, tile: Tile) -> f64 {
         let windows = self.windows(tile).next_multiple_of(self.layout.in_core_copies);
-        windows as f64 * self.per_window + self.fill + self.exchanges(tile)
+        windows as f64 * self.per_window + self.pipeline_fill + self.transfers(tile)
     }
 
     /// The part of that time in which the core can do nothing else.
     pub fn load(&self, tile: Tile) -> f64 {
-        self.windows(tile) as f64 * self.port_per_window + self.exchanges(tile)
+        self.windows(tile) as f64 * self.port_per_window + self.transfers(tile)
     }
 
     fn windows(&self, tile: Tile) -> usize {
         self.layout.windows(self.conv, &self.slice, tile)
     }
 
-    fn exchanges(&self, tile: Tile) -> f64 {
+    fn transfers(&self, tile: Tile) -> f64 {
         let estimator = self.estimator;
         let layer = self.conv.layer;
         let block = tile.at_origin();
         let mut time = estimator.fetch(self.conv.input(), self.slice.reads(self.conv, block));
-        // The part of the tile that this core finishes.
-        let share = 1.0 / (self.slice.terms as f64).min((tile.elements() as f64 / 32.0).max(1.0));
+        // The cores that make the terms of a tile each finish a part of it.
+        let most_parts = (tile.elements() as f64 / FEWEST_REDUCED_CHANNELS as f64).max(1.0);
+        let share = 1.0 / most_parts.min(self.slice.terms as f64);
         for read in layer.tail_reads(block) {
             time += estimator.fetch(&layer.sources[read.source], read.block) * share;
         }
@@ -101,18 +103,19 @@ impl<'a> SliceEstimate<'a> {
             time += self.adding_up(tile.elements() as f64 * share);
         }
         if tile.channels < layer.shape.c {
-            // Whoever reads the result needs a handshake for each position.
-            time += tile.positions() as f64 * estimator.typical_route.ns(1) * 2.0 * share;
+            // Whoever reads the result needs a request and a permission for each position.
+            time += tile.positions() as f64 * estimator.typical_route.signal_ns() * 2.0 * share;
         }
         time
     }
 
+    /// For one core to get the other terms of this many elements, add them, and apply the tail.
     fn adding_up(&self, elements: f64) -> f64 {
         let estimator = self.estimator;
         let sum = self.conv.layer.head_element;
         let bytes = elements as usize * estimator.network.bytes_of(sum);
-        let each_term = estimator.message(bytes) * factors::EXCHANGE_OVERHEAD
-            + estimator.pass(2, elements as usize, sum).total;
+        let addition: SerialTime = estimator.elementwise(2, elements as usize, sum);
+        let each_term = estimator.message(bytes) * factors::EXCHANGE_OVERHEAD + addition.total;
         (self.slice.terms - 1) as f64 * each_term
             + elements * self.tail_per_element
             + estimator.message(0) * factors::BARRIER_MESSAGES
@@ -120,29 +123,64 @@ impl<'a> SliceEstimate<'a> {
 }
 
 impl Estimator<'_> {
-    fn mvmul(&self, conv: Convolution, unfolded: &Unfolded) -> Busy {
-        let widths = Widths {
-            input: self.network.bits_of(conv.input().element),
-            output: self.network.bits_of(conv.layer.head_element),
-        };
-        let crossbars = unfolded.width();
-        let weight_bits = unfolded.cells.weight_bits();
-        self.busy(Operation::Mvmul { crossbars, widths, weight_bits })
+    /// Without transfers. A slice that is one of several terms is charged its share of adding them up.
+    pub fn slice_energy(
+        &self,
+        conv: Convolution,
+        layout: &Layout,
+        slice: &Slice,
+        tile: Tile,
+    ) -> Energy {
+        let window: WindowCost<Energy> = self.window(conv, layout, slice);
+        let multiplying = window.all * layout.windows(conv, slice, tile) as f64;
+        if slice.terms == 1 {
+            return multiplying;
+        }
+        let addition: Energy = self.per_element(2, conv.layer.head_element);
+        let finishing = addition * (slice.terms - 1) as f64 + window.tail_per_element;
+        multiplying + finishing * (tile.elements() as f64 / slice.terms as f64)
     }
 
-    /// Less the steps that the crossbars do.
-    fn tail_per_element(&self, conv: Convolution, unfolded: &Unfolded) -> Busy {
+    fn window<M: Metric>(
+        &self,
+        conv: Convolution,
+        layout: &Layout,
+        slice: &Slice,
+    ) -> WindowCost<M> {
+        let unfolded = layout.unfold(conv, slice, self.cells);
+        let groups = unfolded.group_count() as f64;
+        let mvmul: M =
+            self.price(conv.mvmul(self.network, unfolded.cells, unfolded.group_crossbars()));
+        let tail_per_element: M = self.tail_per_element(conv, &unfolded);
+
+        // All the sums that the crossbars give are added up to these.
+        let outputs = (unfolded.columns / unfolded.spread / unfolded.stacked) as f64;
+        let additions = groups * unfolded.columns as f64 - outputs;
+        let mut vector = self.per_element::<M>(2, conv.layer.head_element) * additions;
+        if slice.terms == 1 {
+            vector = vector + tail_per_element * outputs;
+        }
+        let mut all = vector + mvmul * groups;
+        if unfolded.is_gathered {
+            let bytes = unfolded.segment * self.network.bytes_of(conv.input().element);
+            all = all + self.price::<M>(Operation::Copy { bytes }) * unfolded.segments as f64;
+        }
+        WindowCost { mvmul, tail_per_element, vector, all }
+    }
+
+    /// Less the steps that the crossbars do: a bias in a spare row, and a ReLU of a finished sum.
+    fn tail_per_element<M: Metric>(&self, conv: Convolution, unfolded: &Unfolded) -> M {
         let bias = usize::from(unfolded.has_bias_row);
-        let relu = usize::from(
-            unfolded.group_count() * unfolded.spread == 1 && conv.layer.relu_follows(bias),
-        );
-        conv.layer.tail.steps[bias + relu..].iter().fold(Busy::default(), |sum, step| {
-            sum.plus(1.0, self.per_element(step.operands().count(), step.element))
+        let sum_is_finished = unfolded.group_count() * unfolded.spread == 1;
+        let relu = usize::from(sum_is_finished && conv.layer.relu_follows(bias));
+        conv.layer.tail.steps[bias + relu..].iter().fold(M::default(), |sum, step| {
+            sum + self.per_element(step.operands().count(), step.element)
         })
     }
 
-    fn per_element(&self, operands: usize, element: Element) -> Busy {
+    /// In an instruction of a usual length.
+    fn per_element<M: Metric>(&self, operands: usize, element: Element) -> M {
         let len = BATCH_ELEMENTS / 4;
-        Busy::default().plus(1.0 / len as f64, self.pass(operands, len, element))
+        self.elementwise::<M>(operands, len, element) * (1.0 / len as f64)
     }
 }

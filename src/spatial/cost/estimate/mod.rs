@@ -1,11 +1,15 @@
-//! Closed-form estimates of a task's time, in ns, for choosing between mappings.
+//! Closed-form estimates of one task, for choosing between layouts and tiles.
 //!
-//! Every price comes from the chip. What is fitted is in [`factors`].
+//! A *task* makes one tile of a layer on one core. The mapper compares thousands of tasks for each
+//! layer, far too many to schedule, so it counts the operations that a task's kernel would have and
+//! prices them by the chip's [`Costs`]. Waiting cannot be counted. It is allowed for by the fitted
+//! [`factors`], and by taking all messages to go one typical distance. Times are in ns.
+//!
+//! [`crossbar`] has the tasks on crossbars, and [`vector`] all others.
 
 mod crossbar;
-mod demand;
-#[cfg(test)]
-mod tests;
+mod metric;
+mod readers;
 mod vector;
 
 pub use crossbar::SliceEstimate;
@@ -13,12 +17,14 @@ pub use crossbar::SliceEstimate;
 use super::factors;
 use crate::graph::Element;
 use crate::spatial::{Block, ByLayer, LayerId, Network, Source};
-use demand::Demand;
-use pimc_target::{Cells, Core, CoreId, Costs, Node, Operation, Route, Target, Widths};
+use metric::{Metric, SerialTime};
+use pimc_target::{Cells, Core, CoreId, Costs, Operation, Route, Target, Widths};
+use readers::Readers;
 
+/// Estimates the tasks of one network on one kind of core.
 pub struct Estimator<'a> {
     pub network: &'a Network,
-    pub costs: Costs,
+    pub core: &'a Core,
     pub cells: Cells,
     pub crossbars_per_core: usize,
     /// The bytes of a scratchpad.
@@ -26,35 +32,21 @@ pub struct Estimator<'a> {
     /// Instructions at work at once.
     in_flight: f64,
     typical_route: Route,
-    demand: ByLayer<Demand>,
-}
-
-/// Time on the scratchpad port, and time from start to end.
-#[derive(Debug, Clone, Copy, Default)]
-struct Busy {
-    port: f64,
-    total: f64,
-}
-
-impl Busy {
-    fn plus(self, count: f64, each: Self) -> Self {
-        Self { port: self.port + count * each.port, total: self.total + count * each.total }
-    }
+    readers: ByLayer<Readers>,
 }
 
 impl<'a> Estimator<'a> {
     /// For tasks on such a core, whose messages all take `typical_route`.
-    pub fn new(network: &'a Network, core: &Core, typical_route: Route) -> Self {
-        let costs = core.costs().clone();
+    pub fn new(network: &'a Network, core: &'a Core, typical_route: Route) -> Self {
         Self {
             network,
+            core,
             cells: core.cells(),
             crossbars_per_core: core.crossbars(),
             capacity: core.addressable_bytes(),
             in_flight: (core.rob_size() as f64 * factors::REORDER_BUFFER_UTILIZATION).max(1.0),
             typical_route,
-            demand: demand::of(network),
-            costs,
+            readers: readers::of(network),
         }
     }
 
@@ -63,9 +55,10 @@ impl<'a> Estimator<'a> {
         self.in_flight <= 1.0
     }
 
-    /// A layer that nothing waits for should rather spare the cores than be quick.
+    /// How much slower a layer counts as for occupying all cores. One that nothing waits for should
+    /// rather spare the cores than be quick.
     pub fn weight_of_occupancy(&self, id: LayerId) -> f64 {
-        if self.demand[id].slack >= factors::AMPLE_SLACK {
+        if self.readers[id].slack >= factors::AMPLE_SLACK {
             factors::WEIGHT_OF_OCCUPANCY_WITH_SLACK
         } else {
             factors::WEIGHT_OF_OCCUPANCY
@@ -74,40 +67,45 @@ impl<'a> Estimator<'a> {
 
     /// The time to bring `block` of `source` from other cores.
     pub fn fetch(&self, source: &Source, block: Block) -> f64 {
+        // A message carries adjacent bytes. With all channels of one layer, a row comes from about two
+        // of its tiles. Otherwise each position comes apart, from each layer that has a share in it.
+        let messages = if block.channels.len == source.shape.c && source.parts.len() == 1 {
+            block.images.len * block.rows.len * block.columns.len.min(2)
+        } else {
+            block.positions() * (source.parts.len() * block.channels.len).div_ceil(source.shape.c)
+        };
         let bytes = block.elements() * self.network.bytes_of(source.element);
-        let is_whole = block.channels.len == source.shape.c && source.parts.len() == 1;
-        let parts = (source.parts.len() * block.channels.len).div_ceil(source.shape.c);
-        let rows = block.images.len * block.rows.len;
-        let runs =
-            if is_whole { rows * block.columns.len.min(2) } else { block.positions() * parts };
-        runs as f64 * self.message(bytes / runs.max(1)) * factors::EXCHANGE_OVERHEAD
+        messages as f64 * self.message(bytes / messages.max(1)) * factors::EXCHANGE_OVERHEAD
     }
 
-    /// In a stream of messages, whose requests overlap the writes before them.
+    /// One of a stream of messages, whose permission overlaps the write of the one before.
     fn message(&self, bytes: usize) -> f64 {
-        let message = self.costs.message(bytes.max(1), self.typical_route, self.typical_route);
-        (message.send.total() + message.recv.write + self.costs.turnaround()).ns()
+        let bytes = bytes.max(1);
+        let route = self.typical_route;
+        let write = self.costs().phases(Operation::Recv { bytes, route }).write;
+        (self.costs().alone(Operation::Send { bytes, route }) + write).ns()
     }
 
-    fn busy(&self, operation: Operation) -> Busy {
-        let phases = self.costs.phases(operation);
-        Busy { port: phases.port().ns(), total: (phases.total() + self.costs.turnaround()).ns() }
-    }
-
-    /// One element-wise instruction.
-    fn pass(&self, operands: usize, len: usize, element: Element) -> Busy {
+    fn elementwise<M: Metric>(&self, operands: usize, len: usize, element: Element) -> M {
         let widths = Widths::both(self.network.bits_of(element));
-        self.busy(Operation::Elementwise { operands, len, widths })
+        self.price(Operation::Elementwise { operands, len, widths })
+    }
+
+    fn price<M: Metric>(&self, operation: Operation) -> M {
+        M::of(self.costs(), operation)
+    }
+
+    fn costs(&self) -> &Costs {
+        self.core.costs()
     }
 }
 
-/// The mean route from a corner to the cores near it.
-pub fn typical_route(target: &Target, seats: &[CoreId]) -> Route {
-    let costs = target.plain_core().costs();
-    let is_near = |&core: &usize| {
-        let [column, row] = target.position(CoreId::new(core));
+/// The mean route from the first core of the mesh to those of `cores` that are near it.
+pub fn typical_route(target: &Target, cores: &[CoreId]) -> Route {
+    let is_near = |&&core: &&CoreId| {
+        let [column, row] = target.position(core);
         column < factors::NEAR_COLUMNS && row < factors::NEAR_ROWS
     };
-    let near = seats.iter().skip(1).map(|core| core.index()).filter(is_near);
-    Route::mean(&Vec::from_iter(near.map(|core| costs.route(Node::core(0), Node::core(core)))))
+    let route = |&core| target.shared_costs().route(CoreId::new(0), core);
+    Route::mean(&Vec::from_iter(cores.iter().skip(1).filter(is_near).map(route)))
 }

@@ -1,93 +1,120 @@
-//! The time of a task that uses no crossbar.
+//! The estimate of a task that uses no crossbar.
+//!
+//! A core has one vector unit, and each instruction of such a task mostly needs the one before, so
+//! their times simply add up. The counts here follow the kernels of `pim/kernel`.
 
-use super::Estimator;
+use super::{Estimator, Metric, SerialTime, factors};
 use crate::graph::{ChannelReduction, Window};
-use crate::spatial::cost::factors;
 use crate::spatial::layout::forms::{DepthwiseForm, ProductForm, tail_batch};
 use crate::spatial::{Block, Head, Layer, LayerId, Pick, Read, Tile};
-use pimc_target::{Operation, Route};
+use pimc_target::{Energy, Operation, Route, Time};
 
 impl Estimator<'_> {
     /// Transfers included, but for those of the source that is `local`.
     pub fn vector_time(&self, id: LayerId, block: Block, local: Option<usize>) -> f64 {
         let layer = &self.network[id];
-        let (reads, head) = match &layer.head {
-            Head::Gather(gather) => {
-                let found = gather.picks(block);
-                (found.reads, found.picks.iter().map(|pick| self.pick_time(layer, pick)).sum())
+        let tile = block.tile();
+        let (reads, picks) = layer.reads_and_picks(block);
+        let head = match layer.head {
+            Head::Gather(_) => {
+                picks.iter().map(|pick| self.pick::<SerialTime>(layer, pick).port).sum()
             }
-            _ => {
-                let reads = layer.reads(block);
-                let head = self.head_time(layer, block.tile(), &reads);
-                (reads, head)
-            }
+            Head::Store(_) => self.store_time(layer, tile),
+            Head::Product => self.product_form(layer, tile).1.ns(),
+            _ => self.window_or_reduction::<SerialTime>(layer, tile, &reads).total,
         };
         let remote = reads.iter().filter(|read| Some(read.source) != local);
         let fetch: f64 =
             remote.map(|read| self.fetch(&layer.sources[read.source], read.block)).sum();
-        fetch + head + self.tail_time(layer, block.tile()) + self.delivery(id, block.tile())
+        let (batch, of_batch) = self.tail::<SerialTime>(layer, tile);
+        let tail = of_batch.total * tile.elements() as f64 / batch as f64;
+        fetch + head + tail + self.delivery(id, tile)
     }
 
-    /// Whoever reads a tile of only some channels needs a message for each position.
+    /// Without transfers, and so without the head of a load or a store.
+    pub fn vector_energy(&self, layer: &Layer, block: Block) -> Energy {
+        let tile = block.tile();
+        let (reads, picks) = layer.reads_and_picks(block);
+        let head: Energy = match layer.head {
+            Head::Gather(_) => picks.iter().map(|pick| self.pick::<Energy>(layer, pick)).sum(),
+            Head::Product => {
+                let form = self.product_form(layer, tile).0;
+                let left = &layer.sources[0];
+                let bits = self.network.bits_of(left.element);
+                let operations = form.operations(tile, left.shape.c, bits).into_iter();
+                operations.map(|(count, each)| self.price::<Energy>(each) * count as f64).sum()
+            }
+            _ => self.window_or_reduction(layer, tile, &reads),
+        };
+        let (batch, of_batch) = self.tail::<Energy>(layer, tile);
+        head + of_batch * (tile.elements() as f64 / batch as f64)
+    }
+
+    /// What it costs a tile's readers that it has only some channels: a message for each position.
     pub fn delivery(&self, id: LayerId, tile: Tile) -> f64 {
         let layer = &self.network[id];
-        let is_cut = tile.channels < layer.shape.c && !matches!(layer.head, Head::Store(_));
+        if tile.channels >= layer.shape.c || matches!(layer.head, Head::Store(_)) {
+            return 0.0;
+        }
         let each = self.message(tile.channels * self.network.bytes_of(layer.element));
-        let messages = self.demand[id].deliveries * tile.positions() as f64;
-        if is_cut { messages * each * factors::EXCHANGE_OVERHEAD } else { 0.0 }
+        let messages = self.readers[id].sends * tile.positions() as f64;
+        messages * each * factors::EXCHANGE_OVERHEAD
     }
 
-    /// On the global-memory port, which no count of cores shares out.
+    /// Of a whole layer, on the global-memory port, which no count of cores shares out.
     pub fn load_time(&self, layer: &Layer) -> f64 {
         let bytes = self.network.result_bytes(layer);
         let route = Route::default();
-        self.costs.phases(Operation::Load { bytes, route }).compute.ns()
+        self.costs().phases(Operation::Load { bytes, route }).compute.ns()
     }
 
-    fn head_time(&self, layer: &Layer, tile: Tile, reads: &[Read]) -> f64 {
+    /// The head of a depthwise convolution, a pool or a reduction. Nothing for any other.
+    fn window_or_reduction<M: Metric>(&self, layer: &Layer, tile: Tile, reads: &[Read]) -> M {
         match (&layer.head, reads.first()) {
-            (Head::Store(_), _) => self.store_time(layer, tile),
             (Head::Linear(linear, _), Some(input)) => {
-                let spreads = if tile.channels > input.block.channels.len {
-                    input.block.elements()
-                } else {
-                    0
-                };
-                self.depthwise_time(layer, linear.window, tile) + self.passes(layer, spreads, 1)
+                // Where an input channel has several outputs, each element is first repeated.
+                let is_repeated = tile.channels > input.block.channels.len;
+                let repeats = if is_repeated { input.block.elements() } else { 0 };
+                self.depthwise::<M>(layer, linear.window, tile) + self.binary(layer, repeats, 1)
             }
             (Head::Pool(_, window), Some(input)) => {
-                let down = input.block.columns.len * tile.channels;
+                // Whole rows of the input are combined first, and then the columns of that one row.
+                let row = input.block.columns.len * tile.channels;
                 let together = if window.x.stride == 1 { tile.columns } else { 1 };
-                self.passes(layer, (window.y.taps - 1) * tile.rows, down)
-                    + self.along_rows(layer, tile, together) * (window.x.taps - 1) as f64
+                self.binary::<M>(layer, (window.y.taps - 1) * tile.rows, row)
+                    + self.along_rows::<M>(layer, tile, together) * (window.x.taps - 1) as f64
             }
             (&Head::ReduceChannels { reduction, span }, _) => {
+                // No instruction takes a vector's maximum, so it is folded in halves.
                 let halvings = if reduction == ChannelReduction::Max { span.ilog2() } else { 0 };
-                self.passes(layer, tile.elements(), span)
-                    + self.passes(layer, tile.elements() * halvings as usize, 1)
+                self.binary::<M>(layer, tile.elements(), span)
+                    + self.binary(layer, tile.elements() * halvings as usize, 1)
             }
-            (Head::Product, _) => {
-                let bits = self.network.bits_of(layer.sources[0].element);
-                ProductForm::of(&self.costs, tile, layer.sources[0].shape.c, bits).1.ns()
-            }
-            _ => 0.0,
+            _ => M::default(),
         }
     }
 
-    fn depthwise_time(&self, layer: &Layer, window: Window, tile: Tile) -> f64 {
+    fn depthwise<M: Metric>(&self, layer: &Layer, window: Window, tile: Tile) -> M {
         match DepthwiseForm::of(window, tile) {
             DepthwiseForm::ByTap { together } => {
-                self.along_rows(layer, tile, together) * window.taps() as f64
-                    + self.along_rows(layer, tile, tile.columns) * (window.taps() - 1) as f64
+                let multiplying: M = self.along_rows(layer, tile, together);
+                let adding: M = self.along_rows(layer, tile, tile.columns);
+                multiplying * window.taps() as f64 + adding * (window.taps() - 1) as f64
             }
             DepthwiseForm::ByKernelRow => {
                 let row = window.x.taps * tile.channels;
                 let halvings = window.x.taps.next_power_of_two().ilog2() as usize;
-                let folded = (row - tile.channels).div_ceil(halvings);
-                self.passes(layer, tile.positions() * (2 * window.y.taps - 1), row)
-                    + self.passes(layer, tile.positions() * halvings, folded)
+                let mean_half = (row - tile.channels).div_ceil(halvings);
+                self.binary::<M>(layer, tile.positions() * (2 * window.y.taps - 1), row)
+                    + self.binary(layer, tile.positions() * halvings, mean_half)
             }
         }
+    }
+
+    /// The quicker form, and its time.
+    fn product_form(&self, layer: &Layer, tile: Tile) -> (ProductForm, Time) {
+        let left = &layer.sources[0];
+        ProductForm::of(self.costs(), tile, left.shape.c, self.network.bits_of(left.element))
     }
 
     /// Every tile waits for all the others, since they share the port.
@@ -96,29 +123,31 @@ impl Estimator<'_> {
         let bytes = tile.elements() * self.network.bytes_of(layer.element);
         let store = Operation::Store { bytes: bytes / runs, route: self.typical_route };
         let tiles = layer.shape.elements() as f64 / tile.elements() as f64;
-        tiles * runs as f64 * self.costs.phases(store).compute.ns() + self.message(bytes)
+        tiles * runs as f64 * self.costs().phases(store).compute.ns() + self.message(bytes)
     }
 
-    fn pick_time(&self, layer: &Layer, pick: &Pick) -> f64 {
+    fn pick<M: Metric>(&self, layer: &Layer, pick: &Pick) -> M {
         let stride = pick.from.map_or(0, |from| from.stride.unsigned_abs() as usize);
         let bits = self.network.bits_of(layer.element);
-        self.busy(Operation::Pick { len: pick.len as usize, stride, bits }).port
+        self.price(Operation::Pick { len: pick.len as usize, stride, bits })
     }
 
-    fn tail_time(&self, layer: &Layer, tile: Tile) -> f64 {
+    /// The elements that one instruction of the tail covers, and the cost of all its steps for them.
+    fn tail<M: Metric>(&self, layer: &Layer, tile: Tile) -> (usize, M) {
         let batch = tail_batch(tile) * tile.channels;
-        let steps = layer.tail.steps.iter();
-        let each: f64 =
-            steps.map(|s| self.pass(s.operands().count(), batch, s.element).total).sum();
-        each * tile.elements() as f64 / batch as f64
+        let of_batch = layer.tail.steps.iter().fold(M::default(), |sum, step| {
+            sum + self.elementwise(step.operands().count(), batch, step.element)
+        });
+        (batch, of_batch)
     }
 
     /// One instruction for every `together` positions of each row.
-    fn along_rows(&self, layer: &Layer, tile: Tile, together: usize) -> f64 {
-        self.passes(layer, tile.rows * tile.columns.div_ceil(together), together * tile.channels)
+    fn along_rows<M: Metric>(&self, layer: &Layer, tile: Tile, together: usize) -> M {
+        self.binary(layer, tile.rows * tile.columns.div_ceil(together), together * tile.channels)
     }
 
-    fn passes(&self, layer: &Layer, count: usize, len: usize) -> f64 {
-        count as f64 * self.pass(2, len, layer.head_element).total
+    /// `count` instructions of the head, each with two operands of this length.
+    fn binary<M: Metric>(&self, layer: &Layer, count: usize, len: usize) -> M {
+        self.elementwise::<M>(2, len, layer.head_element) * count as f64
     }
 }

@@ -49,7 +49,7 @@ fn joined(bundle: &Segments, target: &Target, analyses: Vec<Analysis>) -> Result
         timelines: Vec::new(),
     };
     for (turn, own) in chain.segments.iter().zip(analyses) {
-        let reading_ns = target.plain_core().costs().global_read(turn.program_bytes);
+        let reading_ns = target.shared_costs().read_global(turn.program_bytes).ns;
         let running_ns = own.global_memory_busy * own.figures.latency_ns * bundle.batch() as f64;
         whole.global_memory_busy +=
             (reading_ns + running_ns) / whole.figures.latency_ns / chain.pipeline.chips as f64;

@@ -123,15 +123,14 @@ impl Player<'_> {
         }
         let first = self.chain.segments.len();
         let batch = self.chain.pipeline.batch;
-        let passage =
-            self.target.plain_core().costs().between_chips(self.tensors.arriving_at(first));
+        let passage = self.target.shared_costs().between_chips(self.tensors.arriving_at(first));
         self.slowest_link_ns = self.slowest_link_ns.max(passage.interval_ns);
         self.link_pj += passage.energy_pj;
         let rewrites = Rewrites::new(self.target, parts);
         self.most_writes = self.most_writes.max(rewrites.most_writes());
         // The chip programs its first segment while the batch is on its way.
         let mut free_ns = 0.0;
-        let mut link_ns = passage.of_batch(batch);
+        let mut link_ns = passage.batch_ns(batch);
         for (part, written) in parts.iter().zip(&rewrites.written) {
             let programming = Programming::new(self.target, written);
             self.add_turn(part, programming, free_ns, link_ns);

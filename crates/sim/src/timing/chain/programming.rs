@@ -1,7 +1,7 @@
 //! Writing one segment's weights: out of global memory, over the mesh, and into the cells.
 
 use pimc_bundle::Group;
-use pimc_target::{Costs, LinkLoad, Node, Target, Time};
+use pimc_target::{CoreId, LinkLoad, Node, Target, Time};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -15,11 +15,10 @@ pub struct Programming {
 /// A matrix, and a core for each of its copies.
 struct Delivery {
     matrix: Group,
-    cores: Vec<usize>,
+    cores: Vec<CoreId>,
 }
 
 struct Mesh {
-    costs: Costs,
     links: Option<LinkLoad>,
     /// Under a table links do not contend, but each node sends one message at a time.
     senders: FxHashMap<Node, Time>,
@@ -28,35 +27,36 @@ struct Mesh {
 impl Programming {
     /// `written` has the groups of each core.
     pub fn new(target: &Target, written: &[Vec<Group>]) -> Self {
-        let costs = target.plain_core().costs().clone();
-        let mut mesh =
-            Mesh { links: costs.link_load(), costs: costs.clone(), senders: <_>::default() };
+        let shared = target.shared_costs();
+        let mut mesh = Mesh { links: shared.link_load(), senders: FxHashMap::default() };
         let mut total = Self::default();
-        let mut port = Time::ZERO;
-        let mut writers = vec![Time::ZERO; written.len()];
+        let mut port_free = Time::ZERO;
+        let mut writers_free = vec![Time::ZERO; written.len()];
         for Delivery { matrix: Group { rows, cols, bits, .. }, cores } in deliveries(written) {
-            let cells = target.plain_core().cells().holding(bits);
-            let bytes = ((rows * cols) as u64 * u64::from(cells.weight_bits())).div_ceil(8);
-            let crossbars = cells.crossbars(cols);
-            port += Time::from_ns(costs.global_read(bytes));
+            let price_on = |core| target.core(core).price_programming(rows, cols, bits);
+            let bytes = price_on(cores[0]).bytes;
+            let reading = shared.read_global(bytes);
+            port_free += reading.time();
             total.bytes += bytes;
-            total.energy_pj += costs.global_read_pj(bytes);
+            total.energy_pj += reading.pj;
             // Each core passes the matrix on to the next that needs it.
             let mut holder = Node::GLOBAL;
-            let mut arrival = port;
+            let mut arrival = port_free;
             for core in cores {
-                if holder != Node::core(core) {
-                    total.energy_pj +=
-                        costs.message_pj(holder, Node::core(core), costs.flits(bytes));
-                    arrival = mesh.carry(holder, Node::core(core), bytes, arrival);
-                    holder = Node::core(core);
+                if holder != core.into() {
+                    let carrying = shared.carry(shared.route(holder, core), bytes);
+                    total.energy_pj += carrying.pj;
+                    arrival = mesh.deliver(holder, core.into(), arrival, carrying.time());
+                    holder = core.into();
                 }
-                writers[core] = writers[core].max(arrival) + costs.writing(rows * crossbars);
-                total.energy_pj += costs.writing_pj(rows * cols * cells.columns_per_weight());
-                total.crossbars += crossbars;
+                let writing = price_on(core);
+                let writer_free = &mut writers_free[core.index()];
+                *writer_free = arrival.max(*writer_free) + writing.charge.time();
+                total.energy_pj += writing.charge.pj;
+                total.crossbars += writing.crossbars;
             }
         }
-        Self { time: writers.into_iter().fold(Time::ZERO, Time::max), ..total }
+        Self { time: writers_free.into_iter().fold(Time::ZERO, Time::max), ..total }
     }
 }
 
@@ -71,7 +71,7 @@ fn deliveries(written: &[Vec<Group>]) -> Vec<Delivery> {
                 deliveries.push(Delivery { matrix, cores: Vec::new() });
                 deliveries.len() - 1
             });
-            deliveries[index].cores.push(core);
+            deliveries[index].cores.push(CoreId::new(core));
         }
     }
     deliveries.iter_mut().for_each(|delivery| delivery.cores.sort_unstable());
@@ -79,9 +79,8 @@ fn deliveries(written: &[Vec<Group>]) -> Vec<Delivery> {
 }
 
 impl Mesh {
-    /// When all the bytes have arrived.
-    fn carry(&mut self, from: Node, to: Node, bytes: u64, start: Time) -> Time {
-        let alone = Time::from_ns(self.costs.route(from, to).ns(self.costs.flits(bytes)));
+    /// When a message has arrived that takes `alone` on an empty mesh.
+    fn deliver(&mut self, from: Node, to: Node, start: Time, alone: Time) -> Time {
         if let Some(links) = &mut self.links {
             return links.deliver(links.packet(from, to, start, alone));
         }

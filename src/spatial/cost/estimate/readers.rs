@@ -3,24 +3,24 @@
 use crate::spatial::cost::factors;
 use crate::spatial::{ByLayer, Head, LayerId, Network};
 
-pub struct Demand {
+pub struct Readers {
     /// About how often each element of the result is sent.
-    pub deliveries: f64,
+    pub sends: f64,
     /// By how many layers the result is ahead of its first reader's other operands.
     pub slack: usize,
 }
 
-pub fn of(network: &Network) -> ByLayer<Demand> {
+pub fn of(network: &Network) -> ByLayer<Readers> {
     let depths = depths(network);
-    let deliveries_to = |&reader: &LayerId| match network[reader].head {
+    let sends_to = |&reader: &LayerId| match network[reader].head {
         Head::Product => factors::SENDS_TO_A_PRODUCT,
         _ => 1.0,
     };
-    let demand = |(id, readers): (LayerId, &Vec<LayerId>)| Demand {
-        deliveries: readers.iter().map(deliveries_to).sum::<f64>().max(1.0),
+    let of_layer = |(id, readers): (LayerId, &Vec<LayerId>)| Readers {
+        sends: readers.iter().map(sends_to).sum::<f64>().max(1.0),
         slack: readers.iter().map(|&reader| depths[reader] - depths[id] - 1).min().unwrap_or(0),
     };
-    network.readers().iter_enumerated().map(demand).collect()
+    network.readers().iter_enumerated().map(of_layer).collect()
 }
 
 /// The longest chain of layers before each.

@@ -1,0 +1,89 @@
+//! What a chip leaks, whether it works or not.
+
+use crate::{Costs, CrossbarParts, Target};
+
+/// Static power in mW, by component. Over a time in ns it gives pJ.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Leakage {
+    /// The crossbars and their converters.
+    pub crossbars: f64,
+    /// The same, by part.
+    pub crossbar_parts: CrossbarParts,
+    /// The vector units.
+    pub vector: f64,
+    /// The scratchpads.
+    pub scratchpad: f64,
+    /// The transfer units.
+    pub mesh: f64,
+    /// Fetch, decode, registers and scalar units.
+    pub control: f64,
+    /// Global memory, which a core's own leakage lacks.
+    pub global_memory: f64,
+    /// What the chip's file gives, and only a physical chip is charged. It is in no other field.
+    pub omitted: f64,
+}
+
+impl Target {
+    /// Of global memory and of the first `cores`, since programs may be timed on a larger chip.
+    pub fn leakage(&self, cores: usize) -> Leakage {
+        let each = self.cores().take(cores).map(|(_, core)| core.costs().leakage());
+        let each = Vec::from_iter(each);
+        let global_memory = self.shared_costs().global_memory.static_power;
+        // Like cores are multiplied, which gathers no rounding error as a long sum would.
+        let runs = each.chunk_by(|a, b| a == b);
+        runs.fold(Leakage { global_memory, ..Leakage::default() }, |sum, run| {
+            sum.plus(&run[0], run.len() as f64)
+        })
+    }
+}
+
+impl Leakage {
+    /// All that the chip is charged.
+    pub fn total(&self) -> f64 {
+        self.crossbars
+            + self.vector
+            + self.scratchpad
+            + self.mesh
+            + self.control
+            + self.global_memory
+    }
+
+    fn plus(self, core: &Self, count: f64) -> Self {
+        Self {
+            crossbars: self.crossbars + core.crossbars * count,
+            crossbar_parts: self.crossbar_parts + core.crossbar_parts * count,
+            vector: self.vector + core.vector * count,
+            scratchpad: self.scratchpad + core.scratchpad * count,
+            mesh: self.mesh + core.mesh * count,
+            control: self.control + core.control * count,
+            global_memory: self.global_memory,
+            omitted: self.omitted + core.omitted * count,
+        }
+    }
+}
+
+impl Costs {
+    pub(super) fn leakage(&self) -> Leakage {
+        let core = &self.core;
+        let crossbars = self.crossbar_leakage() * f64::from(self.matrix().xbar_array_count);
+        let mut leakage = Leakage {
+            vector: core.vector_alu_static_power + core.vector_reg_static_power,
+            scratchpad: core.local_memory_config.static_power,
+            mesh: core.transfer_static_power,
+            control: core.inst_fetch_static_power
+                + core.inst_decode_static_power
+                + core.inst_decode_offset_static_power
+                + core.reg_file_static_power
+                + core.scalar_static_power,
+            ..Leakage::default()
+        };
+        if self.is_physical() {
+            leakage.crossbars = crossbars.total();
+            leakage.crossbar_parts = crossbars;
+            leakage.control += core.controller_static_power;
+        } else {
+            leakage.omitted = crossbars.total() + core.controller_static_power;
+        }
+        leakage
+    }
+}
