@@ -5,8 +5,8 @@ use super::job_flags::JobFlags;
 use super::typed::Typed;
 use super::workers::Workers;
 use super::{deliver, output, values};
-use crate::files::{Input, Kind, Output};
-use crate::study::{Allowance, Check, CheckModel, CheckOptions, find_models};
+use pimc::files::{Input, Kind, Output};
+use pimc::study::{Allowance, Check, CheckModel, CheckOptions, find_models};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -76,7 +76,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
     let started = SystemTime::now();
     let models = paths.iter().zip(&flags).map(|(path, own)| model(path, &own.flags));
-    let check = crate::check(models, &options(&args))?;
+    let check = pimc::check(models, &options(&args))?;
 
     let saved = saved.filter(|saved| may_save(saved, &check, args.baseline.as_deref()));
     deliver::first_error([

@@ -2,9 +2,9 @@
 
 use super::flags::ChipFlags;
 use super::{output, values};
-use crate::report::efficiency;
-use pimc_base::{Error, text};
-use pimc_target::{Chip, PRESETS, Preset};
+use pimc::report::efficiency;
+use pimc::{Chip, Error, PRESETS, Preset};
+use pimc_base::text;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ fn list() -> anyhow::Result<()> {
             preset.about.to_owned(),
         ])
     };
-    let rows = PRESETS.iter().map(row).collect::<pimc_base::Result<Vec<_>>>()?;
+    let rows = PRESETS.iter().map(row).collect::<pimc::Result<Vec<_>>>()?;
     let header =
         ["name", "kind", ">cores", ">crossbars", ">cell bits", ">scratchpad", ">mm²", "about"];
     output::print(text::table(&header, rows))?;
@@ -81,7 +81,7 @@ fn list() -> anyhow::Result<()> {
     )
 }
 
-fn write(chip: &Chip, dir: &Path) -> pimc_base::Result<()> {
+fn write(chip: &Chip, dir: &Path) -> pimc::Result<()> {
     for path in ["chip.json", "network.json"].map(|name| dir.join(name)) {
         if path.symlink_metadata().is_ok() {
             return Err(Error::io(&path, "already exists; remove it or choose another folder"));

@@ -3,9 +3,9 @@
 use super::flags::CompileFlags;
 use super::output;
 use super::typed::Typed;
-use crate::files::Input;
-use crate::report::summary::summary;
-use crate::{Model, View, WriteOptions};
+use pimc::files::Input;
+use pimc::report::summary::summary;
+use pimc::{Model, View, WriteOptions};
 use pimc_base::text::one_line;
 use std::path::{Path, PathBuf};
 
@@ -46,7 +46,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     })?;
     let compiled = output::during("compiling", |monitor| {
         options.monitor = monitor;
-        crate::compile(&model, &chip, &options)
+        pimc::compile(&model, &chip, &options)
     })?;
     let bundle = output::during("writing", |monitor| {
         writing.monitor = monitor;

@@ -1,13 +1,13 @@
 //! Handing over a command's results, so that one output that cannot be written costs no other.
 
 use super::output;
-use crate::files::{self, Input, Output};
+use pimc::files::{self, Input, Output};
 
 /// Before any work: refuses outputs that would destroy something, and makes way for the others.
 pub fn prepare<'a>(
     inputs: &[Input],
     outputs: impl IntoIterator<Item = &'a Output>,
-) -> pimc_base::Result<()> {
+) -> pimc::Result<()> {
     let outputs = Vec::from_iter(outputs);
     if outputs.iter().any(|file| file.is_stdout()) {
         output::give_up_stdout();

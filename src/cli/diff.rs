@@ -1,7 +1,7 @@
 //! `pimc diff`.
 
 use super::output;
-use crate::Bundle;
+use pimc::Bundle;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! `pimc fill`: writes out what `--random-weights` compiles.
 
 use super::deliver;
-use crate::files::{Input, Kind, Output};
+use pimc::files::{Input, Kind, Output};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -22,5 +22,5 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         &[Input::model(&args.model)],
         [&Output::new("-o", &args.output, Kind::Model)],
     )?;
-    Ok(pimc_onnx::write_filled(&args.model, args.seed, &args.output)?)
+    Ok(pimc::write_filled(&args.model, args.seed, &args.output)?)
 }

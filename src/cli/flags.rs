@@ -1,14 +1,13 @@
 //! Groups of flags that several commands share.
 
 use super::{output, values, verify};
-use crate::study::{ChipChoice, ChipSource};
-use crate::verify::VerifyOptions;
-use crate::{Depthwise, Effort, Lever, LoadOptions, Objective, Options, Replication};
+use pimc::study::{ChipChoice, ChipSource};
+use pimc::{
+    Chip, Depthwise, Effort, Error, Lever, LoadOptions, Numerics, Objective, Options, Replication,
+    Result, VerifyOptions,
+};
 use pimc_base::encoding;
 use pimc_base::limits::{MAX_BATCH, MAX_SEGMENTS};
-use pimc_base::{Error, Result};
-use pimc_bundle::Numerics;
-use pimc_target::Chip;
 use std::path::PathBuf;
 
 /// All that the compiler and `pimc check` have in common.
@@ -93,18 +92,17 @@ impl ModelFlags {
             StateFlag::Pair { input, output } => Some((input.clone(), output.clone())),
             StateFlag::Auto => None,
         };
-        LoadOptions {
-            dims: sizes.dim.iter().cloned().collect(),
-            state: reading.state.iter().filter_map(named).collect(),
-            auto_state: reading.state.contains(&StateFlag::Auto),
-            input_shapes: reading.input_shape.iter().cloned().collect(),
-            input_values: reading.input_value.clone(),
-            random_weights: reading.random_weights,
-            numerics: reading.numerics,
-            weight_bits: weights.weight_bits,
-            calibration: reading.calibrate.clone(),
-            ..LoadOptions::default()
-        }
+        let mut options = LoadOptions::default();
+        options.dims = sizes.dim.iter().cloned().collect();
+        options.state = reading.state.iter().filter_map(named).collect();
+        options.auto_state = reading.state.contains(&StateFlag::Auto);
+        options.input_shapes = reading.input_shape.iter().cloned().collect();
+        options.input_values = reading.input_value.clone();
+        options.random_weights = reading.random_weights;
+        options.numerics = reading.numerics;
+        options.weight_bits = weights.weight_bits;
+        options.calibration = reading.calibrate.clone();
+        options
     }
 }
 

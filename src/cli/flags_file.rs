@@ -7,8 +7,8 @@
 
 use super::output;
 use super::typed::Typed;
-use crate::files::Input;
-use pimc_base::{Error, Result};
+use pimc::files::Input;
+use pimc::{Error, Result};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

@@ -1,8 +1,8 @@
 //! `pimc inspect`.
 
 use super::output;
-use crate::isa::Unit;
-use crate::{Bundle, Census, Counts};
+use pimc::isa::Unit;
+use pimc::{Bundle, Census, Counts};
 use pimc_base::text::{count, counted, table};
 use std::path::PathBuf;
 

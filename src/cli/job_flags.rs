@@ -1,7 +1,7 @@
 //! The flags that say what one job of `pimc check` or `pimc sweep` does.
 
 use super::flags::CompileFlags;
-use crate::study::{AccuracyTest, Comparison, Settings};
+use pimc::study::{AccuracyTest, Comparison, Settings};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 

@@ -1,7 +1,7 @@
 //! `pimc ops`: the operator table.
 
 use super::output;
-use crate::frontend::{Support, supported};
+use pimc::{Support, supported_operators};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pimc ops\n  pimc ops --json")]
@@ -12,7 +12,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let rows = supported();
+    let rows = supported_operators();
     if args.json {
         return output::print_json(&rows);
     }

@@ -3,10 +3,10 @@
 //! Text is stripped of the power to drive a terminal, colour appears only on one, and a reader
 //! that leaves early (`| head`) changes neither the work done nor the exit status.
 
-use crate::{Event, Monitor};
 use anyhow::Context;
 use clap::builder::styling::AnsiColor;
 use indicatif::{ProgressBar, ProgressStyle};
+use pimc::{Event, Monitor};
 use pimc_base::text::printable;
 use std::collections::BTreeSet;
 use std::fmt::Display;

@@ -1,8 +1,7 @@
 //! Flags of the form `--flag NAME=VALUE`, which may be repeated, but give each name one value.
 
 use clap::{Arg, ArgMatches, Command};
-use pimc_base::{Error, Result};
-use pimc_target::Chip;
+use pimc::{Chip, Error, Result};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 

@@ -1,8 +1,8 @@
 //! `pimc report`.
 
 use super::{deliver, output};
-use crate::Bundle;
-use crate::files::{Kind, Output};
+use pimc::Bundle;
+use pimc::files::{Kind, Output};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

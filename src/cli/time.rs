@@ -1,8 +1,8 @@
 //! `pimc time`: the latency, interval and energy of a bundle, and what limits them.
 
 use super::{deliver, output, values};
-use crate::files::{Input, Kind, Output};
-use crate::{Bundle, Chip, TimeOptions, TimingModel};
+use pimc::files::{Input, Kind, Output};
+use pimc::{Bundle, Chip, TimeOptions, TimingModel};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

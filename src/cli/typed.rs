@@ -1,11 +1,11 @@
 //! Flags together with the words that give them, so that they can be added to and shown.
 
 use super::repeats::{self, Assignment};
-use crate::files::Input;
-use crate::study::flag_words;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
-use pimc_base::{Error, Result};
+use pimc::files::Input;
+use pimc::study::flag_words;
+use pimc::{Error, Result};
 use std::any::TypeId;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -143,7 +143,7 @@ impl<T: Args> Args for Typed<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::flags::CompileFlags;
+    use crate::flags::CompileFlags;
 
     fn retyped(line: &str) -> String {
         let words: Vec<_> = line.split(' ').map(OsString::from).collect();

@@ -2,7 +2,7 @@
 
 use super::flags::ModelFlags;
 use super::output;
-use crate::{ArraySource, Bundle, Error, Model, Result, Verification, VerifyOptions};
+use pimc::{ArraySource, Bundle, Error, Model, Result, Verification, VerifyOptions};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

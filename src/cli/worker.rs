@@ -1,8 +1,8 @@
 //! The hidden command that `check` and `sweep` start: jobs in and outcomes out, as lines of JSON.
 
 use super::output;
-use crate::Monitor;
-use crate::study::{Evaluator, Job};
+use pimc::Monitor;
+use pimc::study::{Evaluator, Job};
 use std::sync::mpsc;
 
 pub const COMMAND: &str = "batch-worker";

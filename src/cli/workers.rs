@@ -3,8 +3,8 @@
 //! An abort or a kill for lack of memory ends one worker, and so costs only one job its result.
 
 use super::{output, worker};
-use crate::study::{Executor, Job, Outcome, Status};
-use crate::{Error, Monitor, Result};
+use pimc::study::{Executor, Job, Outcome, Status};
+use pimc::{Error, Monitor, Result};
 use std::io::{self, BufRead, BufReader, PipeReader, Write};
 use std::num::NonZeroUsize;
 use std::process::{Child, Command, Stdio};

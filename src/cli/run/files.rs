@@ -1,10 +1,10 @@
 //! The files that `pimc run` writes.
 
 use super::{Args, StateFlags};
-use crate::cli::deliver;
-use crate::files::{Input, Kind, Output};
-use pimc_base::tensor::Arrays;
-use pimc_base::{Error, Result, npy};
+use crate::deliver;
+use pimc::files::{Input, Kind, Output};
+use pimc::{Arrays, Error, Result};
+use pimc_base::npy;
 use std::path::Path;
 
 const SAVE_STATE: &str = "--save-state";

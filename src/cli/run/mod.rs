@@ -3,10 +3,10 @@
 mod files;
 
 use super::output;
-use crate::{
+use files::save;
+use pimc::{
     Array, ArraySource, Bundle, CrossbarModel, Device, GenerateOptions, Result, RunOptions,
 };
-use files::save;
 use pimc_base::text::table;
 use serde_json::json;
 use std::collections::BTreeMap;

@@ -1,8 +1,8 @@
 //! The flags that give a sweep its axes.
 
-use crate::cli::flags::size_from_zero;
-use crate::cli::values;
-use crate::study::{Axes, ChipSource, flag_words};
+use crate::flags::size_from_zero;
+use crate::values;
+use pimc::study::{Axes, ChipSource, flag_words};
 use pimc_base::limits;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

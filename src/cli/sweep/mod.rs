@@ -8,10 +8,10 @@ use super::job_flags::{JobFlags, Scoring};
 use super::typed::Typed;
 use super::workers::Workers;
 use super::{deliver, output};
-use crate::files::{Input, Kind, Output};
-use crate::study::{Axes, Settings, Shard, Spelling, Sweep, SweepModel, SweepOptions, find_models};
-use crate::{Error, Result};
 use axes::AxisFlags;
+use pimc::files::{Input, Kind, Output};
+use pimc::study::{Axes, Settings, Shard, Spelling, Sweep, SweepModel, SweepOptions, find_models};
+use pimc::{Error, Result};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -149,7 +149,7 @@ fn compile_points<'a>(args: &Args, outputs: impl Iterator<Item = &'a Output>) ->
     inputs.extend(args.axes.chips_named().filter_map(|chip| Input::chip(&chip)));
     inputs.extend(args.flags_file.input());
     deliver::prepare(&Vec::from_iter(inputs), outputs)?;
-    crate::sweep(models, &options)
+    pimc::sweep(models, &options)
 }
 
 fn model(path: &Path, flags: &Typed<ModelLine>, axes: &Axes) -> Result<SweepModel> {

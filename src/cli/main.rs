@@ -1,4 +1,17 @@
-//! The command line: arguments, progress and exit codes.
+//! The `pimc` program. It parses arguments, calls the public library, and prints.
+//!
+//! Each subcommand has a file of its name, with its `Args` and its `run`. They share these:
+//!
+//! | File | Job |
+//! |---|---|
+//! | `flags`, `job_flags` | Groups of flags that several commands take, and the options that they make |
+//! | `values` | Parsers for the values of flags |
+//! | `repeats` | Refuses a name that is given two values |
+//! | `typed`, `flags_file` | Flags as they were typed, and a model's flags from a file |
+//! | `output` | All printing, and the listener that shows progress |
+//! | `deliver` | Checks output files before the work, and saves them after |
+//! | `workers`, `worker` | The processes in which `check` and `sweep` compile |
+//! | `signals` | Removes temporary files on Ctrl-C |
 
 mod check;
 mod chips;
@@ -27,7 +40,7 @@ mod worker;
 mod workers;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
-use pimc_base::Error;
+use pimc::Error;
 use std::process::ExitCode;
 
 /// Compile an ONNX model into per-core programs for a crossbar processing-in-memory chip
@@ -83,8 +96,7 @@ Examples:
 Exit status: 0 success; 1 a check or comparison failed; 2 wrong usage; 3 an unreadable or invalid
 file; 4 a valid model that pimc does not support; 5 it does not fit the chip or a stated limit.";
 
-/// Runs the command that the process's arguments name.
-pub fn main() -> ExitCode {
+fn main() -> ExitCode {
     #[cfg(unix)]
     signals::clear_up_on_exit();
     match dispatch(&Cli::command().get_matches()) {
