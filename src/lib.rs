@@ -77,6 +77,7 @@ pub use report::Report;
 pub use report::diff::Diff;
 pub use report::timing::TimeReport;
 pub use runner::Accuracy;
+pub use spatial::policy::{self, MappingPolicy};
 pub use study::{check, sweep};
 pub use verify::{Distance, QuantizationError, Verification, VerifyOptions, WorstChannel};
 

@@ -1,37 +1,38 @@
 //! The notice for a mapping file that leaves most crossbars idle.
 
+use super::mapper::Mapper;
 use super::space::Space;
-use crate::options::{Options, Replication};
-use crate::spatial::{Candidates, Mapping, Planner, Strategy};
+use crate::options::Options;
+use crate::spatial::policy::{Offer, Strategy};
+use crate::spatial::spec::LayerPins;
+use crate::spatial::{Candidates, Mapping};
 use pimc_base::Result;
-use pimc_target::Target;
 
 /// The pins are to blame only if the policy alone would use far more.
-pub fn notice(
-    candidates: &Candidates,
-    target: &Target,
-    policy: Replication,
-    mapping: &Mapping,
-) -> Result<Option<String>> {
-    let network = candidates.network;
-    let used = mapping.crossbars(network, target.plain_core().cells())?;
+pub fn notice(mapper: &Mapper, options: &Options, mapping: &Mapping) -> Result<Option<String>> {
+    let Mapper { candidates, policy, target, .. } = mapper;
+    let used = mapping.crossbars(candidates.network, target)?;
     let all = target.crossbars();
-    if policy != Replication::Balanced || !candidates.has_pins() || 2 * used >= all {
+    if policy.profile().offer != Offer::Search || !candidates.has_pins() || 2 * used >= all {
         return Ok(None);
     }
-    let options = Options { mapping: None, ..candidates.options.clone() };
-    // Pins may be all that lets the model fit.
-    let Some(free) = Candidates::new(network, candidates.core, &options)
-        .ok()
-        .filter(|free| free.fewest_cores() <= target.core_count())
-    else {
-        return Ok(None);
+    let could = match crossbars_without_pins(mapper, options) {
+        // Pins may be all that lets the model fit.
+        Err(error) if error.does_not_fit() => return Ok(None),
+        outcome => outcome?,
     };
-    let cores = Space::new(&free, target, policy).likely_cores();
-    let unpinned = Planner::new(&free, target, policy, cores).map(&Strategy::plain(cores))?;
-    let could = unpinned
-        .map_or(Ok(0), |mapping| mapping.crossbars(network, target.plain_core().cells()))?;
-    Ok((2 * used < could).then(|| {
-        format!("with this mapping, {} of the chip's {all} crossbars are idle; without it, {could} would be at work", all - used)
-    }))
+    if 2 * used >= could {
+        return Ok(None);
+    }
+    Ok(Some(format!(
+        "with this mapping, {} of the chip's {all} crossbars are idle; without it, {could} would be at work",
+        all - used
+    )))
+}
+
+fn crossbars_without_pins(pinned: &Mapper, options: &Options) -> Result<usize> {
+    let Candidates { network, core, .. } = pinned.candidates;
+    let free = Mapper::new(network, core, pinned.target.chip(), options, &LayerPins::default())?;
+    let mapping = free.map(&Strategy::plain(Space::new(&free).likely_cores()))?;
+    mapping.map_or(Ok(0), |mapping| mapping.crossbars(network, &free.target))
 }

@@ -7,6 +7,7 @@ mod describe;
 mod efficiency;
 mod flows;
 mod idle;
+mod mapper;
 mod report;
 mod search;
 mod segments;
@@ -20,17 +21,17 @@ pub use widths::standing_notices;
 pub use write::{View, WriteOptions};
 
 use crate::frontend::Model;
-use crate::graph::Graph;
-use crate::options::{Options, Replication};
+use crate::options::Options;
 use crate::pim;
 use crate::report::Report;
-use crate::spatial::state::Keeping;
-use crate::spatial::{self, Candidates, Mapping, Network};
+use crate::spatial::spec::MappingSpec;
+use crate::spatial::{Mapping, Network};
 use data::Data;
 use index_vec::IndexVec;
+use mapper::{Mapper, Subject};
 use pimc_base::error::Resource;
 use pimc_base::tensor::Arrays;
-use pimc_base::{Error, Result, limits};
+use pimc_base::{Result, usage};
 use pimc_bundle::{DebugInfo, Manifest};
 use pimc_onnx::Maps;
 use pimc_sim::timing::Figures;
@@ -82,103 +83,73 @@ struct ModelParts {
 /// Compiles `model` for `chip`. The same arguments always give the same bundle.
 ///
 /// The monitor of `options` hears the notices of the chip, of the model and of the compilation,
-/// each once. If the model does not fit, the [`Error::DoesNotFit`] names settings with which it would.
+/// each once. If the model does not fit, the [`Error::DoesNotFit`](crate::Error::DoesNotFit) names settings with which it would.
 pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled> {
     let monitor = &options.monitor;
     monitor.check()?;
     monitor.notices(chip.notices());
-    monitor.notices(standing_notices(model, options));
-    let compiled = compile_without_notices(model, chip, options)?;
+    let spec = &MappingSpec::parse(options.mapping.as_deref())?;
+    monitor.notices(widths::notices_that_stand(spec, model));
+    check_ranges(options)?;
+    let requantized = widths::apply(spec, model)?;
+    let model = requantized.as_ref().map_or(model, |own| &own.model);
+    let used = &effective_options(model, options)?;
+    let mut compiled = whole_or_in_segments(model, chip, used, spec)
+        .map_err(|error| advice::added_to(error, model, chip, used, spec))?;
+    compiled.notices.extend(state::notices(model, options, compiled.report()));
+    compiled.notices.extend(requantized.into_iter().flat_map(|own| own.notices));
     monitor.notices(compiled.notices.iter().filter(|&notice| !chip.notices().contains(notice)));
     Ok(compiled)
 }
 
-fn compile_without_notices(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled> {
+fn check_ranges(options: &Options) -> Result<()> {
     if !(1..=32).contains(&options.bits) {
-        return Err(Error::Usage(format!("--bits must be from 1 to 32, not {}", options.bits)));
+        usage!("--bits must be from 1 to 32, not {}", options.bits);
     }
-    if let Some(widths::Taken { layers, rest }) = widths::take(options.mapping.as_deref(), model)? {
-        let options = Options { mapping: Some(rest), ..options.clone() };
-        let unused = widths::unused_default(model, &layers);
-        let model = model.with_layer_bits(layers)?;
-        let mut compiled = compile_without_notices(&model, chip, &options)?;
-        compiled.notices.extend(model.rounding_notices().iter().cloned().chain(unused));
-        return Ok(compiled);
-    }
-    let stepwise = (!model.state.is_empty()).then(|| state::options(options)).transpose()?;
-    let used = stepwise.as_ref().unwrap_or(options);
-    let mut compiled = whole_or_in_segments(model, chip, used)
-        .map_err(|error| advice::added_to(error, model, chip, used))?;
-    compiled.notices.extend(state::notices(model, options, compiled.report()));
-    Ok(compiled)
+    Ok(())
 }
 
-fn whole_or_in_segments(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled> {
-    if segments::are_asked_for(model, options)? {
-        return segments::compile(model, chip, options);
-    }
-    let keeping = Keeping { pairs: &model.state, cores: chip.cores().unwrap_or(limits::MAX_CORES) };
-    match whole(model, &model.graph, chip, options, keeping) {
-        Ok(mut whole) => {
-            let Placed { report, manifest, target, notices, .. } = &mut whole.placed;
-            state::add_to_report(report, model, &[manifest]);
-            let notices = segments::with_idle_requests(notices, target.chip(), options, &[]);
-            Ok(Compiled { form: Form::Whole(whole.into()), notices })
-        }
-        Err(error) if error.does_not_fit() && segments::can_help(model, chip, options)? => {
-            segments::compile(model, chip, options)
-        }
-        Err(error) => Err(error),
-    }
+/// Those that the model can make use of.
+fn effective_options(model: &Model, given: &Options) -> Result<Options> {
+    if model.state.is_empty() { Ok(given.clone()) } else { state::options(given) }
 }
 
-/// `graph` is that of the model, or of one of its segments. Its state stays in global memory after
-/// all, if keeping it leaves some step no room.
-fn whole(
+fn whole_or_in_segments(
     model: &Model,
-    graph: &Graph,
     chip: &Chip,
     options: &Options,
-    keeping: Keeping,
-) -> Result<Whole> {
-    match whole_keeping(model, graph, chip, options, keeping) {
-        Err(error) if error.does_not_fit() && !keeping.pairs.is_empty() && keeping.cores > 0 => {
-            whole_keeping(model, graph, chip, options, Keeping { cores: 0, ..keeping })
-        }
-        outcome => outcome,
+    spec: &MappingSpec,
+) -> Result<Compiled> {
+    let on_one_chip = || {
+        let mut whole = whole(model, chip, options, Subject::whole(model, chip, &spec.layers))?;
+        let Placed { report, manifest, target, notices, .. } = &mut whole.placed;
+        state::add_to_report(report, model, &[manifest]);
+        let notices = segments::with_idle_requests(notices, target.chip(), options, &[]);
+        Ok(Compiled { form: Form::Whole(whole.into()), notices })
+    };
+    match segments::unless_cut(model, chip, options, spec, on_one_chip)? {
+        Some(compiled) => Ok(compiled),
+        None => segments::compile(model, chip, options, spec),
     }
 }
 
-fn whole_keeping(
-    model: &Model,
-    graph: &Graph,
-    chip: &Chip,
-    options: &Options,
-    keeping: Keeping,
-) -> Result<Whole> {
-    let bits = weight_bits(model, options);
-    let core = &chip.plain_core(bits)?;
-    let network = spatial::network(graph, bits, core.addressable_bytes(), keeping);
-    if network.is_integer() && options.bits != 8 {
-        return Err(Error::Usage(
-            "--bits applies to ideal numerics; int8 takes --weight-bits".into(),
-        ));
-    }
+fn whole(model: &Model, chip: &Chip, options: &Options, subject: Subject) -> Result<Whole> {
+    subject.with_or_without_state(|subject| whole_keeping(model, chip, options, subject))
+}
+
+fn whole_keeping(model: &Model, chip: &Chip, options: &Options, subject: Subject) -> Result<Whole> {
+    let (network, core) = subject.network(model, chip, options)?;
     let mut chip = chip.clone();
     if chip.device().is_some() && !network.is_integer() {
         chip.note(crate::report::summary::ideal_on_physical(options.bits));
         chip.idle_under_ideal_numerics().into_iter().for_each(|notice| chip.note(notice));
     }
-    spatial::size::check_network(&network, core)?;
-    let candidates = Candidates::new(&network, core, options)?;
-    let policy = candidates.policy(wanted_policy(&chip, options))?;
-    let target = chip.resolve(bits, core_count(&chip, &candidates, policy)?)?;
-
-    let (mapping, timed) = search::best(&candidates, &target, policy)?;
-    mapping.verify(&network, &target)?;
-    let target = with_enough_global_memory(target, timed.program.plan.global.bytes)?;
+    let mapper = Mapper::new(&network, &core, &chip, options, subject.pins)?;
+    let (mapping, timed) = search::best(&mapper, options, subject.is_segment)?;
+    mapping.verify(&network, &mapper.target)?;
+    let target = with_enough_global_memory(mapper.target.clone(), timed.program.plan.global.bytes)?;
     let mut notices = target.chip().notices().to_vec();
-    notices.extend(idle::notice(&candidates, &target, policy, &mapping)?);
+    notices.extend(idle::notice(&mapper, options, &mapping)?);
 
     let data = Data::new(&network, &timed.program.plan)?;
     let mut manifest = describe::manifest(model, &network, &timed, &data, &target);
@@ -196,7 +167,7 @@ fn whole_keeping(
     let program = timed.program;
     let figures = timed.figures;
 
-    let graph = graph.to_string();
+    let graph = subject.graph.to_string();
     let samples = model.samples.clone();
     let model = ModelParts { graph, host: host_files(model), weights: model.maps(), samples };
     let placed = Placed {
@@ -213,11 +184,6 @@ fn whole_keeping(
         report,
     };
     Ok(Whole { placed, program })
-}
-
-fn wanted_policy(chip: &Chip, options: &Options) -> Replication {
-    let usual = if chip.cores().is_some() { Replication::Balanced } else { Replication::None };
-    options.replication.unwrap_or(usual)
 }
 
 fn weight_bits(model: &Model, options: &Options) -> u32 {
@@ -267,22 +233,6 @@ impl std::fmt::Debug for Compiled {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.debug_struct("Compiled").field("model", &self.report().model).finish_non_exhaustive()
     }
-}
-
-/// The chip's own count if that is enough, and without one the fewest that fit.
-fn core_count(chip: &Chip, candidates: &Candidates, policy: Replication) -> Result<usize> {
-    let (needed, why) = match policy {
-        Replication::Width => (candidates.cores_by_width(), " under --replication width"),
-        _ if candidates.has_pins() => (candidates.fewest_cores(), " with this mapping"),
-        _ => (candidates.fewest_cores(), ""),
-    };
-    let present = chip.cores().unwrap_or(limits::MAX_CORES);
-    if needed <= present {
-        return Ok(chip.cores().unwrap_or(needed));
-    }
-    let bound = if chip.cores().is_some() { "the chip has" } else { "the limit is" };
-    let cause = format!("the model needs {needed} cores{why}, and {bound} {present}");
-    Err(Resource::Cores.short_of(needed as u64, present as u64, cause))
 }
 
 fn with_enough_global_memory(target: Target, needed: u64) -> Result<Target> {

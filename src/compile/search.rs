@@ -1,88 +1,76 @@
-//! A deterministic search over strategies. Each is scheduled, and judged by its schedule or, where
-//! that says too little, by the timing simulator.
+//! The search over strategies: a deterministic beam search.
+//!
+//! The estimates that guide a policy cannot tell how well layers overlap, so several mappings are made
+//! and scheduled, and each is judged by its schedule or, where that says too little, by the timing
+//! simulator. The search tries a few fixed starts, and then the untried neighbours of the best so far.
+//! Its budget counts strategies and operations, never seconds, and it tries a fixed number at a time,
+//! so the result depends neither on the machine nor on the threads.
 
-use super::space::{Space, Stage};
+use super::mapper::Mapper;
+use super::space::{Space, StageOutcome};
 use super::timed::Timed;
-use crate::options::{Effort, Objective, Options, Replication};
+use crate::options::{Effort, Objective, Options};
 use crate::pim::{Context, Draft, Span};
-use crate::spatial::factors;
-use crate::spatial::{self, Candidates, Mapping, Planner, Strategy};
-use pimc_base::error::Resource;
+use crate::spatial::policy::Strategy;
+use crate::spatial::{self, Mapping, Planner, factors};
 use pimc_base::{Error, Result};
-use pimc_target::{CoreId, Target, Time};
+use pimc_target::{CoreId, Time};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
-/// A small model is quick to schedule, and so gets more strategies.
-struct Budget {
-    /// The search goes on while it is within either.
-    few: Limit,
-    many: Limit,
-    /// Candidates kept, and strategies tried at once. It is fixed, so that neither memory nor the
-    /// result depends on threads.
-    beam: usize,
-    simulates_all: bool,
-    /// Whether it is given up where strategies turn out to matter little.
-    is_impatient: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Limit {
-    strategies: usize,
-    /// Scheduled, over all strategies.
-    operations: u64,
-}
-
-impl Budget {
-    fn new(options: &Options) -> Self {
-        let few = Limit { strategies: 4, operations: 8_000_000 };
-        let many = Limit { strategies: 32, operations: 2_400_000 };
-        // A segment is small, but a model has dozens.
-        let many = if options.is_segment { few } else { many };
-        let normal = Self { few, many, beam: 2, simulates_all: false, is_impatient: false };
-        match (options.effort, options.objective) {
-            (Effort::Low, _) => {
-                let one = Limit { strategies: 1, ..few };
-                Self { few: one, many: one, beam: 1, ..normal }
-            }
-            (Effort::Normal, Objective::Latency) => Self { is_impatient: true, ..normal },
-            (Effort::Normal, Objective::Throughput) => {
-                Self { few: Limit { strategies: 14, ..few }, ..normal }
-            }
-            (Effort::High, _) => Self {
-                few: Limit { strategies: 40, operations: 100_000_000 },
-                many: Limit { strategies: 96, operations: 10_000_000 },
-                beam: 4,
-                simulates_all: true,
-                is_impatient: false,
-            },
+/// The best mapping found, and its program. A segment is small, but a model has dozens, so each gets
+/// a smaller budget.
+pub fn best(mapper: &Mapper, options: &Options, is_segment: bool) -> Result<(Mapping, Timed)> {
+    let space = Space::new(mapper);
+    let mut search = Search {
+        mapper,
+        options,
+        budget: Budget::new(options, is_segment),
+        planners: BTreeMap::new(),
+        tried: vec![],
+        operations: 0,
+        leaders: vec![],
+        first_refusal: None,
+    };
+    loop {
+        let next = search.next_strategies(&space);
+        if next.is_empty() || search.has_reached_a_plateau(&space) {
+            break;
         }
+        search.try_all(next)?;
     }
-
-    /// How many strategies to try next.
-    fn room(&self, spent: Limit) -> usize {
-        let open =
-            [self.few, self.many].into_iter().filter(|limit| spent.operations < limit.operations);
-        open.map(|limit| limit.strategies.saturating_sub(spent.strategies))
-            .fold(0, usize::max)
-            .min(self.beam)
+    let fallback = space.fallback();
+    if search.leaders.is_empty() && !search.tried.contains(&fallback) {
+        search.try_all(vec![fallback])?;
     }
+    search.winner()
 }
 
+struct Search<'a> {
+    mapper: &'a Mapper<'a>,
+    options: &'a Options,
+    budget: Budget,
+    /// One for each count of cores that has been tried.
+    planners: BTreeMap<usize, Planner<'a>>,
+    tried: Vec<Strategy>,
+    /// Scheduled so far.
+    operations: u64,
+    /// The beam, best first.
+    leaders: Vec<Candidate>,
+    /// Why the first strategy that did not fit was refused.
+    first_refusal: Option<Error>,
+}
+
+/// A strategy that fitted, and how it turned out.
 struct Candidate {
     strategy: Strategy,
     mapping: Mapping,
-    stages: Vec<Stage>,
+    stages: Vec<StageOutcome>,
     operations: u64,
     program: Judged,
     /// The latency or the interval, in ns.
     time: f64,
-}
-
-impl Candidate {
-    fn score(&self) -> f64 {
-        self.time * (self.operations as f64).powf(factors::WEIGHT_OF_LENGTH)
-    }
 }
 
 enum Judged {
@@ -90,67 +78,25 @@ enum Judged {
     BySimulator(Timed),
 }
 
-struct Search<'a> {
-    candidates: &'a Candidates<'a>,
-    target: &'a Target,
-    policy: Replication,
-    /// One for each count of cores that has been tried.
-    planners: BTreeMap<usize, Planner<'a>>,
-    options: &'a Options,
-    budget: Budget,
-    tried: Vec<Strategy>,
-    operations: u64,
-    /// Best first.
-    leaders: Vec<Candidate>,
-    /// Why the first strategy that did not fit was refused.
-    refusal: Option<Error>,
-}
-
-pub fn best(
-    candidates: &Candidates,
-    target: &Target,
-    policy: Replication,
-) -> Result<(Mapping, Timed)> {
-    let options = candidates.options;
-    let space = Space::new(candidates, target, policy);
-    let budget = Budget::new(options);
-    let mut search = Search {
-        candidates,
-        target,
-        policy,
-        planners: BTreeMap::new(),
-        options,
-        budget,
-        tried: vec![],
-        operations: 0,
-        leaders: vec![],
-        refusal: None,
-    };
-    loop {
-        let next = search.untried(&space);
-        if next.is_empty() || search.is_on_level_ground(&space) {
-            break;
-        }
-        search.try_all(next)?;
+impl Candidate {
+    /// The lower is better.
+    fn score(&self) -> f64 {
+        self.time * (self.operations as f64).powf(factors::WEIGHT_OF_LENGTH)
     }
-    let fallback = space.fallback(candidates);
-    if search.leaders.is_empty() && !search.tried.contains(&fallback) {
-        search.try_all(vec![fallback])?;
-    }
-    search.confirm()
 }
 
 impl Search<'_> {
-    fn untried(&self, space: &Space) -> Vec<Strategy> {
-        let room =
-            self.budget.room(Limit { strategies: self.tried.len(), operations: self.operations });
+    /// As many as are tried at once. None, once the budget or the neighbours are used up.
+    fn next_strategies(&self, space: &Space) -> Vec<Strategy> {
+        let spent = Limit { strategies: self.tried.len(), operations: self.operations };
+        let count = self.budget.strategies_left(spent).min(self.budget.beam);
         let near = self
             .leaders
             .iter()
             .flat_map(|leader| space.neighbours(&leader.strategy, &leader.stages));
         let mut next: Vec<Strategy> = Vec::new();
         for strategy in space.starts().into_iter().chain(near) {
-            if next.len() < room && !self.tried.contains(&strategy) && !next.contains(&strategy) {
+            if next.len() < count && !self.tried.contains(&strategy) && !next.contains(&strategy) {
                 next.push(strategy);
             }
         }
@@ -158,10 +104,10 @@ impl Search<'_> {
     }
 
     /// With crossbars to spare and work for every core, layers need not overlap, and waves and
-    /// priorities change little.
-    fn is_on_level_ground(&self, space: &Space) -> bool {
+    /// priorities change little. The first two strategies show whether that is so.
+    fn has_reached_a_plateau(&self, space: &Space) -> bool {
         let [best, second] = &self.leaders[..] else { return false };
-        self.budget.is_impatient
+        self.budget.stops_on_a_plateau
             && self.tried.len() == 2
             && best.strategy.waves != second.strategy.waves
             && self.operations > factors::OPERATIONS_WORTH_SAVING
@@ -171,9 +117,10 @@ impl Search<'_> {
 
     /// A strategy may be too large for the chip or for a limit. Any other failure ends the search.
     fn try_all(&mut self, strategies: Vec<Strategy>) -> Result<()> {
-        for &Strategy { cores, .. } in &strategies {
-            let new = || Planner::new(self.candidates, self.target, self.policy, cores);
-            self.planners.entry(cores).or_insert_with(new);
+        for strategy in &strategies {
+            if let Entry::Vacant(entry) = self.planners.entry(strategy.cores) {
+                entry.insert(self.mapper.planner(strategy.cores)?);
+            }
         }
         let outcomes: Vec<_> =
             strategies.par_iter().map(|strategy| self.candidate(strategy)).collect();
@@ -183,7 +130,9 @@ impl Search<'_> {
                     self.operations += candidate.as_ref().map_or(0, |one| one.operations);
                     self.leaders.extend(candidate);
                 }
-                Err(refusal) if refusal.does_not_fit() => _ = self.refusal.get_or_insert(refusal),
+                Err(refusal) if refusal.does_not_fit() => {
+                    self.first_refusal.get_or_insert(refusal);
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -191,21 +140,24 @@ impl Search<'_> {
         self.leaders.dedup_by(|a, b| a.mapping == b.mapping);
         self.leaders.truncate(self.budget.beam);
         self.tried.extend(strategies);
-        Ok(())
+        let most = self.budget.most_strategies();
+        self.options.monitor.progress("mappings", self.tried.len().min(most), most)
     }
 
+    /// `None` if the strategy gives no mapping, or that of a leader.
     fn candidate(&self, strategy: &Strategy) -> Result<Option<Candidate>> {
-        let network = self.candidates.network;
-        let target = self.target;
+        let network = self.mapper.candidates.network;
+        let target = &self.mapper.target;
         let is_new =
             |mapping: &Mapping| self.leaders.iter().all(|leader| leader.mapping != *mapping);
         let Some(mapping) = self.planners[&strategy.cores].map(strategy)?.filter(is_new) else {
             return Ok(None);
         };
         spatial::size::Size::of(network, &mapping, target).check()?;
+        self.options.monitor.check()?;
         let draft = Context::new(network, &mapping, target, self.options).draft()?;
         let spans = &draft.schedule.spans;
-        let stage = |cores: &Vec<CoreId>| Stage {
+        let stage = |cores: &Vec<CoreId>| StageOutcome {
             cores: cores.len(),
             time: longest(cores.iter().map(|&core| &spans[core])),
         };
@@ -234,15 +186,18 @@ impl Search<'_> {
     }
 
     fn timed(&self, program: Judged) -> Result<Timed> {
+        self.options.monitor.check()?;
         match program {
-            Judged::BySchedule(draft) => Timed::new(draft, self.target),
+            Judged::BySchedule(draft) => Timed::new(draft, &self.mapper.target),
             Judged::BySimulator(timed) => Ok(timed),
         }
     }
 
-    fn confirm(mut self) -> Result<(Mapping, Timed)> {
+    /// A schedule's latency can be trusted, but its interval only roughly, so for throughput the
+    /// simulator decides between leaders that are close.
+    fn winner(mut self) -> Result<(Mapping, Timed)> {
         let mut finalists = std::mem::take(&mut self.leaders);
-        match (self.options.objective, finalists.first().map(|leader| leader.score())) {
+        match (self.options.objective, finalists.first().map(Candidate::score)) {
             (Objective::Throughput, Some(least)) => {
                 finalists.retain(|one| one.score() <= least * (1.0 + factors::INTERVAL_ERROR))
             }
@@ -252,13 +207,7 @@ impl Search<'_> {
             finalists.into_par_iter().map(|one| self.simulated(one)).collect::<Result<_>>()?;
         match judged.into_iter().min_by(|a, b| a.score().total_cmp(&b.score())) {
             Some(best) => Ok((best.mapping, self.timed(best.program)?)),
-            None => Err(match (self.refusal, self.candidates.pinned_stages()) {
-                (Some(refusal), _) => refusal,
-                (None, Some(stages)) => Resource::Cores.lacking(format!(
-                    "the mapping's {stages} stages need more cores than the chip has, since no two share one"
-                )),
-                (None, None) => Error::Internal("no strategy gave a mapping".into()),
-            }),
+            None => Err(self.first_refusal.unwrap_or_else(|| self.mapper.no_mapping())),
         }
     }
 }
@@ -266,4 +215,77 @@ impl Search<'_> {
 /// The longest that one of these cores spends on a sample.
 fn longest<'a>(spans: impl Iterator<Item = &'a Span>) -> Time {
     spans.map(|span| span.end - span.start).fold(Time::ZERO, Time::max)
+}
+
+/// The search goes on while it is within either limit, so a small model, which is quick to schedule,
+/// gets more strategies.
+struct Budget {
+    for_large_models: Limit,
+    for_small_models: Limit,
+    /// Candidates kept, and strategies tried at once.
+    beam: usize,
+    simulates_all: bool,
+    /// Whether it is given up where strategies turn out to matter little.
+    stops_on_a_plateau: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Limit {
+    strategies: usize,
+    /// Scheduled, over all strategies.
+    operations: u64,
+}
+
+impl Budget {
+    fn new(options: &Options, is_segment: bool) -> Self {
+        let few = Limit { strategies: 4, operations: 8_000_000 };
+        let many = Limit { strategies: 32, operations: 2_400_000 };
+        let normal = Self {
+            for_large_models: few,
+            for_small_models: if is_segment { few } else { many },
+            beam: 2,
+            simulates_all: false,
+            stops_on_a_plateau: false,
+        };
+        match (options.effort, options.objective) {
+            (Effort::Low, _) => {
+                let one = Limit { strategies: 1, ..few };
+                Self { for_large_models: one, for_small_models: one, beam: 1, ..normal }
+            }
+            (Effort::Normal, Objective::Latency) => Self { stops_on_a_plateau: true, ..normal },
+            (Effort::Normal, Objective::Throughput) => {
+                Self { for_large_models: Limit { strategies: 14, ..few }, ..normal }
+            }
+            (Effort::High, _) => Self {
+                for_large_models: Limit { strategies: 40, operations: 100_000_000 },
+                for_small_models: Limit { strategies: 96, operations: 10_000_000 },
+                beam: 4,
+                simulates_all: true,
+                stops_on_a_plateau: false,
+            },
+        }
+    }
+
+    fn strategies_left(&self, spent: Limit) -> usize {
+        let limits = [self.for_large_models, self.for_small_models];
+        let open = limits.into_iter().filter(|limit| spent.operations < limit.operations);
+        open.map(|limit| limit.strategies.saturating_sub(spent.strategies)).fold(0, usize::max)
+    }
+
+    fn most_strategies(&self) -> usize {
+        self.strategies_left(Limit { strategies: 0, operations: 0 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_larger_a_model_is_the_fewer_strategies_it_gets() {
+        let budget = Budget::new(&Options::default(), false);
+        let left = |operations| budget.strategies_left(Limit { strategies: 2, operations });
+        assert_eq!([left(1_000), left(3_000_000), left(8_000_000)], [30, 2, 0]);
+        assert_eq!(Budget::new(&Options::default(), true).most_strategies(), 4);
+    }
 }

@@ -1,12 +1,19 @@
 //! The strategies that the search starts from, and the steps that it takes.
 
-use crate::options::{Lever, Objective, Replication};
-use crate::spatial::factors;
-use crate::spatial::{self, Candidates, Priority, Strategy};
-use pimc_target::{Target, Time};
+use super::mapper::Mapper;
+use crate::spatial::policy::{Offer, Priority, Strategy};
+use crate::spatial::{self, Lever, Objective, factors};
+use pimc_target::Time;
+use std::ops::RangeInclusive;
+
+/// Waves beyond these are too thin to gain anything.
+const MOST_WAVES: usize = 128;
+/// The share of the work that may count as early, and the step in which it changes.
+const MOST_EARLY_SHARE: f64 = 0.5;
+const EARLY_SHARE_STEP: f64 = 0.125;
 
 /// How a stage of a scheduled mapping turned out.
-pub struct Stage {
+pub struct StageOutcome {
     pub cores: usize,
     /// The longest that one of its cores spends on a sample.
     pub time: Time,
@@ -17,56 +24,59 @@ pub struct Space {
     objective: Objective,
     /// The counts of cores worth trying, in ascending order.
     counts: Vec<usize>,
+    /// The count that the search starts with.
     likely_cores: usize,
     /// About how many the network has work for.
     useful_cores: usize,
-    stages: std::ops::RangeInclusive<usize>,
-    replicates: bool,
+    stages: RangeInclusive<usize>,
+    pinned_stages: Option<usize>,
+    /// Whether the policy takes hints. If not, only the waves are varied.
+    is_searched: bool,
     /// A core that does one thing at a time cannot overlap layers, and so gains little by waves.
     has_serial_cores: bool,
 }
 
 impl Space {
-    pub fn new(candidates: &Candidates, target: &Target, policy: Replication) -> Self {
-        let Candidates { network, options, .. } = *candidates;
-        let fewest = candidates.fewest_cores();
+    pub fn new(Mapper { candidates, policy, target, fewest_cores }: &Mapper) -> Self {
+        let network = candidates.network;
+        let settings = &candidates.settings;
         let all = target.core_count();
-        let replicates = policy == Replication::Balanced;
-        let counts = match policy {
-            Replication::None => vec![fewest],
-            _ if replicates && !candidates.has_pins() && options.uses(Lever::IdleCores) => {
-                core_counts(fewest, all)
+        let offer = policy.profile().offer;
+        let is_searched = offer == Offer::Search;
+        let counts = match offer {
+            Offer::FewestCores => vec![*fewest_cores],
+            Offer::Search if !candidates.has_pins() && settings.uses(Lever::IdleCores) => {
+                core_counts(*fewest_cores, all)
             }
-            _ => vec![all],
+            Offer::Search | Offer::WholeChip => vec![all],
         };
-        let useful = match options.objective {
+        let useful_cores = match settings.objective {
             Objective::Latency => {
-                spatial::core_work(network, target)
-                    / network.layers.len() as f64
-                    / factors::WORK_WORTH_A_CORE
+                let of_a_layer = spatial::core_work(network, target) / network.layers.len() as f64;
+                (of_a_layer / factors::WORK_WORTH_A_CORE) as usize
             }
-            Objective::Throughput => f64::MAX,
+            Objective::Throughput => usize::MAX,
         };
-        // Copies need room.
-        let wanted = (useful as usize).max(fewest * factors::ROOM_FOR_COPIES_PERCENT / 100);
-        let likely_cores =
-            counts[counts.partition_point(|&count| count < wanted).min(counts.len() - 1)];
+        let wanted = useful_cores.max(fewest_cores * factors::ROOM_FOR_COPIES_PERCENT / 100);
+        let likely_cores = counts.iter().copied().find(|&count| count >= wanted);
 
         let with_weights =
             network.layers.iter().filter(|layer| layer.convolution().is_some()).count();
-        let most = if replicates { with_weights.min(all / 2).max(1) } else { 1 };
-        let stages = match candidates.pinned_stages() {
+        let most_stages = if is_searched { with_weights.min(all / 2).max(1) } else { 1 };
+        let pinned_stages = candidates.pinned_stages();
+        let stages = match pinned_stages {
             Some(pinned) => pinned..=pinned,
-            None if options.uses(Lever::CoreSharing) => 1..=most,
-            None => most..=most,
+            None if settings.uses(Lever::CoreSharing) => 1..=most_stages,
+            None => most_stages..=most_stages,
         };
         Self {
+            objective: settings.objective,
+            likely_cores: likely_cores.unwrap_or(counts[counts.len() - 1]),
             counts,
-            likely_cores,
-            useful_cores: useful as usize,
-            objective: options.objective,
+            useful_cores,
             stages,
-            replicates,
+            pinned_stages,
+            is_searched,
             has_serial_cores: target.plain_core().rob_size() == 1,
         }
     }
@@ -75,40 +85,44 @@ impl Space {
         self.likely_cores
     }
 
-    /// For when nothing else has fitted.
-    pub fn fallback(&self, candidates: &Candidates) -> Strategy {
-        let cores = self.counts[self.counts.len() - 1];
+    /// For when nothing else has fitted: the most cores, and the fewest stages.
+    pub fn fallback(&self) -> Strategy {
         Strategy {
-            cores,
-            stages: candidates.pinned_stages().unwrap_or(1),
+            cores: self.counts[self.counts.len() - 1],
+            stages: self.pinned_stages.unwrap_or(1),
             ..self.starts().remove(0)
         }
     }
 
+    /// The strategies to try first, the likeliest first.
     pub fn starts(&self) -> Vec<Strategy> {
-        use Priority::{Leanest, Longest, Quickest, Thriftiest};
+        use Priority::{Gain, GainOnFewCores, Slowest, SquaredGain};
+        // Stages, waves and priority.
         let starts: &[(usize, usize, Priority)] = match self.objective {
-            _ if !self.replicates => &[(1, 16, Thriftiest), (1, 4, Thriftiest)],
-            Objective::Latency if self.has_serial_cores => {
-                &[(1, 1, Quickest), (1, 1, Leanest), (1, 3, Leanest), (1, 16, Thriftiest)]
-            }
+            _ if !self.is_searched => &[(1, 16, SquaredGain), (1, 4, SquaredGain)],
+            Objective::Latency if self.has_serial_cores => &[
+                (1, 1, Gain),
+                (1, 1, GainOnFewCores),
+                (1, 3, GainOnFewCores),
+                (1, 16, SquaredGain),
+            ],
             Objective::Latency => &[
-                (1, 16, Quickest),
-                (1, 8, Leanest),
-                (1, 24, Longest),
-                (1, 16, Thriftiest),
-                (1, 1, Quickest),
+                (1, 16, Gain),
+                (1, 8, GainOnFewCores),
+                (1, 24, Slowest),
+                (1, 16, SquaredGain),
+                (1, 1, Gain),
             ],
             // A long stage has many layers on its cores, so each should leave some to the others.
             Objective::Throughput => &[
-                (4, 1, Thriftiest),
-                (1, 16, Thriftiest),
-                (3, 8, Leanest),
-                (5, 1, Thriftiest),
-                (2, 8, Leanest),
-                (3, 1, Leanest),
-                (8, 1, Thriftiest),
-                (1, 1, Thriftiest),
+                (4, 1, SquaredGain),
+                (1, 16, SquaredGain),
+                (3, 8, GainOnFewCores),
+                (5, 1, SquaredGain),
+                (2, 8, GainOnFewCores),
+                (3, 1, GainOnFewCores),
+                (8, 1, SquaredGain),
+                (1, 1, SquaredGain),
             ],
         };
         let start = |&(stages, waves, priority): &(usize, usize, Priority)| Strategy {
@@ -123,37 +137,37 @@ impl Space {
     }
 
     /// One change each, the likeliest to help first.
-    pub fn neighbours(&self, from: &Strategy, stages: &[Stage]) -> Vec<Strategy> {
+    pub fn neighbours(&self, from: &Strategy, stages: &[StageOutcome]) -> Vec<Strategy> {
         let with_stages = |stages| Strategy { stages, shares: vec![], ..from.clone() };
         let with_waves = |waves| Strategy { waves, ..from.clone() };
         let with_early =
             |change: f64| Strategy { early_share: from.early_share + change, ..from.clone() };
         let with_priority = |priority| Strategy { priority, ..from.clone() };
-        // Cores move to the stages that turned out slow.
-        let rebalanced = |boldness: f64| {
-            let share = |stage: &Stage| stage.cores as f64 * stage.time.ns().powf(boldness);
+        // Cores move to the stages that turned out slow: all the way, or with a lower power less far.
+        let rebalanced = |power: f64| {
+            let share = |stage: &StageOutcome| stage.cores as f64 * stage.time.ns().powf(power);
             Strategy { shares: stages.iter().map(share).collect(), ..from.clone() }
         };
         let up = |n: usize| n + 1 + n / 3;
         let down = |n: usize| n - 1 - n / 4;
         let mut near = self.resized(from);
-        if self.replicates && from.stages > 1 {
+        if self.is_searched && from.stages > 1 {
             near.extend([rebalanced(1.0), rebalanced(0.5)]);
         }
         near.push(with_waves(from.waves + 1 + from.waves / 2));
-        if self.replicates {
+        if self.is_searched {
             near.extend([
-                with_early(0.125),
+                with_early(EARLY_SHARE_STEP),
                 with_stages(up(from.stages)),
                 with_stages(down(from.stages)),
             ]);
             near.extend(Priority::ALL.map(with_priority));
         }
-        near.extend([with_waves(from.waves * 2 / 3), with_early(-0.125)]);
+        near.extend([with_waves(from.waves * 2 / 3), with_early(-EARLY_SHARE_STEP)]);
         near.retain(|to| {
             self.stages.contains(&to.stages)
-                && (1..=128).contains(&to.waves)
-                && (0.0..=0.5).contains(&to.early_share)
+                && (1..=MOST_WAVES).contains(&to.waves)
+                && (0.0..=MOST_EARLY_SHARE).contains(&to.early_share)
         });
         near
     }
@@ -161,7 +175,7 @@ impl Space {
     /// Whether the strategy's cores hold many copies of the model and have ample work, and the chip
     /// has no others.
     pub fn is_roomy_and_busy(&self, strategy: &Strategy) -> bool {
-        self.replicates
+        self.is_searched
             && strategy.cores >= factors::ROOMY_COPIES * self.counts[0]
             && self.resized(strategy).is_empty()
     }
@@ -183,4 +197,16 @@ fn core_counts(fewest: usize, all: usize) -> Vec<usize> {
     let next = |&count: &usize| Some(count + (1 << count.ilog2().saturating_sub(1)));
     let steps = std::iter::successors(Some(1), next).take_while(|&count| count < all);
     steps.filter(|&count| count >= fewest).chain([all]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_larger_chip_tries_the_counts_of_a_smaller_one() {
+        assert_eq!(core_counts(1, 16), [1, 2, 3, 4, 6, 8, 12, 16]);
+        assert_eq!(core_counts(5, 40), [6, 8, 12, 16, 24, 32, 40]);
+        assert_eq!(core_counts(7, 7), [7]);
+    }
 }

@@ -1,19 +1,32 @@
 //! What the user asks of a compilation, apart from the model and the chip.
+//!
+//! The choices that steer the mapper are defined there, and gathered here.
 
+pub use crate::spatial::policy::Replication;
+pub use crate::spatial::{Depthwise, Lever, Objective};
+
+use crate::spatial::Settings;
+use crate::spatial::policy::MappingPolicy;
 use pimc_base::Monitor;
-use schemars::JsonSchema;
+use pimc_target::Chip;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 /// How to compile. Start from [`Options::default`] and set fields.
 ///
-/// It can be serialized, less its monitor, so that a study can send it to another process.
+/// It can be serialized, less its monitor, so that a study can send it to another process. A
+/// `policy` is written as its name, and cannot be read back.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Options {
     /// What the search minimises.
     pub objective: Objective,
-    /// Without one: `Balanced` on a chip with a core count, and `None` on one without.
+    /// A built-in policy. Without one: `Balanced` on a chip with a core count, and `None` on one
+    /// without.
     pub replication: Option<Replication>,
+    /// A [policy of your own](crate::policy), which takes the place of `replication`.
+    #[serde(default, with = "policy_name", skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Arc<dyn MappingPolicy>>,
     /// How many mappings the search tries.
     pub effort: Effort,
     /// Where depthwise convolutions run.
@@ -31,63 +44,6 @@ pub struct Options {
     /// Hears of progress, and can cancel.
     #[serde(skip)]
     pub monitor: Monitor,
-    /// What is being compiled is one of a model's segments.
-    #[serde(skip)]
-    pub(crate) is_segment: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            objective: Objective::Latency,
-            replication: None,
-            effort: Effort::Normal,
-            depthwise: Depthwise::Auto,
-            bits: 8,
-            mapping: None,
-            without: Vec::new(),
-            chips: 1,
-            batch: 1,
-            monitor: Monitor::default(),
-            is_segment: false,
-        }
-    }
-}
-
-impl Options {
-    pub(crate) fn uses(&self, lever: Lever) -> bool {
-        !self.without.contains(&lever)
-    }
-
-    pub(crate) fn unpinned(&self) -> Self {
-        Self { mapping: None, ..self.clone() }
-    }
-}
-
-/// What the search minimises.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Objective {
-    /// The time of one sample
-    Latency,
-    /// The steady interval between overlapping samples
-    Throughput,
-}
-
-/// How spare crossbars become copies of layers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Replication {
-    /// Copies go where they save the most time, and layers share cores
-    Balanced,
-    /// The classic baseline: copies own whole cores, and go to the widest input
-    Width,
-    /// One copy of each layer, on the fewest cores
-    None,
 }
 
 /// How many mappings the search tries.
@@ -103,48 +59,65 @@ pub enum Effort {
     High,
 }
 
-/// Where depthwise convolutions run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Depthwise {
-    /// Ask the cost model for each layer
-    Auto,
-    /// On the vector unit
-    Vector,
-    /// On crossbars, packed block-diagonally
-    Crossbar,
+impl Default for Options {
+    fn default() -> Self {
+        let Settings { objective, depthwise, without, chips, batch, monitor, .. } =
+            Settings::default();
+        Self {
+            objective,
+            replication: None,
+            policy: None,
+            effort: Effort::Normal,
+            depthwise,
+            bits: 8,
+            mapping: None,
+            without,
+            chips,
+            batch,
+            monitor,
+        }
+    }
 }
 
-/// An optimisation that can be switched off.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Lever {
-    /// Transfers go as soon as their data is ready, while earlier tasks still run
-    TimedTransfers,
-    /// Windows overlap inside a core
-    Pipelining,
-    /// Vector layers are spread over cores
-    VectorSpreading,
-    /// Early and late layers share cores
-    CoreSharing,
-    /// Kernel rows are read in place, with no gather
-    InPlaceRows,
-    /// Shifted kernel copies make several outputs from one mvmul
-    ShiftedKernels,
-    /// Bias and ReLU are done by the crossbar where they can be
-    CrossbarEpilogue,
-    /// Cores that talk are placed near each other
-    Placement,
-    /// Constants are loaded once and passed between cores
-    SharedConstants,
-    /// The operations of different tasks and transfers overlap inside a core
-    Interleaving,
-    /// Kernel columns, or all taps, lie side by side, so that one read of the input serves them all
-    KernelColumns,
-    /// Cores stay idle where the model has too little work for them
-    IdleCores,
-    /// Segments end where it costs least, and not only where the chip is full
-    ChosenCuts,
+impl Options {
+    pub(crate) fn uses(&self, lever: Lever) -> bool {
+        !self.without.contains(&lever)
+    }
+
+    /// The policy that they ask for on this chip.
+    pub(crate) fn policy_on(&self, chip: &Chip) -> Arc<dyn MappingPolicy> {
+        let usual = if chip.cores().is_some() { Replication::Balanced } else { Replication::None };
+        self.policy.clone().unwrap_or_else(|| self.replication.unwrap_or(usual).policy())
+    }
+
+    /// What the mapper needs of them.
+    pub(crate) fn settings_on(&self, chip: &Chip) -> Settings {
+        Settings {
+            objective: self.objective,
+            policy: self.policy_on(chip),
+            depthwise: self.depthwise,
+            without: self.without.clone(),
+            chips: self.chips,
+            batch: self.batch,
+            monitor: self.monitor.clone(),
+        }
+    }
+}
+
+/// Leaving a policy out would let another process compile with the wrong one, and say nothing.
+mod policy_name {
+    use super::{Arc, MappingPolicy};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    type Policy = Option<Arc<dyn MappingPolicy>>;
+
+    pub fn serialize<S: Serializer>(policy: &Policy, serializer: S) -> Result<S::Ok, S::Error> {
+        policy.as_ref().map(|policy| policy.name()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Policy, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Err(D::Error::custom(format!("the policy `{name}` runs only in the caller's process")))
+    }
 }

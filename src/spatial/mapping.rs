@@ -1,14 +1,15 @@
-//! Where every layer runs.
+//! The mapper's result: where every layer runs, and in which tiles.
 
 use super::{ByLayer, Convolution, LayerId, Layout, Network, Tile, Tiling};
 use index_vec::{IndexVec, index_vec};
 use pimc_base::{Error, Result};
-use pimc_target::{Cells, CoreId, Target};
+use pimc_target::{CoreId, Target};
 
 index_vec::define_index_type! {
-pub struct ResidentId = u32;
+    pub struct ResidentId = u32;
 }
 
+/// All that later stages need to know of where a network runs.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Mapping {
     pub residents: IndexVec<ResidentId, Resident>,
@@ -17,10 +18,10 @@ pub struct Mapping {
     pub stages: Vec<Vec<CoreId>>,
 }
 
-/// Weights on crossbars. Several layers may use them.
+/// Weights that are resident on crossbars, with all their copies. Several layers may use them.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Resident {
-    /// The first layer that does.
+    /// The first layer that uses them.
     pub owner: LayerId,
     pub layout: Layout,
     pub copies: usize,
@@ -28,23 +29,16 @@ pub struct Resident {
     pub cores: Vec<CoreId>,
 }
 
+/// Where one layer runs.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Placement {
-    Crossbars {
-        resident: ResidentId,
-        tile: Tile,
-    },
-    /// The cores take tiles in turn.
-    Vectors {
-        tile: Tile,
-        cores: Vec<CoreId>,
-    },
-    /// Fused ahead of the crossbar layer that reads it: on that layer's tiles and cores.
-    Ahead {
-        reader: LayerId,
-        resident: ResidentId,
-        tile: Tile,
-    },
+    /// The resident's copies take tiles in turn.
+    Crossbars { resident: ResidentId, tile: Tile },
+    /// On vector units. The cores take tiles in turn.
+    Vectors { tile: Tile, cores: Vec<CoreId> },
+    /// Done in the input buffer of the crossbar layer that reads it, just ahead of that layer's own
+    /// work, and so on its tiles and cores.
+    Ahead { reader: LayerId, resident: ResidentId, tile: Tile },
 }
 
 impl Placement {
@@ -69,6 +63,15 @@ impl Resident {
     pub fn weights<'a>(&self, network: &'a Network) -> Result<Convolution<'a>> {
         network[self.owner].convolution().ok_or_else(|| broken("a resident has no weights".into()))
     }
+
+    /// Those of all its lanes, each as its own core counts them.
+    pub fn crossbars(&self, network: &Network, target: &Target) -> Result<usize> {
+        let conv = self.weights(network)?;
+        let slices = self.layout.slices(conv);
+        let of_lane =
+            |(&core, slice)| self.layout.crossbars(conv, slice, target.core(core).cells());
+        Ok(self.cores.iter().zip(slices.iter().cycle()).map(of_lane).sum())
+    }
 }
 
 impl Mapping {
@@ -88,17 +91,14 @@ impl Mapping {
         self.layers[id].cores(&self.residents)
     }
 
-    /// For a layer with no crossbars, the cores that share its work.
+    /// Those of its weights or, for a layer with no crossbars, the cores that share its work.
     pub fn copies(&self, id: LayerId) -> usize {
         self.resident(id).map_or(self.cores(id).len(), |resident| resident.copies)
     }
 
-    pub fn crossbars(&self, network: &Network, cells: Cells) -> Result<usize> {
-        let of = |resident: &Resident| {
-            let slices = resident.layout.slice_crossbars(resident.weights(network)?, cells);
-            Ok(resident.copies * slices.iter().sum::<usize>())
-        };
-        self.residents.iter().map(of).sum()
+    /// Those that hold weights.
+    pub fn crossbars(&self, network: &Network, target: &Target) -> Result<usize> {
+        self.residents.iter().map(|resident| resident.crossbars(network, target)).sum()
     }
 
     /// Checks that:
@@ -124,14 +124,13 @@ impl Mapping {
         }
         for resident in &self.residents {
             let name = &network[resident.owner].name;
-            let sizes = resident
-                .layout
-                .slice_crossbars(resident.weights(network)?, target.plain_core().cells());
-            if resident.cores.len() != sizes.len() * resident.copies {
+            let conv = resident.weights(network)?;
+            let slices = resident.layout.slices(conv);
+            if resident.cores.len() != slices.len() * resident.copies {
                 return Err(broken(format!("`{name}` has a lane with no core")));
             }
-            for (&core, size) in resident.cores.iter().zip(sizes.iter().cycle()) {
-                held[core] += size;
+            for (&core, slice) in resident.cores.iter().zip(slices.iter().cycle()) {
+                held[core] += resident.layout.crossbars(conv, slice, target.core(core).cells());
                 if held[core] > target.core(core).crossbars() {
                     return Err(broken(format!("{core} cannot hold its lane of `{name}`")));
                 }
@@ -145,9 +144,10 @@ fn broken(what: String) -> Error {
     Error::Internal(format!("mapping: {what}"))
 }
 
-pub fn distinct(cores: &[CoreId]) -> Vec<CoreId> {
-    let mut cores = cores.to_vec();
-    cores.sort_unstable();
-    cores.dedup();
-    cores
+/// Each value once, in ascending order.
+pub fn distinct<T: Ord + Clone>(values: &[T]) -> Vec<T> {
+    let mut values = values.to_vec();
+    values.sort_unstable();
+    values.dedup();
+    values
 }

@@ -1,22 +1,41 @@
-//! Which weights go on which crossbars of which cores, and how many times.
+//! The mapper: which weights go on which crossbars of which cores, and how many times.
 //!
-//! A layer's result is cut into tiles. Its weights are cut into slices, and each copy of each
-//! slice is a lane on some core. Copies take tiles in turn; one tile for each copy is a wave.
+//! A layer's result is cut into *tiles*. Its weights are cut into *slices* that each fit a core, and
+//! each copy of each slice is a *lane* on some core. Copies take tiles in turn; one tile for each
+//! copy is a *wave*. In the order in which the work is done:
+//!
+//! | Module | Gives |
+//! |---|---|
+//! | `network` | The graph as layers, each with the vector work that is fused after it |
+//! | `spec`, `settings` | What the user fixes in a mapping file, and asks for in flags |
+//! | `layout` | The ways in which one layer's weights can lie on crossbars, and its tiles |
+//! | `cost` | Estimates of time and energy, lower bounds, and every fitted factor |
+//! | `pack` | Bin packing of lanes into cores |
+//! | `candidates` | Each layer's layouts under its pins, and the fewest cores that hold them all |
+//! | `policy` | Copies and cores: the public trait, and the built-in policies |
+//! | `place` | Tiles, and cores for the layers that use no crossbars |
+//! | `planner` | A `Mapping`, from a policy and `place` |
+//! | `segment` | Cuts for a model that is larger than the chip; each part is then mapped as above |
+//!
+//! The search over mappings is in `compile`, since it judges them by their schedules.
 
+mod candidates;
 mod cost;
 mod layout;
 mod mapping;
 mod network;
+mod pack;
 mod place;
-mod policy;
+mod planner;
+pub mod policy;
 pub mod segment;
-mod spec;
+mod settings;
+pub mod spec;
 
+pub use candidates::Candidates;
 pub use cost::bounds::{Bound, core_work, lower_bounds};
-pub use cost::forecast::Forecast;
 pub use cost::layers::{LayerCost, energy_pj, layer_costs};
 pub use cost::{factors, size};
-pub use layout::candidates::Candidates;
 pub use layout::{Layout, Slice, SliceSize, Unfolded, Unfolding, forms, reduction_parts};
 pub use mapping::{Mapping, Placement, Resident, ResidentId, distinct};
 pub use network::block::{Axes, Block, Dim, Point, Span, Tile, Tiling, pieces};
@@ -26,6 +45,6 @@ pub use network::{
     ByLayer, Convolution, GlobalId, HEAD, Head, Layer, LayerId, Network, Port, Read, Source, State,
     StateId, WeightId, state,
 };
-pub use policy::replicate::Priority;
-pub use policy::{Planner, Strategy};
-pub use spec::{Entry, mapping_file};
+pub use planner::{Planner, cores_needed, no_mapping, policy_for};
+pub use settings::{Depthwise, Lever, Objective, Settings};
+pub use spec::mapping_file;

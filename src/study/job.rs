@@ -105,7 +105,7 @@ impl Evaluator {
         let model = self.load(job.snapshot.source(&job.model), load);
         outcome.unloadable = model.is_err();
         let model = model?;
-        outcome.notices.extend_from_slice(standing_notices(model, options));
+        outcome.notices.extend_from_slice(standing_notices(model, options)?);
 
         let compiled = compile(model, &chip, options)?;
         outcome.notices.extend_from_slice(compiled.notices());

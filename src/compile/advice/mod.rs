@@ -10,6 +10,7 @@ mod trial;
 
 use crate::frontend::Model;
 use crate::options::Options;
+use crate::spatial::spec::MappingSpec;
 use pimc_base::error::{Resource, Shortage};
 use pimc_base::{Error, Result};
 use pimc_target::Chip;
@@ -21,13 +22,19 @@ const MOST_TRIALS_OF_A_WAY: usize = 24;
 
 /// Makes a shortage a refusal that says what to pass. Any other error stays as it is, and one that
 /// is fatal to a trial takes the shortage's place.
-pub fn added_to(error: Error, model: &Model, chip: &Chip, options: &Options) -> Error {
+pub fn added_to(
+    error: Error,
+    model: &Model,
+    chip: &Chip,
+    options: &Options,
+    spec: &MappingSpec,
+) -> Error {
     let Error::DoesNotFit(mut shortage) = error else { return error };
     let options = Options { monitor: options.monitor.silenced(), ..options.clone() };
     let given = Request::new(chip, &options);
     let mut ways = Vec::new();
     for &setting in Setting::against(shortage.resource) {
-        match follow(setting, &shortage, model, &given) {
+        match follow(setting, &shortage, model, spec, &given) {
             Ok(request) => ways.extend(request.map(|request| request.flags())),
             Err(fatal) => return fatal,
         }
@@ -54,6 +61,7 @@ fn follow(
     main: Setting,
     first: &Shortage,
     model: &Model,
+    spec: &MappingSpec,
     given: &Request,
 ) -> Result<Option<Request>> {
     let mut request = given.clone();
@@ -68,7 +76,7 @@ fn follow(
         };
         let Some(changed) = changed else { break };
         request = changed;
-        match trial::run(model, &request, first.resource) {
+        match trial::run(model, spec, &request, first.resource) {
             Ok(()) => return Ok(Some(request)),
             Err(Error::DoesNotFit(next)) if !is_unmoved(&shortage, &next) => shortage = next,
             Err(error) if error.is_fatal() => return Err(error),

@@ -4,14 +4,15 @@
 //! through the rest too. For a large one, what the rest would count is estimated on the high side.
 
 use super::setting::Request;
+use crate::compile::mapper::{Mapper, Subject};
 use crate::compile::space::Space;
 use crate::compile::{self, segments};
 use crate::frontend::Model;
-use crate::options::{Effort, Lever, Options, Replication};
-use crate::spatial::size;
-use crate::spatial::size::Size;
-use crate::spatial::state::Keeping;
-use crate::spatial::{self, Candidates, Network, Planner, segment};
+use crate::options::{Effort, Lever, Options};
+use crate::spatial::policy::Offer;
+use crate::spatial::size::{self, Size};
+use crate::spatial::spec::MappingSpec;
+use crate::spatial::{self, Network, segment};
 use pimc_base::Result;
 use pimc_base::error::Resource;
 use pimc_target::Chip;
@@ -34,9 +35,19 @@ struct Outline {
 }
 
 /// `lacked` is what the user's own request was refused for.
-pub fn run(model: &Model, Request { chip, options, .. }: &Request, lacked: Resource) -> Result<()> {
+pub fn run(
+    model: &Model,
+    spec: &MappingSpec,
+    Request { chip, options, .. }: &Request,
+    lacked: Resource,
+) -> Result<()> {
     let sizes_programs = matches!(lacked, Resource::Scratchpad | Resource::ProgramSize);
-    let outline = outline(model, chip, options, if sizes_programs { HEADROOM } else { 1 })?;
+    let headroom = if sizes_programs { HEADROOM } else { 1 };
+    let on_one_chip = || whole(model, chip, options, spec, headroom);
+    let outline = match segments::unless_cut(model, chip, options, spec, on_one_chip)? {
+        Some(outline) => outline,
+        None => in_segments(model, chip, options, spec)?,
+    };
     // These limits bear on the mapping that the search chooses, and not only on its first.
     let depends_on_search = chip.instruction_memory_bytes().is_some()
         || chip.has_paper_format()
@@ -44,55 +55,48 @@ pub fn run(model: &Model, Request { chip, options, .. }: &Request, lacked: Resou
     let may_fail_late = depends_on_search
         || chip.local_bytes() < ROOMY_SCRATCHPAD
         || options.mapping.is_some()
-        || options.replication == Some(Replication::Width);
+        || options.policy_on(chip).profile().offer == Offer::WholeChip;
     if outline.operations > if may_fail_late { BEARABLE_OPERATIONS } else { FEW_OPERATIONS } {
         return compile::require_global_memory(chip, outline.global_bytes);
     }
     let effort = if depends_on_search { options.effort } else { Effort::Low };
-    compile::whole_or_in_segments(model, chip, &Options { effort, ..options.clone() }).map(drop)
-}
-
-fn outline(model: &Model, chip: &Chip, options: &Options, headroom: u64) -> Result<Outline> {
-    if segments::are_asked_for(model, options)? {
-        return in_segments(model, chip, options);
-    }
-    match whole(model, chip, options, headroom) {
-        Err(error) if error.does_not_fit() && segments::can_help(model, chip, options)? => {
-            in_segments(model, chip, options)
-        }
-        outcome => outcome,
-    }
+    compile::whole_or_in_segments(model, chip, &Options { effort, ..options.clone() }, spec)
+        .map(drop)
 }
 
 /// With its state in global memory, which is the compiler's last resort.
-fn whole(model: &Model, chip: &Chip, options: &Options, headroom: u64) -> Result<Outline> {
-    let bits = compile::weight_bits(model, options);
-    let keeping = Keeping { pairs: &model.state, cores: 0 };
-    let core = &chip.plain_core(bits)?;
-    let network = spatial::network(&model.graph, bits, core.addressable_bytes(), keeping);
-    size::check_network(&network, core)?;
-    let candidates = Candidates::new(&network, core, options)?;
-    let policy = candidates.policy(compile::wanted_policy(chip, options))?;
-    let target = chip.resolve(bits, compile::core_count(chip, &candidates, policy)?)?;
-
-    let strategy = Space::new(&candidates, &target, policy).fallback(&candidates);
-    let mapping = Planner::new(&candidates, &target, policy, strategy.cores).map(&strategy)?;
-    let size = mapping.map(|mapping| Size::of(&network, &mapping, &target)).unwrap_or_default();
+fn whole(
+    model: &Model,
+    chip: &Chip,
+    options: &Options,
+    spec: &MappingSpec,
+    headroom: u64,
+) -> Result<Outline> {
+    let subject = Subject::whole(model, chip, &spec.layers).with_state_in_global_memory();
+    let (network, core) = subject.network(model, chip, options)?;
+    let mapper = Mapper::new(&network, &core, chip, options, subject.pins)?;
+    let mapping = mapper.map(&Space::new(&mapper).fallback())?;
+    let size = mapping.map(|one| Size::of(&network, &one, &mapper.target)).unwrap_or_default();
     size.check_with_headroom(headroom)?;
-    let operations = size::operations_of(&network, core).max(size.operations as u64);
+    let operations = size::operations_of(&network, &core).max(size.operations as u64);
     Ok(Outline { operations, global_bytes: tensor_bytes(&network) })
 }
 
-fn in_segments(model: &Model, chip: &Chip, options: &Options) -> Result<Outline> {
+fn in_segments(
+    model: &Model,
+    chip: &Chip,
+    options: &Options,
+    spec: &MappingSpec,
+) -> Result<Outline> {
     let greedy = Options { without: vec![Lever::ChosenCuts], ..options.clone() };
-    let partition = segments::Cutting::new(model, chip, &greedy)?.partition;
-    let network = &partition.units.network;
+    let (segmentation, _) = segments::cut(model, chip, &greedy, spec)?;
+    let network = &segmentation.fused.network;
     let mut global_bytes = tensor_bytes(network);
-    if partition.candidates.iter().any(|cuts| segment::reprograms(cuts)) {
+    if segmentation.candidates.iter().any(|cuts| segment::reprograms(cuts)) {
         global_bytes = global_bytes.saturating_mul(options.batch as u64) + weight_bytes(network);
     }
     Ok(Outline {
-        operations: size::operations_of(network, partition.target.plain_core()),
+        operations: size::operations_of(network, segmentation.target.plain_core()),
         global_bytes,
     })
 }

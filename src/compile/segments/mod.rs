@@ -4,13 +4,15 @@ mod part;
 mod report;
 mod write;
 
-use super::{Compiled, Form, state, wanted_policy, weight_bits};
+use super::{Compiled, Form, state, weight_bits};
 use crate::frontend::Model;
 use crate::options::{Objective, Options};
 use crate::report::Report;
 use crate::spatial::segment;
-use crate::spatial::segment::{Partition, Pins, Segment};
-use part::{Order, Part, SegmentCache};
+use crate::spatial::segment::{Segment, Segmentation};
+use crate::spatial::spec::{self, MappedSegment, MappingSpec};
+pub use part::Order;
+use part::{Part, SegmentCache};
 use pimc_base::error::Resource;
 use pimc_base::limits::{MAX_BATCH, MAX_SEGMENTS};
 use pimc_base::text::counted;
@@ -39,8 +41,26 @@ struct Trial<'a> {
     chain: Chain,
 }
 
+/// What `on_one_chip` gives, or `None` if the model is to be cut: because that is asked for, or because
+/// it is refused whole, and segments can help.
+pub fn unless_cut<T>(
+    model: &Model,
+    chip: &Chip,
+    options: &Options,
+    spec: &MappingSpec,
+    on_one_chip: impl FnOnce() -> Result<T>,
+) -> Result<Option<T>> {
+    if are_asked_for(model, options, spec)? {
+        return Ok(None);
+    }
+    match on_one_chip() {
+        Err(error) if error.does_not_fit() && can_help(model, chip, options)? => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 /// Whether the options cut the model even if it fits.
-pub fn are_asked_for(model: &Model, options: &Options) -> Result<bool> {
+fn are_asked_for(model: &Model, options: &Options, spec: &MappingSpec) -> Result<bool> {
     for (flag, value, most) in
         [("chips", options.chips, MAX_SEGMENTS), ("batch", options.batch, MAX_BATCH)]
     {
@@ -48,15 +68,15 @@ pub fn are_asked_for(model: &Model, options: &Options) -> Result<bool> {
             return Err(Error::Usage(format!("--{flag} must be from 1 to {most}, not {value}")));
         }
     }
-    let has_cuts = Pins::parse(options.mapping.as_deref())?.has_cuts();
-    Ok((options.chips > 1 || has_cuts) && !model.graph.outputs.is_empty())
+    Ok((options.chips > 1 || spec.has_cuts()) && !model.graph.outputs.is_empty())
 }
 
 /// For a model that was refused whole.
-pub fn can_help(model: &Model, chip: &Chip, options: &Options) -> Result<bool> {
+fn can_help(model: &Model, chip: &Chip, options: &Options) -> Result<bool> {
     let Some(cores) = chip.cores().filter(|_| chip.can_be_reprogrammed()) else { return Ok(false) };
     let target = chip.resolve(weight_bits(model, options), cores);
-    match target.and_then(|target| segment::is_too_large(&model.graph, &target, options)) {
+    let settings = options.settings_on(chip);
+    match target.and_then(|target| segment::is_too_large(&model.graph, &target, &settings)) {
         // Some layer fits no core at all, and so no segment.
         Err(error) if error.does_not_fit() => Ok(false),
         outcome => outcome,
@@ -83,34 +103,30 @@ pub fn with_idle_requests(
     notices
 }
 
-/// The cuts worth compiling.
-pub struct Cutting {
-    pins: Pins,
-    /// With a policy, and with the pins of the layers alone.
-    options: Options,
-    pub partition: Partition,
+/// The cuts worth compiling, and the options that each segment starts from.
+pub fn cut(
+    model: &Model,
+    chip: &Chip,
+    given: &Options,
+    spec: &MappingSpec,
+) -> Result<(Segmentation, Options)> {
+    // A segment's chip always has a core count, which would change the default policy.
+    let options = Options { policy: Some(given.policy_on(chip)), ..given.clone() };
+    let bits = weight_bits(model, given);
+    Ok((Segmentation::new(&model.graph, chip, bits, &given.settings_on(chip), spec)?, options))
 }
 
-impl Cutting {
-    pub fn new(model: &Model, chip: &Chip, given: &Options) -> Result<Self> {
-        let pins = Pins::parse(given.mapping.as_deref())?;
-        let options = Options {
-            replication: Some(wanted_policy(chip, given)),
-            mapping: pins.of_layers(given.mapping.as_deref()),
-            ..given.clone()
-        };
-        let partition =
-            segment::partition(&model.graph, chip, weight_bits(model, given), &options, &pins)?;
-        Ok(Self { pins, options, partition })
-    }
-}
-
-pub fn compile(model: &Model, chip: &Chip, given: &Options) -> Result<Compiled> {
-    let Cutting { pins, options, partition } = Cutting::new(model, chip, given)?;
-    let mut workshop = SegmentCache::new(model, &partition, &options, &pins);
-    let trial = best_trial(&mut workshop, &partition, &options)?;
+pub fn compile(
+    model: &Model,
+    chip: &Chip,
+    given: &Options,
+    spec: &MappingSpec,
+) -> Result<Compiled> {
+    let (segmentation, options) = cut(model, chip, given, spec)?;
+    let mut workshop = SegmentCache::new(model, &segmentation, &options, spec);
+    let trial = best_trial(&mut workshop, &segmentation, &options)?;
     let mut parts = workshop.into_parts(&trial.orders);
-    let target = with_enough_global_memory(&partition.target, &trial.chain)?;
+    let target = with_enough_global_memory(&segmentation.target, &trial.chain)?;
 
     let mut notices =
         with_idle_requests(target.chip().notices(), target.chip(), &options, trial.cuts);
@@ -121,15 +137,15 @@ pub fn compile(model: &Model, chip: &Chip, given: &Options) -> Result<Compiled> 
         );
         notices.extend(new);
     }
-    notices.extend(cut_notice(trial.cuts, &pins));
-    let segments = InSegments::new(model, &partition, options.objective, trial, parts)?;
+    notices.extend(cut_notice(trial.cuts, spec));
+    let segments = InSegments::new(model, &segmentation, options.objective, trial, parts)?;
     Ok(Compiled { form: Form::InSegments(segments.into()), notices })
 }
 
 /// The estimator only proposes cuts. The simulator decides, so the greedy ones are never better.
 fn best_trial<'a>(
     workshop: &mut SegmentCache,
-    partition: &'a Partition,
+    segmentation: &'a Segmentation,
     options: &Options,
 ) -> Result<Trial<'a>> {
     let score = |trial: &Trial| match options.objective {
@@ -137,8 +153,8 @@ fn best_trial<'a>(
         Objective::Throughput => trial.figures.interval_ns,
     };
     let mut best = Err(Error::Internal("no cuts were proposed".into()));
-    for cuts in &partition.candidates {
-        match Trial::new(workshop, cuts, &partition.target, options) {
+    for cuts in &segmentation.candidates {
+        match Trial::new(workshop, cuts, &segmentation.target, options) {
             Ok(trial) if best.as_ref().is_ok_and(|best| score(best) <= score(&trial)) => {}
             Ok(trial) => best = Ok(trial),
             Err(refusal) if refusal.does_not_fit() => best = best.or(Err(refusal)),
@@ -178,7 +194,7 @@ impl<'a> Trial<'a> {
 impl InSegments {
     fn new(
         model: &Model,
-        partition: &Partition,
+        segmentation: &Segmentation,
         objective: Objective,
         trial: Trial,
         parts: Vec<Part>,
@@ -219,22 +235,18 @@ impl InSegments {
             carried: state::carried(model, &own),
             decoding: model.decoding(),
         };
-        let mappings = Vec::from_iter(parts.iter().map(Part::mapping_file));
+        let mapped = cuts.iter().zip(&parts).map(|(segment, Part { placed, .. })| MappedSegment {
+            from: segmentation.fused.name(segment.ops.start),
+            chip: segment.chip,
+            network: &placed.network,
+            mapping: &placed.mapping,
+        });
+        let mapping =
+            spec::mapping_file_in_segments(&Vec::from_iter(mapped), model.pinned_bits.as_ref());
         let mut report =
-            report::report(model, &partition.units.graph, objective, &parts, figures, chain)?;
+            report::report(model, &segmentation.fused.graph, objective, &parts, figures, chain)?;
         state::add_to_report(&mut report, model, &own);
-        Ok(Self {
-            manifest,
-            host: super::host_files(model),
-            mapping: segment::mapping_file(
-                &partition.units,
-                cuts,
-                &mappings,
-                model.pinned_bits.as_ref(),
-            ),
-            report,
-            parts,
-        })
+        Ok(Self { manifest, host: super::host_files(model), mapping, report, parts })
     }
 }
 
@@ -255,8 +267,8 @@ fn with_enough_global_memory(target: &Target, chain: &Chain) -> Result<Target> {
 }
 
 /// For a user who did not ask for the cuts.
-fn cut_notice(cuts: &[Segment], pins: &Pins) -> Option<String> {
-    (segment::reprograms(cuts) && !pins.has_cuts()).then(|| {
+fn cut_notice(cuts: &[Segment], spec: &MappingSpec) -> Option<String> {
+    (segment::reprograms(cuts) && !spec.has_cuts()).then(|| {
         format!(
             "the model is larger than {}, so it runs in {} segments, with the crossbars \
              reprogrammed between them",

@@ -1,6 +1,7 @@
 //! Compiling segments side by side, and keeping of each only what is small.
 
 use crate::compile::data::DataChunk;
+use crate::compile::mapper::Subject;
 use crate::compile::write::SharedProgress;
 use crate::compile::{Placed, whole};
 use crate::frontend::Model;
@@ -9,7 +10,8 @@ use crate::pim::{Context, Program};
 use crate::report::data::HostWork;
 use crate::spatial;
 use crate::spatial::segment;
-use crate::spatial::segment::{Partition, Pins, Segment};
+use crate::spatial::segment::{Segment, Segmentation};
+use crate::spatial::spec::MappingSpec;
 use crate::spatial::state::Keeping;
 use pimc_base::error::Shortage;
 use pimc_base::{Error, Monitor, Result};
@@ -26,7 +28,7 @@ const LONG_BATCH: usize = 4;
 /// All that one segment's program depends on, besides what every segment has in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Order {
-    units: Range<usize>,
+    ops: Range<usize>,
     overlaps_samples: bool,
     /// No other segment uses its scratchpads, so they can keep state.
     is_alone: bool,
@@ -41,9 +43,9 @@ pub struct Part {
 /// Cuts that are tried one after another often have segments in common.
 pub struct SegmentCache<'a> {
     model: &'a Model,
-    partition: &'a Partition,
+    segmentation: &'a Segmentation,
     options: &'a Options,
-    pins: &'a Pins,
+    spec: &'a MappingSpec,
     made: FxHashMap<Order, Part>,
 }
 
@@ -52,7 +54,40 @@ impl Order {
         let is_alone = segment::turns_on(cuts, own.chip) == 1;
         let overlaps_samples = (is_alone && options.objective == Objective::Throughput)
             || (segment::reprograms(cuts) && options.batch >= LONG_BATCH);
-        Self { units: own.units.clone(), overlaps_samples, is_alone }
+        Self { ops: own.ops.clone(), overlaps_samples, is_alone }
+    }
+
+    /// Those of the segment, from those of the model.
+    pub fn options(&self, given: &Options) -> Options {
+        let objective =
+            if self.overlaps_samples { Objective::Throughput } else { Objective::Latency };
+        Options { objective, monitor: given.monitor.silenced(), ..given.clone() }
+    }
+
+    /// Does some `work` on the segment as a graph of its own. A refusal then says which it was.
+    pub fn with_subject<T>(
+        &self,
+        model: &Model,
+        Segmentation { fused, target, .. }: &Segmentation,
+        spec: &MappingSpec,
+        work: impl FnOnce(Subject) -> Result<T>,
+    ) -> Result<T> {
+        let reserved =
+            Vec::from_iter(model.inputs.keys().chain(&model.outputs).map(String::as_str));
+        let graph = &fused.extract(&self.ops, &reserved)?;
+        let mut pairs = model.state.clone();
+        pairs.retain(|pair| !fused.is_read_outside(&self.ops, &pair.input));
+        let keeping =
+            Keeping { pairs: &pairs, cores: if self.is_alone { target.core_count() } else { 0 } };
+        let pins = &segment::layer_pins(spec, fused, self.ops.start, || {
+            let core = target.plain_core();
+            spatial::network(graph, core.cells().weight_bits(), core.addressable_bytes(), keeping)
+        })?;
+        let mut outcome = work(Subject { graph, keeping, pins, is_segment: true });
+        if let Err(Error::DoesNotFit(Shortage { cause, .. })) = &mut outcome {
+            *cause = format!("in the segment from `{}`: {cause}", fused.name(self.ops.start));
+        }
+        outcome
     }
 }
 
@@ -68,11 +103,11 @@ pub fn side_by_side<T: Sync, U: Send>(
 impl<'a> SegmentCache<'a> {
     pub fn new(
         model: &'a Model,
-        partition: &'a Partition,
+        segmentation: &'a Segmentation,
         options: &'a Options,
-        pins: &'a Pins,
+        spec: &'a MappingSpec,
     ) -> Self {
-        Self { model, partition, options, pins, made: FxHashMap::default() }
+        Self { model, segmentation, options, spec, made: FxHashMap::default() }
     }
 
     pub fn make(&mut self, orders: &[Order]) -> Result<Vec<&Part>> {
@@ -80,11 +115,7 @@ impl<'a> SegmentCache<'a> {
         let progress = SharedProgress::new(&self.options.monitor, "segments", new.len());
         let parts = side_by_side(&new, |order| {
             self.options.monitor.check()?;
-            let mut outcome = self.part(order);
-            if let Err(Error::DoesNotFit(Shortage { cause, .. })) = &mut outcome {
-                let first = self.partition.units.name(order.units.start);
-                *cause = format!("in the segment from `{first}`: {cause}");
-            }
+            let outcome = self.part(order);
             progress.advance().and(outcome)
         })?;
         self.made.extend(new.into_iter().cloned().zip(parts));
@@ -96,37 +127,14 @@ impl<'a> SegmentCache<'a> {
     }
 
     fn part(&self, order: &Order) -> Result<Part> {
-        let Partition { units, target, .. } = self.partition;
-        let model = self.model;
-        let reserved =
-            Vec::from_iter(model.inputs.keys().chain(&model.outputs).map(String::as_str));
-        let graph = units.extract(&order.units, &reserved)?;
-        let mut pairs = model.state.clone();
-        pairs.retain(|pair| !units.is_read_outside(&order.units, &pair.input));
-        let keeping =
-            Keeping { pairs: &pairs, cores: if order.is_alone { target.core_count() } else { 0 } };
-        let own_pins = |text: &String| {
-            let own = spatial::network(
-                &graph,
-                target.plain_core().cells().weight_bits(),
-                target.plain_core().addressable_bytes(),
-                keeping,
-            );
-            self.pins.of_segment(text, units, order.units.start, &own)
-        };
-        let options = Options {
-            objective: if order.overlaps_samples {
-                Objective::Throughput
-            } else {
-                Objective::Latency
-            },
-            mapping: self.options.mapping.as_ref().map(own_pins),
-            is_segment: true,
-            monitor: self.options.monitor.silenced(),
-            ..self.options.clone()
-        };
-        let placed = without_host(whole(model, &graph, target.chip(), &options, keeping)?.placed);
-        let fingerprints = fingerprints(&placed, &units.sharing_weights(&order.units))?;
+        let Self { model, segmentation, spec, .. } = *self;
+        let Segmentation { fused, target, .. } = segmentation;
+        let options = order.options(self.options);
+        let whole = order.with_subject(model, segmentation, spec, |subject| {
+            whole(model, target.chip(), &options, subject)
+        })?;
+        let placed = without_host(whole.placed);
+        let fingerprints = fingerprints(&placed, &fused.sharing_weights(&order.ops))?;
         placed.model.weights.release();
         Ok(Part { placed, options, fingerprints })
     }
@@ -139,10 +147,6 @@ impl Part {
         let options = Options { monitor: monitor.clone(), ..self.options.clone() };
         let Placed { network, mapping, target, .. } = &self.placed;
         Program::new(Context::new(network, mapping, target, &options).draft()?)
-    }
-
-    pub fn mapping_file(&self) -> String {
-        spatial::mapping_file(&self.placed.mapping, &self.placed.network, None)
     }
 }
 

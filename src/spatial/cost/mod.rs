@@ -3,8 +3,5 @@
 pub mod bounds;
 pub mod estimate;
 pub mod factors;
-pub mod forecast;
 pub mod layers;
 pub mod size;
-#[cfg(test)]
-mod tests;

@@ -1,6 +1,5 @@
 //! How one copy of a linear layer's weights lies on crossbars.
 
-pub mod candidates;
 pub mod footprint;
 pub mod forms;
 pub mod options;

@@ -3,21 +3,41 @@
 use super::footprint;
 use super::tiles::even_sizes;
 use crate::graph::Axis;
-use crate::options::{Lever, Options};
 use crate::spatial::cost::estimate::Estimator;
 use crate::spatial::factors;
 use crate::spatial::spec::Pin;
-use crate::spatial::{Convolution, Layout, Slice, SliceSize, Tile, Unfolding};
+use crate::spatial::{Convolution, Layout, Lever, Settings, Slice, SliceSize, Tile, Unfolding};
 use pimc_target::Cells;
 
-/// A layout, and what one copy of it takes.
+/// One way to lay one copy of some weights on crossbars, and what it takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LayoutOption {
-    pub layout: Layout,
+    pub(crate) layout: Layout,
+    /// The parts that a copy is cut into. Each lies whole on one core.
     pub slices: usize,
+    /// Of all the slices.
     pub crossbars: usize,
-    /// Crossbars of the largest slice.
+    /// The crossbars of the largest slice.
     pub widest: usize,
+}
+
+impl LayoutOption {
+    /// The adjacent output positions that one `mvmul` makes, from shifted copies of the kernel.
+    pub fn shift(&self) -> usize {
+        self.layout.shift
+    }
+
+    /// How often a slice is repeated inside its core, so that as many windows compute at once.
+    pub fn in_core_copies(&self) -> usize {
+        self.layout.in_core_copies
+    }
+}
+
+/// As the report's `unfolding`, such as `im2col, shift 2`.
+impl std::fmt::Display for LayoutOption {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.layout.fmt(f)
+    }
 }
 
 /// Every layout that the pin allows and a core can hold.
@@ -25,9 +45,9 @@ pub fn layout_options(
     estimator: &Estimator,
     conv: Convolution,
     pin: &Pin,
-    options: &Options,
+    settings: &Settings,
 ) -> Vec<LayoutOption> {
-    let chooser = Chooser { estimator, conv, pin, options };
+    let chooser = Chooser { estimator, conv, pin, settings };
     let plain = chooser.layouts().into_iter().map(|layout| chooser.measured(layout));
     let fitting = plain.filter(|option| chooser.fits(option));
     fitting.flat_map(|option| chooser.repeated(option)).collect()
@@ -37,7 +57,7 @@ struct Chooser<'a> {
     estimator: &'a Estimator<'a>,
     conv: Convolution<'a>,
     pin: &'a Pin,
-    options: &'a Options,
+    settings: &'a Settings,
 }
 
 impl Chooser<'_> {
@@ -46,7 +66,7 @@ impl Chooser<'_> {
         // Layers that share crossbars share the row that holds a bias too.
         let has_this_bias = |&user: &_| network[user].bias() == self.conv.layer.bias();
         let users = &network.users[self.conv.weights];
-        let folds_bias = self.options.uses(Lever::CrossbarEpilogue)
+        let folds_bias = self.settings.uses(Lever::CrossbarEpilogue)
             && (users.len() == 1 || users.iter().all(has_this_bias));
         let mut layouts = Vec::new();
         for slice in self.slice_sizes() {
@@ -61,7 +81,7 @@ impl Chooser<'_> {
                     Some(pinned)
                         if pinned.spreads() && shift > 1 && !self.spreads(slice, shift) => {}
                     Some(pinned) => layouts.push(layout(pinned)),
-                    None if !self.options.uses(Lever::InPlaceRows) => layouts.push(gathered),
+                    None if !self.settings.uses(Lever::InPlaceRows) => layouts.push(gathered),
                     None if differ => layouts.extend([gathered, layout(Unfolding::Rows)]),
                     None => layouts.push(layout(Unfolding::Rows)),
                 }
@@ -74,7 +94,7 @@ impl Chooser<'_> {
     /// where a core would take the array groups of the rows one at a time.
     fn spreading(&self, slice: SliceSize, shift: usize) -> impl Iterator<Item = Unfolding> {
         let may_spread = self.pin.unfolding.is_none()
-            && self.options.uses(Lever::KernelColumns)
+            && self.settings.uses(Lever::KernelColumns)
             && self.spreads(slice, shift);
         let may_stack = self.estimator.is_serial()
             && slice.rows > 1
@@ -114,7 +134,7 @@ impl Chooser<'_> {
         let can_shift = (slice.columns == 1 || linear.window.x.dilation == 1)
             && layer.tail.steps.iter().all(|step| step.requires.is_none());
         let is_worthwhile = |shift: usize| {
-            self.options.uses(Lever::ShiftedKernels)
+            self.settings.uses(Lever::ShiftedKernels)
                 && slice.columns == linear.window.x.taps
                 && shift <= layer.shape.w
                 && self.conv.cells(self.estimator.cells).crossbars(shift * slice.outputs)
@@ -158,7 +178,7 @@ impl Chooser<'_> {
     /// `option` with each count of in-core copies that may be worth having.
     fn repeated(&self, option: LayoutOption) -> impl Iterator<Item = LayoutOption> {
         let is_useful = move |repeats: usize| {
-            self.options.uses(Lever::Pipelining)
+            self.settings.uses(Lever::Pipelining)
                 && repeats * option.layout.shift <= self.conv.layer.shape.positions()
         };
         let mut counts = self.repeats(self.pin.in_core_copies, &factors::IN_CORE_COPIES);

@@ -6,25 +6,32 @@ use crate::spatial::cost::estimate::{Estimator, SliceEstimate};
 use crate::spatial::{Convolution, Layer, Layout, Tiling};
 use rustc_hash::FxHashMap;
 
+/// Some copies of some weights in one layout, and what they are estimated to take.
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub struct ReplicatedLayout {
+    /// The layout of each copy.
     pub option: LayoutOption,
+    /// How many copies share the layer's positions.
     pub copies: usize,
-    /// With a core for each lane.
+    /// The layer's time in ns, transfers included, if each lane has a core to itself.
     pub time: f64,
-    /// What all the lanes together keep their cores from other work.
+    /// The time in ns for which the lanes keep their cores from other work, summed over the lanes.
     pub load: f64,
 }
 
 impl ReplicatedLayout {
+    /// The slices of all the copies. Each needs a place on one core.
     pub fn lanes(&self) -> usize {
         self.copies * self.option.slices
     }
 
+    /// Of all the copies.
     pub fn crossbars(&self) -> usize {
         self.copies * self.option.crossbars
     }
 
+    /// The layer's time in ns, if its lanes take turns on so many cores.
     pub fn time_on(&self, cores: usize) -> f64 {
         self.time * self.lanes().div_ceil(cores) as f64
     }

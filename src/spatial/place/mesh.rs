@@ -1,5 +1,9 @@
 //! Mesh placement. Data moves between tiles that cover the same part of the image, so every
-//! layer lays its image over its cores the same way round.
+//! layer lays its image over its cores the same way round, and most messages travel a hop or two.
+//!
+//! A layer's cores are any subset of the mesh, so this is done by recursive bisection: halve the
+//! cores across their longer side, halve the lanes the same way by their places in the image, and
+//! match the halves.
 
 use crate::spatial::Tiling;
 use pimc_target::{CoreId, Target};
@@ -53,14 +57,15 @@ pub fn align(
 
 /// Sorts both so that they pair up: halve the cores across their longer side, and the lanes alike.
 fn bisect(lanes: &mut [Located<usize>], places: &mut [Located<CoreId>]) {
+    debug_assert_eq!(lanes.len(), places.len(), "each lane has one core");
     if lanes.len() < 2 {
         return;
     }
-    let reach = |along: fn(&Located<CoreId>) -> isize| {
+    let extent = |along: fn(&Located<CoreId>) -> isize| {
         let all = || places.iter().map(along);
         all().fold(isize::MIN, isize::max) - all().fold(isize::MAX, isize::min)
     };
-    let is_tall = reach(|place| place.down) >= reach(|place| place.across);
+    let is_tall = extent(|place| place.down) >= extent(|place| place.across);
     sort(lanes, is_tall);
     sort(places, is_tall);
     let half = lanes.len() / 2;
@@ -76,4 +81,38 @@ fn sort<T: Ord + Copy>(all: &mut [Located<T>], downwards: bool) {
             if downwards { (down, across, item) } else { (across, down, item) }
         },
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::Shape;
+    use crate::spatial::Tile;
+    use pimc_target::Chip;
+
+    fn four_by_four() -> Target {
+        Chip::default().resolve(8, 16).unwrap()
+    }
+
+    #[test]
+    fn a_corner_is_as_square_as_can_be() {
+        let numbers =
+            |count| Vec::from_iter(corner(&four_by_four(), count).iter().map(|c| c.index()));
+        assert_eq!(numbers(4), [0, 1, 4, 5]);
+        assert_eq!(numbers(5), [0, 1, 2, 4, 5]);
+        assert_eq!(numbers(16), Vec::from_iter(0..16));
+    }
+
+    #[test]
+    fn the_mesh_mirrors_the_image_and_only_equal_lanes_swap() {
+        let tile = Tile { rows: 4, columns: 4, channels: 1 };
+        let quadrants = Tiling { shape: Shape { n: 1, h: 8, w: 8, c: 1 }, tile };
+        let aligned = |sizes: [usize; 4]| {
+            let mut cores = [15, 12, 3, 0].map(CoreId::new);
+            align(&four_by_four(), &mut cores, |lane| sizes[lane], quadrants, 1);
+            cores.map(CoreId::index)
+        };
+        assert_eq!(aligned([1, 1, 1, 1]), [0, 3, 12, 15]);
+        assert_eq!(aligned([1, 1, 2, 2]), [12, 15, 0, 3]);
+    }
 }

@@ -1,98 +1,109 @@
-//! From a policy's allotment to a mapping: tiles for the layers on crossbars, and then the rest.
+//! From a policy's decision to a mapping: tiles for the layers on crossbars, and then tiles and cores
+//! for the rest, one layer after another.
+//!
+//! - `vector` places a layer that uses no crossbars, and `load` one that reads global memory.
+//! - `colocate` offers it the tiles and cores of a neighbour, which saves a transfer.
+//! - `state` places what stays in the scratchpads from one sample to the next.
+//! - `mesh` lays each layer's image over the mesh the same way round.
 
-pub mod colocate;
-pub mod loads;
+mod colocate;
+mod load;
 pub mod mesh;
-pub mod pack;
-pub mod state;
-pub mod vector;
+mod state;
+mod vector;
 
-use super::cost::estimate::SliceEstimate;
-use super::cost::factors;
-use super::cost::factors::WorkPerWave;
-use super::layout::candidates::Assignment;
+use super::cost::estimate::{Estimator, SliceEstimate};
+use super::cost::factors::{self, WorkPerWave};
 use super::layout::replicated;
-use super::policy::Allotment;
+use super::policy::{Assignment, Decision, Problem};
+use super::spec::Pin;
 use super::{
-    ByLayer, Convolution, LayerId, Mapping, Placement, Planner, Resident, ResidentId, Tile, Tiling,
+    ByLayer, Convolution, LayerId, Lever, Mapping, Network, Placement, Resident, ResidentId,
+    Settings, Tile, Tiling,
 };
-use crate::options::{Lever, Replication};
 use index_vec::{IndexVec, index_vec};
 use pimc_base::{Error, Result};
-use pimc_target::CoreId;
+use pimc_target::{CoreId, Target};
 
-pub struct Placer<'a> {
-    pub planner: &'a Planner<'a>,
+/// Completes a decision that has been checked. Each layer is made in about so many `waves`.
+pub fn place(
+    problem: &Problem,
+    target: &Target,
+    mut decision: Decision,
     waves: ByLayer<usize>,
-    pub readers: ByLayer<Vec<LayerId>>,
-    pub residents: IndexVec<ResidentId, Resident>,
-    pub placed: ByLayer<Option<Placement>>,
-    /// The vector work given to each core so far.
-    pub load: IndexVec<CoreId, f64>,
-    /// The bytes of state that each core holds so far.
-    pub lodged: IndexVec<CoreId, usize>,
-}
-
-pub fn place(mut placer: Placer, allotment: Allotment) -> Result<Mapping> {
-    let Allotment { mut assignments, homes } = allotment;
-    assignments.sort_by_key(|assignment| assignment.users[0]);
-    for assignment in assignments {
-        placer.settle(assignment)?;
+) -> Result<Mapping> {
+    let network = problem.candidates.network;
+    let offered = Vec::from_iter(problem.cores.iter().map(|core| CoreId::new(core.id)));
+    let mut placer = Placer {
+        network,
+        target,
+        estimator: &problem.estimator,
+        settings: &problem.candidates.settings,
+        pins: &problem.candidates.pins,
+        offered: &offered,
+        waves,
+        readers: network.readers(),
+        residents: IndexVec::new(),
+        placed: index_vec![None; network.layers.len()],
+        vector_load: index_vec![0.0; target.core_count()],
+        state_bytes: index_vec![0; target.core_count()],
+    };
+    decision.assignments.iter_mut().for_each(|assignment| assignment.layers.sort_unstable());
+    decision.assignments.sort_by_key(|assignment| assignment.layers[0]);
+    for assignment in &decision.assignments {
+        placer.on_crossbars(assignment, &decision)?;
     }
-    for (id, home) in homes.iter_enumerated() {
+    let mut stage_cores = decision.stage_cores;
+    stage_cores.resize(network.layers.len(), 0..offered.len());
+    for (id, cores) in network.ids().zip(&stage_cores) {
         if placer.placed[id].is_none() {
-            placer.placed[id] = Some(placer.on_vectors(id, &placer.planner.seats[home.clone()])?);
+            placer.placed[id] = Some(placer.on_vectors(id, &offered[cores.clone()])?);
         }
     }
-    let mut homes = homes.raw;
-    homes.dedup();
-    let stages = homes.into_iter().map(|home| placer.planner.seats[home].to_vec()).collect();
-    let layers = placer.placed.into_iter().flatten().collect();
-    Ok(Mapping { residents: placer.residents, layers, stages })
+    stage_cores.dedup();
+    Ok(Mapping {
+        residents: placer.residents,
+        layers: placer.placed.into_iter().flatten().collect(),
+        stages: stage_cores.into_iter().map(|cores| offered[cores].to_vec()).collect(),
+    })
 }
 
-impl<'a> Placer<'a> {
-    pub fn new(planner: &'a Planner<'a>, waves: ByLayer<usize>) -> Self {
-        Self {
-            planner,
-            readers: planner.network.readers(),
-            residents: IndexVec::new(),
-            placed: index_vec![None; waves.len()],
-            load: index_vec![0.0; planner.target.core_count()],
-            lodged: index_vec![0; planner.target.core_count()],
-            waves,
-        }
-    }
+/// A mapping while it is being made.
+struct Placer<'a> {
+    network: &'a Network,
+    target: &'a Target,
+    estimator: &'a Estimator<'a>,
+    settings: &'a Settings,
+    pins: &'a ByLayer<Pin>,
+    /// The cores that the mapping may use, in ascending order.
+    offered: &'a [CoreId],
+    waves: ByLayer<usize>,
+    readers: ByLayer<Vec<LayerId>>,
+    residents: IndexVec<ResidentId, Resident>,
+    placed: ByLayer<Option<Placement>>,
+    /// The vector work given to each core so far, in ns.
+    vector_load: IndexVec<CoreId, f64>,
+    /// The state that each core holds so far.
+    state_bytes: IndexVec<CoreId, usize>,
+}
 
-    pub fn uses(&self, lever: Lever) -> bool {
-        self.planner.candidates.options.uses(lever)
-    }
-
-    /// A layer with little `work` for each lane takes fewer, since its tiles would be mostly halo and
-    /// handshakes.
-    pub fn waves_of(&self, id: LayerId, work: usize, grain: WorkPerWave) -> usize {
-        let all = self.waves[id];
-        let scaled = (all * work / grain.for_all_waves).max(factors::FEWEST_WAVES);
-        scaled.min(all).min(work / grain.least_in_a_wave).max(1)
-    }
-
-    fn settle(&mut self, Assignment { users, option, copies, cores }: Assignment) -> Result<()> {
-        let Planner { network, candidates, target, policy, .. } = *self.planner;
-        let seats = &self.planner.seats;
-        let cores = cores.iter().map(|seat| seats[seat.index()]).collect();
-        let mut resident = Resident { owner: users[0], layout: option.layout, copies, cores };
-        for &id in &users {
-            let tile =
-                network[id].convolution().and_then(|conv| self.crossbar_tile(id, conv, &resident));
-            let tile = tile.ok_or_else(|| no_tile(&network[id].name))?;
-            let may_move = policy != Replication::Width && candidates.pins[id].cores.is_none();
-            if id == resident.owner && may_move && self.uses(Lever::Placement) {
-                let sizes =
-                    option.layout.slice_crossbars(resident.weights(network)?, candidates.cells);
-                let shape = network[id].shape;
-                let patches = Tiling { shape, tile: Tile { channels: shape.c, ..tile } };
-                let size = |lane: usize| sizes[lane % sizes.len()];
-                mesh::align(target, &mut resident.cores, size, patches, sizes.len());
+impl Placer<'_> {
+    fn on_crossbars(&mut self, assignment: &Assignment, decision: &Decision) -> Result<()> {
+        let network = self.network;
+        let mut resident = Resident {
+            owner: LayerId::new(assignment.layers[0]),
+            layout: assignment.option.layout,
+            copies: assignment.copies,
+            cores: assignment.cores.iter().map(|&index| self.offered[index]).collect(),
+        };
+        for id in assignment.layers.iter().copied().map(LayerId::new) {
+            let tile = network[id]
+                .convolution()
+                .and_then(|conv| self.crossbar_tile(id, conv, &resident, decision.splits_by_rows))
+                .ok_or_else(|| no_tile(&network[id].name))?;
+            let may_move = !decision.keeps_lane_order && self.pins[id].cores.is_none();
+            if id == resident.owner && may_move && self.settings.uses(Lever::Placement) {
+                self.align_lanes(&mut resident, tile)?;
             }
             self.placed[id] =
                 Some(Placement::Crossbars { resident: self.residents.next_idx(), tile });
@@ -101,28 +112,57 @@ impl<'a> Placer<'a> {
         Ok(())
     }
 
-    fn crossbar_tile(&self, id: LayerId, conv: Convolution, resident: &Resident) -> Option<Tile> {
-        let Planner { candidates, estimator, policy, .. } = self.planner;
-        let Resident { layout, copies, .. } = resident;
+    fn crossbar_tile(
+        &self,
+        id: LayerId,
+        conv: Convolution,
+        Resident { layout, copies, cores, .. }: &Resident,
+        splits_by_rows: bool,
+    ) -> Option<Tile> {
         let shape = conv.layer.shape;
-        let estimate = SliceEstimate::new(estimator, conv, *layout);
-        if let Some(pinned) = candidates.pins[id].tile {
+        let estimate = SliceEstimate::new(self.estimator, conv, *layout);
+        if let Some(pinned) = self.pins[id].tile {
             return Some(estimate.tile(pinned.rows, pinned.columns.next_multiple_of(layout.shift)));
         }
-        let each = shape.positions() / layout.shift / copies;
-        let waves = self.waves_of(id, each, factors::WINDOWS);
+        let windows_of_a_copy = shape.positions() / layout.shift / copies;
+        let waves = self.waves_of(id, windows_of_a_copy, factors::WINDOWS);
         let partition = replicated::partition(conv, layout, *copies, waves);
-        let first = if *policy == Replication::Width && shape.h > 1 {
+        let wanted = if splits_by_rows && shape.h > 1 {
             let rows = (shape.h / (copies * self.waves[id])).max(1);
             estimate.tile(rows, shape.w.next_multiple_of(layout.shift))
         } else {
             partition.even_tile()
         };
-        partition.fitting_tile(first, estimator.capacity, |tile| estimate.bytes(tile))
+        partition.fitting_tile(wanted, self.scratchpad(cores), |tile| estimate.bytes(tile))
+    }
+
+    /// Lets the lanes swap cores, so that the mesh mirrors the image of the owner, which has this tile.
+    fn align_lanes(&self, resident: &mut Resident, tile: Tile) -> Result<()> {
+        let conv = resident.weights(self.network)?;
+        let sizes = resident.layout.slice_crossbars(conv, self.estimator.cells);
+        let shape = conv.layer.shape;
+        let patches = Tiling { shape, tile: Tile { channels: shape.c, ..tile } };
+        let size = |lane: usize| sizes[lane % sizes.len()];
+        mesh::align(self.target, &mut resident.cores, size, patches, sizes.len());
+        Ok(())
+    }
+
+    /// A layer with little `work` for each lane takes fewer, since its tiles would be mostly halo and
+    /// handshakes.
+    fn waves_of(&self, id: LayerId, work: usize, needed: WorkPerWave) -> usize {
+        let all = self.waves[id];
+        let scaled = (all * work / needed.for_all_waves).max(factors::FEWEST_WAVES);
+        scaled.min(all).min(work / needed.least_in_a_wave).max(1)
+    }
+
+    /// The bytes of the smallest scratchpad of these cores, which all take tiles of one size.
+    fn scratchpad(&self, cores: &[CoreId]) -> usize {
+        let sizes = cores.iter().map(|&core| self.target.core(core).addressable_bytes());
+        sizes.min().expect("a layer has at least one core")
     }
 }
 
-/// [`Candidates`](super::Candidates) has found that some tile fits.
-pub fn no_tile(layer: &str) -> Error {
+/// Our bug, since [`Candidates`](super::Candidates) has found that some tile fits.
+fn no_tile(layer: &str) -> Error {
     Error::Internal(format!("no tile of `{layer}` fits"))
 }

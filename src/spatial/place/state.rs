@@ -1,91 +1,94 @@
 //! Placing a state in the scratchpads, and the layers that work where it lies.
+//!
+//! A state never moves, so work goes to it. The layer that updates it runs on its tiles, and so does
+//! a product with a key or value cache, whose other operand is small.
 
 use super::Placer;
 use crate::graph::Shape;
 use crate::spatial::cost::factors;
-use crate::spatial::layout::footprint;
 use crate::spatial::layout::tiles::{VectorTile, even_sizes};
-use crate::spatial::network::state;
-use crate::spatial::{Block, Head, Layer, LayerId, Placement, Planner, Tile, Tiling};
-use pimc_base::{Error, Result};
+use crate::spatial::{Block, Head, Layer, LayerId, Placement, Tile, Tiling, state};
+use pimc_base::{Error, Result, usage};
+use pimc_target::CoreId;
 
 impl Placer<'_> {
     /// `None` for a layer that is free to run elsewhere.
-    pub fn with_state(&mut self, id: LayerId) -> Result<Option<Placement>> {
-        let Planner { network, candidates, .. } = self.planner;
+    pub(super) fn with_state(&mut self, id: LayerId) -> Result<Option<Placement>> {
+        let network = self.network;
         match network[id].head {
-            Head::ReadState(_) => self.lodge(id).map(Some),
+            Head::ReadState(_) => self.place_state(id).map(Some),
             Head::WriteState { state, .. } => {
-                self.beside_state(id, network.states[state].recall).map(Some)
+                self.place_update(id, network.states[state].recall).map(Some)
             }
-            _ if candidates.pins[id].is_empty() => Ok(self.on_cache(&network[id])),
+            _ if self.pins[id].is_empty() => Ok(self.on_cache(&network[id])),
             _ => Ok(None),
         }
     }
 
     /// On the cores that hold the least state so far, whatever their stage: a step waits for the one
     /// before it, so stages do not run at the same time.
-    fn lodge(&mut self, id: LayerId) -> Result<Placement> {
-        let Planner { network, candidates, seats, .. } = self.planner;
-        let layer = &network[id];
-        let pin = &candidates.pins[id];
+    fn place_state(&mut self, id: LayerId) -> Result<Placement> {
+        let layer = &self.network[id];
+        let pin = &self.pins[id];
         let mut cores = pin.cores.clone().unwrap_or_else(|| {
-            let mut seats = seats.clone();
-            seats.sort_by_key(|&core| self.lodged[core]);
-            seats
+            let mut cores = self.offered.to_vec();
+            cores.sort_by_key(|&core| self.state_bytes[core]);
+            cores
         });
         cores.truncate(pin.copies.unwrap_or(cores.len()));
-        let tile = pin.tile.unwrap_or_else(|| self.state_tile(id, cores.len()));
+        let tile = pin.tile.unwrap_or_else(|| self.state_tile(id, &cores));
         let tiling = Tiling { shape: layer.shape, tile };
         if !Block::whole(layer.shape).holds_contiguously(tiling.block(0)) {
-            return Err(Error::Usage(format!(
+            usage!(
                 "the state `{}` needs tiles of whole rows, of whole positions of a row, or of one position",
                 layer.name
-            )));
+            );
         }
         cores.truncate(tiling.count());
+        let element_bytes = self.network.bytes_of(layer.element);
         for (nth, &core) in (0..tiling.count()).zip(cores.iter().cycle()) {
-            self.lodged[core] += tiling.block(nth).elements() * network.bytes_of(layer.element);
+            self.state_bytes[core] += tiling.block(nth).elements() * element_bytes;
         }
         Ok(Placement::Vectors { tile, cores })
     }
 
-    /// A cache is cut as finely as its product gains by.
-    fn state_tile(&self, id: LayerId, cores: usize) -> Tile {
-        let Planner { network, estimator, .. } = self.planner;
+    /// The largest that may stay on these cores or, for a cache, the one that makes its product quickest.
+    fn state_tile(&self, id: LayerId, cores: &[CoreId]) -> Tile {
+        let network = self.network;
         let shape = network[id].shape;
-        let width = network.bytes_of(network[id].element);
-        let largest = leading(shape, (state::largest_tile(estimator.capacity) / width).max(1));
+        let most_bytes = state::largest_tile(self.scratchpad(cores));
+        let most = (most_bytes / network.bytes_of(network[id].element)).max(1);
+        let largest = largest_contiguous_tile(shape, most);
         let mut readers = self.readers[id].iter().copied();
         let Some(product) = readers.find(|&one| self.cache_of(&network[one]) == Some(id)) else {
             return largest;
         };
-        let tiles = even_sizes(shape.w).filter(|&columns| columns <= largest.columns);
-        let timed = tiles.map(|columns| Tile { rows: 1, columns, ..largest }).filter_map(|tile| {
-            Some((
-                self.product_time(product, self.product_tile(&network[product], tile)?, cores),
-                tile,
-            ))
-        });
-        timed.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(largest, |(_, tile)| tile)
+        let timed = |columns: usize| {
+            let tile = Tile { rows: 1, columns, ..largest };
+            let of_product = self.product_tile(&network[product], tile, cores)?;
+            Some((self.product_time(product, of_product, cores.len()), tile))
+        };
+        let widths = even_sizes(shape.w).filter(|&columns| columns <= largest.columns);
+        let quickest = widths.filter_map(timed).min_by(|a, b| a.0.total_cmp(&b.0));
+        quickest.map_or(largest, |(_, tile)| tile)
     }
 
-    /// Every tile of a head is sent the same rows, one message after another.
+    /// Finer tiles share the work better, but each is sent the same left operand, one after another.
     fn product_time(&self, id: LayerId, tile: Tile, cores: usize) -> f64 {
-        let estimator = &self.planner.estimator;
-        let product = &self.planner.network[id];
-        let sending =
-            estimator.fetch(&product.sources[0], product.reads(tile.at_origin())[0].block);
-        let listeners = product.shape.c.div_ceil(tile.channels) as f64;
-        VectorTile::timed(estimator, id, tile, cores, Some(1)).time
-            + factors::SERIAL_SHARE_OF_CACHE_MESSAGES * listeners * sending
+        let product = &self.network[id];
+        let left = product.reads(tile.at_origin())[0].block;
+        let sending = self.estimator.fetch(&product.sources[0], left);
+        let receivers = product.shape.c.div_ceil(tile.channels) as f64;
+        VectorTile::timed(self.estimator, id, tile, cores, Some(1)).time
+            + factors::SERIAL_SHARE_OF_CACHE_MESSAGES * receivers * sending
     }
 
-    /// A product with a cache runs on the cache's tiles.
+    /// For a product with a cache, the cache's own tiles and cores.
     fn on_cache(&self, product: &Layer) -> Option<Placement> {
         let cache = self.placed[self.cache_of(product)?].as_ref()?;
-        let tile = self.product_tile(product, cache.tile())?;
-        Some(Placement::Vectors { tile, cores: cache.cores(&self.residents).to_vec() })
+        let cores = cache.cores(&self.residents);
+        let tile = self.product_tile(product, cache.tile(), cores)?;
+        Some(Placement::Vectors { tile, cores: cores.to_vec() })
     }
 
     /// The state that is all of a product's right operand.
@@ -94,42 +97,45 @@ impl Placer<'_> {
             return None;
         };
         let [part] = &right.parts[..] else { return None };
-        let held = &self.planner.network[part.layer];
-        (matches!(held.head, Head::ReadState(_)) && held.shape == right.shape).then_some(part.layer)
+        let operand = &self.network[part.layer];
+        let is_cache = matches!(operand.head, Head::ReadState(_)) && operand.shape == right.shape;
+        if is_cache { Some(part.layer) } else { None }
     }
 
-    /// That which reads just one tile of the cache, if there is room for it.
-    fn product_tile(&self, product: &Layer, cache: Tile) -> Option<Tile> {
-        let Planner { network, estimator, .. } = self.planner;
+    /// The product's tile that reads just one tile of the cache, if it fits these cores.
+    fn product_tile(&self, product: &Layer, cache: Tile, cores: &[CoreId]) -> Option<Tile> {
         let tile = Tile { rows: cache.rows, columns: product.shape.w, channels: cache.columns };
-        let fits = footprint::of_vector_task(network, product, tile)
-            <= estimator.capacity / factors::TASKS_PER_SCRATCHPAD;
-        (fits && cache.channels == product.sources[1].shape.c).then_some(tile)
+        let has_whole_dots = cache.channels == product.sources[1].shape.c;
+        if has_whole_dots && self.fits_comfortably(product, tile, cores) {
+            Some(tile)
+        } else {
+            None
+        }
     }
 
-    /// Only its own core can write a tile of state.
-    fn beside_state(&self, keep: LayerId, recall: LayerId) -> Result<Placement> {
-        let Planner { network, candidates, .. } = self.planner;
-        let unplaced = || Error::Internal(format!("`{}` has no place", network[recall].name));
-        let placement = self.placed[recall].clone().ok_or_else(unplaced)?;
-        let pin = &candidates.pins[keep];
+    /// Only its own core can write a tile of state, so the update runs where the `state` layer does.
+    fn place_update(&self, update: LayerId, state: LayerId) -> Result<Placement> {
+        let network = self.network;
+        let unplaced = || Error::Internal(format!("`{}` has no place", network[state].name));
+        let placement = self.placed[state].clone().ok_or_else(unplaced)?;
+        let pin = &self.pins[update];
         let cores = placement.cores(&self.residents);
         let agrees = pin.tile.is_none_or(|tile| tile == placement.tile())
             && pin.copies.is_none_or(|copies| copies == cores.len())
             && pin.cores.as_ref().is_none_or(|pinned| pinned.starts_with(cores));
-        if agrees {
-            Ok(placement)
-        } else {
-            Err(Error::Usage(format!(
+        if !agrees {
+            usage!(
                 "`{}` runs where the state `{}` lies; pin the two alike, or only the state",
-                network[keep].name, network[recall].name
-            )))
+                network[update].name,
+                network[state].name
+            );
         }
+        Ok(placement)
     }
 }
 
-/// The longest run of a tensor's first elements that is a tile.
-fn leading(shape: Shape, most: usize) -> Tile {
+/// With at most so many elements: whole rows, or whole positions of a row, or part of one position.
+fn largest_contiguous_tile(shape: Shape, most: usize) -> Tile {
     Tile {
         rows: (most / (shape.w * shape.c)).clamp(1, shape.h),
         columns: (most / shape.c).clamp(1, shape.w),

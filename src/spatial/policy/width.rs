@@ -1,136 +1,137 @@
 //! The `width` policy: the classic baseline, in which each copy owns whole cores.
+//!
+//! A copy takes the cores that its weights need in the textbook layout. Spare cores become copies of
+//! the convolution with the most input columns for each copy. Layers lie one after another along the
+//! cores, and one with no weights runs on the cores of the last one that has some.
 
-use super::{Allotment, Planner};
-use crate::spatial::layout::candidates::{Assignment, WeightGroupId};
-use crate::spatial::layout::replicated;
-use crate::spatial::layout::replicated::ReplicatedLayout;
-use crate::spatial::place::pack;
-use crate::spatial::place::pack::Demand;
-use crate::spatial::{ByLayer, Candidates, Layer, LayerId};
+use super::{
+    Assignment, Decision, LayerInfo, MappingPolicy, Problem, Profile, ReplicatedLayout, Strategy,
+};
+use crate::spatial::pack::{self, Demand};
 use pimc_base::{Error, Result};
-use pimc_target::{Core, CoreId};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// One copy of a layer, on the first cores of the chip.
-struct FirstCopy {
-    replicated: ReplicatedLayout,
-    cores: Vec<CoreId>,
-}
+pub struct Width;
 
-impl Planner<'_> {
-    pub fn by_width(&self) -> Result<Allotment> {
-        let sizes: ByLayer<usize> = self
-            .network
-            .layers
-            .iter()
-            .map(|layer| cores_per_copy(layer, self.candidates.core))
-            .collect();
-        let copies = self.copies_by_width(&sizes);
-        let mut allotment = Allotment::default();
-        let mut home = 0..1;
-        let mut used = 0;
-        for (id, &size) in sizes.iter_enumerated() {
-            if size > 0 {
-                home = used..used + size * copies[id];
-                used = home.end;
-            }
-            allotment.homes.push(home.clone());
-            let first =
-                self.candidates.weight_group_of[id].and_then(|f| self.first_copy(id, f, size));
-            match (first, self.vector_time(id, size.max(1))) {
-                (Some(FirstCopy { replicated, cores }), on_vectors)
-                    if on_vectors.is_none_or(|time| replicated.time_on(size) < time) =>
-                {
-                    let starts = home.clone().step_by(size);
-                    let cores =
-                        starts.flat_map(|start| cores.iter().map(move |&core| core + start));
-                    allotment.assignments.push(Assignment {
-                        users: vec![id],
-                        option: replicated.option,
-                        copies: copies[id],
-                        cores: cores.collect(),
-                    });
-                }
-                (_, Some(_)) => {}
-                _ => {
-                    return Err(Error::past_limit(format!(
-                        "`{}` does not fit the {size} cores that --replication width gives a copy",
-                        self.network[id].name
-                    )));
-                }
-            }
-        }
-        Ok(allotment)
+impl MappingPolicy for Width {
+    fn name(&self) -> &str {
+        "width"
     }
 
-    /// The quickest plain layout that packs into `size` cores, and uses them all if one does.
-    fn first_copy(&self, id: LayerId, group: WeightGroupId, size: usize) -> Option<FirstCopy> {
-        let pin = &self.candidates.pins[id];
-        let conv = self.network[id].convolution()?;
-        let mut plain = self.candidates.weight_groups[group].layout_options.clone();
-        plain.retain(|option| {
-            option.layout.shift == pin.shift.unwrap_or(1)
-                && option.layout.in_core_copies == pin.in_core_copies.unwrap_or(1)
+    fn decide(&self, problem: &Problem, _: &Strategy) -> Result<Option<Decision>> {
+        let mut decision = Decision::new(Vec::new());
+        decision.keeps_lane_order = true;
+        decision.splits_by_rows = true;
+        let mut owned = 0..1;
+        let mut next_core = 0;
+        for (index, (layer, copies)) in problem.layers.iter().zip(copies(problem)).enumerate() {
+            let size = cores_per_copy(layer, problem.crossbars_per_core);
+            if size > 0 {
+                owned = next_core..next_core + size * copies;
+                next_core = owned.end;
+            }
+            decision.stage_cores.push(owned.clone());
+            let on_vectors = problem.vector_time(layer, size.max(1));
+            let on_crossbars = OneCopy::quickest(problem, layer, size)
+                .filter(|one| on_vectors.is_none_or(|time| one.choice.time_on(size) < time));
+            if let Some(OneCopy { choice, cores }) = on_crossbars {
+                let starts = owned.clone().step_by(size);
+                let cores = starts.flat_map(|start| cores.iter().map(move |core| start + core));
+                let choice = ReplicatedLayout { copies, ..choice };
+                decision.assignments.push(Assignment::new(vec![index], &choice, cores.collect()));
+            } else if on_vectors.is_none() {
+                return Err(Error::past_limit(format!(
+                    "`{}` does not fit the {size} cores that --replication width gives a copy",
+                    layer.name
+                )));
+            }
+        }
+        Ok(Some(decision))
+    }
+
+    fn profile(&self) -> Profile {
+        Profile { compares_copies: false, obeys_pinned_cores: false, ..Profile::default() }
+    }
+
+    fn cores_needed(&self, layers: &[LayerInfo], crossbars_per_core: usize) -> Option<usize> {
+        Some(cores_before_copying(layers, crossbars_per_core))
+    }
+}
+
+/// One copy of a layer, with its cores counted from the first that it owns.
+struct OneCopy {
+    choice: ReplicatedLayout,
+    cores: Vec<usize>,
+}
+
+impl OneCopy {
+    /// In the quickest plain layout that packs into `size` cores, and uses them all if one does.
+    fn quickest(problem: &Problem, layer: &LayerInfo, size: usize) -> Option<Self> {
+        let group = &problem.groups[layer.group?];
+        let mut plain = group.layouts.clone();
+        plain.retain(|layout| {
+            layout.shift() == layer.pin.shift.unwrap_or(1)
+                && layout.in_core_copies() == layer.pin.in_core_copies.unwrap_or(1)
         });
-        let mut timed = replicated::timed(&self.estimator, conv, &plain, &[1], size);
+        let mut timed = problem.timed(layer, &plain, 1);
+        let leaves_cores_idle = |choice: &ReplicatedLayout| choice.lanes() < size;
         timed.sort_by(|a, b| {
             let by_time = a.time_on(size).total_cmp(&b.time_on(size));
-            (a.lanes() < size).cmp(&(b.lanes() < size)).then(by_time)
+            leaves_cores_idle(a).cmp(&leaves_cores_idle(b)).then(by_time)
         });
-        timed.into_iter().find_map(|replicated| {
-            let demand =
-                Demand { pinned: None, ..self.candidates.demand(group, &replicated.option, 1) };
-            let per_core = self.estimator.crossbars_per_core;
-            let cores = pack::evenly(&[demand], 0..size, per_core, false)?.pop()?;
-            Some(FirstCopy { replicated, cores })
+        let capacities = vec![problem.crossbars_per_core; size];
+        timed.into_iter().find_map(|choice| {
+            let demand = Demand { lanes: problem.lanes(group, &choice), pinned: None };
+            let cores = pack::evenly(&[demand], 0..size, &capacities, false)?.pop()?;
+            Some(Self { choice, cores })
         })
     }
+}
 
-    /// The next copy goes to the layer with the most input columns for each copy.
-    fn copies_by_width(&self, sizes: &ByLayer<usize>) -> ByLayer<usize> {
-        let network = self.network;
-        let pins = &self.candidates.pins;
-        let mut spare = self.cores().saturating_sub(self.candidates.cores_by_width());
-        let mut copies: ByLayer<usize> = pins.iter().map(|pin| pin.copies.unwrap_or(1)).collect();
-        let claim =
-            |id: LayerId, copies: usize| (network[id].sources[0].shape.w / copies, Reverse(id));
-        let is_free = |&id: &LayerId| {
-            sizes[id] > 0 && pins[id].copies.is_none() && !network[id].is_fully_connected()
-        };
-        let mut queue: BinaryHeap<_> =
-            network.ids().filter(is_free).map(|id| claim(id, 1)).collect();
-        while let Some((_, Reverse(id))) = queue.pop() {
-            if spare > sizes[id] * (copies[id] + 1) && copies[id] < network[id].shape.h {
-                copies[id] += 1;
-                spare -= sizes[id];
-                queue.push(claim(id, copies[id]));
-            }
+/// For each layer. The next goes to the one with the most input columns for each copy, and on a tie
+/// to the earliest.
+fn copies(problem: &Problem) -> Vec<usize> {
+    let Problem { layers, crossbars_per_core, .. } = problem;
+    let mut spare =
+        problem.cores.len().saturating_sub(cores_before_copying(layers, *crossbars_per_core));
+    let mut copies = Vec::from_iter(layers.iter().map(|layer| layer.pin.copies.unwrap_or(1)));
+    let urgency = |index: usize, copies: usize| {
+        let columns = layers[index].input_shape.map_or(0, |[_, _, columns, _]| columns);
+        (columns / copies, Reverse(index))
+    };
+    let may_be_copied = |&index: &usize| {
+        let layer = &layers[index];
+        layer.dense.is_some() && layer.pin.copies.is_none() && !layer.is_fully_connected
+    };
+    let mut queue: BinaryHeap<_> =
+        (0..layers.len()).filter(may_be_copied).map(|index| urgency(index, 1)).collect();
+    while let Some((_, Reverse(index))) = queue.pop() {
+        let size = cores_per_copy(&layers[index], *crossbars_per_core);
+        let [_, rows, _, _] = layers[index].shape;
+        if spare > size * (copies[index] + 1) && copies[index] < rows {
+            copies[index] += 1;
+            spare -= size;
+            queue.push(urgency(index, copies[index]));
         }
-        copies
     }
+    copies
 }
 
-impl Candidates<'_> {
-    /// The cores that the `width` policy needs before it makes any copy.
-    pub fn cores_by_width(&self) -> usize {
-        let layers = self.network.layers.iter().zip(&self.pins);
-        let cores =
-            layers.map(|(layer, pin)| cores_per_copy(layer, self.core) * pin.copies.unwrap_or(1));
-        cores.sum::<usize>().max(1)
-    }
+/// With one copy of each layer, or as many as are pinned.
+fn cores_before_copying(layers: &[LayerInfo], crossbars_per_core: usize) -> usize {
+    let cores = |layer: &LayerInfo| {
+        cores_per_copy(layer, crossbars_per_core) * layer.pin.copies.unwrap_or(1)
+    };
+    layers.iter().map(cores).sum::<usize>().max(1)
 }
 
-/// The cores that one copy owns. Every layer counts as dense.
-fn cores_per_copy(layer: &Layer, core: &Core) -> usize {
-    let Some(conv) = layer.convolution() else { return 0 };
-    let cells = conv.cells(core.cells());
-    let per_core = core.crossbars();
-    let tall = cells.groups(conv.input().shape.c);
-    let wide = cells.crossbars(layer.shape.c);
-    if layer.is_fully_connected() {
-        cells.room(tall, 1).div_ceil(per_core) * wide
+/// In a fully connected layer, each column of crossbars has cores of its own.
+fn cores_per_copy(layer: &LayerInfo, crossbars_per_core: usize) -> usize {
+    let Some(dense) = layer.dense else { return 0 };
+    if layer.is_fully_connected {
+        dense.down.div_ceil(crossbars_per_core) * dense.across
     } else {
-        cells.room(conv.linear.window.taps() * tall, layer.shape.c).div_ceil(per_core)
+        dense.crossbars.div_ceil(crossbars_per_core)
     }
 }

@@ -1,87 +1,91 @@
-//! Cutting a model that is larger than the chip into segments, above the mapper.
+//! Cutting a model that is larger than the chip into segments, each of which is then mapped alone.
 //!
-//! A *unit* is a node of the graph with the work that is fused into it. A segment is a run of
-//! consecutive units, and becomes a graph of its own, with a port for each tensor that crosses a cut.
+//! - `fused` sees the graph as a list of *ops*: nodes with the work that is fused into them. A segment
+//!   is a run of consecutive ops.
+//! - `split` first cuts any layer that is itself larger than the chip into pieces.
+//! - `prices` estimates each segment that could be made, and `cuts` chooses among them.
+//! - `pinned` takes the cuts from a mapping file instead.
+//! - `extract` makes a segment a graph of its own, with a port for each tensor that crosses a cut.
+//! - `bound` has the lower bounds that hold wherever the cuts fall.
 
 mod bound;
 mod cuts;
 mod extract;
-mod pins;
+mod fused;
+mod pinned;
 mod prices;
 mod split;
-mod units;
 
 pub use bound::lower_bounds;
-pub use pins::{Pins, mapping_file};
+pub use fused::FusedGraph;
+pub use pinned::layer_pins;
 pub use split::is_piece_of;
-pub use units::Units;
 
+use super::policy::{Problem, Replication};
+use super::spec::{LayerPins, MappingSpec};
+use super::{Candidates, Lever, Settings};
 use crate::graph::Graph;
-use crate::options::{Lever, Options, Replication};
-use crate::spatial::{Candidates, Planner};
+use fused::indices;
 use pimc_base::Result;
 use pimc_base::error::Resource;
 use pimc_base::limits::{MAX_CORES, MAX_SEGMENTS};
 use pimc_base::text::counted;
-use pimc_target::{Chip, Target};
-use prices::Prices;
+use pimc_target::{Chip, CoreId, Target};
+use prices::CutPrices;
 use std::ops::Range;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Segment {
-    pub units: Range<usize>,
-    pub chip: usize,
-}
-
-/// Segments in the order in which they run. Their chips count up from 0.
-pub type Cuts = Vec<Segment>;
-
-pub struct Partition {
-    pub units: Units,
+/// A model that is ready to be cut, and the cuts that are worth compiling.
+pub struct Segmentation {
+    /// With its large layers in pieces.
+    pub fused: FusedGraph,
+    /// Each chip is one of these.
     pub target: Target,
     /// Those that the estimator prefers, and then the greedy ones if they differ.
     pub candidates: Vec<Cuts>,
 }
 
-/// Which runs of units a chip can hold.
-struct Room<'a> {
-    units: &'a Units,
-    candidates: &'a Candidates<'a>,
-    crossbars_per_core: usize,
+/// Segments in the order in which they run. Their chips count up from 0.
+pub type Cuts = Vec<Segment>;
+
+/// Consecutive ops that are on the crossbars of one chip at the same time.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Segment {
+    pub ops: Range<usize>,
+    pub chip: usize,
 }
 
-/// `options` has the pins of the layers, and a policy.
-pub fn partition(
-    graph: &Graph,
-    chip: &Chip,
-    weight_bits: u32,
-    options: &Options,
-    pins: &Pins,
-) -> Result<Partition> {
-    let core = &chip.plain_core(weight_bits)?;
-    let units = split::until_all_fit(graph, core, chip.cores(), options)?;
-    let candidates = Candidates::unpacked(&units.network, core, options)?;
-    let room =
-        Room { units: &units, candidates: &candidates, crossbars_per_core: core.crossbars() };
-    let pinned = pins.cuts(&units, options.chips)?;
-    let cores = chip.cores().unwrap_or_else(|| room.fewest_cores(pinned.as_ref(), options.chips));
-    let target = chip.resolve(weight_bits, cores)?;
-    let candidates = match pinned {
-        Some(cuts) => vec![cuts],
-        None => cuts_to_try(&room, &target, options)?,
-    };
-    candidates.iter().try_for_each(|cuts| require_runnable(cuts, chip))?;
-    Ok(Partition { units, target, candidates })
+impl Segmentation {
+    /// A chip with no core count gets the fewest cores on which nothing is reprogrammed.
+    pub fn new(
+        graph: &Graph,
+        chip: &Chip,
+        weight_bits: u32,
+        settings: &Settings,
+        spec: &MappingSpec,
+    ) -> Result<Self> {
+        let core = &chip.plain_core(weight_bits)?;
+        let fused = split::until_all_fit(graph, core, chip.cores(), settings)?;
+        let candidates = Candidates::unpacked(&fused.network, core, settings, &spec.layers)?;
+        let fit = Fit { fused: &fused, candidates: &candidates };
+        let pinned = pinned::cuts(spec, &fused, settings.chips)?;
+        let cores =
+            chip.cores().unwrap_or_else(|| fit.fewest_cores(pinned.as_ref(), settings.chips));
+        let target = chip.resolve(weight_bits, cores)?;
+        let candidates = match pinned {
+            Some(cuts) => vec![cuts],
+            None => cuts_to_try(&fit, &target, settings)?,
+        };
+        candidates.iter().try_for_each(|cuts| require_runnable(cuts, chip))?;
+        Ok(Self { fused, target, candidates })
+    }
 }
 
 /// Whether the weights are too many for the target, whatever is pinned.
-pub fn is_too_large(graph: &Graph, target: &Target, options: &Options) -> Result<bool> {
+pub fn is_too_large(graph: &Graph, target: &Target, settings: &Settings) -> Result<bool> {
     let core = target.plain_core();
-    let units = Units::new(graph.clone(), core);
-    let unpinned = options.unpinned();
-    let candidates = Candidates::unpacked(&units.network, core, &unpinned)?;
-    let needed = candidates.cores_for(&units.layers(&(0..units.len())), core.crossbars());
-    Ok(needed.is_none_or(|needed| needed > target.core_count()))
+    let fused = FusedGraph::new(graph.clone(), core);
+    let candidates = Candidates::unpacked(&fused.network, core, settings, &LayerPins::default())?;
+    Ok(!Fit { fused: &fused, candidates: &candidates }.holds(0..fused.len(), target.core_count()))
 }
 
 /// How many segments take turns on a chip.
@@ -94,27 +98,30 @@ pub fn chips(cuts: &[Segment]) -> usize {
     cuts.last().map_or(1, |last| last.chip + 1)
 }
 
+/// Whether some chip has more than one segment.
 pub fn reprograms(cuts: &[Segment]) -> bool {
     cuts.windows(2).any(|pair| pair[0].chip == pair[1].chip)
 }
 
-fn cuts_to_try(room: &Room, target: &Target, options: &Options) -> Result<Vec<Cuts>> {
-    let reach = room.reach(target.core_count());
-    if let Some(unit) = (0..reach.len()).find(|&unit| reach[unit] == unit) {
+fn cuts_to_try(fit: &Fit, target: &Target, settings: &Settings) -> Result<Vec<Cuts>> {
+    let furthest_end = fit.furthest_ends(target.core_count());
+    if let Some(op) = (0..furthest_end.len()).find(|&op| furthest_end[op] == op) {
         return Err(Resource::Cores.lacking(format!(
             "`{}` alone is larger than the chip with this mapping",
-            room.units.name(unit)
+            fit.fused.name(op)
         )));
     }
-    let chips = options.chips.min(reach.len());
-    let greedy = cuts::greedy(&reach, chips);
+    let chips = settings.chips.min(furthest_end.len());
+    let greedy = cuts::greedy(&furthest_end, chips);
     require_runnable(&greedy, target.chip())?;
-    if !options.uses(Lever::ChosenCuts) {
+    if !settings.uses(Lever::ChosenCuts) {
         return Ok(vec![greedy]);
     }
-    let planner = Planner::new(room.candidates, target, Replication::Balanced, target.core_count());
-    let prices = Prices::new(&planner, room.units, &reach, &greedy, options);
-    let chosen = cuts::cheapest(&prices, chips, options.objective, reprograms(&greedy));
+    settings.monitor.check()?;
+    let cores = CoreId::all_of(0..target.core_count());
+    let problem = Problem::new(fit.candidates, target, &cores, &*Replication::Balanced.policy());
+    let prices = CutPrices::new(&problem, target, fit.fused, &furthest_end, &greedy);
+    let chosen = cuts::cheapest(&prices, chips, settings.objective, reprograms(&greedy));
     let other = chosen.filter(|chosen| *chosen != greedy && chosen.len() <= MAX_SEGMENTS);
     Ok(other.into_iter().chain([greedy]).collect())
 }
@@ -137,36 +144,42 @@ fn require_runnable(cuts: &[Segment], chip: &Chip) -> Result<()> {
     Ok(())
 }
 
-impl Room<'_> {
-    fn holds(&self, units: Range<usize>, cores: usize) -> bool {
-        let needed = self.candidates.cores_for(&self.units.layers(&units), self.crossbars_per_core);
-        needed.is_some_and(|needed| needed <= cores)
+/// Which runs of ops a chip can hold, with one copy of each layer unless more are pinned.
+struct Fit<'a> {
+    fused: &'a FusedGraph,
+    candidates: &'a Candidates<'a>,
+}
+
+impl Fit<'_> {
+    fn holds(&self, ops: Range<usize>, cores: usize) -> bool {
+        self.candidates.fit(&indices(&self.fused.layers(&ops)), cores)
     }
 
-    /// For each unit, the end of the longest segment that starts with it.
-    fn reach(&self, cores: usize) -> Vec<usize> {
+    /// For each op, the end of the longest segment that starts with it. The window slides, so each end
+    /// is found from the one before.
+    fn furthest_ends(&self, cores: usize) -> Vec<usize> {
         let mut end = 0;
-        let reach_from = |start: usize| {
+        let end_from = |start: usize| {
             end = end.max(start);
             // Packing is a heuristic, so a part of what fitted may not.
             while end > start && !self.holds(start..end, cores) {
                 end -= 1;
             }
-            while end < self.units.len() && self.holds(start..end + 1, cores) {
+            while end < self.fused.len() && self.holds(start..end + 1, cores) {
                 end += 1;
             }
             end
         };
-        (0..self.units.len()).map(reach_from).collect()
+        (0..self.fused.len()).map(end_from).collect()
     }
 
-    /// On which no chip needs reprogramming, or else the pinned segments fit.
+    /// On which the pinned segments fit or, with none, one segment for each chip does.
     fn fewest_cores(&self, pinned: Option<&Cuts>, chips: usize) -> usize {
         let suffice = |cores: usize| match pinned {
-            Some(cuts) => cuts.iter().all(|segment| self.holds(segment.units.clone(), cores)),
+            Some(cuts) => cuts.iter().all(|segment| self.holds(segment.ops.clone(), cores)),
             None => {
-                let reach = self.reach(cores);
-                (0..chips).fold(0, |at, _| reach.get(at).copied().unwrap_or(at)) == reach.len()
+                let ends = self.furthest_ends(cores);
+                (0..chips).fold(0, |at, _| ends.get(at).copied().unwrap_or(at)) == ends.len()
             }
         };
         1 + Vec::from_iter(1..MAX_CORES).partition_point(|&cores| !suffice(cores))

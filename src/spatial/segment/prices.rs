@@ -1,21 +1,23 @@
 //! The estimated time of every segment that the cuts may make.
 
-use super::units::Traffic;
-use super::{Segment, Units};
-use crate::options::{Options, Replication};
-use crate::spatial::{Forecast, Planner};
+use super::fused::{Traffic, indices};
+use super::{FusedGraph, Segment};
+use crate::spatial::policy::balanced::forecast::{self, Forecast};
+use crate::spatial::policy::{Offer, Problem};
+use pimc_target::Target;
 use rayon::prelude::*;
 use std::ops::Range;
 
 /// About this many ends are tried for a segment, so that the work grows in step with the model.
 const ENDS: usize = 48;
 
-pub struct Prices {
-    /// The units before which a cut may fall, ascending, and then the end of the model.
-    pub places: Vec<usize>,
-    /// For each place, the segments that start there and fit, by their count of places.
+/// What each segment between two cut points would cost.
+pub struct CutPrices {
+    /// The ops before which a cut may fall, ascending, and then the end of the model.
+    pub points: Vec<usize>,
+    /// For each point, the segments that start there and fit, from the shortest to the longest.
     pub segments: Vec<Vec<Price>>,
-    /// For each place, passing on to another chip.
+    /// For each point, passing on to another chip.
     pub links: Vec<Link>,
 }
 
@@ -26,74 +28,78 @@ pub struct Price {
     pub programming: f64,
 }
 
+/// Between two chips.
 pub struct Link {
     pub latency_ns: f64,
     pub interval_ns: f64,
 }
 
 struct Pricer<'a> {
-    planner: &'a Planner<'a>,
-    units: &'a Units,
-    options: &'a Options,
+    problem: &'a Problem<'a>,
+    target: &'a Target,
+    fused: &'a FusedGraph,
 }
 
-impl Prices {
+impl CutPrices {
     pub fn new(
-        planner: &Planner,
-        units: &Units,
-        reach: &[usize],
+        problem: &Problem,
+        target: &Target,
+        fused: &FusedGraph,
+        furthest_end: &[usize],
         greedy: &[Segment],
-        options: &Options,
     ) -> Self {
-        let pricer = Pricer { planner, units, options };
-        let places = places(units, greedy);
+        let pricer = Pricer { problem, target, fused };
+        let points = points(fused, greedy);
         let from = |index: usize| {
-            let start = places[index];
-            let ends = places[index + 1..].iter().take_while(|&&end| end <= reach[start]);
+            let start = points[index];
+            let ends = points[index + 1..].iter().take_while(|&&end| end <= furthest_end[start]);
             ends.map(|&end| pricer.price(start..end)).collect()
         };
-        let link = |&place: &usize| {
-            let passage = planner.target.shared_costs().between_chips(units.crossing(place) as u64);
+        let link = |&point: &usize| {
+            let passage = target.shared_costs().between_chips(fused.crossing(point) as u64);
             Link { latency_ns: passage.batch_ns(1), interval_ns: passage.interval_ns }
         };
         Self {
-            segments: (0..places.len() - 1).into_par_iter().map(from).collect(),
-            links: places.iter().map(link).collect(),
-            places,
+            segments: (0..points.len() - 1).into_par_iter().map(from).collect(),
+            links: points.iter().map(link).collect(),
+            points,
         }
     }
 }
 
-/// In each stretch of units, the place at which the least data crosses. The greedy cuts join
+/// In each stretch of ops, the point at which the least data crosses. The greedy cuts join
 /// them, so that some choice always fits.
-fn places(units: &Units, greedy: &[Segment]) -> Vec<usize> {
-    let all = Vec::from_iter(0..units.len());
-    let stretches = all.chunks(units.len().div_ceil(ENDS * greedy.len()));
+fn points(fused: &FusedGraph, greedy: &[Segment]) -> Vec<usize> {
+    let all = Vec::from_iter(0..fused.len());
+    let stretches = all.chunks(fused.len().div_ceil(ENDS * greedy.len()));
     let narrowest =
-        stretches.filter_map(|own| own.iter().copied().min_by_key(|&at| units.crossing(at)));
-    let mut places: Vec<_> = narrowest.chain(greedy.iter().map(|one| one.units.end)).collect();
-    places.push(0);
-    places.sort_unstable();
-    places.dedup();
-    places
+        stretches.filter_map(|own| own.iter().copied().min_by_key(|&at| fused.crossing(at)));
+    let mut points: Vec<_> = narrowest.chain(greedy.iter().map(|one| one.ops.end)).collect();
+    points.push(0);
+    points.sort_unstable();
+    points.dedup();
+    points
 }
 
 impl Pricer<'_> {
-    fn price(&self, units: Range<usize>) -> Price {
-        let Self { planner, options, .. } = self;
-        let shared = planner.target.shared_costs();
-        let makes_copies = options.replication != Some(Replication::None);
+    /// Whatever the policy, a segment is taken to get the copies that `balanced` would give it, unless
+    /// the policy makes none.
+    fn price(&self, ops: Range<usize>) -> Price {
+        let Self { problem, target, .. } = self;
+        let settings = &problem.candidates.settings;
+        let makes_copies = settings.policy.profile().offer != Offer::FewestCores;
         let Forecast { run_ns, crossbars, weight_bits } =
-            planner.forecast(self.units.layers(&units), makes_copies);
-        let Traffic { loaded, stored } = self.units.traffic(&units);
-        let busiest_core = crossbars.div_ceil(planner.target.core_count());
-        let rows = busiest_core * planner.target.plain_core().cells().rows();
-        let programming_ns = planner.target.least_programming_ns(weight_bits.div_ceil(8), rows);
+            forecast::of_segment(problem, indices(&self.fused.layers(&ops)), makes_copies);
+        let Traffic { loaded, stored } = self.fused.traffic(&ops);
+        let busiest_core = crossbars.div_ceil(target.core_count());
+        let rows = busiest_core * target.plain_core().cells().rows();
+        let programming_ns = target.least_programming_ns(weight_bits.div_ceil(8), rows);
+        let shared = target.shared_costs();
         Price {
             run: run_ns
                 + shared.read_global(loaded as u64).ns
                 + shared.write_global(stored as u64).ns,
-            programming: programming_ns / options.batch as f64,
+            programming: programming_ns / settings.batch as f64,
         }
     }
 }

@@ -3,67 +3,67 @@
 //! Pieces take some of the output channels each, with their share of the fused tail. Only where one
 //! crossbar's width of outputs is too much do they take some inputs each, and add up their sums.
 
-use super::Units;
+use super::FusedGraph;
+use super::fused::indices;
 use crate::graph::{Expr, Graph, Linear, Node, NodeId, Op, Operand, Shape, Step, StepOp};
-use crate::options::Options;
-use crate::spatial::Candidates;
+use crate::spatial::spec::LayerPins;
+use crate::spatial::{Candidates, Settings};
 use pimc_base::error::Resource;
 use pimc_base::{Error, Result};
 use pimc_target::Core;
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
-/// A chip with no core count grows to fit instead.
+/// Splits layers until each fits so many cores alone. A chip with no core count grows to fit instead.
 pub fn until_all_fit(
     graph: &Graph,
     core: &Core,
     cores: Option<usize>,
-    options: &Options,
-) -> Result<Units> {
-    let mut units = Units::new(graph.clone(), core);
-    let unpinned = options.unpinned();
-    let Some(cores) = cores else { return Ok(units) };
+    settings: &Settings,
+) -> Result<FusedGraph> {
+    let mut fused = FusedGraph::new(graph.clone(), core);
+    let Some(cores) = cores else { return Ok(fused) };
     loop {
-        let candidates = Candidates::unpacked(&units.network, core, &unpinned)?;
-        let is_too_large = |&unit: &usize| {
-            let needed = candidates.cores_for(&units.unit(unit).layers, core.crossbars());
-            needed.is_none_or(|needed| needed > cores)
-        };
-        let large = Vec::from_iter((0..units.len()).filter(is_too_large));
+        // Pins name the pieces, so they cannot bear on how a layer is split.
+        let candidates =
+            Candidates::unpacked(&fused.network, core, settings, &LayerPins::default())?;
+        let is_too_large = |&op: &usize| !candidates.fit(&indices(&fused.op(op).layers), cores);
+        let large = Vec::from_iter((0..fused.len()).filter(is_too_large));
         if large.is_empty() {
-            return Ok(units);
+            return Ok(fused);
         }
-        let mut splitter = Splitter::new(units.graph.clone());
-        for unit in large {
-            splitter.split(Fused::of(&units, unit)?, core, cores * core.crossbars())?;
+        let mut splitter = Splitter::new(fused.graph.clone());
+        for op in large {
+            splitter.split(LargeLayer::of(&fused, op)?, core, cores * core.crossbars())?;
         }
-        units = Units::new(splitter.graph, core);
+        fused = FusedGraph::new(splitter.graph, core);
     }
 }
 
 /// A linear node, and the element-wise one that is fused after it.
-struct Fused {
+struct LargeLayer {
     id: NodeId,
     linear: Linear,
     input: NodeId,
     tail: Option<NodeId>,
 }
 
-impl Fused {
-    fn of(units: &Units, unit: usize) -> Result<Self> {
-        let graph = &units.graph;
-        let last = units.unit(unit).node;
-        let fused = graph.operands(last).into_iter().filter(|&id| units.maker(id).is_none());
-        let found = std::iter::once(last).chain(fused).find_map(|id| {
+impl LargeLayer {
+    fn of(fused: &FusedGraph, op: usize) -> Result<Self> {
+        let graph = &fused.graph;
+        let last = fused.op(op).node;
+        let inner = graph.operands(last).into_iter().filter(|&id| fused.producer(id).is_none());
+        let found = std::iter::once(last).chain(inner).find_map(|id| {
             let Op::Linear(linear) = &graph[id].op else { return None };
             let input = graph.operands(id)[0];
             let tail = (id != last).then_some(last);
             Some(Self { id, linear: linear.clone(), input, tail })
         });
-        found.ok_or_else(|| Error::Internal(format!("`{}` has no weights", units.name(unit))))
+        found.ok_or_else(|| Error::Internal(format!("`{}` has no weights", fused.name(op))))
     }
 }
 
+/// A graph whose large layers are being replaced by their pieces.
 struct Splitter {
     graph: Graph,
     names: FxHashSet<String>,
@@ -75,7 +75,8 @@ impl Splitter {
         Self { graph, names }
     }
 
-    fn split(&mut self, layer: Fused, core: &Core, crossbars: usize) -> Result<()> {
+    /// Into pieces of about so many crossbars. One that is still too large is split in the next round.
+    fn split(&mut self, layer: LargeLayer, core: &Core, crossbars: usize) -> Result<()> {
         let cells = core.cells().holding(layer.linear.weights.bits());
         let groups = layer.linear.groups;
         let inputs = self.graph[layer.input].shape.c;
@@ -102,7 +103,7 @@ impl Splitter {
         Ok(())
     }
 
-    fn by_outputs(&mut self, layer: &Fused, pieces: &[Range<usize>]) {
+    fn by_outputs(&mut self, layer: &LargeLayer, pieces: &[Range<usize>]) {
         let mut results = Vec::new();
         for outputs in pieces {
             let sums = self.output_piece(layer, outputs);
@@ -114,7 +115,7 @@ impl Splitter {
         self.replace(layer.tail.unwrap_or(layer.id), Op::Concat(ranges), &results);
     }
 
-    fn output_piece(&mut self, layer: &Fused, outputs: &Range<usize>) -> NodeId {
+    fn output_piece(&mut self, layer: &LargeLayer, outputs: &Range<usize>) -> NodeId {
         let Linear { groups, weights, bias, .. } = &layer.linear;
         let per_group = self.graph[layer.id].shape.c / groups;
         let own_groups = outputs.start / per_group..outputs.end.div_ceil(per_group);
@@ -131,7 +132,7 @@ impl Splitter {
 
     fn tail_piece(
         &mut self,
-        layer: &Fused,
+        layer: &LargeLayer,
         tail: NodeId,
         sums: NodeId,
         own: &Range<usize>,
@@ -156,7 +157,7 @@ impl Splitter {
     }
 
     /// The first piece has the bias, and each later one adds its sums to those so far.
-    fn by_inputs(&mut self, layer: &Fused, pieces: &[Range<usize>]) {
+    fn by_inputs(&mut self, layer: &LargeLayer, pieces: &[Range<usize>]) {
         let Node { shape, element, .. } = self.graph[layer.id];
         let left = Operand::Input(0);
         let right = Some(Operand::Input(1));
@@ -173,7 +174,7 @@ impl Splitter {
         }
     }
 
-    fn input_piece(&mut self, layer: &Fused, inputs: &Range<usize>) -> NodeId {
+    fn input_piece(&mut self, layer: &LargeLayer, inputs: &Range<usize>) -> NodeId {
         let linear = Linear {
             weights: layer.linear.weights.of_inputs(inputs.clone()),
             bias: layer.linear.bias.clone().filter(|_| inputs.start == 0),
@@ -232,4 +233,22 @@ fn label(kind: &str, channels: &Range<usize>) -> String {
 pub fn is_piece_of(name: &str, layer: &str) -> bool {
     let labels = name.strip_prefix(layer).and_then(|rest| rest.strip_prefix('['));
     labels.is_some_and(|labels| labels.contains(':') && labels.ends_with(']'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_are_even_whole_grains_and_at_least_two() {
+        assert_eq!(pieces(100, 16, 3), [0..32, 32..64, 64..100]);
+        assert_eq!(pieces(32, 16, 9), [0..16, 16..32]);
+        assert_eq!(pieces(3, 1, 0), [0..1, 1..2, 2..3]);
+    }
+
+    #[test]
+    fn a_piece_is_known_by_its_label() {
+        assert!(is_piece_of(&format!("fc{}", label("in ", &(0..512))), "fc"));
+        assert!(!is_piece_of("fc[0]", "fc") && !is_piece_of("fc2[0:8]", "fc"));
+    }
 }

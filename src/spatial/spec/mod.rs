@@ -1,182 +1,158 @@
-//! What a mapping file can say of a layer.
+//! The mapping file: what `--mapping` pins, and what `--emit mapping` writes.
+//!
+//! The text is parsed once, into a [`MappingSpec`]. Its names mean nothing until they meet a network,
+//! and a model in segments has several.
+//!
+//! - `pin` is what can be said of one layer, and whether that suits the layer.
+//! - `selector` is a layer's name, or a pattern of names.
+//! - `layers` gives each layer of a network its pin.
+//! - `write` makes the file that pins a whole mapping.
 
-mod entry;
-mod file;
-mod names;
+mod layers;
+mod pin;
+mod selector;
+mod write;
 
-pub use entry::Entry;
-pub use file::{Pins, mapping_file, parse};
+pub use layers::{LayerPins, ResolvedPins};
+pub use pin::{Pin, PinnedUnfolding};
+pub use selector::Selector;
+pub use write::{MappedSegment, mapping_file, mapping_file_in_segments};
 
-use super::{Layer, Network, SliceSize, Tile, Unfolding};
-use pimc_base::limits::MAX_CORES;
-use pimc_target::CoreId;
-use serde::{Deserialize, Serialize};
+use pimc_base::{Error, Result, json};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+use std::fmt::Display;
 
-/// Above any useful count, and low enough that products of counts cannot overflow.
-const LARGEST_COUNT: usize = 1 << 16;
+const FORMAT_VERSION: u32 = 1;
+const WEIGHT_BITS: &str = "weight_bits";
 
-/// The choices made for one layer. Those left out are the policy's.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+/// A mapping file. The default pins nothing.
+#[derive(Debug, Default)]
+pub struct MappingSpec {
+    /// These hold in every segment.
+    pub layers: LayerPins,
+    /// By name or pattern. They change the model itself, and so are kept apart from the pins.
+    pub weight_bits: BTreeMap<String, u8>,
+    /// Empty unless the file pins the cuts.
+    pub segments: Vec<SegmentPin>,
+}
+
+/// Where one segment starts, and what holds only there.
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Pin {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub copies: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unfolding: Option<Form>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub shift: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub in_core_copies: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub slice: Option<SliceSize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tile: Option<Tile>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cores: Option<Vec<CoreId>>,
-    /// It says nothing of the layer's own form, so [`parse`] moves it out.
-    #[serde(skip_serializing)]
-    stage: Option<usize>,
-    /// Only written. A width changes the model, and is taken out of a file before it is parsed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    weight_bits: Option<u8>,
+pub struct SegmentPin {
+    /// Its first layer.
+    pub from: String,
+    pub chip: Option<usize>,
+    /// These replace the file's own entries of the same name.
+    #[serde(default)]
+    pub layers: LayerPins,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Form {
-    Im2col,
-    Rows,
-    Columns,
-    Taps,
-    Vector,
+/// What is left of a file without its segments and widths.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    format_version: Option<u32>,
+    layers: LayerPins,
 }
 
-/// In a file, a tile is its rows, columns and channels.
-impl Serialize for Tile {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        [self.rows, self.columns, self.channels].serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Tile {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let [rows, columns, channels] = Deserialize::deserialize(deserializer)?;
-        Ok(Self { rows, columns, channels })
-    }
-}
-
-impl Pin {
-    pub fn crossbar_unfolding(&self) -> Option<Unfolding> {
-        match self.unfolding? {
-            Form::Im2col => Some(Unfolding::Im2col),
-            Form::Rows => Some(Unfolding::Rows),
-            Form::Columns => Some(Unfolding::Columns),
-            Form::Taps => Some(Unfolding::Taps),
-            Form::Vector => None,
+impl MappingSpec {
+    /// Checks all that can be checked without a model.
+    pub fn parse(text: Option<&str>) -> Result<Self> {
+        let Some(text) = text else { return Ok(Self::default()) };
+        let mut file: Map<String, Value> = json::parse(text.as_bytes()).map_err(malformed)?;
+        file.values_mut().for_each(json::make_whole);
+        let mut segments = Vec::new();
+        if let Some(listed) = file.remove("segments") {
+            segments = parse_segments(listed)?;
+            file.entry("layers").or_insert(Map::new().into());
         }
-    }
-
-    pub fn asks_for_crossbars(&self) -> bool {
-        self.crossbar_unfolding().is_some()
-            || self.shift.is_some()
-            || self.in_core_copies.is_some()
-            || self.slice.is_some()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    /// Whether both say the same of the crossbars. Their tiles may differ.
-    pub fn has_crossbars_of(&self, other: &Self) -> bool {
-        *self == Self { tile: self.tile, ..other.clone() }
-    }
-
-    /// With what it leaves open taken from `other`.
-    fn or(self, other: Self) -> Self {
-        Self {
-            copies: self.copies.or(other.copies),
-            unfolding: self.unfolding.or(other.unfolding),
-            shift: self.shift.or(other.shift),
-            in_core_copies: self.in_core_copies.or(other.in_core_copies),
-            slice: self.slice.or(other.slice),
-            tile: self.tile.or(other.tile),
-            cores: self.cores.or(other.cores),
-            stage: self.stage.or(other.stage),
-            weight_bits: None,
-        }
-    }
-
-    /// Only what says where a layer runs, and not how its weights lie.
-    fn for_no_weights(&self) -> Self {
-        Self { tile: self.tile, cores: self.cores.clone(), stage: self.stage, ..Self::default() }
-    }
-
-    fn check(&self, layer: &Layer, network: &Network) -> Result<(), String> {
-        self.check_ranges(layer)?;
-        let Some(conv) = layer.convolution() else {
-            return if self.asks_for_crossbars() {
-                Err("it has no weights, so only `copies`, `tile`, `cores` and `stage` apply".into())
-            } else {
-                Ok(())
-            };
+        let weight_bits = match file.get_mut("layers") {
+            Some(Value::Object(entries)) => take_weight_bits(entries)?,
+            _ => BTreeMap::new(),
         };
-        let users = network.users[conv.weights].iter();
-        let positions =
-            || users.clone().map(|&user| network[user].shape.positions()).fold(0, usize::max);
-        let is_vector = self.unfolding == Some(Form::Vector);
-        let x = conv.linear.window.x;
-        if self.copies.is_some_and(|copies| copies > positions()) && !layer.is_depthwise() {
-            Err(format!("it has {} output positions, so it cannot use more copies", positions()))
-        } else if is_vector && !layer.is_depthwise() {
-            Err("only a depthwise convolution can run on the vector unit".into())
-        } else if is_vector && self.asks_for_crossbars() {
-            Err("`shift`, `in_core_copies` and `slice` do not apply on the vector unit".into())
-        } else if self.unfolding == Some(Form::Columns)
-            && Unfolding::Columns.overlap(x, self.shift.unwrap_or(1)) == 0
-        {
-            Err("`columns` needs windows that overlap along a row with no dilation, and a `shift` that divides (kernel columns - 1) / stride".into())
-        } else if self.unfolding == Some(Form::Taps)
-            && Unfolding::Taps.stacked(conv.linear.window, self.shift.unwrap_or(1)) == 1
-        {
-            Err("`taps` needs all that `columns` does, and a kernel of several rows with no stride or dilation down the image".into())
-        } else if self.shift > Some(1) && x.dilation > 1 && x.taps > 1 {
-            Err("a dilated kernel cannot be shifted".into())
-        } else {
-            Ok(())
+        let File { format_version, layers } = json::from_value(file.into()).map_err(malformed)?;
+        if let Some(version) = format_version.filter(|&version| version != FORMAT_VERSION) {
+            return Err(malformed(format!("format {version} is not known to this release")));
         }
+        Ok(Self { layers, weight_bits, segments })
     }
 
-    fn check_ranges(&self, layer: &Layer) -> Result<(), String> {
-        let counts = [
-            ("copies", self.copies),
-            ("shift", self.shift),
-            ("in_core_copies", self.in_core_copies),
-        ];
-        let is_unusable = |count: usize| count == 0 || count > LARGEST_COUNT;
-        if let Some((key, _)) = counts.iter().find(|(_, count)| count.is_some_and(is_unusable)) {
-            return Err(format!("`{key}` must be from 1 to {LARGEST_COUNT}"));
-        }
-        if self.slice.is_some_and(|s| [s.outputs, s.inputs, s.rows, s.columns].contains(&0)) {
-            return Err("`slice` has a zero in it".into());
-        }
-        let rows = layer.shape.h;
-        let channels = layer.shape.c;
-        let columns = layer.shape.w.next_multiple_of(self.shift.unwrap_or(1));
-        let is_inside = |tile: Tile| {
-            (1..=rows).contains(&tile.rows)
-                && (1..=columns).contains(&tile.columns)
-                && (1..=channels).contains(&tile.channels)
+    pub fn has_cuts(&self) -> bool {
+        !self.segments.is_empty()
+    }
+}
+
+/// The error for a pin that does not suit the layer, or the entry, of this name.
+pub fn unsuitable(name: &str, why: &str) -> Error {
+    Error::Usage(format!("the mapping of `{name}`: {why}"))
+}
+
+fn malformed(cause: impl Display) -> Error {
+    Error::Invalid(format!("the mapping file: {cause}"))
+}
+
+fn parse_segments(listed: Value) -> Result<Vec<SegmentPin>> {
+    let segments = listed.as_array().into_iter().flatten();
+    let mut entries = segments.filter_map(|segment| segment["layers"].as_object()).flatten();
+    if let Some((name, _)) = entries.find(|(_, pin)| pin.get(WEIGHT_BITS).is_some()) {
+        let why = "`weight_bits` belongs in the file's own `layers`, not in a segment's";
+        return Err(unsuitable(name, why));
+    }
+    let segments: Vec<SegmentPin> =
+        json::from_value(listed).map_err(|cause| malformed(format!("segments: {cause}")))?;
+    if segments.is_empty() {
+        return Err(malformed("`segments` lists none"));
+    }
+    Ok(segments)
+}
+
+/// An entry that says nothing else goes too: it names a node of the model, which may be no layer.
+fn take_weight_bits(entries: &mut Map<String, Value>) -> Result<BTreeMap<String, u8>> {
+    let mut widths = BTreeMap::new();
+    for (name, pin) in entries.iter_mut() {
+        let Some(value) = pin.as_object_mut().and_then(|keys| keys.remove(WEIGHT_BITS)) else {
+            continue;
         };
-        if !self.tile.is_none_or(is_inside) {
-            return Err(format!(
-                "`tile` must be from [1, 1, 1] to [{rows}, {columns}, {channels}]"
-            ));
+        let Some(bits @ 2..=8) = value.as_u64() else {
+            let why = format!("`weight_bits` must be from 2 to 8, not {value}");
+            return Err(unsuitable(name, &why));
+        };
+        widths.insert(name.clone(), bits as u8);
+    }
+    entries.retain(|name, pin| !widths.contains_key(name) || *pin != Value::Object(Map::new()));
+    Ok(widths)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_falls_into_widths_pins_and_cuts() {
+        let text = r#"{"layers": {"a": {"weight_bits": 4.0}, "b*": {"weight_bits": 2, "copies": 3}},
+                       "segments": [{"from": "b1", "chip": 1, "layers": {"b1": {"shift": 2}}}]}"#;
+        let spec = MappingSpec::parse(Some(text)).unwrap();
+        assert_eq!(spec.weight_bits, [("a".into(), 4), ("b*".into(), 2)].into());
+        let pins = |text: &str| serde_json::from_str::<LayerPins>(text).unwrap();
+        assert_eq!(spec.layers, pins(r#"{"b*": {"copies": 3}}"#));
+        let [segment] = &spec.segments[..] else { panic!("{spec:?}") };
+        assert_eq!((&*segment.from, segment.chip), ("b1", Some(1)));
+        assert_eq!(segment.layers, pins(r#"{"b1": {"shift": 2}}"#));
+    }
+
+    #[test]
+    fn an_error_names_its_key() {
+        for (text, cause) in [
+            ("{}", "missing field `layers`"),
+            (r#"{"layers": {"a": {"copy": 2}}}"#, "layers.a.copy: unknown field"),
+            (r#"{"segments": [{"from": "a", "layers": {"a": {"tile": 1}}}]}"#, "[0].layers.a.tile"),
+            (r#"{"format_version": 2, "layers": {}}"#, "format 2 is not known"),
+        ] {
+            let error = MappingSpec::parse(Some(text)).unwrap_err().to_string();
+            assert!(error.starts_with("the mapping file: ") && error.contains(cause), "{error}");
         }
-        let exist = |cores: &Vec<CoreId>| cores.iter().all(|core| core.index() < MAX_CORES);
-        if self.cores.as_ref().is_some_and(|cores| cores.is_empty() || !exist(cores)) {
-            return Err(format!("`cores` must list at least one core, each below {MAX_CORES}"));
-        }
-        Ok(())
     }
 }

@@ -1,4 +1,7 @@
 //! The places at which a graph may be cut, and the data that crosses them.
+//!
+//! A cut must not fall between a node and the work that is fused after it, so the graph is seen as a
+//! list of fused operations, or *ops*, which are numbered in the order in which they run.
 
 use crate::graph::{Graph, NodeId, Op};
 use crate::spatial::network::state::Keeping;
@@ -8,19 +11,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-pub struct Units {
+/// A graph, and its ops.
+pub struct FusedGraph {
     pub graph: Graph,
     /// That of the whole graph.
     pub network: Network,
-    units: Vec<Unit>,
-    /// The unit that computes a node. Inputs, constants and concatenations have none, since each
+    ops: Vec<FusedOp>,
+    /// The op that computes a node. Inputs, constants and concatenations have none, since each
     /// segment that reads them has its own.
-    makers: FxHashMap<NodeId, usize>,
+    producers: FxHashMap<NodeId, usize>,
     last_readers: ByLayer<LayerId>,
 }
 
-pub(super) struct Unit {
+pub(super) struct FusedOp {
+    /// The last of its nodes, which has its result.
     pub node: NodeId,
+    /// The layers that it becomes: more than one if it takes several steps.
     pub layers: Range<LayerId>,
 }
 
@@ -30,7 +36,7 @@ pub struct Traffic {
     pub stored: usize,
 }
 
-impl Units {
+impl FusedGraph {
     pub fn new(graph: Graph, core: &Core) -> Self {
         let (network, nodes) = spatial::network_with_nodes(
             &graph,
@@ -38,38 +44,39 @@ impl Units {
             core.addressable_bytes(),
             Keeping::default(),
         );
-        let mut units = Vec::new();
-        let mut makers = FxHashMap::default();
+        let mut ops = Vec::new();
+        let mut producers = FxHashMap::default();
         let mut start = LayerId::new(0);
         for own in nodes.raw.chunk_by(|a, b| a == b) {
             let node = own[0];
             let end = start + own.len();
             let is_made = !matches!(graph[node].op, Op::Input | Op::Constant(_) | Op::Concat(_));
             if is_made {
-                makers.insert(node, units.len());
+                producers.insert(node, ops.len());
             }
             if is_made || graph.is_output(node) {
-                units.push(Unit { node, layers: start..end });
+                ops.push(FusedOp { node, layers: start..end });
             }
             start = end;
         }
         let last = |(id, readers): (LayerId, &Vec<LayerId>)| readers.last().copied().unwrap_or(id);
         let last_readers = network.readers().iter_enumerated().map(last).collect();
-        Self { graph, network, units, makers, last_readers }
+        Self { graph, network, ops, producers, last_readers }
     }
 
+    /// The count of ops.
     pub fn len(&self) -> usize {
-        self.units.len()
+        self.ops.len()
     }
 
     /// That of its first layer.
-    pub fn name(&self, unit: usize) -> &str {
-        &self.network[self.units[unit].layers.start].name
+    pub fn name(&self, op: usize) -> &str {
+        &self.network[self.ops[op].layers.start].name
     }
 
-    /// The names of the layers in these units whose weights some other unit has too.
-    pub fn sharing_weights(&self, units: &Range<usize>) -> BTreeSet<String> {
-        let own = self.layers(units);
+    /// The names of the layers in these ops whose weights some other op has too.
+    pub fn sharing_weights(&self, ops: &Range<usize>) -> BTreeSet<String> {
+        let own = self.layers(ops);
         let is_shared = |layer: &&Layer| {
             let mut users =
                 layer.convolution().into_iter().flat_map(|c| &self.network.users[c.weights]);
@@ -79,34 +86,36 @@ impl Units {
         layers.filter(is_shared).map(|layer| layer.name.clone()).collect()
     }
 
-    pub(super) fn unit(&self, unit: usize) -> &Unit {
-        &self.units[unit]
+    pub(super) fn op(&self, op: usize) -> &FusedOp {
+        &self.ops[op]
     }
 
-    /// The unit of the layer of this name. A load belongs to the unit after it.
+    /// The op of the layer of this name. A load belongs to the op after it.
     pub(super) fn find(&self, layer: &str) -> Option<usize> {
         let id = self.network.layers.position(|known| known.name == layer)?;
-        Some(self.units.partition_point(|unit| unit.layers.end <= id))
+        Some(self.ops.partition_point(|op| op.layers.end <= id))
     }
 
-    pub(super) fn maker(&self, node: NodeId) -> Option<usize> {
-        self.makers.get(&node).copied()
+    pub(super) fn producer(&self, node: NodeId) -> Option<usize> {
+        self.producers.get(&node).copied()
     }
 
-    pub(super) fn layers(&self, units: &Range<usize>) -> Range<LayerId> {
-        let end_before = |unit: usize| match unit.checked_sub(1) {
-            Some(earlier) => self.units[earlier].layers.end,
+    /// Those of these ops, with the loads that come before each.
+    pub(super) fn layers(&self, ops: &Range<usize>) -> Range<LayerId> {
+        let end_before = |op: usize| match op.checked_sub(1) {
+            Some(earlier) => self.ops[earlier].layers.end,
             None => LayerId::new(0),
         };
-        end_before(units.start)..end_before(units.end)
+        end_before(ops.start)..end_before(ops.end)
     }
 
-    pub(super) fn traffic(&self, units: &Range<usize>) -> Traffic {
-        let own = self.layers(units);
+    /// If these ops were a segment.
+    pub(super) fn traffic(&self, ops: &Range<usize>) -> Traffic {
+        let own = self.layers(ops);
         let network = &self.network;
         let mut loaded = FxHashSet::default();
         let mut stored = 0;
-        for id in (own.start.index()..own.end.index()).map(LayerId::new) {
+        for id in indices(&own).map(LayerId::new) {
             let layer = &network[id];
             loaded.extend(layer.producers().filter(|&from| from < own.start || self.is_load(from)));
             let is_read_later = self.last_readers[id] >= own.end && !self.is_load(id);
@@ -118,9 +127,9 @@ impl Units {
         Traffic { loaded, stored }
     }
 
-    /// The bytes that are computed before this unit, and read by it or after it.
-    pub(super) fn crossing(&self, unit: usize) -> usize {
-        let cut = self.layers(&(0..unit)).end;
+    /// The bytes that are computed before this op, and read by it or after it.
+    pub(super) fn crossing(&self, op: usize) -> usize {
+        let cut = self.layers(&(0..op)).end;
         let earlier = self.network.ids().take(cut.index());
         let live = earlier.filter(|&id| self.last_readers[id] >= cut && !self.is_load(id));
         live.map(|id| self.network.result_bytes(&self.network[id])).sum()
@@ -129,4 +138,9 @@ impl Units {
     fn is_load(&self, id: LayerId) -> bool {
         matches!(self.network[id].head, Head::Load(_))
     }
+}
+
+/// The same layers, as a policy numbers them.
+pub(super) fn indices(layers: &Range<LayerId>) -> Range<usize> {
+    layers.start.index()..layers.end.index()
 }
