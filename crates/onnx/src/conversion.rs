@@ -4,13 +4,17 @@ use crate::model::{NodeExt, NodeProto, Stored};
 use pimc_base::tensor::DataType;
 use pimc_base::{Result, invalid};
 
+/// The operator that makes integers of reals.
 pub const QUANTIZE: &str = "QuantizeLinear";
+/// The operator that makes reals of integers.
 pub const DEQUANTIZE: &str = "DequantizeLinear";
 
+/// Whether the node is one of the two.
 pub fn is_conversion(node: &NodeProto) -> bool {
     node.is(QUANTIZE) || node.is(DEQUANTIZE)
 }
 
+/// The type of the node's result, given that of its zero point if it has one.
 pub fn result_kind(node: &NodeProto, zero_point: Option<DataType>) -> Result<DataType> {
     match (zero_point, node.int("output_dtype")) {
         _ if node.is(DEQUANTIZE) => Ok(DataType::F32),
@@ -28,6 +32,8 @@ pub fn limits(kind: DataType) -> Result<[i64; 2]> {
     }
 }
 
+/// Computes the node. Its scales may be one for all elements, one for each index of an axis, or one
+/// for each block along an axis.
 pub fn convert(
     node: &NodeProto,
     data: &Stored,
@@ -40,15 +46,15 @@ pub fn convert(
     if !scale.is_finite() || (node.is(QUANTIZE) && scale.floats().any(|scale| scale == 0.0)) {
         invalid!("its scale is zero, infinite or NaN");
     }
-    let sharing = Sharing::of(node, &data.shape, scale)?;
+    let granularity = Granularity::of(node, &data.shape, scale)?;
     let parameters = |index: usize| {
-        let channel = sharing.scale_of(index);
+        let channel = granularity.scale_of(index);
         (scale.float(channel), zero.map_or(0, |zero| zero.int(channel % zero.elements())))
     };
     let shape = data.shape.clone();
     let indices = 0..data.elements();
     let zero_at =
-        |index| zero.map_or(0.0, |zero| zero.float(sharing.scale_of(index) % zero.elements()));
+        |index| zero.map_or(0.0, |zero| zero.float(granularity.scale_of(index) % zero.elements()));
     if node.is(DEQUANTIZE) && matches!(data.kind, DataType::Small(_)) {
         let real = |index| (data.float(index) - zero_at(index)) * parameters(index).0;
         return Ok(Stored::from_floats(shape, indices.map(real)));
@@ -74,14 +80,14 @@ pub fn convert(
 }
 
 /// Which elements share a scale.
-enum Sharing {
+enum Granularity {
     /// One for each index of an axis, after which come `inner` elements.
     Axis { size: usize, inner: usize },
     /// One for each `block` indices of such an axis, and for each index of every other.
     Blocks { size: usize, inner: usize, block: usize },
 }
 
-impl Sharing {
+impl Granularity {
     fn of(node: &NodeProto, shape: &[usize], scale: &Stored) -> Result<Self> {
         let scales = scale.elements();
         let axis = node.int("axis").unwrap_or(1);

@@ -1,51 +1,67 @@
 //! Operators that read or write the elements that another tensor names.
 
+use super::arrays::{
+    all_coordinates, gather_offsets, offset_of, reshaped, resolve_index, take_along, with_size,
+};
+use super::call::{KernelCall, axis, require_elements};
 use super::elementwise::{ADD, Binary, MAX, MIN, MUL};
-use super::layout::{flat, picked, positions, reshaped, resized, taken, wrapped};
-use super::step::{Step, axis};
+use super::kernel::{Kernel, kernel};
 use crate::model::{NodeExt, Stored};
 use pimc_base::limits::checked_elements;
 use pimc_base::{Result, invalid, unsupported};
 
+pub const KERNELS: &[Kernel] = &[
+    kernel("Gather", gather),
+    kernel("GatherElements", gather_elements),
+    kernel("GatherND", gather_slices),
+    kernel("Scatter", scatter_elements),
+    kernel("ScatterElements", scatter_elements),
+    kernel("ScatterND", scatter_slices),
+    kernel("ArrayFeatureExtractor", extract_features),
+    kernel("TensorScatter", write_cache),
+    kernel("OneHot", one_hot),
+    kernel("ReverseSequence", reverse_sequences),
+];
+
 fn looked_up(x: &Stored, axis: usize, indices: &Stored) -> Result<Stored> {
-    let indices = indices.ints().map(|index| wrapped(index, x.shape[axis]));
-    taken(x, axis, &indices.collect::<Result<Vec<_>>>()?)
+    let indices = indices.ints().map(|index| resolve_index(index, x.shape[axis]));
+    take_along(x, axis, &indices.collect::<Result<Vec<_>>>()?)
 }
 
-pub fn gather(step: &Step) -> Result<Stored> {
-    let x = step.input(0)?;
-    let indices = step.input(1)?;
-    let axis = step.axis(0)?;
+fn gather(call: &KernelCall) -> Result<Stored> {
+    let x = call.input(0)?;
+    let indices = call.input(1)?;
+    let axis = call.axis(0)?;
     let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
     reshaped(&looked_up(x, axis, indices)?, shape)
 }
 
-pub fn extract_features(step: &Step) -> Result<Stored> {
-    let x = match step.input(0)? {
+fn extract_features(call: &KernelCall) -> Result<Stored> {
+    let x = match call.input(0)? {
         list if list.shape.len() < 2 => reshaped(list, vec![1, list.elements()])?,
         x => x.clone(),
     };
-    looked_up(&x, x.shape.len() - 1, step.input(1)?)
+    looked_up(&x, x.shape.len() - 1, call.input(1)?)
 }
 
 /// The element of the data that each index of GatherElements or ScatterElements names.
-fn element_offsets(step: &Step) -> Result<Vec<usize>> {
-    let x = step.input(0)?;
-    let indices = step.input(1)?;
-    let axis = step.axis(0)?;
+fn element_offsets(call: &KernelCall) -> Result<Vec<usize>> {
+    let x = call.input(0)?;
+    let indices = call.input(1)?;
+    let axis = call.axis(0)?;
     let fits = |other: usize| other == axis || indices.shape[other] <= x.shape[other];
     if indices.shape.len() != x.shape.len() || !(0..x.shape.len()).all(fits) {
         invalid!("indices of shape {:?} do not fit data of shape {:?}", indices.shape, x.shape);
     }
     let offset = |(mut at, index): (Vec<usize>, i64)| {
-        at[axis] = wrapped(index, x.shape[axis])?;
-        Ok(flat(&x.shape, &at))
+        at[axis] = resolve_index(index, x.shape[axis])?;
+        Ok(offset_of(&x.shape, &at))
     };
-    positions(&indices.shape)?.zip(indices.ints()).map(offset).collect()
+    all_coordinates(&indices.shape)?.zip(indices.ints()).map(offset).collect()
 }
 
-pub fn gather_elements(step: &Step) -> Result<Stored> {
-    Ok(picked(step.input(0)?, step.input(1)?.shape.clone(), element_offsets(step)?))
+fn gather_elements(call: &KernelCall) -> Result<Stored> {
+    Ok(gather_offsets(call.input(0)?, call.input(1)?.shape.clone(), element_offsets(call)?))
 }
 
 /// The elements of the data that the index tuples of GatherND or ScatterND name.
@@ -54,10 +70,10 @@ struct Slices {
     offsets: Vec<usize>,
 }
 
-fn slices(step: &Step) -> Result<Slices> {
-    let x = step.input(0)?;
-    let indices = step.input(1)?;
-    let batch = usize::try_from(step.int("batch_dims").unwrap_or(0)).unwrap_or(usize::MAX);
+fn slices(call: &KernelCall) -> Result<Slices> {
+    let x = call.input(0)?;
+    let indices = call.input(1)?;
+    let batch = usize::try_from(call.int("batch_dims").unwrap_or(0)).unwrap_or(usize::MAX);
     let fits = |&(&depth, tuples): &(&usize, &[usize])| {
         batch <= tuples.len()
             && batch + depth <= x.shape.len()
@@ -70,58 +86,67 @@ fn slices(step: &Step) -> Result<Slices> {
     let shape = [tuples, rest].concat();
     let run = rest.iter().product::<usize>();
     let mut offsets = Vec::with_capacity(checked_elements(&shape)?);
-    for (tuple, mut at) in positions(tuples)?.enumerate() {
+    for (tuple, mut at) in all_coordinates(tuples)?.enumerate() {
         at.truncate(batch);
-        for (place, &size) in named[batch..].iter().enumerate() {
-            at.push(wrapped(indices.int(tuple * depth + place), size)?);
+        for (position, &size) in named[batch..].iter().enumerate() {
+            at.push(resolve_index(indices.int(tuple * depth + position), size)?);
         }
-        offsets.extend((flat(named, &at) * run..).take(run));
+        offsets.extend((offset_of(named, &at) * run..).take(run));
     }
     Ok(Slices { shape, offsets })
 }
 
-pub fn gather_slices(step: &Step) -> Result<Stored> {
-    let Slices { shape, offsets } = slices(step)?;
-    Ok(picked(step.input(0)?, shape, offsets))
+fn gather_slices(call: &KernelCall) -> Result<Stored> {
+    let Slices { shape, offsets } = slices(call)?;
+    Ok(gather_offsets(call.input(0)?, shape, offsets))
 }
 
-pub fn scatter_elements(step: &Step) -> Result<Stored> {
-    scattered(step, step.input(2)?, &element_offsets(step)?)
+fn scatter_elements(call: &KernelCall) -> Result<Stored> {
+    scattered(call, call.input(2)?, &element_offsets(call)?)
 }
 
-pub fn scatter_slices(step: &Step) -> Result<Stored> {
-    scattered(step, step.input(2)?, &slices(step)?.offsets)
+fn scatter_slices(call: &KernelCall) -> Result<Stored> {
+    scattered(call, call.input(2)?, &slices(call)?.offsets)
 }
 
 /// TensorScatter.
-pub fn write_cache(step: &Step) -> Result<Stored> {
-    let cache = step.input(0)?;
-    let update = step.input(1)?;
-    let axis = step.axis(-2)?;
+fn write_cache(call: &KernelCall) -> Result<Stored> {
+    let cache = call.input(0)?;
+    let update = call.input(1)?;
+    let axis = call.axis(-2)?;
     if update.shape.len() != cache.shape.len()
-        || resized(&update.shape, axis, cache.shape[axis]) != cache.shape
+        || with_size(&update.shape, axis, cache.shape[axis]) != cache.shape
     {
         invalid!("an update of shape {:?} does not fit a cache of {:?}", update.shape, cache.shape);
     }
-    let wraps = step.choice("mode", &["linear", "circular"])? == "circular";
+    require_elements(call.optional(2), "write_indices", cache.shape[0])?;
+    let wraps = call.choice("mode", &["linear", "circular"])? == "circular";
     let target = |mut at: Vec<usize>| {
-        let place = step.optional(2).map_or(0, |starts| starts.int(at[0])) + at[axis] as i64;
+        let start = call.optional(2).map_or(0, |starts| starts.int(at[0]));
+        let position = start.saturating_add(at[axis] as i64);
         let size = cache.shape[axis];
-        at[axis] = wrapped(if wraps { place.rem_euclid(size.max(1) as i64) } else { place }, size)?;
-        Ok(flat(&cache.shape, &at))
+        at[axis] = resolve_index(
+            if wraps { position.rem_euclid(size.max(1) as i64) } else { position },
+            size,
+        )?;
+        Ok(offset_of(&cache.shape, &at))
     };
-    scattered(step, update, &positions(&update.shape)?.map(target).collect::<Result<Vec<_>>>()?)
+    scattered(
+        call,
+        update,
+        &all_coordinates(&update.shape)?.map(target).collect::<Result<Vec<_>>>()?,
+    )
 }
 
-fn scattered(step: &Step, updates: &Stored, targets: &[usize]) -> Result<Stored> {
-    let x = step.input(0)?;
+fn scattered(call: &KernelCall, updates: &Stored, targets: &[usize]) -> Result<Stored> {
+    let x = call.input(0)?;
     if updates.elements() != targets.len() {
         invalid!("it has {} updates for {} places", updates.elements(), targets.len());
     }
-    if step.text("reduction") == Some("mean") {
+    if call.text("reduction") == Some("mean") {
         unsupported!("its reduction \"mean\" is not supported");
     }
-    let join = match step.choice("reduction", &["none", "add", "mul", "max", "min"])? {
+    let join = match call.choice("reduction", &["none", "add", "mul", "max", "min"])? {
         "add" => ADD,
         "mul" => MUL,
         "max" => MAX,
@@ -142,30 +167,31 @@ fn scattered(step: &Step, updates: &Stored, targets: &[usize]) -> Result<Stored>
     Ok(Stored::from_ints(x.kind, x.shape.clone(), values))
 }
 
-pub fn one_hot(step: &Step) -> Result<Stored> {
-    let indices = step.input(0)?;
-    let values = step.input(2)?;
-    let (Some(depth @ 1.0..), 2) = (step.scalar(1), values.elements()) else {
+fn one_hot(call: &KernelCall) -> Result<Stored> {
+    let indices = call.input(0)?;
+    let values = call.input(2)?;
+    let depth = call.scalar(1).unwrap_or(0.0) as usize;
+    if depth == 0 || values.elements() != 2 {
         invalid!("it needs a positive depth and two values");
-    };
+    }
     let mut shape = indices.shape.clone();
-    let depth = depth as usize;
-    let added = axis(step.int("axis").unwrap_or(-1), shape.len() + 1)?;
+
+    let added = axis(call.int("axis").unwrap_or(-1), shape.len() + 1)?;
     shape.insert(added, depth);
     let is_hot = |mut at: Vec<usize>| {
         let class = at.remove(added);
-        usize::from(
-            wrapped(indices.int(flat(&indices.shape, &at)), depth).is_ok_and(|hot| hot == class),
-        )
+        let index = indices.int(offset_of(&indices.shape, &at));
+        // A negative index counts from the end, and one outside the depth marks nothing.
+        usize::from(index == class as i64 || index == class as i64 - depth as i64)
     };
-    Ok(picked(values, shape.clone(), positions(&shape)?.map(is_hot)))
+    Ok(gather_offsets(values, shape.clone(), all_coordinates(&shape)?.map(is_hot)))
 }
 
-pub fn reverse_sequences(step: &Step) -> Result<Stored> {
-    let x = step.input(0)?;
-    let lengths = step.input(1)?;
-    let batch = axis(step.int("batch_axis").unwrap_or(1), x.shape.len())?;
-    let time = axis(step.int("time_axis").unwrap_or(0), x.shape.len())?;
+fn reverse_sequences(call: &KernelCall) -> Result<Stored> {
+    let x = call.input(0)?;
+    let lengths = call.input(1)?;
+    let batch = axis(call.int("batch_axis").unwrap_or(1), x.shape.len())?;
+    let time = axis(call.int("time_axis").unwrap_or(0), x.shape.len())?;
     let fits = |length| (0..=x.shape[time] as i64).contains(&length);
     if lengths.elements() != x.shape[batch] || !lengths.ints().all(fits) {
         invalid!("its lengths do not fit a tensor of shape {:?}", x.shape);
@@ -173,7 +199,7 @@ pub fn reverse_sequences(step: &Step) -> Result<Stored> {
     let source = |mut at: Vec<usize>| {
         let length = lengths.int(at[batch]) as usize;
         at[time] = length.checked_sub(at[time] + 1).unwrap_or(at[time]);
-        flat(&x.shape, &at)
+        offset_of(&x.shape, &at)
     };
-    Ok(picked(x, x.shape.clone(), positions(&x.shape)?.map(source)))
+    Ok(gather_offsets(x, x.shape.clone(), all_coordinates(&x.shape)?.map(source)))
 }

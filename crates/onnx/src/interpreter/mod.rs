@@ -1,67 +1,89 @@
-//! Computes ONNX nodes as the specification words them, in `f64` and without the IR.
+//! Computes ONNX nodes as the specification words them, in `f64` and without the compiler's IR.
 //!
-//! It folds constants, runs the host's parts, and is the reference for the chip's. It shares no
-//! logic with the lowerings in `operators`. `scripts/against_runtime.py` holds it to ONNX Runtime.
+//! It has three users: the importer folds constants with it, `pimc run` runs the host's parts with
+//! it, and `pimc verify` takes it as the reference for the chip. It is written to be plainly right,
+//! not fast, and shares no logic with the compiler's lowerings. The tests of this crate hold it to
+//! tract, and `scripts/against_runtime.py` to ONNX Runtime.
+//!
+//! A *kernel* is the function that computes one operator. Each family of operators is one file,
+//! which opens with `KERNELS`, a row for each. A kernel checks every rank, size and attribute that
+//! it relies on, and gives [`Error::Invalid`](pimc_base::Error::Invalid) with the cause.
+//!
+//! | Files | Hold |
+//! |---|---|
+//! | `session` | Running nodes in order; If, Loop and Scan |
+//! | `kernel`, `call` | A kernel's row, and what a kernel is given |
+//! | `arrays` | Indexing, broadcasting and slicing, which kernels share |
+//! | `contrib` | ONNX Runtime's own operators |
+//! | the others | One family each |
 
+mod activations;
+mod arrays;
 mod attention;
+mod call;
+mod casts;
+mod contrib;
 mod elementwise;
 mod indexed;
-mod kernels;
-mod layout;
+mod kernel;
 mod movement;
 mod normalization;
 mod products;
 mod recurrent;
 mod reductions;
 mod resize;
-mod runtime;
 mod sampling;
 mod selection;
+mod sequences;
 mod session;
 mod signals;
-mod step;
 mod windows;
 
 pub use session::{Item, Request, run, run_node};
 
-use crate::model::{NodeExt, NodeProto, Stored};
-use kernels::Kernel;
-use pimc_base::{Error, Result, unsupported};
-use std::cell::Cell;
-use std::sync::Once;
-use step::Step;
+use crate::model::{NodeExt, NodeProto};
+use kernel::Kernel;
+use rustc_hash::FxHashMap;
+use std::sync::LazyLock;
 
-/// `inputs` has an entry for each of the node's, and the result for each of its leading outputs.
-fn compute(node: &NodeProto, opset: i64, inputs: &[Option<Stored>]) -> Result<Vec<Stored>> {
-    let step = Step { node, opset, inputs };
-    let own = runtime::find(&node.op_type).filter(|_| !node.is_standard());
-    guarded(|| match own.or_else(|| kernels::find(&node.op_type)) {
-        Some(Kernel::One(kernel)) => Ok(vec![kernel(&step)?]),
-        Some(Kernel::Many(kernel)) => kernel(&step),
-        None => unsupported!("pimc cannot compute this operator"),
-    })
+const FAMILIES: &[&[Kernel]] = &[
+    activations::KERNELS,
+    attention::KERNELS,
+    casts::KERNELS,
+    elementwise::KERNELS,
+    indexed::KERNELS,
+    movement::KERNELS,
+    normalization::KERNELS,
+    products::KERNELS,
+    recurrent::KERNELS,
+    reductions::KERNELS,
+    resize::KERNELS,
+    sampling::KERNELS,
+    selection::KERNELS,
+    signals::KERNELS,
+    windows::KERNELS,
+];
+
+/// The operators that the session runs itself, since their values need not be tensors.
+const CONTROL_FLOW: [&str; 4] = ["Identity", "If", "Loop", "Scan"];
+
+/// The name of every operator that the interpreter computes, in any domain.
+pub fn operators() -> impl Iterator<Item = &'static str> {
+    let kernels = FAMILIES.iter().chain(contrib::FAMILIES).copied().flatten();
+    let on_sequences = sequences::KERNELS.iter().map(|(name, _)| *name);
+    kernels.map(|kernel| kernel.operator).chain(on_sequences).chain(CONTROL_FLOW)
 }
 
-thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
-
-/// A kernel may index out of bounds on shapes that ONNX forbids. That becomes a quiet error.
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let previous = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            if !IS_GUARDED.get() {
-                previous(panic);
-            }
-        }));
-    });
-    IS_GUARDED.set(true);
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-    IS_GUARDED.set(false);
-    outcome.unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-        let cause = cause.lines().next().unwrap_or_default();
-        Err(Error::Unsupported(format!("pimc cannot compute it on these inputs ({cause})")))
-    })
+/// The importer has checked the node's domain. Here it only tells ONNX Runtime's operators from
+/// the standard ones of the same name.
+fn find_kernel(node: &NodeProto) -> Option<&'static Kernel> {
+    type ByName = FxHashMap<&'static str, &'static Kernel>;
+    fn by_name(families: &[&'static [Kernel]]) -> ByName {
+        families.iter().copied().flatten().map(|kernel| (kernel.operator, kernel)).collect()
+    }
+    static GENERAL: LazyLock<ByName> = LazyLock::new(|| by_name(FAMILIES));
+    static CONTRIB: LazyLock<ByName> = LazyLock::new(|| by_name(contrib::FAMILIES));
+    let name = &*node.op_type;
+    let own = if node.is_standard() { None } else { CONTRIB.get(name) };
+    own.or_else(|| GENERAL.get(name)).copied()
 }

@@ -1,14 +1,28 @@
 //! Matrix products, Einsum and determinants.
 
-use super::elementwise::{ADD, MUL};
-use super::layout::{common_shape, repeated, reshaped, strides, transposed};
-use super::step::Step;
+use super::activations::fused;
+use super::arrays::{broadcast_offsets, broadcast_shape, reshaped, transposed};
+use super::call::KernelCall;
+use super::elementwise::{ADD, MUL, SUB};
+use super::kernel::{Kernel, kernel};
 use crate::equation::Equation;
 use crate::model::{NodeExt, Stored};
+use ndarray::ArrayView2;
 use pimc_base::limits::checked_elements;
-use pimc_base::strided::offsets;
+use pimc_base::strided::{dense_strides, offsets};
+use pimc_base::tensor::DataType;
 use pimc_base::{Result, invalid, too_large};
-use tract_onnx::prelude::tract_ndarray::ArrayView2;
+
+pub const KERNELS: &[Kernel] = &[
+    kernel("MatMul", |call| matmul(call.input(0)?, call.input(1)?)),
+    kernel("Gemm", gemm),
+    kernel("FusedGemm", |call| fused(call, gemm(call)?)),
+    kernel("Einsum", einsum),
+    kernel("Det", determinant),
+    kernel("MatMulInteger", |call| {
+        matmul(&less_zero_point(call, 0, 1)?, &less_zero_point(call, 1, 0)?)
+    }),
+];
 
 pub fn matrix(values: &[f64], rows: usize, columns: usize) -> ArrayView2<'_, f64> {
     ArrayView2::from_shape((rows, columns), &values[..rows * columns]).expect("the length fits")
@@ -26,14 +40,15 @@ pub fn matmul(left: &Stored, right: &Stored) -> Result<Stored> {
         [depth] if *depth == inner => (&[][..], None),
         _ => invalid!("shapes {:?} and {:?} cannot be multiplied", left.shape, right.shape),
     };
-    let batch = common_shape(&[left_batch, right_batch])?;
+    let batch = broadcast_shape(&[left_batch, right_batch])?;
     let shape: Vec<_> = batch.iter().copied().chain(rows).chain(columns).collect();
     let mut values = Vec::with_capacity(checked_elements(&shape)?);
     let rows = rows.unwrap_or(1);
     let columns = columns.unwrap_or(1);
     let [a, b] = [left, right].map(|operand| Vec::from_iter(operand.reals()));
-    for (first, second) in
-        repeated(left_batch, &batch)?.into_iter().zip(repeated(right_batch, &batch)?)
+    for (first, second) in broadcast_offsets(left_batch, &batch)?
+        .into_iter()
+        .zip(broadcast_offsets(right_batch, &batch)?)
     {
         let first = matrix(&a[first * rows * inner..], rows, inner);
         values.extend(first.dot(&matrix(&b[second * inner * columns..], inner, columns)));
@@ -41,12 +56,12 @@ pub fn matmul(left: &Stored, right: &Stored) -> Result<Stored> {
     Ok(Stored::from_reals(left.kind, shape, values))
 }
 
-pub fn gemm(step: &Step) -> Result<Stored> {
-    let operand = |place, flag| match step.input(place)? {
-        x if x.shape.len() != 2 && step.opset < 29 => {
+fn gemm(call: &KernelCall) -> Result<Stored> {
+    let operand = |position, flag| match call.input(position)? {
+        x if x.shape.len() != 2 && call.opset < 29 => {
             invalid!("a tensor of shape {:?} is no matrix", x.shape)
         }
-        x if step.flag(flag)
+        x if call.flag(flag)
             && let rank @ 2.. = x.shape.len() =>
         {
             Ok(transposed(x, &Vec::from_iter((0..rank - 2).chain([rank - 1, rank - 2]))))
@@ -54,10 +69,10 @@ pub fn gemm(step: &Step) -> Result<Stored> {
         x => Ok(x.clone()),
     };
     let times = |x: &Stored, name| {
-        MUL.apply(x, &Stored::from_floats(vec![], [step.real(name, 1.0) as f32]))
+        MUL.apply(x, &Stored::from_floats(vec![], [call.float_or(name, 1.0) as f32]))
     };
     let product = times(&matmul(&operand(0, "transA")?, &operand(1, "transB")?)?, "alpha")?;
-    match step.optional(2) {
+    match call.optional(2) {
         Some(bias) => reshaped(&ADD.apply(&product, &times(bias, "beta")?)?, product.shape),
         None => Ok(product),
     }
@@ -67,31 +82,34 @@ pub fn gemm(step: &Step) -> Result<Stored> {
 const MAX_TERMS: usize = 1 << 36;
 
 /// A sum over every value of every label.
-pub fn einsum(step: &Step) -> Result<Stored> {
-    let inputs = step.all_inputs()?;
+fn einsum(call: &KernelCall) -> Result<Stored> {
+    let inputs = call.all_inputs()?;
     let shapes: Vec<_> = inputs.iter().map(|input| &*input.shape).collect();
-    let equation = Equation::parse(step.text("equation").unwrap_or_default(), &shapes)?;
+    let equation = Equation::parse(call.text("equation").unwrap_or_default(), &shapes)?;
     let summed = equation.sizes.keys().filter(|label| !equation.output.contains(label));
     let labels: Vec<_> = equation.output.iter().chain(summed).collect();
     let space: Vec<_> = labels.iter().map(|label| equation.sizes[label]).collect();
     if space.iter().fold(1usize, |all, &size| all.saturating_mul(size)) > MAX_TERMS {
         too_large!("its sum is past the limit of {MAX_TERMS} terms");
     }
-    let steps = |(input, own): (&&Stored, &Vec<_>)| {
-        let axes = || own.iter().zip(&input.shape).zip(strides(&input.shape));
+    let strides = |(input, own): (&&Stored, &Vec<_>)| {
+        let axes = || own.iter().zip(&input.shape).zip(dense_strides(&input.shape));
         let along = |label| {
-            axes().filter(|&((own, &size), _)| own == label && size > 1).map(|(_, step)| step).sum()
+            axes()
+                .filter(|&((own, &size), _)| own == label && size > 1)
+                .map(|(_, stride)| stride)
+                .sum()
         };
         Vec::<usize>::from_iter(labels.iter().map(|&label| along(label)))
     };
-    let steps: Vec<_> = inputs.iter().zip(&equation.inputs).map(steps).collect();
-    let mut walks: Vec<_> = steps.iter().map(|steps| offsets(&space, steps)).collect();
+    let strides: Vec<_> = inputs.iter().zip(&equation.inputs).map(strides).collect();
+    let mut cursors: Vec<_> = strides.iter().map(|strides| offsets(&space, strides)).collect();
     let values: Vec<Vec<_>> = inputs.iter().map(|input| input.reals().collect()).collect();
     let mut term = || -> f64 {
-        walks
+        cursors
             .iter_mut()
             .zip(&values)
-            .filter_map(|(walk, values)| Some(values[walk.next()?]))
+            .filter_map(|(cursor, values)| Some(values[cursor.next()?]))
             .product()
     };
     let (shape, inner) = space.split_at(equation.output.len());
@@ -100,8 +118,8 @@ pub fn einsum(step: &Step) -> Result<Stored> {
     Ok(Stored::from_reals(inputs[0].kind, shape.into(), sums))
 }
 
-pub fn determinant(step: &Step) -> Result<Stored> {
-    let x = step.input(0)?;
+fn determinant(call: &KernelCall) -> Result<Stored> {
+    let x = call.input(0)?;
     let (batch, size) = match &*x.shape {
         [batch @ .., rows, columns] if rows == columns && *rows > 0 => (batch, *rows),
         _ => invalid!("a tensor of shape {:?} holds no square matrices", x.shape),
@@ -126,4 +144,16 @@ fn eliminated(mut rows: Vec<Vec<f64>>) -> f64 {
         }
     }
     product
+}
+
+/// An integer operand less its zero point, a list of which runs along the axis `from_end`.
+pub fn less_zero_point(call: &KernelCall, position: usize, from_end: usize) -> Result<Stored> {
+    let x = call.input(position)?.cast(DataType::I32);
+    match call.non_empty(position + 2) {
+        Some(list) if list.shape.len() == 1 => {
+            SUB.apply(&x, &reshaped(list, [&*list.shape, &vec![1; from_end]].concat())?)
+        }
+        Some(zero_points) => SUB.apply(&x, zero_points),
+        None => Ok(x),
+    }
 }

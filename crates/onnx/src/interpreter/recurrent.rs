@@ -1,22 +1,26 @@
 //! RNN, GRU and LSTM.
 
-use super::elementwise::{activation, softplus};
-use super::layout::{reshaped, transposed};
-use super::step::Step;
+use super::activations::{activation, softplus, softsign};
+use super::arrays::{reshaped, transposed};
+use super::call::{KernelCall, require_rank, require_shape};
+use super::kernel::{Kernel, kernel_many};
 use crate::model::{NodeExt, Stored};
 use pimc_base::limits::checked_elements;
 use pimc_base::{Result, invalid};
 
-type Curve = Box<dyn Fn(f64) -> f64>;
+pub const KERNELS: &[Kernel] =
+    &[kernel_many("GRU", recurrent), kernel_many("LSTM", recurrent), kernel_many("RNN", recurrent)];
+
+type Activation = Box<dyn Fn(f64) -> f64>;
 
 /// One direction's weights.
 struct Cell<'a> {
-    step: &'a Step<'a>,
+    call: &'a KernelCall<'a>,
     direction: usize,
     gates: usize,
     width: usize,
     /// ONNX's `f`, `g` and `h`.
-    curves: &'a [Curve],
+    activations: &'a [Activation],
 }
 
 #[derive(Clone)]
@@ -27,13 +31,14 @@ struct State {
 }
 
 impl Cell<'_> {
-    /// A gate's share of the input's (0) or the state's (1) weights times `vector`, with its bias.
+    /// One gate's rows of a weight matrix times `vector`, plus their bias. `side` is 0 for the
+    /// input's matrix, W, and 1 for the hidden state's, R.
     fn projected(&self, side: usize, gate: usize, vector: &[f64]) -> Result<Vec<f64>> {
-        let weights = self.step.input(1 + side)?;
+        let weights = self.call.input(1 + side)?;
         let rows = self.gates * self.width;
         let unit = |row: usize| {
             let bias = self
-                .step
+                .call
                 .optional(3)
                 .map_or(0.0, |b| b.real((2 * self.direction + side) * rows + row));
             let start = (self.direction * rows + row) * vector.len();
@@ -46,55 +51,57 @@ impl Cell<'_> {
         Ok(zipped(&self.projected(0, gate, x)?, &self.projected(1, gate, hidden)?, |a, b| a + b))
     }
 
-    fn squashed(&self, sums: Vec<f64>, curve: &Curve) -> Vec<f64> {
-        let limit = self.step.real("clip", f64::INFINITY);
-        sums.into_iter().map(|sum| curve(sum.max(-limit).min(limit))).collect()
+    fn activated(&self, sums: Vec<f64>, function: &Activation) -> Vec<f64> {
+        let limit = self.call.float_or("clip", f64::INFINITY);
+        sums.into_iter().map(|sum| function(sum.max(-limit).min(limit))).collect()
     }
 
     fn advance(&self, x: &[f64], state: &State) -> Result<State> {
         let hidden = match self.gates {
-            1 => self.squashed(self.summed(0, x, &state.hidden)?, &self.curves[0]),
-            3 => self.gated(x, &state.hidden)?,
-            _ => return self.remembered(x, state),
+            1 => self.activated(self.summed(0, x, &state.hidden)?, &self.activations[0]),
+            3 => self.gru_step(x, &state.hidden)?,
+            _ => return self.lstm_step(x, state),
         };
         Ok(State { hidden, memory: Vec::new() })
     }
 
-    fn gated(&self, x: &[f64], hidden: &[f64]) -> Result<Vec<f64>> {
-        let update = self.squashed(self.summed(0, x, hidden)?, &self.curves[0]);
-        let reset = self.squashed(self.summed(1, x, hidden)?, &self.curves[0]);
-        let carried = if self.step.flag("linear_before_reset") {
+    fn gru_step(&self, x: &[f64], hidden: &[f64]) -> Result<Vec<f64>> {
+        let update = self.activated(self.summed(0, x, hidden)?, &self.activations[0]);
+        let reset = self.activated(self.summed(1, x, hidden)?, &self.activations[0]);
+        let carried = if self.call.flag("linear_before_reset") {
             zipped(&reset, &self.projected(1, 2, hidden)?, |a, b| a * b)
         } else {
             self.projected(1, 2, &zipped(&reset, hidden, |a, b| a * b))?
         };
-        let new = self
-            .squashed(zipped(&self.projected(0, 2, x)?, &carried, |a, b| a + b), &self.curves[1]);
+        let new = self.activated(
+            zipped(&self.projected(0, 2, x)?, &carried, |a, b| a + b),
+            &self.activations[1],
+        );
         Ok((0..self.width).map(|at| new[at] + update[at] * (hidden[at] - new[at])).collect())
     }
 
-    fn remembered(&self, x: &[f64], state: &State) -> Result<State> {
+    fn lstm_step(&self, x: &[f64], state: &State) -> Result<State> {
         let gate = |number: usize, memory: &[f64]| -> Result<_> {
             let start = (3 * self.direction + number) * self.width;
-            let peephole = |at: usize| self.step.optional(7).map_or(0.0, |p| p.real(start + at));
+            let peephole = |at: usize| self.call.optional(7).map_or(0.0, |p| p.real(start + at));
             let sums = self.summed(number, x, &state.hidden)?.into_iter().enumerate();
-            Ok(self.squashed(
+            Ok(self.activated(
                 sums.map(|(at, sum)| sum + peephole(at) * memory[at]).collect(),
-                &self.curves[0],
+                &self.activations[0],
             ))
         };
         let input = gate(0, &state.memory)?;
-        let forget = if self.step.flag("input_forget") {
+        let forget = if self.call.flag("input_forget") {
             input.iter().map(|share| 1.0 - share).collect()
         } else {
             gate(2, &state.memory)?
         };
-        let new = self.squashed(self.summed(3, x, &state.hidden)?, &self.curves[1]);
+        let new = self.activated(self.summed(3, x, &state.hidden)?, &self.activations[1]);
         let memory = Vec::from_iter(
             (0..self.width).map(|at| forget[at] * state.memory[at] + input[at] * new[at]),
         );
         Ok(State {
-            hidden: zipped(&gate(1, &memory)?, &memory, |share, x| share * self.curves[2](x)),
+            hidden: zipped(&gate(1, &memory)?, &memory, |share, x| share * self.activations[2](x)),
             memory,
         })
     }
@@ -105,12 +112,12 @@ fn zipped(left: &[f64], right: &[f64], join: impl Fn(f64, f64) -> f64) -> Vec<f6
 }
 
 /// The activations of all directions.
-fn curves(step: &Step, usual: &[&str]) -> Result<Vec<Curve>> {
-    let list = |name| step.floats(name).unwrap_or_default().iter().map(|&value| f64::from(value));
+fn activations(call: &KernelCall, usual: &[&str]) -> Result<Vec<Activation>> {
+    let list = |name| call.floats(name).unwrap_or_default().iter().map(|&value| f64::from(value));
     let mut alphas = list("activation_alpha");
     let mut betas = list("activation_beta");
-    let mut curves = Vec::<Curve>::new();
-    for name in step.texts("activations").unwrap_or_else(|| usual.repeat(2)) {
+    let mut activations = Vec::<Activation>::new();
+    for name in call.texts("activations").unwrap_or_else(|| usual.repeat(2)) {
         let (op, alpha, beta) = match &*name.to_lowercase() {
             "relu" => ("Relu", None, None),
             "tanh" => ("Tanh", None, None),
@@ -127,43 +134,67 @@ fn curves(step: &Step, usual: &[&str]) -> Result<Vec<Curve>> {
         };
         let given =
             |key: &str, default| (if key == "alpha" { alpha } else { beta }).unwrap_or(default);
-        curves.push(match (op, alpha.zip(beta), activation(op, given)) {
+        activations.push(match (op, alpha.zip(beta), activation(op, given)) {
             ("Affine", Some((a, b)), _) => Box::new(move |x| a * x + b),
             ("ScaledTanh", Some((a, b)), _) => Box::new(move |x| a * (b * x).tanh()),
             ("Softplus", ..) => Box::new(softplus),
-            ("Softsign", ..) => Box::new(|x| x / (1.0 + x.abs())),
-            (.., Some(curve)) => Box::new(curve),
+            ("Softsign", ..) => Box::new(softsign),
+            (.., Some(function)) => Box::new(function),
             _ => invalid!("its activation {name:?} is unknown, or lacks its alpha or its beta"),
         });
     }
-    Ok(curves)
+    Ok(activations)
 }
 
-pub fn recurrent(step: &Step) -> Result<Vec<Stored>> {
-    let (gates, usual): (usize, &[&str]) = match &*step.op_type {
+fn recurrent(call: &KernelCall) -> Result<Vec<Stored>> {
+    let (gates, usual): (usize, &[&str]) = match &*call.op_type {
         "RNN" => (1, &["Tanh"]),
         "GRU" => (3, &["Sigmoid", "Tanh"]),
         _ => (4, &["Sigmoid", "Tanh", "Tanh"]),
     };
-    let curves = curves(step, usual)?;
-    let order = step.choice("direction", &["forward", "reverse", "bidirectional"])?;
+    let activations = activations(call, usual)?;
+    let order = call.choice("direction", &["forward", "reverse", "bidirectional"])?;
     let swapped =
-        |x: &Stored| if step.flag("layout") { transposed(x, &[1, 0, 2]) } else { x.clone() };
-    let (&[directions, _, width], 3) = (&*step.input(2)?.shape, step.input(0)?.shape.len()) else {
-        invalid!("its input and its weights must have 3 axes");
+        |x: &Stored| if call.flag("layout") { transposed(x, &[1, 0, 2]) } else { x.clone() };
+    require_rank::<3>(call.input(0)?, "input")?;
+    let [directions, _, width] = require_rank(call.input(2)?, "R")?;
+    let x = swapped(call.input(0)?);
+    let [steps, samples, features] = [0, 1, 2].map(|axis| x.shape[axis]);
+    if activations.len() < directions * usual.len() {
+        invalid!(
+            "it has {} activations, and needs {}",
+            activations.len(),
+            directions * usual.len()
+        );
+    }
+    let state_shape = if call.flag("layout") {
+        [samples, directions, width]
+    } else {
+        [directions, samples, width]
     };
-    let x = swapped(step.input(0)?);
-    let [turns, samples, features] = [0, 1, 2].map(|axis| x.shape[axis]);
-    let shape = vec![turns, directions, samples, width];
+    require_shape(call.optional(1), "W", &[directions, gates * width, features])?;
+    require_shape(call.optional(2), "R", &[directions, gates * width, width])?;
+    require_shape(call.optional(3), "B", &[directions, 2 * gates * width])?;
+    require_shape(call.optional(4), "sequence_lens", &[samples])?;
+    require_shape(call.optional(5), "initial_h", &state_shape)?;
+    require_shape(call.optional(6), "initial_c", &state_shape)?;
+    require_shape(call.optional(7), "P", &[directions, 3 * width])?;
+
+    let shape = vec![steps, directions, samples, width];
     let values = Vec::from_iter(x.reals());
     let mut history = vec![0.0; checked_elements(&shape)?];
     let mut finals = Vec::new();
-    let starts = [5, 6].map(|place| step.optional(place).map(swapped));
+    let starts = [5, 6].map(|position| call.optional(position).map(swapped));
     for run in 0..directions * samples {
         let direction = run / samples;
         let sample = run % samples;
-        let cell =
-            Cell { step, direction, gates, width, curves: &curves[direction * usual.len()..] };
+        let cell = Cell {
+            call,
+            direction,
+            gates,
+            width,
+            activations: &activations[direction * usual.len()..],
+        };
         let [hidden, memory] = starts.each_ref().map(|start| {
             Vec::from_iter(
                 (0..width).map(|at| start.as_ref().map_or(0.0, |all| all.real(run * width + at))),
@@ -171,30 +202,30 @@ pub fn recurrent(step: &Step) -> Result<Vec<Stored>> {
         });
         let mut state = State { hidden, memory };
         let length =
-            step.optional(4).map_or(turns, |lengths| (lengths.int(sample) as usize).min(turns));
+            call.optional(4).map_or(steps, |lengths| (lengths.int(sample) as usize).min(steps));
         // ONNX leaves the last state of an empty sequence open, and ONNX Runtime gives zeros.
         if length == 0 {
             state = State { hidden: vec![0.0; width], memory: vec![0.0; width] };
         }
         for count in 0..length {
-            let turn =
+            let time =
                 if order == "reverse" || cell.direction == 1 { length - 1 - count } else { count };
             state =
-                cell.advance(&values[(turn * samples + sample) * features..][..features], &state)?;
-            history[(turn * directions * samples + run) * width..][..width]
+                cell.advance(&values[(time * samples + sample) * features..][..features], &state)?;
+            history[(time * directions * samples + run) * width..][..width]
                 .copy_from_slice(&state.hidden);
         }
         finals.push(state);
     }
     let history = Stored::from_reals(x.kind, shape.clone(), history);
     let mut results =
-        vec![if step.flag("layout") { transposed(&history, &[2, 0, 1, 3]) } else { history }];
+        vec![if call.flag("layout") { transposed(&history, &[2, 0, 1, 3]) } else { history }];
     let mut add = |values: Vec<f64>| {
-        let flat = Stored::from_reals(x.kind, vec![values.len()], values);
-        reshaped(&flat, shape[1..].into()).map(|state| results.push(swapped(&state)))
+        let list = Stored::from_reals(x.kind, vec![values.len()], values);
+        reshaped(&list, shape[1..].into()).map(|state| results.push(swapped(&state)))
     };
     add(finals.iter().flat_map(|state| state.hidden.clone()).collect())?;
-    if step.is("LSTM") {
+    if call.is("LSTM") {
         add(finals.into_iter().flat_map(|state| state.memory).collect())?;
     }
     Ok(results)

@@ -1,11 +1,20 @@
 //! Operators that choose elements by their values.
 
-use super::layout::{Lanes, picked, position, reshaped, resized, taken};
-use super::step::Step;
+use super::arrays::{Lanes, coordinates_of, gather_offsets, reshaped, take_along, with_size};
+use super::call::KernelCall;
+use super::kernel::{Kernel, kernel, kernel_many};
 use crate::model::{NodeExt, Stored};
 use pimc_base::tensor::DataType;
 use pimc_base::{Result, invalid};
 use std::cmp::Ordering;
+
+pub const KERNELS: &[Kernel] = &[
+    kernel_many("TopK", top_k),
+    kernel("NonZero", non_zero),
+    kernel("Compress", compress),
+    kernel_many("Unique", unique),
+    kernel("NonMaxSuppression", non_max_suppression),
+];
 
 fn order(x: &Stored, first: usize, second: usize) -> Ordering {
     if x.kind.is_float() {
@@ -19,17 +28,17 @@ fn indices(shape: Vec<usize>, values: impl IntoIterator<Item = usize>) -> Stored
     Stored::from_ints(DataType::I64, shape, values.into_iter().map(|value| value as i64))
 }
 
-pub fn top_k(step: &Step) -> Result<Vec<Stored>> {
-    let x = step.input(0)?;
-    let axis = step.axis(-1)?;
-    let given = step.filled(1).map(|k| k.int(0)).or(step.int("k")).unwrap_or(-1);
+fn top_k(call: &KernelCall) -> Result<Vec<Stored>> {
+    let x = call.input(0)?;
+    let axis = call.axis(-1)?;
+    let given = call.integer(1).or(call.int("k")).unwrap_or(-1);
     let Some(k) = usize::try_from(given).ok().filter(|&k| k <= x.shape[axis]) else {
         invalid!("its k is {given}, and its axis has {} elements", x.shape[axis]);
     };
-    let shape = resized(&x.shape, axis, k);
+    let shape = with_size(&x.shape, axis, k);
     let mut sources = vec![0; shape.iter().product()];
     let mut ranks = sources.clone();
-    let takes_least = step.int("largest") == Some(0);
+    let takes_least = call.int("largest") == Some(0);
     let [lanes, results] = [&x.shape, &shape].map(|shape| Lanes::along(shape, &[axis]));
     for (lane, result) in lanes.iter().zip(results.iter()) {
         let mut ranked = Vec::from_iter(0..lane.len());
@@ -38,39 +47,40 @@ pub fn top_k(step: &Step) -> Result<Vec<Stored>> {
             rising => rising.reverse(),
         });
         for (&target, index) in result.iter().zip(ranked) {
-            (sources[target], ranks[target]) = (lane[index], index);
+            sources[target] = lane[index];
+            ranks[target] = index;
         }
     }
-    Ok(vec![picked(x, shape.clone(), sources), indices(shape, ranks)])
+    Ok(vec![gather_offsets(x, shape.clone(), sources), indices(shape, ranks)])
 }
 
-pub fn non_zero(step: &Step) -> Result<Stored> {
-    let x = step.input(0)?;
+fn non_zero(call: &KernelCall) -> Result<Stored> {
+    let x = call.input(0)?;
     let shape = if x.shape.is_empty() { &[1] } else { &*x.shape };
     let offsets = (0..x.elements()).filter(|&at| x.real(at) != 0.0);
-    let found: Vec<_> = offsets.map(|at| position(shape, at)).collect();
+    let found: Vec<_> = offsets.map(|at| coordinates_of(shape, at)).collect();
     let rows = (0..shape.len()).flat_map(|axis| found.iter().map(move |at| at[axis]));
     Ok(indices(vec![shape.len(), found.len()], rows))
 }
 
 /// The first input and its `axis`, or all its elements in a row where there is none.
-fn along_axis(step: &Step) -> Result<(Stored, usize)> {
-    let x = step.input(0)?;
-    match step.int("axis") {
-        Some(_) => Ok((x.clone(), step.axis(0)?)),
+fn along_axis(call: &KernelCall) -> Result<(Stored, usize)> {
+    let x = call.input(0)?;
+    match call.int("axis") {
+        Some(_) => Ok((x.clone(), call.axis(0)?)),
         None => Ok((reshaped(x, vec![x.elements()])?, 0)),
     }
 }
 
-pub fn compress(step: &Step) -> Result<Stored> {
-    let (x, axis) = along_axis(step)?;
-    let mask = step.input(1)?;
+fn compress(call: &KernelCall) -> Result<Stored> {
+    let (x, axis) = along_axis(call)?;
+    let mask = call.input(1)?;
     let kept = (0..mask.elements().min(x.shape[axis])).filter(|&at| mask.int(at) != 0);
-    taken(&x, axis, &kept.collect::<Vec<_>>())
+    take_along(&x, axis, &kept.collect::<Vec<_>>())
 }
 
-pub fn unique(step: &Step) -> Result<Vec<Stored>> {
-    let (x, axis) = along_axis(step)?;
+fn unique(call: &KernelCall) -> Result<Vec<Stored>> {
+    let (x, axis) = along_axis(call)?;
     let others = Vec::from_iter((0..x.shape.len()).filter(|&other| other != axis));
     let lanes = Lanes::along(&x.shape, &others);
     let slices: Vec<_> = lanes.iter().collect();
@@ -81,7 +91,7 @@ pub fn unique(step: &Step) -> Result<Vec<Stored>> {
     let mut sorted = Vec::from_iter(0..slices.len());
     sorted.sort_by(compare);
     let mut groups: Vec<_> = sorted.chunk_by(|a, b| compare(a, b).is_eq()).collect();
-    if step.int("sorted") == Some(0) {
+    if call.int("sorted") == Some(0) {
         groups.sort_by_key(|group| group[0]);
     }
     let mut inverse = vec![0; slices.len()];
@@ -91,7 +101,7 @@ pub fn unique(step: &Step) -> Result<Vec<Stored>> {
     let firsts = Vec::from_iter(groups.iter().map(|group| group[0]));
     let counts = groups.iter().map(|group| group.len()).collect();
     let lists = [firsts.clone(), inverse, counts].map(|list| indices(vec![list.len()], list));
-    Ok([taken(&x, axis, &firsts)?].into_iter().chain(lists).collect())
+    Ok([take_along(&x, axis, &firsts)?].into_iter().chain(lists).collect())
 }
 
 /// In `f32`, since an overlap can lie exactly on its threshold.
@@ -122,25 +132,26 @@ impl Rectangle {
     }
 }
 
-pub fn non_max_suppression(step: &Step) -> Result<Stored> {
-    let boxes = step.input(0)?;
-    let scores = step.input(1)?;
+fn non_max_suppression(call: &KernelCall) -> Result<Stored> {
+    let boxes = call.input(0)?;
+    let scores = call.input(1)?;
     let (samples, classes, count) = match *scores.shape {
         [samples, classes, count] if boxes.shape == [samples, count, 4] => {
             (samples, classes, count)
         }
         _ => invalid!("boxes of shape {:?} do not fit scores of {:?}", boxes.shape, scores.shape),
     };
-    let most = step.scalar(2).unwrap_or(0.0) as usize;
-    let overlap = step.scalar(3).unwrap_or(0.0) as f32;
+    let most = call.scalar(2).unwrap_or(0.0) as usize;
+    let overlap = call.scalar(3).unwrap_or(0.0) as f32;
     let mut rows = Vec::new();
     for (sample, class) in (0..samples * classes).map(|row| (row / classes, row % classes)) {
         let score = |at: usize| scores.real((sample * classes + class) * count + at);
         let rectangle = |at: usize| {
-            let numbers = [0, 1, 2, 3].map(|place| boxes.float((sample * count + at) * 4 + place));
-            Rectangle::new(numbers, step.flag("center_point_box"))
+            let numbers =
+                [0, 1, 2, 3].map(|position| boxes.float((sample * count + at) * 4 + position));
+            Rectangle::new(numbers, call.flag("center_point_box"))
         };
-        let passes = |&at: &usize| step.scalar(4).is_none_or(|least| score(at) > least);
+        let passes = |&at: &usize| call.scalar(4).is_none_or(|least| score(at) > least);
         let mut candidates: Vec<_> = (0..count).filter(passes).collect();
         candidates.sort_by(|&a, &b| score(b).total_cmp(&score(a)));
         let mut kept: Vec<Rectangle> = Vec::new();

@@ -1,19 +1,22 @@
-//! Which files make up a model, found without loading it.
+//! External data: the files beside a model that hold its weights.
 
-use super::file::{ExternalFiles, entry};
+use super::file::{identify, map, open};
 use super::proto::{AttributeProto, NodeProto, StringStringEntryProto, TensorProto};
-use super::{Maps, open, random};
+use super::{Maps, random};
+use bytes::Bytes;
+use pimc_base::{Error, Result, invalid};
 use prost::Message;
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Component, Path, PathBuf};
 
 /// Of a `TensorProto`, only where its data lies.
 #[derive(Clone, PartialEq, Message)]
-struct Located {
+struct TensorLocation {
     #[prost(message, repeated, tag = "13")]
     external_data: Vec<StringStringEntryProto>,
 }
 
+/// Whether the file decodes as an ONNX model.
 pub fn is_model(path: &Path) -> bool {
     open(path, &mut Maps::default()).is_ok()
 }
@@ -24,7 +27,7 @@ pub fn data_files(path: &Path) -> Vec<(String, Option<PathBuf>)> {
     let Ok(model) = open(path, &mut Maps::default()) else { return Vec::new() };
     let graph = model.graph.unwrap_or_default();
     let mut locations = Locations::default();
-    for tensor in graph.initializer.into_iter().flat_map(Located::decode) {
+    for tensor in graph.initializer.into_iter().flat_map(TensorLocation::decode) {
         locations.add(&tensor.external_data);
     }
     locations.add_nodes(&graph.node);
@@ -60,4 +63,94 @@ impl Locations {
         }
         attribute.g.iter().for_each(|graph| self.add_nodes(&graph.node));
     }
+}
+
+/// The data files beside a model, each mapped once.
+pub struct ExternalFiles {
+    model: PathBuf,
+    mapped: HashMap<String, Bytes>,
+    pub maps: Maps,
+}
+
+impl ExternalFiles {
+    pub fn beside(model: &Path) -> Self {
+        Self { model: model.into(), mapped: HashMap::new(), maps: Maps::default() }
+    }
+
+    /// The bytes that a tensor's `external_data` entries name. `wanted` is the length if they state
+    /// none.
+    pub fn read(&mut self, entries: &[StringStringEntryProto], wanted: usize) -> Result<Bytes> {
+        let Some(location) = entry(entries, "location") else {
+            invalid!("its external data has no location; export the model again")
+        };
+        let number = |key, default| match entry(entries, key) {
+            None => Ok(default),
+            Some(text) => text.parse::<usize>().map_err(|_| {
+                Error::Invalid(format!("its external data's {key} {text:?} is not a number"))
+            }),
+        };
+        let offset = number("offset", 0)?;
+        let length = number("length", wanted)?;
+        if !self.mapped.contains_key(location) {
+            let bytes = self.open(location)?;
+            self.mapped.insert(location.into(), bytes);
+        }
+        let file = &self.mapped[location];
+        match offset.checked_add(length) {
+            _ if file.starts_with(b"version https://git-lfs") => {
+                invalid!("its external data file {location:?}: {}", identify(file))
+            }
+            Some(end) if end <= file.len() => Ok(file.slice(offset..end)),
+            _ => invalid!(
+                "its external data file {location:?} is too short: it has {} bytes, and {length} \
+                 are needed from offset {offset}; download or export it again",
+                file.len()
+            ),
+        }
+    }
+
+    fn open(&mut self, location: &str) -> Result<Bytes> {
+        map(&self.resolve(location)?, &mut self.maps).map_err(|cause| unreadable(location, cause))
+    }
+
+    /// The file of a location, which must lie in the model's folder.
+    pub fn resolve(&self, location: &str) -> Result<PathBuf> {
+        let outside = || {
+            Error::Invalid(format!(
+                "its external data {location:?} is outside the model's folder; \
+                 save the model with its data beside it"
+            ))
+        };
+        let unreadable = |cause| unreadable(location, cause);
+        let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        if !Path::new(location).components().all(plain) {
+            return Err(outside());
+        }
+        let folder = self.model.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let folder = folder.unwrap_or(Path::new(".")).canonicalize().map_err(unreadable)?;
+        // In a Hugging Face cache the model and its data are both links into one other folder.
+        let target = self.model.canonicalize().map_err(unreadable)?;
+        let target_folder = target.parent().unwrap_or(&folder);
+        let path = (folder.join(location).canonicalize())
+            .or_else(|_| target_folder.join(location).canonicalize())
+            .map_err(unreadable)?;
+        if !path.starts_with(&folder) && path.parent() != Some(target_folder) {
+            return Err(outside());
+        }
+        if !path.is_file() {
+            invalid!("its external data {location:?} is not a regular file");
+        }
+        Ok(path)
+    }
+}
+
+pub fn entry<'a>(entries: &'a [StringStringEntryProto], key: &str) -> Option<&'a str> {
+    entries.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+}
+
+fn unreadable(location: &str, cause: std::io::Error) -> Error {
+    Error::Invalid(format!(
+        "its external data file {location:?} is missing or unreadable ({cause}); \
+         put it beside the model"
+    ))
 }

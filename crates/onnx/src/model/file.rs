@@ -1,15 +1,23 @@
 //! Opening a model's files, and saying what a file is when it is not a model.
 
 use super::Maps;
-use super::proto::{Census, ModelProto, StringStringEntryProto};
+use super::proto::{ModelProto, NodeCount};
 use bytes::Bytes;
 use pimc_base::limits::MAX_NODES;
 use pimc_base::{Error, Result, invalid, too_large};
 use prost::Message;
-use std::collections::HashMap;
+
 use std::fs::File;
 use std::io::Read;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
+
+/// Maps a model's file and decodes it.
+pub fn open(path: &Path, maps: &mut Maps) -> Result<ModelProto> {
+    if path.is_dir() {
+        invalid!("this is a folder; name the .onnx file in it");
+    }
+    decode(map(path, maps).map_err(|cause| Error::Invalid(cause.to_string()))?)
+}
 
 /// The size of the largest protobuf message.
 const MAX_PIPED_BYTES: u64 = 1 << 31;
@@ -32,8 +40,8 @@ pub fn map(path: &Path, maps: &mut Maps) -> std::io::Result<Bytes> {
 const MODEL_START: u8 = 0x08;
 
 pub fn decode(bytes: Bytes) -> Result<ModelProto> {
-    let census = Census::decode(bytes.clone()).ok().and_then(|census| census.graph);
-    if census.is_some_and(|graph| graph.node.len() > MAX_NODES) {
+    let count = NodeCount::decode(bytes.clone()).ok().and_then(|count| count.graph);
+    if count.is_some_and(|graph| graph.node.len() > MAX_NODES) {
         too_large!("the model has more than the limit of {MAX_NODES} nodes");
     }
     match ModelProto::decode(bytes.clone()) {
@@ -42,7 +50,8 @@ pub fn decode(bytes: Bytes) -> Result<ModelProto> {
     }
 }
 
-fn identify(bytes: &[u8]) -> &'static str {
+/// Says what a file is that does not decode as a model, and what to do about it.
+pub fn identify(bytes: &[u8]) -> &'static str {
     let head = pimc_base::encoding::decode_lossy(&bytes[..bytes.len().min(512)]).0.to_lowercase();
     let text = head.trim_start();
     let after = |skip: usize, magic: &[u8]| bytes.get(skip..).is_some_and(|b| b.starts_with(magic));
@@ -68,91 +77,4 @@ fn identify(bytes: &[u8]) -> &'static str {
     } else {
         "this is not an ONNX model; export the model to ONNX first"
     }
-}
-
-/// The data files beside a model, each mapped once.
-pub struct ExternalFiles {
-    model: PathBuf,
-    mapped: HashMap<String, Bytes>,
-    pub maps: Maps,
-}
-
-pub fn entry<'a>(entries: &'a [StringStringEntryProto], key: &str) -> Option<&'a str> {
-    entries.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
-}
-
-impl ExternalFiles {
-    pub fn beside(model: &Path) -> Self {
-        Self { model: model.into(), mapped: HashMap::new(), maps: Maps::default() }
-    }
-
-    pub fn read(&mut self, entries: &[StringStringEntryProto], wanted: usize) -> Result<Bytes> {
-        let Some(location) = entry(entries, "location") else {
-            invalid!("its external data has no location; export the model again")
-        };
-        let number = |key, default| match entry(entries, key) {
-            None => Ok(default),
-            Some(text) => text.parse::<usize>().map_err(|_| {
-                Error::Invalid(format!("its external data's {key} {text:?} is not a number"))
-            }),
-        };
-        let offset = number("offset", 0)?;
-        let length = number("length", wanted)?;
-        if !self.mapped.contains_key(location) {
-            let bytes = self.open(location)?;
-            self.mapped.insert(location.into(), bytes);
-        }
-        let file = &self.mapped[location];
-        match offset.checked_add(length) {
-            _ if file.starts_with(b"version https://git-lfs") => {
-                invalid!("its external data file {location:?}: {}", identify(file))
-            }
-            Some(end) if end <= file.len() => Ok(file.slice(offset..end)),
-            _ => invalid!(
-                "its external data file {location:?} is too short: it has {} bytes, and {length} \
-                 are needed from offset {offset}; download or export it again",
-                file.len()
-            ),
-        }
-    }
-
-    fn open(&mut self, location: &str) -> Result<Bytes> {
-        map(&self.resolve(location)?, &mut self.maps).map_err(|cause| unreadable(location, cause))
-    }
-
-    pub fn resolve(&self, location: &str) -> Result<PathBuf> {
-        let outside = || {
-            Error::Invalid(format!(
-                "its external data {location:?} is outside the model's folder; \
-                 save the model with its data beside it"
-            ))
-        };
-        let unreadable = |cause| unreadable(location, cause);
-        let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        if !Path::new(location).components().all(plain) {
-            return Err(outside());
-        }
-        let folder = self.model.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let folder = folder.unwrap_or(Path::new(".")).canonicalize().map_err(unreadable)?;
-        // In a Hugging Face cache the model and its data are both links into one other folder.
-        let target = self.model.canonicalize().map_err(unreadable)?;
-        let target_folder = target.parent().unwrap_or(&folder);
-        let path = (folder.join(location).canonicalize())
-            .or_else(|_| target_folder.join(location).canonicalize())
-            .map_err(unreadable)?;
-        if !path.starts_with(&folder) && path.parent() != Some(target_folder) {
-            return Err(outside());
-        }
-        if !path.is_file() {
-            invalid!("its external data {location:?} is not a regular file");
-        }
-        Ok(path)
-    }
-}
-
-fn unreadable(location: &str, cause: std::io::Error) -> Error {
-    Error::Invalid(format!(
-        "its external data file {location:?} is missing or unreadable ({cause}); \
-         put it beside the model"
-    ))
 }

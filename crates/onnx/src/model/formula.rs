@@ -7,7 +7,7 @@ use std::iter::Peekable;
 const MAX_LENGTH: usize = 1024;
 
 /// The names in `text`, but for those of functions.
-pub fn parts(text: &str) -> impl Iterator<Item = &str> {
+pub fn names(text: &str) -> impl Iterator<Item = &str> {
     let followers = tokens(text).skip(1).chain([""]);
     let is_name = |token: &str| token.starts_with(|c: char| c.is_alphabetic() || c == '_');
     tokens(text)
@@ -104,56 +104,65 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<'_, I> {
 /// An operator or a function. `None` for an unknown one, a division by zero or an overflow.
 fn apply(function: &str, arguments: &[Fraction]) -> Option<Fraction> {
     let whole = |number| Fraction::new(number, 1);
-    let order = |a: &Fraction, b: &Fraction| (a.above * b.below).cmp(&(b.above * a.below));
+    let order = |a: &Fraction, b: &Fraction| {
+        (a.numerator * b.denominator).cmp(&(b.numerator * a.denominator))
+    };
     match (&*function.to_lowercase(), arguments) {
-        ("+", [a, b]) => Fraction::new(a.above * b.below + b.above * a.below, a.below * b.below),
-        ("-", [a]) => Fraction::new(-a.above, a.below),
+        ("+", [a, b]) => Fraction::new(
+            a.numerator * b.denominator + b.numerator * a.denominator,
+            a.denominator * b.denominator,
+        ),
+        ("-", [a]) => Fraction::new(-a.numerator, a.denominator),
         ("-", [a, b]) => apply("+", &[*a, apply("-", &[*b])?]),
-        ("*", [a, b]) => Fraction::new(a.above * b.above, a.below * b.below),
+        ("*", [a, b]) => Fraction::new(a.numerator * b.numerator, a.denominator * b.denominator),
         ("/" | "inttruediv" | "floattruediv", [a, b]) => {
-            Fraction::new(a.above * b.below, a.below * b.above)
+            Fraction::new(a.numerator * b.denominator, a.denominator * b.numerator)
         }
         ("//" | "floordiv" | "cleandiv", [_, _]) => whole(apply("/", arguments)?.floor()),
         ("ceildiv", [_, _]) => apply("ceiling", &[apply("/", arguments)?]),
         ("%" | "mod" | "pythonmod", [a, b]) => {
             apply("-", &[*a, apply("*", &[apply("//", arguments)?, *b])?])
         }
-        ("**" | "pow" | "powbynatural", [a, b]) if b.below == 1 => {
-            let exponent = u32::try_from(b.above.abs()).ok()?;
-            let above = a.above.checked_pow(exponent)?;
-            let below = a.below.checked_pow(exponent)?;
-            if b.above < 0 { Fraction::new(below, above) } else { Fraction::new(above, below) }
+        ("**" | "pow" | "powbynatural", [a, b]) if b.denominator == 1 => {
+            let exponent = u32::try_from(b.numerator.abs()).ok()?;
+            let numerator = a.numerator.checked_pow(exponent)?;
+            let denominator = a.denominator.checked_pow(exponent)?;
+            if b.numerator < 0 {
+                Fraction::new(denominator, numerator)
+            } else {
+                Fraction::new(numerator, denominator)
+            }
         }
         ("floor" | "floortoint", [a]) => whole(a.floor()),
         ("ceiling" | "ceil" | "ceiltoint", [a]) => whole(-apply("-", &[*a])?.floor()),
-        ("int" | "trunc" | "trunctoint", [a]) => whole(a.above / a.below),
+        ("int" | "trunc" | "trunctoint", [a]) => whole(a.numerator / a.denominator),
         ("float" | "tofloat" | "identity", [a]) => Some(*a),
-        ("abs", [a]) => Fraction::new(a.above.abs(), a.below),
+        ("abs", [a]) => Fraction::new(a.numerator.abs(), a.denominator),
         ("max", _) => arguments.iter().copied().max_by(order),
         ("min", _) => arguments.iter().copied().min_by(order),
         _ => None,
     }
 }
 
-/// In its lowest terms, with a positive `below`. Both fit 63 bits, so no product of two overflows.
+/// In its lowest terms, with a positive `denominator`. Both fit 63 bits, so no product of two overflows.
 #[derive(Clone, Copy)]
 struct Fraction {
-    above: i128,
-    below: i128,
+    numerator: i128,
+    denominator: i128,
 }
 
 impl Fraction {
-    fn new(above: i128, below: i128) -> Option<Self> {
-        let mut divisor = above.checked_abs()?;
-        let mut rest = below.checked_abs()?;
+    fn new(numerator: i128, denominator: i128) -> Option<Self> {
+        let mut divisor = numerator.checked_abs()?;
+        let mut rest = denominator.checked_abs()?;
         while rest != 0 {
             divisor %= rest;
             std::mem::swap(&mut divisor, &mut rest);
         }
-        let divisor = divisor * below.signum();
+        let divisor = divisor * denominator.signum();
         let reduced =
             |part: i128| part.checked_div(divisor).filter(|part| part.abs() <= i64::MAX.into());
-        Some(Self { above: reduced(above)?, below: reduced(below)? })
+        Some(Self { numerator: reduced(numerator)?, denominator: reduced(denominator)? })
     }
 
     /// `12` or `0.5`.
@@ -164,6 +173,28 @@ impl Fraction {
     }
 
     fn floor(self) -> i128 {
-        self.above.div_euclid(self.below)
+        self.numerator.div_euclid(self.denominator)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn formulas_follow_pythons_rules() {
+        let size = |text| evaluate(text, &|name| (name == "h").then_some(7));
+        assert_eq!(size("floor(h/2 - 1/2) + 1"), Some(4));
+        assert_eq!(size("Max(1, (h - 1)//2)"), Some(3));
+        assert_eq!(size("-2**2 + h"), Some(3));
+        assert_eq!(size("-h % 4"), Some(1));
+        for text in ["w + 1", "h / 0", "h - 8", "(h", "h ** 99"] {
+            assert_eq!(size(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn functions_are_not_names() {
+        assert_eq!(Vec::from_iter(names("Max(1, past + s0)")), ["past", "s0"]);
     }
 }

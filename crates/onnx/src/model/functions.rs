@@ -70,10 +70,10 @@ fn bind(node: &mut NodeProto, call: &NodeProto, function: &FunctionProto) {
 
 fn body(call: &NodeProto, function: &FunctionProto, serial: usize) -> Vec<NodeProto> {
     let rename = |name: &String| {
-        let place = |names: &[String]| names.iter().position(|formal| formal == name);
-        let output = place(&function.output).and_then(|place| call.output.get(place));
-        match (place(&function.input), output) {
-            (Some(place), _) => call.input.get(place).cloned().unwrap_or_default(),
+        let position = |names: &[String]| names.iter().position(|formal| formal == name);
+        let output = position(&function.output).and_then(|position| call.output.get(position));
+        match (position(&function.input), output) {
+            (Some(position), _) => call.input.get(position).cloned().unwrap_or_default(),
             (_, Some(actual)) if !actual.is_empty() => actual.clone(),
             _ => format!("{}_{serial}/{name}", function.name),
         }

@@ -1,8 +1,7 @@
 //! Gives every input a concrete shape.
 
 use super::proto::ValueInfoProto;
-use super::{Stored, formula};
-use crate::model::ReadOptions;
+use super::{ReadOptions, Stored, formula};
 use pimc_base::error::Context;
 use pimc_base::limits::checked_elements;
 use pimc_base::tensor::{DataType, Input};
@@ -42,8 +41,8 @@ pub fn is_scalar(info: &ValueInfoProto) -> bool {
     declared(info).is_some_and(|sizes| sizes.is_empty())
 }
 
-/// What a Loop of no turns gives for this result of its body: no rows, of the type and the shape
-/// that the body declares. As in ONNX Runtime, a size that is not a number counts as 0.
+/// What a Loop of no iterations gives for this output of its body: no rows, of the type and the
+/// shape that the body declares. As in ONNX Runtime, a size that is not a number counts as 0.
 pub fn no_rows(info: &ValueInfoProto) -> Result<Stored> {
     let size = |size| if let Size::Fixed(size) = size { size } else { 0 };
     let sizes = declared(info).unwrap_or_default().into_iter().map(size);
@@ -52,6 +51,7 @@ pub fn no_rows(info: &ValueInfoProto) -> Result<Stored> {
     Ok(Stored::filled(element_type(info).unwrap_or(DataType::F32), shape, 0.0))
 }
 
+/// The declaration of a graph's input or output.
 pub fn value_info(name: &str, kind: DataType, shape: Option<&[usize]>) -> ValueInfoProto {
     let dim = |&size: &usize| Dimension {
         value: Some(dimension::Value::DimValue(size as i64)),
@@ -73,6 +73,7 @@ fn declared(info: &ValueInfoProto) -> Option<Vec<Size<'_>>> {
     Some(sizes.collect())
 }
 
+/// For each axis: nothing if the file fixes its size, and else its symbol, which may be empty.
 fn open_sizes(info: &ValueInfoProto, rank: usize) -> Vec<Option<String>> {
     let symbol = |size: Size| match size {
         Size::Fixed(_) => None,
@@ -92,6 +93,7 @@ fn symbol_names(infos: &[ValueInfoProto]) -> Vec<&str> {
     names
 }
 
+/// The inputs with their shapes, or an error that names the flags which would fix the open sizes.
 /// An input that is not `used` is left out, unless its type and shape are known anyway.
 pub fn resolve(
     infos: &[ValueInfoProto],
@@ -148,10 +150,11 @@ impl<'a> Symbols<'a> {
     /// A name such as `batch-size` is no formula, since its parts are not the model's symbols.
     fn is_formula(&self, text: &str) -> bool {
         let is_symbol = |part: &str| self.names.contains(&part) || self.sizes.contains_key(part);
-        formula::parts(text).all(|part| part != text && is_symbol(part))
+        formula::names(text).all(|part| part != text && is_symbol(part))
             && formula::is_well_formed(text)
     }
 
+    /// Takes an input's first size as 1 if nothing fixes it.
     fn assume_batch(&mut self, info: &'a ValueInfoProto, notices: &mut Vec<String>) {
         match declared(info).unwrap_or_default().first() {
             Some(&Size::Named(name))
@@ -180,7 +183,10 @@ impl<'a> Symbols<'a> {
             Size::Fixed(size) => size,
             Size::Named(text) => self.size(text, flags),
             Size::Unknown => {
-                flags.extend((axis > 0).then(|| shape_flag(info)));
+                // An unknown first size is the batch, which is taken as 1.
+                if axis > 0 {
+                    flags.push(shape_flag(info));
+                }
                 1
             }
         };
@@ -190,7 +196,7 @@ impl<'a> Symbols<'a> {
     fn size(&self, text: &str, flags: &mut Vec<String>) -> usize {
         let known = |name: &str| self.sizes.get(name).copied();
         known(text).or_else(|| formula::evaluate(text, &known)).unwrap_or_else(|| {
-            let mut open = Vec::from_iter(formula::parts(text));
+            let mut open = Vec::from_iter(formula::names(text));
             open.retain(|&part| known(part).is_none());
             if open.is_empty() || !self.is_formula(text) {
                 open = vec![text];
@@ -209,7 +215,7 @@ fn given_symbols<'a>(
     let known = symbol_names(infos);
     let mut symbols = BTreeMap::new();
     for (name, &size) in &options.dims {
-        if !known.iter().any(|&all| all == name || formula::parts(all).any(|part| part == name)) {
+        if !known.iter().any(|&all| all == name || formula::names(all).any(|part| part == name)) {
             usage!("--dim names {name:?}, but the model's symbolic dimensions are {known:?}");
         }
         symbols.insert(&**name, size);

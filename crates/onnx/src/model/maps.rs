@@ -7,12 +7,26 @@ use std::fs::{File, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// Makes a model's file that is cut short while it is being read an error, and not a crash.
+///
+/// Weights are read straight from the mapped file, and on Unix a read past the end of a truncated
+/// file raises `SIGBUS`. This installs a handler of that signal for the whole process, so it is for
+/// a program's `main` to call: loading a model never does. Faults anywhere else still go to the
+/// handler from before. Other changes to a file are noticed with or without it.
+pub fn survive_truncated_files() {
+    #[cfg(unix)]
+    super::truncation::install_handler();
+}
+
 /// The files that are mapped for one model.
 #[derive(Debug, Clone, Default)]
 pub struct Maps(Vec<Arc<Mapped>>);
 
 #[derive(Debug)]
 struct Mapped {
+    /// Before `map`, so that it is dropped while the addresses are still the map's.
+    #[cfg(unix)]
+    _watch: super::truncation::Watch,
     map: Mmap,
     file: File,
     path: PathBuf,
@@ -34,14 +48,20 @@ impl Maps {
         // SAFETY: the map is read-only and its bytes are only ever taken as numbers. What was
         // read from a file that changed is thrown away, by `require_unchanged`.
         let map = unsafe { Mmap::map(&file)? };
-        #[cfg(unix)]
-        truncation::watch(&map);
-        let mapped = Arc::new(Mapped { map, file, path: path.into(), stamp });
+        let mapped = Arc::new(Mapped {
+            #[cfg(unix)]
+            _watch: super::truncation::Watch::new(&map),
+            map,
+            file,
+            path: path.into(),
+            stamp,
+        });
         self.0.push(mapped.clone());
         Ok(Bytes::from_owner(Shared(mapped)))
     }
 
-    /// Gives back the pages read so far. Each weight is read once to check it and once to write it.
+    /// Lets the system drop the pages read so far. Weights are read once to check them and once to
+    /// write them, and need not stay in memory between.
     pub fn release(&self) {
         #[cfg(unix)]
         for mapped in &self.0 {
@@ -51,7 +71,8 @@ impl Maps {
         }
     }
 
-    /// To be called after the last read, and before anything that was read is trusted.
+    /// Fails if a file has changed since it was mapped. Call it after the last read, and before
+    /// anything that was read is trusted.
     pub fn require_unchanged(&self) -> Result<()> {
         let is_changed = |mapped: &&Arc<Mapped>| {
             !mapped.file.metadata().is_ok_and(|now| has_same_contents(&mapped.stamp, &now))
@@ -78,62 +99,4 @@ fn has_same_contents(before: &Metadata, now: &Metadata) -> bool {
         }
     }
     before.len() == now.len() && before.modified().ok() == now.modified().ok()
-}
-
-#[cfg(unix)]
-impl Drop for Mapped {
-    fn drop(&mut self) {
-        truncation::forget(&self.map);
-    }
-}
-
-/// Reading past the end of a file that has been cut short raises SIGBUS. Within these maps it
-/// gives zeros, so that the process lives to report the change.
-#[cfg(unix)]
-mod truncation {
-    use libc::{c_int, c_void, sigaction, siginfo_t};
-    use std::ops::Range;
-    use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-
-    /// No mapped byte is read under this lock, so the handler cannot wait for its own thread.
-    static WATCHED: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
-    static PREVIOUS: OnceLock<sigaction> = OnceLock::new();
-
-    fn watched() -> MutexGuard<'static, Vec<Range<usize>>> {
-        WATCHED.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn watch(map: &[u8]) {
-        // SAFETY: both actions are plain data, and the handler has the form that SA_SIGINFO asks.
-        PREVIOUS.get_or_init(|| unsafe {
-            let [mut action, mut previous]: [sigaction; 2] = std::mem::zeroed();
-            action.sa_sigaction = on_fault as *const () as usize;
-            action.sa_flags = libc::SA_SIGINFO;
-            sigaction(libc::SIGBUS, &action, &mut previous);
-            previous
-        });
-        watched().push(map.as_ptr().addr()..map.as_ptr().addr() + map.len());
-    }
-
-    pub fn forget(map: &[u8]) {
-        watched().retain(|range| range.start != map.as_ptr().addr());
-    }
-
-    /// The faulting read is tried again afterwards, on zeros or under the previous handler.
-    extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
-        // SAFETY: the kernel fills in `info`, and the range replaced is one of this module's maps.
-        unsafe {
-            let address = (*info).si_addr().addr();
-            let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-            let blank = |range: &Range<usize>| {
-                let start = range.start as *mut c_void;
-                libc::mmap(start, range.len(), libc::PROT_READ, flags, -1, 0) != libc::MAP_FAILED
-            };
-            if !watched().iter().find(|range| range.contains(&address)).is_some_and(blank)
-                && let Some(previous) = PREVIOUS.get()
-            {
-                sigaction(signal, previous, std::ptr::null_mut());
-            }
-        }
-    }
 }

@@ -40,13 +40,13 @@ pub struct GraphProto {
 
 /// A model's nodes, counted without being stored.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Census {
+pub struct NodeCount {
     #[prost(message, optional, tag = "7")]
-    pub graph: Option<GraphCensus>,
+    pub graph: Option<GraphNodeCount>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct GraphCensus {
+pub struct GraphNodeCount {
     #[prost(message, repeated, tag = "1")]
     pub node: Vec<()>,
 }

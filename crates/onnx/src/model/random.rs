@@ -20,7 +20,7 @@ pub struct Readers<'a>(FxHashMap<&'a str, (&'a NodeProto, usize)>);
 impl<'a> Readers<'a> {
     pub fn of(nodes: &'a [NodeProto]) -> Self {
         let reads = |node: &'a NodeProto| {
-            node.input.iter().enumerate().map(move |(place, name)| (&**name, (node, place)))
+            node.input.iter().enumerate().map(move |(position, name)| (&**name, (node, position)))
         };
         Self(nodes.iter().rev().filter(|node| !node.is("Shape")).flat_map(reads).collect())
     }
@@ -29,11 +29,12 @@ impl<'a> Readers<'a> {
     pub fn fill(&self, name: &str, kind: DataType, shape: Vec<usize>, seed: u64) -> Stored {
         let (mean, deviation) = self.distribution(name, &shape);
         let centre = mean as f32;
-        let reach = (deviation * 3f64.sqrt()) as f32;
+        let half_width = (deviation * 3f64.sqrt()) as f32;
         let key =
             name.bytes().fold(seed, |key, byte| (key ^ u64::from(byte)).wrapping_mul(FNV_PRIME));
         let mut random = rand_pcg::Pcg32::seed_from_u64(key);
-        let mut draw = || centre + reach * (random.next_u32() as i32 as f32 / -(i32::MIN as f32));
+        let mut draw =
+            || centre + half_width * (random.next_u32() as i32 as f32 / -(i32::MIN as f32));
         let mut bytes = vec![0; shape.iter().product::<usize>() * kind.bytes()];
         match kind {
             DataType::F16 => {
@@ -57,9 +58,9 @@ impl<'a> Readers<'a> {
             transposed ^= node.is("Transpose");
             reader = self.next(node);
         }
-        let Some((node, place)) = reader else { return (0.0, 0.1) };
+        let Some((node, position)) = reader else { return (0.0, 0.1) };
         let from_end = |last: bool| shape.iter().rev().nth(usize::from(!last)).map_or(1, |&n| n);
-        let fan_in = match (&*node.op_type, place) {
+        let fan_in = match (&*node.op_type, position) {
             ("Conv", 1) => shape.iter().skip(1).product(),
             ("ConvTranspose", 1) => {
                 let strides = node.ints("strides").unwrap_or_default().iter();

@@ -6,14 +6,19 @@ use half::{bf16, f16};
 use pimc_base::tensor::{Array, ArrayData, BFLOAT16, DataType, Rounding, SmallFloat};
 use pimc_base::{Error, Result, invalid};
 
+/// A tensor whose values are known. Cloning it shares its bytes.
 #[derive(Debug, Clone)]
 pub struct Stored {
+    /// The type of the elements.
     pub kind: DataType,
+    /// The size of each axis.
     pub shape: Vec<usize>,
+    /// The elements in row-major order, little-endian. One of under 8 bits has a whole byte.
     pub bytes: Bytes,
 }
 
 impl Stored {
+    /// A tensor of `F32`.
     pub fn from_floats(shape: Vec<usize>, values: impl IntoIterator<Item = f32>) -> Self {
         let elements: Vec<_> = values.into_iter().map(f32::to_le_bytes).collect();
         Self { kind: DataType::F32, shape, bytes: elements.into_flattened().into() }
@@ -29,14 +34,17 @@ impl Stored {
         Self { kind, shape, bytes: values.into_iter().flat_map(cut).collect() }
     }
 
+    /// A list of `I64`.
     pub fn from_list(values: &[i64]) -> Self {
         Self::from_ints(DataType::I64, vec![values.len()], values.iter().copied())
     }
 
+    /// A scalar of `I64`.
     pub fn from_int(value: i64) -> Self {
         Self::from_ints(DataType::I64, vec![], [value])
     }
 
+    /// A boolean scalar.
     pub fn from_flag(value: bool) -> Self {
         Self::from_ints(DataType::Bool, vec![], [value.into()])
     }
@@ -59,6 +67,7 @@ impl Stored {
         }
     }
 
+    /// A tensor of floats of at most 8 bits.
     pub fn rounded(
         small: SmallFloat,
         shape: Vec<usize>,
@@ -69,11 +78,13 @@ impl Stored {
         Self { kind: DataType::Small(small), shape, bytes }
     }
 
+    /// A tensor whose elements are all `value`.
     pub fn filled(kind: DataType, shape: Vec<usize>, value: f64) -> Self {
         let count = shape.iter().product();
         Self::from_reals(kind, shape, std::iter::repeat_n(value, count))
     }
 
+    /// The array, cast to `kind`.
     pub fn from_array(array: &Array, kind: DataType) -> Self {
         let shape = array.shape.clone();
         let given = match &array.data {
@@ -83,6 +94,7 @@ impl Stored {
         given.cast(kind)
     }
 
+    /// As `f32`s, or as `i64`s if its type is an integer.
     pub fn to_array(&self) -> Array {
         if self.kind.is_real() {
             Array::floats(self.shape.clone(), self.floats().collect())
@@ -92,7 +104,7 @@ impl Stored {
     }
 
     /// Checks `bytes` against the declared type and shape.
-    pub fn from_bytes(code: i32, dims: &[i64], bytes: Bytes) -> Result<Self> {
+    pub(super) fn from_bytes(code: i32, dims: &[i64], bytes: Bytes) -> Result<Self> {
         let kind = DataType::from_code(code.into())?;
         let (shape, wanted) = declared_size(code, dims)?;
         if bytes.len() != wanted {
@@ -134,7 +146,8 @@ impl Stored {
         Self::from_bytes(*data_type, dims, bytes.into())
     }
 
-    pub fn to_proto(&self, name: &str) -> PackedTensor {
+    /// The message of an initializer with this name.
+    pub(super) fn to_proto(&self, name: &str) -> PackedTensor {
         PackedTensor {
             dims: self.shape.iter().map(|&size| size as i64).collect(),
             data_type: self.kind.code(),
@@ -148,10 +161,12 @@ impl Stored {
         }
     }
 
+    /// How many elements it has.
     pub fn elements(&self) -> usize {
         self.bytes.len() / self.kind.bytes()
     }
 
+    /// The element at this row-major offset, as an `f32`.
     #[inline]
     pub fn float(&self, index: usize) -> f32 {
         match self.kind {
@@ -163,6 +178,7 @@ impl Stored {
         }
     }
 
+    /// The same as an integer, rounded toward zero.
     pub fn int(&self, index: usize) -> i64 {
         match self.kind {
             DataType::F16 | DataType::F32 | DataType::F64 | DataType::Small(_) => {
@@ -187,14 +203,17 @@ impl Stored {
         self.bytes.as_chunks().0[index]
     }
 
+    /// Every element as an `f32`.
     pub fn floats(&self) -> impl Iterator<Item = f32> {
         (0..self.elements()).map(|index| self.float(index))
     }
 
+    /// Every element as an integer.
     pub fn ints(&self) -> impl Iterator<Item = i64> {
         (0..self.elements()).map(|index| self.int(index))
     }
 
+    /// The element at this row-major offset, as an `f64`.
     #[inline]
     pub fn real(&self, index: usize) -> f64 {
         match self.kind {
@@ -205,6 +224,7 @@ impl Stored {
         }
     }
 
+    /// Every element as an `f64`.
     pub fn reals(&self) -> impl Iterator<Item = f64> {
         (0..self.elements()).map(|index| self.real(index))
     }
@@ -225,10 +245,12 @@ impl Stored {
         }
     }
 
+    /// In the type that pimc computes it in, which is `F32` for `F16`.
     pub fn computed(&self) -> Self {
         self.cast(self.kind)
     }
 
+    /// Cast to `F32`.
     pub fn as_f32(&self) -> Self {
         match self.kind {
             DataType::F32 => self.clone(),
@@ -236,6 +258,7 @@ impl Stored {
         }
     }
 
+    /// Whether no element is infinite or NaN as an `f32`.
     pub fn is_finite(&self) -> bool {
         if self.kind != DataType::F32 {
             return self.floats().all(f32::is_finite);
@@ -279,4 +302,24 @@ pub fn declared_size(code: i32, dims: &[i64]) -> Result<(Vec<usize>, usize)> {
     let bytes = if shape.contains(&0) { 0 } else { bytes };
     let bits = DataType::from_code(code.into())?.bits().min(8);
     Ok((shape, (bytes as u128 * bits as u128).div_ceil(8) as usize))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn narrow_integers_are_packed_from_the_low_bits_up() {
+        let file = Bytes::from_static(&[0xf1, 0x08]);
+        let tensor = Stored::from_bytes(DataType::I4.code(), &[3], file.clone()).unwrap();
+        assert_eq!(Vec::from_iter(tensor.ints()), [1, -1, -8]);
+        assert_eq!(tensor.to_proto("w").raw_data, file);
+    }
+
+    #[test]
+    fn codes_of_six_bits_cross_bytes() {
+        let bytes = pack(&[0b11_1111, 0, 0b10_0001], 6);
+        assert_eq!(bytes, [0b0011_1111, 0b0001_0000, 0b0000_0010]);
+        assert_eq!([0, 1, 2].map(|index| unpack(&bytes, 6, index)), [0b11_1111, 0, 0b10_0001]);
+    }
 }

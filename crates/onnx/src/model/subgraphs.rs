@@ -1,7 +1,9 @@
 //! The graphs inside If, Loop and Scan nodes.
 
+use super::constants::{constant_node, tensor_data};
+use super::external::ExternalFiles;
 use super::proto::{NodeProto, Subgraph};
-use super::{NodeExt, Stored, constant_node, file, functions, sort, tensor_data};
+use super::{NodeExt, Stored, functions, order};
 use pimc_base::error::Context;
 use pimc_base::{Result, invalid};
 use rustc_hash::FxHashSet;
@@ -21,6 +23,7 @@ pub fn captures(graph: &Subgraph) -> Vec<&str> {
     graph.node.iter().flat_map(NodeExt::reads).chain(outputs).filter(|n| seen.insert(n)).collect()
 }
 
+/// The graphs in a node's attributes.
 pub fn subgraphs_mut(node: &mut NodeProto) -> impl Iterator<Item = &mut Subgraph> {
     node.attribute.iter_mut().filter_map(|attribute| attribute.g.as_mut())
 }
@@ -47,9 +50,11 @@ pub fn mark_locals(graph: &mut Subgraph, suffix: &str) {
     });
 }
 
-/// ONNX has a Loop with a trip count and no condition input run all its turns, whatever condition
-/// its body computes. Such a body then passes its own condition on, so that the trip count is
-/// known. One that only counts its turns keeps its condition, which runtimes do follow.
+/// Makes a Loop that has a trip count and no condition input run all its iterations.
+///
+/// ONNX says that it does, whatever condition its body computes, so the body is changed to pass on
+/// the condition that it is given. A condition that only counts the iterations is left alone, since
+/// runtimes do follow that one.
 fn ignore_idle_condition(node: &mut NodeProto) {
     let is_given = |place: usize| node.input.get(place).is_some_and(|name| !name.is_empty());
     if !node.is("Loop") || !is_given(0) || is_given(1) {
@@ -69,23 +74,38 @@ fn tests_carried_values(body: &Subgraph) -> bool {
     };
     let made: FxHashSet<_> = body.node.iter().flat_map(NodeExt::writes).collect();
     let wanted = std::iter::once(&*condition.name);
-    let nodes = sort::live_in_order(body.node.clone(), wanted.clone(), |name| !made.contains(name));
+    let nodes =
+        order::live_in_order(body.node.clone(), wanted.clone(), |name| !made.contains(name));
+    // A body that cannot be put in order is refused later, when it is normalised.
     let mut sources = nodes.iter().flatten().flat_map(NodeExt::reads).chain(wanted);
     sources.any(|name| carried.iter().any(|value| value.name == name))
 }
 
 /// Gives subgraphs the form of the main graph: sorted nodes with no function calls, names that
 /// are unique in the model, and constants that lie with all the others.
-pub struct Hoisting<'a> {
-    pub inliner: functions::Inliner<'a>,
-    pub files: &'a mut file::ExternalFiles,
+pub struct Normalizer<'a> {
+    inliner: functions::Inliner<'a>,
+    files: &'a mut ExternalFiles,
+    /// Those of all graphs so far.
     pub constants: BTreeMap<String, Stored>,
-    pub graphs: usize,
-    pub depth: usize,
+    /// Subgraphs so far. Each one's number ends the names that it defines.
+    graphs: usize,
+    depth: usize,
 }
 
-impl Hoisting<'_> {
-    pub fn node(&mut self, node: &mut NodeProto) -> Result<()> {
+impl<'a> Normalizer<'a> {
+    pub fn new(inliner: functions::Inliner<'a>, files: &'a mut ExternalFiles) -> Self {
+        Self { inliner, files, constants: BTreeMap::new(), graphs: 0, depth: 0 }
+    }
+
+    /// The nodes with their function calls inlined, and their subgraphs in normal form.
+    pub fn nodes(&mut self, nodes: Vec<NodeProto>) -> Result<Vec<NodeProto>> {
+        let mut nodes = self.inliner.inline(nodes)?;
+        nodes.iter_mut().try_for_each(|node| self.node(node))?;
+        Ok(nodes)
+    }
+
+    fn node(&mut self, node: &mut NodeProto) -> Result<()> {
         if node.name.is_empty() {
             node.name = node.output.first().cloned().unwrap_or_default();
         }
@@ -100,8 +120,7 @@ impl Hoisting<'_> {
     }
 
     fn graph(&mut self, graph: &mut Subgraph) -> Result<()> {
-        graph.node = self.inliner.inline(std::mem::take(&mut graph.node))?;
-        graph.node.iter_mut().try_for_each(|node| self.node(node))?;
+        graph.node = self.nodes(std::mem::take(&mut graph.node))?;
         self.graphs += 1;
         let suffix = format!("@{}", self.graphs);
         mark_locals(graph, &suffix);
@@ -116,7 +135,7 @@ impl Hoisting<'_> {
             graph.node.iter().flat_map(NodeExt::writes).map(String::from).collect();
         let nodes = std::mem::take(&mut graph.node);
         let outputs = graph.output.iter();
-        graph.node = sort::live_in_order(nodes, outputs.map(|o| &*o.name), |n| !made.contains(n))?;
+        graph.node = order::live_in_order(nodes, outputs.map(|o| &*o.name), |n| !made.contains(n))?;
 
         let read: FxHashSet<_> = graph.node.iter().flat_map(NodeExt::reads).collect();
         for tensor in graph.initializer.drain(..).filter(|tensor| read.contains(&*tensor.name)) {

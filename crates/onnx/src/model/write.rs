@@ -1,11 +1,11 @@
 //! Writing ONNX files.
 
+use super::constants::{initializer_names, initializers};
+use super::external::ExternalFiles;
+use super::file::open;
 use super::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
 use super::subgraphs::subgraphs_mut;
-use super::{
-    Half, NodeExt, Stored, file, functions, initializer_names, initializers, inputs, open,
-};
-use crate::model::ReadOptions;
+use super::{Half, NodeExt, ReadOptions, Stored, functions, inputs};
 use bytes::Bytes;
 use pimc_base::error::Context;
 use pimc_base::tensor::DataType;
@@ -14,7 +14,8 @@ use prost::Message;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-/// A whole model, in which `float` takes the place of the narrower float types.
+/// The file of a model with these nodes, constants, inputs and outputs. `float` takes the place of
+/// the narrower float types.
 pub fn encode(
     opset: i64,
     nodes: &[NodeProto],
@@ -69,7 +70,7 @@ fn widen_all(nodes: &mut Vec<NodeProto>, domains: &mut BTreeSet<String>) {
     }
 }
 
-/// Also notes the domain of each node.
+/// Replaces the narrow float types in a node and its subgraphs, and notes their `domains`.
 fn widen(node: &mut NodeProto, domains: &mut BTreeSet<String>) {
     if node.is_standard() {
         node.domain.clear();
@@ -81,14 +82,15 @@ fn widen(node: &mut NodeProto, domains: &mut BTreeSet<String>) {
         if let Some(value) = &mut attribute.t
             && let Ok(stored) = Stored::from_proto(value.clone())
         {
-            *value = Message::decode(tensor(&value.name, &stored.computed())).unwrap_or_default();
+            *value = Message::decode(tensor(&value.name, &stored.computed()))
+                .expect("it was just encoded");
         } else if states_type(&attribute.name)
             && let Ok(kind) = DataType::from_code(attribute.i)
         {
             attribute.i = kind.computed().code().into();
         }
     }
-    // A Loop of no turns takes the shapes of its rows from what its body declares.
+    // A Loop of no iterations takes the shapes of its rows from what its body declares.
     let first_row = if node.is("Loop") { node.input.len().max(2) - 1 } else { usize::MAX };
     for graph in subgraphs_mut(node) {
         widen_all(&mut graph.node, domains);
@@ -112,7 +114,7 @@ pub fn write_filled(from: &Path, seed: u64, to: &Path) -> Result<()> {
 }
 
 fn filled(path: &Path, seed: u64) -> Result<ModelProto> {
-    let mut files = file::ExternalFiles::beside(path);
+    let mut files = ExternalFiles::beside(path);
     let mut model = open(path, &mut files.maps)?;
     let graph = model.graph.get_or_insert_default();
     let nodes = functions::Inliner::of(&model.functions)?.inline(graph.node.clone())?;

@@ -6,9 +6,12 @@ use super::{NodeExt, NodeProto};
 use prost::Message;
 use std::collections::BTreeMap;
 
+/// A 16-bit float type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Half {
+    /// IEEE half precision.
     Float16,
+    /// The upper half of a `float`.
     BFloat16,
 }
 
@@ -16,6 +19,7 @@ impl Half {
     /// The chip leaves larger magnitudes, which only a mask's fill has, as they are.
     pub const LARGEST_ROUNDED: f32 = (1 << 30) as f32;
 
+    /// The type with this ONNX code, if it is one of the two.
     pub fn from_code(code: i64) -> Option<Self> {
         [Self::Float16, Self::BFloat16].into_iter().find(|half| half.code() == code)
     }
@@ -25,6 +29,7 @@ impl Half {
         Self::from_code(node.int("to").filter(|_| node.is("Cast"))?)
     }
 
+    /// Its number in ONNX.
     pub fn code(self) -> i64 {
         match self {
             Self::Float16 => 10,

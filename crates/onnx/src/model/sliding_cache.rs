@@ -13,6 +13,7 @@ pub const SLIDING_CACHE: &str = "__sliding_cache";
 const PAST_KEYS: usize = 3;
 
 impl Onnx {
+    /// Marks the nodes whose past keys are one of these inputs.
     pub fn mark_sliding_caches<'a>(&mut self, state: impl Iterator<Item = &'a String>) {
         mark(&mut self.nodes, &mut state.cloned().collect());
     }
@@ -21,7 +22,7 @@ impl Onnx {
 fn mark(nodes: &mut [NodeProto], state: &mut FxHashSet<String>) {
     for node in nodes {
         let is_state =
-            |place: usize| node.input.get(place).is_some_and(|name| state.contains(name));
+            |position: usize| node.input.get(position).is_some_and(|name| state.contains(name));
         if (node.is("Cast") || node.is("Identity")) && is_state(0) {
             state.extend(node.output.clone());
         } else if node.op_type == "GroupQueryAttention" && is_state(PAST_KEYS) {

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {
-    Unseen,
-    Open,
+    Unvisited,
+    OnPath,
     Done,
 }
 
@@ -35,6 +35,7 @@ pub fn live_in_order<'a>(
             None => invalid!("no node produces the output {name:?}; remove or rename that output"),
         }
     }
+    // The live nodes are those from which an output can be reached.
     let mut live = vec![false; nodes.len()];
     let mut operands = vec![Vec::new(); nodes.len()];
     while let Some(index) = pending.pop() {
@@ -55,21 +56,23 @@ pub fn live_in_order<'a>(
         pending.extend(&operands[index]);
     }
 
-    let mut marks = vec![Mark::Unseen; nodes.len()];
+    // A depth-first search puts each node after its operands. Meeting a node that is on the
+    // current path means a cycle.
+    let mut marks = vec![Mark::Unvisited; nodes.len()];
     let mut order = Vec::new();
-    let mut path: Vec<_> = (0..nodes.len()).rev().filter(|&index| live[index]).collect();
-    while let Some(&index) = path.last() {
+    let mut stack: Vec<_> = (0..nodes.len()).rev().filter(|&index| live[index]).collect();
+    while let Some(&index) = stack.last() {
         if marks[index] == Mark::Done {
-            path.pop();
+            stack.pop();
             continue;
         }
-        marks[index] = Mark::Open;
+        marks[index] = Mark::OnPath;
         match operands[index].pop() {
-            Some(operand) if marks[operand] == Mark::Open => invalid!(
+            Some(operand) if marks[operand] == Mark::OnPath => invalid!(
                 "the graph has a cycle through {}; a node cannot depend on its own output",
                 nodes[operand].label()
             ),
-            Some(operand) => path.push(operand),
+            Some(operand) => stack.push(operand),
             None => {
                 marks[index] = Mark::Done;
                 order.push(index);
@@ -78,4 +81,28 @@ pub fn live_in_order<'a>(
     }
     let mut nodes = nodes;
     Ok(order.into_iter().map(|index| std::mem::take(&mut nodes[index])).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each node is its output and its inputs. `x` is given, and `y` is wanted.
+    fn ordered(nodes: &[(&str, &[&str])]) -> Result<Vec<String>> {
+        let nodes = nodes.iter().map(|(output, inputs)| NodeProto::new("Sum", inputs, output));
+        let nodes = live_in_order(nodes.collect(), ["y"].into_iter(), |name| name == "x")?;
+        Ok(nodes.into_iter().map(|node| node.name).collect())
+    }
+
+    #[test]
+    fn producers_come_first_and_dead_nodes_go() {
+        let order = ordered(&[("a", &["x"]), ("y", &["b", "a"]), ("dead", &["a"]), ("b", &["a"])]);
+        assert_eq!(order.unwrap(), ["a", "b", "y"]);
+    }
+
+    #[test]
+    fn a_cycle_is_refused() {
+        let error = ordered(&[("y", &["a"]), ("a", &["y"])]).unwrap_err();
+        assert!(error.to_string().starts_with("the graph has a cycle"), "{error}");
+    }
 }
