@@ -99,6 +99,7 @@ file; 4 a valid model that pimc does not support; 5 it does not fit the chip or 
 fn main() -> ExitCode {
     #[cfg(unix)]
     signals::clear_up_on_exit();
+    pimc::survive_truncated_files();
     match dispatch(&Cli::command().get_matches()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -293,6 +293,29 @@ fn an_input_outside_a_recipe_is_reported() {
 
 /// `PIMC_BLESS=1` rewrites the page.
 #[test]
+fn swish() {
+    verify_each("opset 24; x = input 2x5", "y = Swish x; z = Swish x alpha=0.5");
+    let model = "opset 24; x = input 1x2; y = Swish x alpha=2.0";
+    assert_close(&outputs(model, &[1, 2], &[0.0, 1.0]), &[0.0, 0.880_797]);
+}
+
+/// Each block of Rust there is lines of the file that its first line names.
+#[test]
+fn the_walk_through_quotes_the_code() {
+    let read = |path| std::fs::read_to_string(repo(path)).unwrap();
+    let page = read("docs/adding-an-operator.md");
+    let blocks = Vec::from_iter(page.split("```rust\n// ").skip(1));
+    assert_eq!(blocks.len(), 3);
+    for block in blocks {
+        let (path, code) = block.split_once("```").unwrap().0.split_once('\n').unwrap();
+        let source = read(path);
+        for line in code.lines().filter(|line| line.trim() != "// ...") {
+            assert!(source.contains(line), "{path} lacks {line}");
+        }
+    }
+}
+
+#[test]
 fn the_operators_page_is_current() {
     const HEADER: &str = "| Operator | Needs |\n|---|---|\n";
     let rows = Sandbox::new().line("ops --json").json();

@@ -252,6 +252,7 @@ impl Operator {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::collections::BTreeSet;
 
     fn refusal(node: NodeProto) -> String {
         understood(&node).unwrap_err().to_string()
@@ -262,6 +263,13 @@ mod tests {
         for pair in all().windows(2) {
             assert_ne!((pair[0].name, pair[0].domain), (pair[1].name, pair[1].domain));
         }
+    }
+
+    #[test]
+    fn every_row_has_a_kernel_and_every_kernel_a_row() {
+        let rows = BTreeSet::from_iter(all().iter().map(|operator| operator.name));
+        let kernels = BTreeSet::from_iter(pimc_onnx::interpreter::operators());
+        assert_eq!(Vec::from_iter(rows.symmetric_difference(&kernels).copied()), [""; 0]);
     }
 
     #[test]

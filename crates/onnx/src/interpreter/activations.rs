@@ -13,7 +13,7 @@ pub const KERNELS: &[Kernel] = &[
     kernel("HardSwish", |call| map(call, |x| x * (x / 6.0 + 0.5).clamp(0.0, 1.0))),
     kernel("Gelu", gelu),
     kernel("GeGLU", |call| MUL.apply(&gelu(call)?, call.input(1)?)),
-    kernel("SwiGLU", swiglu),
+    kernel("SwiGLU", |call| MUL.apply(&swish(call)?, call.input(1)?)),
     kernel("Relu", activate),
     kernel("Sigmoid", activate),
     kernel("Tanh", activate),
@@ -22,7 +22,7 @@ pub const KERNELS: &[Kernel] = &[
     kernel("Celu", activate),
     kernel("Selu", activate),
     kernel("HardSigmoid", activate),
-    kernel("Swish", activate),
+    kernel("Swish", swish),
     kernel("ThresholdedRelu", activate),
     kernel("Shrink", activate),
 ];
@@ -70,10 +70,7 @@ pub fn activation(
             let beta = parameter("beta", 0.5);
             Box::new(move |x| (alpha * x + beta).clamp(0.0, 1.0))
         }
-        "Swish" => {
-            let alpha = alpha(1.0);
-            Box::new(move |x| x * sigmoid(alpha * x))
-        }
+
         "ThresholdedRelu" => {
             let alpha = alpha(1.0);
             Box::new(move |x| if x > alpha { x } else { 0.0 })
@@ -126,7 +123,7 @@ pub fn softsign(x: f64) -> f64 {
     x / (1.0 + x.abs())
 }
 
-fn swiglu(call: &KernelCall) -> Result<Stored> {
+fn swish(call: &KernelCall) -> Result<Stored> {
     let alpha = call.float_or("alpha", 1.0);
-    MUL.apply(&map(call, |x| x * sigmoid(alpha * x))?, call.input(1)?)
+    map(call, |x| x * sigmoid(alpha * x))
 }
