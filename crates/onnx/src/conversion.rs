@@ -94,12 +94,13 @@ impl Granularity {
         if scales == 1 {
             return Ok(Self::Axis { size: 1, inner: 1 });
         }
-        let place = usize::try_from(if axis < 0 { axis + shape.len() as i64 } else { axis }).ok();
-        let Some(place) = place.filter(|&place| place < shape.len()) else {
+        let position =
+            usize::try_from(if axis < 0 { axis + shape.len() as i64 } else { axis }).ok();
+        let Some(position) = position.filter(|&position| position < shape.len()) else {
             invalid!("axis {axis} does not exist in the shape {shape:?}");
         };
-        let size = shape[place];
-        let inner = shape[place + 1..].iter().product();
+        let size = shape[position];
+        let inner = shape[position + 1..].iter().product();
         match usize::try_from(node.int("block_size").unwrap_or(0)) {
             Ok(0) if size == scales => Ok(Self::Axis { size, inner }),
             Ok(0) => {
@@ -107,7 +108,7 @@ impl Granularity {
             }
             Ok(block) => {
                 let wanted =
-                    [&shape[..place], &[size.div_ceil(block)], &shape[place + 1..]].concat();
+                    [&shape[..position], &[size.div_ceil(block)], &shape[position + 1..]].concat();
                 if scale.shape != wanted {
                     invalid!(
                         "its scales have the shape {:?}, and blocks of {block} need {wanted:?}",

@@ -193,7 +193,8 @@ fn convolve(builder: &mut Builder, layer: Operands, window_axes: &[WindowAxis]) 
     }
 }
 
-/// One axis of a transposed convolution: input `i` and tap `t` reach `i·stride + t·dilation − crop`.
+/// One axis of a transposed convolution: input `i` and tap `t` reach `i·stride + t·dilation −
+/// crop`.
 #[derive(Debug, Clone, Copy)]
 struct TransposedAxis {
     taps: usize,

@@ -156,11 +156,8 @@ fn permuted_offsets(shape: &[usize], order: &[usize]) -> Vec<usize> {
 
 pub fn transposed(x: &Stored, order: &[usize]) -> Stored {
     assert_eq!(order.len(), x.shape.len(), "the order must name every axis");
-    gather_offsets(
-        x,
-        order.iter().map(|&axis| x.shape[axis]).collect(),
-        permuted_offsets(&x.shape, order),
-    )
+    let shape = order.iter().map(|&axis| x.shape[axis]).collect();
+    gather_offsets(x, shape, permuted_offsets(&x.shape, order))
 }
 
 /// A tensor's elements in *lanes*. A lane has all the elements along some axes, at fixed

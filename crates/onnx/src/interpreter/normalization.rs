@@ -65,7 +65,8 @@ fn variance(lane: &mut [f64]) -> f64 {
     mean_square(lane)
 }
 
-/// In training mode, which standardises weights in some networks, the statistics are the input's own.
+/// In training mode, which standardises weights in some networks, the statistics are the input's
+/// own.
 fn batch_in_training(call: &KernelCall) -> Result<Vec<Stored>> {
     let x = call.input(0)?;
     let axes = Vec::from_iter((0..x.shape.len()).filter(|&axis| axis != 1));

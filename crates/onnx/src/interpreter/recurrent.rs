@@ -17,7 +17,9 @@ type Activation = Box<dyn Fn(f64) -> f64>;
 struct Cell<'a> {
     call: &'a KernelCall<'a>,
     direction: usize,
+    /// 1 for an RNN, 3 for a GRU and 4 for an LSTM.
     gates: usize,
+    /// The hidden size.
     width: usize,
     /// ONNX's `f`, `g` and `h`.
     activations: &'a [Activation],
@@ -65,6 +67,7 @@ impl Cell<'_> {
         Ok(State { hidden, memory: Vec::new() })
     }
 
+    /// ONNX orders a GRU's gates as update, reset and new.
     fn gru_step(&self, x: &[f64], hidden: &[f64]) -> Result<Vec<f64>> {
         let update = self.activated(self.summed(0, x, hidden)?, &self.activations[0]);
         let reset = self.activated(self.summed(1, x, hidden)?, &self.activations[0]);
@@ -80,6 +83,7 @@ impl Cell<'_> {
         Ok((0..self.width).map(|at| new[at] + update[at] * (hidden[at] - new[at])).collect())
     }
 
+    /// ONNX orders an LSTM's gates as input, output, forget and cell.
     fn lstm_step(&self, x: &[f64], state: &State) -> Result<State> {
         let gate = |number: usize, memory: &[f64]| -> Result<_> {
             let start = (3 * self.direction + number) * self.width;
@@ -146,6 +150,8 @@ fn activations(call: &KernelCall, usual: &[&str]) -> Result<Vec<Activation>> {
     Ok(activations)
 }
 
+/// Runs each sample through each direction in turn. The outputs are every hidden state, the last
+/// one, and the last cell of an LSTM.
 fn recurrent(call: &KernelCall) -> Result<Vec<Stored>> {
     let (gates, usual): (usize, &[&str]) = match &*call.op_type {
         "RNN" => (1, &["Tanh"]),
@@ -167,18 +173,7 @@ fn recurrent(call: &KernelCall) -> Result<Vec<Stored>> {
             directions * usual.len()
         );
     }
-    let state_shape = if call.flag("layout") {
-        [samples, directions, width]
-    } else {
-        [directions, samples, width]
-    };
-    require_shape(call.optional(1), "W", &[directions, gates * width, features])?;
-    require_shape(call.optional(2), "R", &[directions, gates * width, width])?;
-    require_shape(call.optional(3), "B", &[directions, 2 * gates * width])?;
-    require_shape(call.optional(4), "sequence_lens", &[samples])?;
-    require_shape(call.optional(5), "initial_h", &state_shape)?;
-    require_shape(call.optional(6), "initial_c", &state_shape)?;
-    require_shape(call.optional(7), "P", &[directions, 3 * width])?;
+    check_shapes(call, directions, gates, width, [samples, features])?;
 
     let shape = vec![steps, directions, samples, width];
     let values = Vec::from_iter(x.reals());
@@ -229,4 +224,26 @@ fn recurrent(call: &KernelCall) -> Result<Vec<Stored>> {
         add(finals.into_iter().flat_map(|state| state.memory).collect())?;
     }
     Ok(results)
+}
+
+fn check_shapes(
+    call: &KernelCall,
+    directions: usize,
+    gates: usize,
+    width: usize,
+    [samples, features]: [usize; 2],
+) -> Result<()> {
+    let state_shape = if call.flag("layout") {
+        [samples, directions, width]
+    } else {
+        [directions, samples, width]
+    };
+    require_shape(call.optional(1), "W", &[directions, gates * width, features])?;
+    require_shape(call.optional(2), "R", &[directions, gates * width, width])?;
+    require_shape(call.optional(3), "B", &[directions, 2 * gates * width])?;
+    require_shape(call.optional(4), "sequence_lens", &[samples])?;
+    require_shape(call.optional(5), "initial_h", &state_shape)?;
+    require_shape(call.optional(6), "initial_c", &state_shape)?;
+    require_shape(call.optional(7), "P", &[directions, 3 * width])?;
+    Ok(())
 }

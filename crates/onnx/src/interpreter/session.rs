@@ -251,12 +251,8 @@ impl<'a> Session<'a> {
         let mut rows = vec![Vec::new(); body.output.len().saturating_sub(state.len())];
         for iteration in 0..streams.iter().map(Vec::len).min().unwrap_or(0) {
             let slices = streams.iter().map(|stream| Item::Tensor(stream[iteration].clone()));
-            self.iterate(
-                body,
-                state.iter().cloned().chain(slices).collect(),
-                &mut state,
-                &mut rows,
-            )?;
+            let arguments = state.iter().cloned().chain(slices).collect();
+            self.iterate(body, arguments, &mut state, &mut rows)?;
         }
         for (position, mut rows) in rows.into_iter().enumerate() {
             if listed("scan_output_directions", position) == 1 {

@@ -91,7 +91,8 @@ impl Transform {
         Ok(Stored::from_reals(x.kind, shape, values))
     }
 
-    /// One frequency, by the defining sum. `twiddles` holds the sine and the cosine of each step around the circle.
+    /// One frequency, by the defining sum. `twiddles` holds the sine and the cosine of each step
+    /// around the circle.
     fn bin(&self, points: &[[f64; 2]], bin: usize, twiddles: &[(f64, f64)]) -> [f64; 2] {
         let gain = if self.is_inverse { (self.length as f64).recip() } else { 1.0 };
         points.iter().enumerate().fold([0.0; 2], |sum, (at, [real, imaginary])| {

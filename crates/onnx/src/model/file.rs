@@ -6,7 +6,6 @@ use bytes::Bytes;
 use pimc_base::limits::MAX_NODES;
 use pimc_base::{Error, Result, invalid, too_large};
 use prost::Message;
-
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -22,6 +21,7 @@ pub fn open(path: &Path, maps: &mut Maps) -> Result<ModelProto> {
 /// The size of the largest protobuf message.
 const MAX_PIPED_BYTES: u64 = 1 << 31;
 
+/// The bytes of a file, mapped if it can be.
 pub fn map(path: &Path, maps: &mut Maps) -> std::io::Result<Bytes> {
     let file = File::open(path)?;
     if !file.metadata()?.is_file() {
@@ -39,6 +39,7 @@ pub fn map(path: &Path, maps: &mut Maps) -> std::io::Result<Bytes> {
 /// The tag of `ir_version`, which every exporter writes first.
 const MODEL_START: u8 = 0x08;
 
+/// Counts the nodes first, so that a model with too many is refused before they are stored.
 pub fn decode(bytes: Bytes) -> Result<ModelProto> {
     let count = NodeCount::decode(bytes.clone()).ok().and_then(|count| count.graph);
     if count.is_some_and(|graph| graph.node.len() > MAX_NODES) {

@@ -144,7 +144,8 @@ fn apply(function: &str, arguments: &[Fraction]) -> Option<Fraction> {
     }
 }
 
-/// In its lowest terms, with a positive `denominator`. Both fit 63 bits, so no product of two overflows.
+/// In its lowest terms, with a positive `denominator`. Both fit 63 bits, so no product of two
+/// overflows.
 #[derive(Clone, Copy)]
 struct Fraction {
     numerator: i128,

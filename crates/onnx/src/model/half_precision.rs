@@ -52,6 +52,7 @@ pub fn declared(graph: &GraphProto) -> BTreeMap<String, Half> {
         .input
         .iter()
         .filter_map(|info| Some((info.name.clone(), tensor_type(info)?.elem_type)));
+    // A damaged initializer is refused when the constants are read.
     let stored =
         graph.initializer.iter().filter_map(|bytes| NamedTensor::decode(bytes.clone()).ok());
     let constants = graph.node.iter().filter(|node| node.is("Constant")).filter_map(|node| {

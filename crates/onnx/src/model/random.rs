@@ -14,7 +14,7 @@ pub const MAX_ELEMENTS: usize = 1 << 29;
 const PASS_THROUGH: [&str; 6] =
     ["Identity", "Cast", "Reshape", "Unsqueeze", "Squeeze", "Transpose"];
 
-/// The first reader of each tensor, with the tensor's place among its inputs.
+/// The first reader of each tensor, with the tensor's position among its inputs.
 pub struct Readers<'a>(FxHashMap<&'a str, (&'a NodeProto, usize)>);
 
 impl<'a> Readers<'a> {

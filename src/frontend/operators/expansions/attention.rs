@@ -215,7 +215,8 @@ impl Attention {
                 let lowest = e.float(f32::MIN);
                 own = e.op("Where", &[&is_earlier, &own, &lowest]);
             }
-            // Integers would give such a row no weights at all. Less its largest fill, it keeps them.
+            // Integers would give such a row no weights at all. Less its largest fill, it keeps
+            // them.
             if e.scope.is_calibrated() && fill > DOMINANT_FILL {
                 let largest = e.with_list(e.node_of("ReduceMax", &[&own]), 18, "axes", vec![-1]);
                 let largest = e.add(largest);

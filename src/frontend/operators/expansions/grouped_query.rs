@@ -1,9 +1,9 @@
 //! ONNX Runtime's GroupQueryAttention.
 //!
 //! Its cache holds each sample's tokens from the first place on, and `seqlens_k` says, as the model
-//! runs, where the new ones go. The chip cannot write at such a place, so the host makes a matrix of
-//! zeros and ones that puts them there. A cache that `--state` slides along holds its tokens in the
-//! last places instead, and the new ones simply follow. Either way the host gives each place of
+//! runs, where the new ones go. The chip cannot write at such a place, so the host makes a matrix
+//! of zeros and ones that puts them there. A cache that `--state` slides along holds its tokens in
+//! the last places instead, and the new ones simply follow. Either way the host gives each place of
 //! the cache its token's position, from which the mask follows.
 
 use super::attention::{join_heads, split_heads, standard};

@@ -1,5 +1,5 @@
-//! ONNX Runtime's own operators (its "contrib" operators, of the domain `com.microsoft`), as its CPU
-//! kernels compute them.
+//! ONNX Runtime's own operators (its "contrib" operators, of the domain `com.microsoft`), as its
+//! CPU kernels compute them.
 
 mod attention;
 mod embeddings;
