@@ -71,13 +71,8 @@ fn analyse(bundle: &Path, options: &TimeOptions) -> Result<Analysis> {
         let debug = DebugInfo::read(dir)?;
         // Another compiler's folder has no manifest, or one of its own kind.
         let manifest = Manifest::read(dir).ok();
-        let analysis = timing::analyse(
-            &programs,
-            debug.as_ref(),
-            manifest.as_ref(),
-            options.model,
-            &pimc_base::Monitor::default(),
-        )?;
+        let analysis =
+            timing::analyse(&programs, debug.as_ref(), manifest.as_ref(), options.model, monitor)?;
         let analysis = if options.trace { analysis } else { analysis.without_trace() };
         timed_on = programs.target.chip().clone();
         Ok((analysis, programs.target))

@@ -1,7 +1,7 @@
 //! How a physical chip drives and reads each matrix. Its converters are calibrated by executing
 //! the bundle, so that they meet the sums of the real split into crossbars.
 
-use super::Placed;
+use super::single_chip::Artifacts;
 use crate::pim::Plan;
 use crate::spatial::{Mapping, Network};
 use pimc_base::{Monitor, Result};
@@ -10,14 +10,11 @@ use pimc_sim::{Sample, Simulator};
 use pimc_target::{AdcRange, Target};
 use std::collections::BTreeMap;
 
-impl Placed {
+impl Artifacts {
     pub(super) fn has_converters_to_fit(&self) -> bool {
-        let is_fixed = self
-            .target
-            .plain_core()
-            .device()
-            .is_none_or(|own| own.adc_range.and_then(AdcRange::share).is_some());
-        !is_fixed && self.network.is_integer() && !self.model.samples.is_empty()
+        let Some(device) = self.target.plain_core().device() else { return false };
+        let has_fixed_range = device.adc_range.and_then(AdcRange::share).is_some();
+        !has_fixed_range && self.network.is_integer() && !self.model.samples.is_empty()
     }
 
     /// Completes the manifest of a bundle whose files have been written.
@@ -32,7 +29,7 @@ impl Placed {
     }
 }
 
-/// With no ranges yet. Only integers on a physical chip have any.
+/// A readout for each matrix, with no ranges yet. Only integers on a physical chip have any.
 pub fn readouts(
     manifest: &Manifest,
     network: &Network,

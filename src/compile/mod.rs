@@ -1,4 +1,16 @@
-//! The whole pipeline, from a model to a bundle.
+//! The driver: it takes a model through the stages of `spatial`, `pim` and `codegen` to a bundle.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `single_chip` | The pipeline for one graph on one chip. Start here. |
+//! | `mapper` | Its first steps: the network, the policy and the target |
+//! | `search`, `space` | Tries mappings, and keeps the best |
+//! | `timed` | Checks a program and has the simulator time it |
+//! | `segments/` | The pipeline for a model that must be cut, or is to be |
+//! | `data`, `describe`, `converters`, `state`, `report` | What a bundle's files say of the result |
+//! | `write` | Streams the result to disk |
+//! | `widths` | Quantizes again for the weight widths that a mapping file pins |
+//! | `advice/`, `idle` | Which flags would make a model fit, or make use of idle cores |
 
 mod advice;
 mod converters;
@@ -8,9 +20,11 @@ mod efficiency;
 mod flows;
 mod idle;
 mod mapper;
+mod progress;
 mod report;
 mod search;
 mod segments;
+mod single_chip;
 mod space;
 mod state;
 mod timed;
@@ -22,22 +36,13 @@ pub use write::{View, WriteOptions};
 
 use crate::frontend::Model;
 use crate::options::Options;
-use crate::pim;
 use crate::report::Report;
 use crate::spatial::spec::MappingSpec;
-use crate::spatial::{Mapping, Network};
-use data::Data;
-use index_vec::IndexVec;
-use mapper::{Mapper, Subject};
-use pimc_base::error::Resource;
-use pimc_base::tensor::Arrays;
+use mapper::Subject;
 use pimc_base::{Result, usage};
-use pimc_bundle::{DebugInfo, Manifest};
-use pimc_onnx::Maps;
-use pimc_sim::timing::Figures;
-use pimc_target::{Chip, CoreId, Target};
+use pimc_target::Chip;
 use segments::InSegments;
-use std::sync::Arc;
+use single_chip::{Artifacts, SingleChip};
 
 /// A model compiled for a chip. Nothing is on disk until [`Compiled::write`].
 pub struct Compiled {
@@ -46,44 +51,15 @@ pub struct Compiled {
 }
 
 enum Form {
-    Whole(Box<Whole>),
+    Whole(Box<SingleChip>),
     InSegments(Box<InSegments>),
-}
-
-/// A graph on one chip.
-struct Whole {
-    placed: Placed,
-    program: pim::Program,
-}
-
-/// All of it but the program, which is large, and follows from the rest.
-struct Placed {
-    model: ModelParts,
-    network: Network,
-    mapping: Mapping,
-    target: Target,
-    notices: Vec<String>,
-    manifest: Manifest,
-    debug: DebugInfo,
-    data: Data,
-    /// The count of each core's instructions.
-    lengths: IndexVec<CoreId, u32>,
-    figures: Figures,
-    report: Report,
-}
-
-/// What a bundle takes from the model besides its layers.
-struct ModelParts {
-    graph: String,
-    host: [Option<Vec<u8>>; 2],
-    weights: Maps,
-    samples: Arc<[Arrays]>,
 }
 
 /// Compiles `model` for `chip`. The same arguments always give the same bundle.
 ///
 /// The monitor of `options` hears the notices of the chip, of the model and of the compilation,
-/// each once. If the model does not fit, the [`Error::DoesNotFit`](crate::Error::DoesNotFit) names settings with which it would.
+/// each once. If the model does not fit, the error is [`DoesNotFit`](crate::Error::DoesNotFit),
+/// and names settings with which it would.
 pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled> {
     let monitor = &options.monitor;
     monitor.check()?;
@@ -109,7 +85,7 @@ fn check_ranges(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Those that the model can make use of.
+/// `given`, less what the model can make no use of.
 fn effective_options(model: &Model, given: &Options) -> Result<Options> {
     if model.state.is_empty() { Ok(given.clone()) } else { state::options(given) }
 }
@@ -121,8 +97,9 @@ fn whole_or_in_segments(
     spec: &MappingSpec,
 ) -> Result<Compiled> {
     let on_one_chip = || {
-        let mut whole = whole(model, chip, options, Subject::whole(model, chip, &spec.layers))?;
-        let Placed { report, manifest, target, notices, .. } = &mut whole.placed;
+        let subject = Subject::whole(model, chip, &spec.layers);
+        let mut whole = single_chip::compile(model, chip, options, subject)?;
+        let Artifacts { report, manifest, target, notices, .. } = &mut whole.artifacts;
         state::add_to_report(report, model, &[manifest]);
         let notices = segments::with_idle_requests(notices, target.chip(), options, &[]);
         Ok(Compiled { form: Form::Whole(whole.into()), notices })
@@ -133,65 +110,8 @@ fn whole_or_in_segments(
     }
 }
 
-fn whole(model: &Model, chip: &Chip, options: &Options, subject: Subject) -> Result<Whole> {
-    subject.with_or_without_state(|subject| whole_keeping(model, chip, options, subject))
-}
-
-fn whole_keeping(model: &Model, chip: &Chip, options: &Options, subject: Subject) -> Result<Whole> {
-    let (network, core) = subject.network(model, chip, options)?;
-    let mut chip = chip.clone();
-    if chip.device().is_some() && !network.is_integer() {
-        chip.note(crate::report::summary::ideal_on_physical(options.bits));
-        chip.idle_under_ideal_numerics().into_iter().for_each(|notice| chip.note(notice));
-    }
-    let mapper = Mapper::new(&network, &core, &chip, options, subject.pins)?;
-    let (mapping, timed) = search::best(&mapper, options, subject.is_segment)?;
-    mapping.verify(&network, &mapper.target)?;
-    let target = with_enough_global_memory(mapper.target.clone(), timed.program.plan.global.bytes)?;
-    let mut notices = target.chip().notices().to_vec();
-    notices.extend(idle::notice(&mapper, options, &mapping)?);
-
-    let data = Data::new(&network, &timed.program.plan)?;
-    let mut manifest = describe::manifest(model, &network, &timed, &data, &target);
-    manifest.readouts =
-        converters::readouts(&manifest, &network, &mapping, &timed.program.plan, &target)?;
-    state::describe(&mut manifest, model, &network, &timed.program, &data)?;
-    let debug = describe::debug_info(&network, &timed)?;
-    let (checked, report) = rayon::join(
-        || timed.program.check_dataflow(&network, &mapping),
-        || report::report(model, &network, &mapping, &timed, &target, options.objective),
-    );
-    checked?;
-    let report = report?;
-    let lengths = timed.outlines.iter().map(|outline| outline.instructions).collect();
-    let program = timed.program;
-    let figures = timed.figures;
-
-    let graph = subject.graph.to_string();
-    let samples = model.samples.clone();
-    let model = ModelParts { graph, host: host_files(model), weights: model.maps(), samples };
-    let placed = Placed {
-        model,
-        network,
-        mapping,
-        target,
-        notices,
-        manifest,
-        debug,
-        data,
-        lengths,
-        figures,
-        report,
-    };
-    Ok(Whole { placed, program })
-}
-
 fn weight_bits(model: &Model, options: &Options) -> u32 {
     model.weight_bits.unwrap_or(options.bits)
-}
-
-fn host_files(model: &Model) -> [Option<Vec<u8>>; 2] {
-    [&model.host_before, &model.host_after].map(|part| Some(part.as_ref()?.onnx.clone()))
 }
 
 impl Compiled {
@@ -218,7 +138,7 @@ impl Compiled {
     /// What was placed where, and what it costs.
     pub fn report(&self) -> &Report {
         match &self.form {
-            Form::Whole(whole) => &whole.placed.report,
+            Form::Whole(whole) => &whole.artifacts.report,
             Form::InSegments(segments) => &segments.report,
         }
     }
@@ -232,21 +152,5 @@ impl Compiled {
 impl std::fmt::Debug for Compiled {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.debug_struct("Compiled").field("model", &self.report().model).finish_non_exhaustive()
-    }
-}
-
-fn with_enough_global_memory(target: Target, needed: u64) -> Result<Target> {
-    require_global_memory(target.chip(), needed)?;
-    Ok(if target.global_limit().is_some() { target } else { target.with_global_bytes(needed) })
-}
-
-fn require_global_memory(chip: &Chip, needed: u64) -> Result<()> {
-    match chip.global_bytes() {
-        Some(size) if size < needed => Err(Resource::GlobalMemory.short_of(
-            needed,
-            size,
-            format!("the program needs {needed} bytes of global memory, and the chip has {size}"),
-        )),
-        _ => Ok(()),
     }
 }

@@ -188,7 +188,9 @@ impl Search<'_> {
     fn timed(&self, program: Judged) -> Result<Timed> {
         self.options.monitor.check()?;
         match program {
-            Judged::BySchedule(draft) => Timed::new(draft, &self.mapper.target),
+            Judged::BySchedule(draft) => {
+                Timed::new(draft, &self.mapper.target, &self.options.monitor)
+            }
             Judged::BySimulator(timed) => Ok(timed),
         }
     }

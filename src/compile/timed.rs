@@ -1,9 +1,12 @@
-//! A program, checked, and unrolled once: into the timing simulator, leaving an outline of each core.
+//! Checks a scheduled program, and times it.
+//!
+//! Its instructions are generated straight into the timing simulator, and not kept. What remains of
+//! them is an [`Outline`] of each core: its counts, and where each layer's code lies.
 
 use crate::codegen::{self, Outline, Sink};
 use crate::pim::{ArrayGroup, Draft, Program};
 use index_vec::IndexVec;
-use pimc_base::Result;
+use pimc_base::{Monitor, Result};
 use pimc_sim::timing;
 use pimc_sim::timing::{Figures, Source, TimingModel};
 use pimc_target::{CoreId, Target};
@@ -15,7 +18,9 @@ pub struct Timed {
     pub figures: Figures,
 }
 
+/// The program as the simulator reads it.
 struct Streams<'a> {
+    monitor: &'a Monitor,
     program: &'a Program,
     target: &'a Target,
     groups: Vec<Vec<u32>>,
@@ -23,19 +28,20 @@ struct Streams<'a> {
 }
 
 impl Timed {
-    pub fn new(draft: Draft, target: &Target) -> Result<Self> {
+    pub fn new(draft: Draft, target: &Target, monitor: &Monitor) -> Result<Self> {
         let program = Program::new(draft)?;
+        monitor.check()?;
         program.check(target)?;
         let crossbars = |group: &ArrayGroup| group.crossbars(target.plain_core().cells()) as u32;
         let groups = program.plan.groups.iter().map(|own| own.iter().map(crossbars).collect());
         let streams = Streams {
+            monitor,
             program: &program,
             target,
             groups: groups.collect(),
             outlines: program.plan.groups.iter().map(|_| OnceLock::new()).collect(),
         };
-        let figures =
-            timing::measure(&streams, TimingModel::Strict, &pimc_base::Monitor::default())?;
+        let figures = timing::measure(&streams, TimingModel::Strict, monitor)?;
         let outlines: IndexVec<_, Outline> =
             streams.outlines.into_iter().filter_map(OnceLock::into_inner).collect();
         target.require_instruction_memory(outlines.iter().map(|one| one.instructions.into()))?;
@@ -54,7 +60,9 @@ impl Source for Streams<'_> {
 
     fn stream(&self, core: usize, take: &mut Sink) -> Result<()> {
         let mut checked = |code: &[_]| {
-            self.target.require_encodable(CoreId::new(core), code).and_then(|()| take(code))
+            self.monitor.check()?;
+            self.target.require_encodable(CoreId::new(core), code)?;
+            take(code)
         };
         let outline = codegen::unroll(self.program, CoreId::new(core), &mut checked)?;
         self.outlines[core].get_or_init(|| outline);

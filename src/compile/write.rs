@@ -1,8 +1,11 @@
-//! Streams a compiled model to disk.
+//! Streams a compiled model to disk. Instructions and matrices are made as they are written, so
+//! neither is ever in memory as a whole.
 
 use super::data::DataChunk;
 use super::describe::HOST_FILES;
-use super::{Compiled, Form, Placed};
+use super::progress::SharedProgress;
+use super::single_chip::{Artifacts, HostFiles};
+use super::{Compiled, Form};
 use crate::bundle::Bundle;
 use crate::files::{Input, guard_bundle};
 use crate::pim::{Program, print};
@@ -16,10 +19,9 @@ use pimc_target::isa::Instruction;
 use rayon::prelude::*;
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// Matrices made at once, which bounds the weights held in memory.
-const MATRICES_IN_HAND: usize = 16;
+const MATRICES_AT_ONCE: usize = 16;
 /// How much is written before the pages of the model file are given back.
 const RESIDENT_WEIGHT_BYTES: usize = 64 << 20;
 
@@ -74,9 +76,9 @@ impl Compiled {
         let writer = Writer::create(dir.as_ref())?;
         let model = match &self.form {
             Form::Whole(whole) => {
-                whole.placed.write(&writer, &whole.program, options)?;
-                whole.placed.fit_converters(&writer, monitor)?;
-                &whole.placed.model
+                whole.artifacts.write(&writer, &whole.program, options)?;
+                whole.artifacts.fit_converters(&writer, monitor)?;
+                &whole.artifacts.model
             }
             Form::InSegments(segments) => {
                 segments.write(&writer, options)?;
@@ -111,40 +113,21 @@ impl WriteOptions {
     }
 }
 
-/// Counts the tasks that threads finish, for a monitor.
-pub(super) struct SharedProgress<'a> {
-    monitor: &'a Monitor,
-    task: &'static str,
-    done: AtomicUsize,
-    total: usize,
-}
-
-impl<'a> SharedProgress<'a> {
-    pub fn new(monitor: &'a Monitor, task: &'static str, total: usize) -> Self {
-        Self { monitor, task, done: AtomicUsize::new(0), total }
-    }
-
-    /// Reports that one more is finished. Fails once the caller has cancelled.
-    pub fn advance(&self) -> Result<()> {
-        let done = self.done.fetch_add(1, Ordering::Relaxed) + 1;
-        self.monitor.progress(self.task, done, self.total)
-    }
-}
-
-impl Placed {
+impl Artifacts {
     pub(super) fn write(
         &self,
         writer: &Writer,
         program: &Program,
         options: &WriteOptions,
     ) -> Result<()> {
-        let progress = SharedProgress::new(&options.monitor, "programs", self.lengths.len());
+        let progress =
+            SharedProgress::new(&options.monitor, "programs", self.instruction_counts.len());
         let write_core = |core| {
             self.write_core(writer, program, CoreId::new(core), options)?;
             progress.advance()
         };
         let (programs, data) = rayon::join(
-            || (0..self.lengths.len()).into_par_iter().try_for_each(write_core),
+            || (0..self.instruction_counts.len()).into_par_iter().try_for_each(write_core),
             || self.write_data(writer, &options.monitor),
         );
         programs.and(data)?;
@@ -156,7 +139,9 @@ impl Placed {
     fn write_view(&self, writer: &Writer, program: &Program, view: View) -> Result<()> {
         let Self { network, mapping, .. } = self;
         match view {
-            View::Graph => writer.write("graph.txt", |out| write!(out, "{}", self.model.graph)),
+            View::Graph => {
+                writer.write("graph.txt", |out| write!(out, "{}", self.model.graph_text))
+            }
             View::Network => writer.write("network.txt", |out| write!(out, "{network}")),
             View::Mapping => writer.write(MAPPING_FILE, |out| {
                 write!(
@@ -175,6 +160,7 @@ impl Placed {
                 &self.manifest,
                 &self.debug,
             ),
+            // It is written with each core's program.
             View::Asm => Ok(()),
         }
     }
@@ -188,11 +174,13 @@ impl Placed {
     ) -> Result<()> {
         let is_listed = views.iter().any(|v| matches!(v, View::Asm | View::Json));
         let mut kept = Vec::new();
-        let mut file = writer.program(core.index(), self.lengths[core])?;
-        codegen::unroll(program, core, &mut |some| {
+        let mut file = writer.program(core.index(), self.instruction_counts[core])?;
+        codegen::unroll(program, core, &mut |instructions| {
             monitor.check()?;
-            kept.extend(some.iter().filter(|_| is_listed));
-            file.append(some)
+            if is_listed {
+                kept.extend_from_slice(instructions);
+            }
+            file.append(instructions)
         })?;
         file.close()?;
         if views.contains(&View::Asm) {
@@ -215,7 +203,7 @@ impl Placed {
         let mut encoding = Ok(());
         writer.write(bundle::DATA, |out| {
             let mut resident_bytes = 0;
-            for chunks in self.data.stretches.chunks(MATRICES_IN_HAND) {
+            for chunks in self.data.stretches.chunks(MATRICES_AT_ONCE) {
                 let encoded: Vec<Vec<u8>> = match chunks.par_iter().map(encode).collect() {
                     Ok(encoded) => encoded,
                     Err(error) => {
@@ -239,10 +227,12 @@ impl Placed {
 pub(super) fn write_report_and_host(
     writer: &Writer,
     report: &Report,
-    host: &[Option<Vec<u8>>; 2],
+    host: &HostFiles,
 ) -> Result<()> {
-    for (name, onnx) in HOST_FILES.iter().zip(host) {
-        onnx.as_ref().map_or(Ok(()), |onnx| writer.write(name, |out| out.write_all(onnx)))?;
+    for (name, onnx) in HOST_FILES.iter().zip([&host.before, &host.after]) {
+        if let Some(onnx) = onnx {
+            writer.write(name, |out| out.write_all(onnx))?;
+        }
     }
     writer.write("report.json", |out| Ok(serde_json::to_writer(out, report)?))
 }

@@ -169,7 +169,7 @@ fn a_written_bundle_has_the_figures_of_its_compilation() {
     let mut timing = TimeOptions::default();
     let latency_ns = |options: &_| bundle.time(options).unwrap().analysis.figures.latency_ns;
     assert_eq!(latency_ns(&timing), compiled.latency_ns());
-    timing.set = vec![("xbar_latency_cycle".into(), "100000".into())];
+    timing.set = vec![("adc_latency_cycle".into(), "100000".into())];
     assert!(latency_ns(&timing) > 2.0 * compiled.latency_ns());
 }
 

@@ -50,7 +50,8 @@ impl Setting {
         }
     }
 
-    /// The request with this changed in proportion to the shortage, if it can go any further.
+    /// The request with this changed in proportion to the shortage, if it can go any further. A chip
+    /// that refuses the new value is at one of its limits.
     pub fn changed(self, request: &Request, shortage: &Shortage) -> Option<Request> {
         let Amounts { needed, available: present } =
             shortage.amounts.unwrap_or(Amounts { needed: 2, available: 1 });
@@ -94,7 +95,7 @@ impl Setting {
         Some(Request { chip, options, changed })
     }
 
-    /// As the request has it.
+    /// The flag that gives this setting the value that it has in the request.
     fn flag(self, Request { chip, options, .. }: &Request) -> Option<String> {
         // `--set` is applied last, so another flag would not undo it.
         let either = |flag: &str, key: &str, value: String| {

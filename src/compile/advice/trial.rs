@@ -6,7 +6,7 @@
 use super::setting::Request;
 use crate::compile::mapper::{Mapper, Subject};
 use crate::compile::space::Space;
-use crate::compile::{self, segments};
+use crate::compile::{self, segments, single_chip};
 use crate::frontend::Model;
 use crate::options::{Effort, Lever, Options};
 use crate::spatial::policy::Offer;
@@ -17,8 +17,9 @@ use pimc_base::Result;
 use pimc_base::error::Resource;
 use pimc_target::Chip;
 
-/// Operations that compile in a blink, and in a few seconds.
+/// A model with no more operations than this is compiled for real, since that takes a moment.
 const FEW_OPERATIONS: u64 = 30_000;
+/// The same where a late stage is likely to refuse, which is worth a few seconds.
 const BEARABLE_OPERATIONS: u64 = 1_000_000;
 
 /// Memories that only an unusual model outgrows once it has been mapped.
@@ -29,7 +30,7 @@ const ROOMY_GLOBAL_MEMORY: u64 = 256 << 20;
 const HEADROOM: u64 = 4;
 
 /// What is known of a compile before anything is scheduled.
-struct Outline {
+struct QuickCounts {
     operations: u64,
     global_bytes: u64,
 }
@@ -44,8 +45,8 @@ pub fn run(
     let sizes_programs = matches!(lacked, Resource::Scratchpad | Resource::ProgramSize);
     let headroom = if sizes_programs { HEADROOM } else { 1 };
     let on_one_chip = || whole(model, chip, options, spec, headroom);
-    let outline = match segments::unless_cut(model, chip, options, spec, on_one_chip)? {
-        Some(outline) => outline,
+    let counts = match segments::unless_cut(model, chip, options, spec, on_one_chip)? {
+        Some(counts) => counts,
         None => in_segments(model, chip, options, spec)?,
     };
     // These limits bear on the mapping that the search chooses, and not only on its first.
@@ -56,8 +57,9 @@ pub fn run(
         || chip.local_bytes() < ROOMY_SCRATCHPAD
         || options.mapping.is_some()
         || options.policy_on(chip).profile().offer == Offer::WholeChip;
-    if outline.operations > if may_fail_late { BEARABLE_OPERATIONS } else { FEW_OPERATIONS } {
-        return compile::require_global_memory(chip, outline.global_bytes);
+    let worth_compiling = if may_fail_late { BEARABLE_OPERATIONS } else { FEW_OPERATIONS };
+    if counts.operations > worth_compiling {
+        return single_chip::require_global_memory(chip, counts.global_bytes);
     }
     let effort = if depends_on_search { options.effort } else { Effort::Low };
     compile::whole_or_in_segments(model, chip, &Options { effort, ..options.clone() }, spec)
@@ -71,7 +73,7 @@ fn whole(
     options: &Options,
     spec: &MappingSpec,
     headroom: u64,
-) -> Result<Outline> {
+) -> Result<QuickCounts> {
     let subject = Subject::whole(model, chip, &spec.layers).with_state_in_global_memory();
     let (network, core) = subject.network(model, chip, options)?;
     let mapper = Mapper::new(&network, &core, chip, options, subject.pins)?;
@@ -79,7 +81,7 @@ fn whole(
     let size = mapping.map(|one| Size::of(&network, &one, &mapper.target)).unwrap_or_default();
     size.check_with_headroom(headroom)?;
     let operations = size::operations_of(&network, &core).max(size.operations as u64);
-    Ok(Outline { operations, global_bytes: tensor_bytes(&network) })
+    Ok(QuickCounts { operations, global_bytes: tensor_bytes(&network) })
 }
 
 fn in_segments(
@@ -87,7 +89,7 @@ fn in_segments(
     chip: &Chip,
     options: &Options,
     spec: &MappingSpec,
-) -> Result<Outline> {
+) -> Result<QuickCounts> {
     let greedy = Options { without: vec![Lever::ChosenCuts], ..options.clone() };
     let (segmentation, _) = segments::cut(model, chip, &greedy, spec)?;
     let network = &segmentation.fused.network;
@@ -95,7 +97,7 @@ fn in_segments(
     if segmentation.candidates.iter().any(|cuts| segment::reprograms(cuts)) {
         global_bytes = global_bytes.saturating_mul(options.batch as u64) + weight_bytes(network);
     }
-    Ok(Outline {
+    Ok(QuickCounts {
         operations: size::operations_of(network, segmentation.target.plain_core()),
         global_bytes,
     })

@@ -1,9 +1,15 @@
-//! A model in segments: each is compiled as a whole bundle, and the best cuts are kept.
+//! Compiles a model in segments, which take turns on one chip or form a pipeline of several.
+//!
+//! `spatial::segment` proposes a few ways to cut the model. For each, every segment is compiled as
+//! if it were a model of its own, and the segments are timed as a chain, with the reprogramming and
+//! the transfers between them. The quickest way is kept. Ways often have segments in common, and
+//! `cache` compiles those once.
 
-mod part;
+mod cache;
 mod report;
 mod write;
 
+use super::single_chip::HostFiles;
 use super::{Compiled, Form, state, weight_bits};
 use crate::frontend::Model;
 use crate::options::{Objective, Options};
@@ -11,8 +17,8 @@ use crate::report::Report;
 use crate::spatial::segment;
 use crate::spatial::segment::{Segment, Segmentation};
 use crate::spatial::spec::{self, MappedSegment, MappingSpec};
-pub use part::Order;
-use part::{Part, SegmentCache};
+pub use cache::SegmentKey;
+use cache::{CompiledSegment, SegmentCache};
 use pimc_base::error::Resource;
 use pimc_base::limits::{MAX_BATCH, MAX_SEGMENTS};
 use pimc_base::text::counted;
@@ -24,18 +30,18 @@ use pimc_sim::timing::{Figures, chain};
 use pimc_target::{Chip, Target};
 
 pub struct InSegments {
-    parts: Vec<Part>,
+    parts: Vec<CompiledSegment>,
     manifest: Manifest,
-    host: [Option<Vec<u8>>; 2],
+    host: HostFiles,
     /// The text of the file that pins the cuts and all that lies between them.
     mapping: String,
     pub report: Report,
 }
 
 /// Cuts whose segments have been compiled, and timed as a chain.
-struct Trial<'a> {
+struct TimedCuts<'a> {
     cuts: &'a [Segment],
-    orders: Vec<Order>,
+    keys: Vec<SegmentKey>,
     entries: Vec<SegmentEntry>,
     figures: Figures,
     chain: Chain,
@@ -123,71 +129,74 @@ pub fn compile(
     spec: &MappingSpec,
 ) -> Result<Compiled> {
     let (segmentation, options) = cut(model, chip, given, spec)?;
-    let mut workshop = SegmentCache::new(model, &segmentation, &options, spec);
-    let trial = best_trial(&mut workshop, &segmentation, &options)?;
-    let mut parts = workshop.into_parts(&trial.orders);
-    let target = with_enough_global_memory(&segmentation.target, &trial.chain)?;
+    let mut cache = SegmentCache::new(model, &segmentation, &options, spec);
+    let timed_cuts = best_cuts(&mut cache, &segmentation, &options)?;
+    let mut parts = cache.into_parts(&timed_cuts.keys);
+    let target = with_enough_global_memory(&segmentation.target, &timed_cuts.chain)?;
 
     let mut notices =
-        with_idle_requests(target.chip().notices(), target.chip(), &options, trial.cuts);
+        with_idle_requests(target.chip().notices(), target.chip(), &options, timed_cuts.cuts);
     for part in &mut parts {
-        part.placed.target = target.clone();
-        let new = Vec::from_iter(
-            part.placed.notices.iter().filter(|one| !notices.contains(one)).cloned(),
-        );
-        notices.extend(new);
+        part.artifacts.target = target.clone();
+        for notice in &part.artifacts.notices {
+            if !notices.contains(notice) {
+                notices.push(notice.clone());
+            }
+        }
     }
-    notices.extend(cut_notice(trial.cuts, spec));
-    let segments = InSegments::new(model, &segmentation, options.objective, trial, parts)?;
+    notices.extend(cut_notice(timed_cuts.cuts, spec));
+    let segments = InSegments::new(model, &segmentation, options.objective, timed_cuts, parts)?;
     Ok(Compiled { form: Form::InSegments(segments.into()), notices })
 }
 
-/// The estimator only proposes cuts. The simulator decides, so the greedy ones are never better.
-fn best_trial<'a>(
-    workshop: &mut SegmentCache,
+/// The simulator decides among the estimator's proposals. The greedy cuts are one of them, so the
+/// result is never worse than those.
+fn best_cuts<'a>(
+    cache: &mut SegmentCache,
     segmentation: &'a Segmentation,
     options: &Options,
-) -> Result<Trial<'a>> {
-    let score = |trial: &Trial| match options.objective {
-        Objective::Latency => trial.figures.latency_ns,
-        Objective::Throughput => trial.figures.interval_ns,
+) -> Result<TimedCuts<'a>> {
+    let score = |timed_cuts: &TimedCuts| match options.objective {
+        Objective::Latency => timed_cuts.figures.latency_ns,
+        Objective::Throughput => timed_cuts.figures.interval_ns,
     };
-    let mut best = Err(Error::Internal("no cuts were proposed".into()));
+    let mut best: Option<TimedCuts> = None;
+    let mut refusal = None;
     for cuts in &segmentation.candidates {
-        match Trial::new(workshop, cuts, &segmentation.target, options) {
-            Ok(trial) if best.as_ref().is_ok_and(|best| score(best) <= score(&trial)) => {}
-            Ok(trial) => best = Ok(trial),
-            Err(refusal) if refusal.does_not_fit() => best = best.or(Err(refusal)),
+        match TimedCuts::new(cache, cuts, &segmentation.target, options) {
+            Ok(timed) if best.as_ref().is_some_and(|best| score(best) <= score(&timed)) => {}
+            Ok(timed) => best = Some(timed),
+            Err(error) if error.does_not_fit() => refusal = Some(error),
             Err(error) => return Err(error),
         }
     }
-    best
+    best.ok_or_else(|| refusal.unwrap_or_else(|| Error::Internal("no cuts were proposed".into())))
 }
 
-impl<'a> Trial<'a> {
+impl<'a> TimedCuts<'a> {
     fn new(
-        workshop: &mut SegmentCache,
+        cache: &mut SegmentCache,
         cuts: &'a [Segment],
         target: &Target,
         options: &Options,
     ) -> Result<Self> {
-        let orders = Vec::from_iter(cuts.iter().map(|one| Order::new(one, cuts, options)));
-        let compiled = workshop.make(&orders)?;
-        let entry = |(index, (segment, part)): (usize, (&Segment, &&Part))| SegmentEntry {
-            folder: bundle::segment_folder(index),
-            chip: segment.chip,
-            fingerprints: part.fingerprints.clone(),
-        };
+        let keys = Vec::from_iter(cuts.iter().map(|one| SegmentKey::new(one, cuts, options)));
+        let compiled = cache.get(&keys)?;
+        let entry =
+            |(index, (segment, part)): (usize, (&Segment, &&CompiledSegment))| SegmentEntry {
+                folder: bundle::segment_folder(index),
+                chip: segment.chip,
+                fingerprints: part.fingerprints.clone(),
+            };
         let entries = Vec::from_iter(cuts.iter().zip(&compiled).enumerate().map(entry));
-        let timed = entries.iter().zip(compiled).map(|(entry, Part { placed, .. })| chain::Part {
-            entry,
-            manifest: &placed.manifest,
-            figures: &placed.figures,
-        });
+        let timed =
+            entries.iter().zip(compiled).map(|(entry, CompiledSegment { artifacts, .. })| {
+                chain::Part { entry, manifest: &artifacts.manifest, figures: &artifacts.figures }
+            });
         let batch = if segment::reprograms(cuts) { options.batch } else { 1 };
         let (figures, chain) = chain::play(target, batch, &Vec::from_iter(timed))?;
         with_enough_global_memory(target, &chain)?;
-        Ok(Self { cuts, orders, entries, figures, chain })
+        Ok(Self { cuts, keys, entries, figures, chain })
     }
 }
 
@@ -196,14 +205,14 @@ impl InSegments {
         model: &Model,
         segmentation: &Segmentation,
         objective: Objective,
-        trial: Trial,
-        parts: Vec<Part>,
+        timed_cuts: TimedCuts,
+        parts: Vec<CompiledSegment>,
     ) -> Result<Self> {
-        let Trial { cuts, entries, figures, chain, .. } = trial;
+        let TimedCuts { cuts, entries, figures, chain, .. } = timed_cuts;
         let file = |name: &str, is_there: bool| is_there.then(|| name.to_owned());
         let [before, after] = super::describe::HOST_FILES;
-        let first = &parts[0].placed.manifest;
-        let own = Vec::from_iter(parts.iter().map(|part| &part.placed.manifest));
+        let first = &parts[0].artifacts.manifest;
+        let own = Vec::from_iter(parts.iter().map(|part| &part.artifacts.manifest));
         let manifest = Manifest {
             format_version: bundle::FORMAT_VERSION,
             numerics: first.numerics,
@@ -235,18 +244,20 @@ impl InSegments {
             carried: state::carried(model, &own),
             decoding: model.decoding(),
         };
-        let mapped = cuts.iter().zip(&parts).map(|(segment, Part { placed, .. })| MappedSegment {
-            from: segmentation.fused.name(segment.ops.start),
-            chip: segment.chip,
-            network: &placed.network,
-            mapping: &placed.mapping,
+        let mapped = cuts.iter().zip(&parts).map(|(segment, CompiledSegment { artifacts, .. })| {
+            MappedSegment {
+                from: segmentation.fused.name(segment.ops.start),
+                chip: segment.chip,
+                network: &artifacts.network,
+                mapping: &artifacts.mapping,
+            }
         });
         let mapping =
             spec::mapping_file_in_segments(&Vec::from_iter(mapped), model.pinned_bits.as_ref());
         let mut report =
             report::report(model, &segmentation.fused.graph, objective, &parts, figures, chain)?;
         state::add_to_report(&mut report, model, &own);
-        Ok(Self { manifest, host: super::host_files(model), mapping, report, parts })
+        Ok(Self { manifest, host: HostFiles::of(model), mapping, report, parts })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The report of a model in segments, from those of the segments.
 
-use super::part::Part;
+use super::cache::CompiledSegment;
 use crate::compile::efficiency::{Occupancy, efficiency};
 use crate::compile::report::{host_multiply_adds, host_work, timing};
 use crate::frontend::Model;
@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 
 /// Where a segment's layers and cores start among those of all.
 #[derive(Clone, Copy)]
-struct First {
+struct Offsets {
     layer: usize,
     core: usize,
 }
@@ -30,25 +30,25 @@ pub fn report(
     model: &Model,
     graph: &Graph,
     objective: Objective,
-    parts: &[Part],
+    parts: &[CompiledSegment],
     figures: Figures,
     Chain { segments, pipeline }: Chain,
 ) -> Result<Report> {
-    let target = &parts[0].placed.target;
-    let mut whole = empty(model, &parts[0].placed.report);
+    let target = &parts[0].artifacts.target;
+    let mut whole = empty(model, &parts[0].artifacts.report);
     let mut occupancy = Occupancy::default();
-    for (Part { placed, .. }, turn) in parts.iter().zip(segments) {
-        let own = &placed.report;
-        let first = First { layer: whole.layers.len(), core: turn.chip * own.chip.cores };
-        add_layers(&mut whole, own, first);
-        add_cores(&mut whole, own, first);
+    for (CompiledSegment { artifacts, .. }, turn) in parts.iter().zip(segments) {
+        let own = &artifacts.report;
+        let offsets = Offsets { layer: whole.layers.len(), core: turn.chip * own.chip.cores };
+        add_layers(&mut whole, own, offsets);
+        add_cores(&mut whole, own, offsets);
         add_totals(&mut whole, own);
         let layers = own.layers.iter().map(|layer| layer.name.clone()).collect();
         whole.segments.push(Segment { layers, turn });
         occupancy = occupancy.and(Occupancy::new(
-            &placed.network,
-            &placed.mapping,
-            &placed.target,
+            &artifacts.network,
+            &artifacts.mapping,
+            &artifacts.target,
             own.totals.crossbars,
         )?);
     }
@@ -91,25 +91,25 @@ fn empty(model: &Model, first: &Report) -> Report {
     }
 }
 
-fn add_layers(whole: &mut Report, own: &Report, first: First) {
+fn add_layers(whole: &mut Report, own: &Report, offsets: Offsets) {
     whole.layers.extend(own.layers.iter().map(|layer| Layer {
-        cores: layer.cores.iter().map(|core| first.core + core).collect(),
-        crossbars_of: layer.crossbars_of.map(|owner| first.layer + owner),
+        cores: layer.cores.iter().map(|core| offsets.core + core).collect(),
+        crossbars_of: layer.crossbars_of.map(|owner| offsets.layer + owner),
         ..layer.clone()
     }));
     let stop =
-        |stop: &Stop| Stop { layer: stop.layer.map(|own| first.layer + own), ..stop.clone() };
+        |stop: &Stop| Stop { layer: stop.layer.map(|own| offsets.layer + own), ..stop.clone() };
     whole.tensors.extend(own.tensors.iter().map(|tensor| Tensor {
         name: tensor.name.clone(),
-        layer: first.layer + tensor.layer,
+        layer: offsets.layer + tensor.layer,
         bytes: tensor.bytes,
         flow: tensor.flow.iter().map(stop).collect(),
     }));
 }
 
-fn add_cores(whole: &mut Report, own: &Report, first: First) {
+fn add_cores(whole: &mut Report, own: &Report, offsets: Offsets) {
     for core in &own.cores {
-        let id = first.core + core.id;
+        let id = offsets.core + core.id;
         if id == whole.cores.len() {
             let instructions = BTreeMap::new();
             let units = Vec::new();
@@ -121,10 +121,10 @@ fn add_cores(whole: &mut Report, own: &Report, first: First) {
         for (opcode, count) in &core.instructions {
             *total.instructions.entry(opcode.clone()).or_default() += count;
         }
-        let moved = |unit: &Unit| Unit { layer: first.layer + unit.layer, ..unit.clone() };
+        let moved = |unit: &Unit| Unit { layer: offsets.layer + unit.layer, ..unit.clone() };
         total.units.extend(core.units.iter().map(moved));
     }
-    whole.traffic.extend(own.traffic.iter().map(|link| link.on_cores_from(first.core)));
+    whole.traffic.extend(own.traffic.iter().map(|link| link.on_cores_from(offsets.core)));
 }
 
 fn add_totals(whole: &mut Report, own: &Report) {

@@ -1,9 +1,11 @@
 //! Streams a model in segments to disk.
 
 use super::InSegments;
-use super::part::side_by_side;
-use crate::compile::write::{MAPPING_FILE, SharedProgress, write_report_and_host};
-use crate::compile::{Placed, View, WriteOptions};
+use super::cache::in_parallel;
+use crate::compile::progress::SharedProgress;
+use crate::compile::single_chip::Artifacts;
+use crate::compile::write::{MAPPING_FILE, write_report_and_host};
+use crate::compile::{View, WriteOptions};
 use crate::runner;
 use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Manifest, Segments, Writer};
@@ -15,13 +17,13 @@ impl InSegments {
         let progress = SharedProgress::new(&options.monitor, "segments", self.parts.len());
         let of_each = &WriteOptions { monitor: options.monitor.silenced(), ..options.clone() };
         let parts = Vec::from_iter(self.parts.iter().zip(&self.manifest.segments));
-        side_by_side(&parts, |(part, entry)| {
-            part.placed.write(
+        in_parallel(&parts, |(part, entry)| {
+            part.artifacts.write(
                 &writer.within(&entry.folder),
                 &part.program(&of_each.monitor)?,
                 of_each,
             )?;
-            part.placed.model.weights.release();
+            part.artifacts.model.weights.release();
             progress.advance()
         })?;
         writer.replace_manifest(&self.manifest)?;
@@ -33,8 +35,8 @@ impl InSegments {
     }
 
     /// Its first segment, which has what all have in common.
-    pub(in crate::compile) fn first(&self) -> &Placed {
-        &self.parts[0].placed
+    pub(in crate::compile) fn first(&self) -> &Artifacts {
+        &self.parts[0].artifacts
     }
 
     fn fit_converters(&self, writer: &Writer, monitor: &Monitor) -> Result<()> {

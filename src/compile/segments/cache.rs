@@ -1,9 +1,10 @@
-//! Compiling segments side by side, and keeping of each only what is small.
+//! Compiles segments in parallel, each only once. It keeps their mappings and drops their programs,
+//! since those of a large model would not fit in memory together.
 
 use crate::compile::data::DataChunk;
 use crate::compile::mapper::Subject;
-use crate::compile::write::SharedProgress;
-use crate::compile::{Placed, whole};
+use crate::compile::progress::SharedProgress;
+use crate::compile::single_chip::{self, Artifacts, HostFiles};
 use crate::frontend::Model;
 use crate::options::{Objective, Options};
 use crate::pim::{Context, Program};
@@ -27,16 +28,18 @@ const LONG_BATCH: usize = 4;
 
 /// All that one segment's program depends on, besides what every segment has in common.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Order {
+pub struct SegmentKey {
     ops: Range<usize>,
+    /// Whether it is compiled for throughput, and not for latency.
     overlaps_samples: bool,
     /// No other segment uses its scratchpads, so they can keep state.
     is_alone: bool,
 }
 
-pub struct Part {
-    pub placed: Placed,
+pub struct CompiledSegment {
+    pub artifacts: Artifacts,
     options: Options,
+    /// See [`fingerprints`].
     pub fingerprints: BTreeMap<u64, String>,
 }
 
@@ -46,10 +49,10 @@ pub struct SegmentCache<'a> {
     segmentation: &'a Segmentation,
     options: &'a Options,
     spec: &'a MappingSpec,
-    made: FxHashMap<Order, Part>,
+    made: FxHashMap<SegmentKey, CompiledSegment>,
 }
 
-impl Order {
+impl SegmentKey {
     pub fn new(own: &Segment, cuts: &[Segment], options: &Options) -> Self {
         let is_alone = segment::turns_on(cuts, own.chip) == 1;
         let overlaps_samples = (is_alone && options.objective == Objective::Throughput)
@@ -91,8 +94,9 @@ impl Order {
     }
 }
 
-/// As many at once as there are threads. A thread that waits would otherwise start one more.
-pub fn side_by_side<T: Sync, U: Send>(
+/// Works on no more items at once than there are threads, which bounds the memory in use. With
+/// plain `par_iter`, a thread that waited inside one item would start on another.
+pub fn in_parallel<T: Sync, U: Send>(
     items: &[T],
     work: impl Fn(&T) -> Result<U> + Sync,
 ) -> Result<Vec<U>> {
@@ -110,51 +114,52 @@ impl<'a> SegmentCache<'a> {
         Self { model, segmentation, options, spec, made: FxHashMap::default() }
     }
 
-    pub fn make(&mut self, orders: &[Order]) -> Result<Vec<&Part>> {
-        let new = Vec::from_iter(orders.iter().filter(|order| !self.made.contains_key(order)));
+    /// Those that are not yet known are compiled.
+    pub fn get(&mut self, keys: &[SegmentKey]) -> Result<Vec<&CompiledSegment>> {
+        let new = Vec::from_iter(keys.iter().filter(|key| !self.made.contains_key(key)));
         let progress = SharedProgress::new(&self.options.monitor, "segments", new.len());
-        let parts = side_by_side(&new, |order| {
+        let parts = in_parallel(&new, |key| {
             self.options.monitor.check()?;
-            let outcome = self.part(order);
+            let outcome = self.compile(key);
             progress.advance().and(outcome)
         })?;
         self.made.extend(new.into_iter().cloned().zip(parts));
-        Ok(orders.iter().map(|order| &self.made[order]).collect())
+        Ok(keys.iter().map(|key| &self.made[key]).collect())
     }
 
-    pub fn into_parts(mut self, orders: &[Order]) -> Vec<Part> {
-        orders.iter().filter_map(|order| self.made.remove(order)).collect()
+    pub fn into_parts(mut self, keys: &[SegmentKey]) -> Vec<CompiledSegment> {
+        keys.iter().filter_map(|key| self.made.remove(key)).collect()
     }
 
-    fn part(&self, order: &Order) -> Result<Part> {
+    fn compile(&self, key: &SegmentKey) -> Result<CompiledSegment> {
         let Self { model, segmentation, spec, .. } = *self;
         let Segmentation { fused, target, .. } = segmentation;
-        let options = order.options(self.options);
-        let whole = order.with_subject(model, segmentation, spec, |subject| {
-            whole(model, target.chip(), &options, subject)
+        let options = key.options(self.options);
+        let whole = key.with_subject(model, segmentation, spec, |subject| {
+            single_chip::compile(model, target.chip(), &options, subject)
         })?;
-        let placed = without_host(whole.placed);
-        let fingerprints = fingerprints(&placed, &fused.sharing_weights(&order.ops))?;
-        placed.model.weights.release();
-        Ok(Part { placed, options, fingerprints })
+        let artifacts = without_host(whole.artifacts);
+        let fingerprints = fingerprints(&artifacts, &fused.sharing_weights(&key.ops))?;
+        artifacts.model.weights.release();
+        Ok(CompiledSegment { artifacts, options, fingerprints })
     }
 }
 
-impl Part {
-    /// Schedules the chosen mapping again, which takes less than the memory to keep it would cost.
+impl CompiledSegment {
+    /// Makes the program again, by scheduling the chosen mapping.
     pub fn program(&self, monitor: &Monitor) -> Result<Program> {
         monitor.check()?;
         let options = Options { monitor: monitor.clone(), ..self.options.clone() };
-        let Placed { network, mapping, target, .. } = &self.placed;
+        let Artifacts { network, mapping, target, .. } = &self.artifacts;
         Program::new(Context::new(network, mapping, target, &options).draft()?)
     }
 }
 
 /// A segment is a model of its own, whose inputs and outputs are its ports.
-fn without_host(mut placed: Placed) -> Placed {
-    let Manifest { inputs, outputs, state, .. } = &placed.manifest;
+fn without_host(mut artifacts: Artifacts) -> Artifacts {
+    let Manifest { inputs, outputs, state, .. } = &artifacts.manifest;
     let kept = state.iter().map(|state| (state.pair.input.clone(), state.shape.clone()));
-    placed.manifest = Manifest {
+    artifacts.manifest = Manifest {
         model_inputs: inputs
             .iter()
             .map(|port| (port.name.clone(), port.shape.clone()))
@@ -169,17 +174,18 @@ fn without_host(mut placed: Placed) -> Placed {
         input_limits: BTreeMap::new(),
         carried: Vec::new(),
         decoding: None,
-        ..placed.manifest
+        ..artifacts.manifest
     };
-    placed.model.host = [None, None];
-    placed.report.host = HostWork::default();
-    placed.report.multiply_adds.host = 0;
-    placed
+    artifacts.model.host = HostFiles::default();
+    artifacts.report.host = HostWork::default();
+    artifacts.report.multiply_adds.host = 0;
+    artifacts
 }
 
-/// Of the matrices of these layers, by their offset in `data.bin`.
-fn fingerprints(placed: &Placed, layers: &BTreeSet<String>) -> Result<BTreeMap<u64, String>> {
-    let Placed { network, mapping, target, data, .. } = placed;
+/// A hash of each matrix of these layers, by its offset in `data.bin`. The layers share weights with
+/// other segments, and a matrix that is already in the crossbars need not be programmed again.
+fn fingerprints(artifacts: &Artifacts, layers: &BTreeSet<String>) -> Result<BTreeMap<u64, String>> {
+    let Artifacts { network, mapping, target, data, .. } = artifacts;
     let matrices = data.stretches.iter().filter_map(|stretch| match stretch {
         DataChunk::Matrix(group) => Some((stretch, group)),
         DataChunk::Values(..) => None,
@@ -189,12 +195,8 @@ fn fingerprints(placed: &Placed, layers: &BTreeSet<String>) -> Result<BTreeMap<u
     for ((stretch, group), offset) in matrices.zip(offsets) {
         if layers.contains(&network[mapping.residents[group.resident].owner].name) {
             let mut hasher = DefaultHasher::new();
-            (
-                group.columns,
-                group.weight_bits,
-                stretch.encode(network, mapping, target.plain_core().cells())?,
-            )
-                .hash(&mut hasher);
+            let bytes = stretch.encode(network, mapping, target.plain_core().cells())?;
+            (group.columns, group.weight_bits, bytes).hash(&mut hasher);
             found.insert(offset, format!("{:016x}", hasher.finish()));
         }
     }
