@@ -2,7 +2,8 @@
 
 use super::{Element, Expr, Function, Operand, Requirement, Step, StepOp};
 
-/// Steps over real values. Each method returns its result, which may be a constant or an input.
+/// Steps over real values. Each method returns its result as an operand, and adds no step if that
+/// is a constant or an operand that it was given.
 #[derive(Debug, Default)]
 pub struct Code {
     steps: Vec<Step>,
@@ -71,12 +72,13 @@ impl Code {
         Self { steps: Vec::new(), keeps_functions }
     }
 
-    /// Whether a recipe is to be one [`Function`], which quantization then writes out.
+    /// Whether the graph will be quantized. A recipe is then left as one [`Function`] step, for the
+    /// quantizer to write out in integers.
     pub fn keeps_functions(&self) -> bool {
         self.keeps_functions
     }
 
-    /// One that takes one operand.
+    /// A [`Function`] of one operand.
     pub fn function(&mut self, function: Function, value: impl Into<Operand>) -> Operand {
         self.apply(StepOp::Function(function), value)
     }
@@ -109,7 +111,7 @@ impl Code {
         self.max(value, negated)
     }
 
-    /// With the largest floats in place of the infinities.
+    /// `value`, with the largest floats in place of the infinities.
     pub fn finite(&mut self, value: &Operand) -> Operand {
         let raised = self.max(value, f64::from(f32::MIN));
         self.min(raised, f64::from(f32::MAX))
@@ -117,16 +119,17 @@ impl Code {
 
     pub fn max(&mut self, left: impl Into<Operand>, right: impl Into<Operand>) -> Operand {
         let (left, right) = constant_last(left.into(), right.into());
-        match whole(&right) {
+        match as_register_bound(&right) {
             Some(0) => self.apply(StepOp::Relu, left),
             Some(bound) => self.apply(StepOp::AtLeast(bound), left),
             None => self.commutative(StepOp::Max, f64::NEG_INFINITY, left, right),
         }
     }
 
+    /// There is no instruction for it, unless one side is a whole constant.
     pub fn min(&mut self, left: impl Into<Operand>, right: impl Into<Operand>) -> Operand {
         let (left, right) = constant_last(left.into(), right.into());
-        match whole(&right) {
+        match as_register_bound(&right) {
             Some(bound) => self.apply(StepOp::AtMost(bound), left),
             None if right == Operand::Scalar(f64::INFINITY) => left,
             None => {
@@ -192,7 +195,8 @@ impl Code {
         })
     }
 
-    /// The steps that `result` needs, and for each of their inputs the place that it had here.
+    /// The expression for `result`, without dead steps. Its inputs are numbered afresh, and the
+    /// list gives the old number of each.
     pub fn finish(self, result: &Operand) -> (Expr, Vec<usize>) {
         let mut needed = vec![false; self.steps.len()];
         for (place, step) in self.steps.iter().enumerate().rev() {
@@ -235,8 +239,34 @@ fn constant_last(left: Operand, right: Operand) -> (Operand, Operand) {
     if left.constant(0).is_some() { (right, left) } else { (left, right) }
 }
 
-/// A scalar that a register can hold.
-fn whole(operand: &Operand) -> Option<i32> {
+/// The operand as a bound that a register can hold, if it is a whole scalar.
+fn as_register_bound(operand: &Operand) -> Option<i32> {
     let Operand::Scalar(value) = *operand else { return None };
     (f64::from(value as i32) == value).then_some(value as i32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn constants_fold_and_neutral_ones_add_no_step() {
+        let mut code = Code::default();
+        let channels = Operand::Channel([1.0, 2.0].into());
+        assert_eq!(code.mul(channels, 3.0), Operand::Channel([3.0, 6.0].into()));
+        assert_eq!(code.mul(1.0, Operand::Input(0)), Operand::Input(0));
+        assert_eq!(code.min(Operand::Input(0), f64::INFINITY), Operand::Input(0));
+        assert!(code.steps.is_empty());
+    }
+
+    #[test]
+    fn finishing_drops_dead_steps_and_inputs() {
+        let mut code = Code::default();
+        code.add(Operand::Input(0), 1.0);
+        let least = code.min(Operand::Input(2), Operand::Input(1));
+        let (expr, inputs) = code.finish(&least);
+        assert_eq!(inputs, [2, 1]);
+        assert_eq!(expr.steps.len(), 4);
+        assert_eq!(expr.evaluate(&[5.0, -3.0], 0, &mut Vec::new()).unwrap(), -3.0);
+    }
 }

@@ -1,28 +1,38 @@
-//! A plain interpreter: what the IR means, with no regard to any chip.
+//! A plain interpreter: what the IR means, with no regard to any chip. Calibration runs real graphs
+//! with it, and `verify` holds a bundle to its integer graph.
+//!
+//! All values are `f64`, which holds every 32-bit integer exactly, and each result is cut down to
+//! its node's type. An integer sigmoid or tanh means whatever `vsigm` and `vtanh` give, to the bit,
+//! so those two come from the instruction set. They are the IR's only use of `pimc_target`.
 
 use super::{
-    ChannelReduction, Element, Expr, Graph, Linear, NodeId, Op, Operand, PoolKind, Shape, StepOp,
-    StridedRun, View, Window,
+    ChannelReduction, Element, Expr, Graph, Linear, NodeId, Op, Operand, PoolKind, Port, Shape,
+    StepOp, StridedRun, View, Window,
 };
 use ndarray::linalg::{general_mat_mul, general_mat_vec_mul};
 use ndarray::{Array2, ArrayViewMut2, s};
-use pimc_base::{Error, Result};
+use pimc_base::tensor::{Array, Arrays};
+use pimc_base::{Error, Result, usage};
 use pimc_target::isa::{fixed_sigmoid, fixed_tanh};
 use rayon::prelude::*;
 
 /// Positions whose windows are multiplied together.
 const WINDOWS_AT_ONCE: usize = 256;
 /// Less work than this is not worth waking another thread for.
-const ELEMENTS_A_TASK: usize = 1 << 14;
+const ELEMENTS_PER_TASK: usize = 1 << 14;
 
 /// Weights that stay converted from one sample to the next, at eight bytes each.
-const KEPT_WEIGHTS: usize = 1 << 25;
+const MAX_CACHED_WEIGHTS: usize = 1 << 25;
+
+/// Every node's elements, by [`NodeId::index`].
+pub type Values = Vec<Vec<f64>>;
 
 /// Evaluates one graph on any number of samples.
 pub struct Evaluator<'a> {
     pub graph: &'a Graph,
     order: Vec<NodeId>,
-    /// By node. With few positions, converting a layer's weights takes longer than using them.
+    /// By node, a layer's weights as a matrix. For a small input, building that takes longer than
+    /// using it.
     filters: Vec<Option<Array2<f64>>>,
 }
 
@@ -30,32 +40,35 @@ impl<'a> Evaluator<'a> {
     pub fn new(graph: &'a Graph) -> Self {
         let order = graph.order();
         let mut filters = vec![None; graph.id_bound()];
-        let mut kept = 0;
+        let mut cached = 0;
         for &id in &order {
             if let Op::Linear(layer) = &graph[id].op
-                && kept < KEPT_WEIGHTS
+                && cached < MAX_CACHED_WEIGHTS
             {
                 let own = filters_of(layer, graph[graph.operands(id)[0]].shape, graph[id].shape);
-                kept += own.len();
+                cached += own.len();
                 filters[id.index()] = Some(own);
             }
         }
         Self { graph, order, filters }
     }
 
-    /// Every node's elements, by [`NodeId::index`]. `input` gives a port's values in row-major order.
-    pub fn run(&self, input: impl Fn(&View) -> Result<Vec<f64>>) -> Result<Vec<Vec<f64>>> {
+    /// Evaluates one sample. An integer graph's ports round the real `inputs` first.
+    pub fn run(&self, inputs: &Arrays) -> Result<Values> {
         let graph = self.graph;
         let mut values = vec![Vec::new(); graph.id_bound()];
         for port in &graph.inputs {
             let dense = &mut values[port.node.index()];
             dense.resize(graph[port.node].shape.elements(), 0.0);
-            port.view.offsets().zip(input(&port.view)?).for_each(|(at, value)| dense[at] = value);
+            port.view
+                .offsets()
+                .zip(port.view.read(inputs)?)
+                .for_each(|(at, value)| dense[at] = value);
         }
         for &id in self.order.iter().filter(|&&id| !matches!(graph[id].op, Op::Input)) {
             let mut result = node_values(graph, id, &values, self.filters[id.index()].as_ref())
                 .map_err(|cause| Error::Check(format!("{}: {cause}", graph[id].name)))?;
-            result.iter_mut().for_each(|value| *value = graph[id].element.hold(*value));
+            result.iter_mut().for_each(|value| *value = graph[id].element.stored(*value));
             values[id.index()] = result;
         }
         Ok(values)
@@ -64,20 +77,49 @@ impl<'a> Evaluator<'a> {
 
 /// The least and the greatest result of each step of a map, given every node's elements.
 pub fn step_ranges(graph: &Graph, id: NodeId, values: &[Vec<f64>]) -> Result<Vec<[f64; 2]>> {
-    let (Op::Map(expr), shape) = (&graph[id].op, graph[id].shape) else { return Ok(Vec::new()) };
+    let Op::Map(expr) = &graph[id].op else { return Ok(Vec::new()) };
+    let shape = graph[id].shape;
     let operands = operand_tensors(graph, id, values);
     let mut ranges = vec![[f64::INFINITY, f64::NEG_INFINITY]; expr.steps.len()];
     for at in 0..shape.positions() {
         along_channels(expr, &operands, position(shape, at), shape.c, |_, results| {
             for ([min, max], &result) in ranges.iter_mut().zip(results) {
-                (*min, *max) = (min.min(result), max.max(result));
+                *min = min.min(result);
+                *max = max.max(result);
             }
         })?;
     }
     Ok(ranges)
 }
 
+impl Graph {
+    /// The real numbers that the graph's outputs stand for, by name.
+    pub fn output_arrays(&self, values: &Values) -> Arrays {
+        let array = |Port { node, view }: &Port| {
+            let real = |value: f64| match (self[*node].element, view.quantization) {
+                (Element::Int(_), Some(quantization)) => quantization.dequantize(value as i32),
+                _ => value as f32,
+            };
+            let reals = view.offsets().map(|at| real(values[node.index()][at]));
+            (view.name.clone(), Array::floats(view.shape.clone(), reals.collect()))
+        };
+        self.outputs.iter().map(array).collect()
+    }
+}
+
 impl View {
+    /// This input's elements in row-major order, as its port holds them.
+    fn read(&self, inputs: &Arrays) -> Result<Vec<f64>> {
+        let Some(array) = inputs.get(&self.name).filter(|array| array.shape == self.shape) else {
+            usage!("it does not give {:?} the shape {:?}", self.name, self.shape);
+        };
+        let held = |&value: &f32| match self.quantization {
+            Some(quantization) => f64::from(quantization.quantize(value)),
+            None => f64::from(value),
+        };
+        Ok(array.to_f32().iter().map(held).collect())
+    }
+
     /// Where each element lies among its node's, in row-major order.
     pub fn offsets(&self) -> impl Iterator<Item = usize> {
         let along = |starts: Vec<usize>, (&size, &stride): (&usize, &usize)| {
@@ -89,7 +131,7 @@ impl View {
 
 impl Element {
     /// What is left of `value` once it is stored as this type.
-    fn hold(self, value: f64) -> f64 {
+    fn stored(self, value: f64) -> f64 {
         match self {
             Element::Real => (value as f32).into(),
             Element::Int(bits) => ((value as i64) << (64 - bits) >> (64 - bits)) as f64,
@@ -118,24 +160,25 @@ impl Expr {
                 (StepOp::Tanh, Element::Int(bits)) => in_fixed_point(fixed_tanh, left, bits),
                 (op, _) => op.apply(left, step.right.as_ref().map_or(0.0, read)),
             };
-            results.push(step.element.hold(exact));
+            results.push(step.element.stored(exact));
         }
         Ok(results[self.steps.len() - 1])
     }
 }
 
-/// An integer graph's curves read the width that they write.
+/// In an integer graph, a sigmoid's or tanh's argument is as wide as its result.
 fn in_fixed_point(curve: fn(i64, u32, u32) -> i64, argument: f64, bits: u8) -> f64 {
     curve(argument as i64, bits.into(), bits.into()) as f64
 }
 
+/// A node's values.
 #[derive(Clone, Copy)]
-struct Tensor<'a> {
+struct NodeValues<'a> {
     shape: Shape,
     values: &'a [f64],
 }
 
-impl<'a> Tensor<'a> {
+impl<'a> NodeValues<'a> {
     /// The channels at a position. An axis of size 1 broadcasts.
     fn at(self, [n, y, x]: [usize; 3]) -> &'a [f64] {
         let Shape { n: images, h, w, c } = self.shape;
@@ -157,18 +200,18 @@ impl<'a> Tensor<'a> {
     }
 }
 
-fn operand_tensors<'a>(graph: &Graph, id: NodeId, values: &'a [Vec<f64>]) -> Vec<Tensor<'a>> {
-    let tensor = |id: NodeId| Tensor { shape: graph[id].shape, values: &values[id.index()] };
+fn operand_tensors<'a>(graph: &Graph, id: NodeId, values: &'a [Vec<f64>]) -> Vec<NodeValues<'a>> {
+    let tensor = |id: NodeId| NodeValues { shape: graph[id].shape, values: &values[id.index()] };
     graph.operands(id).into_iter().map(tensor).collect()
 }
 
-/// Shows `see` each channel of a position, with the results of all steps.
+/// Evaluates an expression at one position, and gives `visit` each channel with all steps' results.
 fn along_channels(
     expr: &Expr,
-    operands: &[Tensor],
+    operands: &[NodeValues],
     at: [usize; 3],
     channels: usize,
-    mut see: impl FnMut(usize, &[f64]),
+    mut visit: impl FnMut(usize, &[f64]),
 ) -> Result<()> {
     let rows: Vec<_> = operands.iter().map(|operand| operand.at(at)).collect();
     let mut inputs = vec![0.0; rows.len()];
@@ -178,7 +221,7 @@ fn along_channels(
             *input = row[channel.min(row.len() - 1)];
         }
         expr.evaluate(&inputs, channel, &mut results)?;
-        see(channel, &results);
+        visit(channel, &results);
     }
     Ok(())
 }
@@ -255,13 +298,13 @@ fn by_position(
     let mut values = vec![0.0; shape.elements()];
     values
         .par_chunks_mut(shape.c)
-        .with_min_len(ELEMENTS_A_TASK.div_ceil(shape.c))
+        .with_min_len(ELEMENTS_PER_TASK.div_ceil(shape.c))
         .enumerate()
         .try_for_each(|(at, channels)| fill(position(shape, at), channels))?;
     Ok(values)
 }
 
-/// A row for each output channel.
+/// The layer's weights, with a row for each output channel.
 fn filters_of(layer: &Linear, input: Shape, shape: Shape) -> Array2<f64> {
     let inputs = input.c / layer.groups;
     let columns = layer.window.x.taps;
@@ -277,11 +320,12 @@ fn filters_of(layer: &Linear, input: Shape, shape: Shape) -> Array2<f64> {
         }
     };
     let rows = filters.as_slice_mut().expect("it is dense").par_chunks_mut(fan_in);
-    rows.with_min_len(ELEMENTS_A_TASK.div_ceil(fan_in)).enumerate().for_each(fill);
+    rows.with_min_len(ELEMENTS_PER_TASK.div_ceil(fan_in)).enumerate().for_each(fill);
     filters
 }
 
-fn linear(layer: &Linear, filters: &Array2<f64>, input: Tensor, shape: Shape) -> Vec<f64> {
+/// Gathers the windows of a batch of positions into a matrix (im2col), and multiplies by that.
+fn linear(layer: &Linear, filters: &Array2<f64>, input: NodeValues, shape: Shape) -> Vec<f64> {
     let inputs = input.shape.c / layer.groups;
     let outputs = shape.c / layer.groups;
     let fan_in = filters.ncols();

@@ -23,6 +23,7 @@ pub struct Step {
     pub requires: Option<Requirement>,
 }
 
+/// The operator of a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum StepOp {
     Add,
@@ -34,13 +35,16 @@ pub enum StepOp {
     Relu,
     Tanh,
     Sigmoid,
+    /// The minimum with a bound that a register holds.
     AtMost(i32),
+    /// The maximum with such a bound.
     AtLeast(i32),
     /// No instruction: only a graph that is about to be quantized has it.
     Function(Function),
 }
 
-/// What has a recipe in fixed point, which is written once the scales are known.
+/// A function that no instruction computes. A graph that will be quantized keeps it as one step,
+/// since its integer recipe can only be written once the scales are known.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Function {
     Exp,
@@ -52,6 +56,7 @@ pub enum Function {
     Quotient,
 }
 
+/// What a step reads.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Operand {
     /// The node's operand at this place.

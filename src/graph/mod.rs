@@ -1,6 +1,17 @@
 //! The compiler's IR: a DAG of a few primitives over channel-last tensors.
 //!
-//! Each node makes one tensor, so a [`NodeId`] names both.
+//! Each node makes one tensor, so a [`NodeId`] names both. The IR knows nothing of ONNX, chips or
+//! bundles. A graph starts with real values, and under `int8` is rewritten with integers.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | this one, `op`, `expr` | Graphs and ports, the primitives, and element-wise expressions |
+//! | `weights`, `index_rule` | A layer's weights, and where a gather reads |
+//! | `state` | Outputs that become the next sample's inputs |
+//! | `code`, [`recipes`] | Writing expressions, and the functions that no instruction computes |
+//! | `simplify` | The passes that merge nodes |
+//! | [`quantize`] | From real values to integers |
+//! | `evaluate`, `verify`, `print` | What a graph means, its invariants, and its text form |
 
 mod code;
 mod evaluate;
@@ -10,17 +21,19 @@ mod op;
 mod print;
 pub mod quantize;
 pub mod recipes;
-mod rewrite;
+mod simplify;
 mod state;
+#[cfg(test)]
+mod testing;
 mod verify;
 mod weights;
 
 pub use code::{Code, place_of};
-pub use evaluate::{Evaluator, step_ranges};
+pub use evaluate::{Evaluator, Values, step_ranges};
 pub use expr::{Expr, Function, Operand, Requirement, Step, StepOp};
-pub use index_rule::{Digit, HOLE, IndexRule, Share, StridedRun};
+pub use index_rule::{Digit, HOLE, IndexRule, JoinOperand, StridedRun};
 pub use op::{Axis, ChannelReduction, Linear, Op, PoolKind, Window};
-pub use rewrite::simplify;
+pub use simplify::simplify;
 pub use state::{StatePair, StatePorts};
 pub use verify::verify;
 pub use weights::{WeightFormat, WeightWidths, Weights};
@@ -30,6 +43,7 @@ use petgraph::stable_graph::{NodeIndex, StableDiGraph};
 use petgraph::visit::EdgeRef;
 use std::fmt;
 
+/// A node, and the tensor that it makes. It prints as `t7`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(NodeIndex);
 
@@ -78,6 +92,7 @@ impl fmt::Display for Shape {
     }
 }
 
+/// The type of a tensor's elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Element {
     /// An exact value that counts as `--bits` wide.
@@ -99,7 +114,9 @@ pub struct Quantization {
 pub struct View {
     pub name: String,
     pub shape: Vec<usize>,
+    /// For each axis of `shape`, the distance between neighbours among the node's elements.
     pub strides: Vec<usize>,
+    /// In a real graph, the one that a quantized model states. In an integer graph, the node's own.
     pub quantization: Option<Quantization>,
 }
 
@@ -110,6 +127,7 @@ pub struct Port {
     pub view: View,
 }
 
+/// A primitive, and the tensor that it makes. Its operands are edges of the [`Graph`].
 #[derive(Debug, Clone)]
 pub struct Node {
     /// Readable, and unique in the graph.
@@ -123,6 +141,7 @@ pub struct Node {
     pub value: Option<View>,
 }
 
+/// The chip's part of a model. Index it with a [`NodeId`].
 #[derive(Debug, Clone, Default)]
 pub struct Graph {
     /// An edge's weight is its place among the consumer's operands.
@@ -147,6 +166,7 @@ impl Graph {
         }
     }
 
+    /// In order. A node may appear more than once.
     pub fn operands(&self, id: NodeId) -> Vec<NodeId> {
         let edges = self.dag.edges_directed(id.0, Direction::Incoming);
         let mut operands: Vec<_> = edges.map(|e| (*e.weight(), NodeId(e.source()))).collect();
@@ -166,6 +186,7 @@ impl Graph {
         self.outputs.iter().any(|port| port.node == id)
     }
 
+    /// The length of a side table that has an entry for each node.
     pub fn id_bound(&self) -> usize {
         petgraph::visit::NodeIndexable::node_bound(&self.dag)
     }

@@ -4,6 +4,7 @@ use super::{Expr, IndexRule, Weights};
 use std::ops::Range;
 use std::sync::Arc;
 
+/// What a node computes. Every ONNX operator is lowered to these.
 #[derive(Debug, Clone)]
 pub enum Op {
     /// Read from an input port.
@@ -28,6 +29,7 @@ pub enum Op {
     Product,
 }
 
+/// A convolution. With a window of one tap it is a matrix product. Only this runs on crossbars.
 #[derive(Debug, Clone)]
 pub struct Linear {
     pub window: Window,
@@ -52,6 +54,7 @@ pub enum ChannelReduction {
     Mean,
 }
 
+/// A sliding window. Each of its elements is a *tap*.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Window {
     pub y: Axis,
@@ -79,6 +82,7 @@ pub struct Axis {
 impl Axis {
     pub const POINT: Self = Self { taps: 1, stride: 1, dilation: 1, pad: 0 };
 
+    /// The index that a tap reads, which may lie in the padding.
     pub fn input(self, output: usize, tap: usize) -> isize {
         (output * self.stride + tap * self.dilation) as isize - self.pad as isize
     }
@@ -91,8 +95,22 @@ impl Axis {
         before(self.pad + size) - before(self.pad)
     }
 
-    /// The inputs from the first to the last that `outputs` adjacent outputs read.
+    /// How many inputs lie from the first to the last that `outputs` adjacent outputs read.
     pub fn span(self, outputs: usize) -> usize {
         (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn taps_in_the_padding_are_not_inside() {
+        // Over 6 inputs, the outputs read [-2, 0, 2], [0, 2, 4], [2, 4, 6] and [4, 6, 8].
+        let axis = Axis { taps: 3, stride: 2, dilation: 2, pad: 2 };
+        assert_eq!([0, 1, 2].map(|tap| axis.input(0, tap)), [-2, 0, 2]);
+        assert_eq!([0, 1, 2, 3].map(|output| axis.inside(output, 6)), [2, 3, 2, 1]);
+        assert_eq!(axis.span(4), 11);
     }
 }

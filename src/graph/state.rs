@@ -1,6 +1,6 @@
 //! Tensors that pass from each sample to the next.
 
-use super::{Graph, IndexRule, NodeId, Op, Port, Shape, Share};
+use super::{Graph, IndexRule, JoinOperand, NodeId, Op, Port, Shape};
 use pimc_base::tensor::Growth;
 
 /// The next sample's `input` is this one's `output` or, where that is longer, its last entries.
@@ -8,8 +8,10 @@ use pimc_base::tensor::Growth;
 pub struct StatePair {
     pub input: String,
     pub output: String,
+    /// For a cache, how much longer the output is than the input.
     pub grows: Option<Growth>,
-    /// Only the chip reads and makes them, and it stores both with the same axes in the same order.
+    /// Whether the state can stay on the chip: the host touches neither tensor, and the chip stores
+    /// both with the same axes in the same order.
     pub is_aligned: bool,
 }
 
@@ -21,14 +23,15 @@ pub struct StatePorts<'a> {
 }
 
 impl Graph {
-    /// `None` also for a segment that has only one of them.
+    /// `None` if the pair is not aligned, or this graph is a segment that has only one of the two.
     pub fn state_ports(&self, pair: &StatePair) -> Option<StatePorts<'_>> {
         let input = self.inputs.iter().find(|port| port.view.name == pair.input)?;
         let output = self.outputs.iter().find(|port| port.view.name == pair.output)?;
         pair.is_aligned.then_some(StatePorts { input, output })
     }
 
-    /// For an output that is only its input with new entries after it, the node that makes those.
+    /// If the output is just the input with new entries after it, the node that makes those
+    /// entries. Such a cache can be extended in place.
     pub fn appended(&self, StatePorts { input, output }: StatePorts) -> Option<NodeId> {
         let (Op::Gather(rule), &[past, new]) =
             (&self[output.node].op, &*self.operands(output.node))
@@ -42,7 +45,8 @@ impl Graph {
 }
 
 impl IndexRule {
-    /// Makes `whole` from `past` and a second operand, if it is longer along just one axis.
+    /// The rule that makes `whole` from `past` and a second operand, if `whole` is longer along
+    /// just one axis.
     pub fn appending(past: Shape, whole: Shape) -> Option<Self> {
         let short = past.dims();
         let long = whole.dims();
@@ -51,7 +55,7 @@ impl IndexRule {
             return None;
         };
         let rounds: usize = short[..axis].iter().product();
-        let share = |size: usize| Share {
+        let share = |size: usize| JoinOperand {
             rule: Self::identity(size),
             len: size / rounds,
             operand_len: size,

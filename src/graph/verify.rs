@@ -5,18 +5,11 @@
 //! - a step reads only inputs that exist and earlier steps, and not only constants;
 //! - weights, ports and views stay inside their storage, and each input node has one port.
 
-use super::{
-    Axis, Expr, Function, Graph, Linear, NodeId, Op, Operand, Shape, StepOp, View, WeightFormat,
-};
+use super::{Axis, Expr, Function, Graph, Linear, NodeId, Op, Operand, Shape, StepOp, View};
 use pimc_base::{Error, Result};
 use rustc_hash::FxHashSet;
 
-type Finding = std::result::Result<(), &'static str>;
-
-fn ensure(holds: bool, otherwise: &'static str) -> Finding {
-    if holds { Ok(()) } else { Err(otherwise) }
-}
-
+/// Fails with [`Error::Internal`] at the first node that breaks one.
 pub fn verify(graph: &Graph) -> Result<()> {
     let mut names = FxHashSet::default();
     let inputs: FxHashSet<_> = graph.inputs.iter().map(|port| port.node).collect();
@@ -37,6 +30,13 @@ pub fn verify(graph: &Graph) -> Result<()> {
     }
     let mut ports = graph.inputs.iter().chain(&graph.outputs);
     ports.try_for_each(|port| locate(port.node, view(&port.view, graph[port.node].shape)))
+}
+
+/// One check's outcome. The error says what is wrong with the node.
+type Finding = std::result::Result<(), &'static str>;
+
+fn ensure(holds: bool, otherwise: &'static str) -> Finding {
+    if holds { Ok(()) } else { Err(otherwise) }
 }
 
 fn view(view: &View, shape: Shape) -> Finding {
@@ -78,7 +78,7 @@ fn primitive(graph: &Graph, id: NodeId) -> Finding {
         }
         (Op::Gather(rule), [_, ..]) => {
             let sources: usize = operands.iter().map(|operand| operand.elements()).sum();
-            fits(rule.len() == shape.elements() && rule.reach() <= sources)
+            fits(rule.len() == shape.elements() && rule.source_bound() <= sources)
         }
         (Op::Product, &[left, right]) => {
             fits(Shape { w: left.w, ..right } == left && shape == Shape { c: right.w, ..left })
@@ -101,13 +101,9 @@ fn linear(layer: &Linear, input: Shape, output: Shape) -> Finding {
     let lengths = [bias.as_ref().map(|b| b.len()), weights.scale.as_ref().map(|s| s.len())];
     let per_channel = lengths.into_iter().flatten().all(|length| length == output.c);
     ensure(per_channel, "its bias or scale has the wrong length")?;
-    let width = match weights.format {
-        WeightFormat::F32 => 4,
-        WeightFormat::F16 => 2,
-        WeightFormat::Int(_) => 1,
-    };
+
     let last = last_offset(&[output.c, inputs, window.y.taps, window.x.taps], &weights.strides);
-    ensure((last + 1) * width <= weights.bytes.len(), "its weights are too few")
+    ensure((last + 1) * weights.format.bytes() <= weights.bytes.len(), "its weights are too few")
 }
 
 fn steps(expr: &Expr, inputs: usize, channels: usize) -> Finding {

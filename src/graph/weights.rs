@@ -4,6 +4,7 @@ use bytes::Bytes;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// How one weight is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WeightFormat {
     F32,
@@ -12,7 +13,18 @@ pub enum WeightFormat {
     Int(u8),
 }
 
-/// Indexed by output channel, input channel within its group, tap row and tap column.
+impl WeightFormat {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F16 => 2,
+            Self::Int(_) => 1,
+        }
+    }
+}
+
+/// A layer's weights, indexed by output channel, input channel within its group, tap row and tap
+/// column.
 #[derive(Clone)]
 pub struct Weights {
     /// Little-endian elements.
@@ -33,12 +45,12 @@ impl Weights {
             sizes[1] = order.iter().map(|&input| input as usize + 1).fold(0, usize::max);
         }
         let last: usize = sizes.iter().zip(self.strides).map(|(size, by)| (size - 1) * by).sum();
-        Self { bytes: self.bytes.slice(..(last + 1) * self.width()), ..self.clone() }
+        Self { bytes: self.bytes.slice(..(last + 1) * self.format.bytes()), ..self.clone() }
     }
 
     /// The weights of these output channels only.
     pub fn of_outputs(&self, outputs: Range<usize>) -> Self {
-        let bytes = self.bytes.slice(outputs.start * self.strides[0] * self.width()..);
+        let bytes = self.bytes.slice(outputs.start * self.strides[0] * self.format.bytes()..);
         Self { bytes, scale: self.scale.as_ref().map(|all| all[outputs].into()), ..self.clone() }
     }
 
@@ -47,23 +59,16 @@ impl Weights {
         match &self.input_order {
             Some(order) => Self { input_order: Some(order[inputs].into()), ..self.clone() },
             None => {
-                let bytes = self.bytes.slice(inputs.start * self.strides[1] * self.width()..);
+                let bytes =
+                    self.bytes.slice(inputs.start * self.strides[1] * self.format.bytes()..);
                 Self { bytes, ..self.clone() }
             }
         }
     }
 
-    /// Floats have no width of their own.
+    /// The bits of an integer weight. A float counts as `--bits` wide, which the IR does not know.
     pub fn bits(&self) -> Option<u32> {
         if let WeightFormat::Int(bits) = self.format { Some(bits.into()) } else { None }
-    }
-
-    fn width(&self) -> usize {
-        match self.format {
-            WeightFormat::F32 => 4,
-            WeightFormat::F16 => 2,
-            WeightFormat::Int(_) => 1,
-        }
     }
 
     #[inline(always)]

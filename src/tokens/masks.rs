@@ -14,7 +14,8 @@ const VALUES: [(f32, f32); 3] = [(1.0, 0.0), (0.0, 1.0), (0.0, -1e9)];
 const MOST_TRIED: usize = 4 * 27;
 
 impl Probe<'_> {
-    /// `roles` with masks that do their work, if there are such. It fails only if every way does.
+    /// `roles`, with masks that do their work, if there is a way to feed them so. It fails only if
+    /// the model runs in none of the ways.
     pub fn find_masks(&self, roles: &Roles, tokens: &[i64]) -> Result<Option<Roles>> {
         let mut outcome = None;
         for roles in self.ways_to_feed(roles) {
@@ -57,6 +58,7 @@ impl Probe<'_> {
         Ok(steps.iter().zip(plain).all(is_same))
     }
 
+    /// Each combination of a layout and of values for each mask, the most usual first.
     fn ways_to_feed(&self, roles: &Roles) -> Vec<Roles> {
         let mut ways = vec![roles.clone()];
         // A cache that the model keeps at one length may fill from either end.

@@ -1,144 +1,26 @@
-//! A language model's inputs for one token: the token itself, masks and a position.
+//! How a language model is fed, one token at a time.
+//!
+//! Besides its token, a step takes caches, a position and masks, which must agree with each other.
+//! ONNX does not say which input is which. The frontend finds that out with this module, and records
+//! each input's [`Role`](pimc_bundle::Role) in the manifest. The runner then feeds a bundle by it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `signature` | The inputs and states of a step |
+//! | `roles` | Guesses each input's role from its name and shape |
+//! | `probe`, `masks` | Runs a few steps on made-up tokens, and so finds how the masks work |
+//! | `inputs` | Makes a step's inputs from their roles |
+//! | `prompt` | Reads token ids |
 
+mod inputs;
 mod masks;
 mod probe;
 mod prompt;
 mod roles;
 mod signature;
 
-use pimc_bundle::{Decoding, Mask, Role, Roles};
+pub use inputs::{Progress, TokenInputs, mask_of_empty_places};
 pub use probe::{Form, Probe, Step, Trial, first_difference};
 pub use prompt::{IDS, Prompt};
 pub use roles::is_context;
 pub use signature::{Signature, StateInput};
-
-use pimc_base::tensor::{Array, Arrays};
-use pimc_base::{Error, Result};
-use std::collections::BTreeMap;
-
-/// How far a sequence has come.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Progress {
-    /// The count of tokens so far.
-    pub position: usize,
-    /// How many of a cache's places hold a token, if it has that many.
-    pub filled: usize,
-}
-
-impl Progress {
-    pub fn after(self, tokens: usize) -> Self {
-        Self {
-            position: self.position.saturating_add(tokens),
-            filled: self.filled.saturating_add(tokens),
-        }
-    }
-}
-
-/// Makes all the inputs of a step that takes one token.
-pub struct TokenInputs<'a> {
-    roles: &'a Roles,
-    shapes: &'a BTreeMap<String, Vec<usize>>,
-    context: Arrays,
-}
-
-impl<'a> TokenInputs<'a> {
-    /// `shapes` has those of all the inputs. The arrays of the context are taken out of `given`.
-    pub fn new(
-        roles: &'a Roles,
-        shapes: &'a BTreeMap<String, Vec<usize>>,
-        given: &mut Arrays,
-    ) -> Result<Self> {
-        let mut inputs = Self { roles, shapes, context: Arrays::new() };
-        inputs.require_one_token()?;
-        for name in inputs.names(Role::Context) {
-            let shape = &shapes[name];
-            let array = given.remove(name).filter(|array| array.shape == *shape);
-            let array = array.ok_or_else(|| {
-                Error::Usage(format!(
-                    "decoding needs {name}, of the shape {shape:?}, which is the same in every \
-                     step; put it beside the {IDS} in an .npz file for --input"
-                ))
-            })?;
-            inputs.context.insert(name.clone(), array);
-        }
-        Ok(inputs)
-    }
-
-    pub fn step(&self, token: i64, progress: Progress) -> Arrays {
-        let array = |(name, &role): (&String, &Role)| {
-            Some((name.clone(), made_input(role, &self.shapes[name], token, progress)?))
-        };
-        self.roles.iter().filter_map(array).chain(self.context.clone()).collect()
-    }
-
-    fn names(&self, role: Role) -> Vec<&'a String> {
-        self.roles.iter().filter(|(_, own)| **own == role).map(|(name, _)| name).collect()
-    }
-
-    fn require_one_token(&self) -> Result<()> {
-        let unknown = self.names(Role::Given);
-        let [token] = self.names(Role::Token)[..] else {
-            return Err(Error::Usage(format!(
-                "decoding needs one input for tokens besides masks, positions and state, but the \
-                 model has {unknown:?}; give each step's inputs with --input, and no --generate"
-            )));
-        };
-        if !unknown.is_empty() {
-            return Err(Error::Usage(format!(
-                "decoding makes tokens, positions and masks that hide a cache's empty places, but \
-                 the model also takes {unknown:?}; give each step's inputs with --input, and no \
-                 --generate"
-            )));
-        }
-        let shape = &self.shapes[token];
-        if shape.iter().any(|&size| size != 1) {
-            return Err(Error::Usage(format!(
-                "decoding feeds one token at a time, but {token} has the shape {shape:?}; compile \
-                 with a batch and a sequence length of 1"
-            )));
-        }
-        Ok(())
-    }
-}
-
-/// A mask among a step's inputs that has a token's value where the cache has none.
-pub fn mask_of_empty_places<'a>(
-    decoding: &Decoding,
-    step: &'a Arrays,
-    progress: Progress,
-) -> Option<&'a String> {
-    let shows_empty = |(name, given): &(&String, &Array)| {
-        decoding.inputs.get(*name).and_then(|role| role.mask()).is_some_and(|mask| {
-            let right = mask_input(mask, &given.shape, progress.filled);
-            let is_wrong =
-                |(given, right): (&f32, &f32)| *given == mask.token && *right == mask.empty;
-            given.to_f32().iter().zip(&*right.to_f32()).any(is_wrong)
-        })
-    };
-    step.iter().find(shows_empty).map(|(name, _)| name)
-}
-
-/// `None` for an input that follows neither from the token nor from the progress.
-fn made_input(role: Role, shape: &[usize], token: i64, progress: Progress) -> Option<Array> {
-    let elements = 0..shape.iter().product::<usize>();
-    let row = shape.last().copied().unwrap_or(1);
-    let values = match role {
-        Role::Token => elements.map(|_| token).collect(),
-        Role::Position => elements.map(|at| (progress.position + at % row) as i64).collect(),
-        Role::Zero => elements.map(|_| 0).collect(),
-        Role::Mask(mask) => return Some(mask_input(mask, shape, progress.filled)),
-        Role::Context | Role::Given => return None,
-    };
-    Some(Array::integers(shape.into(), values))
-}
-
-fn mask_input(mask: Mask, shape: &[usize], filled: usize) -> Array {
-    let places = shape[mask.axis];
-    let stride: usize = shape[mask.axis + 1..].iter().product();
-    let value = |at: usize| {
-        let place = at / stride % places;
-        let depth = if mask.from_start { place } else { places - 1 - place };
-        if depth < filled.saturating_add(mask.new) { mask.token } else { mask.empty }
-    };
-    Array::floats(shape.into(), (0..shape.iter().product()).map(value).collect())
-}

@@ -1,7 +1,7 @@
 //! Runs a model or a bundle for a few steps on made-up tokens, to see how it treats its caches.
 
+use super::inputs::{Progress, made_input};
 use super::signature::{Signature, StateInput};
-use super::{Progress, made_input};
 use pimc_base::Result;
 use pimc_base::error::Tried;
 use pimc_base::fidelity::MASK_FILL;
@@ -10,13 +10,14 @@ use pimc_bundle::{Role, Roles};
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
-/// The first few ids are often special, as that of padding is, and so come last.
+/// The lowest ids are often special, as that of padding is, and so come last.
 const TOKENS: [i64; 6] = [7, 4, 6, 5, 3, 2];
 /// Two forms of one model differ only by rounding, or else by far more than this.
 const TOLERANCE: f32 = 1e-3;
 /// Larger values are fills, and say nothing of how large the others are.
 const LARGEST_ORDINARY: f32 = -MASK_FILL as f32;
 
+/// Anything that computes steps, a model or a bundle, with what those steps take.
 pub struct Probe<'a> {
     pub signature: &'a Signature,
     step: Box<StepFn<'a>>,
@@ -25,12 +26,14 @@ pub struct Probe<'a> {
 /// Runs one step on all its inputs.
 type StepFn<'a> = dyn Fn(&Arrays) -> Result<Step> + 'a;
 
+/// What one step gives.
 pub struct Step {
     pub outputs: Arrays,
     /// By the names of the inputs.
     pub state: Arrays,
 }
 
+/// How the caches behave.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
     /// Caches keep the length compiled for, and each step drops their oldest entries.
@@ -39,11 +42,12 @@ pub enum Form {
     Growing,
 }
 
+/// What to run.
 #[derive(Clone, Copy)]
 pub struct Trial<'a> {
     pub roles: &'a Roles,
     pub form: Form,
-    /// One for each step. Inputs that only a user could make are drawn at random from it.
+    /// One for each step. It also seeds the noise in any input that only a user could make.
     pub tokens: &'a [i64],
     /// How many random entries the caches start with.
     pub filled: usize,
@@ -62,7 +66,7 @@ impl<'a> Probe<'a> {
         Self { signature, step: Box::new(step) }
     }
 
-    /// Some that the model has. The first two differ.
+    /// Token ids that the model accepts: 0 and 1 if its vocabulary is tiny. The first two differ.
     pub fn tokens(&self, roles: &Roles) -> Result<[i64; TOKENS.len()]> {
         let in_vocabulary = self.run(Trial::new(roles, &TOKENS[..1])).ok_unless_fatal()?.is_some();
         Ok(if in_vocabulary { TOKENS } else { TOKENS.map(|token| token % 2) })
@@ -83,8 +87,9 @@ impl<'a> Probe<'a> {
             let mut step = (self.step)(&inputs)?;
             if trial.form == Form::Fixed {
                 for StateInput { input, .. } in &self.signature.states {
-                    let kept = step.state.get_mut(&input.name);
-                    kept.into_iter().for_each(|kept| *kept = kept.last_entries(&input.shape));
+                    if let Some(kept) = step.state.get_mut(&input.name) {
+                        *kept = kept.last_entries(&input.shape);
+                    }
                 }
             }
             steps.push(step);
@@ -93,6 +98,7 @@ impl<'a> Probe<'a> {
         Ok(steps)
     }
 
+    /// The state before the first step.
     pub fn start(&self, trial: Trial) -> Arrays {
         let array = |(StateInput { input, grows }, seed): (&StateInput, u64)| {
             let mut shape = input.shape.clone();
@@ -138,7 +144,8 @@ fn noise(shape: Vec<usize>, seed: u64) -> Array {
     Array::floats(shape, values)
 }
 
-/// The name of an array that both have in one shape, and with other values.
+/// The name of the first array that both have in one shape, and whose values differ by more than
+/// rounding.
 pub fn first_difference<'a>(found: &Arrays, wanted: &'a Arrays) -> Option<&'a String> {
     let differs = |(name, wanted): &(&String, &Array)| {
         found.get(*name).is_some_and(|found| found.shape == wanted.shape && !agree(found, wanted))

@@ -7,6 +7,7 @@ use pimc_bundle::{Mask, Role, Roles};
 const CONTEXT_WORDS: [&str; 3] = ["encoder", "cross", "memory"];
 
 impl Signature {
+    /// A role for each input that is no state. It is `Given` where nothing is known.
     pub fn guess_roles(&self) -> Roles {
         let role = |input: &Input| (input.name.clone(), self.role(input));
         let mut roles = Roles::from_iter(self.inputs.iter().map(role));
@@ -39,7 +40,8 @@ impl Signature {
         }
     }
 
-    /// A mask has a place for each entry of the cache, and most also for the step's own tokens.
+    /// The input as a mask for this cache. Such a mask has a place for each entry, and most also
+    /// have one for each of the step's own tokens.
     fn mask_of(&self, cache: Cache, input: &Input) -> Option<Mask> {
         [cache.by, 0].into_iter().find_map(|new| {
             let follows = |axis: usize| match (cache.symbol, input.symbol(axis)) {
@@ -69,7 +71,8 @@ impl Signature {
         })
     }
 
-    /// That of a cache which the model itself keeps at one length, or of the step's token alone.
+    /// The input as a mask for a cache that the model itself keeps at one length, or for the step's
+    /// token alone.
     fn other_mask(&self, input: &Input) -> Option<Mask> {
         let last = input.shape.len().checked_sub(1).filter(|_| name_has(input, "mask"))?;
         let axis = input.shape.iter().rposition(|&size| size > 1).unwrap_or(last);
@@ -106,8 +109,38 @@ fn usual_mask(axis: usize, new: usize) -> Mask {
     Mask { axis, token: 1.0, empty: 0.0, new, from_start: false }
 }
 
-/// As `past + 1` is of `past`.
+/// Whether a size is computed from `symbol`, as `past + 1` is from `past`.
 fn is_formula_of(formula: &str, symbol: &str) -> bool {
     let mut names = formula.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
     !symbol.is_empty() && (formula == symbol || names.any(|name| name == symbol))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tokens::StateInput;
+    use pimc_base::tensor::Growth;
+
+    fn input(name: &str, kind: DataType, shape: &[usize]) -> Input {
+        Input { name: name.into(), kind, shape: shape.into(), symbols: vec![None; shape.len()] }
+    }
+
+    #[test]
+    fn a_decoders_inputs_are_told_apart_by_name_and_shape() {
+        let cache = input("past", DataType::F32, &[1, 2, 7, 4]);
+        let inputs = vec![
+            input("attention_mask", DataType::I64, &[1, 8]),
+            input("encoder_mask", DataType::I64, &[1, 5]),
+            input("ids", DataType::I64, &[1, 1]),
+            input("position_angles", DataType::F32, &[1, 1, 4]),
+            input("position_ids", DataType::I64, &[1, 1]),
+        ];
+        let states = vec![StateInput { input: cache, grows: Some(Growth { axis: 2, by: 1 }) }];
+        let signature = Signature { inputs, states, counter: None };
+        let roles = signature.guess_roles();
+        let mask = Mask { axis: 1, token: 1.0, empty: 0.0, new: 1, from_start: false };
+        let expected = [Role::Mask(mask), Role::Context, Role::Token, Role::Given, Role::Position];
+        assert_eq!(Vec::from_iter(roles.values().copied()), expected);
+        assert_eq!(signature.window(&roles), Some(8));
+    }
 }

@@ -3,9 +3,10 @@
 use pimc_base::tensor::{Growth, Input};
 use pimc_bundle::Roles;
 
+/// The inputs of a step.
 #[derive(Debug, Clone)]
 pub struct Signature {
-    /// Those that are no state.
+    /// The inputs that are no state.
     pub inputs: Vec<Input>,
     pub states: Vec<StateInput>,
     /// The state that holds the count of tokens so far, if pimc has added one.
@@ -15,6 +16,7 @@ pub struct Signature {
 #[derive(Debug, Clone)]
 pub struct StateInput {
     pub input: Input,
+    /// For a cache, how much longer its output is.
     pub grows: Option<Growth>,
 }
 
@@ -25,7 +27,7 @@ pub struct Cache<'a> {
     pub length: usize,
     /// The entries that a step adds.
     pub by: usize,
-    /// Only if the model takes other lengths too.
+    /// The name of its length, if the model takes other lengths too.
     pub symbol: Option<&'a str>,
 }
 
@@ -47,12 +49,12 @@ impl Signature {
         self.caches().map(|cache| cache.by).min().unwrap_or(1)
     }
 
-    /// How many steps from nothing all caches can hold.
+    /// How many steps can run from empty caches before one drops a token.
     pub fn steps_held(&self) -> usize {
         self.caches().map(|cache| cache.length / cache.by + 1).min().unwrap_or(usize::MAX)
     }
 
-    /// The most tokens of which a step sees all, where its caches or its masks set a limit.
+    /// The most tokens that a step can attend to, if its caches or its masks set a limit.
     pub fn window(&self, roles: &Roles) -> Option<usize> {
         let filling = self.inputs.iter().filter_map(|input| {
             let mask = roles.get(&input.name)?.mask().filter(|mask| mask.from_start)?;

@@ -1,24 +1,33 @@
 //! Attention over a cache that stays where it lies.
 //!
-//! A model joins its past and its new entries into a *window*, and multiplies by that. Here the two
-//! parts are multiplied apart, and the cache takes the layout that its product reads.
+//! A decoder joins its cached keys and its new ones, and multiplies by the result. Done so, each
+//! token would copy the whole cache, and transpose it too. Instead the join is only noted, as a
+//! [`JoinedCache`]. When a product reads it, the past and the new entries are multiplied apart:
+//! `q·[K, k]` is `[q·K, q·k]` for keys, and `[p, p']·[V; v]` is `p·V + p'·v` for values. The join
+//! is then dead, unless something else reads it.
+//!
+//! The cache is an input, whose layout is ours to choose. So it is *relaid* in the order in which
+//! its product reads it, and the model's output for it is the same layout with the new entries
+//! appended.
 
-use super::{Builder, Source, Value};
-use crate::frontend::indexing::{Axes, Digit};
+use super::indexing::{Axes, Digit, inverse_permutation};
+use super::{Builder, Storage, Value};
 use crate::graph::{IndexRule, NodeId, Op, Shape};
 use pimc_base::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// What the builder knows of the caches.
 #[derive(Default)]
 pub struct Caches {
     /// The inputs whose layout no product has settled yet.
     movable: FxHashSet<NodeId>,
-    windows: FxHashMap<NodeId, Window>,
+    /// By the node that holds each.
+    joined: FxHashMap<NodeId, JoinedCache>,
 }
 
 /// A node that holds `past` and then `new`, times `factor`. All three have a row for each position.
 #[derive(Clone)]
-struct Window {
+struct JoinedCache {
     /// The name of the cache's input.
     input: String,
     past: NodeId,
@@ -32,7 +41,7 @@ struct Window {
 }
 
 /// A factor of a tensor's axes, with its stride before and after a change of layout.
-struct Moved {
+struct MovedDigit {
     size: usize,
     from: usize,
     to: usize,
@@ -44,8 +53,8 @@ impl Builder {
         self.caches.movable.extend(input.node());
     }
 
-    /// The two joined along `axis`, if `past` is a cache.
-    pub(super) fn window(
+    /// Joins the two along `axis`, if `past` is a cache, and notes that.
+    pub(super) fn join_cache(
         &mut self,
         past: &Value,
         new: &Value,
@@ -57,7 +66,7 @@ impl Builder {
         let past_rows = self.by_position(past, &order)?;
         let Some(past_node) = self.relaid(&past_rows)? else { return Ok(None) };
         let new_rows = self.by_position(new, &order)?;
-        let new_node = self.materialise(&new_rows)?;
+        let new_node = self.materialize(&new_rows)?;
 
         let length = past.shape()[axis] + new.shape()[axis];
         let shape = Shape { w: length, ..self.graph[past_node].shape };
@@ -68,83 +77,93 @@ impl Builder {
         let mut view = |node, positions| {
             let sizes = order[1..].iter().map(|&other| past.shape()[other]);
             let rows = Value::dense(node, std::iter::once(positions).chain(sizes).collect());
-            self.transpose(&rows, &undoing(&order))
+            self.transpose(&rows, &inverse_permutation(&order))
         };
         let entries = view(new_node, new.shape()[axis])?;
         let whole = view(node, length)?;
         let past = past_node;
         let new = new_node;
-        let window =
-            Window { input, past, new, factor: 1.0, entries, whole: whole.clone(), appended: None };
-        self.caches.windows.insert(node, window);
+        let joined = JoinedCache {
+            input,
+            past,
+            new,
+            factor: 1.0,
+            entries,
+            whole: whole.clone(),
+            appended: None,
+        };
+        self.caches.joined.insert(node, joined);
         Ok(Some(whole))
     }
 
-    /// `value` times `factor`, if it is a view of a window. Its product will scale the other operand.
-    pub fn scaled_window(&mut self, value: &Value, factor: f64) -> Result<Option<Value>> {
-        let Some((node, window)) = self.window_of(value) else { return Ok(None) };
+    /// `value` times `factor`, if it is a view of a joined cache. The product that reads it will
+    /// scale its other operand instead.
+    pub fn scaled_cache(&mut self, value: &Value, factor: f64) -> Result<Option<Value>> {
+        let Some((node, joined)) = self.joined_cache_of(value) else { return Ok(None) };
         let dense = Value::dense(node, self.graph[node].shape.dims().into());
         let Some(scaled) = self.scaled(&dense, factor)?.node() else { return Ok(None) };
-        self.caches.windows.insert(scaled, Window { factor: window.factor * factor, ..window });
-        Ok(Some(Value { source: Source::Node(scaled), indexing: value.indexing.clone() }))
+        self.caches.joined.insert(scaled, JoinedCache { factor: joined.factor * factor, ..joined });
+        Ok(Some(Value { source: Storage::Node(scaled), indexing: value.indexing.clone() }))
     }
 
-    /// `[batch.., m, k]` times `[batch.., k, p]`, if the latter is a view of a window with its
-    /// positions along `k` or `p`. Heads that share entries become rows of one product.
-    pub(super) fn times_window(&mut self, left: &Value, right: &Value) -> Result<Option<Value>> {
-        let Some((node, window)) = self.window_of(right) else { return Ok(None) };
+    /// `[batch.., m, k]` times `[batch.., k, p]`, if the latter is a view of a joined cache with
+    /// its positions along `k` or `p`. Heads that share entries become rows of one product.
+    pub(super) fn times_cache(&mut self, left: &Value, right: &Value) -> Result<Option<Value>> {
+        let Some((node, joined)) = self.joined_cache_of(right) else { return Ok(None) };
         let Shape { w: length, c: width, .. } = self.graph[node].shape;
         let Some(Axes { offset: 0, mut digits }) = right.indexing.axes() else { return Ok(None) };
         let matrix = digits.split_off(right.rank() - 2);
-        let positions = [Digit::Step { size: length, stride: width }];
+        let positions = [Digit::Strided { size: length, stride: width }];
         let Some(axis) = matrix.iter().position(|own| *own == positions) else { return Ok(None) };
         let heads = Heads::new(digits.concat());
 
         let part = |node: NodeId, size: usize| {
             let mut digits = [vec![heads.distinct()], matrix.clone()].concat();
-            digits[1 + axis] = vec![Digit::Step { size, stride: width }];
-            Value { source: Source::Node(node), indexing: Axes { offset: 0, digits }.join() }
+            digits[1 + axis] = vec![Digit::Strided { size, stride: width }];
+            Value { source: Storage::Node(node), indexing: Axes { offset: 0, digits }.join() }
         };
-        let kept = self.graph[window.past].shape.w;
-        let past = part(window.past, kept);
-        let new = part(window.new, length - kept);
+        let kept = self.graph[joined.past].shape.w;
+        let past = part(joined.past, kept);
+        let new = part(joined.new, length - kept);
         let past = self.settled_cache(&past)?;
-        let scaled = self.scaled(left, window.factor)?;
+        let scaled = self.scaled(left, joined.factor)?;
         let rows = heads.folded(self, &scaled)?;
         let result = self.in_two_parts(&rows, [past, new])?;
-        self.appended_node(&window)?;
+        self.appended_node(&joined)?;
         heads.unfolded(self, &result, left.shape()[left.rank() - 2]).map(Some)
     }
 
-    /// The node that holds `value` as the cache `input` is laid out, if it is that cache's window.
+    /// If `value` is the cache `input` joined with its new entries, the node that holds it in the
+    /// cache's layout.
     pub(super) fn appended(&mut self, input: &str, value: &Value) -> Result<Option<NodeId>> {
-        let is_whole = |own: &Window| {
+        let is_whole = |own: &JoinedCache| {
             (&*own.input, own.whole.node(), &own.whole.indexing)
                 == (input, value.node(), &value.indexing)
         };
-        match self.window_of(value).filter(|(_, window)| is_whole(window)) {
-            Some((_, window)) => self.appended_node(&window),
+        match self.joined_cache_of(value).filter(|(_, joined)| is_whole(joined)) {
+            Some((_, joined)) => self.appended_node(&joined),
             None => Ok(None),
         }
     }
 
-    /// It is made beside the cache's product, so that a cut between chips leaves the two together.
-    fn appended_node(&mut self, window: &Window) -> Result<Option<NodeId>> {
-        let own = self.window_of(&window.whole);
+    /// That node. It is made beside the cache's product, so that a cut between chips leaves the two
+    /// together.
+    fn appended_node(&mut self, joined: &JoinedCache) -> Result<Option<NodeId>> {
+        let own = self.joined_cache_of(&joined.whole);
         if let Some(known) = own.as_ref().and_then(|(_, own)| own.appended) {
             return Ok(Some(known));
         }
-        let Some(layout) = self.state_layout(&window.input, window.whole.shape())? else {
+        let Some(layout) = self.state_layout(&joined.input, joined.whole.shape())? else {
             return Ok(None);
         };
-        let shape = layout.fitted(window.whole.shape()).shape();
+        let shape = layout.fitted(joined.whole.shape()).shape();
         let Some(rule) = IndexRule::appending(self.graph[layout.node].shape, shape) else {
             return Ok(None);
         };
-        let new = self.place(&window.entries, &layout.fitted(window.entries.shape()))?;
+        let new = self.place(&joined.entries, &layout.fitted(joined.entries.shape()))?;
         let appended = Some(self.add(Op::Gather(rule), shape, &[layout.node, new])?);
         self.caches.movable.remove(&layout.node);
-        self.caches.windows.extend(own.map(|(node, own)| (node, Window { appended, ..own })));
+        self.caches.joined.extend(own.map(|(node, own)| (node, JoinedCache { appended, ..own })));
         Ok(appended)
     }
 
@@ -165,7 +184,8 @@ impl Builder {
         self.sum(&new, &past)
     }
 
-    /// `[heads, k, p]`, stored as a product reads it, if the cache's layout is still open.
+    /// The cache as `[heads, k, p]`. If its layout is still open, it is fixed as the one that a
+    /// product reads.
     fn settled_cache(&mut self, past: &Value) -> Result<Value> {
         let rows = self.swap_last_axes(past)?;
         let arranged = rows.reshape([&rows.shape()[..1], &[1], &rows.shape()[1..]].concat())?;
@@ -174,8 +194,9 @@ impl Builder {
         self.swap_last_axes(&Value::dense(node, rows.shape().into()))
     }
 
-    /// Stores a cache as `arranged`, which has four axes, shows it. Gives its new input node. The old
-    /// one becomes a gather of that, for whatever reads it already.
+    /// Changes the layout of a cache's port to that of `arranged`, a view of it with four axes, and
+    /// gives the new input node. The old node becomes a gather of the new, for whatever reads it
+    /// already.
     fn relaid(&mut self, arranged: &Value) -> Result<Option<NodeId>> {
         let (Some((place, old)), &[n, h, w, c]) = (self.movable_port(arranged), arranged.shape())
         else {
@@ -188,13 +209,14 @@ impl Builder {
         let Some(strides) = strides.collect() else { return Ok(None) };
 
         let node = self.add(Op::Input, Shape { n, h, w, c }, &[])?;
-        let back = moves.iter().map(|one| Digit::Step { size: one.size, stride: one.to });
+        let back = moves.iter().map(|one| Digit::Strided { size: one.size, stride: one.to });
         self.graph[old].op = Op::Gather(IndexRule::Digits { offset: 0, digits: back.collect() });
         self.graph.set_operands(old, &[node]);
         let name = self.graph[old].name.clone();
         self.graph[old].name = format!("{name}.gather");
-        (self.graph[node].name, self.graph[node].origins) = (name, Vec::new());
-        (self.graph.inputs[place].node, self.graph.inputs[place].view.strides) = (node, strides);
+        self.name_input(node, name);
+        self.graph.inputs[place].node = node;
+        self.graph.inputs[place].view.strides = strides;
         self.caches.movable.remove(&old);
         self.caches.movable.insert(node);
         Ok(Some(node))
@@ -211,15 +233,15 @@ impl Builder {
         Some((self.graph.inputs.iter().position(|port| port.node == node)?, node))
     }
 
-    /// Only for the cache just as the model takes it.
+    /// The input's name, if `value` is a whole cache just as the model takes it.
     fn cache_name(&self, value: &Value) -> Option<String> {
         let view = &self.graph.inputs[self.movable_port(value)?.0].view;
         (self.whole_view(&view.name, value)? == *view).then(|| view.name.clone())
     }
 
-    fn window_of(&self, value: &Value) -> Option<(NodeId, Window)> {
+    fn joined_cache_of(&self, value: &Value) -> Option<(NodeId, JoinedCache)> {
         let node = value.node()?;
-        Some((node, self.caches.windows.get(&node)?.clone()))
+        Some((node, self.caches.joined.get(&node)?.clone()))
     }
 }
 
@@ -255,7 +277,7 @@ impl Heads {
     fn unfolded(&self, builder: &mut Builder, result: &Value, m: usize) -> Result<Value> {
         let sizes = self.order.iter().map(|&digit| self.digits[digit].size());
         let fine = result.reshape(sizes.chain([m, result.shape()[2]]).collect())?;
-        builder.transpose(&fine, &undoing(&self.with_matrix()))
+        builder.transpose(&fine, &inverse_permutation(&self.with_matrix()))
     }
 
     fn with_matrix(&self) -> Vec<usize> {
@@ -264,24 +286,18 @@ impl Heads {
 }
 
 fn repeats(digit: &Digit) -> bool {
-    matches!(digit, Digit::Step { stride: 0, .. })
+    matches!(digit, Digit::Strided { stride: 0, .. })
 }
 
-/// The transposition that undoes the one by `order`.
-fn undoing(order: &[usize]) -> Vec<usize> {
-    let mut back = Vec::from_iter(0..order.len());
-    back.sort_by_key(|&place| order[place]);
-    back
-}
-
-/// Outermost first as they are stored now, if `arranged` shows each of the `elements` once.
-fn permutation(arranged: &Value, elements: usize) -> Option<Vec<Moved>> {
+/// How each digit moves, outermost first in the present layout. `None` unless `arranged` shows each
+/// of the `elements` once.
+fn permutation(arranged: &Value, elements: usize) -> Option<Vec<MovedDigit>> {
     let IndexRule::Digits { offset: 0, digits } = arranged.indexing.rule() else { return None };
     let mut to = arranged.elements();
     let moved = |digit: &Digit| {
-        let &Digit::Step { size, stride: from } = digit else { return None };
+        let &Digit::Strided { size, stride: from } = digit else { return None };
         to /= size;
-        Some(Moved { size, from, to })
+        Some(MovedDigit { size, from, to })
     };
     let mut moves = digits.iter().map(moved).collect::<Option<Vec<_>>>()?;
     moves.sort_by_key(|one| std::cmp::Reverse(one.from));
@@ -292,8 +308,8 @@ fn permutation(arranged: &Value, elements: usize) -> Option<Vec<Moved>> {
 }
 
 /// The new stride of an axis, unless the move cuts it in two.
-fn moved(moves: &[Moved], size: usize, stride: usize) -> Option<usize> {
+fn moved(moves: &[MovedDigit], size: usize, stride: usize) -> Option<usize> {
     let holds =
-        |one: &&Moved| stride.is_multiple_of(one.from) && stride * size <= one.from * one.size;
+        |one: &&MovedDigit| stride.is_multiple_of(one.from) && stride * size <= one.from * one.size;
     if size == 1 { Some(1) } else { moves.iter().find(holds).map(|one| stride / one.from * one.to) }
 }

@@ -1,10 +1,11 @@
 //! Convolutions and matrix products.
 
 use super::frame::C;
-use super::{Builder, Frame, Source, Value, broadcast_shape};
+use super::{Builder, Frame, Storage, Value, broadcast_shape, inverse_permutation};
 use crate::graph::{Linear, NodeId, Op, WeightFormat, Weights, Window};
 use pimc_base::tensor::DataType;
 use pimc_base::{Error, Result, invalid, unsupported};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A convolution of an `[n, c, h, w]` tensor, whose shapes have been checked.
@@ -13,7 +14,15 @@ pub struct Convolution {
     pub weights: Value,
     pub groups: usize,
     pub window: Window,
+    /// The result's height and width.
     pub output: [usize; 2],
+}
+
+/// Some `channels` of a node, which a layer reads as these of its `inputs`.
+struct InputPart {
+    node: NodeId,
+    channels: Range<usize>,
+    inputs: Range<usize>,
 }
 
 impl Builder {
@@ -67,10 +76,14 @@ impl Builder {
         } else {
             let a = self.broadcast(&a, &[&shape[..], &rows].concat())?;
             let b = self.broadcast(&b, &[&shape[..], &b_matrix].concat())?;
-            self.times_window(&a, &b)?.map_or_else(|| self.times_activation(&a, &b, &shape), Ok)?
+            self.times_cache(&a, &b)?.map_or_else(|| self.times_activation(&a, &b, &shape), Ok)?
         };
-        shape.extend((left.rank() > 1).then_some(rows[0]));
-        shape.extend((right.rank() > 1).then_some(columns));
+        if left.rank() > 1 {
+            shape.push(rows[0]);
+        }
+        if right.rank() > 1 {
+            shape.push(columns);
+        }
         result.reshape(shape)
     }
 
@@ -96,12 +109,10 @@ impl Builder {
         let linear = Linear { window: Window::POINT, groups, weights, bias: None, padding: 0 };
         let result = frame.view(self.add(Op::Linear(linear), frame.shape(), &[input])?);
         shape[batch.len() + 1] = columns;
-        let mut back: Vec<_> = (0..order.len()).collect();
-        back.sort_by_key(|&place| order[place]);
-        self.transpose(&result.reshape(shape)?, &back)
+        self.transpose(&result.reshape(shape)?, &inverse_permutation(&order))
     }
 
-    /// Both have the axes of `batch` in full.
+    /// A product of two activations. Both must have the axes of `batch` in full.
     pub(super) fn times_activation(
         &mut self,
         left: &Value,
@@ -123,7 +134,8 @@ impl Builder {
         Ok(result.view(self.add(Op::Product, result.shape(), &operands)?))
     }
 
-    /// Reads the channels in the order in which they are stored, and reorders the weights instead.
+    /// The node that a layer reads. Channels that are stored in another order are read so, and the
+    /// weights are reordered instead, which costs nothing.
     fn linear_input(
         &mut self,
         value: &Value,
@@ -133,24 +145,31 @@ impl Builder {
     ) -> Result<NodeId> {
         let arranged = self.arrange(value, frame)?;
         if groups > 1 {
-            return self.materialise(&arranged);
+            return self.materialize(&arranged);
         }
         let offsets = self.axes(&arranged)?.1.along(C);
         let mut order: Vec<_> = (0..offsets.len()).collect();
         order.sort_by_key(|&channel| offsets[channel]);
         let sorted = self.take(&arranged, C, order.len(), |place| Some(order[place]))?;
-        let mut input = self.materialise(&sorted)?;
+        let mut input = self.materialize(&sorted)?;
 
+        // A concatenation may hold one node's channels out of order. Sorted, its parts join up.
+        let mut parts = Vec::new();
         let mut start = 0;
-        let numbered = self.channels_of(input).into_iter().map(|(node, range)| {
-            start += range.len();
-            (start - range.len()..start, node, range)
-        });
-        let mut parts: Vec<_> = numbered.collect();
-        parts.sort_by_key(|(_, node, range)| (*node, range.start));
-        if parts.windows(2).any(|pair| pair[0].1 == pair[1].1 && pair[0].2.end == pair[1].2.start) {
-            order = parts.iter().flat_map(|part| &order[part.0.clone()]).copied().collect();
-            input = self.concat_channels(parts.into_iter().map(|p| (p.1, p.2)).collect())?;
+        for (node, channels) in self.channels_of(input) {
+            let inputs = start..start + channels.len();
+            start = inputs.end;
+            parts.push(InputPart { node, channels, inputs });
+        }
+        parts.sort_by_key(|part| (part.node, part.channels.start));
+        let joins = |two: &[InputPart]| {
+            two[0].node == two[1].node && two[0].channels.end == two[1].channels.start
+        };
+        if parts.windows(2).any(joins) {
+            order = parts.iter().flat_map(|part| &order[part.inputs.clone()]).copied().collect();
+            input = self.concat_channels(
+                parts.into_iter().map(|part| (part.node, part.channels)).collect(),
+            )?;
         }
         if !order.is_sorted() {
             weights.input_order = Some(order.iter().map(|&c| c as u32).collect::<Arc<_>>());
@@ -161,7 +180,7 @@ impl Builder {
     /// A four-axis constant, left where it is stored if strides can describe it.
     fn weights(&mut self, value: &Value) -> Result<Weights> {
         let (value, axes) = self.axes(value)?;
-        let Source::Constant(stored) = &value.source else {
+        let Storage::Constant(stored) = &value.source else {
             return Err(Error::Internal("weights are not constant".into()));
         };
         let format = match stored.kind {

@@ -1,12 +1,13 @@
 //! Element-wise work, done in the layout that its largest operand already has.
 
 use super::frame::C;
+use super::indexing::Digit;
 use super::{Builder, Frame, Value, constant_floats};
-use crate::frontend::indexing::Digit;
 use crate::graph::{Code, NodeId, Op, Operand, Step, place_of};
 use pimc_base::limits::checked_elements;
 use pimc_base::{Result, invalid, unsupported};
 
+/// By NumPy's rule.
 pub fn broadcast_shape(shapes: &[&[usize]]) -> Result<Vec<usize>> {
     let mut result = vec![1; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
     for shape in shapes {
@@ -41,7 +42,7 @@ impl Builder {
     pub fn product(&mut self, left: &Value, right: &Value) -> Result<Value> {
         for (value, factor) in [(left, right), (right, left)] {
             if let Some(factor) = factor.to_scalar().filter(|_| factor.rank() <= value.rank())
-                && let Some(scaled) = self.scaled_window(value, factor)?
+                && let Some(scaled) = self.scaled_cache(value, factor)?
             {
                 return Ok(scaled);
             }
@@ -111,35 +112,37 @@ impl Builder {
         self.broadcast(&result, &full)
     }
 
-    /// Undoes an explicit broadcast, which the expression does for nothing.
+    /// Undoes an explicit broadcast, since a map broadcasts its operands for free.
     fn without_repeats(&mut self, value: &Value) -> Result<Value> {
         let (value, mut axes) = self.axes(value)?;
         for digits in &mut axes.digits {
-            if matches!(**digits, [Digit::Step { stride: 0, .. }]) {
+            if matches!(**digits, [Digit::Strided { stride: 0, .. }]) {
                 digits.clear();
             }
         }
         Ok(value.with(axes.join()))
     }
 
+    /// The frame of the largest activation, so that it need not be copied.
     fn common_frame(&mut self, values: &[Value], shape: &[usize]) -> Result<Frame> {
-        let merit = |value: &&Value| {
+        let size_then_wholeness = |value: &&Value| {
             let is_whole = value.node().is_some_and(|node| self.elements(node) == value.elements());
             (value.elements(), is_whole)
         };
         let activations = values.iter().filter(|value| !value.is_constant());
-        let Some(lead) = activations.rev().max_by_key(merit) else {
+        let Some(largest) = activations.rev().max_by_key(size_then_wholeness) else {
             // With every axis in `c`, the constants are vectors that `Code` folds.
             self.reserve(shape)?;
             return Ok(Frame::of(shape, [&[], &[], &[], &(0..shape.len()).collect::<Vec<_>>()]));
         };
-        let mut frame = self.frame(lead, &[])?;
+        let mut frame = self.frame(largest, &[])?;
         for (axis, &size) in shape.iter().enumerate().rev().filter(|&(_, &size)| size > 1) {
             frame.insert(axis, size);
         }
         Ok(frame)
     }
 
+    /// `value` as an expression reads it: a scalar, a constant for each channel, or one of `nodes`.
     fn operand(
         &mut self,
         value: &Value,
@@ -156,6 +159,6 @@ impl Builder {
                 return Ok(Operand::Channel(constant_floats(&arranged)?.into()));
             }
         }
-        Ok(Operand::Input(place_of(nodes, self.materialise(&arranged)?)))
+        Ok(Operand::Input(place_of(nodes, self.materialize(&arranged)?)))
     }
 }

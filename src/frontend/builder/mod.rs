@@ -1,26 +1,41 @@
 //! Builds the IR from operations on tensors of any rank.
 //!
-//! Re-indexing only changes a [`Value`]'s view. A node is made when a consumer needs a layout.
+//! ONNX tensors have any number of axes, and models reshape and transpose them all the time. The IR
+//! has four axes with the channels last, and every copy costs a core time. So an operator does not
+//! get nodes but [`Value`]s: lazy views, each a node or a constant together with an `indexing` that
+//! says where each element lies. Reshape, Transpose, Slice and Pad only edit the indexing.
+//!
+//! An operation that computes chooses a [`Frame`], which folds the tensor's axes into the IR's
+//! four, as near as it can to how its operand is stored. Then it *materializes* the operand in that
+//! frame. That is free if the elements lie so already, or if only channels are picked. Otherwise it
+//! is one gather, however many views came before.
+//!
+//! `map`, `linear`, `reduce` and `reindex` hold the operations. `state` and `cache` lay out the
+//! tensors that stay on the chip between samples.
 
 mod cache;
 mod frame;
+mod indexing;
 mod linear;
 mod map;
 mod reduce;
 mod reindex;
 mod state;
+#[cfg(test)]
+mod tests;
 mod value;
 
 pub use frame::Frame;
+pub use indexing::inverse_permutation;
 pub use linear::Convolution;
 pub use map::broadcast_shape;
 pub use reduce::Reduction;
-pub use value::{Source, Value};
+pub use value::{Storage, Value};
 
-use super::indexing::{Axes, Digit, Indexing};
 use crate::graph::{Element, Graph, Node, NodeId, Op, Port, Shape, View};
+use indexing::{Axes, Digit, Indexing};
 use pimc_base::limits::checked_elements;
-use pimc_base::{Result, invalid, too_large, unsupported};
+use pimc_base::{Error, Result, invalid, too_large, unsupported};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -30,17 +45,20 @@ type Channels = Vec<(NodeId, Range<usize>)>;
 /// Elements of all gathers and dense constants together.
 const MAX_TABLE_ENTRIES: usize = 1 << 29;
 
+/// A graph under construction.
 #[derive(Default)]
 pub struct Builder {
     pub graph: Graph,
-    /// The name that new nodes get, and the model's nodes that they come from.
+    /// The name that new nodes get.
     pub layer: String,
+    /// The model's nodes that they come from.
     pub origins: Vec<String>,
-    /// Whether recipes stay whole, for quantization to write out.
+    /// See [`crate::graph::Code::keeps_functions`].
     pub keeps_functions: bool,
-    /// How many nodes hold such a recipe.
+    /// How many nodes so far hold a [`crate::graph::Function`].
     pub functions: usize,
-    materialised: FxHashMap<(NodeId, Indexing), NodeId>,
+    /// The copies that have been made, so that two readers of a view share one.
+    materialized: FxHashMap<(NodeId, Indexing), NodeId>,
     /// Inputs that nothing reads yet, whose four axes can still be chosen.
     unread_inputs: FxHashSet<NodeId>,
     caches: cache::Caches,
@@ -48,9 +66,10 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// Adds an input port, whose tensor is stored in `frame`.
     pub fn input(&mut self, name: &str, frame: &Frame) -> Result<Value> {
         let node = self.add(Op::Input, frame.shape(), &[])?;
-        (self.graph[node].name, self.graph[node].origins) = (name.into(), Vec::new());
+        self.name_input(node, name.into());
         self.unread_inputs.insert(node);
         let value = frame.view(node);
         let view = self.whole_view(name, &value);
@@ -58,6 +77,13 @@ impl Builder {
         Ok(value)
     }
 
+    /// An input has its tensor's name, and does the work of no node.
+    fn name_input(&mut self, node: NodeId, name: String) {
+        self.graph[node].name = name;
+        self.graph[node].origins.clear();
+    }
+
+    /// Adds an output port. A port has only strides, so any other view is copied first.
     pub fn output(&mut self, name: &str, value: &Value) -> Result<()> {
         let mut value = value.clone();
         if self.whole_view(name, &value).is_none() {
@@ -71,7 +97,7 @@ impl Builder {
         match value.node().zip(self.whole_view(name, &value)) {
             Some((node, view)) => self.graph.outputs.push(Port { node, view }),
             None => {
-                return Err(pimc_base::Error::Internal(format!("output {name:?} has no strides")));
+                return Err(Error::Internal(format!("output {name:?} has no strides")));
             }
         }
         self.label(name, &value);
@@ -85,14 +111,18 @@ impl Builder {
         }
     }
 
-    /// `value` as strides that reach each element of its node once.
+    /// `value` as a port would describe it. `None` unless plain strides reach each element of its
+    /// node once.
     fn whole_view(&self, name: &str, value: &Value) -> Option<View> {
         let axes = value.indexing.axes()?;
         let strides = axes.strides()?;
-        let mut steps: Vec<_> = strides.iter().zip(value.shape()).filter(|s| *s.1 != 1).collect();
+        let mut steps =
+            Vec::from_iter(strides.iter().zip(value.shape()).filter(|&(_, &size)| size != 1));
         steps.sort_unstable();
-        let reach = steps.iter().try_fold(1, |n, &(&stride, size)| (stride == n).then(|| n * size));
-        let is_whole = axes.offset == 0 && reach? == self.graph[value.node()?].shape.elements();
+        // From the smallest stride up, each must be the count of the elements inside it.
+        let covered =
+            steps.iter().try_fold(1, |n, &(&stride, size)| (stride == n).then(|| n * size));
+        let is_whole = axes.offset == 0 && covered? == self.elements(value.node()?);
         let strides = strides.iter().map(|&stride| stride.max(1)).collect();
         let shape = value.shape().into();
         is_whole.then(|| View { name: name.into(), shape, strides, quantization: None })
@@ -110,7 +140,7 @@ impl Builder {
         Ok(self.graph.add(node, operands))
     }
 
-    /// Counts the elements of a gather or a constant, before it is made.
+    /// Counts the elements of a gather or a constant against the limit, before it is made.
     fn reserve(&mut self, shape: &[usize]) -> Result<()> {
         self.table_entries += checked_elements(shape)?;
         if self.table_entries > MAX_TABLE_ENTRIES {
@@ -119,7 +149,8 @@ impl Builder {
         Ok(())
     }
 
-    /// `value` with digits that follow its axes, which takes a copy after some reshapes.
+    /// The digits of `value`, sorted into its axes. After some reshapes no such sorting exists, and
+    /// the value that comes with them is a copy.
     pub fn axes(&mut self, value: &Value) -> Result<(Value, Axes)> {
         if let Some(axes) = value.indexing.axes() {
             return Ok((value.clone(), axes));
@@ -128,15 +159,16 @@ impl Builder {
             Some(stored) => stored.into(),
             None => {
                 let shape = Frame::around(value.shape(), value.rank() - 1).shape();
-                let node = self.materialise(&value.reshape(shape.dims().into())?)?;
+                let node = self.materialize(&value.reshape(shape.dims().into())?)?;
                 Value::dense(node, value.shape().into())
             }
         };
         self.axes(&copy)
     }
 
-    /// A node with the four axes of `value`, and its elements in order.
-    fn materialise(&mut self, value: &Value) -> Result<NodeId> {
+    /// A node that holds the elements of `value` in order. `value` must have four axes, which
+    /// become the node's.
+    fn materialize(&mut self, value: &Value) -> Result<NodeId> {
         let &[n, h, w, c] = value.shape() else { unreachable!("the value is arranged") };
         let shape = checked_shape(Shape { n, h, w, c })?;
         let Some(source) = value.node() else {
@@ -151,7 +183,7 @@ impl Builder {
             return Ok(source);
         }
         let key = (source, value.indexing.clone());
-        if let Some(&node) = self.materialised.get(&key) {
+        if let Some(&node) = self.materialized.get(&key) {
             return Ok(node);
         }
         let node = match self.selected_channels(source, &value.indexing) {
@@ -161,7 +193,7 @@ impl Builder {
                 self.add(Op::Gather(value.indexing.rule()), shape, &[source])?
             }
         };
-        self.materialised.insert(key, node);
+        self.materialized.insert(key, node);
         Ok(node)
     }
 
@@ -178,7 +210,7 @@ impl Builder {
         let axes = indexing.reshaped(vec![shape.positions(), indexing.shape()[3]]).axes()?;
         match *axes.digits[0] {
             [] => {}
-            [Digit::Step { stride, .. }] if stride == shape.c => {}
+            [Digit::Strided { stride, .. }] if stride == shape.c => {}
             _ => return None,
         }
         let channel = |offset: i64| usize::try_from(offset + axes.offset).ok();
@@ -198,7 +230,8 @@ impl Builder {
         }
     }
 
-    /// Concatenations never nest, and parts that continue each other are joined.
+    /// A node with these channels. Concatenations never nest, and parts that continue each other
+    /// are joined, so slicing a concatenation gives its operand back.
     fn concat_channels(&mut self, channels: Channels) -> Result<NodeId> {
         let mut expansions = FxHashMap::default();
         let mut parts = Channels::new();

@@ -1,9 +1,9 @@
 //! Operations that only move elements. They work alike on activations and on constants.
 
 use super::frame::C;
+use super::indexing::Digit;
 use super::{Builder, Value};
-use crate::frontend::indexing::Digit;
-use crate::graph::{IndexRule, Op, Share};
+use crate::graph::{IndexRule, JoinOperand, Op};
 use pimc_base::limits::checked_elements;
 use pimc_base::{Result, invalid, unsupported};
 use pimc_onnx::Stored;
@@ -43,7 +43,7 @@ impl Builder {
         checked_elements(shape)?;
         let (value, mut axes) = self.axes(&value)?;
         for (axis, &size) in shape.iter().enumerate().filter(|&(a, _)| value.shape()[a] == 1) {
-            axes.digits[axis] = vec![Digit::Step { size, stride: 0 }];
+            axes.digits[axis] = vec![Digit::Strided { size, stride: 0 }];
         }
         Ok(value.with(axes.join()))
     }
@@ -74,6 +74,7 @@ impl Builder {
         self.take(value, axis, range.len(), |index| Some(range.start + index))
     }
 
+    /// Joining along the channels is free. Along any other axis it is a gather.
     pub fn concat(&mut self, values: &[Value], axis: usize) -> Result<Value> {
         let mut shape = values[0].shape().to_vec();
         let others = |shape: &[usize]| [&shape[..axis], &shape[axis + 1..]].concat();
@@ -88,9 +89,9 @@ impl Builder {
         shape[axis] = values.iter().map(|value| value.shape()[axis]).sum();
         checked_elements(&shape)?;
         if let [past, new] = filled[..]
-            && let Some(window) = self.window(past, new, axis)?
+            && let Some(joined) = self.join_cache(past, new, axis)?
         {
-            return Ok(window);
+            return Ok(joined);
         }
         let activations = filled.iter().filter(|value| !value.is_constant());
         let Some(lead) = activations.rev().max_by_key(|value| value.elements()) else {
@@ -107,7 +108,7 @@ impl Builder {
         if frame.groups[C].first().is_some_and(|part| part.axis == axis) {
             let mut channels = Vec::new();
             for piece in &pieces {
-                channels.push((self.materialise(piece)?, 0..piece.shape()[C]));
+                channels.push((self.materialize(piece)?, 0..piece.shape()[C]));
             }
             return Ok(frame.view(self.concat_channels(channels)?));
         }
@@ -121,14 +122,14 @@ impl Builder {
             let source = match piece.node() {
                 Some(node) => node,
                 None => {
-                    let node = self.materialise(&piece)?;
+                    let node = self.materialize(&piece)?;
                     piece = Value::dense(node, piece.shape().into());
                     node
                 }
             };
             let rule = piece.indexing.rule();
             let len = piece.elements() / rounds;
-            shares.push(Share { rule, len, operand_len: self.elements(source) });
+            shares.push(JoinOperand { rule, len, operand_len: self.elements(source) });
             operands.push(source);
         }
         Ok(frame.view(self.add(Op::Gather(IndexRule::joined(shares)), frame.shape(), &operands)?))

@@ -1,7 +1,7 @@
 //! Outputs that become inputs again, and are therefore stored as those are.
 
-use super::{Builder, Frame, Source, Value};
-use crate::frontend::indexing::{Axes, Digit};
+use super::indexing::{Axes, Digit};
+use super::{Builder, Frame, Storage, Value};
 use crate::graph::{NodeId, Port};
 use pimc_base::Result;
 
@@ -14,16 +14,20 @@ pub(super) struct StateLayout {
 }
 
 impl StateLayout {
-    /// For a tensor of this shape, which differs from the input only along the longer axes.
+    /// The frame for a tensor of this shape, which differs from the input only along the longer
+    /// axes.
     pub fn fitted(&self, shape: &[usize]) -> Frame {
         self.longer.iter().fold(self.frame.clone(), |frame, &axis| frame.resized(axis, shape[axis]))
     }
 }
 
 impl Builder {
-    /// An input whose four axes stay as they are, since it is a state.
+    /// Fixes the four axes of an input that is a state. Its first reader would otherwise choose
+    /// them.
     pub fn keep_layout(&mut self, input: &Value) {
-        input.node().into_iter().for_each(|node| _ = self.unread_inputs.remove(&node));
+        if let Some(node) = input.node() {
+            self.unread_inputs.remove(&node);
+        }
     }
 
     /// Makes `value` the output `name`. Says whether it is stored as the chip's `input` is.
@@ -42,7 +46,8 @@ impl Builder {
         Ok(self.graph.outputs.last().is_some_and(is_aligned))
     }
 
-    /// `None` if an output of this shape cannot be stored in the same way.
+    /// How the state `input` is stored. `None` if an output of this shape cannot be stored in the
+    /// same way.
     pub(super) fn state_layout(
         &mut self,
         input: &str,
@@ -53,10 +58,10 @@ impl Builder {
         else {
             return Ok(None);
         };
-        let digit = |(&size, &stride)| vec![Digit::Step { size, stride }];
+        let digit = |(&size, &stride)| vec![Digit::Strided { size, stride }];
         let digits = view.shape.iter().zip(&view.strides).map(digit).collect();
         let past =
-            Value { source: Source::Node(*node), indexing: Axes { offset: 0, digits }.join() };
+            Value { source: Storage::Node(*node), indexing: Axes { offset: 0, digits }.join() };
         let longer =
             Vec::from_iter((0..output.len()).filter(|&axis| output[axis] > view.shape[axis]));
         let node = *node;

@@ -1,27 +1,29 @@
 //! One of the model's tensors, as a lazy view of a node or of a constant.
 
-use crate::frontend::indexing::Indexing;
+use super::indexing::Indexing;
 use crate::graph::NodeId;
 use pimc_base::limits::check_rank;
 use pimc_base::tensor::DataType;
 use pimc_base::{Result, invalid};
 use pimc_onnx::Stored;
 
+/// A tensor of any rank. Changing its `indexing` moves no element.
 #[derive(Debug, Clone)]
 pub struct Value {
-    pub source: Source,
+    pub source: Storage,
     pub indexing: Indexing,
 }
 
+/// The dense elements that a [`Value`] views.
 #[derive(Debug, Clone)]
-pub enum Source {
+pub enum Storage {
     Node(NodeId),
     Constant(Stored),
 }
 
 impl From<Stored> for Value {
     fn from(stored: Stored) -> Self {
-        Self { indexing: Indexing::dense(stored.shape.clone()), source: Source::Constant(stored) }
+        Self { indexing: Indexing::dense(stored.shape.clone()), source: Storage::Constant(stored) }
     }
 }
 
@@ -42,7 +44,7 @@ impl Value {
 
     /// A node's elements, in order.
     pub fn dense(node: NodeId, shape: Vec<usize>) -> Self {
-        Self { source: Source::Node(node), indexing: Indexing::dense(shape) }
+        Self { source: Storage::Node(node), indexing: Indexing::dense(shape) }
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -59,19 +61,20 @@ impl Value {
 
     pub fn kind(&self) -> DataType {
         match &self.source {
-            Source::Node(_) => DataType::F32,
-            Source::Constant(stored) => stored.kind,
+            Storage::Node(_) => DataType::F32,
+            Storage::Constant(stored) => stored.kind,
         }
     }
 
     pub fn node(&self) -> Option<NodeId> {
-        if let Source::Node(node) = self.source { Some(node) } else { None }
+        if let Storage::Node(node) = self.source { Some(node) } else { None }
     }
 
     pub fn is_constant(&self) -> bool {
         self.node().is_none()
     }
 
+    /// Another view of the same elements.
     pub fn with(&self, indexing: Indexing) -> Self {
         Self { source: self.source.clone(), indexing }
     }
@@ -93,7 +96,7 @@ impl Value {
 
     /// A constant's elements in order, which copies them only if they were re-indexed.
     pub fn stored(&self) -> Option<Stored> {
-        let Source::Constant(stored) = &self.source else { return None };
+        let Storage::Constant(stored) = &self.source else { return None };
         let width = stored.kind.bytes();
         let bytes = if self.indexing.is_dense() {
             stored.bytes.slice(..self.elements() * width)

@@ -8,22 +8,24 @@ use rustc_hash::FxHashSet;
 /// Each evaluation of a part reads no more weights than this, unless its first attention needs them.
 const MOST_WEIGHTS: usize = 1 << 22;
 
-/// The weighted sums that attention makes of what rests on these inputs, in the model's order.
+/// The names of the weighted sums that attention makes of what depends on these inputs, in the
+/// model's order. They are compared as well as the outputs, in which a small difference could be
+/// lost.
 pub fn results<'a>(onnx: &'a Onnx, inputs: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut cached = FxHashSet::from_iter(inputs);
-    let mut shares = FxHashSet::default();
+    let mut softmax_results = FxHashSet::default();
     let mut results = Vec::new();
     for node in onnx.nodes.iter().filter(|node| !node.is("Shape") && !node.is("Size")) {
         if !node.reads().any(|name| cached.contains(name)) {
             continue;
         }
-        let reads_shares = node.reads().any(|name| shares.contains(name));
+        let reads_softmax = node.reads().any(|name| softmax_results.contains(name));
         let is_product = node.op_type.contains("MatMul") || node.is("Einsum") || node.is("Gemm");
-        let weighs = is_product && reads_shares && node.reads().all(|name| cached.contains(name));
+        let weighs = is_product && reads_softmax && node.reads().all(|name| cached.contains(name));
         if weighs || node.op_type.contains("Attention") {
             results.extend(node.writes().next().map(String::from));
-        } else if node.is("Softmax") || reads_shares && !is_product {
-            shares.extend(node.writes());
+        } else if node.is("Softmax") || reads_softmax && !is_product {
+            softmax_results.extend(node.writes());
         }
         cached.extend(node.writes());
     }
@@ -73,7 +75,7 @@ pub fn with_outputs(onnx: &Onnx, pairs: &[StatePair], outputs: Vec<String>) -> R
     }
 }
 
-/// A look-up reads only a row of its table.
+/// How many constants a step reads. A look-up reads only a row of its table, and does not count.
 fn weights(onnx: &Onnx) -> usize {
     let read = onnx.nodes.iter().filter(|node| !node.is("Gather")).flat_map(NodeExt::reads);
     read.filter_map(|name| onnx.constants.get(name)).map(|constant| constant.elements()).sum()

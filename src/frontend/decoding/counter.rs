@@ -11,8 +11,8 @@
 //! Nothing here proves the result right. The caller holds it to ordinary generation.
 
 use crate::frontend::builder::Value;
-use crate::frontend::import::{Settings, Survey, survey, unrolled};
-use crate::frontend::pairing::Names;
+use crate::frontend::import::{ImportOptions, ShapeSurvey, survey, unrolled};
+use crate::frontend::state_names::StateNames;
 use crate::tokens::Signature;
 use pimc_base::Result;
 use pimc_base::tensor::{DataType, Input};
@@ -27,31 +27,33 @@ const FILL: f32 = -1e9;
 /// The place of the mask among the inputs of the Attention operator.
 const ATTENTION_MASK: usize = 3;
 
-pub fn names() -> Names {
-    Names { input: COUNT.into(), output: NEXT_COUNT.into() }
+/// The counter's input and output.
+pub fn names() -> StateNames {
+    StateNames { input: COUNT.into(), output: NEXT_COUNT.into() }
 }
 
-pub struct Request<'a> {
+pub struct CounterOptions<'a> {
     pub signature: &'a Signature,
     pub roles: &'a Roles,
-    pub settings: Settings<'a>,
+    pub settings: ImportOptions<'a>,
+    /// Whether the empty places need a mask too.
     pub adds_mask: bool,
 }
 
-/// `None` if the caches differ in length.
-pub fn with_counter(onnx: &Onnx, request: Request) -> Result<Option<Onnx>> {
-    let Request { signature, roles, settings, adds_mask } = request;
+/// The model with a counter. `None` if its caches differ in length.
+pub fn with_counter(onnx: &Onnx, options: CounterOptions) -> Result<Option<Onnx>> {
+    let CounterOptions { signature, roles, settings, adds_mask } = options;
     let sizes = FxHashSet::from_iter(signature.caches().map(|cache| (cache.length, cache.by)));
     let [(length, by)] = Vec::from_iter(sizes)[..] else { return Ok(None) };
     // Some exporters treat a length of 1 as a special case.
     let other = if length == 2 { 3 } else { 2 };
     let resized = resized(onnx, signature, roles, other);
     let plain = unrolled(onnx, settings)?;
-    let mut rewriter = Rewriter {
+    let mut rewriter = CounterRewriter {
         surveys: [survey(&plain, settings)?, survey(&*unrolled(&resized, settings)?, settings)?],
         lengths: [length, other],
         by,
-        makers: FxHashMap::default(),
+        length_dependent: FxHashMap::default(),
         counted: FxHashMap::default(),
         onnx: Onnx { nodes: Vec::new(), ..(*plain).clone() },
     };
@@ -75,25 +77,28 @@ fn resized(onnx: &Onnx, signature: &Signature, roles: &Roles, length: usize) -> 
     onnx
 }
 
-struct Rewriter<'a> {
+struct CounterRewriter<'a> {
     /// With the length compiled for, and with another.
-    surveys: [Survey; 2],
+    surveys: [ShapeSurvey; 2],
     lengths: [usize; 2],
+    /// The entries that a step adds.
     by: usize,
-    /// Of the constants that rest on a shape which follows the length.
-    makers: FxHashMap<&'a str, &'a NodeProto>,
+    /// The constants that are computed from a shape which follows the length, each with its node.
+    length_dependent: FxHashMap<&'a str, &'a NodeProto>,
     /// For those that have been repeated on the count, the new name.
     counted: FxHashMap<&'a str, String>,
     onnx: Onnx,
 }
 
-impl<'a> Rewriter<'a> {
+impl<'a> CounterRewriter<'a> {
     fn node(&mut self, node: &'a NodeProto, adds_mask: bool) {
         let mut copy = node.clone();
         let has_steady_shapes = node.reads().chain(node.writes()).all(|name| self.is_steady(name));
         if node.writes().all(|name| self.surveys[0].constants.contains_key(name)) {
-            if !has_steady_shapes || node.reads().any(|name| self.makers.contains_key(name)) {
-                self.makers.extend(node.writes().map(|name| (name, node)));
+            if !has_steady_shapes
+                || node.reads().any(|name| self.length_dependent.contains_key(name))
+            {
+                self.length_dependent.extend(node.writes().map(|name| (name, node)));
             }
         } else if has_steady_shapes {
             copy.input = node.input.iter().map(|name| self.counted(name)).collect();
@@ -103,6 +108,7 @@ impl<'a> Rewriter<'a> {
         self.onnx.nodes.push(copy);
     }
 
+    /// Whether the tensor has one shape with both lengths.
     fn is_steady(&self, name: &str) -> bool {
         self.surveys[0].shapes.get(name) == self.surveys[1].shapes.get(name)
     }
@@ -117,12 +123,13 @@ impl<'a> Rewriter<'a> {
         (own.shape != other.shape || own.bytes != other.bytes).then_some([own, other])
     }
 
-    /// The name of the tensor as it would be, were the cache as long as the count.
+    /// The name of a tensor that has the value which `name` would have if the cache were as long as
+    /// the count. Its nodes are added if need be.
     fn counted(&mut self, name: &'a str) -> String {
         if let Some(known) = self.counted.get(name) {
             return known.clone();
         }
-        let Some(&maker) = self.makers.get(name) else { return name.into() };
+        let Some(&maker) = self.length_dependent.get(name) else { return name.into() };
         let Some(values) = self.varying(name) else { return name.into() };
         let renamed = |name: &str| format!("{name}.counted");
         if maker.is("Shape") {
@@ -142,7 +149,8 @@ impl<'a> Rewriter<'a> {
         renamed(name)
     }
 
-    /// Each size is taken to be linear in the length.
+    /// Computes a Shape's result from the count. Each size is taken to be linear in the length, and
+    /// the two surveys give two points of that line.
     fn count_shape(&mut self, name: &str, [own, other]: [Stored; 2]) {
         let [length, other_length] = self.lengths.map(|length| length as i64);
         let slope = |(own, other): (i64, i64)| (own - other) / (length - other_length);
@@ -177,7 +185,8 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    /// To be added to scores. One axis of `shape` has the places, and the others have a size of 1.
+    /// A tensor to add to scores, with a fill at each place that is older than the count. One axis
+    /// of `shape` has the places, and the others have size 1.
     fn mask(&mut self, shape: Vec<usize>) -> String {
         let name = format!("pimc.mask{shape:?}");
         let ages_name = format!("{name}.ages");

@@ -1,86 +1,101 @@
 //! Makes sure that a model with caches of a fixed length computes what it does with growing ones.
 //!
-//! Ordinary generation starts from an empty cache, which grows. On the chip a cache has one length,
-//! its oldest places are empty at first, and a mask must hide them. Whether that gives the same
-//! results shows only in how the model behaves, so its first layers are evaluated for a few steps in
-//! both forms. A model that differs gets a count of its tokens, and is refused if it still does.
+//! Ordinary generation starts from an empty cache, which grows by a token at each step. A program
+//! has fixed shapes, so on the chip a cache has one length: its oldest places are empty at first,
+//! and each step drops one. That is right only if a mask hides the empty places, and if the model
+//! does not take its position from the cache's length.
+//!
+//! Exporters write masks and positions in too many ways to read that off the nodes, so it is found
+//! by experiment, on the model's first layers (`attention`):
+//!
+//! 1. Guess what each input is for, and find the mask values that hide a place ([`crate::tokens`]).
+//! 2. Run a few steps in both forms (`generation`), and compare them.
+//! 3. If they differ, give the model a count of its tokens (`counter`), and compare again.
+//! 4. If they still differ, refuse the model, and say how to export it.
 
 mod attention;
 mod counter;
-mod growth;
-mod subject;
+mod generation;
+mod stateful;
 
 use super::LoadOptions;
-use super::import::Settings;
-use super::quantized::Lowered;
+use super::import::ImportOptions;
+use super::numerics::RealModel;
 use crate::tokens::{Probe, Signature};
-use growth::Generation;
+use generation::Generation;
 use pimc_base::error::Tried;
 use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Decoding, Role};
 use pimc_onnx::Onnx;
+use stateful::StatefulModel;
 use std::sync::Arc;
-use subject::Subject;
 
-/// The third is the first in which the order of the cached entries matters.
+/// The third step is the first in which the order of the cached entries matters.
 const STEPS_COMPARED: usize = 3;
+
+/// Imports a model, in a form whose steps are right with caches of a fixed length.
+pub fn prepare(onnx: Onnx, settings: ImportOptions, options: &LoadOptions) -> Result<CheckedModel> {
+    let mut real = RealModel::new(&onnx, settings, options)?;
+    if settings.state.is_empty() {
+        return Ok(CheckedModel { onnx, real, stepping: None });
+    }
+    let monitor = settings.monitor;
+    monitor.progress("decoding checks", 0, 2)?;
+    let model = StatefulModel::new(onnx, &real.imported.state, None);
+    let has_longer_outputs = model.signature.caches().next().is_some();
+    let trimming = model.with_trimmed_caches(monitor)?;
+    let slides_itself = trimming.is_some() && !has_longer_outputs;
+    let mut stepping = Stepping::guess(trimming.unwrap_or(model));
+    let mismatch = stepping.find_mismatch(monitor)?;
+    monitor.progress("decoding checks", 1, 2)?;
+    if let Some(mismatch) = mismatch {
+        // Whatever keeps the counter from helping, the mismatch is what the user can mend.
+        let mended =
+            stepping.add_counter(&mismatch, settings, options).ok_unless_fatal()?.flatten();
+        real = mended.ok_or_else(|| mismatch.refusal())?;
+    } else if slides_itself {
+        // The model drops old entries in ordinary generation too, so the chip sets no limit of its
+        // own.
+        stepping.decoding.window = None;
+    }
+    monitor.progress("decoding checks", 2, 2)?;
+    Ok(CheckedModel { onnx: stepping.compiled.onnx.clone(), real, stepping: Some(stepping) })
+}
 
 /// How a model with state goes from step to step.
 #[derive(Clone)]
 pub struct Stepping {
+    /// What each input is for, as the manifest records it.
     pub decoding: Decoding,
     /// Over all the sequences of a batch.
     pub tokens_per_step: usize,
-    compiled: Arc<Subject>,
+    /// The model that is compiled, with any counter.
+    compiled: Arc<StatefulModel>,
     /// The model as the file has it, if that runs with caches which grow.
-    growing: Option<Arc<Subject>>,
+    growing: Option<Arc<StatefulModel>>,
 }
 
-pub struct Prepared {
+pub struct CheckedModel {
     /// The file's model, with a counter if it needs one.
     pub onnx: Onnx,
-    pub lowered: Lowered,
+    pub real: RealModel,
     /// Only with state.
     pub stepping: Option<Stepping>,
 }
 
 /// How the fixed form differs from ordinary generation.
-struct Fault {
+struct Mismatch {
+    /// Which tensor differs first, and when.
     symptom: String,
     sees_empty_places: bool,
     /// The part that was evaluated.
-    part: Subject,
+    part: StatefulModel,
+    /// What that part gives with growing caches.
     wanted: Generation,
 }
 
-/// Imports a model, in a form whose steps are right.
-pub fn prepare(onnx: Onnx, settings: Settings, options: &LoadOptions) -> Result<Prepared> {
-    let mut lowered = Lowered::new(&onnx, settings, options)?;
-    if settings.state.is_empty() {
-        return Ok(Prepared { onnx, lowered, stepping: None });
-    }
-    let monitor = settings.monitor;
-    monitor.progress("decoding checks", 0, 2)?;
-    let subject = Subject::new(onnx, &lowered.imported.state, None);
-    let has_longer_outputs = subject.signature.caches().next().is_some();
-    let trimming = subject.with_trimmed_caches(monitor)?;
-    let slides_itself = trimming.is_some() && !has_longer_outputs;
-    let mut stepping = Stepping::guess(trimming.unwrap_or(subject));
-    let fault = stepping.try_out(monitor)?;
-    monitor.progress("decoding checks", 1, 2)?;
-    if let Some(fault) = fault {
-        // Whatever keeps the counter from helping, it is the fault that the user can mend.
-        let mended = stepping.add_counter(&fault, settings, options).ok_unless_fatal()?.flatten();
-        lowered = mended.ok_or_else(|| fault.refusal())?;
-    } else if slides_itself {
-        stepping.decoding.window = None;
-    }
-    monitor.progress("decoding checks", 2, 2)?;
-    Ok(Prepared { onnx: stepping.compiled.onnx.clone(), lowered, stepping: Some(stepping) })
-}
-
 impl Stepping {
-    /// The model that is compiled.
+    /// Runs steps of the model that is compiled.
     pub fn probe(&self, monitor: &Monitor) -> Probe<'_> {
         self.compiled.probe(monitor)
     }
@@ -89,46 +104,50 @@ impl Stepping {
         &self.compiled.signature
     }
 
-    /// A few steps of the whole model as the file has it, if that runs with caches which grow.
+    /// A few steps of the whole model as the file has it. `None` if it does not run with caches
+    /// that grow.
     pub fn ordinary_generation(&self, monitor: &Monitor) -> Result<Option<Generation>> {
-        let Some(subject) = &self.growing else { return Ok(None) };
-        let probe = subject.probe(monitor);
+        let Some(model) = &self.growing else { return Ok(None) };
+        let probe = model.probe(monitor);
         let roles = &self.decoding.inputs;
         Generation::run(&probe, roles, &probe.tokens(roles)?).map(Some)
     }
 
-    fn guess(subject: Subject) -> Self {
-        let mut inputs = subject.signature.guess_roles();
-        let used = subject.onnx.used_names();
+    /// From names and shapes alone.
+    fn guess(model: StatefulModel) -> Self {
+        let mut inputs = model.signature.guess_roles();
+        let used = model.onnx.used_names();
         let unread = inputs.iter_mut().filter(|(name, _)| !used.contains(name.as_str()));
         unread.for_each(|(_, role)| *role = Role::Zero);
         Self {
-            tokens_per_step: subject.tokens_per_step(&inputs),
+            tokens_per_step: model.tokens_per_step(&inputs),
             decoding: Decoding { inputs, counter: None, window: None },
-            compiled: subject.into(),
+            compiled: model.into(),
             growing: None,
         }
     }
 
-    /// Settles the masks and the window, and compares the two forms where there are two.
-    fn try_out(&mut self, monitor: &Monitor) -> Result<Option<Fault>> {
-        let subject = self.compiled.clone();
+    /// Finds how the masks are fed and how many tokens a step sees. Then compares the fixed form
+    /// with the growing one, if the model has both.
+    fn find_mismatch(&mut self, monitor: &Monitor) -> Result<Option<Mismatch>> {
+        let model = self.compiled.clone();
         let masks = self.decoding.masks();
         let takes_tokens = self.decoding.has(Role::Token);
-        let attends = !subject.attention().is_empty();
-        // Any other cache has one length in the file too, and is meant to start as zeros.
-        let is_open = subject.signature.caches().any(|cache| cache.symbol.is_some());
-        let has_caches = subject.signature.caches().next().is_some();
-        let should_grow = is_open || has_caches && takes_tokens && attends;
+        let attends = !model.attention().is_empty();
+        // A cache whose length is a symbol, or that a language model attends to, is meant to grow.
+        // Any other has one length in the file too, and is meant to start as zeros.
+        let has_symbolic_length = model.signature.caches().any(|cache| cache.symbol.is_some());
+        let has_caches = model.signature.caches().next().is_some();
+        let should_grow = has_symbolic_length || has_caches && takes_tokens && attends;
         if !should_grow && (masks.is_empty() || !takes_tokens) {
             return Ok(None);
         }
 
-        let part = subject.leading_part(&masks)?;
+        let part = model.leading_part(&masks)?;
         let probe = part.probe(monitor);
         let tokens = probe.tokens(&self.decoding.inputs)?;
         if !masks.is_empty() {
-            match probe.find_masks(&self.decoding.inputs, &tokens).map_err(untried)? {
+            match probe.find_masks(&self.decoding.inputs, &tokens).map_err(experiment_failed)? {
                 Some(roles) => self.decoding.inputs = roles,
                 None if should_grow => {
                     let cause =
@@ -137,64 +156,65 @@ impl Stepping {
                 }
                 None => self.decoding.inputs.extend(masks.iter().map(|m| (m.clone(), Role::Given))),
             }
-            self.decoding.window = subject.signature.window(&self.decoding.inputs);
+            self.decoding.window = model.signature.window(&self.decoding.inputs);
         }
         if !should_grow {
             return Ok(None);
         }
 
         let roles = &self.decoding.inputs;
+        // This fails for a model that runs with only one length of cache.
         let wanted = Generation::run(&probe, roles, &tokens[..STEPS_COMPARED]).ok_unless_fatal()?;
         let wanted = wanted.filter(Generation::has_steady_output);
         if wanted.is_none() && !attends {
             return Ok(None);
         }
-        self.decoding.window = subject.signature.window(roles);
-        let sees_empty_places =
-            masks.is_empty() && !probe.hides_empty_places(roles, &tokens).map_err(untried)?;
+        self.decoding.window = model.signature.window(roles);
+        let sees_empty_places = masks.is_empty()
+            && !probe.hides_empty_places(roles, &tokens).map_err(experiment_failed)?;
         let Some(wanted) = wanted else {
             return if sees_empty_places { Err(refusal(UNMASKED, WITH_MASK)) } else { Ok(None) };
         };
-        self.growing = Some(subject);
-        let symptom = wanted.first_difference(&probe).map_err(untried)?;
+        self.growing = Some(model);
+        let symptom = wanted.first_difference(&probe).map_err(experiment_failed)?;
         drop(probe);
-        Ok(symptom.map(|symptom| Fault { symptom, sees_empty_places, part, wanted }))
+        Ok(symptom.map(|symptom| Mismatch { symptom, sees_empty_places, part, wanted }))
     }
 
     /// Imports the model with a counter, if that makes the two forms agree.
     fn add_counter(
         &mut self,
-        fault: &Fault,
-        settings: Settings,
+        mismatch: &Mismatch,
+        settings: ImportOptions,
         options: &LoadOptions,
-    ) -> Result<Option<Lowered>> {
-        let request = counter::Request {
+    ) -> Result<Option<RealModel>> {
+        let request = counter::CounterOptions {
             signature: &self.compiled.signature,
             roles: &self.decoding.inputs,
             settings,
-            adds_mask: fault.sees_empty_places,
+            adds_mask: mismatch.sees_empty_places,
         };
         let Some(onnx) = counter::with_counter(&self.compiled.onnx, request)? else {
             return Ok(None);
         };
         let counter = counter::names();
         let state = [settings.state, std::slice::from_ref(&counter)].concat();
-        let lowered = Lowered::new(&onnx, Settings { state: &state, ..settings }, options)?;
+        let real = RealModel::new(&onnx, ImportOptions { state: &state, ..settings }, options)?;
         let counted = self.compiled.with_counter(onnx, counter);
-        let part = counted.part_like(&fault.part)?;
-        if fault.wanted.first_difference(&part.probe(settings.monitor))?.is_some() {
+        let part = counted.part_like(&mismatch.part)?;
+        if mismatch.wanted.first_difference(&part.probe(settings.monitor))?.is_some() {
             return Ok(None);
         }
         self.decoding.counter = counted.signature.counter.clone();
         self.compiled = counted.into();
-        Ok(Some(lowered))
+        Ok(Some(real))
     }
 }
 
 const UNMASKED: &str = "nothing hides the places of its cache that are still empty";
 const WITH_MASK: &str = "an attention_mask input";
 
-impl Fault {
+impl Mismatch {
     fn refusal(&self) -> Error {
         let symptom = &self.symptom;
         if self.sees_empty_places {
@@ -214,8 +234,9 @@ fn refusal(cause: &str, remedy: &str) -> Error {
     ))
 }
 
-/// The model has been imported, so it is the made-up inputs that it cannot take.
-fn untried(error: Error) -> Error {
+/// The error for an experiment that could not run. The model has been imported, so it is the
+/// made-up inputs that it cannot take.
+fn experiment_failed(error: Error) -> Error {
     if error.is_fatal() {
         return error;
     }

@@ -1,6 +1,7 @@
 //! Names the inputs that `--input-value` could fix, so that a refused node would compile.
 
-use super::{Importer, trials};
+use super::Importer;
+use crate::frontend::operators;
 use pimc_base::tensor::Input;
 use pimc_onnx::{NodeExt, NodeProto};
 use rustc_hash::FxHashSet;
@@ -12,7 +13,7 @@ impl Importer<'_> {
             "If" => place == 0,
             "Loop" => place < 2,
             "Scan" | "NonMaxSuppression" | "NonZero" | "Unique" => false,
-            _ => trials::decides_shape(node, place),
+            _ => operators::decides_shape(node, place),
         };
         let settings = node.input.iter().enumerate().filter(|&(place, _)| is_setting(place));
         let sources = self.inputs_behind(settings.map(|(_, name)| &**name).collect());

@@ -10,6 +10,7 @@ use pimc_onnx::{NodeExt, NodeProto};
 impl Importer<'_> {
     /// What takes the node's place, if it is fused and some of its work may be the chip's.
     pub(super) fn expansion(&self, node: &NodeProto, pool: &mut NodePool) -> Result<Option<Parts>> {
+        // The walk refuses a node that is not understood.
         let Ok(operator) = operators::understood_alone(node) else { return Ok(None) };
         let Some(expand) = operators::expander(node) else { return Ok(None) };
         let tensors = &self.tensors;
@@ -17,19 +18,7 @@ impl Importer<'_> {
         let mut hosted = node.reads().filter_map(|name| tensors.hosted(name));
         let is_after_chip =
             operator.role != Role::Layer && hosted.any(|source| source.side == Side::After);
-        let shape = |name: &str| {
-            let tried = || {
-                Some(
-                    &tensors
-                        .hosted(name)
-                        .filter(|own| own.has_steady_shape())?
-                        .tensors()
-                        .next()?
-                        .shape[..],
-                )
-            };
-            tensors.shape(name).or_else(tried).map(Vec::from)
-        };
+        let shape = |name: &str| tensors.steady_shape(name).map(Vec::from);
         if is_constant || is_after_chip || node.reads().any(|name| shape(name).is_none()) {
             return Ok(None);
         }

@@ -19,7 +19,7 @@ struct RowProduct<'a> {
     gather: &'a NodeProto,
 }
 
-struct Search<'a> {
+struct RowProductFinder<'a> {
     producers: FxHashMap<&'a str, &'a NodeProto>,
     tensors: &'a Tensors<'a>,
 }
@@ -27,10 +27,10 @@ struct Search<'a> {
 /// The result is not sorted, and has dead nodes.
 pub fn join_row_products(nodes: &[NodeProto], tensors: &Tensors) -> Vec<NodeProto> {
     let producers = nodes.iter().flat_map(|node| node.writes().map(move |name| (name, node)));
-    let search = Search { producers: producers.collect(), tensors };
+    let finder = RowProductFinder { producers: producers.collect(), tensors };
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (place, node) in nodes.iter().enumerate() {
-        if let Some((factors, gather)) = search.row_product(node) {
+        if let Some((factors, gather)) = finder.row_product(node) {
             groups.entry(factors).or_default().push(RowProduct { place, gather });
         }
     }
@@ -52,7 +52,7 @@ pub fn join_row_products(nodes: &[NodeProto], tensors: &Tensors) -> Vec<NodeProt
     joined
 }
 
-impl<'a> Search<'a> {
+impl<'a> RowProductFinder<'a> {
     fn row_product(&self, node: &'a NodeProto) -> Option<(Factors<'a>, &'a NodeProto)> {
         let ([row, weights], [_]) = (&*node.input, &*node.output) else { return None };
         let gather = *self.producers.get(self.source(row))?;
@@ -67,7 +67,8 @@ impl<'a> Search<'a> {
         is_row_product.then_some((factors, gather))
     }
 
-    /// Each turn of a loop has names of its own for what it carries.
+    /// The tensor of which `name` is only a copy. Each turn of a loop has names of its own for what
+    /// it carries.
     fn source(&self, mut name: &'a str) -> &'a str {
         let copied = |name| self.producers.get(name).filter(|node| node.is("Identity"));
         while let Some(earlier) = copied(name).and_then(|node| node.input.first()) {

@@ -1,47 +1,78 @@
-//! Walks the nodes, and makes each a constant, a part of the chip's graph, or the host's.
+//! Walks the model's nodes in order, and makes each a constant, a part of the chip's graph, or the
+//! host's.
+//!
+//! A run has three parts: the host prepares (look-ups, masks), the chip computes, and the host
+//! finishes (an ArgMax). Nothing goes back and forth. A node whose inputs are constant is computed
+//! now (`fold`). For any other, `placement` picks the part. The chip's nodes are lowered by their
+//! operators. The host's are kept as they are, and written out as two ONNX files (`host_parts`).
+//!
+//! A node that fits nowhere is noted and the walk goes on, so that one error can list them all.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `half_casts`, `unroll`, `expand`, `hoist` | Rewrite the model before the walk |
+//! | `topology`, `tensors` | What is known of the nodes, and of each tensor so far |
+//! | `shape_trials` | The shapes of the host's results |
+//! | `host_prefix`, `host_nodes`, `duplicates` | Work that is added to the host's first part |
+//! | `selection`, `selectors`, `sequence_lengths` | Indices and lengths that come from an input |
+//! | `state`, `layer_names`, `advice`, `survey` | State pairs, names for reports, hints in errors, and a walk for shapes alone |
 
 mod advice;
-mod constants;
+mod duplicates;
 mod expand;
-mod front;
-mod halves;
+mod fold;
+mod half_casts;
 mod hoist;
-mod host;
-mod lengths;
-mod names;
+mod host_nodes;
+mod host_parts;
+mod host_prefix;
+mod layer_names;
 mod placement;
-mod prepared;
 mod selection;
 mod selectors;
+mod sequence_lengths;
+mod shape_trials;
 mod state;
 mod survey;
 mod tensors;
 mod topology;
-mod trials;
-mod twins;
 mod unroll;
 
-pub use halves::{HalfCast, half_casts, settle_casts};
-pub use survey::{Survey, survey};
+pub use half_casts::{HalfCast, half_casts, settle_casts};
+pub use host_parts::HostPart;
+pub use survey::{ShapeSurvey, survey};
 pub use unroll::unrolled;
 
-use super::HostPart;
 use super::builder::{Builder, Frame, Value};
+use super::int8::StoredRanges;
 use super::operators::{self, Call, Operator, Scope};
-use super::pairing::Names;
-use crate::graph::quantize::{Precision, Ranges};
+use super::state_names::StateNames;
+use crate::graph::quantize::Precision;
 use crate::graph::{Graph, StatePair};
+use duplicates::Duplicates;
 use pimc_base::error::{Context, Tried};
 use pimc_base::limits::checked_elements;
 use pimc_base::tensor::{DataType, Input};
 use pimc_base::{Error, Monitor, Result, unsupported};
+use pimc_onnx::interpreter::Item;
 use pimc_onnx::{Half, NodeExt, NodeProto, Onnx, Stored};
-use placement::Placement;
+use placement::{Placement, is_comparison};
 use rustc_hash::FxHashMap;
-use tensors::{Hosted, Side, Slot, Tensors};
+use tensors::{Binding, HostTensor, Side, Tensors};
 use topology::Topology;
-use twins::Twins;
 
+/// `onnx` must be [`unrolled`].
+pub fn import(onnx: &Onnx, settings: ImportOptions) -> Result<Imported> {
+    let mut importer = Importer::new(onnx, settings)?;
+    for (done, node) in onnx.nodes.iter().enumerate() {
+        importer.step(node)?;
+        settings.monitor.progress("nodes imported", done + 1, onnx.nodes.len())?;
+    }
+    importer.require_no_refusals()?;
+    importer.finish()
+}
+
+/// A model in its three parts.
 pub struct Imported {
     /// Not yet simplified.
     pub graph: Graph,
@@ -51,102 +82,86 @@ pub struct Imported {
 }
 
 #[derive(Clone, Copy)]
-pub struct Settings<'a> {
-    /// Whether the graph is to be rounded by its ranges.
+pub struct ImportOptions<'a> {
+    /// Whether the graph will be quantized by calibrated ranges.
     pub is_calibrated: bool,
     pub precision: Precision,
-    /// Whether the host does the float steps ahead of the model's first quantization.
+    /// Whether the host does the float steps ahead of a quantized model's first quantization, since
+    /// they have no scales.
     pub prepares_floats: bool,
-    /// Those of the bundle that the model is loaded to verify.
-    pub ranges: &'a Ranges,
-    pub state: &'a [Names],
+    /// Those of the bundle that the model is loaded to verify, if any.
+    pub stored_ranges: &'a StoredRanges,
+    pub state: &'a [StateNames],
     pub monitor: &'a Monitor,
 }
 
-struct Refusal {
+/// A node that is not supported.
+struct RefusedNode {
     /// The label of the node at fault.
     node: String,
     reason: String,
 }
 
+/// The state of the walk.
 struct Importer<'a> {
     onnx: &'a Onnx,
-    settings: Settings<'a>,
+    settings: ImportOptions<'a>,
     tensors: Tensors<'a>,
     builder: Builder,
+    /// The host's nodes so far, on each side of the chip.
     before: Vec<NodeProto>,
     after: Vec<NodeProto>,
-    twins: Twins,
+    duplicates: Duplicates,
     /// The host's names for tensors that it computes as well as the chip.
     host_copies: FxHashMap<String, String>,
-    refusals: Vec<Refusal>,
-}
-
-pub fn import(onnx: &Onnx, settings: Settings) -> Result<Imported> {
-    let mut importer = Importer::new(onnx, settings)?;
-    for (done, node) in onnx.nodes.iter().enumerate() {
-        importer.step(node)?;
-        settings.monitor.progress("nodes imported", done + 1, onnx.nodes.len())?;
-    }
-    if let count @ 1.. = importer.refusals.len() {
-        let by_label = FxHashMap::from_iter(onnx.nodes.iter().map(|node| (node.label(), node)));
-        let line = |Refusal { node, reason }: &Refusal| {
-            let advice = by_label.get(node).and_then(|node| importer.fixing_advice(node));
-            format!("\n  {node}: {reason}{}", advice.unwrap_or_default())
-        };
-        unsupported!(
-            "{count} {} not supported (`pimc ops` lists what is):{}",
-            if count == 1 { "node is" } else { "nodes are" },
-            String::from_iter(importer.refusals.iter().map(line))
-        );
-    }
-    importer.finish()
+    refusals: Vec<RefusedNode>,
 }
 
 impl<'a> Importer<'a> {
-    fn new(onnx: &'a Onnx, settings: Settings<'a>) -> Result<Self> {
-        let constant =
-            |(name, stored): (&String, &Stored)| (name.clone(), Slot::Value(stored.clone().into()));
+    fn new(onnx: &'a Onnx, settings: ImportOptions<'a>) -> Result<Self> {
+        let constant = |(name, stored): (&String, &Stored)| {
+            (name.clone(), Binding::Value(stored.clone().into()))
+        };
         let tensors = Tensors {
             topology: Topology::of(onnx),
-            slots: onnx.constants.iter().map(constant).collect(),
+            bindings: onnx.constants.iter().map(constant).collect(),
             ports: FxHashMap::default(),
             model_kinds: FxHashMap::default(),
             is_calibrated: settings.is_calibrated,
         };
-        let (mut builder, before, after, twins, refusals): (Builder, _, _, _, _) =
-            Default::default();
+        let mut builder = Builder::default();
         builder.keeps_functions = settings.precision == Precision::Mixed;
         let mut importer = Self {
             onnx,
             settings,
             tensors,
             builder,
-            before,
-            after,
-            twins,
+            before: Vec::new(),
+            after: Vec::new(),
+            duplicates: Duplicates::default(),
             host_copies: FxHashMap::default(),
-            refusals,
+            refusals: Vec::new(),
         };
         onnx.inputs.iter().try_for_each(|input| importer.add_input(input))?;
         Ok(importer)
     }
 
+    /// A float input goes straight to the chip. Any other starts on the host.
     fn add_input(&mut self, Input { name, kind, shape, .. }: &Input) -> Result<()> {
         let filled = |fill| Stored::filled(*kind, shape.clone(), fill);
-        let slot = if shape.contains(&0) {
-            Slot::Value(filled(0.0).into())
+        let binding = if shape.contains(&0) {
+            Binding::Value(filled(0.0).into())
         } else if kind.is_float() && !self.settings.prepares_floats {
             self.tensors.note_kind(name, Some(*kind));
             let value = self.chip_input(name, name, shape)?;
             self.note_state_input(name, &value);
-            Slot::Value(value)
+            Binding::Value(value)
         } else {
-            let trials = trials::FILLS.map(filled).map(pimc_onnx::interpreter::Item::Tensor).into();
+            let trials = shape_trials::FILLS.map(filled).map(Item::Tensor).into();
             let first_node = format!("input {name:?}").into();
-            Slot::Host(Hosted { side: Side::Before, trials, varies_from: None, first_node })
+            Binding::Host(HostTensor { side: Side::Before, trials, varies_from: None, first_node })
         };
-        self.tensors.slots.insert(name.clone(), slot);
+        self.tensors.bindings.insert(name.clone(), binding);
         Ok(())
     }
 
@@ -156,7 +171,7 @@ impl<'a> Importer<'a> {
         match self.node(node) {
             Ok(()) => {}
             Err(Error::Unsupported(reason)) => {
-                self.refuse(Refusal { node: node.label(), reason });
+                self.refuse(RefusedNode { node: node.label(), reason });
                 self.stand_in(node)?;
             }
             // What follows a refused node rests on guesses, so the refusals are the better report.
@@ -168,11 +183,12 @@ impl<'a> Importer<'a> {
 
     fn node(&mut self, node: &NodeProto) -> Result<()> {
         let operator = operators::understood(node)?;
+        // It reads the result of a refused node, and cannot be checked.
         if node.reads().any(|name| self.tensors.is_unknown(name)) {
             return Ok(());
         }
         if let Some(values) = self.fold(node, operator)? {
-            return self.define(node, values.into_iter().map(Slot::Value).collect());
+            return self.define(node, values.into_iter().map(Binding::Value).collect());
         }
         match self.placement(node, operator) {
             Placement::Host(side) => self.on_host(node, side),
@@ -184,46 +200,7 @@ impl<'a> Importer<'a> {
         }
     }
 
-    /// What the chip lacks goes to the host: before the chip if a stage follows, and else after it.
-    fn on_chip_if_able(
-        &mut self,
-        node: &NodeProto,
-        operator: &'static Operator,
-        can_finish: bool,
-    ) -> Result<()> {
-        let is_last = can_finish && !self.tensors.topology.feeds_stage(node);
-        let indices = selection::indices_place(node).and_then(|place| node.input.get(place));
-        if let Some(indices) = indices.filter(|name| self.tensors.hosted(name).is_some()) {
-            if is_last {
-                return self.on_host(node, Side::After);
-            } else if let Some(front) = self.looked_up_input(node, operator) {
-                return self.on_host_with(&front, node);
-            }
-            return match self.select(node, indices) {
-                Ok(value) => self.define_on_chip(node, vec![value]),
-                Err(Error::DoesNotFit(_)) if can_finish => self.on_host(node, Side::After),
-                Err(error) => Err(error),
-            };
-        }
-        // Rounding an input first would change what it equals, and what it rounds to.
-        if self.settings.is_calibrated
-            && (is_comparison(node) || Half::of_cast(node).is_some())
-            && !is_last
-            && let Some(front) = self.front_of(node, operator)
-        {
-            return self.on_host_with(&front, node);
-        }
-        match self.on_chip(node, operator) {
-            Err(Error::Unsupported(_))
-                if !is_last && let Some(front) = self.front_of(node, operator) =>
-            {
-                self.on_host_with(&front, node)
-            }
-            Err(Error::Unsupported(_)) if can_finish => self.on_host(node, Side::After),
-            outcome => outcome,
-        }
-    }
-
+    /// Lowers the node.
     fn on_chip(&mut self, node: &NodeProto, operator: &'static Operator) -> Result<()> {
         let node = &*self.with_live_steps(node)?;
         if operator.has_lowering() {
@@ -251,7 +228,7 @@ impl<'a> Importer<'a> {
             self.builder.label(name, value);
             self.tensors.note_kind(name, kind.filter(|_| !value.is_constant()));
         }
-        self.define(node, written(node, values).map(Slot::Value).collect())
+        self.define(node, written(node, values).map(Binding::Value).collect())
     }
 
     /// The type that the model gives the results of a node on the chip.
@@ -278,61 +255,78 @@ impl<'a> Importer<'a> {
 
     /// What the builder makes next belongs to this node.
     fn name_layer(&mut self, node: &NodeProto) {
-        self.builder.layer = names::layer(node, &self.tensors.topology);
+        self.builder.layer = layer_names::layer(node, &self.tensors.topology);
         self.builder.origins = vec![node.name.clone()];
     }
 
-    /// `port` holds the model's tensor `name`, in the layout that its first reader wants.
+    /// Adds an input port for the model's tensor `name`, in the layout that its first reader wants.
     fn chip_input(&mut self, port: &str, name: &str, shape: &[usize]) -> Result<Value> {
         let channel = self.tensors.topology.channel_axis(name, shape.len());
         self.builder.input(port, &Frame::around(shape, channel))
     }
 
-    /// `slots` are for the leading outputs that are not left out. An empty tensor is a constant.
-    fn define(&mut self, node: &NodeProto, slots: Vec<Slot>) -> Result<()> {
-        if node.writes().skip(slots.len()).any(|name| self.tensors.is_used(name)) {
+    /// Records the node's results. `bindings` are for its first outputs, not counting those that it
+    /// leaves out. An empty result becomes a constant.
+    fn define(&mut self, node: &NodeProto, bindings: Vec<Binding>) -> Result<()> {
+        if node.writes().skip(bindings.len()).any(|name| self.tensors.is_used(name)) {
             unsupported!("it needs {}", operators::ONLY_VALUES.0);
         }
-        for (name, slot) in node.writes().zip(slots) {
-            self.tensors.slots.insert(name.into(), slot);
+        for (name, binding) in node.writes().zip(bindings) {
+            self.tensors.bindings.insert(name.into(), binding);
             if let (Some(kind), Some(shape)) = (self.tensors.kind(name), self.tensors.shape(name))
                 && shape.contains(&0)
             {
                 checked_elements(shape)?;
                 let empty = Stored::filled(kind, shape.into(), 0.0);
-                self.tensors.slots.insert(name.into(), Slot::Value(empty.into()));
+                self.tensors.bindings.insert(name.into(), Binding::Value(empty.into()));
             }
         }
         Ok(())
     }
 
-    fn refuse(&mut self, refusal: Refusal) {
+    fn require_no_refusals(&self) -> Result<()> {
+        let count = self.refusals.len();
+        if count == 0 {
+            return Ok(());
+        }
+        let by_label =
+            FxHashMap::from_iter(self.onnx.nodes.iter().map(|node| (node.label(), node)));
+        let line = |RefusedNode { node, reason }: &RefusedNode| {
+            let advice = by_label.get(node).and_then(|node| self.fixing_advice(node));
+            format!("\n  {node}: {reason}{}", advice.unwrap_or_default())
+        };
+        unsupported!(
+            "{count} {} not supported (`pimc ops` lists what is):{}",
+            if count == 1 { "node is" } else { "nodes are" },
+            String::from_iter(self.refusals.iter().map(line))
+        )
+    }
+
+    fn refuse(&mut self, refusal: RefusedNode) {
         if self.refusals.last().is_none_or(|last| last.node != refusal.node) {
             self.refusals.push(refusal);
         }
     }
 
-    /// Stands inputs in for a refused node's activations, so that later nodes can be checked too.
+    /// Makes up inputs of the chip in place of a refused node's results, so that the nodes after it
+    /// can be checked too.
     fn stand_in(&mut self, node: &NodeProto) -> Result<()> {
         let is_activation = node.reads().any(|name| self.tensors.is_on_chip(name));
+        // There is nothing to run for an operator that pimc does not know.
         if !is_activation || operators::understood(node).is_err() {
             return Ok(());
         }
-        let results = self.try_out(node, Side::After).ok_unless_fatal()?.unwrap_or_default();
+        let results = self.infer_results(node, Side::After).ok_unless_fatal()?.unwrap_or_default();
         for (name, result) in node.writes().zip(results.iter().filter(|r| r.varies_from.is_none()))
         {
             if let Some(tensor) = result.tensors().next().filter(|tensor| tensor.kind.is_float())
                 && let Some(value) = self.chip_input("", "", &tensor.shape).ok_unless_fatal()?
             {
-                self.tensors.slots.insert(name.into(), Slot::Value(value));
+                self.tensors.bindings.insert(name.into(), Binding::Value(value));
             }
         }
         Ok(())
     }
-}
-
-fn is_comparison(node: &NodeProto) -> bool {
-    matches!(&*node.op_type, "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual")
 }
 
 /// Of a value for each of the node's outputs, those that it does not leave out.

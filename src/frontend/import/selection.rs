@@ -1,13 +1,15 @@
 //! Brings every gather and scatter whose indices the host prepares into one form.
 //!
 //! The data has one axis of *slots*. The *entries*, which are a gather's results or a scatter's
-//! updates, are laid out alike, and each has the number of a slot as its *place*. The host finds
-//! the places by looking the indices up among the slots' numbers. That counts a negative index from
-//! the end and refuses one that is out of range, as the node itself would.
+//! updates, are laid out alike, and each has the number of a slot as its *place*. A Gather of rows
+//! `[5, -1]` from 8 has 8 slots, 2 entries, and the places 5 and 7.
+//!
+//! The host finds the places by applying the indices to a tensor of the slots' numbers. That counts
+//! a negative index from the end and refuses one that is out of range, as the node itself would.
 
 use super::Importer;
 use super::tensors::Side;
-use crate::frontend::builder::{Builder, Value};
+use crate::frontend::builder::{Builder, Value, inverse_permutation};
 use pimc_base::tensor::DataType;
 use pimc_base::{Result, invalid};
 use pimc_onnx::{NodeExt, NodeProto, Stored};
@@ -41,7 +43,7 @@ impl Selection {
         self.data[self.axis]
     }
 
-    /// Of entries along the axis.
+    /// How many entries there are along the axis.
     pub fn count(&self) -> usize {
         self.entries[self.axis]
     }
@@ -50,7 +52,7 @@ impl Selection {
         self.varying.iter().map(|&axis| self.entries[axis]).product()
     }
 
-    /// The axes but that of the slots.
+    /// All axes but that of the slots.
     pub fn others(&self) -> impl DoubleEndedIterator<Item = usize> {
         (0..self.data.len()).filter(|&axis| axis != self.axis)
     }
@@ -61,7 +63,7 @@ impl Selection {
         self.varying.iter().copied().chain([self.axis]).chain(shared).collect()
     }
 
-    /// A tensor that is laid out as the entries, as `[groups, axis, the rest]`.
+    /// Reshapes a tensor that is laid out as the entries to `[groups, axis, the rest]`.
     pub fn grouped(&self, builder: &mut Builder, value: &Value) -> Result<Value> {
         let length = value.shape()[self.axis];
         let rest = value.elements() / self.groups() / length;
@@ -76,8 +78,7 @@ impl Selection {
             _ => self.entries[axis],
         };
         let order = self.order();
-        let mut back = Vec::from_iter(0..order.len());
-        back.sort_by_key(|&place| order[place]);
+        let back = inverse_permutation(&order);
         builder.transpose(&value.reshape(order.iter().map(size).collect())?, &back)
     }
 }
@@ -85,7 +86,7 @@ impl Selection {
 impl Importer<'_> {
     pub(super) fn selection(&mut self, node: &NodeProto, indices: &str) -> Result<Selection> {
         // The trial also checks the node's shapes and attributes, on which all that follows relies.
-        let trials = self.try_out(node, Side::Before)?;
+        let trials = self.infer_results(node, Side::Before)?;
         let shape = |name: &str| self.tensors.steady_shape(name).map(Vec::from);
         let result = trials.first().and_then(|made| made.tensors().next());
         let (Some(result), Some(data), Some(named)) =
@@ -117,7 +118,7 @@ impl Importer<'_> {
                 let slots = selection.slots();
                 let numbers = self.host_numbers(stem, &[selection.groups(), slots], slots);
                 let reversal = NodeProto::new("ReverseSequence", &[&numbers, indices], stem);
-                self.prepare(reversal.with_int("batch_axis", 0).with_int("time_axis", 1))?
+                self.add_host_node(reversal.with_int("batch_axis", 0).with_int("time_axis", 1))?
             }
             "TensorScatter" => {
                 selection.axis = axis("axis", -2);
@@ -140,9 +141,10 @@ impl Importer<'_> {
         Ok(selection)
     }
 
+    /// The places for plain indices along one axis.
     fn looked_up(&mut self, stem: &str, indices: &str, slots: usize) -> Result<String> {
         let numbers = self.host_numbers(stem, &[slots], slots);
-        self.prepare(NodeProto::new("Gather", &[&numbers, indices], stem))
+        self.add_host_node(NodeProto::new("Gather", &[&numbers, indices], stem))
     }
 
     /// GatherND and ScatterND, whose indices have the shape `named`.
@@ -164,7 +166,7 @@ impl Importer<'_> {
         selection.varying = (0..batch).collect();
         let mut look_up = NodeProto::new("GatherND", &[&numbers, &node.input[1]], stem);
         look_up.attribute.extend(node.attribute("batch_dims").cloned());
-        self.prepare(look_up)
+        self.add_host_node(look_up)
     }
 
     /// TensorScatter, whose entries follow each other from a write index on.
@@ -172,10 +174,10 @@ impl Importer<'_> {
         let stem = &node.output[0];
         let starts = self.host_reshape(stem, &node.input[2], &[selection.groups(), 1])?;
         let offsets = self.host_numbers(stem, &[selection.count()], selection.count());
-        let mut places = self.prepare(NodeProto::new("Add", &[&starts, &offsets], stem))?;
+        let mut places = self.add_host_node(NodeProto::new("Add", &[&starts, &offsets], stem))?;
         if node.text("mode") == Some("circular") {
             let slots = self.host_constant(stem, Stored::from_int(selection.slots() as i64));
-            places = self.prepare(NodeProto::new("Mod", &[&places, &slots], stem))?;
+            places = self.add_host_node(NodeProto::new("Mod", &[&places, &slots], stem))?;
         }
         self.looked_up(stem, &places, selection.slots())
     }
@@ -191,7 +193,7 @@ impl Importer<'_> {
                 let first =
                     self.host_constant(stem, Stored::from_ints(DataType::I64, vec![1], [0]));
                 let row = NodeProto::new("Gather", &[&indices, &first], stem);
-                indices = self.prepare(row.with_int("axis", axis as i64))?;
+                indices = self.add_host_node(row.with_int("axis", axis as i64))?;
             } else {
                 selection.varying.push(axis);
             }
@@ -202,8 +204,8 @@ impl Importer<'_> {
 
     /// The axes along which an Expand or a Tile has made the tensor from a single element.
     fn repeated_axes(&self, name: &str) -> Vec<usize> {
-        let mut makers = self.tensors.topology.makers(name);
-        let maker = makers.find(|node| !node.is("Cast") && !node.is("Identity"));
+        let mut chain = self.tensors.topology.first_input_chain(name);
+        let maker = chain.find(|node| !node.is("Cast") && !node.is("Identity"));
         let source = maker.filter(|node| node.is("Expand") || node.is("Tile"));
         let before = source.and_then(|node| self.tensors.shape(node.input.first()?));
         let (Some(before), Some(after)) = (before, self.tensors.shape(name)) else {

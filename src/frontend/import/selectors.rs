@@ -19,31 +19,35 @@ const MAX_PAIRS: usize = 1 << 24;
 
 /// How a scatter joins a slot with the updates that arrive at it.
 #[derive(Clone, Copy)]
-struct Reduction {
+struct ScatterReduction {
     /// The operator for two tensors.
     pair: &'static str,
     /// The operator along an axis, where a product with the selector cannot do its work.
     along: Option<&'static str>,
-    /// A maximum or a minimum has none that an integer could stand for.
+    /// The update that changes nothing. For a maximum or a minimum that is infinite, which no
+    /// integer can stand for.
     neutral: Option<f64>,
 }
 
-const ADD: Reduction = Reduction { pair: "Add", along: None, neutral: Some(0.0) };
-const MUL: Reduction = Reduction { pair: "Mul", along: Some("ReduceProd"), neutral: Some(1.0) };
-const MAX: Reduction = Reduction { pair: "Max", along: Some("ReduceMax"), neutral: None };
-const MIN: Reduction = Reduction { pair: "Min", along: Some("ReduceMin"), neutral: None };
+const ADD: ScatterReduction = ScatterReduction { pair: "Add", along: None, neutral: Some(0.0) };
+const MUL: ScatterReduction =
+    ScatterReduction { pair: "Mul", along: Some("ReduceProd"), neutral: Some(1.0) };
+const MAX: ScatterReduction =
+    ScatterReduction { pair: "Max", along: Some("ReduceMax"), neutral: None };
+const MIN: ScatterReduction =
+    ScatterReduction { pair: "Min", along: Some("ReduceMin"), neutral: None };
 
 struct Scatter<'a> {
     node: &'a NodeProto,
     selection: &'a Selection,
     /// `None` if an update replaces what its slot held.
-    reduction: Option<Reduction>,
+    reduction: Option<ScatterReduction>,
     /// The place of the updates among the node's inputs.
     updates: usize,
 }
 
 impl Importer<'_> {
-    /// The node's result.
+    /// Lowers a gather or a scatter, and gives its result.
     pub(super) fn select(&mut self, node: &NodeProto, indices: &str) -> Result<Value> {
         if self
             .tensors
@@ -93,7 +97,7 @@ impl Importer<'_> {
         }
         let arrivals = self.arrivals(scatter, &covered)?;
         let mut result = match scatter.reduction {
-            Some(Reduction { pair, .. }) => {
+            Some(ScatterReduction { pair, .. }) => {
                 self.lower_as(scatter.node, pair, vec![covered, arrivals])?
             }
             None => self.with_untouched(scatter, &covered, &arrivals)?,
@@ -150,12 +154,12 @@ impl Importer<'_> {
         on_host.input[0] = self.host_constant(&node.output[0], blank);
         if neutral.is_none() {
             // Each slot starts from one of its own updates.
-            on_host.input[0] = self.prepare(NodeProto {
+            on_host.input[0] = self.add_host_node(NodeProto {
                 attribute: node.attribute("axis").into_iter().cloned().collect(),
                 ..on_host.clone()
             })?;
         }
-        let arrivals = self.prepare(on_host)?;
+        let arrivals = self.add_host_node(on_host)?;
         let arrivals = self.chip_value(&arrivals)?.reshape(selection.data.clone())?;
         let arrivals = self.covered(selection, &arrivals)?;
         if neutral.is_some() { Ok(arrivals) } else { self.with_untouched(scatter, data, &arrivals) }
@@ -170,7 +174,7 @@ impl Importer<'_> {
         let numbers = self.host_numbers(stem, &[selection.groups(), count], count);
         let op = if self.onnx.opset < 11 { "Scatter" } else { "ScatterElements" };
         let inputs = [&*none, &selection.places, &numbers];
-        self.prepare(NodeProto::new(op, &inputs, stem).with_int("axis", 1))
+        self.add_host_node(NodeProto::new(op, &inputs, stem).with_int("axis", 1))
     }
 
     /// `arrivals` is 0 in the slots at which nothing arrives. This puts the data there.
@@ -189,14 +193,15 @@ impl Importer<'_> {
         let winners =
             self.host_reshape(stem, &winners, &[selection.groups(), selection.slots(), 1])?;
         let none = self.host_constant(stem, Stored::from_int(-1));
-        let mask = self.prepare(NodeProto::new("Equal", &[&winners, &none], stem))?;
+        let mask = self.add_host_node(NodeProto::new("Equal", &[&winners, &none], stem))?;
         let mask = self.chip_mask(&mask)?;
         let mask = selection.ungrouped(&mut self.builder, &mask)?;
         let kept = self.builder.product(data, &mask)?;
         self.builder.sum(&kept, arrivals)
     }
 
-    /// A selector: where the host's `numbers`, in this shape, equal a count from 0 in the other.
+    /// A selector, which is 1 where the host's `numbers`, laid out in `shape`, equal a count from 0
+    /// that is laid out in `counted`.
     fn matches(
         &mut self,
         node: &NodeProto,
@@ -207,7 +212,7 @@ impl Importer<'_> {
         let stem = &node.output[0];
         let numbers = self.host_reshape(stem, numbers, shape)?;
         let count = self.host_numbers(stem, counted, counted[0]);
-        let selector = self.prepare(NodeProto::new("Equal", &[&numbers, &count], stem))?;
+        let selector = self.add_host_node(NodeProto::new("Equal", &[&numbers, &count], stem))?;
         self.chip_mask(&selector)
     }
 

@@ -9,41 +9,46 @@ use pimc_onnx::{NodeProto, Stored};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
+/// Where a tensor of the model is.
 #[derive(Debug, Clone)]
-pub enum Slot {
+pub enum Binding {
     /// A constant, or a tensor on the chip.
     Value(Value),
-    Host(Hosted),
+    Host(HostTensor),
 }
 
+/// One of the host's two parts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
-    /// An integer input, or what the host makes from the inputs.
+    /// Before the chip. Integer inputs count as made there.
     Before,
     After,
 }
 
+/// A tensor that the host makes.
 #[derive(Debug, Clone)]
-pub struct Hosted {
+pub struct HostTensor {
     pub side: Side,
-    /// What the host would compute from made-up inputs, which shows its type and its shape. The
-    /// list is short where those inputs did not suit a node.
+    /// What the host computes from made-up inputs, which shows its type and its shape. Some are
+    /// missing if those inputs did not suit a node.
     pub trials: Vec<Item>,
-    /// The node from which on the shape depends on the input's values.
+    /// The label of the first node on its way whose shape depends on the input's values, if there
+    /// is one.
     pub varies_from: Option<Rc<str>>,
-    /// The node with which the host's work began.
+    /// The label of the node with which the host's work on it began.
     pub first_node: Rc<str>,
 }
 
-impl Hosted {
+impl HostTensor {
     pub fn tensors(&self) -> impl Iterator<Item = &Stored> {
         self.trials
             .iter()
             .filter_map(|item| if let Item::Tensor(x) = item { Some(x) } else { None })
     }
 
-    /// A bag of embeddings has any number of rows, and their sum has one. Where the trials agree on
-    /// a shape that might vary, it is taken, and checked whenever the bundle runs.
+    /// Whether its shape can be compiled for. One that might vary is taken if the trials agree on
+    /// it, and is checked whenever the bundle runs: a bag of embeddings has any number of rows, but
+    /// their sum has one.
     pub fn has_steady_shape(&self) -> bool {
         let shapes = Vec::from_iter(self.tensors().map(|tensor| &tensor.shape));
         self.varies_from.is_none()
@@ -51,9 +56,10 @@ impl Hosted {
     }
 }
 
+/// By the model's names.
 pub struct Tensors<'a> {
     pub topology: Topology<'a>,
-    pub slots: FxHashMap<String, Slot>,
+    pub bindings: FxHashMap<String, Binding>,
     /// The chip's copies of tensors that the host prepares.
     pub ports: FxHashMap<String, Value>,
     /// The chip holds everything as `F32`. These tensors are masks or doubles in the model.
@@ -62,14 +68,14 @@ pub struct Tensors<'a> {
 }
 
 impl Tensors<'_> {
-    /// Only one that holds for every input.
+    /// The tensor's shape, if that is the same for every input.
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
-        match self.slots.get(name)? {
-            Slot::Value(value) => Some(value.shape()),
-            Slot::Host(hosted @ Hosted { varies_from: None, .. }) => {
+        match self.bindings.get(name)? {
+            Binding::Value(value) => Some(value.shape()),
+            Binding::Host(hosted @ HostTensor { varies_from: None, .. }) => {
                 Some(&hosted.tensors().next()?.shape)
             }
-            Slot::Host(_) => None,
+            Binding::Host(_) => None,
         }
     }
 
@@ -85,17 +91,17 @@ impl Tensors<'_> {
         self.value(name).filter(|value| value.is_constant())
     }
 
-    pub fn hosted(&self, name: &str) -> Option<&Hosted> {
-        if let Slot::Host(hosted) = self.slots.get(name)? { Some(hosted) } else { None }
+    pub fn hosted(&self, name: &str) -> Option<&HostTensor> {
+        if let Binding::Host(hosted) = self.bindings.get(name)? { Some(hosted) } else { None }
     }
 
     pub fn is_on_chip(&self, name: &str) -> bool {
-        matches!(self.slots.get(name), Some(Slot::Value(value)) if !value.is_constant())
+        matches!(self.bindings.get(name), Some(Binding::Value(value)) if !value.is_constant())
     }
 
-    /// As are the results of a refused node.
+    /// Whether nothing has made the tensor, since its node was refused.
     pub fn is_unknown(&self, name: &str) -> bool {
-        !self.slots.contains_key(name)
+        !self.bindings.contains_key(name)
     }
 
     pub fn note_kind(&mut self, name: &str, kind: Option<DataType>) {
@@ -104,9 +110,10 @@ impl Tensors<'_> {
         }
     }
 
+    /// `name.suffix`, or a variant of that which no tensor has.
     pub fn fresh_name(&self, name: &str, suffix: &str) -> String {
         let mut fresh = format!("{name}.{suffix}");
-        while self.slots.contains_key(&fresh) || self.topology.producer(&fresh).is_some() {
+        while self.bindings.contains_key(&fresh) || self.topology.producer(&fresh).is_some() {
             fresh.push('_');
         }
         fresh
@@ -131,17 +138,17 @@ impl Scope for Tensors<'_> {
     }
 
     fn kind(&self, name: &str) -> Option<DataType> {
-        match self.slots.get(name)? {
-            Slot::Value(value) => {
+        match self.bindings.get(name)? {
+            Binding::Value(value) => {
                 Some(self.model_kinds.get(name).copied().unwrap_or(value.kind().computed()))
             }
-            Slot::Host(hosted) => Some(hosted.tensors().next()?.kind.computed()),
+            Binding::Host(hosted) => Some(hosted.tensors().next()?.kind.computed()),
         }
     }
 
     fn value(&self, name: &str) -> Option<&Value> {
-        match self.slots.get(name)? {
-            Slot::Value(value) => Some(value),
+        match self.bindings.get(name)? {
+            Binding::Value(value) => Some(value),
             _ => self.ports.get(name),
         }
     }

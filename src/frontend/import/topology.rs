@@ -1,4 +1,7 @@
 //! How a model's nodes are connected, and what follows from that alone.
+//!
+//! Placement asks what lies before and after a node, anywhere in the model. One pass forwards and
+//! one backwards answer that for all nodes at once.
 
 use crate::frontend::operators::{self, Role};
 use pimc_base::tensor::DataType;
@@ -13,13 +16,13 @@ pub struct Topology<'a> {
     producers: FxHashMap<&'a str, usize>,
     readers: FxHashMap<&'a str, Vec<&'a NodeProto>>,
     outputs: FxHashSet<&'a str>,
-    places: Vec<Place>,
+    surroundings: Vec<Surroundings>,
     has_stages: bool,
 }
 
 /// What lies before and after a node. Constants, and readers of its shape alone, do not count.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Surroundings {
     is_constant: bool,
     follows_stage: bool,
     feeds_weights: bool,
@@ -34,7 +37,7 @@ fn role(node: &NodeProto) -> Role {
     operators::find(node).map_or(Role::Host, |operator| operator.role)
 }
 
-/// A weight layer, a pool, a normalization or a Relu.
+/// Whether the node is part of the network proper: a layer, a pool, a normalization or a Relu.
 fn is_stage(node: &NodeProto) -> bool {
     matches!(role(node), Role::Layer | Role::Stage) || holds_layer(node)
 }
@@ -63,45 +66,48 @@ impl<'a> Topology<'a> {
             node.reads().for_each(|name| readers.entry(name).or_default().push(node));
         }
         let outputs = onnx.outputs.iter().map(String::as_str).collect();
-        let places = vec![Place::default(); nodes.len()];
+        let surroundings = vec![Surroundings::default(); nodes.len()];
         let has_stages = nodes.iter().any(is_stage);
-        let mut topology = Self { onnx, producers, readers, outputs, places, has_stages };
-        (0..nodes.len()).for_each(|index| topology.look_back(index));
-        (0..nodes.len()).rev().for_each(|index| topology.tell_sources(index));
+        let mut topology = Self { onnx, producers, readers, outputs, surroundings, has_stages };
+        (0..nodes.len()).for_each(|index| topology.propagate_forwards(index));
+        (0..nodes.len()).rev().for_each(|index| topology.propagate_backwards(index));
         topology
     }
 
+    /// The nodes whose values it reads, but for constants.
     fn sources(&self, node: &NodeProto) -> Vec<usize> {
         let names = node.reads().filter(|_| reads_values(node));
         let indices = names.filter_map(|name| self.producers.get(name).copied());
-        indices.filter(|&index| !self.places[index].is_constant).collect()
+        indices.filter(|&index| !self.surroundings[index].is_constant).collect()
     }
 
     fn is_constant(&self, name: &str) -> bool {
         self.onnx.constants.contains_key(name)
-            || self.producers.get(name).is_some_and(|&index| self.places[index].is_constant)
+            || self.producers.get(name).is_some_and(|&index| self.surroundings[index].is_constant)
     }
 
-    fn look_back(&mut self, index: usize) {
+    /// Fills in what lies before a node. Its sources must be done.
+    fn propagate_forwards(&mut self, index: usize) {
         let nodes = &self.onnx.nodes;
         let node = &nodes[index];
         let leads_on =
-            |source: usize| self.places[source].follows_stage || is_stage(&nodes[source]);
-        self.places[index] = Place {
+            |source: usize| self.surroundings[source].follows_stage || is_stage(&nodes[source]);
+        self.surroundings[index] = Surroundings {
             is_constant: !reads_values(node) || node.reads().all(|name| self.is_constant(name)),
             follows_stage: self.sources(node).into_iter().any(leads_on),
-            ..Place::default()
+            ..Surroundings::default()
         };
     }
 
-    fn tell_sources(&mut self, index: usize) {
+    /// Passes what lies after a node on to its sources. Its readers must be done.
+    fn propagate_backwards(&mut self, index: usize) {
         let node = &self.onnx.nodes[index];
-        let own = self.places[index];
+        let own = self.surroundings[index];
         let has_weights = self.has_weights(node);
         let computes =
             !matches!(role(node), Role::View | Role::Conversion | Role::Finish | Role::Host);
         for source in self.sources(node) {
-            let place = &mut self.places[source];
+            let place = &mut self.surroundings[source];
             place.feeds_weights |= own.feeds_weights || has_weights;
             place.feeds_stage |= own.feeds_stage || is_stage(node);
             place.feeds_arithmetic |= own.feeds_arithmetic || computes;
@@ -109,10 +115,10 @@ impl<'a> Topology<'a> {
         }
     }
 
-    /// A node that unrolling has only just made has no place.
-    fn place(&self, node: &NodeProto) -> Place {
+    /// A node that unrolling has only just made has nothing around it.
+    fn around(&self, node: &NodeProto) -> Surroundings {
         let index = node.writes().find_map(|name| self.producers.get(name));
-        index.map_or(Place::default(), |&index| self.places[index])
+        index.map_or(Surroundings::default(), |&index| self.surroundings[index])
     }
 
     pub fn producer(&self, name: &str) -> Option<&'a NodeProto> {
@@ -120,11 +126,11 @@ impl<'a> Topology<'a> {
     }
 
     /// The tensor's producer, that of the producer's first input, and so on.
-    pub fn makers(&self, name: &str) -> impl Iterator<Item = &'a NodeProto> {
+    pub fn first_input_chain(&self, name: &str) -> impl Iterator<Item = &'a NodeProto> {
         std::iter::successors(self.producer(name), |node| self.producer(node.input.first()?))
     }
 
-    /// That of the tensor's producer, among the nodes.
+    /// The index of the tensor's producer among the nodes.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.producers.get(name).copied()
     }
@@ -141,7 +147,7 @@ impl<'a> Topology<'a> {
         self.is_output(name) || self.readers.contains_key(name)
     }
 
-    /// Whether the node is one that the host never does after the chip.
+    /// Whether the node is a layer with weights, which the host never does.
     pub fn has_weights(&self, node: &NodeProto) -> bool {
         match &*node.op_type {
             "MatMul" | "Einsum" => node.reads().any(|name| self.is_constant(name)),
@@ -149,39 +155,41 @@ impl<'a> Topology<'a> {
         }
     }
 
-    /// Whether the host may do the node: no weights follow it, and the chip still has its work.
+    /// Whether the host may do the node after the chip: no weights follow it, and the chip is still
+    /// left with work.
     pub fn can_finish(&self, node: &NodeProto) -> bool {
-        let place = self.place(node);
+        let place = self.around(node);
         let is_aside = self.has_stages && !place.feeds_stage && !is_stage(node);
         !self.has_weights(node) && !place.feeds_weights && (place.follows_stage || is_aside)
     }
 
     /// Whether the node comes after the last stage on every path through it.
     pub fn is_in_tail(&self, node: &NodeProto) -> bool {
-        self.place(node).follows_stage && !self.place(node).feeds_stage && !is_stage(node)
+        self.around(node).follows_stage && !self.around(node).feeds_stage && !is_stage(node)
     }
 
     pub fn is_constant_node(&self, node: &NodeProto) -> bool {
-        self.place(node).is_constant
+        self.around(node).is_constant
     }
 
     pub fn follows_stage(&self, node: &NodeProto) -> bool {
-        self.place(node).follows_stage
+        self.around(node).follows_stage
     }
 
     pub fn feeds_stage(&self, node: &NodeProto) -> bool {
-        self.place(node).feeds_stage
+        self.around(node).feeds_stage
     }
 
     pub fn feeds_arithmetic(&self, node: &NodeProto) -> bool {
-        self.place(node).feeds_arithmetic
+        self.around(node).feeds_arithmetic
     }
 
     pub fn feeds_host_only(&self, node: &NodeProto) -> bool {
-        self.place(node).feeds_host_only
+        self.around(node).feeds_host_only
     }
 
-    /// The axis of the tensor `name` that the first layer to read it takes as its channels.
+    /// The axis of the tensor `name` that the first layer to read it takes as its channels. An
+    /// input that is stored so needs no copy.
     pub fn channel_axis(&self, name: &str, rank: usize) -> usize {
         let mut axes: Vec<_> = (0..rank).collect();
         let mut name = name;

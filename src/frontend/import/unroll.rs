@@ -4,8 +4,8 @@
 //! A condition may rest on the shape of any earlier result, so this imports the model as it goes,
 //! and keeps only the nodes.
 
-use super::tensors::Slot;
-use super::{Importer, Settings, hoist};
+use super::tensors::Binding;
+use super::{ImportOptions, Importer, hoist};
 use crate::frontend::operators::{self, NodePool, Parts};
 use pimc_base::limits::MAX_NODES;
 use pimc_base::{Result, invalid, too_large};
@@ -27,7 +27,8 @@ struct Unroller<'a> {
     pool: NodePool,
 }
 
-pub fn unrolled<'a>(onnx: &'a Onnx, settings: Settings) -> Result<Cow<'a, Onnx>> {
+/// The model with only plain nodes, but for control flow that is left to the host.
+pub fn unrolled<'a>(onnx: &'a Onnx, settings: ImportOptions) -> Result<Cow<'a, Onnx>> {
     let is_plain = |node: &NodeProto| {
         node.subgraphs().count() == 0
             && !node.op_type.contains("Sequence")
@@ -36,10 +37,14 @@ pub fn unrolled<'a>(onnx: &'a Onnx, settings: Settings) -> Result<Cow<'a, Onnx>>
     if onnx.nodes.iter().all(is_plain) {
         return Ok(Cow::Borrowed(onnx));
     }
-    let (nodes, sequences, names_made, pool) = Default::default();
-    let importer = Importer::new(onnx, settings)?;
-    let constants = onnx.constants.clone();
-    let mut unroller = Unroller { importer, nodes, constants, sequences, names_made, pool };
+    let mut unroller = Unroller {
+        importer: Importer::new(onnx, settings)?,
+        nodes: Vec::new(),
+        constants: onnx.constants.clone(),
+        sequences: FxHashMap::default(),
+        names_made: 0,
+        pool: NodePool::default(),
+    };
     onnx.nodes.iter().try_for_each(|node| unroller.node(node.clone()))?;
 
     let Unroller { nodes, constants, importer, .. } = unroller;
@@ -62,13 +67,15 @@ fn require_results(node: &NodeProto, count: usize) -> Result<()> {
 }
 
 impl Unroller<'_> {
+    /// Emits the node, or what replaces it. Each method that it calls gives whether it has replaced
+    /// the node.
     fn node(&mut self, node: NodeProto) -> Result<()> {
         let is_replaced = match &*node.op_type {
             _ if operators::understood_alone(&node).is_err() => false,
             _ if operators::expander(&node).is_some() => self.expand(&node)?,
-            "If" => self.branch(&node)?,
-            "Loop" => self.repeat(&node)?,
-            "Scan" => self.scan(&node)?,
+            "If" => self.unroll_if(&node)?,
+            "Loop" => self.unroll_loop(&node)?,
+            "Scan" => self.unroll_scan(&node)?,
             "SequenceAt" | "SequenceLength" | "ConcatFromSequence" => self.read_sequence(&node)?,
             _ => {
                 let members = self.members(&node)?;
@@ -79,6 +86,7 @@ impl Unroller<'_> {
         if is_replaced { Ok(()) } else { self.emit(node) }
     }
 
+    /// Adds a plain node to the result, and imports it.
     fn emit(&mut self, node: NodeProto) -> Result<()> {
         if self.nodes.len() == MAX_NODES {
             too_large!(
@@ -102,7 +110,7 @@ impl Unroller<'_> {
     }
 
     fn define_constant(&mut self, name: String, stored: Stored) {
-        self.importer.tensors.slots.insert(name.clone(), Slot::Value(stored.clone().into()));
+        self.importer.tensors.bindings.insert(name.clone(), Binding::Value(stored.clone().into()));
         self.constants.insert(name, stored);
     }
 
@@ -114,13 +122,14 @@ impl Unroller<'_> {
         self.known_ints(name)?.first().copied()
     }
 
+    /// Gives each tensor of `from` its name in `to`.
     fn copy(&mut self, from: &[String], to: &[String]) -> Result<()> {
         let mut pairs = from.iter().zip(to).filter(|(_, to)| !to.is_empty());
         pairs.try_for_each(|(from, to)| self.node(NodeProto::new("Identity", &[from], to)))
     }
 
     /// Adds a copy of the graph's nodes, and gives the names of its results.
-    fn call(&mut self, graph: &Subgraph, arguments: &[String]) -> Result<Vec<String>> {
+    fn inline(&mut self, graph: &Subgraph, arguments: &[String]) -> Result<Vec<String>> {
         let mut graph = graph.clone();
         mark_locals(&mut graph, &self.fresh_name(""));
         self.copy(arguments, &Vec::from_iter(graph.input.into_iter().map(|input| input.name)))?;
@@ -128,7 +137,7 @@ impl Unroller<'_> {
         Ok(graph.output.into_iter().map(|output| output.name).collect())
     }
 
-    /// Each of these gives whether it has replaced the node.
+    /// A fused operator.
     fn expand(&mut self, node: &NodeProto) -> Result<bool> {
         let Some(Parts { constants, nodes }) = self.importer.expansion(node, &mut self.pool)?
         else {
@@ -138,17 +147,20 @@ impl Unroller<'_> {
         nodes.into_iter().try_for_each(|node| self.emit(node)).map(|()| true)
     }
 
-    fn branch(&mut self, node: &NodeProto) -> Result<bool> {
+    /// An If whose condition is known.
+    fn unroll_if(&mut self, node: &NodeProto) -> Result<bool> {
         let Some(holds) = node.input.first().and_then(|name| self.known_int(name)) else {
             return Ok(false);
         };
         let graph = node.subgraph(if holds != 0 { "then_branch" } else { "else_branch" })?;
         require_results(node, graph.output.len())?;
-        let results = self.call(graph, &[])?;
+        let results = self.inline(graph, &[])?;
         self.copy(&results, &node.output).map(|()| true)
     }
 
-    fn repeat(&mut self, node: &NodeProto) -> Result<bool> {
+    /// A Loop whose turns are known. ONNX gives its body the turn, the condition and the carried
+    /// values, and takes back the condition, those values, and a row for each further output.
+    fn unroll_loop(&mut self, node: &NodeProto) -> Result<bool> {
         let tensors = &self.importer.tensors;
         let body = node.subgraph("body")?;
         require_results(node, body.output.len().saturating_sub(1))?;
@@ -173,12 +185,12 @@ impl Unroller<'_> {
             match state.first().and_then(|name| self.known_int(name)) {
                 Some(0) => break,
                 Some(_) if turn < most => {}
-                // The turns so far are dead nodes.
+                // The Loop stays whole. The turns that were emitted so far are dead nodes.
                 _ => return Ok(false),
             }
             let arguments =
                 [&[self.add_constant("turn", Stored::from_int(turn))], &*state].concat();
-            let mut results = self.call(body, &arguments)?.into_iter();
+            let mut results = self.inline(body, &arguments)?.into_iter();
             state = results.by_ref().take(state.len()).collect();
             rows.iter_mut().zip(results).for_each(|(rows, row)| rows.push(row));
         }
@@ -198,8 +210,8 @@ impl Unroller<'_> {
         Ok(true)
     }
 
-    /// Only one that the chip must do.
-    fn scan(&mut self, node: &NodeProto) -> Result<bool> {
+    /// A Scan, if the chip must do it.
+    fn unroll_scan(&mut self, node: &NodeProto) -> Result<bool> {
         let tensors = &self.importer.tensors;
         let body = node.subgraph("body")?;
         require_results(node, body.output.len())?;
@@ -223,7 +235,7 @@ impl Unroller<'_> {
                 let index = if is_reversed { turns - 1 - turn } else { turn };
                 arguments.push(self.pick(stream, listed("scan_input_axes", place), index)?);
             }
-            let mut results = self.call(body, &arguments)?.into_iter();
+            let mut results = self.inline(body, &arguments)?.into_iter();
             state = results.by_ref().take(state.len()).collect();
             rows.iter_mut().zip(results).for_each(|(rows, row)| rows.push(row));
         }
@@ -313,11 +325,11 @@ impl Unroller<'_> {
             "SequenceEmpty" => Ok(Some(Vec::new())),
             "SequenceConstruct" => Ok(Some(node.input.clone())),
             "SplitToSequence" => self.split(node),
-            _ => Ok(self.edited(node)),
+            _ => Ok(self.edited_sequence(node)),
         }
     }
 
-    fn edited(&self, node: &NodeProto) -> Option<Vec<String>> {
+    fn edited_sequence(&self, node: &NodeProto) -> Option<Vec<String>> {
         let mut list = self.sequences.get(node.input.first()?)?.clone();
         let has_index = |place: usize| node.input.get(place).is_some_and(|name| !name.is_empty());
         let index = |place, default| {
@@ -366,7 +378,10 @@ impl Unroller<'_> {
             Some(name) => self.known_int(name).filter(|&each| each > 0)?,
             None => 1,
         };
-        let starts = (size / each <= MAX_NODES as i64).then_some(0..size)?.step_by(each as usize);
+        if size / each > MAX_NODES as i64 {
+            return None;
+        }
+        let starts = (0..size).step_by(each as usize);
         Some(starts.map(|start| each.min(size - start)).collect())
     }
 }

@@ -7,8 +7,8 @@ use pimc_base::{Result, invalid, unsupported};
 use pimc_onnx::{NodeExt, NodeProto, Stored};
 use std::collections::BTreeMap;
 
-const ATTRIBUTES: &str = "K N accuracy_level bits block_size";
-const CODED_ATTRIBUTES: &str = "K N block_size quant_type training_mode transB";
+const NBITS_ATTRIBUTES: &str = "K N accuracy_level bits block_size";
+const BNB4_ATTRIBUTES: &str = "K N block_size quant_type training_mode transB";
 
 /// The magnitudes of bitsandbytes' FP4 codes, in twelfths of a block's largest.
 const FP4: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
@@ -19,8 +19,8 @@ const NF4: [f32; 16] = [
     0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
 ];
 
-/// Rows of integers, of which the first in a byte has its lowest bits.
-struct Rows<'a> {
+/// Rows of integers of a few bits. The first in each byte has its lowest bits.
+struct PackedRows<'a> {
     bytes: &'a [u8],
     row_bytes: usize,
     bits: usize,
@@ -31,7 +31,7 @@ struct Sizes {
     outputs: usize,
     bits: usize,
     block: usize,
-    /// Of one output.
+    /// How many blocks each output has.
     blocks: usize,
 }
 
@@ -45,10 +45,10 @@ pub fn matrix(node: &NodeProto, constants: &BTreeMap<String, Stored>) -> Result<
     let (Some(packed), Some(scales)) = (input(1)?, input(2)?) else {
         invalid!("its weights or its scales are missing");
     };
-    if is_coded(node) {
-        return decoded(node, packed, scales);
+    if is_bnb4(node) {
+        return bnb4_matrix(node, packed, scales);
     }
-    let weights = Rows::of(packed, "weights", outputs, blocks * block, bits)?;
+    let weights = PackedRows::of(packed, "weights", outputs, blocks * block, bits)?;
     require_elements(scales, "scales", outputs * blocks)?;
     let zeros = zero_points(input(3)?, outputs, blocks, bits)?;
     let block_of = block_indices(input(4)?, inputs, block, blocks)?;
@@ -61,18 +61,18 @@ pub fn matrix(node: &NodeProto, constants: &BTreeMap<String, Stored>) -> Result<
     Ok(Stored::from_floats(vec![inputs, outputs], (0..inputs * outputs).map(weight)))
 }
 
-fn is_coded(node: &NodeProto) -> bool {
+fn is_bnb4(node: &NodeProto) -> bool {
     node.op_type == "MatMulBnb4"
 }
 
 /// MatMulBnb4's blocks run on from one row to the next, and a byte's first code has its high bits.
-fn decoded(node: &NodeProto, packed: &Stored, scales: &Stored) -> Result<Stored> {
+fn bnb4_matrix(node: &NodeProto, packed: &Stored, scales: &Stored) -> Result<Stored> {
     let Sizes { inputs, outputs, block, .. } = Sizes::of(node)?;
     if node.int("transB") == Some(0) {
         unsupported!("it needs a transB of 1");
     }
     let count = inputs * outputs;
-    let codes = Rows::of(packed, "weights", 1, count, 4)?;
+    let codes = PackedRows::of(packed, "weights", 1, count, 4)?;
     require_elements(scales, "scales", count.div_ceil(block))?;
     let values: [f32; 16] = match node.int("quant_type") {
         Some(0) => std::array::from_fn(|code| FP4[code % 8] / if code < 8 { 12.0 } else { -12.0 }),
@@ -88,7 +88,7 @@ fn decoded(node: &NodeProto, packed: &Stored, scales: &Stored) -> Result<Stored>
 
 impl Sizes {
     fn of(node: &NodeProto) -> Result<Self> {
-        let known = if is_coded(node) { CODED_ATTRIBUTES } else { ATTRIBUTES };
+        let known = if is_bnb4(node) { BNB4_ATTRIBUTES } else { NBITS_ATTRIBUTES };
         let is_known = |name: &str| known.split(' ').any(|known| known == name);
         if let Some(unknown) = node.attribute.iter().find(|own| !is_known(&own.name)) {
             unsupported!("pimc does not know its attribute {:?}", unknown.name);
@@ -109,7 +109,7 @@ impl Sizes {
     }
 }
 
-impl<'a> Rows<'a> {
+impl<'a> PackedRows<'a> {
     fn of(
         stored: &'a Stored,
         what: &str,
@@ -145,7 +145,7 @@ fn zero_points(
             Ok(zeros.floats().collect())
         }
         Some(zeros) => {
-            let rows = Rows::of(zeros, "zero points", outputs, blocks, bits)?;
+            let rows = PackedRows::of(zeros, "zero points", outputs, blocks, bits)?;
             Ok((0..outputs * blocks).map(|own| rows.at(own / blocks, own % blocks)).collect())
         }
     }

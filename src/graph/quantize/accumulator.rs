@@ -1,10 +1,13 @@
 //! A linear layer's integer weights, and the 32-bit sum that they make.
+//!
+//! The weights are rounded last. First they are measured, which gives the sum's scale and bounds
+//! ([`Accumulator::value`]). From those, the expression that reads the sum is written. That may ask
+//! for slightly smaller weights, so that its multipliers are whole numbers, and for a constant in
+//! the bias, which saves it an addition. [`Accumulator::integer_layer`] then rounds to suit.
 
-use super::affine::{Affine, Role, Term};
 use super::filter::{Filter, GRID_SLACK, weights_of};
+use super::fixed_point::{Affine, BoundedInt, LayerAdjustment, Term, TermKind};
 use super::interval::Interval;
-use super::requantize::Tuning;
-use super::steps::Integer;
 use crate::graph::{Linear, Operand, Quantization, WeightFormat, Weights, Window};
 use rayon::prelude::*;
 
@@ -15,6 +18,7 @@ pub struct Accumulator {
     /// Input channels of a group.
     depth: usize,
     weight_bits: u8,
+    /// That scale, for each output channel.
     weight_scale: Vec<f64>,
     filters: Vec<Filter>,
     /// Every filter is on a grid, so the weights lose nothing.
@@ -37,7 +41,10 @@ impl Accumulator {
         let bias = layer.bias.iter().flat_map(|bias| bias.iter());
         let is_finite = sums.chain(bias.chain(&weight_scale).copied()).all(f64::is_finite);
         let is_exact = filters.iter().all(|filter| filter.grid.is_some());
-        is_finite.then_some(Self { layer, depth, weight_bits, weight_scale, filters, is_exact })
+        if !is_finite {
+            return None;
+        }
+        Some(Self { layer, depth, weight_bits, weight_scale, filters, is_exact })
     }
 
     /// The largest magnitude of an input with which no sum overflows.
@@ -60,42 +67,44 @@ impl Accumulator {
         Linear { window: Window::POINT, groups: 1, weights, bias: None, padding: 0 }
     }
 
-    /// The layer's real result, where the sum over `weight * (input - zero point)` is `operand`.
+    /// The layer's real result, in terms of `operand`, which is its sum over `weight * (input -
+    /// zero point)`. `bounds` are those of the input's integers.
     pub fn value(&self, operand: Operand, input: Quantization, bounds: Interval) -> Affine {
         let above = (bounds.max - i64::from(input.zero_point)).max(0) as f64;
         let below = (i64::from(input.zero_point) - bounds.min).max(0) as f64;
         let rounding = self.rounding_gain() * above.max(below);
         let bounds = self.filters.iter().map(|filter| {
-            let reach = |up: f64, down: f64| {
+            let extreme = |up: f64, down: f64| {
                 let stored = filter.positive_sum * up + filter.negative_sum * down;
                 (stored / self.unit(filter) + rounding).ceil() as i64
             };
-            Interval { min: -reach(below, above), max: reach(above, below) }
+            Interval { min: -extreme(below, above), max: extreme(above, below) }
         });
         let scale = self
             .filters
             .iter()
             .zip(&self.weight_scale)
             .map(|(filter, scale)| f64::from(input.scale) * scale * self.unit(filter));
-        // Narrow weights have no steps to spare, and a wide input leaves no bits for a multiplier.
-        let is_open = !self.is_exact && self.weight_bits == 8 && input.bits == 8;
+        // Weights may shrink to suit a multiplier only if they are rounded anyway and have bits to
+        // spare, and the input is narrow enough to leave room for that multiplier.
+        let may_shrink = !self.is_exact && self.weight_bits == 8 && input.bits == 8;
         let term = Term {
-            integer: Integer { operand, bits: 32, bounds: bounds.collect() },
+            integer: BoundedInt { operand, bits: 32, bounds: bounds.collect() },
             scale: scale.collect(),
-            role: if is_open { Role::OpenAccumulator } else { Role::Accumulator },
+            kind: if may_shrink { TermKind::AdjustableAccumulator } else { TermKind::Accumulator },
         };
         let bias = self.layer.bias.as_deref();
         Affine::of_term(term, bias.map_or(vec![0.0; self.filters.len()], <[f64]>::to_vec))
     }
 
     /// Rounds the weights, and moves the input's zero point into the bias.
-    pub fn integer_layer(&self, tuning: &Tuning, input: Quantization) -> Linear {
+    pub fn integer_layer(&self, adjustment: &LayerAdjustment, input: Quantization) -> Linear {
         let Interval { min, max } = Interval::of_width(self.weight_bits);
         let least = if self.is_exact { min } else { -max };
         let Window { y, x } = self.layer.window;
         let mut bytes = vec![0; self.filters.len() * self.fan_in()];
         let round = |(output, bytes): (usize, &mut [u8])| {
-            let factor = tuning.shrink[output] / self.unit(&self.filters[output]);
+            let factor = adjustment.shrink[output] / self.unit(&self.filters[output]);
             let mut sum = 0;
             for (byte, weight) in bytes.iter_mut().zip(weights_of(&self.layer, self.depth, output))
             {
@@ -103,7 +112,7 @@ impl Accumulator {
                 sum += rounded;
                 *byte = rounded as u8;
             }
-            (tuning.bias[output] - sum * i64::from(input.zero_point)) as f64
+            (adjustment.bias[output] - sum * i64::from(input.zero_point)) as f64
         };
         let bias: Vec<_> = bytes.par_chunks_mut(self.fan_in()).enumerate().map(round).collect();
         let weights = Weights {
@@ -114,6 +123,7 @@ impl Accumulator {
             scale: None,
         };
         let bias = bias.iter().any(|&value| value != 0.0).then(|| bias.into());
+        debug_assert!(input.bits == 8 || input.zero_point == 0, "padding is one byte");
         let padding = input.zero_point as i8;
         Linear { window: Window { y, x }, groups: self.layer.groups, weights, bias, padding }
     }

@@ -5,24 +5,25 @@
 //! expression that reads it undoes them in its own, and a layer undoes them in its weights and bias,
 //! so none of this takes a pass of the vector unit to itself.
 
-use super::affine::{Affine, largest};
 use super::filter::weights_of;
-use super::fixed_point::INNER_BITS;
+use super::quantization::{INNER_BITS, largest};
 use crate::graph::{Linear, Quantization, WeightFormat, Weights};
 
-/// Samples say less of one channel than of a whole tensor, so a channel gets this much more room.
+/// Samples say less about one channel than about a whole tensor, so a channel's scale holds this
+/// many times what was seen: in 8 bits, and in 16.
 const BYTE_HEADROOM: f64 = 2.0;
 const WIDE_HEADROOM: f64 = 4.0;
 /// A channel is centred if its middle is this many times as far from zero as from its ends.
 const FAR_FROM_ZERO: f64 = 32.0;
 /// A centred channel reaches at least this share of its centre, so that an `f32` holds its values.
-const LEAST_REACH: f64 = 1.0 / 128.0;
-/// With 16 bits below it, this keeps every channel within a 32-bit port.
+const LEAST_RADIUS: f64 = 1.0 / 128.0;
+/// A port has one scale for all channels. This limit keeps their 16 bits each within its 32.
 const LARGEST_GAIN: f64 = 1_048_576.0;
 
+/// For each channel, the gain and the centre with which it is held.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Equalization {
-    /// Positive.
+    /// All are positive.
     pub gains: Vec<f64>,
     pub centres: Vec<f64>,
 }
@@ -32,16 +33,16 @@ impl Equalization {
         Self { gains: vec![1.0; channels], centres: vec![0.0; channels] }
     }
 
-    /// The form in which channels of these ranges each fill their bits. Gains are powers of two.
-    /// Gives nothing if one scale does as well.
+    /// The quantization and the gains with which channels of these ranges each fill their bits.
+    /// Gains are powers of two. `None` if one scale does as well.
     pub fn fitted(ranges: &[[f32; 2]], bits: u8) -> Option<(Quantization, Self)> {
         let ranges = Vec::from_iter(ranges.iter().map(|range| range.map(f64::from)));
         let (quantization, fitted) =
-            if bits == 8 { Self::in_bytes(&ranges) } else { Self::in_words(&ranges) };
+            if bits == 8 { Self::in_8_bits(&ranges) } else { Self::in_16_bits(&ranges) };
         (!fitted.is_neutral()).then_some((quantization, fitted))
     }
 
-    fn in_bytes(ranges: &[[f64; 2]]) -> (Quantization, Self) {
+    fn in_8_bits(ranges: &[[f64; 2]]) -> (Quantization, Self) {
         let magnitudes = Vec::from_iter(ranges.iter().map(|range| largest(range)));
         let gains = gains_up_to(largest(&magnitudes) / BYTE_HEADROOM, &magnitudes);
         let mut hull = [0.0, 0.0];
@@ -52,10 +53,11 @@ impl Equalization {
         (Quantization::covering(hull, 8), Self { gains, centres: vec![0.0; ranges.len()] })
     }
 
-    fn in_words(ranges: &[[f64; 2]]) -> (Quantization, Self) {
-        let (centres, reaches): (Vec<_>, Vec<_>) = ranges.iter().map(centre_and_reach).unzip();
-        let quantization = Quantization::symmetric(largest(&reaches), INNER_BITS);
-        let gains = gains_up_to(quantization.range()[1], &reaches);
+    fn in_16_bits(ranges: &[[f64; 2]]) -> (Quantization, Self) {
+        let (centres, magnitudes): (Vec<_>, Vec<_>) =
+            ranges.iter().map(centre_and_magnitude).unzip();
+        let quantization = Quantization::symmetric(largest(&magnitudes), INNER_BITS);
+        let gains = gains_up_to(quantization.range()[1], &magnitudes);
         // A centre on its channel's grid keeps the conversion to a port exact.
         let on_grid = |(centre, gain): (&f64, &f64)| {
             let step = f64::from(quantization.scale) / gain;
@@ -74,33 +76,26 @@ impl Equalization {
         self.centres.iter().all(|&centre| centre == 0.0)
     }
 
-    /// The value that `held` stands for. A tensor of one channel may be broadcast over many.
-    pub fn undone(&self, held: Affine) -> Affine {
-        let channels = held.offset.len();
-        let spread = |values: &[f64]| Vec::from_iter(values.iter().copied().cycle().take(channels));
-        let factors = Vec::from_iter(spread(&self.gains).into_iter().map(f64::recip));
-        held.times(&factors).plus(Affine::constant(spread(&self.centres)))
-    }
-
-    /// One quantization that loses nothing of any channel, for a port.
+    /// For a port, one quantization that loses nothing of any channel.
     pub fn at_port(&self, held: Quantization) -> Quantization {
         let magnitude = largest(&held.range());
         let channels = self.gains.iter().zip(&self.centres);
-        let reach =
+        let magnitude_at_port =
             channels.map(|(gain, centre)| centre.abs() + magnitude / gain).fold(0.0, f64::max);
         let finest = f64::from(held.scale) / largest(&self.gains);
-        let wide = Quantization::symmetric(reach, INNER_BITS);
+        let wide = Quantization::symmetric(magnitude_at_port, INNER_BITS);
         // The spare bit is for the rounding offset of the conversion.
         if f64::from(wide.scale) <= finest {
             wide
         } else {
-            Quantization::symmetric(2.0 * reach, 32)
+            Quantization::symmetric(2.0 * magnitude_at_port, 32)
         }
     }
 
-    /// The layer that gives the same results from the held values. It must read no padding, unless
-    /// this keeps zero.
+    /// The layer that gives the same results from the equalized values. Padding stands for zero, so
+    /// the layer must read none unless this [keeps zero](Self::keeps_zero).
     pub fn folded_into(&self, layer: &Linear, outputs: usize) -> Linear {
+        assert!(self.gains.len().is_multiple_of(layer.groups), "each input channel needs a gain");
         let depth = self.gains.len() / layer.groups;
         let mut bias = layer.bias.as_deref().map_or(vec![0.0; outputs], <[f64]>::to_vec);
         let mut bytes = Vec::with_capacity(4 * outputs * layer.window.taps() * depth);
@@ -123,11 +118,12 @@ impl Equalization {
     }
 }
 
-fn centre_and_reach(&[min, max]: &[f64; 2]) -> (f64, f64) {
+/// The centre for a channel of this range, and the magnitude around it that its bits must hold.
+fn centre_and_magnitude(&[min, max]: &[f64; 2]) -> (f64, f64) {
     let middle = min.midpoint(max);
     let radius = max - middle;
     if radius > 0.0 && middle.abs() > FAR_FROM_ZERO * radius {
-        (middle, (2.0 * WIDE_HEADROOM * radius).max(LEAST_REACH * middle.abs()))
+        (middle, (2.0 * WIDE_HEADROOM * radius).max(LEAST_RADIUS * middle.abs()))
     } else {
         (0.0, WIDE_HEADROOM * max.max(-min))
     }
@@ -138,10 +134,29 @@ fn centre_and_reach(&[min, max]: &[f64; 2]) -> (f64, f64) {
 pub fn gains_up_to(top: f64, magnitudes: &[f64]) -> Vec<f64> {
     let mut seen = Vec::from_iter(magnitudes.iter().copied().filter(|&magnitude| magnitude > 0.0));
     seen.sort_by(f64::total_cmp);
-    let usual = seen.get(seen.len() / 2).copied();
-    let gain = |&magnitude: &f64| match if magnitude > 0.0 { Some(magnitude) } else { usual } {
-        Some(magnitude) => (top / magnitude).log2().floor().exp2().clamp(1.0, LARGEST_GAIN),
-        None => 1.0,
+    let Some(&usual) = seen.get(seen.len() / 2) else { return vec![1.0; magnitudes.len()] };
+    let gain = |&magnitude: &f64| {
+        let magnitude = if magnitude > 0.0 { magnitude } else { usual };
+        (top / magnitude).log2().floor().exp2().clamp(1.0, LARGEST_GAIN)
     };
     magnitudes.iter().map(gain).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gains_are_the_largest_powers_of_two_that_fit() {
+        assert_eq!(gains_up_to(100.0, &[200.0, 30.0, 1.0, 0.0]), [1.0, 2.0, 64.0, 2.0]);
+    }
+
+    #[test]
+    fn only_uneven_channels_are_equalized() {
+        assert_eq!(Equalization::fitted(&[[-1.0, 1.0], [-0.9, 0.8]], 8), None);
+        let (_, fitted) = Equalization::fitted(&[[-8.0, 8.0], [0.0, 0.25]], 8).unwrap();
+        assert_eq!(fitted.gains, [1.0, 16.0]);
+        let (_, fitted) = Equalization::fitted(&[[-8.0, 8.0], [999.0, 1001.0]], 16).unwrap();
+        assert_eq!(fitted.centres, [0.0, 1000.0]);
+    }
 }

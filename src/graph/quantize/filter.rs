@@ -1,16 +1,19 @@
-//! The weights of one output channel, and the integers that suit them.
+//! A *filter*, which is the weights of one output channel, and the scale that suits it.
 
-use super::affine::largest;
 use super::interval::Interval;
+use super::quantization::largest;
 use crate::graph::Linear;
 
 /// How far `f32` rounding can move a weight off its grid, in steps of the grid.
 pub const GRID_SLACK: f64 = 1e-4;
-/// Narrow weights are tried with a range of each whole number of these parts of the largest.
+/// Narrow weights are tried clipped at 1/24, 2/24 and so on of the largest.
 const CLIPPING_PARTS: u8 = 24;
 
+/// What rounding needs to know of a filter.
 pub struct Filter {
+    /// The sum of the positive weights. With the next, it bounds the filter's result.
     pub positive_sum: f64,
+    /// The sum of the magnitudes of the negative ones.
     pub negative_sum: f64,
     /// A value of which every weight is a multiple that fits its bits, as in a quantized model.
     pub grid: Option<f64>,
@@ -41,7 +44,8 @@ impl Filter {
     }
 }
 
-/// With few bits, it pays to clip the largest weights. This gives the least squared error.
+/// With few bits, it pays to clip the largest weights. This is the unit with the least squared
+/// error, where `whole` is the one that clips nothing and `most` is the largest integer.
 fn clipping_unit(weights: &[f64], whole: f64, most: f64) -> f64 {
     let error = |unit: f64| -> f64 {
         let loss = |size: f64| size - unit * f64::from((size / unit + 0.5).min(most) as u8);
@@ -60,4 +64,24 @@ pub fn weights_of(layer: &Linear, depth: usize, output: usize) -> impl Iterator<
         let x = tap % columns;
         (0..depth).map(move |input| layer.weights.at(output, input, y, x).into())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn weights_that_were_quantized_keep_their_grid() {
+        let filter = Filter::of(&[1.75, -0.75, 0.25], 4);
+        assert_eq!(filter.grid, Some(0.25));
+        assert_eq!([filter.positive_sum, filter.negative_sum], [2.0, 0.75]);
+        assert_eq!(Filter::of(&[2.25, -0.75, 0.25], 4).grid, None);
+    }
+
+    #[test]
+    fn only_narrow_weights_clip_an_outlier() {
+        let weights = [vec![1.0; 200], vec![6.0]].concat();
+        assert_eq!(Filter::of(&weights, 2).rounding_unit, 1.0);
+        assert_eq!(Filter::of(&weights, 8).rounding_unit, 6.0 / 127.0);
+    }
 }

@@ -5,7 +5,8 @@ use crate::graph::StepOp;
 /// The widths that an integer may have.
 const WIDTHS: [u8; 3] = [8, 16, 32];
 
-/// Both ends are included.
+/// The integers from `min` to `max`, both included. Arithmetic on it saturates at the ends of
+/// `i64`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Interval {
     pub min: i64,
@@ -17,7 +18,9 @@ impl Interval {
         Self { min: value, max: value }
     }
 
+    /// All signed integers of this many bits.
     pub fn of_width(bits: u8) -> Self {
+        debug_assert!((1..=32).contains(&bits), "no integer has {bits} bits");
         Self { min: -(1 << (bits - 1)), max: (1 << (bits - 1)) - 1 }
     }
 
@@ -45,7 +48,7 @@ impl Interval {
         self.min.midpoint(self.max)
     }
 
-    /// Both ends are brought inside `outer`.
+    /// This interval, with both ends clamped to `outer`.
     pub fn within(self, outer: Self) -> Self {
         let [min, max] = [self.min, self.max].map(|end| end.clamp(outer.min, outer.max));
         Self { min, max }
@@ -59,8 +62,8 @@ impl Interval {
         self.corners(other, i64::saturating_mul)
     }
 
-    /// What a step can give, where `bits` is the width of its result. A step of one operand
-    /// ignores `right`.
+    /// All that a step can give with this as its left operand. `bits` is the width of its result. A
+    /// step of one operand ignores `right`.
     pub fn after(self, op: StepOp, right: Self, bits: u8) -> Self {
         match op {
             StepOp::Add => self.plus(right),
@@ -81,5 +84,35 @@ impl Interval {
     fn corners(self, other: Self, f: impl Fn(i64, i64) -> i64) -> Self {
         let row = |a| [f(a, other.min), f(a, other.max)];
         Self::hull([row(self.min), row(self.max)].into_iter().flatten().map(Self::point))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_step_gives_exactly_the_hull_of_its_results() {
+        use StepOp::{Add, AtLeast, AtMost, Max, Mul, Relu, ShiftRight, Sub};
+        let intervals = [(-9, -2), (-5, 7), (0, 0), (1, 3)].map(|(min, max)| Interval { min, max });
+        for op in [Add, Sub, Mul, Max, ShiftRight, Relu, AtLeast(-3), AtMost(2)] {
+            for left in intervals {
+                for right in intervals.into_iter().filter(|by| op != ShiftRight || by.min >= 0) {
+                    let result = |a: i64, b: i64| op.apply(a as f64, b as f64) as i64;
+                    let row = |a| (right.min..=right.max).map(move |b| result(a, b));
+                    let mut results = Vec::from_iter((left.min..=left.max).flat_map(row));
+                    results.sort_unstable();
+                    let expected = Interval { min: results[0], max: results[results.len() - 1] };
+                    assert_eq!(left.after(op, right, 32), expected, "{left:?} {op:?} {right:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn widths_are_those_of_twos_complement() {
+        let widths = [-128, 127, 128, -32768, 32768].map(|end| Interval::point(end).width());
+        assert_eq!(widths, [8, 8, 16, 16, 32]);
+        assert!(!Interval::point(i64::MAX).times(Interval::point(2)).fits(32));
     }
 }

@@ -1,13 +1,15 @@
-//! Joins the chains of expressions that a quantized model's own rounding points leave.
+//! Joins the expressions that a quantized model's rounding points kept apart in the real graph.
+//!
+//! In the integer graph a rounding is just more steps, so two expressions can be joined without
+//! changing any integer. A layer's requantization and the residual sum after it then run together.
 
 use crate::graph::{Element, Graph, NodeId, Op, simplify};
 use pimc_base::Result;
 
-/// An expression that only another reads becomes part of it, so that a layer's requantisation and
-/// the residual sum after it run together. No integer changes.
+/// Makes each expression that only another reads a part of that one, and simplifies the graph.
 pub fn merge_maps(mut graph: Graph) -> Result<Graph> {
-    // The taps of the layer whose accumulator each expression reads. Two layers' accumulators are
-    // not in one core, so only one may join.
+    // By node, the taps of the layer whose 32-bit sum it is or reads. Two layers' sums lie in
+    // different cores, so an expression may take on only one: that of the widest window.
     let mut taps: Vec<Option<usize>> = vec![None; graph.id_bound()];
     for id in graph.order() {
         let node = &graph[id];

@@ -1,42 +1,50 @@
 //! Rewrites a graph of real values as one of integers.
 //!
-//! Tensors between layers have 8 or 16 bits, a scale and a zero point. A linear layer sums in 32
-//! bits, and the one [`Op::Map`] after it brings the sum back.
+//! An integer `q` stands for `scale * (q - zero_point)`. Tensors between layers have 8 or 16 bits.
+//! A linear layer sums in 32, and the [`Op::Map`] after it *requantizes* the sum: it multiplies,
+//! shifts and clamps it into the next tensor's scale. [`quantize`] takes three steps.
+//!
+//! 1. `formats` chooses each tensor's width and scale, from those that the model states or from the
+//!    [`ranges`] that calibration saw.
+//! 2. `lower` builds the integer graph node by node. It rounds weights with `accumulator` and
+//!    `filter`, and has `fixed_point` write each expression in integer steps.
+//! 3. `proof` checks by `interval` arithmetic that no input can make an integer overflow.
+//!
+//! Two things keep a single range from losing small values. [`masks`] shrinks the huge constants of
+//! attention masks, and `equalization` gives each channel a scale of its own.
+//!
+//! The result follows from the graph and the options alone. `verify` relies on that to rebuild a
+//! stored bundle's integers, so a change of any integer here makes old bundles fail it.
 
 mod accumulator;
-mod affine;
 mod equalization;
 mod filter;
 mod fixed_point;
-mod functions;
-mod implied;
+mod formats;
 mod interval;
+mod lower;
 pub mod masks;
 mod merge;
-mod polynomial;
 mod proof;
-mod prune;
+mod quantization;
 pub mod ranges;
-mod requantize;
-mod rewrite;
-mod scales;
-mod steps;
+mod static_bounds;
 #[cfg(test)]
 mod tests;
 
 pub use equalization::Equalization;
 pub use merge::merge_maps;
-pub use ranges::{Ranges, Refinements};
+pub use ranges::{RangeKey, Ranges, Refinement, Refinements};
 
 use super::{Graph, NodeId, Op, StatePair};
 use std::collections::BTreeMap;
 
-/// What a graph is quantized by, besides the scales that it states.
+/// What a graph is quantized by, besides the scales that the model states.
 #[derive(Clone, Copy)]
-pub struct Terms<'a> {
+pub struct QuantizeOptions<'a> {
     pub ranges: &'a Ranges,
     pub refinements: &'a Refinements,
-    /// Each output gets the quantization of its input.
+    /// The output of each pair gets the quantization of its input.
     pub state: &'a [StatePair],
     pub precision: Precision,
     pub weight_bits: u8,
@@ -44,18 +52,19 @@ pub struct Terms<'a> {
     pub layer_bits: &'a BTreeMap<String, u8>,
 }
 
+/// The widths that tensors start with. A [`Refinement`] can widen single ones under either.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Precision {
     /// Tensors between layers have 8 bits unless they are refined, and there are no functions or
     /// matrix products.
-    Bytes,
+    EightBit,
     /// Tensors have 16 bits where they need them.
     Mixed,
 }
 
 /// Why a graph has no integer form. The nodes are those of the real graph.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Refusal {
+pub enum QuantizeError {
     /// It is one of [`float_only`].
     NotInteger(NodeId),
     /// It needs a scale, but has neither a quantization of its own nor a range.
@@ -66,64 +75,62 @@ pub enum Refusal {
     Overflow(NodeId),
 }
 
+/// An integer graph, and what the user may need to know of it.
 pub struct Quantized {
     pub graph: Graph,
-    /// The names of the layers whose weights were not small multiples of a scale already.
+    /// The layers whose weights lost something, by name. A quantized model's usually lose nothing.
     pub rounded_layers: Vec<String>,
     pub input_limits: InputLimits,
 }
 
-/// For each input whose port holds more than the graph takes from it, the values at which each
-/// channel saturates, or one range for all.
+/// By name, the inputs that saturate inside the graph sooner than at their port. Each has the
+/// values at which each channel saturates, or one range for all.
 pub type InputLimits = BTreeMap<String, Vec<[f32; 2]>>;
 
 /// A tensor gets the quantization in its node's `value` if there is one, and otherwise one that
 /// covers its range. No integer of the result overflows, whatever the input.
-pub fn quantize(real: &Graph, terms: Terms) -> Result<Quantized, Refusal> {
-    if let Some(&node) = float_only(real, terms.precision).first() {
-        return Err(Refusal::NotInteger(node));
+pub fn quantize(real: &Graph, options: QuantizeOptions) -> Result<Quantized, QuantizeError> {
+    if let Some(&node) = float_only(real, options.precision).first() {
+        return Err(QuantizeError::NotInteger(node));
     }
-    let (quantized, sources) = rewrite::rewrite(real, terms)?;
+    let (quantized, sources) = lower::lower(real, options)?;
     match proof::first_overflow(&quantized.graph) {
-        Some(node) => Err(Refusal::Overflow(sources[node.index()])),
+        Some(node) => Err(QuantizeError::Overflow(sources[node.index()])),
         None => Ok(quantized),
     }
 }
 
-/// The nodes that hold a recipe for floats, or that multiply two matrices in too few bits.
+/// The nodes that have no integer form: recipes for floats, and matrix products in 8 bits.
 pub fn float_only(real: &Graph, precision: Precision) -> Vec<NodeId> {
     let lacks_integer_form = |&id: &NodeId| match &real[id].op {
         Op::Map(expr) => expr.steps.iter().any(|step| step.requires.is_some()),
-        other => matches!(other, Op::Product) && precision == Precision::Bytes,
+        other => matches!(other, Op::Product) && precision == Precision::EightBit,
     };
     real.order().into_iter().filter(lacks_integer_form).collect()
 }
 
-/// The tensors whose form calibration chooses, each with its bits.
-pub fn calibrated_tensors(real: &Graph, terms: Terms) -> Vec<(NodeId, u8)> {
-    let stated = scales::from_model(real);
-    let goals = scales::choose(real, terms);
-    // An expression reads its only layer's sum as it is.
+/// The tensors that a [`Refinement`] may be tried on, each with the bits that it has.
+pub fn calibrated_tensors(real: &Graph, options: QuantizeOptions) -> Vec<(NodeId, u8)> {
+    let stated = formats::from_model(real);
+    let chosen = formats::choose(real, options);
+    // The sum of a map's only layer is never rounded, so there is nothing to refine.
     let is_layer = |id: &NodeId| matches!(real[*id].op, Op::Linear(_));
-    let is_fused = |id: NodeId| {
-        let &[reader] = &*real.consumers(id) else { return false };
-        matches!(real[reader].op, Op::Map(_))
-            && real[reader].shape == real[id].shape
-            && !real.is_output(id)
-            && real.operands(reader).into_iter().filter(is_layer).eq([id])
+    let is_unrounded = |id: NodeId| {
+        lower::fusing_map(real, id, options.precision)
+            .is_some_and(|map| real.operands(map).into_iter().filter(is_layer).eq([id]))
     };
-    let bits = |id: NodeId| Some((id, goals[id.index()]?.quantization()?.bits));
-    let is_free = |&id: &NodeId| stated[id.index()].is_none() && !is_fused(id);
-    real.order().into_iter().filter(is_free).filter_map(bits).collect()
+    let bits = |id: NodeId| Some((id, chosen[id.index()]?.quantization()?.bits));
+    let is_open = |&id: &NodeId| stated[id.index()].is_none() && !is_unrounded(id);
+    real.order().into_iter().filter(is_open).filter_map(bits).collect()
 }
 
-/// The widest tensor that a quantized model states, and nothing for a float model.
+/// The bits of the widest tensor that a quantized model states. `None` for a float model.
 pub fn stated_bits(real: &Graph) -> Option<u8> {
-    real.order().into_iter().filter_map(|id| Some(scales::stated(real, id)?.bits)).max()
+    real.order().into_iter().filter_map(|id| Some(formats::stated(real, id)?.bits)).max()
 }
 
 /// Whether the model's own scales leave an input without one.
 pub fn has_unscaled_input(real: &Graph) -> bool {
-    let stated = scales::from_model(real);
+    let stated = formats::from_model(real);
     real.inputs.iter().any(|port| stated[port.node.index()].is_none())
 }

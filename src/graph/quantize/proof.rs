@@ -11,6 +11,7 @@ use rayon::prelude::*;
 /// One interval for each channel.
 type Bounds = Vec<Interval>;
 
+/// The first node that some input can make overflow, if there is one.
 pub fn first_overflow(graph: &Graph) -> Option<NodeId> {
     let mut known: Vec<Bounds> = vec![Vec::new(); graph.id_bound()];
     for id in graph.order() {
@@ -24,6 +25,7 @@ pub fn first_overflow(graph: &Graph) -> Option<NodeId> {
     None
 }
 
+/// The node's bounds, given its operands'. `None` if it can overflow.
 fn bounds(graph: &Graph, id: NodeId, operands: &[&[Interval]]) -> Option<Bounds> {
     let node = &graph[id];
     let Element::Int(bits) = node.element else { return None };
@@ -65,8 +67,8 @@ fn bounds(graph: &Graph, id: NodeId, operands: &[&[Interval]]) -> Option<Bounds>
     bounds.iter().all(|channel| channel.fits(bits)).then_some(bounds)
 }
 
-/// Each product's range holds zero, so the whole sum's range holds that of every partial sum, in
-/// any order. The bias may be added to any of them.
+/// The bounds of one output channel of a layer. Each product's range holds zero, so the whole sum's
+/// range holds that of every partial sum, in any order. The bias may be added to any of them.
 fn sum(layer: &Linear, input: Interval, depth: usize, output: usize) -> Option<Interval> {
     let mut positive = 0;
     let mut negative = 0;
@@ -80,6 +82,7 @@ fn sum(layer: &Linear, input: Interval, depth: usize, output: usize) -> Option<I
     products.fits(32).then(|| products.plus(Interval::point(bias)))
 }
 
+/// The bounds of one channel of an expression, whose operands have these `widths`.
 pub(super) fn expression(
     expr: &Expr,
     operands: &[&[Interval]],

@@ -1,6 +1,6 @@
 //! Logarithms, and the functions that are made from them or from an exact comparison.
 
-use super::lift::{Factor, Lift, TOP_EXPONENT};
+use super::range_reduction::{Factor, RangeReduction, TOP_EXPONENT};
 use super::{LEAST, MOST, exp, polynomial, quotient};
 use crate::graph::{Code, Function, Operand, Requirement, StepOp};
 use std::f64::consts::{LN_2, SQRT_2};
@@ -26,15 +26,16 @@ pub fn log(code: &mut Code, x: &Operand) -> Operand {
         return code.function(Function::Log, x);
     }
     let unit = 2f64.powi(TOP_EXPONENT);
-    let lift = Lift::plan(1, (unit * SQRT_2 / f64::from(LEAST)).log2(), 1.0);
+    let reduction = RangeReduction::plan(1, (unit * SQRT_2 / f64::from(LEAST)).log2(), 1.0);
     let checked = code.checked_mul(x, 1.0, LOGARITHM);
     let mut octaves = Operand::from(f64::from(TOP_EXPONENT));
-    let lifted = lift.run(code, checked, unit * SQRT_2, |code, Factor { value, exponent }| {
-        let excess = code.sub(value, 1.0);
-        let taken = code.min(excess, f64::from(exponent));
-        octaves = code.sub(&octaves, taken);
-    });
-    let mantissa = code.mul(lifted, unit.recip());
+    let reduced =
+        reduction.run(code, checked, unit * SQRT_2, |code, Factor { value, exponent }| {
+            let excess = code.sub(value, 1.0);
+            let taken = code.min(excess, f64::from(exponent));
+            octaves = code.sub(&octaves, taken);
+        });
+    let mantissa = code.mul(reduced, unit.recip());
     let u = code.sub(mantissa, 1.0);
     let ratio = polynomial(code, &u, &NEAR_ONE);
     let fine = code.mul(ratio, u);

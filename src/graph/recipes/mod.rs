@@ -1,19 +1,27 @@
-//! Functions that the instruction set lacks, written in the steps that it has.
+//! Functions that the instruction set lacks, written in the steps that it has. These *recipes* are
+//! for floats. Where [`Code::keeps_functions`], each leaves a [`Function`] for the quantizer
+//! instead.
 //!
-//! Division and roots use Goldschmidt's form of Newton's iteration, with each step's constant
-//! chosen for the range that is left. That shrinks a wide range 4 or 6.75 times a step, not 2 or 2.25.
+//! The vector unit cannot divide, branch or read an exponent, so every element takes the same fixed
+//! steps. Division and roots use Goldschmidt's form of Newton's iteration: to find `y / g`,
+//! multiply both by a factor that brings `g` nearer to 1, until `g` is 1 and `y` is the answer.
+//! Each step's factor is chosen for the range that `g` can still have. That shrinks a wide range 4
+//! times a step for a quotient and 6.75 times for a root, where the usual constants give 2 and
+//! 2.25. A range of many octaves is first narrowed by powers of two (`range_reduction`).
+//!
+//! A recipe is right only inside its [`Requirement`], which the simulator checks.
 
-mod lift;
 mod logarithm;
+mod range_reduction;
 
 pub use logarithm::{decay_less_one, is_positive, log, power, softplus};
 
 use super::{Code, Function, Operand, Requirement, StepOp};
-use lift::{Lift, TOP_EXPONENT};
+use range_reduction::{RangeReduction, TOP_EXPONENT};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-/// The ends of a range of which the graph implies nothing. They leave a factor of about a
-/// thousand to those of `f32`, for the steps in between.
+/// The least and the greatest magnitude of an argument of which nothing more is known. They stay
+/// about a thousand times inside the range of `f32`, to leave room for the steps in between.
 pub const LEAST: f32 = 1e-35;
 pub const MOST: f32 = 1e35;
 
@@ -43,12 +51,15 @@ const FIT_SQUARE: f64 = 36.0;
 pub const GELU_LINEAR: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 pub const GELU_CUBIC: f64 = 0.044715 * GELU_LINEAR;
 
-/// Steps `g ← g·(a − g)ᵖ` and `y ← y·(a − g)`, which keep `g / yᵖ` while `g` closes on a constant.
+/// Goldschmidt's iteration: steps `g ← g·(a − g)ᵖ` and `y ← y·(a − g)`. They leave `g / yᵖ` as it
+/// is, and bring `g` ever nearer to a constant.
 struct Iteration {
+    /// `p`: 1 for a quotient, and 2 for a square root.
     power: i32,
-    /// For a `g` whose top is 1: each step's `a`, and the top of the next `g`.
+    /// For each step, as if the greatest `g` before it were 1: its `a`, and the greatest `g` after
+    /// it.
     steps: Vec<(f64, f64)>,
-    /// The last `g`'s middle, over its top.
+    /// The middle of the last range of `g`, as a share of that range's top.
     middle: f64,
 }
 
@@ -67,7 +78,8 @@ impl Iteration {
         Self { power, steps, middle: (1.0 + bottom) / 2.0 }
     }
 
-    /// The top of `g` before each step, such that `g` ends at 1.
+    /// The greatest `g` before each step, if `g` is to end at 1. The caller scales `g` to the
+    /// first.
     fn tops(&self) -> Vec<f64> {
         let earlier = |top: &mut f64, &(_, gain): &(f64, f64)| {
             *top = (*top / gain).powf(1.0 / f64::from(self.power + 1));
@@ -128,13 +140,13 @@ fn over_root(
     }
     let most = most.max(1.0);
     let high = 2f64.powi(TOP_EXPONENT);
-    let lift = Lift::plan(power, (most / least).log2(), NARROW_OCTAVES);
-    let iteration = Iteration::plan(power, (-lift.octaves).exp2(), TOLERANCE);
+    let reduction = RangeReduction::plan(power, (most / least).log2(), NARROW_OCTAVES);
+    let iteration = Iteration::plan(power, (-reduction.octaves).exp2(), TOLERANCE);
     let tops = iteration.tops();
     let raised = code.checked_mul(x, high / most, range);
     let mut y = code.mul(numerator, root(tops[0] / most));
-    let lifted = lift.run(code, raised, high, |code, factor| y = code.mul(&y, factor.value));
-    let g = code.mul(lifted, tops[0] / high);
+    let reduced = reduction.run(code, raised, high, |code, factor| y = code.mul(&y, factor.value));
+    let g = code.mul(reduced, tops[0] / high);
     iteration.run(code, g, y, &tops)
 }
 

@@ -1,0 +1,248 @@
+//! From a model with a real graph to one with an integer graph.
+//!
+//! [`crate::graph::quantize`] does the rewriting. This module finds what to tell it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `samples` | Reads the calibration samples |
+//! | `survey`, `fills` | Runs the real graph on them, to find each tensor's range |
+//! | `bench` | Measures an integer graph against the real one |
+//! | `refine` | Searches for the tensors that need more than one range in 8 bits |
+//! | `stored` | All that was found, in the form that a bundle keeps |
+//! | `messages` | What the user is told of losses and refusals |
+//!
+//! A model that came quantized needs no samples. Nor does one that is loaded to verify a bundle,
+//! since that brings its [`Calibrated`].
+
+mod bench;
+mod fills;
+mod messages;
+mod refine;
+mod samples;
+mod stored;
+mod survey;
+
+pub use messages::HOW_TO_CALIBRATE;
+pub use stored::{Calibrated, StoredRanges};
+
+use super::{LoadOptions, Model};
+use crate::graph::quantize::{
+    self, Precision, QuantizeOptions, Quantized, Ranges, Refinements, masks,
+};
+use crate::graph::{Graph, Node, Op};
+use bench::{OutputErrors, TestBench};
+use pimc_base::error::Tried;
+use pimc_base::npy::ArraySource;
+use pimc_base::tensor::DataType;
+use pimc_base::{Monitor, Result, usage};
+use pimc_bundle::{Numerics, PinnedBits};
+use samples::CalibrationSamples;
+use std::collections::BTreeMap;
+use survey::ChannelRanges;
+
+/// All that an integer graph is made from, but for the widths of its weights.
+pub struct Unrounded {
+    /// The real graph, with its masks' fills saturated.
+    graph: Graph,
+    precision: Precision,
+    ranges: Ranges,
+    refinements: Refinements,
+    /// Present if there were samples.
+    bench: Option<TestBench>,
+}
+
+/// An integer graph, and its errors if there are samples to measure them on.
+struct Rounded {
+    quantized: Quantized,
+    errors: Option<OutputErrors>,
+}
+
+/// Widths for the weights of single layers, by their names.
+type LayerBits = BTreeMap<String, u8>;
+
+static NO_LAYER_BITS: LayerBits = BTreeMap::new();
+
+impl Model {
+    /// Replaces the real graph by its integer form.
+    pub(super) fn into_int8(mut self, options: &LoadOptions, precision: Precision) -> Result<Self> {
+        let monitor = &options.monitor;
+        self.calibrated = options.calibrated.clone();
+        let calibrate =
+            |path: &std::path::Path| self.calibrate(&ArraySource::from(path), precision, monitor);
+        let (bench, channels) = options.calibration.as_deref().map(calibrate).transpose()?.unzip();
+        let mut graph = self.graph.clone();
+        masks::saturate_fills(&mut graph, &self.calibrated.ranges_for(&self.graph));
+
+        // If the samples give a bundle's own ranges again, its choices stand.
+        let is_repeat = self.calibrated.has_ranges_of(&options.calibrated);
+        if is_repeat {
+            self.calibrated = options.calibrated.clone();
+        }
+        let ranges = self.calibrated.ranges_for(&graph);
+        let refinements = self.calibrated.refinements_for(&graph);
+        let mut real = Unrounded { graph, precision, ranges, refinements, bench };
+        let mut with_8_bits = None;
+        if !is_repeat && let Some(channels) = channels {
+            with_8_bits = self.refine(&mut real, &channels, monitor)?;
+        }
+
+        let (rounded, bits) = self.with_chosen_bits(&real, options, with_8_bits)?;
+        self.adopt(&real.graph, rounded)?;
+        self.numerics = Numerics::Int8;
+        self.weight_bits = Some(bits);
+        self.unrounded = Some(real.into());
+        Ok(self)
+    }
+
+    /// The model quantized again, with other widths for the weights of `layers`, which go by the
+    /// names of the graph's linear nodes. The model must be as it was loaded.
+    pub(crate) fn with_layer_bits(&self, layers: LayerBits) -> Result<Self> {
+        let Some((real, others)) = self.unrounded.as_ref().zip(self.weight_bits) else {
+            usage!(
+                "`weight_bits` in the mapping file is for int8, and --bits for ideal numerics; to \
+                 quantize the model, {HOW_TO_CALIBRATE}"
+            );
+        };
+        let mut model = self.clone();
+        model.adopt(&real.graph, self.rounded(real, others, &layers, &Monitor::default())?)?;
+        let nodes = model.graph.order().into_iter().map(|id| &model.graph[id]);
+        model.weight_bits = nodes.filter_map(weight_bits).max().or(Some(others));
+        model.pinned_bits = Some(PinnedBits { layers, others });
+        Ok(model)
+    }
+
+    /// Finds the ranges, and keeps what the refinement search needs of the samples.
+    fn calibrate(
+        &mut self,
+        source: &ArraySource,
+        precision: Precision,
+        monitor: &Monitor,
+    ) -> Result<(TestBench, ChannelRanges)> {
+        let samples = CalibrationSamples::read(self, source, precision, monitor)?;
+        let real = masks::with_finite_fills(&self.graph);
+        let mut bench = TestBench::new(self, &real, &samples)?;
+        let (ranges, channels) =
+            survey::ranges(&real, &self.state, &samples, precision, &mut bench, monitor)?;
+        self.calibrated = Calibrated::of_ranges(&real, &ranges);
+        self.samples = samples.spread_out().into();
+        self.notices.extend(samples.blank_inputs(&real).map(messages::blank_input));
+        Ok((bench, channels))
+    }
+
+    /// Chooses the refinements. It does so with 8-bit weights, so that they are the same for any
+    /// width. If none are needed, it gives the graph that it made with those weights.
+    fn refine(
+        &mut self,
+        real: &mut Unrounded,
+        channels: &ChannelRanges,
+        monitor: &Monitor,
+    ) -> Result<Option<Rounded>> {
+        let Some(bench) = &real.bench else { return Ok(None) };
+        let options = self.quantize_options(real, 8, &NO_LAYER_BITS);
+        let plain = match quantize::quantize(&real.graph, options) {
+            Ok(plain) => Some(self.measured(real, plain, monitor)?),
+            // Refinements can mend an overflow. A fault that stays comes again with the final graph.
+            Err(_) => None,
+        };
+        let search = refine::RefinementSearch {
+            model: self,
+            real: &real.graph,
+            options,
+            bench,
+            channels,
+            monitor,
+        };
+        real.refinements =
+            search.refinements(plain.as_ref().and_then(|plain| plain.errors.as_ref()))?;
+        self.calibrated.set_refinements(&real.graph, &real.refinements);
+        Ok(plain.filter(|_| real.refinements.is_empty()))
+    }
+
+    /// The graph and the bits of its weights. Unless the options say, those are 4 if the file has
+    /// such weights and every layer fits them exactly, and otherwise 8.
+    fn with_chosen_bits(
+        &self,
+        real: &Unrounded,
+        options: &LoadOptions,
+        with_8_bits: Option<Rounded>,
+    ) -> Result<(Rounded, u32)> {
+        let with_bits = |bits| self.rounded(real, bits, &NO_LAYER_BITS, &options.monitor);
+        let mut kinds = self.original.constants.values().map(|constant| constant.kind);
+        if options.weight_bits.is_none()
+            && kinds.any(DataType::is_packed)
+            && let Some(narrow) = with_bits(4).ok_unless_fatal()?
+            && narrow.quantized.rounded_layers.is_empty()
+        {
+            return Ok((narrow, 4));
+        }
+        match (options.weight_bits.unwrap_or(8), with_8_bits) {
+            (8, Some(known)) => Ok((known, 8)),
+            (bits, _) => Ok((with_bits(bits)?, bits)),
+        }
+    }
+
+    fn rounded(
+        &self,
+        real: &Unrounded,
+        bits: u32,
+        layer_bits: &LayerBits,
+        monitor: &Monitor,
+    ) -> Result<Rounded> {
+        monitor.check()?;
+        let quantized =
+            quantize::quantize(&real.graph, self.quantize_options(real, bits, layer_bits))
+                .map_err(|error| messages::explain(&real.graph, error))?;
+        self.measured(real, quantized, monitor)
+    }
+
+    fn quantize_options<'a>(
+        &'a self,
+        real: &'a Unrounded,
+        bits: u32,
+        layer_bits: &'a LayerBits,
+    ) -> QuantizeOptions<'a> {
+        QuantizeOptions {
+            ranges: &real.ranges,
+            refinements: &real.refinements,
+            state: &self.state,
+            precision: real.precision,
+            weight_bits: bits as u8,
+            layer_bits,
+        }
+    }
+
+    fn measured(
+        &self,
+        real: &Unrounded,
+        quantized: Quantized,
+        monitor: &Monitor,
+    ) -> Result<Rounded> {
+        let measure = |bench: &TestBench| bench.measure(self, &quantized.graph, monitor);
+        let errors = real.bench.as_ref().map(measure).transpose()?;
+        Ok(Rounded { quantized, errors })
+    }
+
+    /// Takes the graph, its figures and its notices in place of those of any earlier rounding.
+    fn adopt(&mut self, real: &Graph, Rounded { quantized, errors }: Rounded) -> Result<()> {
+        let mut notices = Vec::new();
+        if let Some(errors) = errors {
+            let ratios =
+                errors.iter().filter_map(|(name, own)| Some((name.clone(), own.whole.db()?)));
+            self.calibrated.snr_db = ratios.collect();
+            notices.extend(errors.iter().filter_map(|(name, own)| messages::loss(name, own)));
+        }
+        if quantize::stated_bits(real).is_some() && !quantized.rounded_layers.is_empty() {
+            notices.push(messages::rounded_anew(&quantized));
+        }
+        self.notices.truncate(self.loading_notices().len());
+        self.rounding_notices = notices.len();
+        self.notices.extend(notices);
+        self.calibrated.input_limits = quantized.input_limits;
+        self.graph = quantize::merge_maps(quantized.graph)?;
+        Ok(())
+    }
+}
+
+fn weight_bits(node: &Node) -> Option<u32> {
+    if let Op::Linear(layer) = &node.op { layer.weights.bits() } else { None }
+}

@@ -1,0 +1,185 @@
+//! Finds each tensor's range, by running the real graph on the samples.
+//!
+//! A range runs from the least to the greatest value seen. An attention mask would stretch it to
+//! −10000 or beyond, so two are kept, with and without masked values, and [`super::fills`] decides
+//! whether the narrow one will do.
+
+use super::bench::TestBench;
+use super::fills::{self, computed_nodes};
+use super::samples::CalibrationSamples;
+use crate::graph::quantize::{Precision, RangeKey, Ranges, masks, ranges};
+use crate::graph::{self, Evaluator, Graph, NodeId, Op, StatePair, Values};
+use pimc_base::error::Context;
+use pimc_base::{Error, Monitor, Result};
+
+/// How many samples must show that the fills may saturate.
+const COMPARED: usize = 8;
+
+/// By node, the least and the greatest value of each channel. Empty for one with masked values.
+pub type ChannelRanges = Vec<Vec<[f32; 2]>>;
+
+/// The ranges to quantize by. On the way, `bench` is shown each sample's results.
+pub fn ranges(
+    graph: &Graph,
+    state: &[StatePair],
+    samples: &CalibrationSamples,
+    precision: Precision,
+    bench: &mut TestBench,
+    monitor: &Monitor,
+) -> Result<(Ranges, ChannelRanges)> {
+    let mut survey = Survey::new(graph, samples, precision);
+    let evaluator = Evaluator::new(graph);
+    for (index, sample) in samples.all.iter().enumerate() {
+        let values = evaluator.run(sample).at(|| samples.label(index))?;
+        survey.add_sample(index, &values)?;
+        bench.expect(index, graph, &values);
+        monitor.progress("calibration samples", index + 1, samples.all.len())?;
+    }
+    let (mut ranges, mut channels) = survey.finish(monitor)?;
+    widen_state(graph, state, &mut ranges, &mut channels);
+    Ok((ranges, channels))
+}
+
+/// What the samples so far show of a graph's nodes.
+struct Survey<'a> {
+    graph: &'a Graph,
+    samples: &'a CalibrationSamples<'a>,
+    precision: Precision,
+    whole: Ranges,
+    /// Without the values that a mask has pushed far out.
+    unmasked: Ranges,
+    /// By node, the mean of [`ranges::usual_magnitude`]. Only under mixed precision.
+    usual_magnitudes: Vec<f64>,
+    channels: ChannelRanges,
+    masked_samples: Vec<usize>,
+    /// The error for the first infinity, which stands unless that turns out to be a fill.
+    infinity: Option<Error>,
+}
+
+impl<'a> Survey<'a> {
+    fn new(graph: &'a Graph, samples: &'a CalibrationSamples, precision: Precision) -> Self {
+        Self {
+            graph,
+            samples,
+            precision,
+            whole: Ranges::default(),
+            unmasked: Ranges::default(),
+            usual_magnitudes: vec![0.0; graph.id_bound()],
+            channels: vec![Vec::new(); graph.id_bound()],
+            masked_samples: Vec::new(),
+            infinity: None,
+        }
+    }
+
+    fn add_sample(&mut self, index: usize, values: &Values) -> Result<()> {
+        let has_masked = fills::masked_nodes(self.graph, values);
+        if has_masked.contains(&true) {
+            self.masked_samples.push(index);
+        }
+        for id in computed_nodes(self.graph) {
+            let own = &values[id.index()];
+            self.note_infinities(index, id, own)?;
+            self.add_values(RangeKey::Tensor(id), own, has_masked[id.index()]);
+            for position in own.chunks(self.graph[id].shape.c) {
+                let points = position.iter().map(|&x| [x as f32; 2]);
+                widen_channels(&mut self.channels[id.index()], points);
+            }
+            self.add_steps(id, values)?;
+            if self.precision == Precision::Mixed {
+                self.usual_magnitudes[id.index()] +=
+                    ranges::usual_magnitude(own) / self.samples.all.len() as f64;
+            }
+        }
+        Ok(())
+    }
+
+    fn note_infinities(&mut self, sample: usize, id: NodeId, values: &[f64]) -> Result<()> {
+        if !values.iter().all(|&value| (value as f32).is_finite()) {
+            let sample = self.samples.label(sample);
+            let name = &self.graph[id].name;
+            let error = Error::Invalid(format!(
+                "{sample}: it makes {name:?} infinite or NaN; leave it out"
+            ));
+            if values.iter().any(|value| value.is_nan()) {
+                return Err(error);
+            }
+            self.infinity.get_or_insert(error);
+        }
+        Ok(())
+    }
+
+    fn add_values(&mut self, key: RangeKey, values: &[f64], has_masked: bool) {
+        self.whole.widen(key, values.iter().copied());
+        let unmasked = values.iter().copied().filter(|&x| !(has_masked && masks::is_masked(x)));
+        self.unmasked.widen(key, unmasked);
+    }
+
+    fn add_steps(&mut self, node: NodeId, values: &Values) -> Result<()> {
+        let Op::Map(expr) = &self.graph[node].op else { return Ok(()) };
+        if !expr.steps.iter().any(ranges::needs_range) {
+            return Ok(());
+        }
+        for (step, range) in graph::step_ranges(self.graph, node, values)?.into_iter().enumerate() {
+            if ranges::needs_range(&expr.steps[step]) {
+                let range = range.map(|end| end.clamp(f32::MIN.into(), f32::MAX.into()));
+                self.add_values(RangeKey::Step { node, step }, &range, false);
+            }
+        }
+        Ok(())
+    }
+
+    /// Chooses between the ranges with and without masked values.
+    fn finish(self, monitor: &Monitor) -> Result<(Ranges, ChannelRanges)> {
+        let Self { graph, samples, precision, whole, unmasked, mut channels, .. } = self;
+        let mut masked = computed_nodes(graph);
+        masked.retain(|&id| whole.of_tensor(id) != unmasked.of_tensor(id));
+        let mut compared = self.masked_samples;
+        if compared.is_empty() {
+            compared.extend(0..samples.all.len());
+        }
+        let compared = compared.iter().take(COMPARED).map(|&index| &samples.all[index]);
+        let mut ranges =
+            match fills::saturating(graph, compared, &masked, unmasked, precision, monitor)? {
+                Some(ranges) => {
+                    masked.iter().for_each(|id| channels[id.index()].clear());
+                    ranges
+                }
+                None => self.infinity.map_or(Ok(whole), Err)?,
+            };
+        if precision == Precision::Mixed {
+            for id in computed_nodes(graph) {
+                ranges.note_outliers(id, self.usual_magnitudes[id.index()]);
+            }
+        }
+        Ok((ranges, channels))
+    }
+}
+
+/// A state's input must hold whatever its output can be.
+fn widen_state(
+    graph: &Graph,
+    state: &[StatePair],
+    ranges: &mut Ranges,
+    channels: &mut ChannelRanges,
+) {
+    for ports in state.iter().filter_map(|pair| graph.state_ports(pair)) {
+        let input = ports.input.node;
+        let output = ports.output.node;
+        if let Some(ends) = ranges.of_tensor(output) {
+            ranges.widen(RangeKey::Tensor(input), ends.into_iter().map(f64::from));
+        }
+        let made = channels[output.index()].clone();
+        if made.len() == channels[input.index()].len() {
+            widen_channels(&mut channels[input.index()], made.into_iter());
+        }
+    }
+}
+
+fn widen_channels(ranges: &mut Vec<[f32; 2]>, others: impl Iterator<Item = [f32; 2]>) {
+    if ranges.is_empty() {
+        return ranges.extend(others);
+    }
+    for (own, [min, max]) in ranges.iter_mut().zip(others) {
+        *own = [own[0].min(min), own[1].max(max)];
+    }
+}

@@ -1,0 +1,80 @@
+//! The steps from a file to a [`Model`].
+
+use super::decoding::{self, CheckedModel};
+use super::import::{self, ImportOptions};
+use super::numerics::RealModel;
+use super::{Calibrated, LoadOptions, Model, quantized, state_names};
+use crate::graph::quantize::Precision;
+use pimc_base::Result;
+use pimc_base::error::Context;
+use pimc_bundle::Numerics;
+use pimc_onnx::Onnx;
+use std::path::Path;
+use std::sync::Arc;
+
+impl Model {
+    /// Reads an ONNX file, and its external data if it has any.
+    pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let path = path.as_ref();
+        read(path, options).at(|| path.display().to_string())
+    }
+}
+
+fn read(path: &Path, options: &LoadOptions) -> Result<Model> {
+    options.monitor.check()?;
+    let mut notices = Vec::new();
+    let mut onnx = Onnx::read(path, &options.for_reading(), &mut notices)?;
+    quantized::expand(&mut onnx)?;
+    import::settle_casts(&mut onnx);
+    let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+    let maps = onnx.maps.clone();
+    let model = from_onnx(name, onnx, options, notices);
+    maps.release();
+    // A file that changed while it was mapped explains any other error, so it is reported first.
+    maps.require_unchanged().and(model)
+}
+
+fn from_onnx(
+    name: String,
+    mut onnx: Onnx,
+    options: &LoadOptions,
+    mut notices: Vec<String>,
+) -> Result<Model> {
+    let pairs = state_names::pairs(&onnx, options, &mut notices)?;
+    onnx.mark_sliding_caches(pairs.iter().map(|pair| &pair.input));
+    let settings = ImportOptions {
+        is_calibrated: options.calibration.is_some() || !options.calibrated.ranges.is_empty(),
+        precision: Precision::EightBit,
+        prepares_floats: false,
+        stored_ranges: &options.calibrated.ranges,
+        state: &pairs,
+        monitor: &options.monitor,
+    };
+    let CheckedModel { onnx, real, stepping } = decoding::prepare(onnx, settings, options)?;
+    let RealModel { imported, precision } = real;
+    let inputs = || onnx.inputs.iter();
+    let model = Model {
+        name,
+        inputs: inputs().map(|input| (input.name.clone(), input.shape.clone())).collect(),
+        input_types: inputs().map(|input| (input.name.clone(), input.kind)).collect(),
+        outputs: onnx.outputs.clone(),
+        original: onnx,
+        graph: imported.graph,
+        host_before: imported.host_before,
+        host_after: imported.host_after,
+        state: imported.state,
+        stepping,
+        numerics: Numerics::Ideal,
+        weight_bits: None,
+        pinned_bits: None,
+        calibrated: Calibrated::default(),
+        samples: Arc::default(),
+        unrounded: None,
+        notices,
+        rounding_notices: 0,
+    };
+    match precision {
+        Some(precision) => model.into_int8(options, precision),
+        None => Ok(model),
+    }
+}

@@ -1,0 +1,119 @@
+//! Samples as the consecutive steps of a model with state: a *stream*.
+
+use super::Model;
+use crate::tokens;
+use crate::tokens::{Progress, Prompt, TokenInputs};
+use pimc_base::error::Tried;
+use pimc_base::npy::ArraySource;
+use pimc_base::tensor::{Array, Arrays};
+use pimc_base::{Monitor, Result, npy, usage};
+use std::collections::BTreeMap;
+
+/// Carries a model's state from each step to the next, however the steps are computed.
+pub struct Steps<'a> {
+    model: &'a Model,
+    /// By the names of the inputs. Empty before the first step has ended.
+    pub state: Arrays,
+}
+
+impl<'a> Steps<'a> {
+    pub fn new(model: &'a Model) -> Self {
+        Self { model, state: Arrays::new() }
+    }
+
+    /// All inputs of the next step. The first starts from zeros, unless its sample has a state.
+    pub fn inputs(&self, sample: &Arrays) -> Arrays {
+        let mut inputs = sample.clone();
+        inputs.extend(self.state.clone());
+        for pair in &self.model.state {
+            let zeros = || Array::zeros(self.model.inputs[&pair.input].clone());
+            inputs.entry(pair.input.clone()).or_insert_with(zeros);
+        }
+        inputs
+    }
+
+    /// Takes the next state out of a step's outputs, and gives the rest.
+    pub fn advance(&mut self, mut outputs: Arrays) -> Arrays {
+        for pair in &self.model.state {
+            if let Some(made) = outputs.remove(&pair.output) {
+                let next = made.last_entries(&self.model.inputs[&pair.input]);
+                self.state.insert(pair.input.clone(), next);
+            }
+        }
+        outputs
+    }
+}
+
+impl Model {
+    /// Samples with all their inputs. A file that leaves out the state holds consecutive steps.
+    pub(super) fn read_whole_samples(
+        &self,
+        source: &ArraySource,
+        monitor: &Monitor,
+    ) -> Result<Vec<Arrays>> {
+        let mut wanted = self.wanted_inputs();
+        if self.state.is_empty() || self.has_state_arrays(source)? {
+            if self.counter().is_some() {
+                usage!(
+                    "{source}: this model's steps rest on the count of tokens before them, so leave \
+                     its caches out, and give consecutive steps"
+                );
+            }
+            return Ok(npy::read_samples(source, &wanted)?.samples);
+        }
+        let shapes = self.step_inputs();
+        wanted.shapes = &shapes;
+        let samples = match self.read_text(source)? {
+            Some(samples) => samples,
+            None => npy::read_samples(source, &wanted)?.samples,
+        };
+        self.as_stream(&samples, monitor)
+    }
+
+    /// Whether a file of samples has arrays for the state too.
+    pub(super) fn has_state_arrays(&self, source: &ArraySource) -> Result<bool> {
+        let is_state = |name: &str| self.state.iter().any(|pair| pair.input == name);
+        Ok(!npy::read_named(source, is_state)?.is_empty())
+    }
+
+    /// Runs the samples as consecutive steps, from the state of the first. Gives each with all its
+    /// inputs.
+    pub(super) fn as_stream(&self, samples: &[Arrays], monitor: &Monitor) -> Result<Vec<Arrays>> {
+        let mut steps = Steps::new(self);
+        let whole = |(done, sample)| {
+            let inputs = steps.inputs(sample);
+            steps.advance(self.reference(&inputs, &[])?);
+            monitor.progress("calibration steps", done + 1, samples.len())?;
+            Ok(inputs)
+        };
+        samples.iter().enumerate().map(whole).collect()
+    }
+
+    /// The steps of a language model, if the file has only their token ids.
+    pub(crate) fn read_text(&self, source: &ArraySource) -> Result<Option<Vec<Arrays>>> {
+        let Some(stepping) = &self.stepping else { return Ok(None) };
+        let roles = &stepping.decoding.inputs;
+        let inputs = TokenInputs::new(roles, &self.inputs, &mut Arrays::new()).ok_unless_fatal()?;
+        let has_floats_alone =
+            roles.len() == 1 && roles.keys().all(|name| self.input_types[name].is_float());
+        let Some(inputs) = inputs.filter(|_| !has_floats_alone) else { return Ok(None) };
+        let others =
+            npy::read_named(source, |name| name != tokens::IDS && roles.contains_key(name))?;
+        if !others.is_empty() {
+            return Ok(None);
+        }
+        let text = Prompt::read(source)?.tokens;
+        if text.is_empty() {
+            usage!("{source}: it has no tokens");
+        }
+        let step = |(count, token)| inputs.step(token, Progress::default().after(count));
+        Ok(Some(text.into_iter().enumerate().map(step).collect()))
+    }
+
+    /// The shapes of the inputs that are no state.
+    fn step_inputs(&self) -> BTreeMap<String, Vec<usize>> {
+        let mut shapes = self.inputs.clone();
+        shapes.retain(|name, _| self.state.iter().all(|pair| pair.input != *name));
+        shapes
+    }
+}
