@@ -1,8 +1,11 @@
 //! Where the time of one sample goes: by core, by layer, and along the critical path.
+//!
+//! The log of a run links each step to the one that held it up, so the critical path is found by walking
+//! back from the step that ends last. The gaps between its steps are the cycles of issue.
 
 use super::chain::Chain;
 use super::decode::Decoded;
-use super::record::{Cause, Log, Moment, Site};
+use super::record::{Cause, Log, Moment, OpId, Step};
 use super::timeline::Timeline;
 use super::{Figures, Ps, TimingModel, ns};
 use pimc_bundle::DebugInfo;
@@ -11,16 +14,21 @@ use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+/// A bundle's figures, and what explains them.
 #[derive(Serialize)]
 pub struct Analysis {
+    /// Whose rules timed it.
     pub model: TimingModel,
+    /// Its latency, interval and energy.
     #[serde(flatten)]
     pub figures: Figures,
     /// The share of the latency for which the global-memory port is busy.
     pub global_memory_busy: f64,
+    /// How busy each core is.
     pub cores: Vec<CoreBusy>,
     /// In the order of the debug information, and empty without it.
     pub layers: Vec<LayerSpan>,
+    /// What sets the latency.
     pub critical_path: CriticalPath,
     /// Only for a bundle in segments.
     #[serde(flatten)]
@@ -30,28 +38,33 @@ pub struct Analysis {
     pub(super) timelines: Vec<Timeline>,
 }
 
-/// Shares of the latency, from 0 to 1.
+/// How busy one core's parts are, as shares of the latency from 0 to 1.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct CoreBusy {
+    /// The core's number.
     pub id: usize,
     /// At least one array group computes.
     pub crossbars: f64,
     /// The vector unit holds an instruction.
     pub vector: f64,
+    /// The scratchpad port is in use.
     pub scratchpad: f64,
     /// The transfer unit holds an instruction, and is not waiting for another core.
     pub transfer: f64,
     /// The transfer unit is waiting for another core.
     pub waiting: f64,
+    /// When its last instruction ends.
     pub end_ns: f64,
 }
 
-/// Both times are zero for a layer with no instructions.
+/// When a layer runs, and what it costs. Both times are zero for a layer with no instructions.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct LayerSpan {
+    /// As in the report.
     pub name: String,
     /// Of its first work on the sample. Work on padding and constants may come earlier.
     pub start_ns: f64,
+    /// Of its last instruction.
     pub end_ns: f64,
     /// Its part of the critical path.
     pub critical_ns: f64,
@@ -70,23 +83,31 @@ pub struct CriticalPath {
     pub verdict: String,
     /// The path in time, cut wherever it changes layer.
     #[serde(skip)]
-    pub segments: Vec<Segment>,
+    pub segments: Vec<PathSpan>,
 }
 
+/// A stretch of the critical path that lies in one layer.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Segment {
+pub struct PathSpan {
+    /// An index into [`Analysis::layers`].
     pub layer: Option<usize>,
+    /// From the start of the sample.
     pub start_ns: f64,
+    /// Where the next begins.
     pub end_ns: f64,
 }
 
+/// The time that the critical path spends on one cause.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct CauseShare {
+    /// What it is spent on.
     pub cause: Cause,
+    /// How long, in all.
     pub ns: f64,
 }
 
 impl Cause {
+    /// In words, as the verdict has it.
     pub fn describe(self) -> &'static str {
         match self {
             Self::CrossbarInput => "reading crossbar inputs from the scratchpad",
@@ -102,11 +123,11 @@ impl Cause {
     }
 }
 
-/// Time on the critical path.
+/// Time on the critical path, by cause, layer and core.
 #[derive(Default)]
-struct Tally(BTreeMap<(Cause, Option<usize>, u32), Ps>);
+struct PathTimes(BTreeMap<(Cause, Option<usize>, u32), Ps>);
 
-impl Tally {
+impl PathTimes {
     /// Totals for each key that `group` gives, largest first.
     fn ranked<Key: Ord + Copy>(
         &self,
@@ -137,39 +158,13 @@ impl Analysis {
         let Log { steps, spans, .. } = log;
         let timeline = Timeline::new(decoded, debug, spans);
 
-        let mut tally = Tally::default();
-        let mut segments = Vec::<Segment>::new();
-        let mut remaining = last.at;
-        let mut add = |cause, site: Site, time: Ps| {
-            let layer = timeline.layer_of(site);
-            *tally.0.entry((cause, layer, site.core)).or_default() += time;
-            let start_ns = ns(remaining - time);
-            let end_ns = ns(remaining);
-            remaining -= time;
-            match segments.last_mut() {
-                Some(later) if later.layer == layer => later.start_ns = start_ns,
-                _ if time > 0 => segments.push(Segment { layer, start_ns, end_ns }),
-                _ => {}
-            }
-        };
-        let mut at = last.at;
-        let mut mark = last.after;
-        let mut site = steps[last.after as usize].site;
-        while mark != 0 {
-            let step = steps[mark as usize];
-            add(Cause::Issue, site, at - step.end);
-            add(step.cause, step.site, step.end - step.start);
-            (at, mark, site) = (step.start, step.after, step.site);
-        }
-        add(Cause::Issue, site, at);
-        segments.reverse();
-
-        let mut layers = layer_spans(&timeline, works_on_sample, &tally);
+        let (path, segments) = walk_back(&steps, last, &timeline);
+        let mut layers = layer_spans(&timeline, works_on_sample, &path);
         layers.iter_mut().zip(&figures.layer_pj).for_each(|(layer, &pj)| layer.energy_pj = pj);
-        let by_cause = tally.ranked(|cause, _, _| Some(cause));
+        let by_cause = path.ranked(|cause, _, _| Some(cause));
         let critical_path = CriticalPath {
             segments,
-            verdict: verdict(&tally, &timeline.layer_names, last.at),
+            verdict: verdict(&path, &timeline.layer_names, last.at),
             by_cause: by_cause
                 .iter()
                 .map(|&(cause, time)| CauseShare { cause, ns: ns(time) })
@@ -195,6 +190,42 @@ impl Analysis {
     }
 }
 
+/// The critical path that ends at `last`.
+fn walk_back(steps: &[Step], last: Moment<u32>, timeline: &Timeline) -> (PathTimes, Vec<PathSpan>) {
+    let mut path = PathTimes::default();
+    let mut spans = Vec::<PathSpan>::new();
+    let mut remaining = last.at;
+    let mut add = |cause, id: OpId, time: Ps| {
+        let layer = timeline.layer_of(id);
+        *path.0.entry((cause, layer, id.core)).or_default() += time;
+        let start_ns = ns(remaining - time);
+        let end_ns = ns(remaining);
+        remaining -= time;
+        match spans.last_mut() {
+            Some(later) if later.layer == layer => later.start_ns = start_ns,
+            _ if time > 0 => spans.push(PathSpan { layer, start_ns, end_ns }),
+            _ => {}
+        }
+    };
+    let mut at = last.at;
+    let mut mark = last.after;
+    let mut id = steps[last.after as usize].id;
+    while mark != 0 {
+        let step = steps[mark as usize];
+        add(Cause::Issue, id, at - step.end);
+        add(step.cause, step.id, step.end - step.start);
+        at = step.start;
+        mark = step.after;
+        id = step.id;
+    }
+    add(Cause::Issue, id, at);
+    debug_assert_eq!(remaining, 0, "the critical path adds up to the latency");
+    spans.reverse();
+
+    (path, spans)
+}
+
+/// Of each core, and of the global-memory port.
 fn busy_shares(decoded: &Decoded, log: &Log, latency: Ps) -> (Vec<CoreBusy>, f64) {
     let share = |time: Ps| time as f64 / latency.max(1) as f64;
     #[derive(Clone, Default)]
@@ -206,7 +237,7 @@ fn busy_shares(decoded: &Decoded, log: &Log, latency: Ps) -> (Vec<CoreBusy>, f64
     let mut totals = vec![Totals::default(); log.spans.len()];
     let mut global = 0;
     for step in &log.steps[1..] {
-        let own = &mut totals[step.site.core as usize];
+        let own = &mut totals[step.id.core as usize];
         match step.cause {
             Cause::CrossbarInput | Cause::Scratchpad => own.port += step.end - step.start,
             Cause::GlobalMemory => global += step.end - step.start,
@@ -240,7 +271,7 @@ fn busy_shares(decoded: &Decoded, log: &Log, latency: Ps) -> (Vec<CoreBusy>, f64
 fn layer_spans(
     timeline: &Timeline,
     works_on_sample: Option<&[Vec<bool>]>,
-    tally: &Tally,
+    path: &PathTimes,
 ) -> Vec<LayerSpan> {
     let span = |(name, extent): (&String, Option<[Ps; 2]>)| {
         let [start_ns, end_ns] = extent.unwrap_or_default().map(ns);
@@ -259,22 +290,22 @@ fn layer_spans(
         .zip(timeline.layer_extents(works_on_sample))
         .map(span)
         .collect();
-    for ((layer, cause), time) in tally.ranked(|cause, layer, _| Some((layer?, cause))) {
+    for ((layer, cause), time) in path.ranked(|cause, layer, _| Some((layer?, cause))) {
         layers[layer].critical_ns += ns(time);
         layers[layer].cause.get_or_insert(cause);
     }
     layers
 }
 
-fn verdict(tally: &Tally, layer_names: &[String], latency: Ps) -> String {
+fn verdict(path: &PathTimes, layer_names: &[String], latency: Ps) -> String {
     let percent = |time: Ps| (100.0 * time as f64 / latency as f64).round();
     // The port's two kinds of work compete with the other causes as one.
     let resource = |cause| if cause == Cause::CrossbarInput { Cause::Scratchpad } else { cause };
-    let Some(&(limit, time)) = tally.ranked(|cause, _, _| Some(resource(cause))).first() else {
+    let Some(&(limit, time)) = path.ranked(|cause, _, _| Some(resource(cause))).first() else {
         return "The programs do no work.".into();
     };
     let what = if limit == Cause::Scratchpad { "the scratchpad port" } else { limit.describe() };
-    let (place, part) = tally.ranked(|_, layer, core| Some(layer.ok_or(core)))[0];
+    let (place, part) = path.ranked(|_, layer, core| Some(layer.ok_or(core)))[0];
     let place = match place {
         Ok(layer) => format!("in layer {}", layer_names[layer]),
         Err(core) => format!("on core {core}"),

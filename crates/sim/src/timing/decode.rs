@@ -1,28 +1,35 @@
-//! Runs the scalar instructions ahead of time, leaving priced work and its dependencies.
+//! Turns each program into priced ops and their dependencies.
+//!
+//! This is done once, for all cores in parallel, and serves every round of every run. Scalar instructions
+//! are executed on the spot and leave only a gap in the ops' `pc`. Each other instruction gets its class,
+//! which has its price, and the distances back to the earlier ops that it conflicts with. When a program
+//! repeats, its first ops follow its last, so their dependencies are found at the end.
 
 use super::class::{OpClass, Signature, Times};
-use super::energy::Control;
-use super::hazards::{Footprint, Operands};
-use super::record::Site;
+use super::control::ControlCounter;
+use super::footprint::Footprint;
+use super::hazards::HazardWindow;
+use super::record::OpId;
+use super::registers::{Operands, Registers};
 use super::ties::TieOrder;
-use super::window::Window;
 use super::{Source, TimingModel, ps};
 use pimc_base::{Error, Monitor, Result};
-use pimc_target::isa::{Instruction, Opcode, REGISTERS, Unit};
-use pimc_target::{Core, CoreId, Leakage, Target, Widths};
+use pimc_target::isa::{Instruction, Opcode, Unit};
+use pimc_target::{Core, CoreId, Leakage, Target};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 /// About seven hours. Four rounds of it, with bits to spare for ordering, fit a [`Ps`].
 const MAX_TOTAL_PS: f64 = 2.5e16;
 
+/// The programs of all cores, ready to be simulated.
 pub struct Decoded<'a> {
     pub programs: &'a dyn Source,
     pub model: TimingModel,
     /// That of the programs, with the model's prices.
     pub target: Target,
     pub monitor: &'a Monitor,
-    pub cores: Vec<Stream>,
+    pub cores: Vec<CoreOps>,
     /// Shared by all cores: with a table each, the simulation mostly waits for the cache.
     pub times: Vec<Times>,
     pub tie_order: TieOrder,
@@ -30,23 +37,25 @@ pub struct Decoded<'a> {
 
 /// One core's program, less its scalar instructions.
 #[derive(Default)]
-pub struct Stream {
+pub struct CoreOps {
     pub ops: Vec<Op>,
     pub classes: Vec<OpClass>,
     /// For each op in turn, how many ops back lie those that it must wait for.
     pub dependencies: Vec<u16>,
     /// The length of the whole program.
     pub instructions: usize,
-    /// Where the chip charges for it.
-    pub control: Option<Control>,
+    /// `None` where control costs no energy.
+    pub control: Option<ControlCounter>,
 }
 
+/// An instruction that is not scalar. There are millions, so it is kept small.
 #[derive(Clone, Copy)]
 pub struct Op {
     /// Its index in the program.
     pub pc: u32,
     /// An index into the shared times; until those are gathered, into the stream's works.
     pub times: u32,
+    /// Its dependencies start where those of the op before end.
     pub dependencies_end: u32,
     /// The array group or the other core.
     pub target: u16,
@@ -54,21 +63,21 @@ pub struct Op {
     pub unit: Unit,
 }
 
-/// An op with all that it takes to run it.
+/// An op with its place and its times looked up.
 #[derive(Clone, Copy)]
-pub struct Job<'a> {
-    pub site: Site,
+pub struct ResolvedOp<'a> {
+    pub id: OpId,
     pub opcode: Opcode,
     pub unit: Unit,
     pub target: u32,
     pub times: &'a Times,
 }
 
-impl<'a> Job<'a> {
+impl<'a> ResolvedOp<'a> {
     #[inline]
-    pub fn new(site: Site, op: Op, times: &'a [Times]) -> Self {
+    pub fn new(id: OpId, op: Op, times: &'a [Times]) -> Self {
         let Op { opcode, unit, target, .. } = op;
-        Self { site, opcode, unit, target: target.into(), times: &times[op.times as usize] }
+        Self { id, opcode, unit, target: target.into(), times: &times[op.times as usize] }
     }
 }
 
@@ -114,10 +123,11 @@ impl<'a> Decoded<'a> {
         self.target.leakage(self.cores.len())
     }
 
-    pub fn job(&self, site: Site) -> Job<'_> {
-        Job::new(site, self.cores[site.core as usize].ops[site.op as usize], &self.times)
+    pub fn resolve(&self, id: OpId) -> ResolvedOp<'_> {
+        ResolvedOp::new(id, self.cores[id.core as usize].ops[id.op as usize], &self.times)
     }
 
+    /// Gives classes of equal times, on whatever core, one entry of the shared table.
     fn gather_times(&mut self) {
         let mut known = FxHashMap::default();
         for stream in &mut self.cores {
@@ -132,11 +142,11 @@ impl<'a> Decoded<'a> {
         }
     }
 
-    /// More than the time of one round with nothing overlapped.
+    /// More than the time of one round with nothing overlapped, in ps.
     fn serial_time(&self) -> f64 {
         let of_class =
             |class: &OpClass| class.price.phases.total().ps() as f64 * class.count as f64;
-        let of_core = |(number, stream): (usize, &Stream)| {
+        let of_core = |(number, stream): (usize, &CoreOps)| {
             let most_to_issue = 8 * self.core(number).costs().cycle().ps() + ps(1.0);
             let work: f64 = stream.classes.iter().map(of_class).sum();
             work + stream.instructions as f64 * most_to_issue as f64
@@ -144,18 +154,19 @@ impl<'a> Decoded<'a> {
         self.cores.iter().enumerate().map(of_core).sum()
     }
 
-    fn stream(&self, number: usize) -> Result<Stream> {
+    fn stream(&self, number: usize) -> Result<CoreOps> {
         let core = self.core(number);
-        let control = (!core.costs().control_is_free()).then(Control::default);
+        assert!(core.rob_size() <= 1 << 15, "slots of the reorder buffer fit 16 bits");
+        let control = (!core.costs().control_is_free()).then(ControlCounter::default);
         let mut decoder = Decoder {
             decoded: self,
             number,
             core,
-            stream: Stream { control, ..Stream::default() },
+            stream: CoreOps { control, ..CoreOps::default() },
             registers: Registers::new(self.model),
             known: FxHashMap::default(),
-            window: Window::new(core.rob_size() - 1),
-            opening: Vec::new(),
+            window: HazardWindow::new(core.rob_size() - 1),
+            first_ops: Vec::new(),
         };
         self.programs.stream(number, &mut |some| {
             self.monitor.check()?;
@@ -169,12 +180,13 @@ struct Decoder<'a> {
     decoded: &'a Decoded<'a>,
     number: usize,
     core: &'a Core,
-    stream: Stream,
+    stream: CoreOps,
     registers: Registers,
+    /// The index of each class.
     known: FxHashMap<Signature, usize>,
-    window: Window,
+    window: HazardWindow,
     /// The first ops, which may wait for the last of the round before.
-    opening: Vec<Footprint>,
+    first_ops: Vec<Footprint>,
 }
 
 impl Decoder<'_> {
@@ -201,8 +213,8 @@ impl Decoder<'_> {
         self.stream.classes[index].count += 1;
         let OpClass { signature, unit, .. } = self.stream.classes[index];
         self.window.push(&footprint, unit);
-        if self.opening.len() < self.window.depth() {
-            self.opening.push(footprint);
+        if self.first_ops.len() < self.window.depth() {
+            self.first_ops.push(footprint);
         } else {
             self.window.dependencies(self.is_strict(), &mut self.stream.dependencies);
         }
@@ -255,65 +267,26 @@ impl Decoder<'_> {
         )))
     }
 
-    /// Finds what the opening ops wait for, by playing them again after the last.
-    fn finish(mut self) -> Stream {
+    /// Finds what the first ops wait for, by playing them again after the last.
+    fn finish(mut self) -> CoreOps {
         let is_strict = self.is_strict();
-        let opening = self.opening.len();
-        let Stream { ops, dependencies, .. } = &mut self.stream;
+        let first_ops = self.first_ops.len();
+        let CoreOps { ops, dependencies, .. } = &mut self.stream;
         // A program shorter than the window fills it with several rounds of itself.
-        let rounds = if ops.len() == opening { self.window.depth() / opening.max(1) } else { 0 };
-        for (footprint, op) in self.opening.iter().zip(&*ops).cycle().take(rounds * opening) {
+        let rounds =
+            if ops.len() == first_ops { self.window.depth() / first_ops.max(1) } else { 0 };
+        for (footprint, op) in self.first_ops.iter().zip(&*ops).cycle().take(rounds * first_ops) {
             self.window.push(footprint, op.unit);
         }
         let mut found = Vec::new();
-        for (footprint, op) in self.opening.iter().zip(ops.iter_mut()) {
+        for (footprint, op) in self.first_ops.iter().zip(ops.iter_mut()) {
             self.window.push(footprint, op.unit);
             self.window.dependencies(is_strict, &mut found);
             op.dependencies_end = found.len() as u32;
         }
-        ops[opening..].iter_mut().for_each(|op| op.dependencies_end += found.len() as u32);
+        ops[first_ops..].iter_mut().for_each(|op| op.dependencies_end += found.len() as u32);
         dependencies.splice(..0, found);
         ops.shrink_to_fit();
         self.stream
-    }
-}
-
-pub struct Registers {
-    values: [i32; REGISTERS],
-    /// As `setbw` last left them.
-    widths: Widths,
-}
-
-impl Registers {
-    pub fn new(model: TimingModel) -> Self {
-        let before_setbw = if model == TimingModel::Strict { 8 } else { 0 };
-        Self { values: [0; REGISTERS], widths: Widths::both(before_setbw) }
-    }
-
-    #[inline]
-    pub fn operands(&self, instruction: &Instruction) -> Operands {
-        let rs2 = if instruction.op.has_rs2() { instruction.arg as usize } else { 0 };
-        [instruction.rd.into(), instruction.rs1.into(), rs2].map(|r| self.values[r % REGISTERS])
-    }
-
-    /// Gives the value written to rd, if one is.
-    #[inline]
-    pub fn execute(&mut self, instruction: &Instruction, [_, rs1, rs2]: Operands) -> Option<i32> {
-        let value = match instruction.op {
-            Opcode::Sldi => instruction.arg,
-            Opcode::Saddi => rs1.wrapping_add(instruction.arg),
-            Opcode::Smuli => rs1.wrapping_mul(instruction.arg),
-            Opcode::Sadd => rs1.wrapping_add(rs2),
-            Opcode::Ssub => rs1.wrapping_sub(rs2),
-            Opcode::Smul => rs1.wrapping_mul(rs2),
-            Opcode::Setbw => {
-                let bits = |field: i32| field.clamp(0, 1024) as u32;
-                self.widths = Widths { input: bits(instruction.a), output: bits(instruction.b) };
-                return None;
-            }
-            _ => return None,
-        };
-        self.values[usize::from(instruction.rd) % REGISTERS] = value;
-        Some(value)
     }
 }

@@ -1,165 +1,137 @@
-//! Which scratchpad bytes an instruction is held to read and write, under each model.
+//! Finds the earlier ops that each op must wait for.
+//!
+//! Two ops conflict if one writes bytes that the other reads or writes. Only ops that can be in the reorder
+//! buffer together matter, so each is compared with the `depth` before it. That is the inner loop of
+//! decoding, and a tree of intervals would not pay for so few. Instead the bounds of recent footprints are
+//! kept as six columns, and compared sixteen at a time in code with no branches, which vectorises.
 
-use super::class::OpClass;
-use pimc_target::isa::{Instruction, Opcode};
-use pimc_target::{Access, Costs, Straddled, Traffic};
+use super::footprint::Footprint;
+use pimc_target::isa::Unit;
 
-/// The bytes from `start` up to, and not including, `end`.
-#[derive(Debug, Clone, Copy)]
-pub struct Range {
-    start: i64,
-    end: i64,
+/// Ops compared at once.
+const LANES: usize = 16;
+/// Ops that are kept past their use before the columns are cut back.
+const SLACK: usize = 1024;
+
+/// The footprints of the latest ops.
+pub struct HazardWindow {
+    /// How many earlier ops can be in flight.
+    depth: usize,
+    /// `depth` in whole lanes. The columns start with this many empty footprints.
+    lookback: usize,
+    /// One for each of [`Footprint::bounds`].
+    columns: [Vec<i32>; 6],
+    units: Vec<Unit>,
 }
 
-impl Range {
-    const NONE: Self = Self { start: i64::MAX, end: i64::MIN };
+impl HazardWindow {
+    pub fn new(depth: usize) -> Self {
+        let lookback = depth.next_multiple_of(LANES);
+        let columns = std::array::from_fn(|_| vec![0; lookback]);
+        Self { depth, lookback, columns, units: vec![Unit::Scalar; lookback] }
+    }
 
-    fn new(start: i64, bytes: u64) -> Self {
-        if bytes == 0 {
-            Self::NONE
-        } else {
-            Self { start, end: start.saturating_add_unsigned(bytes) }
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    #[inline]
+    pub fn push(&mut self, footprint: &Footprint, unit: Unit) {
+        if self.units.len() == self.lookback + SLACK {
+            self.columns.iter_mut().for_each(|column| _ = column.drain(..SLACK));
+            self.units.drain(..SLACK);
         }
-    }
-
-    fn access(self) -> Access {
-        let bytes = self.end.saturating_sub(self.start).max(0) as u64;
-        Access { address: self.start as u64, bytes }
-    }
-
-    /// pimsim-nn counts the byte after a buffer as part of it.
-    fn closed(start: i64, bytes: u64) -> Self {
-        Self::new(start, bytes + 1)
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Footprint {
-    reads: [Range; 2],
-    write: Range,
-}
-
-/// The values of an instruction's rd, rs1 and rs2.
-pub type Operands = [i32; 3];
-
-impl Footprint {
-    const NONE: Self = Self { reads: [Range::NONE; 2], write: Range::NONE };
-
-    /// The start and end of each read, and then of the write.
-    #[inline]
-    pub fn bounds(&self) -> [i32; 6] {
-        let Self { reads: [a, b], write } = self;
-        let bounds = [a.start, a.end, b.start, b.end, write.start, write.end];
-        std::array::from_fn(|k| bounds[k].clamp(i32::MIN.into(), i32::MAX.into()) as i32)
-    }
-
-    #[inline]
-    pub fn straddled(&self, costs: &Costs, traffic: Traffic) -> Straddled {
-        costs.straddled(traffic, self.reads.map(Range::access), self.write.access())
-    }
-
-    /// An address outside a scratchpad of this size, if the instruction touches one.
-    #[inline]
-    pub fn outside(&self, op: Opcode, size: u64) -> Option<i64> {
-        let ranges = [self.reads[0], self.reads[1], self.write];
-        if ranges.iter().all(|range| range.start >= 0 && range.end <= size as i64) {
-            return None;
+        for (column, bound) in self.columns.iter_mut().zip(footprint.bounds()) {
+            column.push(bound);
         }
-        ranges.into_iter().find_map(|Range { start, end }| {
-            // An `mvmul` is charged for whole crossbars, but may truly use a part.
-            let last = if op == Opcode::Mvmul { start } else { end.saturating_sub(1) };
-            [start, last].into_iter().find(|&at| start < end && !(0..size as i64).contains(&at))
-        })
+        self.units.push(unit);
     }
 
-    /// What the instruction really touches. A strided read counts from its first byte to its last.
-    pub fn strict(
-        instruction: &Instruction,
-        operands: Operands,
-        class: &OpClass,
-        rows: u64,
-    ) -> Self {
-        use Opcode::*;
-        let signature = &class.signature;
-        let [rd, rs1, rs2] = operands.map(i64::from);
-        let [at_rd, at_rs1, at_rs2] = instruction.offsets().map(i64::from);
-        let len = u64::from(signature.len);
-        let input = signature.input_bytes();
-        let result = signature.result_bytes();
-        let vector = |base: i64, offset: i64, width: u64| {
-            Range::new(base + offset * width as i64, len * width)
-        };
-        let strided = |first: i64| {
-            let reach = (rs2 * (len as i64 - 1)).saturating_mul(input as i64);
-            let bytes = if len == 0 { 0 } else { reach.unsigned_abs() + input };
-            Range::new(first.saturating_add(reach.min(0)), bytes)
-        };
-        let offset = i64::from(instruction.b);
-        let second =
-            if signature.reads_two_vectors() { vector(rs2, at_rs2, input) } else { Range::NONE };
-        let (first, write) = match signature.op {
-            Mvmul => {
-                (Range::new(rs1, rows * input), Range::new(rd, class.price.traffic.written_bytes))
+    /// Adds to `found` how many ops back lie those that the latest must wait for.
+    #[inline]
+    pub fn dependencies(&self, checks_write_after_write: bool, found: &mut Vec<u16>) {
+        let own = self.units.len() - 1;
+        debug_assert!(own >= self.lookback, "an op has been pushed");
+        let mut vector_found = false;
+        let mut transfer_found = false;
+        self.conflicts(own, checks_write_after_write, |distance| {
+            // These two units finish in order, so the latest op of each stands for the rest.
+            let is_implied = match self.units[own - distance] {
+                Unit::Vector => std::mem::replace(&mut vector_found, true),
+                Unit::Transfer => std::mem::replace(&mut transfer_found, true),
+                _ => false,
+            };
+            if !is_implied {
+                found.push(distance as u16);
             }
-            Vmv => (strided(rs1), vector(rd, 0, result)),
-            Vavg => (strided(rs1 + offset * input as i64), Range::new(rd, result)),
-            Vvdmul => (vector(rs1, at_rs1, input), Range::new(rd, result)),
-            Lmv => (vector(rs1, at_rs1, 1), vector(rd, at_rd, 1)),
-            Ld => (Range::NONE, vector(rd, at_rd, 1)),
-            Lldi | Recv => (Range::NONE, vector(rd, offset, 1)),
-            St => (vector(rs1, at_rs1, 1), Range::NONE),
-            Send => (vector(rs1, offset, 1), Range::NONE),
-            Wait | Sync => return Self::NONE,
-            _ => (vector(rs1, at_rs1, input), vector(rd, at_rd, result)),
-        };
-        Self { reads: [first, second], write }
+        });
     }
 
-    /// What pimsim-nn believes that the instruction touches.
-    pub fn pimsim_nn(
-        instruction: &Instruction,
-        operands: Operands,
-        class: &OpClass,
-        rows: u64,
-    ) -> Self {
-        use Opcode::*;
-        let signature = &class.signature;
-        let [rd, rs1, rs2] = operands.map(i64::from);
-        // Source offsets are selected by the bits of the offset itself.
-        let selected = |by: i32, bit: i32| if by & bit == 0 { 0 } else { i64::from(instruction.b) };
-        let at_rd = selected(instruction.a, 1);
-        let at_rs1 = selected(instruction.b, 2);
-        let at_rs2 = selected(instruction.b, 4);
-        let len = u64::from(signature.len);
-        let input = signature.input_bytes();
-        let output = signature.output_bytes();
-        let source =
-            |base: i64, offset: i64| Range::closed(base + offset * input as i64, len * input);
-        let target = rd + at_rd * signature.result_bytes() as i64;
-        let second = match signature.op {
-            // Their limit is taken for an address.
-            Vrsu | Vrsl => source(rs2, 0),
-            _ if signature.reads_two_vectors() => source(rs2, at_rs2),
-            _ => Range::NONE,
-        };
-        let (first, write) = match signature.op {
-            Mvmul => (
-                Range::closed(rs1, rows * input),
-                Range::closed(rd, class.price.traffic.written_bytes),
-            ),
-            Vavg => (source(rs1, at_rs1), Range::closed(rd, output)),
-            Vvdmul => (source(rs1, at_rs1), Range::closed(rd, len * output)),
-            Vrelu => (source(rs1, at_rs1), Range::closed(target, len * output)),
-            Lmv => (Range::closed(rs1 + at_rs1, 0), Range::closed(rd + at_rd, 0)),
-            Lldi => (Range::NONE, Range::closed(rd + at_rd, 1)),
-            // The local register of these two reads as zero.
-            Ld => (Range::NONE, Range::closed(at_rd, len)),
-            St => (Range::closed(at_rs1, len), Range::NONE),
-            Send => (Range::closed(rs1 + at_rs1, len), Range::NONE),
-            Recv => (Range::NONE, Range::closed(rd + at_rd, len)),
-            Vmv | Wait | Sync => return Self::NONE,
-            _ => (source(rs1, at_rs1), Range::closed(target, len * signature.result_bytes())),
-        };
-        Self { reads: [first, second], write }
+    /// Gives `found` the distance back to each op that conflicts with this one, nearest first.
+    #[inline]
+    fn conflicts(&self, own: usize, checks_write_after_write: bool, mut found: impl FnMut(usize)) {
+        let [a, a_end, b, b_end, write, write_end] = std::array::from_fn(|k| self.columns[k][own]);
+        let overwrite_end = if checks_write_after_write { write_end } else { i32::MIN };
+        for passed in (0..self.depth).step_by(LANES) {
+            let first = own - passed - LANES;
+            let other: [&[i32]; 6] = std::array::from_fn(|k| &self.columns[k][first..][..LANES]);
+            let mut hits = [0u8; LANES];
+            for (lane, hit) in hits.iter_mut().enumerate() {
+                let meets =
+                    |k: usize, start, end| (other[k][lane] < end) & (start < other[k + 1][lane]);
+                let reads_their_result = meets(4, a, a_end) | meets(4, b, b_end);
+                let overwrites_their_input =
+                    meets(0, write, write_end) | meets(2, write, write_end);
+                *hit = u8::from(
+                    reads_their_result | overwrites_their_input | meets(4, write, overwrite_end),
+                );
+            }
+            // The nearest op is the last lane, and so becomes the lowest byte.
+            let mut hits = u128::from_be_bytes(hits);
+            while hits != 0 {
+                let distance = passed + hits.trailing_zeros() as usize / 8 + 1;
+                if distance <= self.depth {
+                    found(distance);
+                }
+                hits &= hits - 1;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::timing::class::{OpClass, Signature};
+    use pimc_target::isa::{Instruction, Opcode};
+    use pimc_target::{Chip, CoreId, Widths};
+
+    /// Enough copies that the columns are cut back, against sets of the bytes that each touches.
+    #[test]
+    fn conflicts_are_those_of_a_comparison_byte_by_byte() {
+        let target = Chip::default().resolve(8, 1).unwrap();
+        for (depth, checks_write_after_write) in [(0, true), (5, false), (16, true), (40, true)] {
+            let mut window = HazardWindow::new(depth);
+            let mut touched = Vec::<(u128, u128)>::new();
+            for nth in 0..2 * SLACK as i32 {
+                let [from, to, len] = [nth * 37 % 101, nth * nth % 113, nth % 7];
+                let copy = Instruction { n: len, ..Instruction::new(Opcode::Lmv) };
+                let signature = Signature::of(&copy, Widths::both(8), 0);
+                let class = OpClass::new(signature, &target, CoreId::new(0), &[]);
+                // No op of the matrix unit stands for another.
+                window.push(&Footprint::strict(&copy, [to, from, 0], &class, 0), Unit::Matrix);
+                let mut found = Vec::new();
+                window.dependencies(checks_write_after_write, &mut found);
+
+                let [read, written] = [from, to].map(|start| ((1u128 << len) - 1) << start);
+                let rewritten = if checks_write_after_write { written } else { 0 };
+                let earlier = (1u16..).zip(touched.iter().rev().take(depth));
+                let conflicts = earlier.filter(|(_, (their_read, their_written))| {
+                    their_written & (read | rewritten) != 0 || their_read & written != 0
+                });
+                assert_eq!(found, Vec::from_iter(conflicts.map(|(back, _)| back)), "op {nth}");
+                touched.push((read, written));
+            }
+        }
     }
 }

@@ -1,27 +1,40 @@
 //! The timing simulator. It reads only programs and a chip; `docs/timing.md` has its rules.
 //!
-//! [`decode`] turns each program into timed work and dependencies, once. [`pipeline`] then plays
-//! one core forward until it needs the outside world, and [`fabric`] is that world.
+//! It computes no values and never steps through cycles. Programs have no branches, so all that does not
+//! depend on time is found once, before the clock starts, and a run only works out when each *op*, an
+//! instruction that is not scalar, starts and ends. Prices come from [`pimc_target::Costs`]; what is
+//! simulated here is the waiting.
+//!
+//! 1. `decode` turns each program into ops. `registers` finds their addresses, `class` their prices,
+//!    and `footprint` and `hazards` the earlier ops that each must wait for.
+//! 2. `pipeline` runs one core until it needs another, and `fabric`, the event loop, joins the cores.
+//!    `links` moves messages where links contend, and `ties` orders equal times as pimsim-nn does.
+//! 3. `record` keeps what a run did. From that come `analysis`, `timeline` and `trace`. `energy` and
+//!    `control` add up the energy.
+//!
+//! [`chain`] joins the times of a model's segments, and [`room`] checks programs against another chip.
 
 mod analysis;
 pub mod chain;
 mod class;
+mod control;
 mod decode;
 mod energy;
 mod fabric;
+mod footprint;
 mod hazards;
+mod links;
 mod pipeline;
 mod record;
+mod registers;
 pub mod room;
 #[cfg(test)]
 mod tests;
 mod ties;
 mod timeline;
 mod trace;
-mod transit;
-mod window;
 
-pub use analysis::{Analysis, CoreBusy};
+pub use analysis::{Analysis, CauseShare, CoreBusy, CriticalPath, LayerSpan, PathSpan};
 pub use energy::ComponentEnergy;
 pub use record::Cause;
 
@@ -31,7 +44,7 @@ use pimc_base::{Monitor, Result};
 use pimc_bundle::{DebugInfo, Manifest, Programs};
 use pimc_target::Target;
 use pimc_target::isa::Instruction;
-use record::{Log, Recorder, Silent};
+use record::{Log, NoRecord, Recorder};
 use serde::Serialize;
 
 /// Whose rules time a program.
@@ -44,6 +57,7 @@ pub enum TimingModel {
     PimsimNn,
 }
 
+/// The time and the energy of a bundle.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Figures {
     /// One sample, alone on the chip.
@@ -54,6 +68,7 @@ pub struct Figures {
     pub energy_pj: f64,
     /// Components in use whose work costs no energy on this chip.
     pub zero_energy: Vec<String>,
+    /// The parts of `energy_pj`.
     pub energy: Vec<ComponentEnergy>,
     /// What static powers in the chip's file would add, were the chip physical.
     pub omitted_leakage_pj: f64,
@@ -63,7 +78,7 @@ pub struct Figures {
 }
 
 impl Figures {
-    /// With what follows from these two, and zero for the rest.
+    /// With the totals of this energy, and zero for the rest.
     fn new(latency_ns: f64, energy: Vec<ComponentEnergy>) -> Self {
         let free = energy.iter().filter(|part| part.in_use && part.dynamic_pj == 0.0);
         Self {
@@ -80,6 +95,7 @@ impl Figures {
 
 /// Programs that come as streams, so that their instructions need never be in memory at once.
 pub trait Source: Sync {
+    /// What they run on. It has at least their cores.
     fn target(&self) -> &Target;
 
     /// For each core, the crossbar count of each of its array groups.
@@ -113,9 +129,10 @@ impl Source for Programs {
     }
 }
 
+/// Simulates the programs once for their latency and energy, and repeated for their interval.
 pub fn measure(programs: &dyn Source, model: TimingModel, monitor: &Monitor) -> Result<Figures> {
     let decoded = Decoded::new(programs, model, monitor)?;
-    Ok(figures(&decoded, &mut Silent, |core| programs.layer_spans(core))?.0)
+    Ok(figures(&decoded, &mut NoRecord, |core| programs.layer_spans(core))?.0)
 }
 
 /// The figures, and where the time goes. Without a manifest, work on padding cannot be told from
@@ -135,18 +152,19 @@ pub fn analyse(
     Ok(Analysis::new(&decoded, debug, on_sample.as_deref(), log, last, figures))
 }
 
+/// Also gives the end of the single run, from which `recorder` can trace the critical path back.
 fn figures<R: Recorder + Send>(
     decoded: &Decoded,
     recorder: &mut R,
     layer_spans: impl Fn(usize) -> Vec<(u32, u32)>,
 ) -> Result<(Figures, record::Moment<R::Mark>)> {
-    let repeated = |rounds| fabric::simulate(decoded, rounds, &mut Silent).map(|end| end.at);
+    let repeated = |rounds| fabric::simulate(decoded, rounds, &mut NoRecord).map(|end| end.at);
     let ((once, twice), four_times) =
         rayon::join(|| (fabric::simulate(decoded, 1, recorder), repeated(2)), || repeated(4));
     let last = once?;
     let twice = twice?;
     let four_times = four_times?;
-    let control_pj = energy::control_pj(decoded)?;
+    let control_pj = control::energy_pj(decoded)?;
     let energy = energy::by_component(decoded, &control_pj, ns(last.at));
     let omitted_mw = decoded.leakage().omitted;
     let figures = Figures {
@@ -159,7 +177,8 @@ fn figures<R: Recorder + Send>(
     Ok((figures, last))
 }
 
-/// Picoseconds. Whole numbers keep clock edges exact.
+/// Picoseconds. Whole numbers keep clock edges exact. The event loop uses bare ones, and not the
+/// saturating [`pimc_target::Time`], since decoding has shown that no sum overflows.
 type Ps = u64;
 
 fn ps(ns: f64) -> Ps {

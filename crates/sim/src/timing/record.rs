@@ -1,4 +1,9 @@
 //! What a run remembers: nothing when only its end matters, or enough to explain it.
+//!
+//! Every time in a run is a [`Moment`], which also carries a *mark* of the step that made it no earlier.
+//! Taking the later of two moments keeps the mark of the later, so the marks form a chain back from the
+//! end of the run: the critical path. A [`Recorder`] chooses the type of marks. Where that is `()`, the
+//! compiler removes all of this, and a plain run pays nothing.
 
 use super::Ps;
 use super::decode::Decoded;
@@ -13,14 +18,19 @@ pub enum Cause {
     CrossbarInput,
     /// The scratchpad port, doing anything else.
     Scratchpad,
+    /// An array group, computing.
     Crossbars,
+    /// The vector unit, computing.
     VectorUnit,
+    /// A message on its way.
     Mesh,
+    /// The port of global memory.
     GlobalMemory,
     /// Scalar instructions, and the cycles between one instruction and the next.
     Issue,
-    /// Between segments.
+    /// Writing weights, between segments.
     Programming,
+    /// Passing tensors to the next chip.
     ChipLink,
 }
 
@@ -45,40 +55,42 @@ impl<Mark: Copy> Moment<Mark> {
 
 /// One op of one core's stream.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Site {
+pub struct OpId {
     pub core: u32,
     pub op: u32,
 }
 
+/// Hears what happens in a run.
 pub trait Recorder {
     type Mark: Copy + Default + Send;
 
     /// Gives the end of a step.
     fn step(
         &mut self,
-        site: Site,
+        id: OpId,
         cause: Cause,
         start: Moment<Self::Mark>,
         length: Ps,
     ) -> Moment<Self::Mark>;
 
     /// An op held its unit for this long.
-    fn ran(&mut self, _: Site, _start: Ps, _end: Ps) {}
+    fn ran(&mut self, _: OpId, _start: Ps, _end: Ps) {}
 
     /// A transfer stood waiting for another core.
-    fn waited(&mut self, _: Site, _length: Ps) {}
+    fn waited(&mut self, _: OpId, _length: Ps) {}
 
     /// This instruction stood still at the point of issue, and the next one in the decoder.
     fn stalled(&mut self, _core: u32, _pc: u32) {}
 }
 
-pub struct Silent;
+/// For a run of which only the end matters.
+pub struct NoRecord;
 
-impl Recorder for Silent {
+impl Recorder for NoRecord {
     type Mark = ();
 
     #[inline]
-    fn step(&mut self, _: Site, _: Cause, start: Moment<()>, length: Ps) -> Moment<()> {
+    fn step(&mut self, _: OpId, _: Cause, start: Moment<()>, length: Ps) -> Moment<()> {
         start.plus(length)
     }
 }
@@ -89,7 +101,7 @@ pub struct Stalls(pub Vec<Vec<u32>>);
 impl Recorder for Stalls {
     type Mark = ();
 
-    fn step(&mut self, _: Site, _: Cause, start: Moment<()>, length: Ps) -> Moment<()> {
+    fn step(&mut self, _: OpId, _: Cause, start: Moment<()>, length: Ps) -> Moment<()> {
         start.plus(length)
     }
 
@@ -108,12 +120,14 @@ pub struct Log {
     pub waiting: Vec<Ps>,
 }
 
+/// An op holds one resource.
 #[derive(Debug, Clone, Copy)]
 pub struct Step {
-    pub site: Site,
+    pub id: OpId,
     pub cause: Cause,
     pub start: Ps,
     pub end: Ps,
+    /// The step that held it up.
     pub after: u32,
 }
 
@@ -127,7 +141,7 @@ impl Log {
         if u32::try_from(most).is_err() || steps.try_reserve_exact(most).is_err() {
             return Err(Error::past_limit("the programs are too long to analyse in memory".into()));
         }
-        steps.push(Step { site: Site::default(), cause: Cause::Issue, start: 0, end: 0, after: 0 });
+        steps.push(Step { id: OpId::default(), cause: Cause::Issue, start: 0, end: 0, after: 0 });
         Ok(Self { steps, waiting: vec![0; spans.len()], spans })
     }
 }
@@ -135,17 +149,17 @@ impl Log {
 impl Recorder for Log {
     type Mark = u32;
 
-    fn step(&mut self, site: Site, cause: Cause, start: Moment<u32>, length: Ps) -> Moment<u32> {
+    fn step(&mut self, id: OpId, cause: Cause, start: Moment<u32>, length: Ps) -> Moment<u32> {
         let end = start.at + length;
-        self.steps.push(Step { site, cause, start: start.at, end, after: start.after });
+        self.steps.push(Step { id, cause, start: start.at, end, after: start.after });
         Moment { at: end, after: (self.steps.len() - 1) as u32 }
     }
 
-    fn ran(&mut self, site: Site, start: Ps, end: Ps) {
-        self.spans[site.core as usize][site.op as usize] = [start, end];
+    fn ran(&mut self, id: OpId, start: Ps, end: Ps) {
+        self.spans[id.core as usize][id.op as usize] = [start, end];
     }
 
-    fn waited(&mut self, site: Site, length: Ps) {
-        self.waiting[site.core as usize] += length;
+    fn waited(&mut self, id: OpId, length: Ps) {
+        self.waiting[id.core as usize] += length;
     }
 }

@@ -136,7 +136,10 @@ fn a_cancelled_monitor_stops_the_simulation() {
     let monitor = Monitor::default();
     let decoded = Decoded::new(&programs, Strict, &monitor).unwrap();
     monitor.cancel();
-    assert!(matches!(fabric::simulate(&decoded, 1, &mut Silent), Err(pimc_base::Error::Cancelled)));
+    assert!(matches!(
+        fabric::simulate(&decoded, 1, &mut NoRecord),
+        Err(pimc_base::Error::Cancelled)
+    ));
     assert!(matches!(Decoded::new(&programs, Strict, &monitor), Err(pimc_base::Error::Cancelled)));
 }
 

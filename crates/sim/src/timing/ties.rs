@@ -3,11 +3,15 @@
 //! Most programs open with a load on many cores at once, and which is served first can shift a short
 //! run by a tenth. pimsim-nn has no rule for it. Its SystemC kernel keeps the times at which processes
 //! will wake in a binary heap, and equal times leave in an order that depends on all that has passed
-//! through the heap, the ticks of the clock included. So the opening of a run is simulated once to
-//! find who sleeps when, and those times are put through such a heap.
+//! through the heap, the ticks of the clock included.
+//!
+//! To agree with it, the opening of a run is simulated once with ties in the order of the cores. That
+//! shows each op as the kernel sees it: a process that sleeps through its steps. Those sleeps and the
+//! clock's ticks are then put through a heap like the kernel's, and the order in which messages leave it
+//! is their rank in the real run. The `strict` model needs none of this.
 
 use super::decode::Decoded;
-use super::record::{Cause, Moment, Recorder, Site};
+use super::record::{Cause, Moment, OpId, Recorder};
 use super::{Ps, fabric};
 use pimc_base::Result;
 use pimc_target::isa::{Opcode, Unit};
@@ -60,15 +64,15 @@ struct Opening<'a> {
 impl Recorder for Opening<'_> {
     type Mark = ();
 
-    fn step(&mut self, site: Site, cause: Cause, start: Moment<()>, length: Ps) -> Moment<()> {
+    fn step(&mut self, id: OpId, cause: Cause, start: Moment<()>, length: Ps) -> Moment<()> {
         let done = start.plus(length);
-        let key = (site.core, site.op);
-        let job = self.decoded.job(site);
+        let key = (id.core, id.op);
+        let op = self.decoded.resolve(id);
         // An op's start is known only at its end, but a core starts at most one in a cycle.
-        if site.op < OPENING_CYCLES as u32 && job.opcode != Opcode::Recv {
+        if id.op < OPENING_CYCLES as u32 && op.opcode != Opcode::Recv {
             let wakes = &mut self.processes.entry(key).or_default().wakes;
             // A unit that computes sleeps through its read and its computation at once.
-            if job.unit != Unit::Transfer && wakes.len() == 1 && cause != Cause::Scratchpad {
+            if op.unit != Unit::Transfer && wakes.len() == 1 && cause != Cause::Scratchpad {
                 wakes.clear();
             }
             wakes.push((done.at, cause));
@@ -76,12 +80,12 @@ impl Recorder for Opening<'_> {
         done
     }
 
-    fn ran(&mut self, site: Site, start: Ps, _end: Ps) {
-        let key = (site.core, site.op);
+    fn ran(&mut self, id: OpId, start: Ps, _end: Ps) {
+        let key = (id.core, id.op);
         if start >= self.end {
             self.processes.remove(&key);
         } else if let Some(process) = self.processes.get_mut(&key) {
-            process.core = site.core;
+            process.core = id.core;
             process.start = start;
         }
     }
@@ -154,8 +158,9 @@ impl KernelHeap {
         let (_, sleeper) = self.0.swap_remove(0);
         let mut at = 0;
         loop {
-            let family = [at, 2 * at + 1, 2 * at + 2].into_iter().filter(|&one| one < self.0.len());
-            match family.min_by_key(|&one| self.0[one].0) {
+            let parent_and_children =
+                [at, 2 * at + 1, 2 * at + 2].into_iter().filter(|&one| one < self.0.len());
+            match parent_and_children.min_by_key(|&one| self.0[one].0) {
                 Some(child) if child != at => {
                     self.0.swap(at, child);
                     at = child;
@@ -163,5 +168,31 @@ impl KernelHeap {
                 _ => return Some(sleeper),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each process sleeps once, on the mesh, from time 0.
+    fn order(wakes: &[Ps]) -> Vec<u32> {
+        let process = |(core, &wake)| Process { core, start: 0, wakes: vec![(wake, Cause::Mesh)] };
+        let ranks = wake_order(&Vec::from_iter((0..).zip(wakes).map(process)), 100, 200);
+        let mut ranked = Vec::from_iter(ranks);
+        ranked.sort_by_key(|&(_, rank)| rank);
+        ranked.into_iter().map(|((_, core), _)| core).collect()
+    }
+
+    #[test]
+    fn different_times_wake_in_their_order() {
+        assert_eq!(order(&[150, 110, 190, 130, 250]), [1, 3, 0, 2]);
+    }
+
+    /// With the clock's next tick, the heap is [0, 2, 1, clock, 3]. Each pop moves the last entry
+    /// to the root, where only the clock sinks: [3, 2, 1, clock], [2, clock, 1], [1, clock].
+    #[test]
+    fn equal_times_wake_in_the_order_of_a_textbook_heap() {
+        assert_eq!(order(&[150; 4]), [0, 3, 2, 1]);
     }
 }

@@ -1,11 +1,12 @@
 //! When each instruction ran, and so when each layer did.
 
 use super::Ps;
-use super::decode::{Decoded, Op, Stream};
-use super::record::Site;
+use super::decode::{CoreOps, Decoded, Op};
+use super::record::OpId;
 use pimc_bundle::DebugInfo;
 use pimc_target::isa::{Opcode, Unit};
 
+/// The ops of one run, each with its times and its layer.
 pub struct Timeline {
     pub layer_names: Vec<String>,
     /// For each core, one entry for each op of its stream.
@@ -15,6 +16,7 @@ pub struct Timeline {
     first_core: usize,
 }
 
+/// What a trace shows of an op.
 #[derive(Clone, Copy)]
 pub struct Label {
     pub op: Opcode,
@@ -36,13 +38,13 @@ pub struct Event {
 impl Timeline {
     pub fn new(decoded: &Decoded, debug: Option<&DebugInfo>, spans: Vec<Vec<[Ps; 2]>>) -> Self {
         let layer_names = debug.map_or(Vec::new(), |debug| debug.layers.clone());
-        let of_core = |(core, stream): (usize, &Stream)| {
+        let of_core = |(core, stream): (usize, &CoreOps)| {
             let mut changes =
                 debug.and_then(|debug| debug.spans.get(core)).into_iter().flatten().peekable();
             let mut layer = None;
             let label = |op: &Op| {
                 while let Some(&(_, next)) = changes.next_if(|change| change.0 <= op.pc) {
-                    layer = ((next as usize) < layer_names.len()).then_some(next);
+                    layer = Some(next).filter(|&next| (next as usize) < layer_names.len());
                 }
                 Label { op: op.opcode, pc: op.pc, target: op.target, layer }
             };
@@ -57,8 +59,8 @@ impl Timeline {
         Self { start, first_core, ..self }
     }
 
-    pub fn layer_of(&self, site: Site) -> Option<usize> {
-        let label = self.labels.get(site.core as usize)?.get(site.op as usize)?;
+    pub fn layer_of(&self, id: OpId) -> Option<usize> {
+        let label = self.labels.get(id.core as usize)?.get(id.op as usize)?;
         label.layer.map(|layer| layer as usize)
     }
 
@@ -83,8 +85,10 @@ impl Timeline {
         for Event { core, span: [start, end], label, .. } in self.events() {
             let Some(layer) = label.layer else { continue };
             let of_core = works_on_sample.map(|cores| &cores[core - self.first_core]);
-            let is_fixed = of_core.is_some_and(|own| own.get(label.pc as usize) != Some(&true));
-            let begin = (is_fixed, label.op.unit() == Unit::Transfer, start);
+            let ignores_sample =
+                of_core.is_some_and(|own| own.get(label.pc as usize) != Some(&true));
+            // Of these, the least is the best evidence of a start.
+            let begin = (ignores_sample, label.op.unit() == Unit::Transfer, start);
             let (first, last) = extents[layer as usize].get_or_insert((begin, end));
             *first = begin.min(*first);
             *last = end.max(*last);

@@ -26,25 +26,25 @@ impl Analysis {
             write!(out, ",\n{}", name(LAYERS, Some(track), &layer.name))?;
             write_span(out, &layer.name, track, [layer.start_ns, layer.end_ns])?;
         }
-        self.write_turns(out)?;
+        self.write_segments(out)?;
         self.write_cores(out)?;
         out.write_all(b"\n]}\n")
     }
 
-    fn write_turns(&self, out: &mut impl Write) -> io::Result<()> {
+    fn write_segments(&self, out: &mut impl Write) -> io::Result<()> {
         let Some(Chain { segments, pipeline }) = &self.chain else { return Ok(()) };
         let track = |chip: usize| self.layers.len() + chip;
         for chip in 0..pipeline.chips {
             write!(out, ",\n{}", name(LAYERS, Some(track(chip)), &format!("chip {chip}")))?;
         }
-        for turn in segments {
-            let programming = [turn.program_start_ns, turn.program_start_ns + turn.program_ns];
-            if turn.program_ns > 0.0 {
-                let title = format!("program {}", turn.folder);
-                write_span(out, &title, track(turn.chip), programming)?;
+        for run in segments {
+            let programming = [run.program_start_ns, run.program_start_ns + run.program_ns];
+            if run.program_ns > 0.0 {
+                let title = format!("program {}", run.folder);
+                write_span(out, &title, track(run.chip), programming)?;
             }
-            let running = [turn.run_start_ns, turn.run_start_ns + turn.run_ns];
-            write_span(out, &format!("run {}", turn.folder), track(turn.chip), running)?;
+            let running = [run.run_start_ns, run.run_start_ns + run.run_ns];
+            write_span(out, &format!("run {}", run.folder), track(run.chip), running)?;
         }
         Ok(())
     }

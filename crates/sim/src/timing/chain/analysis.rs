@@ -1,7 +1,7 @@
 //! Where the time of a batch goes: the segments' analyses, laid end to end.
 
 use super::{Chain, Part, Turn, play};
-use crate::timing::analysis::{CauseShare, CriticalPath, LayerSpan, Segment};
+use crate::timing::analysis::{CauseShare, CriticalPath, LayerSpan, PathSpan};
 use crate::timing::{Analysis, Cause, CoreBusy, ps};
 use pimc_base::Result;
 use pimc_bundle::{Bundle, Segments};
@@ -48,19 +48,19 @@ fn joined(bundle: &Segments, target: &Target, analyses: Vec<Analysis>) -> Result
         chain: None,
         timelines: Vec::new(),
     };
-    for (turn, own) in chain.segments.iter().zip(analyses) {
-        let reading_ns = target.shared_costs().read_global(turn.program_bytes).ns;
+    for (run, own) in chain.segments.iter().zip(analyses) {
+        let reading_ns = target.shared_costs().read_global(run.program_bytes).ns;
         let running_ns = own.global_memory_busy * own.figures.latency_ns * bundle.batch() as f64;
         whole.global_memory_busy +=
             (reading_ns + running_ns) / whole.figures.latency_ns / chain.pipeline.chips as f64;
-        whole.add_cores(turn, &own, turn.chip * cores_per_chip, bundle.batch());
-        whole.add_layers(turn, own, turn.chip * cores_per_chip);
+        whole.add_cores(run, &own, run.chip * cores_per_chip, bundle.batch());
+        whole.add_layers(run, own, run.chip * cores_per_chip);
     }
     Ok(Analysis { chain: Some(chain), ..whole })
 }
 
 /// The parts of the latency. Programming that another chip's work hides is not among them.
-struct Shares {
+struct LatencyParts {
     programming_ns: f64,
     link_ns: f64,
     run_ns: f64,
@@ -69,10 +69,10 @@ struct Shares {
 impl Chain {
     /// One sentence on what dominates.
     pub fn verdict(&self) -> String {
-        let Shares { programming_ns, link_ns, run_ns } = self.shares();
+        let LatencyParts { programming_ns, link_ns, run_ns } = self.latency_parts();
         let mut parts = vec![("computing", run_ns)];
-        parts.extend((programming_ns > 0.0).then_some(("programming", programming_ns)));
-        parts.extend((link_ns > 0.0).then_some(("passing tensors between chips", link_ns)));
+        let others = [("programming", programming_ns), ("passing tensors between chips", link_ns)];
+        parts.extend(others.into_iter().filter(|&(_, ns)| ns > 0.0));
         parts.sort_by(|a, b| b.1.total_cmp(&a.1));
         let percent = |ns: f64| (100.0 * ns / (programming_ns + link_ns + run_ns)).round();
         let rest = parts[1..].iter().map(|&(name, ns)| format!("; {name} takes {}%", percent(ns)));
@@ -84,49 +84,49 @@ impl Chain {
         )
     }
 
-    fn shares(&self) -> Shares {
-        let mut shares = Shares { programming_ns: 0.0, link_ns: 0.0, run_ns: 0.0 };
+    fn latency_parts(&self) -> LatencyParts {
+        let mut latency_parts = LatencyParts { programming_ns: 0.0, link_ns: 0.0, run_ns: 0.0 };
         let mut now_ns = 0.0;
-        for turn in &self.segments {
-            shares.programming_ns += turn.run_start_ns - (now_ns + turn.link_ns);
-            shares.link_ns += turn.link_ns;
-            shares.run_ns += turn.run_ns;
-            now_ns = turn.run_start_ns + turn.run_ns;
+        for run in &self.segments {
+            latency_parts.programming_ns += run.run_start_ns - (now_ns + run.link_ns);
+            latency_parts.link_ns += run.link_ns;
+            latency_parts.run_ns += run.run_ns;
+            now_ns = run.run_start_ns + run.run_ns;
         }
-        shares
+        latency_parts
     }
 }
 
-/// The later samples of a batch are taken to have the causes of the first.
-fn stretch(turn: &Turn, own: &Analysis) -> f64 {
-    if own.figures.latency_ns > 0.0 { turn.run_ns / own.figures.latency_ns } else { 0.0 }
+/// The time of a batch over that of one sample. Its later samples are taken to have the causes of the first.
+fn batch_scale(run: &Turn, own: &Analysis) -> f64 {
+    if own.figures.latency_ns > 0.0 { run.run_ns / own.figures.latency_ns } else { 0.0 }
 }
 
 fn by_cause(chain: &Chain, analyses: &[Analysis]) -> Vec<CauseShare> {
-    let Shares { programming_ns, link_ns, .. } = chain.shares();
+    let LatencyParts { programming_ns, link_ns, .. } = chain.latency_parts();
     let mut totals =
         BTreeMap::from([(Cause::Programming, programming_ns), (Cause::ChipLink, link_ns)]);
-    for (turn, own) in chain.segments.iter().zip(analyses) {
+    for (run, own) in chain.segments.iter().zip(analyses) {
         for share in &own.critical_path.by_cause {
-            *totals.entry(share.cause).or_default() += share.ns * stretch(turn, own);
+            *totals.entry(share.cause).or_default() += share.ns * batch_scale(run, own);
         }
     }
-    let shares = totals.into_iter().map(|(cause, ns)| CauseShare { cause, ns });
-    let mut shares = Vec::from_iter(shares.filter(|share| share.ns > 0.0));
-    shares.sort_by(|a, b| b.ns.total_cmp(&a.ns));
-    shares
+    let latency_parts = totals.into_iter().map(|(cause, ns)| CauseShare { cause, ns });
+    let mut latency_parts = Vec::from_iter(latency_parts.filter(|share| share.ns > 0.0));
+    latency_parts.sort_by(|a, b| b.ns.total_cmp(&a.ns));
+    latency_parts
 }
 
 impl Analysis {
-    fn add_cores(&mut self, turn: &Turn, own: &Self, first_core: usize, batch: usize) {
+    fn add_cores(&mut self, run: &Turn, own: &Self, first_core: usize, batch: usize) {
         let weight = batch as f64 * own.figures.latency_ns / self.figures.latency_ns;
-        let last_sample_ns = turn.run_start_ns + turn.run_ns - own.figures.latency_ns;
+        let last_sample_ns = run.run_start_ns + run.run_ns - own.figures.latency_ns;
         for (whole, core) in self.cores[first_core..].iter_mut().zip(&own.cores) {
             whole.crossbars += weight * core.crossbars;
             whole.vector += weight * core.vector;
             whole.scratchpad += weight * core.scratchpad;
             // Samples that overlap wait less than one alone does.
-            let held = turn.run_ns / self.figures.latency_ns;
+            let held = run.run_ns / self.figures.latency_ns;
             let transfer = held.min(weight * core.transfer);
             whole.transfer += transfer;
             whole.waiting += (held * core.waiting).min(held - transfer);
@@ -136,29 +136,31 @@ impl Analysis {
         }
     }
 
-    fn add_layers(&mut self, turn: &Turn, own: Self, first_core: usize) {
-        let stretch = stretch(turn, &own);
+    fn add_layers(&mut self, run: &Turn, own: Self, first_core: usize) {
+        let batch_scale = batch_scale(run, &own);
         let first_layer = self.layers.len();
-        let later = |ns: f64| ns + turn.run_start_ns;
+        let later = |ns: f64| ns + run.run_start_ns;
         self.layers.extend(own.layers.into_iter().map(|layer| {
             if layer.end_ns > 0.0 {
                 LayerSpan {
                     start_ns: later(layer.start_ns),
                     end_ns: later(layer.end_ns),
-                    critical_ns: layer.critical_ns * stretch,
+                    critical_ns: layer.critical_ns * batch_scale,
                     ..layer
                 }
             } else {
                 layer
             }
         }));
-        self.critical_path.segments.extend(own.critical_path.segments.iter().map(|part| Segment {
-            layer: part.layer.map(|layer| first_layer + layer),
-            start_ns: later(part.start_ns),
-            end_ns: later(part.end_ns),
+        self.critical_path.segments.extend(own.critical_path.segments.iter().map(|part| {
+            PathSpan {
+                layer: part.layer.map(|layer| first_layer + layer),
+                start_ns: later(part.start_ns),
+                end_ns: later(part.end_ns),
+            }
         }));
         let moved =
-            own.timelines.into_iter().map(|one| one.moved(ps(turn.run_start_ns), first_core));
+            own.timelines.into_iter().map(|one| one.moved(ps(run.run_start_ns), first_core));
         self.timelines.extend(moved);
     }
 }

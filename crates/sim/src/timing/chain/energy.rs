@@ -11,10 +11,13 @@ pub fn of_sample(parts: &[Part], chain: &Chain, latency_ns: f64, link_pj: f64) -
     let leak = if first.latency_ns > 0.0 { leaking_ns / first.latency_ns } else { 0.0 };
     let mut energy =
         summed(&Vec::from_iter(parts.iter().map(|part| &part.figures.energy[..])), leak);
-    let program_pj: f64 = chain.segments.iter().map(|turn| turn.program_pj).sum();
-    let writes = chain.segments.iter().any(|turn| turn.written_crossbars > 0);
-    energy.extend(writes.then(|| work("programming", program_pj / batch)));
-    energy.extend((chain.pipeline.chips > 1).then(|| work("chip links", link_pj)));
+    let program_pj: f64 = chain.segments.iter().map(|run| run.program_pj).sum();
+    if chain.segments.iter().any(|run| run.written_crossbars > 0) {
+        energy.push(dynamic_only("programming", program_pj / batch));
+    }
+    if chain.pipeline.chips > 1 {
+        energy.push(dynamic_only("chip links", link_pj));
+    }
     let omitted_leakage_pj = first.omitted_leakage_pj * leak;
     Figures { omitted_leakage_pj, ..Figures::new(latency_ns, energy) }
 }
@@ -34,6 +37,6 @@ fn summed(segments: &[&[ComponentEnergy]], leak: f64) -> Vec<ComponentEnergy> {
     segments[0].iter().enumerate().map(component).collect()
 }
 
-fn work(component: &'static str, dynamic_pj: f64) -> ComponentEnergy {
+fn dynamic_only(component: &'static str, dynamic_pj: f64) -> ComponentEnergy {
     ComponentEnergy { component, dynamic_pj, static_pj: 0.0, in_use: true, parts: Vec::new() }
 }

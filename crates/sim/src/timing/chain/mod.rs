@@ -1,4 +1,12 @@
 //! The time of a bundle in segments, from that of each segment. `docs/segments.md` has the rules.
+//!
+//! Each segment has been simulated alone. A chip runs its segments one after another: it programs the
+//! crossbars that differ, and then runs the whole batch, whose later samples each add the segment's
+//! interval. The next chip starts once the batch's tensors have crossed the link. No instruction is
+//! simulated again.
+//!
+//! `residency` finds what must be programmed, `programming` how long that takes, and `tensors` what waits
+//! in global memory. `energy` and `analysis` join the segments' own.
 
 mod analysis;
 mod energy;
@@ -16,19 +24,25 @@ use programming::Programming;
 use residency::Rewrites;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tensors::Tensors;
+use tensors::LiveTensors;
 
 /// A segment, timed by itself.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
+    /// Its folder and its chip.
     pub entry: &'a SegmentEntry,
+    /// Its array groups and its ports.
     pub manifest: &'a Manifest,
+    /// Those of one sample.
     pub figures: &'a Figures,
 }
 
+/// How a batch passes through the segments of a bundle.
 #[derive(Debug, Clone, Serialize)]
 pub struct Chain {
+    /// In the order in which they run.
     pub segments: Vec<Turn>,
+    /// What holds for all of them.
     pub pipeline: Pipeline,
 }
 
@@ -67,20 +81,22 @@ pub struct Pipeline {
     pub samples_until_worn: Option<f64>,
 }
 
-/// The chain as far as it has been played.
-struct Player<'a> {
+/// The chain as far as it has been simulated.
+struct ChainSimulation<'a> {
     target: &'a Target,
-    tensors: Tensors,
+    tensors: LiveTensors,
     chain: Chain,
+    /// The end of the latest segment.
     now_ns: f64,
     slowest_link_ns: f64,
     link_pj: f64,
-    /// Of one cell, in one batch.
-    most_writes: usize,
+    /// `None` while no cell wears.
+    batches_until_worn: Option<f64>,
 }
 
 /// The latency is that of a whole batch. The interval and the energy are for each sample.
 pub fn play(target: &Target, batch: usize, parts: &[Part]) -> Result<(Figures, Chain)> {
+    assert!(!parts.is_empty() && batch > 0, "a chain has a segment and a sample");
     let target = &target.for_weight_bits(parts[0].manifest.bits)?;
     let pipeline = Pipeline {
         chips: 0,
@@ -89,32 +105,30 @@ pub fn play(target: &Target, batch: usize, parts: &[Part]) -> Result<(Figures, C
         global_bytes: 0,
         samples_until_worn: None,
     };
-    let mut player = Player {
+    let mut simulation = ChainSimulation {
         target,
-        tensors: Tensors::new(parts),
+        tensors: LiveTensors::new(parts),
         chain: Chain { segments: Vec::new(), pipeline },
         now_ns: 0.0,
         slowest_link_ns: 0.0,
         link_pj: 0.0,
-        most_writes: 0,
+        batches_until_worn: None,
     };
     for own in parts.chunk_by(|a, b| a.entry.chip == b.entry.chip) {
-        player.add_chip(own)?;
+        simulation.add_chip(own)?;
     }
-    let Player { mut chain, now_ns, slowest_link_ns, link_pj, most_writes, .. } = player;
-    let batches = target
-        .plain_core()
-        .endurance()
-        .filter(|_| most_writes > 0)
-        .map(|writes| writes / most_writes as f64);
-    chain.pipeline.samples_until_worn = batches.map(|batches| batches.floor() * batch as f64);
+    let ChainSimulation { mut chain, now_ns, slowest_link_ns, link_pj, batches_until_worn, .. } =
+        simulation;
+    chain.pipeline.samples_until_worn =
+        batches_until_worn.map(|batches| batches.floor() * batch as f64);
     let interval_ns =
         chain.pipeline.chip_interval_ns.iter().copied().fold(slowest_link_ns, f64::max);
     let figures = Figures { interval_ns, ..energy::of_sample(parts, &chain, now_ns, link_pj) };
     Ok((figures, chain))
 }
 
-impl Player<'_> {
+impl ChainSimulation<'_> {
+    /// `parts` are all the segments of the next chip.
     fn add_chip(&mut self, parts: &[Part]) -> Result<()> {
         if parts.len() > 1 && !self.target.chip().can_be_reprogrammed() {
             return Err(Error::past_limit(
@@ -123,30 +137,36 @@ impl Player<'_> {
         }
         let first = self.chain.segments.len();
         let batch = self.chain.pipeline.batch;
-        let passage = self.target.shared_costs().between_chips(self.tensors.arriving_at(first));
-        self.slowest_link_ns = self.slowest_link_ns.max(passage.interval_ns);
-        self.link_pj += passage.energy_pj;
+        let transfer = self.target.shared_costs().between_chips(self.tensors.arriving_at(first));
+        self.slowest_link_ns = self.slowest_link_ns.max(transfer.interval_ns);
+        self.link_pj += transfer.energy_pj;
         let rewrites = Rewrites::new(self.target, parts);
-        self.most_writes = self.most_writes.max(rewrites.most_writes());
+        self.batches_until_worn = self
+            .batches_until_worn
+            .into_iter()
+            .chain(rewrites.batches_until_worn(self.target))
+            .reduce(f64::min);
         // The chip programs its first segment while the batch is on its way.
         let mut free_ns = 0.0;
-        let mut link_ns = passage.batch_ns(batch);
+        let mut link_ns = transfer.batch_ns(batch);
         for (part, written) in parts.iter().zip(&rewrites.written) {
             let programming = Programming::new(self.target, written);
-            self.add_turn(part, programming, free_ns, link_ns);
-            (free_ns, link_ns) = (self.now_ns, 0.0);
+            self.add_segment(part, programming, free_ns, link_ns);
+            free_ns = self.now_ns;
+            link_ns = 0.0;
         }
         self.close_chip(first, parts);
         Ok(())
     }
 
-    fn add_turn(&mut self, part: &Part, programming: Programming, free_ns: f64, link_ns: f64) {
+    /// The chip is free to be programmed from `free_ns` on.
+    fn add_segment(&mut self, part: &Part, programming: Programming, free_ns: f64, link_ns: f64) {
         let Part { entry, manifest, figures } = part;
         let cores = manifest.groups.iter().zip(self.target.cores());
         let crossbars =
             cores.flat_map(|(groups, (_, core))| groups.iter().map(|group| group.crossbars(core)));
         let later_samples = (self.chain.pipeline.batch - 1) as f64;
-        let turn = Turn {
+        let run = Turn {
             folder: entry.folder.clone(),
             chip: entry.chip,
             link_ns,
@@ -159,22 +179,23 @@ impl Player<'_> {
             crossbars: crossbars.sum(),
             written_crossbars: programming.crossbars,
         };
-        self.now_ns = turn.run_start_ns + turn.run_ns;
-        self.chain.segments.push(turn);
+        self.now_ns = run.run_start_ns + run.run_ns;
+        self.chain.segments.push(run);
     }
 
+    /// Notes the interval and the global memory of the chip whose segments start at `first`.
     fn close_chip(&mut self, first: usize, parts: &[Part]) {
         let Chain { segments, pipeline } = &mut self.chain;
-        let turns = &segments[first..];
+        let runs = &segments[first..];
         let batch = pipeline.batch;
-        let period: f64 = turns.iter().map(|turn| turn.program_ns + turn.run_ns).sum();
+        let period: f64 = runs.iter().map(|run| run.program_ns + run.run_ns).sum();
         pipeline.chips += 1;
         pipeline.chip_interval_ns.push(match parts {
             [only] => only.figures.interval_ns,
             _ => period / batch as f64,
         });
         let fixed = parts.iter().map(|part| tensors::bytes_besides_ports(part.manifest));
-        let weights = turns.iter().map(|turn| turn.program_bytes);
+        let weights = runs.iter().map(|run| run.program_bytes);
         let live = (first..segments.len()).map(|at| self.tensors.live_in(at)).fold(0, u64::max);
         let bytes =
             fixed.chain(weights).fold(live.saturating_mul(batch as u64), u64::saturating_add);

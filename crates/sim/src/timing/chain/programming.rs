@@ -1,4 +1,7 @@
 //! Writing one segment's weights: out of global memory, over the mesh, and into the cells.
+//!
+//! Each distinct matrix is read from global memory once, and passed from core to core among those that
+//! hold a copy. The port, the mesh and the cores' writers work at once, each serving in order.
 
 use pimc_bundle::Group;
 use pimc_target::{CoreId, LinkLoad, Node, Target, Time};
@@ -13,7 +16,7 @@ pub struct Programming {
 }
 
 /// A matrix, and a core for each of its copies.
-struct Delivery {
+struct MatrixCopies {
     matrix: Group,
     cores: Vec<CoreId>,
 }
@@ -32,7 +35,9 @@ impl Programming {
         let mut total = Self::default();
         let mut port_free = Time::ZERO;
         let mut writers_free = vec![Time::ZERO; written.len()];
-        for Delivery { matrix: Group { rows, cols, bits, .. }, cores } in deliveries(written) {
+        for MatrixCopies { matrix: Group { rows, cols, bits, .. }, cores } in
+            matrices_in_order(written)
+        {
             let price_on = |core| target.core(core).price_programming(rows, cols, bits);
             let bytes = price_on(cores[0]).bytes;
             let reading = shared.read_global(bytes);
@@ -61,21 +66,21 @@ impl Programming {
 }
 
 /// Every core's first matrix, then every core's second, and so on, so that all start early.
-fn deliveries(written: &[Vec<Group>]) -> Vec<Delivery> {
-    let mut deliveries = Vec::new();
+fn matrices_in_order(written: &[Vec<Group>]) -> Vec<MatrixCopies> {
+    let mut matrices_in_order = Vec::new();
     let mut known = FxHashMap::default();
     for nth in 0..written.iter().map(Vec::len).fold(0, usize::max) {
         for (core, own) in written.iter().enumerate() {
             let Some(&matrix) = own.get(nth) else { continue };
             let index = *known.entry(matrix).or_insert_with(|| {
-                deliveries.push(Delivery { matrix, cores: Vec::new() });
-                deliveries.len() - 1
+                matrices_in_order.push(MatrixCopies { matrix, cores: Vec::new() });
+                matrices_in_order.len() - 1
             });
-            deliveries[index].cores.push(CoreId::new(core));
+            matrices_in_order[index].cores.push(CoreId::new(core));
         }
     }
-    deliveries.iter_mut().for_each(|delivery| delivery.cores.sort_unstable());
-    deliveries
+    matrices_in_order.iter_mut().for_each(|copies| copies.cores.sort_unstable());
+    matrices_in_order
 }
 
 impl Mesh {

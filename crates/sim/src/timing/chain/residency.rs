@@ -14,6 +14,7 @@ pub struct Rewrites {
     pub written: Vec<Vec<Vec<Group>>>,
 }
 
+/// Only a matrix that several segments use has a fingerprint.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Matrix<'a> {
     Own { segment: usize, offset: u64 },
@@ -52,10 +53,15 @@ impl Rewrites {
         Self { written }
     }
 
-    /// Of one cell in one batch. Nothing levels the wear, so each write starts at the same cell.
-    pub fn most_writes(&self) -> usize {
-        let of_core = |core: usize| self.written.iter().filter(|own| !own[core].is_empty()).count();
-        (0..self.written[0].len()).map(of_core).fold(0, usize::max)
+    /// Until a cell has reached its endurance. Nothing levels the wear, so each segment that writes
+    /// on a core starts at the same cell.
+    pub fn batches_until_worn(&self, target: &Target) -> Option<f64> {
+        let of_core = |core: usize| {
+            let writes = self.written.iter().filter(|own| !own[core].is_empty()).count();
+            let endurance = target.core(CoreId::new(core)).endurance().filter(|_| writes > 0)?;
+            Some(endurance / writes as f64)
+        };
+        (0..self.written[0].len()).filter_map(of_core).reduce(f64::min)
     }
 }
 
@@ -81,7 +87,8 @@ fn contents<'a>(
     manifest.groups.get(core).into_iter().flatten().map(content).collect()
 }
 
-/// The most used first, and then the widest, as long as there is room.
+/// What can stay on a core of `capacity` crossbars for good. It is chosen greedily: the most used
+/// first, and then the widest, if every segment that does not use it has room to spare.
 fn staying<'a>(needs: &Needs<'a>, capacity: usize) -> BTreeSet<Content<'a>> {
     let mut users = BTreeMap::<Content, Vec<usize>>::new();
     let mut taken = vec![0; needs.len()];
@@ -91,10 +98,10 @@ fn staying<'a>(needs: &Needs<'a>, capacity: usize) -> BTreeSet<Content<'a>> {
             taken[segment] += content.crossbars;
         }
     }
-    let mut wishes = Vec::from_iter(users);
-    wishes.sort_by_key(|(content, users)| Reverse((users.len(), content.crossbars)));
+    let mut candidates = Vec::from_iter(users);
+    candidates.sort_by_key(|(content, users)| Reverse((users.len(), content.crossbars)));
     let mut staying = BTreeSet::new();
-    for (content, users) in wishes {
+    for (content, users) in candidates {
         let others = || (0..needs.len()).filter(|segment| !users.contains(segment));
         if others().all(|segment| taken[segment] + content.crossbars <= capacity) {
             others().for_each(|segment| taken[segment] += content.crossbars);
@@ -102,4 +109,30 @@ fn staying<'a>(needs: &Needs<'a>, capacity: usize) -> BTreeSet<Content<'a>> {
         }
     }
     staying
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Which stay, of matrices that are named by their widths.
+    fn widths_staying(segments: &[&[usize]], capacity: usize) -> Vec<usize> {
+        let need = |&crossbars: &usize| {
+            let matrix = Matrix::Own { segment: 0, offset: crossbars as u64 };
+            (
+                Content { matrix, copy: 0, crossbars },
+                Group { offset: 0, rows: 1, cols: 1, bits: None },
+            )
+        };
+        let needs = Vec::from_iter(segments.iter().map(|own| own.iter().map(need).collect()));
+        staying(&needs, capacity).iter().map(|content| content.crossbars).collect()
+    }
+
+    #[test]
+    fn a_matrix_stays_if_the_other_segments_leave_it_room() {
+        let segments: [&[usize]; 3] = [&[1, 5], &[1, 4], &[2, 3]];
+        assert_eq!(widths_staying(&segments, 5 + 1), [1]);
+        assert_eq!(widths_staying(&segments, 9), [1, 3]);
+        assert_eq!(widths_staying(&segments, 15), [1, 2, 3, 4, 5]);
+    }
 }

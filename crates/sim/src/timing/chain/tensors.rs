@@ -4,43 +4,51 @@ use super::Part;
 use pimc_bundle::{Manifest, Port};
 use std::collections::BTreeMap;
 
-pub struct Tensors(Vec<Life>);
+pub struct LiveTensors(Vec<Lifetime>);
 
-/// `first` and `last` are segments.
-struct Life {
+/// Of one tensor.
+struct Lifetime {
     bytes: u64,
+    /// The segment that first has it as a port,
     first: usize,
+    /// and the last.
     last: usize,
     /// Otherwise the host gives it to each chip that reads it.
     is_made: bool,
 }
 
-impl Tensors {
+impl LiveTensors {
     pub fn new(parts: &[Part]) -> Self {
-        let mut lives = BTreeMap::new();
+        let mut lifetimes = BTreeMap::new();
         for (index, Part { manifest, .. }) in parts.iter().enumerate() {
             for (ports, is_made) in [(&manifest.inputs, false), (&manifest.outputs, true)] {
                 for port in ports {
-                    let life =
-                        Life { bytes: bytes(port, manifest), first: index, last: index, is_made };
-                    lives.entry(&port.name).or_insert(life).last = index;
+                    let lifetime = Lifetime {
+                        bytes: bytes(port, manifest),
+                        first: index,
+                        last: index,
+                        is_made,
+                    };
+                    lifetimes.entry(&port.name).or_insert(lifetime).last = index;
                 }
             }
         }
-        Self(lives.into_values().collect())
+        Self(lifetimes.into_values().collect())
     }
 
     /// The bytes that earlier segments make for this one and for later ones.
     pub fn arriving_at(&self, segment: usize) -> u64 {
-        self.sum(|life| life.is_made && life.first < segment && segment <= life.last)
+        self.sum(|lifetime| {
+            lifetime.is_made && lifetime.first < segment && segment <= lifetime.last
+        })
     }
 
     pub fn live_in(&self, segment: usize) -> u64 {
-        self.sum(|life| (life.first..=life.last).contains(&segment))
+        self.sum(|lifetime| (lifetime.first..=lifetime.last).contains(&segment))
     }
 
-    fn sum(&self, counts: impl Fn(&Life) -> bool) -> u64 {
-        self.0.iter().filter(|life| counts(life)).map(|life| life.bytes).sum()
+    fn sum(&self, counts: impl Fn(&Lifetime) -> bool) -> u64 {
+        self.0.iter().filter(|lifetime| counts(lifetime)).map(|lifetime| lifetime.bytes).sum()
     }
 }
 
