@@ -23,6 +23,9 @@ pub struct Arithmetic {
 impl Arithmetic {
     /// For an int8 bundle.
     pub fn new(bundle: &Bundle, file: &Device, notices: &mut Vec<String>) -> Result<Self> {
+        if let Some(flaw) = file.flaw() {
+            return Err(Error::Usage(format!("the device's {flaw}")));
+        }
         let core = bundle.programs.target.plain_core();
         let own = core.device().cloned().unwrap_or_default();
         let adc_bits = core.device().map(|_| core.adc_bits().min(WIDEST_ADC));

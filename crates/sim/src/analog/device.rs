@@ -5,30 +5,44 @@ use pimc_target::{AdcRange, CellModel, Encoding};
 use serde::Deserialize;
 use std::path::Path;
 
+/// Cells, converters and faults to run with, in place of the chip's own.
+///
 /// A key that is left out has a physical chip's value, and on a logical chip adds no fault.
 #[derive(Debug, Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Device {
+    /// How a signed weight lies in cells.
     pub encoding: Option<Encoding>,
     /// Bits of a weight that one cell holds.
     pub cell_bits: Option<u32>,
     /// Bits of an input that one read applies.
     pub dac_bits: Option<u32>,
+    /// Rows that one read drives.
     pub active_rows: Option<u32>,
     /// Bits of a column's converter, with the sign if it has one.
     pub adc_bits: Option<u32>,
+    /// Where a converter clips.
     pub adc_range: Option<AdcRange>,
+    /// Standard deviation of a cell's programmed level, as a share of its full scale.
     pub programming_variation: Option<f64>,
+    /// Share of cells stuck at their lowest level.
     pub stuck_low: Option<f64>,
+    /// Share of cells stuck at their highest level.
     pub stuck_high: Option<f64>,
+    /// Standard deviation that each read adds to each cell, as a share of its full scale.
     pub read_noise: Option<f64>,
+    /// What the cells are made of.
     pub cell_model: Option<CellModel>,
+    /// How long `pcm` cells have drifted.
     pub seconds_since_programming: Option<f64>,
+    /// Whether the results of `pcm` cells are scaled up by what drift has taken on average.
     pub drift_compensation: Option<bool>,
 }
 
 impl Device {
-    pub fn load(path: &Path) -> Result<Self> {
+    /// Reads a device file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
         let bytes = std::fs::read(path).map_err(|cause| Error::io(path, cause))?;
         let refuse = |cause| Error::io(path, format!("not a device file: {cause}"));
         // As a map first, because serde would also take a list for a struct.
@@ -37,7 +51,8 @@ impl Device {
         device.flaw().map_or(Ok(device), |flaw| Err(Error::io(path, flaw)))
     }
 
-    fn flaw(&self) -> Option<String> {
+    /// The first value that is out of its range.
+    pub(super) fn flaw(&self) -> Option<String> {
         let stuck = self.stuck_low.zip(self.stuck_high).map(|(low, high)| low + high);
         let limits = [
             ("cell_bits", self.cell_bits.map(f64::from), 1.0..=8.0),
