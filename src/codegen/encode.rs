@@ -1,8 +1,8 @@
 //! One operation as an instruction, after the scalar instructions that set its registers.
 
-use super::registers::{ON_RD, ON_RS1, ON_RS2, Reach, Registers, Reuse, Value};
+use super::registers::{BaseOffset, ON_RD, ON_RS1, ON_RS2, Registers, Reuse, Value};
 use crate::graph::StepOp;
-use crate::pim::{Address, Carry, Extent, Grid, Instance, Op, Program, Slot, Spot};
+use crate::pim::{Address, Chunk, Grid, Instance, Location, Movement, Op, Program, Slot};
 use pimc_base::Result;
 use pimc_target::isa::{Instruction, Opcode};
 use pimc_target::{CoreId, Widths};
@@ -39,15 +39,15 @@ impl Encoder {
         use Field::{Exact, Near, Unused};
         let at = |address: Address| {
             // An affine walk never comes back; a uniform operand, or one in a ring, does.
-            let is_affine = matches!(instance.walk(address), Some(Grid::Affine(_)));
+            let is_affine = matches!(instance.table(address), Some(Grid::Affine(_)));
             let number = (*bases.get(address.slot.index())?)? + instance.offset(address);
             Some(Value {
                 number: number as i32,
-                reuse: if is_affine { Reuse::Passing } else { Reuse::Lasting },
+                reuse: if is_affine { Reuse::Unlikely } else { Reuse::Likely },
             })
         };
         let source = |address, widths: Widths| Some(Near(at(address)?, widths.input_bytes()));
-        let number = |number| Exact(Value::lasting(number));
+        let number = |number| Exact(Value::reused(number));
         match *instance.op {
             Op::Mvmul { to, from, group, matrix, relu, widths } => {
                 let record = Instruction {
@@ -79,7 +79,7 @@ impl Encoder {
                 self.push(record, [Exact(at(to)?), Exact(at(from)?), number(1)]);
             }
             Op::Dot { to, left, right, len, widths } => {
-                let reuse = if to.slot == Slot::Scratch { Reuse::Lasting } else { Reuse::Passing };
+                let reuse = if to.slot == Slot::Scratch { Reuse::Likely } else { Reuse::Unlikely };
                 let record = self.computing(Opcode::Vvdmul, len, widths);
                 let to = Value { reuse, ..at(to)? };
                 // A row meets every column in turn, so the one offset goes to the column.
@@ -88,7 +88,7 @@ impl Encoder {
                 };
                 self.push(
                     record,
-                    [Exact(to), near(left, Reuse::Lasting)?, near(right, Reuse::Passing)?],
+                    [Exact(to), near(left, Reuse::Likely)?, near(right, Reuse::Unlikely)?],
                 );
             }
             Op::Copy { to, from, bytes } => self.copy(at(to)?, at(from)?, bytes as i32),
@@ -103,43 +103,46 @@ impl Encoder {
         &mut self,
         program: &Program,
         core: CoreId,
-        carry: Carry,
-        stretch: Extent,
+        movement: Movement,
+        chunk: Chunk,
     ) -> Result<()> {
         use Field::{Near, Unused};
-        let at = |spot: Spot, offset: u32| {
-            Ok(Value { number: (program.address(spot)? + offset) as i32, reuse: Reuse::Passing })
+        let at = |location: Location, offset: u32| {
+            Ok(Value {
+                number: (program.address(location)? + offset) as i32,
+                reuse: Reuse::Unlikely,
+            })
         };
-        let record = |opcode| Instruction { n: stretch.bytes as i32, ..Instruction::new(opcode) };
-        let peer = |spot: Spot| spot.core.index() as i32;
-        match carry {
-            Carry::Copy { from, to } => {
-                self.copy(at(to, stretch.to)?, at(from, stretch.from)?, stretch.bytes as i32)
+        let record = |opcode| Instruction { n: chunk.bytes as i32, ..Instruction::new(opcode) };
+        let peer = |location: Location| location.core.index() as i32;
+        match movement {
+            Movement::Copy { from, to } => {
+                self.copy(at(to, chunk.to)?, at(from, chunk.from)?, chunk.bytes as i32)
             }
-            Carry::Fill { byte, to } => self.fill(at(to, stretch.to)?, byte, stretch.bytes as i32),
-            Carry::Mesh { from, to } if from.core == core => {
-                let source = Near(at(from, stretch.from)?, 1);
+            Movement::Fill { byte, to } => self.fill(at(to, chunk.to)?, byte, chunk.bytes as i32),
+            Movement::Mesh { from, to } if from.core == core => {
+                let source = Near(at(from, chunk.from)?, 1);
                 self.push(
                     Instruction { arg: peer(to), a: ON_RD | ON_RS1, ..record(Opcode::Send) },
                     [source, source, Unused],
                 );
             }
-            Carry::Mesh { from, to } => {
+            Movement::Mesh { from, to } => {
                 let record = Instruction { arg: peer(from), a: ON_RD, ..record(Opcode::Recv) };
-                self.push(record, [Near(at(to, stretch.to)?, 1), Unused, Unused]);
+                self.push(record, [Near(at(to, chunk.to)?, 1), Unused, Unused]);
             }
-            Carry::Load { address, to } => {
-                let rs1 = self.registers.global(address + u64::from(stretch.from), &mut self.out);
+            Movement::Load { address, to } => {
+                let rs1 = self.registers.global(address + u64::from(chunk.from), &mut self.out);
                 self.push(
                     Instruction { rs1, ..record(Opcode::Ld) },
-                    [Near(at(to, stretch.to)?, 1), Unused, Unused],
+                    [Near(at(to, chunk.to)?, 1), Unused, Unused],
                 );
             }
-            Carry::Store { from, address } => {
-                let rd = self.registers.global(address + u64::from(stretch.to), &mut self.out);
+            Movement::Store { from, address } => {
+                let rd = self.registers.global(address + u64::from(chunk.to), &mut self.out);
                 self.push(
                     Instruction { rd, ..record(Opcode::St) },
-                    [Unused, Near(at(from, stretch.from)?, 1), Unused],
+                    [Unused, Near(at(from, chunk.from)?, 1), Unused],
                 );
             }
         }
@@ -173,7 +176,7 @@ impl Encoder {
         let mut registers =
             fields.map(|field| field.value().and_then(|value| self.registers.held(value)));
         if let Some((value, width, flags)) = for_offset(fields, registers) {
-            let Reach { register, offset } =
+            let BaseOffset { register, offset } =
                 self.registers.reaching(value, width, flags, &mut self.out);
             (0..FLAGS.len())
                 .filter(|&n| flags & FLAGS[n] != 0)
@@ -211,7 +214,7 @@ fn for_offset(fields: Fields, held: [Option<u8>; 3]) -> Option<(Value, usize, i3
     };
     let all = || (0..FLAGS.len()).filter_map(lacking);
     let (value, width) =
-        all().find(|(value, _)| value.reuse == Reuse::Passing).or_else(|| all().next())?;
+        all().find(|(value, _)| value.reuse == Reuse::Unlikely).or_else(|| all().next())?;
     let names_it = |&n: &usize| {
         lacking(n).is_some_and(|(other, w)| (other.number, w) == (value.number, width))
     };

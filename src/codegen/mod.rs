@@ -3,7 +3,7 @@
 mod encode;
 mod registers;
 
-use crate::pim::{Burst, CallId, Carry, Op, Program, TaskId, Unit, Unrolling, Work};
+use crate::pim::{CallId, Movement, Op, OpRun, Program, TaskId, Unit, Unrolling, Work};
 use crate::spatial::LayerId;
 use encode::Encoder;
 use pimc_base::{Error, Result};
@@ -28,7 +28,7 @@ pub struct Outline {
     pub spans: Vec<LayerSpan>,
     /// For each task and load, the count of instructions up to its last.
     pub ends: FxHashMap<CallId, u32>,
-    pub checks: Vec<Check>,
+    pub checks: Vec<RangeCheckSite>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -39,7 +39,7 @@ pub struct LayerSpan {
 
 /// An instruction whose first source must lie in the range of a step of a layer's tail.
 #[derive(Debug, Clone, Copy)]
-pub struct Check {
+pub struct RangeCheckSite {
     pub layer: LayerId,
     pub step: u32,
     pub instruction: u32,
@@ -73,8 +73,8 @@ pub fn unroll(program: &Program, core: CoreId, sink: &mut Sink) -> Result<Outlin
         transfers: FxHashMap::default(),
         counts: [0; _],
     };
-    for &burst in &program.schedule.orders[core] {
-        unroller.burst(burst)?;
+    for &op_run in &program.schedule.orders[core] {
+        unroller.op_run(op_run)?;
         if unroller.encoder.out.len() >= CHUNK {
             unroller.flush(sink)?;
         }
@@ -88,32 +88,32 @@ pub fn unroll(program: &Program, core: CoreId, sink: &mut Sink) -> Result<Outlin
 }
 
 impl Unroller<'_> {
-    fn burst(&mut self, burst: Burst) -> Result<()> {
-        let call = self.program.plan.calls[burst.call];
+    fn op_run(&mut self, op_run: OpRun) -> Result<()> {
+        let call = self.program.plan.calls[op_run.call];
         if self.outline.spans.last().is_none_or(|span| span.layer != call.layer) {
             self.outline.spans.push(LayerSpan { start: self.position(), layer: call.layer });
         }
         let has_ended = match call.work {
-            Work::Task(task) => self.compute(task, burst)?,
+            Work::Task(task) => self.compute(task, op_run)?,
             Work::Transfer(transfer) => {
                 let pattern = &self.program.plan.patterns[transfer.pattern];
-                let first = self.transfers.remove(&burst.call).unwrap_or(0);
-                let end = first + usize::from(burst.count);
-                for stretch in (first..end).map(|index| pattern.stretch(index)) {
-                    self.encoder.transfer(self.program, self.core, transfer.carry, stretch)?;
+                let first = self.transfers.remove(&op_run.call).unwrap_or(0);
+                let end = first + usize::from(op_run.count);
+                for chunk in (first..end).map(|index| pattern.chunk(index)) {
+                    self.encoder.transfer(self.program, self.core, transfer.movement, chunk)?;
                 }
-                self.transfers.extend((end < pattern.len()).then_some((burst.call, end)));
-                end == pattern.len() && matches!(transfer.carry, Carry::Load { .. })
+                self.transfers.extend((end < pattern.len()).then_some((op_run.call, end)));
+                end == pattern.len() && matches!(transfer.movement, Movement::Load { .. })
             }
         };
         if has_ended {
-            self.outline.ends.insert(burst.call, self.position());
+            self.outline.ends.insert(op_run.call, self.position());
         }
         Ok(())
     }
 
     /// Says whether the task has ended.
-    fn compute(&mut self, id: TaskId, Burst { unit, count, .. }: Burst) -> Result<bool> {
+    fn compute(&mut self, id: TaskId, OpRun { unit, count, .. }: OpRun) -> Result<bool> {
         let routine = self.program.routine(id);
         let task = self.tasks.entry(id).or_insert_with(|| OpenTask {
             bases: self.program.bases(id).collect(),
@@ -128,7 +128,11 @@ impl Unroller<'_> {
             self.encoder.compute(instance, &task.bases).ok_or_else(unbound)?;
             if let Op::Elementwise { check: Some(step), .. } = *instance.op {
                 let instruction = self.outline.instructions + self.encoder.out.len() as u32 - 1;
-                self.outline.checks.push(Check { layer: routine.layer, step, instruction });
+                self.outline.checks.push(RangeCheckSite {
+                    layer: routine.layer,
+                    step,
+                    instruction,
+                });
             }
         }
         task.left -= u64::from(count);

@@ -24,9 +24,9 @@ pub struct Value {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reuse {
     /// Later steps will want it again.
-    Lasting,
+    Likely,
     /// At most this step will.
-    Passing,
+    Unlikely,
 }
 
 pub struct Registers {
@@ -41,14 +41,14 @@ pub struct Registers {
 
 /// A register, and an offset from it in elements.
 #[derive(Debug, Clone, Copy)]
-pub struct Reach {
+pub struct BaseOffset {
     pub register: u8,
     pub offset: i32,
 }
 
 impl Value {
-    pub fn lasting(number: i32) -> Self {
-        Self { number, reuse: Reuse::Lasting }
+    pub fn reused(number: i32) -> Self {
+        Self { number, reuse: Reuse::Likely }
     }
 }
 
@@ -82,21 +82,21 @@ impl Registers {
         width: usize,
         flags: i32,
         out: &mut Vec<Instruction>,
-    ) -> Reach {
+    ) -> BaseOffset {
         let shift = width.trailing_zeros();
         let fixed = MISREAD_BITS << shift | ((1 << shift) - 1);
         let furthest = to.number - ((flags & MISREAD_BITS) << shift);
         if furthest < 0 || !width.is_power_of_two() {
-            return Reach { register: self.holding(to, out), offset: 0 };
+            return BaseOffset { register: self.holding(to, out), offset: 0 };
         }
         let is_base = |held: i32| {
             (held as u32 <= furthest as u32) & (furthest.wrapping_sub(held) & fixed == 0)
         };
         let register = match self.find(is_base) {
-            Some(base) => self.name(base, Reuse::Passing),
-            None => self.holding(Value::lasting(furthest & fixed), out),
+            Some(base) => self.name(base, Reuse::Unlikely),
+            None => self.holding(Value::reused(furthest & fixed), out),
         };
-        Reach { register, offset: (to.number - self.values[usize::from(register)]) >> shift }
+        BaseOffset { register, offset: (to.number - self.values[usize::from(register)]) >> shift }
     }
 
     /// The even register of a pair that holds `address`.
@@ -118,7 +118,7 @@ impl Registers {
     #[inline]
     fn name(&mut self, register: usize, reuse: Reuse) -> u8 {
         self.named |= 1 << register;
-        let used_at = self.now + if reuse == Reuse::Lasting { HEAD_START } else { 0 };
+        let used_at = self.now + if reuse == Reuse::Likely { HEAD_START } else { 0 };
         self.used_at[register] = self.used_at[register].max(used_at);
         register as u8
     }

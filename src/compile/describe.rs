@@ -2,7 +2,7 @@
 
 use super::data::Data;
 use super::timed::Timed;
-use crate::codegen::{Check, Outline};
+use crate::codegen::{Outline, RangeCheckSite};
 use crate::frontend::Model;
 use crate::graph::{Element, View};
 use crate::pim::{CallId, Job, Slot, Work};
@@ -105,8 +105,8 @@ pub fn debug_info(network: &Network, timed: &Timed) -> Result<DebugInfo> {
 /// Where and when a job's result can be seen.
 fn piece(Timed { program, outlines, .. }: &Timed, job: &Job, call: CallId) -> Result<Piece> {
     let result = match program.plan.calls[call].work {
-        Work::Task(task) => program.plan.tasks[task].spot(Slot::Result),
-        Work::Transfer(transfer) => transfer.carry.to(),
+        Work::Task(task) => program.plan.tasks[task].location(Slot::Result),
+        Work::Transfer(transfer) => transfer.movement.to(),
     };
     let found = result.zip(outlines[job.core].ends.get(&call));
     let (result, &after) = found.ok_or_else(|| Error::Internal(format!("{call} has no result")))?;
@@ -122,7 +122,7 @@ fn piece(Timed { program, outlines, .. }: &Timed, job: &Job, call: CallId) -> Re
 fn range_checks(network: &Network, timed: &Timed) -> Vec<RangeCheck> {
     let mut sites = BTreeMap::<(LayerId, u32), Vec<(u32, u32)>>::new();
     for (core, outline) in timed.outlines.iter_enumerated() {
-        for &Check { layer, step, instruction } in &outline.checks {
+        for &RangeCheckSite { layer, step, instruction } in &outline.checks {
             sites.entry((layer, step)).or_default().push((core.raw(), instruction));
         }
     }

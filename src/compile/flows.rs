@@ -1,7 +1,8 @@
 //! The report's flows, with the bytes that move into each stop.
 
 use crate::pim::{
-    Carry, EdgeId, FlowTensor, FlowTensorKind, Op, Place, Program, Slot, StopId, Transfer, Way,
+    BufferKind, EdgeId, FlowTensor, FlowTensorKind, Movement, Op, Program, Slot, StopId, Transfer,
+    Transport,
 };
 use crate::report::data::{Stop, Tensor, Totals, Traffic};
 use crate::spatial::{LayerId, Mapping, Network};
@@ -22,7 +23,7 @@ struct Entry {
     bytes: u64,
     over_mesh: u64,
     from: Vec<StopId>,
-    via: Vec<Way>,
+    via: Vec<Transport>,
 }
 
 /// Also adds the bytes to `totals`.
@@ -51,14 +52,14 @@ pub fn tensors(
         .flows
         .stops
         .iter_enumerated()
-        .for_each(|(id, at)| flows.entry(at.cargo).or_default().push(id));
-    flows.into_iter().map(|(cargo, stops)| ledger.tensor(cargo, &stops)).collect()
+        .for_each(|(id, at)| flows.entry(at.tensor).or_default().push(id));
+    flows.into_iter().map(|(tensor, stops)| ledger.tensor(tensor, &stops)).collect()
 }
 
 pub fn traffic(Program { plan, .. }: &Program) -> Vec<Traffic> {
     let mut sent = BTreeMap::<_, u64>::new();
-    for Transfer { carry, pattern, .. } in plan.calls.iter().filter_map(|call| call.transfer()) {
-        if let Carry::Mesh { from, to } = carry {
+    for Transfer { movement, pattern, .. } in plan.calls.iter().filter_map(|call| call.transfer()) {
+        if let Movement::Mesh { from, to } = movement {
             *sent.entry([from, to].map(|end| end.core.index())).or_default() +=
                 plan.patterns[pattern].bytes();
         }
@@ -70,31 +71,32 @@ impl Ledger<'_> {
     /// An edge that allows several ways shows those that some block takes.
     fn link(&mut self, id: EdgeId) {
         let edge = &self.program.flows.edges[id];
-        let ways = if edge.ways.len() > 1 { &self.program.plan.taken[id] } else { &edge.ways };
+        let transports =
+            if edge.transports.len() > 1 { &self.program.plan.taken[id] } else { &edge.transports };
         let entry = &mut self.stops[edge.to];
         entry.from.extend((edge.from != edge.to).then_some(edge.from));
-        entry.via.extend(ways);
+        entry.via.extend(transports);
         entry.via.sort_unstable();
         entry.via.dedup();
     }
 
-    fn transfer(&mut self, Transfer { edge, carry, pattern }: Transfer, totals: &mut Totals) {
+    fn transfer(&mut self, Transfer { edge, movement, pattern }: Transfer, totals: &mut Totals) {
         let edge = &self.program.flows.edges[edge];
         let bytes = self.program.plan.patterns[pattern].bytes();
-        match carry {
-            Carry::Fill { .. } => return,
-            Carry::Copy { .. } => {}
-            Carry::Mesh { .. } => {
+        match movement {
+            Movement::Fill { .. } => return,
+            Movement::Copy { .. } => {}
+            Movement::Mesh { .. } => {
                 totals.noc_bytes += bytes;
                 self.stops[edge.to].over_mesh += bytes;
             }
-            Carry::Load { .. } => {
+            Movement::Load { .. } => {
                 totals.global_read_bytes += bytes;
                 self.stops[edge.from].bytes += bytes;
             }
-            Carry::Store { .. } => {
+            Movement::Store { .. } => {
                 totals.global_write_bytes += bytes;
-                let is_spill = self.program.flows.stops[edge.to].stop.home.is_none();
+                let is_spill = self.program.flows.stops[edge.to].stop.layer.is_none();
                 totals.spill_bytes += if is_spill { bytes } else { 0 };
             }
         }
@@ -104,14 +106,14 @@ impl Ledger<'_> {
     fn copies_in_kernels(&mut self) {
         let Program { plan, flows, launches, .. } = self.program;
         for (routine, launch) in plan.routines.iter().zip(launches) {
-            let junction = &flows.layers[routine.layer];
+            let layer_flows = &flows.layers[routine.layer];
             let tasks = launch.lanes.iter().map(|l| l.turns).sum::<usize>();
             for kernel in &routine.kernels {
                 for op in &kernel.body {
                     let &Op::Copy { from, bytes, .. } = op else { continue };
                     let bytes = (bytes * kernel.steps * tasks) as u64;
-                    match junction.made {
-                        _ if junction.gathers_windows() && from.slot == Slot::Operand(0) => {
+                    match layer_flows.made {
+                        _ if layer_flows.gathers_windows() && from.slot == Slot::Operand(0) => {
                             self.gathered(routine.layer, bytes)
                         }
                         made => {
@@ -141,46 +143,46 @@ impl Ledger<'_> {
     fn weights(&mut self, mapping: &Mapping) {
         let (mut all, mut seen) = (BTreeMap::<FlowTensor, u64>::new(), FxHashSet::default());
         for group in self.program.plan.groups.iter().flatten() {
-            let cargo = FlowTensor {
+            let tensor = FlowTensor {
                 layer: mapping.residents[group.resident].owner,
                 kind: FlowTensorKind::Weights,
             };
             let bytes = ((group.rows.len() * group.columns) as u64 * u64::from(group.weight_bits))
                 .div_ceil(8);
-            *all.entry(cargo).or_default() += bytes;
-            *self.sizes.entry(cargo).or_default() += if seen.insert(group) { bytes } else { 0 };
+            *all.entry(tensor).or_default() += bytes;
+            *self.sizes.entry(tensor).or_default() += if seen.insert(group) { bytes } else { 0 };
         }
         for (id, at) in self.program.flows.stops.iter_enumerated() {
-            if let Some(&copies) = all.get(&at.cargo) {
+            if let Some(&copies) = all.get(&at.tensor) {
                 self.stops[id].bytes =
-                    if at.stop.place == Place::Ddr { self.sizes[&at.cargo] } else { copies };
+                    if at.stop.kind == BufferKind::Ddr { self.sizes[&at.tensor] } else { copies };
             }
         }
     }
 
-    fn tensor(&self, cargo: FlowTensor, stops: &[StopId]) -> Tensor {
+    fn tensor(&self, tensor: FlowTensor, stops: &[StopId]) -> Tensor {
         let stop = |&id: &StopId| {
             let at = self.program.flows.stops[id].stop;
             let entry = &self.stops[id];
             Stop {
-                level: at.place.level().into(),
-                buffer: at.place.buffer().into(),
+                level: at.kind.level().into(),
+                buffer: at.kind.buffer().into(),
                 bytes: entry.bytes,
                 noc_bytes: entry.over_mesh,
-                layer: at.home.map(LayerId::index),
+                layer: at.layer.map(LayerId::index),
                 from: entry.from.iter().filter_map(|from| stops.binary_search(from).ok()).collect(),
-                via: entry.via.iter().map(|way| way.name().into()).collect(),
+                via: entry.via.iter().map(|transport| transport.name().into()).collect(),
             }
         };
-        let bytes = match cargo.kind {
+        let bytes = match tensor.kind {
             FlowTensorKind::Result => {
-                Some(self.network.result_bytes(&self.network[cargo.layer]) as u64)
+                Some(self.network.result_bytes(&self.network[tensor.layer]) as u64)
             }
-            _ => self.sizes.get(&cargo).copied(),
+            _ => self.sizes.get(&tensor).copied(),
         };
         Tensor {
-            name: cargo.name(self.network),
-            layer: cargo.layer.index(),
+            name: tensor.name(self.network),
+            layer: tensor.layer.index(),
             bytes,
             flow: stops.iter().map(stop).collect(),
         }

@@ -5,7 +5,7 @@ use super::flows;
 use super::timed::Timed;
 use crate::frontend::{HostPart, Model};
 use crate::options::Objective;
-use crate::pim::Place;
+use crate::pim::BufferKind;
 use crate::report::Versioned;
 use crate::report::data::{
     Bound, BufferSpan, ChipSummary, Core, HostWork, Kernels, Layer, MultiplyAdds, Report, Timing,
@@ -25,7 +25,7 @@ use std::ops::Range;
 struct Share {
     crossbars: usize,
     instructions: u64,
-    buffers: BTreeMap<Place, Range<u64>>,
+    buffers: BTreeMap<BufferKind, Range<u64>>,
     state_bytes: u64,
 }
 
@@ -152,9 +152,9 @@ fn shares(
     for (id, buffer) in program.plan.buffers.iter_enumerated() {
         let start = u64::from(program.address(program.plan.start_of(id))?);
         let end = start + buffer.bytes as u64;
-        let place = program.flows.stops[buffer.stop].stop.place;
+        let place = program.flows.stops[buffer.stop].stop.kind;
         let share = cores[buffer.core].entry(buffer.layer).or_default();
-        share.state_bytes += if place == Place::State { end - start } else { 0 };
+        share.state_bytes += if place == BufferKind::State { end - start } else { 0 };
         let span = share.buffers.entry(place).or_insert(start..end);
         *span = span.start.min(start)..span.end.max(end);
     }
@@ -164,7 +164,7 @@ fn shares(
 fn core(id: CoreId, shares: BTreeMap<LayerId, Share>, timed: &Timed, target: &Target) -> Core {
     let spans = shares.values().flat_map(|share| share.buffers.values());
     let local_bytes = spans.map(|span| span.end).fold(0, u64::max);
-    let span = |(place, span): (Place, Range<u64>)| BufferSpan {
+    let span = |(place, span): (BufferKind, Range<u64>)| BufferSpan {
         buffer: place.buffer().into(),
         address: span.start,
         bytes: span.end - span.start,

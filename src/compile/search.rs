@@ -10,7 +10,7 @@ use super::mapper::Mapper;
 use super::space::{Space, StageOutcome};
 use super::timed::Timed;
 use crate::options::{Effort, Objective, Options};
-use crate::pim::{Context, Draft, Span};
+use crate::pim::{BusySpan, Context, ScheduledPlan};
 use crate::spatial::policy::Strategy;
 use crate::spatial::{self, Mapping, Planner, factors};
 use pimc_base::{Error, Result};
@@ -74,7 +74,7 @@ struct Candidate {
 }
 
 enum Judged {
-    BySchedule(Draft),
+    BySchedule(ScheduledPlan),
     BySimulator(Timed),
 }
 
@@ -155,8 +155,8 @@ impl Search<'_> {
         };
         spatial::size::Size::of(network, &mapping, target).check()?;
         self.options.monitor.check()?;
-        let draft = Context::new(network, &mapping, target, self.options).draft()?;
-        let spans = &draft.schedule.spans;
+        let scheduled = Context::new(network, &mapping, target, self.options).schedule()?;
+        let spans = &scheduled.schedule.spans;
         let stage = |cores: &Vec<CoreId>| StageOutcome {
             cores: cores.len(),
             time: longest(cores.iter().map(|&core| &spans[core])),
@@ -168,9 +168,9 @@ impl Search<'_> {
         let candidate = Candidate {
             strategy: strategy.clone(),
             stages: mapping.stages.iter().map(stage).collect(),
-            operations: draft.plan.operations(),
+            operations: scheduled.plan.operations(),
             time: time.ns(),
-            program: Judged::BySchedule(draft),
+            program: Judged::BySchedule(scheduled),
             mapping,
         };
         Ok(Some(if self.budget.simulates_all { self.simulated(candidate)? } else { candidate }))
@@ -188,8 +188,8 @@ impl Search<'_> {
     fn timed(&self, program: Judged) -> Result<Timed> {
         self.options.monitor.check()?;
         match program {
-            Judged::BySchedule(draft) => {
-                Timed::new(draft, &self.mapper.target, &self.options.monitor)
+            Judged::BySchedule(scheduled) => {
+                Timed::new(scheduled, &self.mapper.target, &self.options.monitor)
             }
             Judged::BySimulator(timed) => Ok(timed),
         }
@@ -215,7 +215,7 @@ impl Search<'_> {
 }
 
 /// The longest that one of these cores spends on a sample.
-fn longest<'a>(spans: impl Iterator<Item = &'a Span>) -> Time {
+fn longest<'a>(spans: impl Iterator<Item = &'a BusySpan>) -> Time {
     spans.map(|span| span.end - span.start).fold(Time::ZERO, Time::max)
 }
 

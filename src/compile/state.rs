@@ -5,7 +5,7 @@ use super::describe::quantization;
 use crate::frontend::Model;
 use crate::graph::StatePair;
 use crate::options::{Objective, Options};
-use crate::pim::{BufferId, Lasting, Program};
+use crate::pim::{BufferId, Persistent, Program};
 use crate::report::Report;
 use crate::report::state::{State, StateTensor, Tokens};
 use crate::spatial::{self, Network, StateId};
@@ -36,9 +36,9 @@ pub fn describe(
     let mut regions: IndexVec<StateId, Vec<Region>> =
         network.states.iter().map(|_| vec![]).collect();
     for (id, buffer) in program.plan.buffers.iter_enumerated() {
-        match buffer.lasting {
-            Some(Lasting::State(state)) => regions[state].push(region(program, id)?),
-            Some(Lasting::Constants { address }) => {
+        match buffer.persistent {
+            Some(Persistent::State(state)) => regions[state].push(region(program, id)?),
+            Some(Persistent::Constants { address }) => {
                 manifest.resident.push(Resident {
                     region: region(program, id)?,
                     offset: data.offset_of(address, network)?,

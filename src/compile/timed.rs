@@ -4,7 +4,7 @@
 //! them is an [`Outline`] of each core: its counts, and where each layer's code lies.
 
 use crate::codegen::{self, Outline, Sink};
-use crate::pim::{ArrayGroup, Draft, Program};
+use crate::pim::{ArrayGroup, Program, ScheduledPlan};
 use index_vec::IndexVec;
 use pimc_base::{Monitor, Result};
 use pimc_sim::timing;
@@ -28,8 +28,8 @@ struct Streams<'a> {
 }
 
 impl Timed {
-    pub fn new(draft: Draft, target: &Target, monitor: &Monitor) -> Result<Self> {
-        let program = Program::new(draft)?;
+    pub fn new(scheduled: ScheduledPlan, target: &Target, monitor: &Monitor) -> Result<Self> {
+        let program = Program::new(scheduled)?;
         monitor.check()?;
         program.check(target)?;
         let crossbars = |group: &ArrayGroup| group.crossbars(target.plain_core().cells()) as u32;

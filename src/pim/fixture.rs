@@ -1,7 +1,8 @@
 //! Small networks for the tests of each pass, mapped by hand so that no policy bears on them.
 
 use super::flow::{self, Flows};
-use super::{Context, Draft, Plan, Program, plan};
+use super::kernel::{self, Kernel, Routine, StepRun};
+use super::{Context, Plan, Program, ScheduledPlan, plan};
 use crate::graph::{
     Axis, Element, Expr, Graph, IndexRule, Linear, Node, NodeId, Op, Operand, PoolKind, Port,
     Shape, StatePair, Step, StepOp, View, WeightFormat, Weights, Window,
@@ -111,6 +112,11 @@ impl Fixture {
         Context::new(&self.network, &self.mapping, &self.target, &self.options)
     }
 
+    /// Keeps the network and the mapping.
+    pub fn retarget(&mut self, chip: &Chip) {
+        self.target = chip.resolve(8, CORES).unwrap();
+    }
+
     pub fn layer(&self, name: &str) -> LayerId {
         self.network.layers.position(|layer| layer.name == name).unwrap()
     }
@@ -124,13 +130,13 @@ impl Fixture {
         plan::plan(&self.context(), &self.flows()).unwrap()
     }
 
-    pub fn draft(&self) -> Draft {
-        self.context().draft().unwrap()
+    pub fn schedule(&self) -> ScheduledPlan {
+        self.context().schedule().unwrap()
     }
 
     /// The program, once it has passed every check.
-    pub fn checked(&self, draft: Draft) -> Result<Program> {
-        let program = Program::new(draft)?;
+    pub fn checked(&self, scheduled: ScheduledPlan) -> Result<Program> {
+        let program = Program::new(scheduled)?;
         program.check(&self.target)?;
         program.check_dataflow(&self.network, &self.mapping)?;
         Ok(program)
@@ -161,6 +167,18 @@ impl Fixture {
         let resident =
             self.mapping.residents.push(Resident { owner, layout, copies, cores: core_ids(cores) });
         self.mapping.layers.push(Placement::Crossbars { resident, tile });
+    }
+}
+
+/// A routine that runs `body` once.
+pub fn routine_of(body: Vec<kernel::Op>) -> Routine {
+    Routine {
+        layer: LayerId::new(0),
+        core: CoreId::new(0),
+        kernels: vec![Kernel { steps: 1, body, ..Kernel::default() }].into(),
+        runs: vec![StepRun { kernel: 0.into(), steps: 0..1 }],
+        scratch_bytes: 0,
+        constants: [].into(),
     }
 }
 

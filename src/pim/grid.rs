@@ -37,7 +37,7 @@ pub struct Cell {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Extent {
+pub struct GridSize {
     pub steps: usize,
     pub lanes: usize,
 }
@@ -91,12 +91,12 @@ impl Grid {
         }
     }
 
-    pub fn from_rule(rule: Affine, extent: Extent) -> Result<Self> {
-        if !rule.reaches(extent) {
+    pub fn from_rule(rule: Affine, size: GridSize) -> Result<Self> {
+        if !rule.reaches(size) {
             return Err(Error::Internal(format!("the grid `{}` overflows", Self::Affine(rule))));
         }
         let is_flat = |slope: i64, count: usize| slope == 0 || count <= 1;
-        Ok(if is_flat(rule.per_step, extent.steps) && is_flat(rule.per_lane, extent.lanes) {
+        Ok(if is_flat(rule.per_step, size.steps) && is_flat(rule.per_lane, size.lanes) {
             Self::Uniform(rule.base)
         } else {
             Self::Affine(rule)
@@ -153,16 +153,16 @@ impl Affine {
             per_lane: beside.map_or(Some(0), |value| value.checked_sub(base))?,
         };
         let steps = columns.iter().map(Vec::len).max()?;
-        rule.reaches(Extent { steps, lanes: columns.len() }).then_some(rule)
+        rule.reaches(GridSize { steps, lanes: columns.len() }).then_some(rule)
     }
 
     /// Whether every cell, and every sum on the way to it, fits an `i64`.
-    fn reaches(self, extent: Extent) -> bool {
+    fn reaches(self, size: GridSize) -> bool {
         let travel = |slope: i64, count: usize| {
             u128::from(slope.unsigned_abs()) * count.saturating_sub(1) as u128
         };
         let moved =
-            travel(self.per_step, extent.steps).saturating_add(travel(self.per_lane, extent.lanes));
+            travel(self.per_step, size.steps).saturating_add(travel(self.per_lane, size.lanes));
         moved.saturating_add(self.base.unsigned_abs().into()) <= i64::MAX as u128
     }
 }
@@ -229,8 +229,8 @@ mod tests {
     #[test]
     fn a_rule_that_overflows_is_refused() {
         let rule = Affine { base: 1, per_step: i64::MAX / 2, per_lane: 0 };
-        assert!(Grid::from_rule(rule, Extent { steps: 3, lanes: 9 }).is_ok());
-        let error = Grid::from_rule(rule, Extent { steps: 4, lanes: 1 }).unwrap_err();
+        assert!(Grid::from_rule(rule, GridSize { steps: 3, lanes: 9 }).is_ok());
+        let error = Grid::from_rule(rule, GridSize { steps: 4, lanes: 1 }).unwrap_err();
         assert!(error.to_string().contains("overflows"), "{error}");
     }
 

@@ -1,8 +1,21 @@
-//! From a mapping to what every core does: flows, then the plan, then the schedule.
+//! The back end: from a mapping to what every core does, and in which order.
 //!
-//! The flows say where each tensor goes. The plan cuts layers into tasks, whose routines are rolled
-//! kernels, and makes buffers and transfers from the flows. The schedule orders every operation and
-//! gives every buffer its address.
+//! ```text
+//! Network + Mapping ─flow→ Flows ─plan→ Plan ─schedule→ Schedule ─program→ Program
+//! ```
+//!
+//! | Module | What it decides |
+//! |---|---|
+//! | [`flow`] | Which buffers each tensor passes through, and by which transports |
+//! | [`plan`] | Every task, buffer and transfer, with no time or address yet |
+//! | [`kernel`] | The operations of a task, as rolled loops that tiles of one shape share |
+//! | [`grid`] | How a table of addresses is stored small |
+//! | [`schedule`] | Each core's order of operations, each buffer's address, and spills |
+//! | [`program`] | The addresses of each routine's tasks, as grids for code generation |
+//! | [`check`] | Nothing: it proves the result right |
+//! | [`print`] | The text forms for `--emit` |
+//!
+//! It knows no registers and no opcodes, which are the business of `codegen`.
 
 mod check;
 #[cfg(test)]
@@ -14,40 +27,36 @@ mod plan;
 pub mod print;
 mod program;
 mod schedule;
-#[cfg(test)]
-mod tests;
 
-pub use flow::{EdgeId, FlowTensor, FlowTensorKind, Flows, Place, StopId, Way};
+pub use flow::{BufferKind, EdgeId, FlowTensor, FlowTensorKind, Flows, StopId, Transport};
 pub use grid::Grid;
 pub use kernel::{Address, Instance, Op, Slot, Unit, Unrolling};
 pub use plan::{
-    ArrayGroup, BufferId, CallId, Carry, Extent, Job, Lasting, Plan, Spot, TaskId, Transfer, Work,
+    ArrayGroup, BufferId, CallId, Chunk, Job, Location, Movement, Persistent, Plan, TaskId,
+    Transfer, Work,
 };
 pub use program::Program;
-pub use schedule::{Burst, Schedule, Span};
+pub use schedule::{BusySpan, OpRun, Schedule};
 
 use crate::options::Options;
 use crate::spatial::{Mapping, Network};
 use pimc_base::Result;
 use pimc_base::limits::{INSTRUCTIONS, TRANSFERS};
-use pimc_target::{Costs, Target};
+use pimc_target::{Core, Target};
 
-/// A scheduled plan, which is all that the search needs in order to judge a mapping.
-pub struct Draft {
+/// All that the search needs in order to judge a mapping.
+pub struct ScheduledPlan {
     pub flows: Flows,
     pub plan: Plan,
     pub schedule: Schedule,
 }
 
+/// What every pass of the back end reads.
 pub struct Context<'a> {
     network: &'a Network,
     mapping: &'a Mapping,
     target: &'a Target,
     options: &'a Options,
-    costs: &'a Costs,
-    cores: usize,
-    /// Buffers start at multiples of this many bytes.
-    alignment: usize,
 }
 
 impl<'a> Context<'a> {
@@ -57,33 +66,32 @@ impl<'a> Context<'a> {
         target: &'a Target,
         options: &'a Options,
     ) -> Self {
-        Self {
-            network,
-            mapping,
-            target,
-            options,
-            costs: target.plain_core().costs(),
-            cores: target.core_count(),
-            alignment: target.plain_core().alignment(network.bits.div_ceil(8) as usize),
-        }
+        Self { network, mapping, target, options }
     }
 
-    pub fn draft(&self) -> Result<Draft> {
-        self.draft_from(flow::analyse(self))
+    /// Runs the passes, up to the schedule.
+    pub fn schedule(&self) -> Result<ScheduledPlan> {
+        self.schedule_flows(flow::analyse(self))
     }
 
-    fn draft_from(&self, mut flows: Flows) -> Result<Draft> {
+    fn schedule_flows(&self, mut flows: Flows) -> Result<ScheduledPlan> {
         let mut plan = plan::plan(self, &flows)?;
         TRANSFERS.check((plan.calls.len() - plan.tasks.len()) as u64)?;
         INSTRUCTIONS.check(plan.operations())?;
         let schedule = schedule::schedule(self, &mut flows, &mut plan)?;
-        Ok(Draft { flows, plan, schedule })
+        Ok(ScheduledPlan { flows, plan, schedule })
     }
 
-    /// What a buffer takes of a scratchpad. An element is left free after it, since pimsim-nn takes
+    /// What a buffer takes of its scratchpad. An element is left free after it, since pimsim-nn takes
     /// buffers that touch to overlap.
-    fn place_for(&self, bytes: usize) -> usize {
-        (bytes + self.element_bytes()).next_multiple_of(self.alignment)
+    fn reserved_bytes(&self, buffer: &plan::Buffer) -> usize {
+        let alignment = self.alignment(self.target.core(buffer.core));
+        (buffer.bytes + self.element_bytes()).next_multiple_of(alignment)
+    }
+
+    /// A core's buffers start at multiples of this many bytes.
+    fn alignment(&self, core: &Core) -> usize {
+        core.alignment(self.element_bytes())
     }
 
     /// The bytes of the narrowest element.

@@ -1,6 +1,8 @@
 //! The text forms of a program's flows, kernels and schedule, for `--emit`.
 
-use super::{Burst, CallId, Carry, EdgeId, Program, Slot, Spot, StopId, Unit, Way, Work};
+use super::{
+    CallId, EdgeId, Location, Movement, OpRun, Program, Slot, StopId, Transport, Unit, Work,
+};
 use crate::spatial::Network;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -8,17 +10,17 @@ use std::io::{self, Write};
 /// Each edge of each tensor, with the ways that it allows.
 pub fn flows(program: &Program, network: &Network, out: &mut impl Write) -> io::Result<()> {
     let flows = &program.flows;
-    let mut by_cargo = BTreeMap::<_, Vec<EdgeId>>::new();
+    let mut by_tensor = BTreeMap::<_, Vec<EdgeId>>::new();
     for (id, edge) in flows.edges.iter_enumerated() {
-        by_cargo.entry(flows.stops[edge.to].cargo).or_default().push(id);
+        by_tensor.entry(flows.stops[edge.to].tensor).or_default().push(id);
     }
-    for (cargo, edges) in by_cargo {
-        writeln!(out, "{} {:?}", cargo.layer, cargo.name(network))?;
+    for (tensor, edges) in by_tensor {
+        writeln!(out, "{} {:?}", tensor.layer, tensor.name(network))?;
         for edge in edges.into_iter().map(|id| &flows.edges[id]) {
-            let ways: Vec<_> = edge.ways.iter().copied().map(Way::name).collect();
+            let transports: Vec<_> = edge.transports.iter().copied().map(Transport::name).collect();
             let from = stop(program, edge.from);
             let to = stop(program, edge.to);
-            writeln!(out, "  {from} -> {to}: {}", ways.join(", "))?;
+            writeln!(out, "  {from} -> {to}: {}", transports.join(", "))?;
         }
     }
     Ok(())
@@ -37,9 +39,9 @@ pub fn kernels(program: &Program, network: &Network, out: &mut impl Write) -> io
         for (id, kernel) in routine.kernels.iter_enumerated() {
             writeln!(out, "  {id} {} x{}", kernel.name, kernel.steps)?;
             kernel
-                .walks
+                .offset_tables
                 .iter_enumerated()
-                .try_for_each(|(id, walk)| writeln!(out, "    {id} = {walk}"))?;
+                .try_for_each(|(id, table)| writeln!(out, "    {id} = {table}"))?;
             kernel.body.iter().try_for_each(|op| writeln!(out, "    {op}"))?;
         }
     }
@@ -53,7 +55,7 @@ pub fn schedule(program: &Program, out: &mut impl Write) -> io::Result<()> {
     {
         writeln!(out, "{core}")?;
         let mut described = rustc_hash::FxHashSet::default();
-        for &Burst { call, unit, count } in order {
+        for &OpRun { call, unit, count } in order {
             let unit = match unit {
                 Unit::Transfer => "transfer",
                 Unit::Vector => "vector",
@@ -71,9 +73,14 @@ pub fn schedule(program: &Program, out: &mut impl Write) -> io::Result<()> {
 
 fn describe(program: &Program, call: CallId) -> String {
     let plan = &program.plan;
-    let at = |spot: Spot| {
-        let address = program.address(spot).map_or("nowhere".into(), |address| address.to_string());
-        format!("{} at {address} of {}", stop(program, plan.buffers[spot.buffer].stop), spot.core)
+    let at = |location: Location| {
+        let address =
+            program.address(location).map_or("nowhere".into(), |address| address.to_string());
+        format!(
+            "{} at {address} of {}",
+            stop(program, plan.buffers[location.buffer].stop),
+            location.core
+        )
     };
     let transfer = match plan.calls[call].work {
         Work::Task(task) => {
@@ -81,18 +88,18 @@ fn describe(program: &Program, call: CallId) -> String {
         }
         Work::Transfer(transfer) => transfer,
     };
-    let ends = match transfer.carry {
-        Carry::Copy { from, to } | Carry::Mesh { from, to } => {
+    let ends = match transfer.movement {
+        Movement::Copy { from, to } | Movement::Mesh { from, to } => {
             format!("{} -> {}", at(from), at(to))
         }
-        Carry::Load { address, to } => format!("DDR at {address} -> {}", at(to)),
-        Carry::Store { from, address } => format!("{} -> DDR at {address}", at(from)),
-        Carry::Fill { byte, to } => format!("{byte} -> {}", at(to)),
+        Movement::Load { address, to } => format!("DDR at {address} -> {}", at(to)),
+        Movement::Store { from, address } => format!("{} -> DDR at {address}", at(from)),
+        Movement::Fill { byte, to } => format!("{byte} -> {}", at(to)),
     };
-    format!("{} {}, {ends}", transfer.carry.way().name(), plan.patterns[transfer.pattern])
+    format!("{} {}, {ends}", transfer.movement.transport().name(), plan.patterns[transfer.pattern])
 }
 
 fn stop(program: &Program, id: StopId) -> String {
     let stop = program.flows.stops[id].stop;
-    stop.home.map_or(stop.place.buffer().into(), |layer| format!("{layer}.{}", stop.place.buffer()))
+    stop.layer.map_or(stop.kind.buffer().into(), |layer| format!("{layer}.{}", stop.kind.buffer()))
 }

@@ -3,7 +3,7 @@
 use super::grid::{Grid, Interval};
 use super::kernel::{Routine, Slot};
 use super::plan::{RoutineId, Task};
-use super::{Draft, Flows, Plan, Schedule, Spot, TaskId};
+use super::{Flows, Location, Plan, Schedule, ScheduledPlan, TaskId};
 use index_vec::{IndexVec, index_vec};
 use pimc_base::{Error, Result};
 use pimc_target::{Cells, CoreId};
@@ -49,14 +49,14 @@ struct Turn {
 
 /// Over the grids of all kernels.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct GridSizes {
+pub struct GridStats {
     /// Steps times lanes.
     pub cells: u64,
     pub stored: u64,
 }
 
 impl Program {
-    pub fn new(Draft { flows, plan, schedule }: Draft) -> Result<Self> {
+    pub fn new(ScheduledPlan { flows, plan, schedule }: ScheduledPlan) -> Result<Self> {
         let mut runs: IndexVec<RoutineId, Vec<TaskId>> = index_vec![vec![]; plan.routines.len()];
         plan.tasks.iter_enumerated().for_each(|(id, task)| runs[task.routine].push(id));
         let turns = index_vec![Turn::default(); plan.tasks.len()];
@@ -89,9 +89,9 @@ impl Program {
     }
 
     #[inline]
-    pub fn address(&self, spot: Spot) -> Result<u32> {
-        let missing = || Error::Internal(format!("{} has no address", spot.buffer));
-        Ok(self.schedule.addresses[spot.buffer].ok_or_else(missing)? + spot.offset)
+    pub fn address(&self, location: Location) -> Result<u32> {
+        let missing = || Error::Internal(format!("{} has no address", location.buffer));
+        Ok(self.schedule.addresses[location.buffer].ok_or_else(missing)? + location.offset)
     }
 
     pub fn routine(&self, task: TaskId) -> &Routine {
@@ -99,16 +99,16 @@ impl Program {
     }
 
     /// An operand is a slot's base plus a walk. Those that differ only by a constant count as one.
-    pub fn grid_sizes(&self, cells: Cells) -> GridSizes {
-        let mut sizes = GridSizes::default();
+    pub fn grid_sizes(&self, cells: Cells) -> GridStats {
+        let mut sizes = GridStats::default();
         for (routine, launch) in self.plan.routines.iter().zip(&self.launches) {
-            let walks = routine.kernels.iter().flat_map(|kernel| &kernel.walks);
+            let offset_tables = routine.kernels.iter().flat_map(|kernel| &kernel.offset_tables);
             let bases = launch.bases.iter().flatten().map(|base| &base.grid);
-            sizes.stored += bases.chain(walks).map(|g| g.stored() as u64).sum::<u64>();
+            sizes.stored += bases.chain(offset_tables).map(|g| g.stored() as u64).sum::<u64>();
             let tasks: usize = launch.lanes.iter().map(|lane| lane.turns).sum();
             for kernel in &routine.kernels {
                 let addresses = kernel.body.iter().flat_map(|op| op.addresses(cells));
-                let operands: FxHashSet<_> = addresses.map(|at| (at.slot, at.walk)).collect();
+                let operands: FxHashSet<_> = addresses.map(|at| (at.slot, at.table)).collect();
                 sizes.cells += (operands.len() * kernel.steps * tasks) as u64;
             }
         }
@@ -119,7 +119,7 @@ impl Program {
         let firsts: Vec<&Task> = lanes.iter().map(|tasks| &self.plan.tasks[tasks[0]]).collect();
         let base = |slot: Slot| match slot {
             Slot::Groups => Ok(self.has_groups(firsts[0]).then(|| first_groups(&firsts))),
-            _ => firsts[0].spot(slot).map(|_| self.base(lanes, slot)).transpose(),
+            _ => firsts[0].location(slot).map(|_| self.base(lanes, slot)).transpose(),
         };
         let lane =
             |(first, tasks): (&&Task, &&[TaskId])| Lane { core: first.core, turns: tasks.len() };
@@ -149,7 +149,7 @@ impl Program {
     fn starts(&self, lanes: &[&[TaskId]], slot: Slot) -> Result<Vec<Vec<i64>>> {
         let start = |&task: &TaskId| {
             let unbound = || Error::Internal(format!("a task lacks its {slot}"));
-            Ok(self.address(self.plan.tasks[task].spot(slot).ok_or_else(unbound)?)?.into())
+            Ok(self.address(self.plan.tasks[task].location(slot).ok_or_else(unbound)?)?.into())
         };
         lanes.iter().map(|tasks| tasks.iter().map(start).collect()).collect()
     }

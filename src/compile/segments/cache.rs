@@ -151,7 +151,7 @@ impl CompiledSegment {
         monitor.check()?;
         let options = Options { monitor: monitor.clone(), ..self.options.clone() };
         let Artifacts { network, mapping, target, .. } = &self.artifacts;
-        Program::new(Context::new(network, mapping, target, &options).draft()?)
+        Program::new(Context::new(network, mapping, target, &options).schedule()?)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Each buffer has its bytes of the scratchpad to itself, from its first use to its last.
 
 use super::{Activity, broken};
-use crate::pim::{BufferId, CallId, Program, Slot, Spot, TaskId, Transfer, Work};
+use crate::pim::{BufferId, CallId, Location, Program, Slot, TaskId, Transfer, Work};
 use pimc_base::Result;
 use pimc_target::CoreId;
 use rustc_hash::FxHashMap;
@@ -15,7 +15,7 @@ type LiveRanges = FxHashMap<BufferId, RangeInclusive<usize>>;
 struct Occupant {
     buffer: BufferId,
     end: u64,
-    last_burst: usize,
+    last_op_run: usize,
 }
 
 pub fn check(
@@ -27,14 +27,14 @@ pub fn check(
 ) -> Result<()> {
     let mut live = LiveRanges::with_capacity_and_hasher(activities.len(), Default::default());
     live.extend(persistent.iter().map(|&buffer| (buffer, 0..=usize::MAX)));
-    for Activity { call, bursts } in activities {
+    for Activity { call, op_runs } in activities {
         match program.plan.calls[*call].work {
             Work::Task(task) => check_bases(program, *call, task)?,
             Work::Transfer(transfer) => check_bounds(program, *call, transfer)?,
         }
         for one in program.plan.uses_on(*call, core) {
-            let range = live.entry(one.spot.buffer).or_insert(bursts.clone());
-            *range = *range.start().min(bursts.start())..=*range.end().max(bursts.end());
+            let range = live.entry(one.location.buffer).or_insert(op_runs.clone());
+            *range = *range.start().min(op_runs.start())..=*range.end().max(op_runs.end());
         }
     }
     check_disjoint(program, core, live, capacity)
@@ -43,7 +43,7 @@ pub fn check(
 /// Code generation takes a task's addresses from its routine's grids, and not from its buffers.
 fn check_bases(program: &Program, call: CallId, task: TaskId) -> Result<()> {
     for (slot, base) in Slot::all().zip(program.bases(task)) {
-        let own = program.plan.tasks[task].spot(slot).map(|spot| program.address(spot));
+        let own = program.plan.tasks[task].location(slot).map(|location| program.address(location));
         if slot != Slot::Groups && base != own.transpose()?.map(i64::from) {
             return Err(broken(format!("the grid of {slot} misses the buffer of {call}")));
         }
@@ -53,9 +53,10 @@ fn check_bases(program: &Program, call: CallId, task: TaskId) -> Result<()> {
 
 fn check_bounds(program: &Program, call: CallId, transfer: Transfer) -> Result<()> {
     let pattern = &program.plan.patterns[transfer.pattern];
-    let last = pattern.stretch(pattern.len() - 1);
-    for (side, start) in [(transfer.carry.from(), last.from), (transfer.carry.to(), last.to)] {
-        if let Some(Spot { buffer, offset, .. }) = side
+    let last = pattern.chunk(pattern.len() - 1);
+    for (side, start) in [(transfer.movement.from(), last.from), (transfer.movement.to(), last.to)]
+    {
+        if let Some(Location { buffer, offset, .. }) = side
             && (offset + start + last.bytes) as usize > program.plan.buffers[buffer].bytes
         {
             return Err(broken(format!("{call} overruns {buffer}")));
@@ -68,10 +69,10 @@ fn check_bounds(program: &Program, call: CallId, transfer: Transfer) -> Result<(
 /// addresses, which must be dead by then.
 fn check_disjoint(program: &Program, core: CoreId, live: LiveRanges, capacity: u64) -> Result<()> {
     let mut live = Vec::from_iter(live);
-    live.sort_unstable_by_key(|(buffer, bursts)| (*bursts.start(), *buffer));
+    live.sort_unstable_by_key(|(buffer, op_runs)| (*op_runs.start(), *buffer));
     // By first byte.
     let mut occupants = BTreeMap::<u64, Occupant>::new();
-    for (buffer, bursts) in live {
+    for (buffer, op_runs) in live {
         let start = u64::from(program.address(program.plan.start_of(buffer))?);
         let end = start + program.plan.buffers[buffer].bytes as u64;
         if end > capacity {
@@ -80,14 +81,14 @@ fn check_disjoint(program: &Program, core: CoreId, live: LiveRanges, capacity: u
         while let Some((&other_start, other)) = occupants.range(..end).next_back()
             && other.end > start
         {
-            if other.last_burst >= *bursts.start() {
+            if other.last_op_run >= *op_runs.start() {
                 let address = start.max(other_start);
                 let other = other.buffer;
                 return Err(broken(format!("{buffer} and {other} overlap on {core} at {address}")));
             }
             occupants.remove(&other_start);
         }
-        occupants.insert(start, Occupant { buffer, end, last_burst: *bursts.end() });
+        occupants.insert(start, Occupant { buffer, end, last_op_run: *op_runs.end() });
     }
     Ok(())
 }

@@ -22,17 +22,17 @@ pub fn check(
     let plan = &program.plan;
     let places: FxHashMap<CallId, u32> = calls.iter().copied().zip(0..).collect();
     let mut activities: Vec<_> =
-        calls.iter().map(|&call| Activity { call, bursts: 0..=0 }).collect();
+        calls.iter().map(|&call| Activity { call, op_runs: 0..=0 }).collect();
     let mut done = vec![Counts::default(); calls.len()];
-    for (index, burst) in program.schedule.orders[core].iter().enumerate() {
-        let Some(&place) = places.get(&burst.call) else {
-            return Err(broken(format!("{core} runs {}, a call of another core", burst.call)));
+    for (index, op_run) in program.schedule.orders[core].iter().enumerate() {
+        let Some(&place) = places.get(&op_run.call) else {
+            return Err(broken(format!("{core} runs {}, a call of another core", op_run.call)));
         };
         let done = &mut done[place as usize];
-        let bursts = &mut activities[place as usize].bursts;
-        let first = if *done == Counts::default() { index } else { *bursts.start() };
-        *bursts = first..=index;
-        done[burst.unit as usize] += u64::from(burst.count);
+        let op_runs = &mut activities[place as usize].op_runs;
+        let first = if *done == Counts::default() { index } else { *op_runs.start() };
+        *op_runs = first..=index;
+        done[op_run.unit as usize] += u64::from(op_run.count);
     }
     for (&call, done) in calls.iter().zip(done) {
         let expected = match plan.calls[call].work {

@@ -1,7 +1,7 @@
 //! One order of all cores' operations, in which each `send` meets its `recv`.
 
 use super::broken;
-use crate::pim::{Burst, Program};
+use crate::pim::{OpRun, Program};
 use index_vec::{IndexVec, index_vec};
 use pimc_base::Result;
 use pimc_target::CoreId;
@@ -9,7 +9,7 @@ use pimc_target::CoreId;
 /// How far a core has come in its order.
 #[derive(Clone, Copy, Default)]
 struct Cursor {
-    burst: usize,
+    op_run: usize,
     /// The operations of that burst that have run.
     done: u16,
 }
@@ -20,27 +20,27 @@ struct Cursor {
 /// Otherwise it waits for the peer to come. A core that is left waiting at the end is deadlocked.
 pub fn in_global_order(
     program: &Program,
-    mut visit: impl FnMut(CoreId, Burst) -> Result<()>,
+    mut visit: impl FnMut(CoreId, OpRun) -> Result<()>,
 ) -> Result<()> {
     let orders = &program.schedule.orders;
     let mut cursors: IndexVec<CoreId, Cursor> = index_vec![Cursor::default(); orders.len()];
     let next = |cursors: &IndexVec<CoreId, Cursor>, core: CoreId| {
-        let burst = *orders[core].get(cursors[core].burst)?;
-        Some(Burst { count: burst.count - cursors[core].done, ..burst })
+        let op_run = *orders[core].get(cursors[core].op_run)?;
+        Some(OpRun { count: op_run.count - cursors[core].done, ..op_run })
     };
     let mut runnable: Vec<CoreId> = orders.indices().rev().collect();
     while let Some(core) = runnable.pop() {
         while let Some(own) = next(&cursors, core) {
             let Some(peer) = program.plan.cores(own.call).find(|&other| other != core) else {
                 visit(core, own)?;
-                cursors[core].burst += 1;
+                cursors[core].op_run += 1;
                 continue;
             };
             let Some(theirs) = next(&cursors, peer).filter(|theirs| theirs.call == own.call) else {
                 break;
             };
             let count = own.count.min(theirs.count);
-            visit(core, Burst { count, ..own })?;
+            visit(core, OpRun { count, ..own })?;
             cursors[core].advance(count, own.count);
             cursors[peer].advance(count, theirs.count);
             runnable.push(peer);
@@ -57,7 +57,7 @@ impl Cursor {
     fn advance(&mut self, count: u16, left: u16) {
         self.done += count;
         if count == left {
-            *self = Self { burst: self.burst + 1, done: 0 };
+            *self = Self { op_run: self.op_run + 1, done: 0 };
         }
     }
 }

@@ -39,7 +39,7 @@ struct Share {
 /// A call, and its first and last burst in a core's order.
 struct Activity {
     call: CallId,
-    bursts: RangeInclusive<usize>,
+    op_runs: RangeInclusive<usize>,
 }
 
 impl Program {
@@ -72,7 +72,7 @@ impl Program {
             self.plan.cores(call).for_each(|core| shares[core].calls.push(call));
         }
         for (id, buffer) in self.plan.buffers.iter_enumerated() {
-            if buffer.lasting.is_some() {
+            if buffer.persistent.is_some() {
                 shares[buffer.core].persistent.push(id);
             }
         }

@@ -1,7 +1,7 @@
 //! The buffers that persist from one sample to the next are left fit for the next.
 
 use super::{Activity, broken};
-use crate::pim::{BufferId, Lasting, Program};
+use crate::pim::{BufferId, Persistent, Program};
 use pimc_base::Result;
 use pimc_target::CoreId;
 use rustc_hash::FxHashMap;
@@ -25,31 +25,31 @@ pub fn check(
     }
     let plan = &program.plan;
     let mut histories = FxHashMap::from_iter(persistent.iter().map(|&id| (id, History::default())));
-    for Activity { call, bursts } in activities {
+    for Activity { call, op_runs } in activities {
         let bytes =
             plan.calls[*call].transfer().map_or(0, |one| plan.patterns[one.pattern].bytes());
         for one in plan.uses_on(*call, core) {
-            let Some(history) = histories.get_mut(&one.spot.buffer) else { continue };
+            let Some(history) = histories.get_mut(&one.location.buffer) else { continue };
             if one.writes {
-                let first = history.first_write.get_or_insert(*bursts.start());
-                *first = *bursts.start().min(first);
+                let first = history.first_write.get_or_insert(*op_runs.start());
+                *first = *op_runs.start().min(first);
                 history.bytes_written += bytes;
             } else {
-                history.last_read = history.last_read.max(Some(*bursts.end()));
+                history.last_read = history.last_read.max(Some(*op_runs.end()));
             }
         }
     }
     for id in persistent {
         let History { last_read, first_write, bytes_written } = histories[id];
         let buffer = &plan.buffers[*id];
-        let fault = match buffer.lasting {
-            Some(Lasting::State(_)) if bytes_written != buffer.bytes as u64 => {
+        let fault = match buffer.persistent {
+            Some(Persistent::State(_)) if bytes_written != buffer.bytes as u64 => {
                 format!("the state in {id} is not overwritten once")
             }
-            Some(Lasting::State(_)) if last_read >= first_write => {
+            Some(Persistent::State(_)) if last_read >= first_write => {
                 format!("the state in {id} is read after it is overwritten")
             }
-            Some(Lasting::Constants { .. }) if first_write.is_some() => {
+            Some(Persistent::Constants { .. }) if first_write.is_some() => {
                 format!("the constants in {id} are overwritten")
             }
             _ => continue,

@@ -1,12 +1,13 @@
 //! Each test breaks a good program, and sees the checker name the fault.
 
-use crate::pim::fixture::Fixture;
+use crate::pim::fixture::{CORES, Fixture};
 use crate::pim::kernel::Routine;
 use crate::pim::plan::{Buffer, Task};
 use crate::pim::{
-    BufferId, Burst, CallId, Carry, Draft, Lasting, Op, Plan, Program, Slot, Spot, Unit, Way, Work,
+    BufferId, CallId, Location, Movement, Op, OpRun, Persistent, Plan, Program, ScheduledPlan,
+    Slot, Transport, Unit, Work,
 };
-use crate::spatial::Unfolding;
+use crate::spatial::{Mapping, Placement, ResidentId, Unfolding};
 use pimc_base::{Error, Result};
 use pimc_target::CoreId;
 
@@ -24,79 +25,85 @@ fn assert_says<T>(outcome: Result<T>, pattern: &str) {
 }
 
 #[track_caller]
-fn assert_caught(fixture: &Fixture, pattern: &str, damage: impl FnOnce(&mut Draft)) {
-    let mut draft = fixture.draft();
-    damage(&mut draft);
-    assert_says(fixture.checked(draft), pattern);
+fn assert_caught(fixture: &Fixture, pattern: &str, damage: impl FnOnce(&mut ScheduledPlan)) {
+    let mut scheduled = fixture.schedule();
+    damage(&mut scheduled);
+    assert_says(fixture.checked(scheduled), pattern);
 }
 
 /// The verdict on the dataflow alone, even if the structure is broken too.
-fn dataflow(fixture: &Fixture, damage: impl FnOnce(&mut Draft)) -> Result<()> {
-    let mut draft = fixture.draft();
-    damage(&mut draft);
-    Program::new(draft).unwrap().check_dataflow(&fixture.network, &fixture.mapping)
+fn dataflow(fixture: &Fixture, damage: impl FnOnce(&mut ScheduledPlan)) -> Result<()> {
+    let mut scheduled = fixture.schedule();
+    damage(&mut scheduled);
+    Program::new(scheduled).unwrap().check_dataflow(&fixture.network, &fixture.mapping)
 }
 
-fn transfers(plan: &Plan) -> impl Iterator<Item = (CallId, Carry)> {
-    plan.calls.iter_enumerated().filter_map(|(id, call)| Some((id, call.transfer()?.carry)))
+fn transfers(plan: &Plan) -> impl Iterator<Item = (CallId, Movement)> {
+    plan.calls.iter_enumerated().filter_map(|(id, call)| Some((id, call.transfer()?.movement)))
 }
 
 /// The transfers of a layer that go one way.
-fn calls(fixture: &Fixture, layer: &str, way: Way) -> Vec<CallId> {
+fn calls(fixture: &Fixture, layer: &str, transport: Transport) -> Vec<CallId> {
     let plan = fixture.plan();
-    let is_wanted = |&(id, carry): &(CallId, Carry)| {
-        plan.calls[id].layer == fixture.layer(layer) && carry.way() == way
+    let is_wanted = |&(id, movement): &(CallId, Movement)| {
+        plan.calls[id].layer == fixture.layer(layer) && movement.transport() == transport
     };
     transfers(&plan).filter(is_wanted).map(|(id, _)| id).collect()
 }
 
 /// The spills, or the reloads, that the scheduler adds.
-fn spills(fixture: &Fixture, way: Way) -> Vec<CallId> {
-    let plan = fixture.draft().plan;
+fn spills(fixture: &Fixture, transport: Transport) -> Vec<CallId> {
+    let plan = fixture.schedule().plan;
     let added = transfers(&plan).filter(|(id, _)| *id >= fixture.plan().calls.next_idx());
-    added.filter(|(_, carry)| carry.way() == way).map(|(id, _)| id).collect()
+    added.filter(|(_, movement)| movement.transport() == transport).map(|(id, _)| id).collect()
 }
 
-fn carry(draft: &mut Draft, call: CallId) -> &mut Carry {
-    let Work::Transfer(transfer) = &mut draft.plan.calls[call].work else { panic!("a task") };
-    &mut transfer.carry
+fn movement(scheduled: &mut ScheduledPlan, call: CallId) -> &mut Movement {
+    let Work::Transfer(transfer) = &mut scheduled.plan.calls[call].work else { panic!("a task") };
+    &mut transfer.movement
 }
 
-fn source(draft: &mut Draft, call: CallId) -> &mut Spot {
-    carry(draft, call).spots_mut().next().unwrap()
+fn source(scheduled: &mut ScheduledPlan, call: CallId) -> &mut Location {
+    movement(scheduled, call).locations_mut().next().unwrap()
 }
 
-fn destination(draft: &mut Draft, call: CallId) -> &mut Spot {
-    carry(draft, call).spots_mut().last().unwrap()
+fn destination(scheduled: &mut ScheduledPlan, call: CallId) -> &mut Location {
+    movement(scheduled, call).locations_mut().last().unwrap()
 }
 
-fn global_address(draft: &mut Draft, call: CallId) -> &mut u64 {
-    let (Carry::Load { address, .. } | Carry::Store { address, .. }) = carry(draft, call) else {
+fn global_address(scheduled: &mut ScheduledPlan, call: CallId) -> &mut u64 {
+    let (Movement::Load { address, .. } | Movement::Store { address, .. }) =
+        movement(scheduled, call)
+    else {
         panic!("no load or store")
     };
     address
 }
 
-fn first_task(draft: &mut Draft) -> &mut Task {
-    &mut draft.plan.tasks.raw[0]
+fn first_task(scheduled: &mut ScheduledPlan) -> &mut Task {
+    &mut scheduled.plan.tasks.raw[0]
 }
 
-fn first_routine(draft: &mut Draft) -> &mut Routine {
-    &mut draft.plan.routines.raw[0]
+fn first_routine(scheduled: &mut ScheduledPlan) -> &mut Routine {
+    &mut scheduled.plan.routines.raw[0]
 }
 
 /// The first operation of the first routine's kernel of this name.
-fn first_op<'a>(draft: &'a mut Draft, kernel: &str) -> &'a mut Op {
-    &mut first_routine(draft).kernels.iter_mut().find(|one| one.name == kernel).unwrap().body[0]
+fn first_op<'a>(scheduled: &'a mut ScheduledPlan, kernel: &str) -> &'a mut Op {
+    &mut first_routine(scheduled).kernels.iter_mut().find(|one| one.name == kernel).unwrap().body[0]
 }
 
-fn drop_call(draft: &mut Draft, call: CallId) {
-    draft.schedule.orders.iter_mut().for_each(|order| order.retain(|burst| burst.call != call));
+fn drop_call(scheduled: &mut ScheduledPlan, call: CallId) {
+    scheduled
+        .schedule
+        .orders
+        .iter_mut()
+        .for_each(|order| order.retain(|op_run| op_run.call != call));
 }
 
 /// Moves some bursts to the end of their cores' orders.
-fn delay(draft: &mut Draft, is_late: impl Fn(&Burst) -> bool) {
-    draft.schedule.orders.iter_mut().for_each(|order| order.sort_by_key(&is_late));
+fn delay(scheduled: &mut ScheduledPlan, is_late: impl Fn(&OpRun) -> bool) {
+    scheduled.schedule.orders.iter_mut().for_each(|order| order.sort_by_key(&is_late));
 }
 
 #[test]
@@ -104,7 +111,7 @@ fn good_programs_pass() {
     let unfoldings = [Unfolding::Im2col, Unfolding::Rows, Unfolding::Columns, Unfolding::Taps];
     let blocks = unfoldings.map(Fixture::residual_block_with);
     for fixture in blocks.into_iter().chain([Fixture::spilling(), Fixture::with_state()]) {
-        fixture.checked(fixture.draft()).unwrap();
+        fixture.checked(fixture.schedule()).unwrap();
     }
 }
 
@@ -112,14 +119,14 @@ fn good_programs_pass() {
 fn an_operation_that_does_not_run_once_is_caught() {
     let fixture = Fixture::residual_block();
     let not_once = "core 0 does not run each operation of c* once";
-    assert_caught(&fixture, not_once, |draft| _ = draft.schedule.orders[CORE_0].pop());
-    assert_caught(&fixture, not_once, |draft| draft.schedule.orders[CORE_0][0].count += 1);
-    assert_caught(&fixture, "r0 does not run each of its steps once", |draft| {
-        first_routine(draft).runs.pop();
+    assert_caught(&fixture, not_once, |scheduled| _ = scheduled.schedule.orders[CORE_0].pop());
+    assert_caught(&fixture, not_once, |scheduled| scheduled.schedule.orders[CORE_0][0].count += 1);
+    assert_caught(&fixture, "r0 does not run each of its steps once", |scheduled| {
+        first_routine(scheduled).runs.pop();
     });
-    assert_caught(&fixture, "core 0 runs c*, a call of another core", |draft| {
-        let stray = *draft.schedule.orders.last().unwrap().last().unwrap();
-        draft.schedule.orders[CORE_0].push(stray);
+    assert_caught(&fixture, "core 0 runs c*, a call of another core", |scheduled| {
+        let stray = *scheduled.schedule.orders.last().unwrap().last().unwrap();
+        scheduled.schedule.orders[CORE_0].push(stray);
     });
 }
 
@@ -127,17 +134,18 @@ fn an_operation_that_does_not_run_once_is_caught() {
 fn a_misplaced_buffer_is_caught() {
     let fixture = Fixture::residual_block();
     let [result, operand]: [BufferId; 2] = [Slot::Result, Slot::Operand(0)]
-        .map(|slot| fixture.plan().tasks.raw[0].spot(slot).unwrap().buffer);
-    assert_caught(&fixture, "b* and b* overlap on core 0 at *", |draft| {
-        draft.schedule.addresses[result] = draft.schedule.addresses[operand].map(|at| at + 1);
+        .map(|slot| fixture.plan().tasks.raw[0].location(slot).unwrap().buffer);
+    assert_caught(&fixture, "b* and b* overlap on core 0 at *", |scheduled| {
+        scheduled.schedule.addresses[result] =
+            scheduled.schedule.addresses[operand].map(|at| at + 1);
     });
-    assert_caught(&fixture, &format!("{result} overruns the scratchpad of core 0"), |draft| {
-        draft.schedule.addresses[result] =
+    assert_caught(&fixture, &format!("{result} overruns the scratchpad of core 0"), |scheduled| {
+        scheduled.schedule.addresses[result] =
             Some(fixture.target.core(CORE_0).local_bytes() as u32 - 1);
     });
-    assert_caught(&fixture, "c0 overruns b0", |draft| draft.plan.buffers.raw[0].bytes -= 1);
+    assert_caught(&fixture, "c0 overruns b0", |scheduled| scheduled.plan.buffers.raw[0].bytes -= 1);
 
-    let mut program = fixture.checked(fixture.draft()).unwrap();
+    let mut program = fixture.checked(fixture.schedule()).unwrap();
     program.schedule.addresses[result] = Some(10_000);
     assert_says(program.check(&fixture.target), "the grid of result misses the buffer of c*");
     program.schedule.addresses[result] = None;
@@ -148,21 +156,23 @@ fn a_misplaced_buffer_is_caught() {
 #[test]
 fn an_address_that_is_reused_too_early_is_caught() {
     let fixture = Fixture::spilling();
-    assert_caught(&fixture, "b* and b* overlap on core *", |draft| {
-        let store = calls(&fixture, "y.store", Way::Store)[0];
-        delay(draft, |burst| burst.call == store);
+    assert_caught(&fixture, "b* and b* overlap on core *", |scheduled| {
+        let store = calls(&fixture, "y.store", Transport::Store)[0];
+        delay(scheduled, |op_run| op_run.call == store);
     });
 }
 
 #[test]
 fn messages_that_one_side_swaps_are_caught() {
     let fixture = Fixture::residual_block();
-    assert_caught(&fixture, "core 0 waits for ever at the message c*", |draft| {
+    assert_caught(&fixture, "core 0 waits for ever at the message c*", |scheduled| {
         // Two rows of `x` for one buffer of core 1, whose sources nothing has replaced in between.
-        let [first, second, ..] = calls(&fixture, "a", Way::Mesh)[..] else { panic!("too few") };
-        let order = &mut draft.schedule.orders[CoreId::new(1)];
-        let [first, second] =
-            [first, second].map(|call| order.iter().position(|burst| burst.call == call).unwrap());
+        let [first, second, ..] = calls(&fixture, "a", Transport::Mesh)[..] else {
+            panic!("too few")
+        };
+        let order = &mut scheduled.schedule.orders[CoreId::new(1)];
+        let [first, second] = [first, second]
+            .map(|call| order.iter().position(|op_run| op_run.call == call).unwrap());
         order.swap(first, second);
     });
 }
@@ -170,39 +180,43 @@ fn messages_that_one_side_swaps_are_caught() {
 #[test]
 fn harm_to_a_persistent_buffer_is_caught() {
     let fixture = Fixture::with_state();
-    let update = *calls(&fixture, "present.store", Way::Copy).last().unwrap();
-    let Spot { buffer, core, .. } = *destination(&mut fixture.draft(), update);
+    let update = *calls(&fixture, "present.store", Transport::Copy).last().unwrap();
+    let Location { buffer, core, .. } = *destination(&mut fixture.schedule(), update);
     assert_caught(
         &fixture,
         &format!("the state in {buffer} is read after it is overwritten"),
-        |draft| {
-            draft.schedule.orders[core].sort_by_key(|burst| burst.call != update);
+        |scheduled| {
+            scheduled.schedule.orders[core].sort_by_key(|op_run| op_run.call != update);
         },
     );
-    assert_caught(&fixture, &format!("the state in {buffer} is not overwritten once"), |draft| {
-        draft.plan.buffers[buffer].bytes += 1;
+    assert_caught(
+        &fixture,
+        &format!("the state in {buffer} is not overwritten once"),
+        |scheduled| {
+            scheduled.plan.buffers[buffer].bytes += 1;
+        },
+    );
+    assert_caught(&fixture, &format!("the constants in {buffer} are overwritten"), |scheduled| {
+        scheduled.plan.buffers[buffer].persistent = Some(Persistent::Constants { address: 0 });
     });
-    assert_caught(&fixture, &format!("the constants in {buffer} are overwritten"), |draft| {
-        draft.plan.buffers[buffer].lasting = Some(Lasting::Constants { address: 0 });
-    });
-    assert_caught(&fixture, "b* and b* overlap on *", |draft| {
-        let is_transient = |other: &Buffer| other.core == core && other.lasting.is_none();
-        let other = draft.plan.buffers.position(is_transient).unwrap();
-        draft.schedule.addresses[other] = draft.schedule.addresses[buffer];
+    assert_caught(&fixture, "b* and b* overlap on *", |scheduled| {
+        let is_transient = |other: &Buffer| other.core == core && other.persistent.is_none();
+        let other = scheduled.plan.buffers.position(is_transient).unwrap();
+        scheduled.schedule.addresses[other] = scheduled.schedule.addresses[buffer];
     });
 }
 
 #[test]
 fn a_reader_before_its_writer_is_caught() {
     let fixture = Fixture::residual_block();
-    let load = calls(&fixture, "x", Way::Load)[0];
+    let load = calls(&fixture, "x", Transport::Load)[0];
     assert_says(
-        dataflow(&fixture, |draft| delay(draft, |burst| burst.call == load)),
+        dataflow(&fixture, |scheduled| delay(scheduled, |op_run| op_run.call == load)),
         "core 0, c*, copy operation 0: reads address * (b0+0), which nothing has written",
     );
-    let copy = calls(&fixture, "a", Way::Copy)[0];
+    let copy = calls(&fixture, "a", Transport::Copy)[0];
     assert_says(
-        dataflow(&fixture, |draft| delay(draft, |burst| burst.call == copy)),
+        dataflow(&fixture, |scheduled| delay(scheduled, |op_run| op_run.call == copy)),
         "core 0, c*, transfer operation 1 `* = copy operand0*`: \
          reads address * (b*+36) before byte 0 of global memory is written there",
     );
@@ -216,33 +230,34 @@ fn a_reader_may_start_early_but_not_overtake() {
     let [fetch, task] = [task.fetches.end - 1, task.call.unwrap()];
     // The last fetch brings the end of the task's last input row. Moving it on by one burst at a
     // time is fine for a while, and then never again.
-    let delayed_by = |bursts: usize| {
-        dataflow(&fixture, |draft| {
-            let order = &mut draft.schedule.orders[CORE_0];
-            let place = order.iter().rposition(|burst| burst.call == fetch).unwrap();
+    let delayed_by = |op_runs: usize| {
+        dataflow(&fixture, |scheduled| {
+            let order = &mut scheduled.schedule.orders[CORE_0];
+            let place = order.iter().rposition(|op_run| op_run.call == fetch).unwrap();
             let moved = order.remove(place);
             let mut own = (0..order.len()).filter(|&at| order[at].call == task);
-            order.insert(own.nth(bursts).unwrap().max(place), moved);
+            order.insert(own.nth(op_runs).unwrap().max(place), moved);
         })
     };
-    let bursts = fixture.draft().schedule.orders[CORE_0].iter().filter(|b| b.call == task).count();
-    let passes: Vec<bool> = (0..bursts).map(|count| delayed_by(count).is_ok()).collect();
-    assert!(passes[..bursts / 4].iter().all(|&passes| passes), "{passes:?}");
+    let op_runs =
+        fixture.schedule().schedule.orders[CORE_0].iter().filter(|b| b.call == task).count();
+    let passes: Vec<bool> = (0..op_runs).map(|count| delayed_by(count).is_ok()).collect();
+    assert!(passes[..op_runs / 4].iter().all(|&passes| passes), "{passes:?}");
     assert!(passes.is_sorted_by(|earlier, later| earlier >= later), "{passes:?}");
-    assert_says(delayed_by(bursts - 1), "core 0, c*: reads address * before * is written there");
+    assert_says(delayed_by(op_runs - 1), "core 0, c*: reads address * before * is written there");
 }
 
 #[test]
 fn a_result_that_is_sent_before_its_last_write_is_caught() {
     let fixture = Fixture::residual_block();
     assert_says(
-        dataflow(&fixture, |draft| {
+        dataflow(&fixture, |scheduled| {
             // The last addition of the first task makes the end of its tile.
-            let task = draft.plan.calls.position(|call| call.transfer().is_none()).unwrap();
-            let order = &mut draft.schedule.orders[CORE_0];
-            let last = order.iter().rposition(|burst| burst.call == task).unwrap();
+            let task = scheduled.plan.calls.position(|call| call.transfer().is_none()).unwrap();
+            let order = &mut scheduled.schedule.orders[CORE_0];
+            let last = order.iter().rposition(|op_run| op_run.call == task).unwrap();
             order[last].count -= 1;
-            order.push(Burst { count: 1, ..order[last] });
+            order.push(OpRun { count: 1, ..order[last] });
         }),
         "core 0, c*, mesh operation *: reads address *, which nothing has written",
     );
@@ -253,8 +268,9 @@ fn operations_of_a_task_that_lose_their_order_are_caught() {
     let fixture = Fixture::residual_block();
     let task = fixture.plan().calls.position(|call| call.transfer().is_none()).unwrap();
     let delayed = |unit: Unit| {
-        let is_late = |burst: &Burst| (burst.call, burst.unit) == (task, unit) || burst.call > task;
-        dataflow(&fixture, |draft| delay(draft, is_late))
+        let is_late =
+            |op_run: &OpRun| (op_run.call, op_run.unit) == (task, unit) || op_run.call > task;
+        dataflow(&fixture, |scheduled| delay(scheduled, is_late))
     };
     assert_says(
         delayed(Unit::Transfer),
@@ -273,10 +289,10 @@ fn operations_of_a_task_that_lose_their_order_are_caught() {
 fn every_dropped_transfer_is_caught() {
     for fixture in [Fixture::residual_block(), Fixture::spilling()] {
         // One in a few, where there are hundreds.
-        let all = Vec::from_iter(transfers(&fixture.draft().plan));
-        for (call, carry) in all.iter().step_by(1 + all.len() / 100) {
-            let outcome = dataflow(&fixture, |draft| drop_call(draft, *call));
-            assert!(matches!(outcome, Err(Error::Internal(_))), "{call}: {carry:?}");
+        let all = Vec::from_iter(transfers(&fixture.schedule().plan));
+        for (call, movement) in all.iter().step_by(1 + all.len() / 100) {
+            let outcome = dataflow(&fixture, |scheduled| drop_call(scheduled, *call));
+            assert!(matches!(outcome, Err(Error::Internal(_))), "{call}: {movement:?}");
         }
     }
 }
@@ -284,27 +300,33 @@ fn every_dropped_transfer_is_caught() {
 #[test]
 fn a_dropped_fill_load_or_store_is_named() {
     let fixture = Fixture::residual_block();
-    let dropping = |layer, way, nth: usize| {
-        dataflow(&fixture, |draft| drop_call(draft, calls(&fixture, layer, way)[nth]))
+    let dropping = |layer, transport, nth: usize| {
+        dataflow(&fixture, |scheduled| drop_call(scheduled, calls(&fixture, layer, transport)[nth]))
     };
-    assert_says(dropping("a", Way::Fill, 0), "core 0, *+0) before padding 0 is written there");
-    assert_says(dropping("a", Way::Load, 0), "core 0, c*: reads address *");
-    assert_says(dropping("y.store", Way::Store, 1), "nothing stores the output at address 240");
+    assert_says(
+        dropping("a", Transport::Fill, 0),
+        "core 0, *+0) before padding 0 is written there",
+    );
+    assert_says(dropping("a", Transport::Load, 0), "core 0, c*: reads address *");
+    assert_says(
+        dropping("y.store", Transport::Store, 1),
+        "nothing stores the output at address 240",
+    );
 }
 
 #[test]
 fn a_fill_of_the_wrong_value_or_place_is_caught() {
     let fixture = Fixture::residual_block();
-    let fill = calls(&fixture, "a", Way::Fill)[0];
-    assert_caught(&fixture, "core 0, *, which holds padding 1 and not padding 0", |draft| {
-        let to = *destination(draft, fill);
-        *carry(draft, fill) = Carry::Fill { byte: 1, to };
+    let fill = calls(&fixture, "a", Transport::Fill)[0];
+    assert_caught(&fixture, "core 0, *, which holds padding 1 and not padding 0", |scheduled| {
+        let to = *destination(scheduled, fill);
+        *movement(scheduled, fill) = Movement::Fill { byte: 1, to };
     });
     assert_caught(
         &fixture,
         "core 0, c*, fill operation 0: overwrites padding 0 at address *",
-        |draft| {
-            destination(draft, fill).offset += 1;
+        |scheduled| {
+            destination(scheduled, fill).offset += 1;
         },
     );
 }
@@ -315,36 +337,40 @@ fn a_shifted_address_is_caught() {
     assert_caught(
         &fixture,
         "*, which holds byte 1 of global memory and not byte 0 of global memory",
-        |draft| {
-            *global_address(draft, calls(&fixture, "x", Way::Load)[0]) += 1;
+        |scheduled| {
+            *global_address(scheduled, calls(&fixture, "x", Transport::Load)[0]) += 1;
         },
     );
     assert_caught(
         &fixture,
         "core 0, c0, load operation 0: reads global address 144, which nothing has written",
-        |draft| {
-            *global_address(draft, calls(&fixture, "x", Way::Load)[0]) = 100;
+        |scheduled| {
+            *global_address(scheduled, calls(&fixture, "x", Transport::Load)[0]) = 100;
         },
     );
     assert_caught(
         &fixture,
         "core 3, c*, store operation 0: writes byte 0 of l2 to global address 145, where byte 1 of l2 belongs",
-        |draft| {
-            *global_address(draft, calls(&fixture, "y.store", Way::Store)[0]) += 1;
+        |scheduled| {
+            *global_address(scheduled, calls(&fixture, "y.store", Transport::Store)[0]) += 1;
         },
     );
     // The other half of the channels.
-    assert_caught(&fixture, "core 2, *, which holds byte 4 of l1 and not byte 0 of l1", |draft| {
-        source(draft, calls(&fixture, "b", Way::Mesh)[0]).offset += 4;
-    });
+    assert_caught(
+        &fixture,
+        "core 2, *, which holds byte 4 of l1 and not byte 0 of l1",
+        |scheduled| {
+            source(scheduled, calls(&fixture, "b", Transport::Mesh)[0]).offset += 4;
+        },
+    );
 }
 
 #[test]
 fn a_transfer_from_the_wrong_tile_is_caught() {
     let fixture = Fixture::residual_block();
-    let [first, second, ..] = calls(&fixture, "a", Way::Copy)[..] else { panic!("too few") };
+    let [first, second, ..] = calls(&fixture, "a", Transport::Copy)[..] else { panic!("too few") };
     assert_says(
-        dataflow(&fixture, |draft| *source(draft, second) = *source(draft, first)),
+        dataflow(&fixture, |scheduled| *source(scheduled, second) = *source(scheduled, first)),
         "core 0, *, which holds byte 0 of global memory and not byte 48 of global memory",
     );
 }
@@ -352,14 +378,15 @@ fn a_transfer_from_the_wrong_tile_is_caught() {
 #[test]
 fn transfers_with_swapped_destinations_are_caught() {
     let fixture = Fixture::residual_block();
-    let [first, second, ..] = calls(&fixture, "a", Way::Mesh)[..] else { panic!("too few") };
+    let [first, second, ..] = calls(&fixture, "a", Transport::Mesh)[..] else { panic!("too few") };
     assert_says(
-        dataflow(&fixture, |draft| {
+        dataflow(&fixture, |scheduled| {
             // Both have arrived when their reader starts.
-            let early = [calls(&fixture, "x", Way::Load), vec![first, second]].concat();
-            delay(draft, |burst| !early.contains(&burst.call));
-            let other = *destination(draft, second);
-            *destination(draft, second) = std::mem::replace(destination(draft, first), other);
+            let early = [calls(&fixture, "x", Transport::Load), vec![first, second]].concat();
+            delay(scheduled, |op_run| !early.contains(&op_run.call));
+            let other = *destination(scheduled, second);
+            *destination(scheduled, second) =
+                std::mem::replace(destination(scheduled, first), other);
         }),
         "core 1, *, which holds byte 96 of global memory and not byte 48 of global memory",
     );
@@ -369,20 +396,21 @@ fn transfers_with_swapped_destinations_are_caught() {
 fn a_sum_that_has_one_term_twice_is_caught() {
     let fixture = Fixture::residual_block();
     let plan = fixture.plan();
-    let is_of_a_term = |&(_, carry): &(CallId, Carry)| {
-        let made = |from: Spot| plan.jobs.iter().find(|job| job.result == Some(from.buffer));
-        carry.from().and_then(made).is_some_and(|job| !job.is_final)
+    let is_of_a_term = |&(_, movement): &(CallId, Movement)| {
+        let made = |from: Location| plan.jobs.iter().find(|job| job.result == Some(from.buffer));
+        movement.from().and_then(made).is_some_and(|job| !job.is_final)
     };
     let (call, message) = transfers(&plan).find(is_of_a_term).unwrap();
     let to = message.to().unwrap();
     let own_term = plan.jobs.iter().find(|job| !job.is_final && job.core == to.core).unwrap();
-    let outcome = dataflow(&fixture, |draft| {
-        *carry(draft, call) = Carry::Copy { from: plan.start_of(own_term.result.unwrap()), to };
-        drop_call(draft, call);
+    let outcome = dataflow(&fixture, |scheduled| {
+        *movement(scheduled, call) =
+            Movement::Copy { from: plan.start_of(own_term.result.unwrap()), to };
+        drop_call(scheduled, call);
         let sum = plan.jobs.iter().find(|job| job.fetches.contains(&call)).unwrap().call;
-        let order = &mut draft.schedule.orders[to.core];
-        let start = order.iter().position(|burst| Some(burst.call) == sum).unwrap();
-        order.insert(start, Burst { call, unit: Unit::Transfer, count: 1 });
+        let order = &mut scheduled.schedule.orders[to.core];
+        let start = order.iter().position(|op_run| Some(op_run.call) == sum).unwrap();
+        order.insert(start, OpRun { call, unit: Unit::Transfer, count: 1 });
     });
     assert_says(
         outcome,
@@ -396,18 +424,22 @@ fn a_task_with_the_wrong_weights_or_constants_is_caught() {
     assert_caught(
         &fixture,
         "core 0, c*: the task for * does not find its weights in group 3",
-        |draft| {
-            first_task(draft).first_group += 1;
+        |scheduled| {
+            first_task(scheduled).first_group += 1;
         },
     );
-    assert_caught(&fixture, "core *: the task for * is given another task's constants", |draft| {
-        draft.plan.global.blocks.raw[0].first_channel += 1;
-    });
+    assert_caught(
+        &fixture,
+        "core *: the task for * is given another task's constants",
+        |scheduled| {
+            scheduled.plan.global.blocks.raw[0].first_channel += 1;
+        },
+    );
     assert_caught(
         &fixture,
         "*, which holds byte 0 of global memory and not byte 432 of global memory",
-        |draft| {
-            *global_address(draft, calls(&fixture, "a", Way::Load)[0]) = 0;
+        |scheduled| {
+            *global_address(scheduled, calls(&fixture, "a", Transport::Load)[0]) = 0;
         },
     );
 }
@@ -416,7 +448,7 @@ fn a_task_with_the_wrong_weights_or_constants_is_caught() {
 fn a_faulty_routine_is_caught() {
     let fixture = Fixture::residual_block();
     let with_first_copy = |pattern: &str, change: fn(&mut Op)| {
-        assert_caught(&fixture, pattern, |draft| change(first_op(draft, "multiply")));
+        assert_caught(&fixture, pattern, |scheduled| change(first_op(scheduled, "multiply")));
     };
     with_first_copy("r0 of l1, `* = mvmul *`: reads scratch+*, which nothing has written", |op| {
         let Op::Copy { bytes, .. } = op else { panic!("{op}") };
@@ -431,56 +463,63 @@ fn a_faulty_routine_is_caught() {
         from.offset += 1000;
     });
 
-    assert_caught(&fixture, "r0 of l1 never writes result+*", |draft| {
-        let last = first_routine(draft).kernels.last_mut().unwrap().body.last_mut().unwrap();
+    assert_caught(&fixture, "r0 of l1 never writes result+*", |scheduled| {
+        let last = first_routine(scheduled).kernels.last_mut().unwrap().body.last_mut().unwrap();
         let Op::Elementwise { len, .. } = last else { panic!("{last}") };
         *len -= 1;
     });
-    assert_caught(&fixture, "core 0, c*: the task for * writes 144 of 96 bytes", |draft| {
-        let job = draft.plan.jobs.iter_mut().find(|job| job.block.rows.len == 3).unwrap();
+    assert_caught(&fixture, "core 0, c*: the task for * writes 144 of 96 bytes", |scheduled| {
+        let job = scheduled.plan.jobs.iter_mut().find(|job| job.block.rows.len == 3).unwrap();
         job.block.rows.len = 2;
     });
-    assert_caught(&fixture, "core 0, c*: the task for * overruns its scratch buffer", |draft| {
-        let scratch = first_task(draft).spot(Slot::Scratch).unwrap().buffer;
-        draft.plan.buffers[scratch].bytes /= 2;
-    });
+    assert_caught(
+        &fixture,
+        "core 0, c*: the task for * overruns its scratch buffer",
+        |scheduled| {
+            let scratch = first_task(scheduled).location(Slot::Scratch).unwrap().buffer;
+            scheduled.plan.buffers[scratch].bytes /= 2;
+        },
+    );
 }
 
 #[test]
 fn a_faulty_spill_or_reload_is_caught() {
     let fixture = Fixture::spilling();
-    let stores = spills(&fixture, Way::Store);
-    let reload = spills(&fixture, Way::Load)[0];
+    let stores = spills(&fixture, Transport::Store);
+    let reload = spills(&fixture, Transport::Load)[0];
     assert_says(
-        dataflow(&fixture, |draft| drop_call(draft, reload)),
+        dataflow(&fixture, |scheduled| drop_call(scheduled, reload)),
         "core 0, c*: reads address *+0) before byte 0 of global memory is written there",
     );
     assert_says(
-        dataflow(&fixture, |draft| drop_call(draft, stores[0])),
+        dataflow(&fixture, |scheduled| drop_call(scheduled, stores[0])),
         "core *, c*, load operation 0: reloads global address *, where it has not spilled",
     );
 
-    let plan = fixture.draft().plan;
+    let plan = fixture.schedule().plan;
     let on = |core: usize| {
         Vec::from_iter(stores.iter().copied().filter(|&call| plan.cores(call).any(|on| on == core)))
     };
     let redirect = |call: CallId, like: CallId| {
-        move |draft: &mut Draft| *global_address(draft, call) = *global_address(draft, like)
+        move |scheduled: &mut ScheduledPlan| {
+            *global_address(scheduled, call) = *global_address(scheduled, like)
+        }
     };
     assert_caught(
         &fixture,
         "core *: spills to global address *, as core * does",
         redirect(on(1)[0], on(0)[0]),
     );
-    assert_caught(&fixture, "*, which holds byte * and not byte *", |draft| {
+    assert_caught(&fixture, "*, which holds byte * and not byte *", |scheduled| {
         let [first, second, ..] = on(0)[..] else { panic!("too few") };
-        let other = *global_address(draft, second);
-        *global_address(draft, second) = std::mem::replace(global_address(draft, first), other);
+        let other = *global_address(scheduled, second);
+        *global_address(scheduled, second) =
+            std::mem::replace(global_address(scheduled, first), other);
     });
     // A spill may carry gaps, but not only gaps.
     assert_says(
-        dataflow(&fixture, |draft| {
-            draft.schedule.orders[CORE_0].sort_by_key(|burst| burst.call != on(0)[0]);
+        dataflow(&fixture, |scheduled| {
+            scheduled.schedule.orders[CORE_0].sort_by_key(|op_run| op_run.call != on(0)[0]);
         }),
         "core 0, c*, store operation 0: reads address *, which nothing has written",
     );
@@ -490,22 +529,46 @@ fn a_faulty_spill_or_reload_is_caught() {
 fn a_wrong_state_or_resident_constant_is_caught() {
     let fixture = Fixture::with_state();
     // The first tile would keep its oldest entry, and lose the next.
-    let shifting = calls(&fixture, "present.store", Way::Copy)[0];
+    let shifting = calls(&fixture, "present.store", Transport::Copy)[0];
     assert_caught(
         &fixture,
         "core 0, c*, copy operation 0: writes byte 0 of l* to address 0 (b*+0), where byte 8 of l* belongs",
-        |draft| {
-            source(draft, shifting).offset -= 8;
+        |scheduled| {
+            source(scheduled, shifting).offset -= 8;
         },
     );
     assert_caught(
         &fixture,
         "core *, which holds byte 0 of global memory and not byte * of global memory",
-        |draft| {
-            let constants =
-                draft.plan.buffers.iter_mut().find(|buffer| buffer.block.is_some()).unwrap();
-            assert!(constants.lasting.is_some());
-            constants.lasting = Some(Lasting::Constants { address: 0 });
+        |scheduled| {
+            let constants = scheduled
+                .plan
+                .buffers
+                .iter_mut()
+                .find(|buffer| buffer.constants.is_some())
+                .unwrap();
+            assert!(constants.persistent.is_some());
+            constants.persistent = Some(Persistent::Constants { address: 0 });
         },
     );
+}
+
+#[test]
+fn the_mapping_checker_catches_each_fault() {
+    let caught = |message: &str, damage: &dyn Fn(&mut Mapping)| {
+        let Fixture { network, mut mapping, target, .. } = Fixture::residual_block();
+        mapping.verify(&network, &target).unwrap();
+        damage(&mut mapping);
+        let error = mapping.verify(&network, &target).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    };
+    caught("no placement", &|mapping| _ = mapping.layers.pop());
+    caught("the chip lacks", &|mapping| mapping.residents.raw[0].cores[0] = CoreId::new(CORES));
+    caught("no core", &|mapping| mapping.residents.raw[0].copies += 1);
+    caught("cannot hold", &|mapping| mapping.residents.raw[0].layout.in_core_copies = 65);
+    caught("another layer's weights", &|mapping| {
+        let owner = mapping.residents.raw[0].owner;
+        let tile = mapping.layers[owner].tile();
+        mapping.layers[owner] = Placement::Crossbars { resident: ResidentId::new(1), tile };
+    });
 }

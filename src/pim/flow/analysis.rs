@@ -2,8 +2,8 @@
 
 use super::role::{Chain, Role};
 use super::{
-    Arrival, EdgeId, FlowTensor, FlowTensorKind, Flows, Junction, Made, Place, Stop, Supply, Way,
-    Ways,
+    BufferKind, ConstantEdges, EdgeId, FlowTensor, FlowTensorKind, Flows, LayerFlows, OperandEdges,
+    ResultStops, Stop, Transport, Transports,
 };
 use crate::graph::Operand;
 use crate::options::Lever;
@@ -28,44 +28,45 @@ pub fn analyse(context: &Context) -> Flows {
     let cores = network.ids().map(|id| distinct(mapping.cores(id))).collect();
     let mut analysis = Analysis { context, flows: Flows::default(), cores, feeds_crossbars };
     for id in network.ids() {
-        let junction = analysis.junction(id);
-        analysis.flows.layers.push(junction);
+        let layer_flows = analysis.layer_flows(id);
+        analysis.flows.layers.push(layer_flows);
     }
     analysis.flows
 }
 
 impl Analysis<'_> {
-    fn junction(&mut self, id: LayerId) -> Junction {
+    fn layer_flows(&mut self, id: LayerId) -> LayerFlows {
         let layer = &self.context.network[id];
         let operands = (0..layer.sources.len()).map(|source| self.arrivals(id, source)).collect();
-        let mut junction = Junction { operands, constants: self.supply(id), ..Junction::default() };
+        let mut layer_flows =
+            LayerFlows { operands, constants: self.supply(id), ..LayerFlows::default() };
         let result = FlowTensor { layer: id, kind: FlowTensorKind::Result };
         match layer.head {
-            Head::Store(_) => junction.port = self.store(id, Place::Ddr),
-            Head::WriteState { .. } => junction.port = self.store(id, Place::State),
+            Head::Store(_) => layer_flows.port = self.store(id, BufferKind::Ddr),
+            Head::WriteState { .. } => layer_flows.port = self.store(id, BufferKind::State),
             Head::Load(_) => {
-                let path = [Place::Ddr.of(id), self.made(id).stops()[1]];
-                junction.port = self.follow(result, &path).pop();
+                let path = [BufferKind::Ddr.of(id), self.made(id).stops()[1]];
+                layer_flows.port = self.follow(result, &path).pop();
                 let landed = self.flows.stop(result, path[1]);
-                junction.made = Some(Made { first: landed, result: landed });
+                layer_flows.made = Some(ResultStops { first: landed, result: landed });
             }
             _ => {
                 let path = match layer.head {
-                    Head::ReadState(_) => vec![Place::State.of(id)],
+                    Head::ReadState(_) => vec![BufferKind::State.of(id)],
                     _ => self.made(id).merge(&self.vector_work(id)).path(),
                 };
                 let edges = self.follow(result, &path);
-                junction.terms = self.edge_into(&edges, Place::Terms);
+                layer_flows.terms = self.edge_into(&edges, BufferKind::Terms);
                 let [first, result] =
                     [0, path.len() - 1].map(|at| self.flows.stop(result, path[at]));
-                junction.made = Some(Made { first, result });
+                layer_flows.made = Some(ResultStops { first, result });
             }
         }
         if self.context.mapping.resident(id).is_some_and(|resident| resident.owner == id) {
             let weights = FlowTensor { layer: id, kind: FlowTensorKind::Weights };
             self.follow(weights, Role::Weights.chain(id).stops());
         }
-        junction
+        layer_flows
     }
 
     /// The chain of a layer's result in the layer itself.
@@ -73,9 +74,9 @@ impl Analysis<'_> {
         let Context { network, mapping, .. } = *self.context;
         let Some((resident, conv)) = mapping.resident(id).zip(network[id].convolution()) else {
             return self.vector_work(id).marked(match network[id].head {
-                Head::Load(_) if self.feeds_crossbars[id] => Place::L1,
-                Head::ReadState(_) => Place::State,
-                _ => Place::Ub,
+                Head::Load(_) if self.feeds_crossbars[id] => BufferKind::L1,
+                Head::ReadState(_) => BufferKind::State,
+                _ => BufferKind::Ub,
             });
         };
         // A later slice that straddles two groups may have terms where the first has none.
@@ -90,9 +91,11 @@ impl Analysis<'_> {
         match mapping.resident(id).zip(network[id].convolution()) {
             Some((resident, conv)) if source == 0 => {
                 let layout = resident.layout;
-                let is_gathered =
-                    |slice| layout.unfold(conv, slice, target.plain_core().cells()).is_gathered;
-                if layout.slices(conv).iter().any(is_gathered) {
+                let is_gathered = |(slice, &core): (_, &CoreId)| {
+                    layout.unfold(conv, slice, target.core(core).cells()).is_gathered
+                };
+                let slices = layout.slices(conv);
+                if slices.iter().zip(&resident.cores).any(is_gathered) {
                     Role::ConvolutionInput.chain(id)
                 } else {
                     Role::ProductInput.chain(id)
@@ -107,98 +110,106 @@ impl Analysis<'_> {
     }
 
     /// Fusion analysis: how a layer's vector work stands to a crossbar layer.
-    fn vector_buffer(&self, id: LayerId) -> Place {
+    fn vector_buffer(&self, id: LayerId) -> BufferKind {
         let has_tail = !self.context.network[id].tail.steps.is_empty();
         match self.context.mapping.layers[id] {
-            Placement::Ahead { .. } => Place::UbAhead,
-            Placement::Crossbars { .. } if has_tail => Place::UbAfter,
-            _ => Place::Ub,
+            Placement::Ahead { .. } => BufferKind::UbAhead,
+            Placement::Crossbars { .. } if has_tail => BufferKind::UbAfter,
+            _ => BufferKind::Ub,
         }
     }
 
-    fn arrivals(&mut self, id: LayerId, source: usize) -> Vec<Arrival> {
+    fn arrivals(&mut self, id: LayerId, source: usize) -> Vec<OperandEdges> {
         let taken = self.taken(id, source);
         let parts = &self.context.network[id].sources[source].parts;
         let arrival = |producer: LayerId| {
             let made = self.made(producer);
-            let cargo = FlowTensor { layer: producer, kind: FlowTensorKind::Result };
-            let edges = self.follow(cargo, &made.merge(&taken).path());
+            let tensor = FlowTensor { layer: producer, kind: FlowTensorKind::Result };
+            let edges = self.follow(tensor, &made.merge(&taken).path());
             let inside_producer = made.stops().len() - 2;
-            Arrival {
+            OperandEdges {
                 edge: edges[inside_producer],
-                windows: self.edge_into(&edges, Place::Fractal),
+                windows: self.edge_into(&edges, BufferKind::Fractal),
             }
         };
         parts.iter().map(|part| part.layer).map(arrival).collect()
     }
 
     /// An output that joins several tensors leaves as one, by the flow of the first.
-    fn store(&mut self, id: LayerId, into: Place) -> Option<EdgeId> {
+    fn store(&mut self, id: LayerId, into: BufferKind) -> Option<EdgeId> {
         let layer = self.context.network[id].producers().next()?;
         let path = [self.vector_work(id).stops()[1], into.of(id)];
         self.follow(FlowTensor { layer, kind: FlowTensorKind::Result }, &path).pop()
     }
 
     /// The global-memory port is slow, so one core loads constants and passes them on.
-    fn supply(&mut self, id: LayerId) -> Option<Supply> {
+    fn supply(&mut self, id: LayerId) -> Option<ConstantEdges> {
         let Context { network, mapping, options, .. } = *self.context;
         let mut operands = network[id].tail.steps.iter().flat_map(|step| step.operands());
         let has_taps = network[id].convolution().is_some() && mapping.resident(id).is_none();
         if !has_taps && !operands.any(|o| matches!(o, Operand::Scalar(_) | Operand::Channel(_))) {
             return None;
         }
-        let cargo = FlowTensor { layer: id, kind: FlowTensorKind::Constants };
-        let load = self.follow(cargo, self.vector_work(id).stops()).pop()?;
+        let tensor = FlowTensor { layer: id, kind: FlowTensorKind::Constants };
+        let load = self.follow(tensor, self.vector_work(id).stops()).pop()?;
         let held = self.flows.edges[load].to;
         let is_shared = self.cores[id].len() > 1;
         let relays = is_shared && options.uses(Lever::SharedConstants);
-        let relay = relays.then(|| self.flows.edge(held, held, || smallvec![Way::Mesh]));
-        Some(Supply { load, relay })
+        let relay = relays.then(|| self.flows.edge(held, held, || smallvec![Transport::Mesh]));
+        Some(ConstantEdges { load, relay })
     }
 
     /// The edges along `path`. Where it leaves the stops that the cargo has, the flow branches.
-    fn follow(&mut self, cargo: FlowTensor, path: &[Stop]) -> Vec<EdgeId> {
+    fn follow(&mut self, tensor: FlowTensor, path: &[Stop]) -> Vec<EdgeId> {
         let edge = |pair: &[Stop]| {
-            let ways = self.ways(cargo, pair[0], pair[1]);
-            let [from, to] = [pair[0], pair[1]].map(|stop| self.flows.stop(cargo, stop));
-            self.flows.edge(from, to, || ways)
+            let transports = self.transports(tensor, pair[0], pair[1]);
+            let [from, to] = [pair[0], pair[1]].map(|stop| self.flows.stop(tensor, stop));
+            self.flows.edge(from, to, || transports)
         };
         path.windows(2).map(edge).collect()
     }
 
-    fn edge_into(&self, edges: &[EdgeId], place: Place) -> Option<EdgeId> {
+    fn edge_into(&self, edges: &[EdgeId], kind: BufferKind) -> Option<EdgeId> {
         let Flows { stops, edges: all, .. } = &self.flows;
-        edges.iter().copied().find(|&edge| stops[all[edge].to].stop.place == place)
+        edges.iter().copied().find(|&edge| stops[all[edge].to].stop.kind == kind)
     }
 
-    fn ways(&self, cargo: FlowTensor, from: Stop, to: Stop) -> Ways {
-        let only = |way: Way| smallvec![way];
-        match (from.place, to.place, from.home.zip(to.home)) {
-            _ if cargo.kind == FlowTensorKind::Weights => only(Way::Programming),
-            (_, Place::Ddr, _) => only(Way::Store),
-            (Place::Ddr, ..) | (.., None) => only(Way::Load),
-            (_, Place::Fractal | Place::State, _) => only(Way::Copy),
-            (_, Place::L0a, _) | (Place::UbAhead, Place::L1, _) => only(Way::View),
-            (Place::L0c | Place::Terms, Place::Ub | Place::UbAfter, _) => only(Way::Compute),
-            (_, place, Some((producer, consumer))) => {
-                let mut ways = self.between_cores(producer, consumer);
-                ways.extend(self.is_padded(consumer, place).then_some(Way::Fill));
-                ways
+    fn transports(&self, tensor: FlowTensor, from: Stop, to: Stop) -> Transports {
+        let only = |transport: Transport| smallvec![transport];
+        match (from.kind, to.kind, from.layer.zip(to.layer)) {
+            _ if tensor.kind == FlowTensorKind::Weights => only(Transport::Programming),
+            (_, BufferKind::Ddr, _) => only(Transport::Store),
+            (BufferKind::Ddr, ..) | (.., None) => only(Transport::Load),
+            (_, BufferKind::Fractal | BufferKind::State, _) => only(Transport::Copy),
+            (_, BufferKind::L0a, _) | (BufferKind::UbAhead, BufferKind::L1, _) => {
+                only(Transport::View)
+            }
+            (BufferKind::L0c | BufferKind::Terms, BufferKind::Ub | BufferKind::UbAfter, _) => {
+                only(Transport::Compute)
+            }
+            (_, kind, Some((producer, consumer))) => {
+                let mut transports = self.between_cores(producer, consumer);
+                transports.extend(self.is_padded(consumer, kind).then_some(Transport::Fill));
+                transports
             }
         }
     }
 
-    fn between_cores(&self, producer: LayerId, consumer: LayerId) -> Ways {
+    fn between_cores(&self, producer: LayerId, consumer: LayerId) -> Transports {
         let from = &self.cores[producer];
         let to = &self.cores[consumer];
         let share_a_core = from.iter().any(|core| to.binary_search(core).is_ok());
-        let mut ways = if share_a_core { smallvec![Way::View, Way::Copy] } else { Ways::new() };
-        ways.extend((from.len() > 1 || from != to).then_some(Way::Mesh));
-        ways
+        let mut transports = if share_a_core {
+            smallvec![Transport::View, Transport::Copy]
+        } else {
+            Transports::new()
+        };
+        transports.extend((from.len() > 1 || from != to).then_some(Transport::Mesh));
+        transports
     }
 
     /// Crossbars read whole windows, and a row's last shifted window may overhang it.
-    fn is_padded(&self, id: LayerId, place: Place) -> bool {
+    fn is_padded(&self, id: LayerId, kind: BufferKind) -> bool {
         let layer = &self.context.network[id];
         let Some(resident) = self.context.mapping.resident(id) else { return false };
         let overhangs = !layer.shape.w.is_multiple_of(resident.layout.shift);
@@ -206,9 +217,11 @@ impl Analysis<'_> {
             resident.layout.unfolding.spreads() && layer.window().x.stride > 1;
         let under = layer.under_window(Block::whole(layer.shape));
         let input = Block { channels: under.channels, ..Block::whole(layer.sources[0].shape) };
-        match place {
-            Place::L1 => overhangs || reads_whole_strides || under.intersect(input) != Some(under),
-            Place::Terms => false,
+        match kind {
+            BufferKind::L1 => {
+                overhangs || reads_whole_strides || under.intersect(input) != Some(under)
+            }
+            BufferKind::Terms => false,
             _ => overhangs,
         }
     }

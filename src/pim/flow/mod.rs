@@ -4,7 +4,7 @@ mod analysis;
 mod role;
 
 pub use analysis::analyse;
-pub use role::{Place, Stop};
+pub use role::{BufferKind, Stop};
 
 use crate::spatial::{ByLayer, LayerId, Network};
 use index_vec::IndexVec;
@@ -37,7 +37,7 @@ pub enum FlowTensorKind {
 
 /// How data gets from one stop to the next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Way {
+pub enum Transport {
     /// It is used where it lies.
     View,
     Copy,
@@ -52,61 +52,61 @@ pub enum Way {
     Programming,
 }
 
-pub type Ways = SmallVec<[Way; 8]>;
+pub type Transports = SmallVec<[Transport; 8]>;
 
 #[derive(Debug, Clone)]
 pub struct Edge {
     pub from: StopId,
     pub to: StopId,
     /// Each block takes the first of these that can carry it.
-    pub ways: Ways,
+    pub transports: Transports,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Waypoint {
-    pub cargo: FlowTensor,
+pub struct FlowNode {
+    pub tensor: FlowTensor,
     pub stop: Stop,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Flows {
     /// A stop comes after the one from which its data first arrives.
-    pub stops: IndexVec<StopId, Waypoint>,
+    pub stops: IndexVec<StopId, FlowNode>,
     pub edges: IndexVec<EdgeId, Edge>,
-    pub layers: ByLayer<Junction>,
-    stop_ids: FxHashMap<Waypoint, StopId>,
+    pub layers: ByLayer<LayerFlows>,
+    stop_ids: FxHashMap<FlowNode, StopId>,
     edge_ids: FxHashMap<[StopId; 2], EdgeId>,
 }
 
 /// Where the flows meet one layer.
 #[derive(Debug, Clone, Default)]
-pub struct Junction {
+pub struct LayerFlows {
     /// Where its work is first written, and where its result lies. A store has neither.
-    pub made: Option<Made>,
+    pub made: Option<ResultStops>,
     /// For each source, the way in of each of its parts.
-    pub operands: Vec<Vec<Arrival>>,
+    pub operands: Vec<Vec<OperandEdges>>,
     /// The load, the store or the copy into a state that is all of the layer's work.
     pub port: Option<EdgeId>,
     /// What brings the sums of its slices together.
     pub terms: Option<EdgeId>,
-    pub constants: Option<Supply>,
+    pub constants: Option<ConstantEdges>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Made {
+pub struct ResultStops {
     pub first: StopId,
     pub result: StopId,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Arrival {
+pub struct OperandEdges {
     pub edge: EdgeId,
     /// The copy that gathers its windows.
     pub windows: Option<EdgeId>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Supply {
+pub struct ConstantEdges {
     pub load: EdgeId,
     /// From the cores that have the constants to those that lack them.
     pub relay: Option<EdgeId>,
@@ -125,7 +125,7 @@ impl FlowTensor {
     }
 }
 
-impl Way {
+impl Transport {
     pub fn name(self) -> &'static str {
         match self {
             Self::View => "view",
@@ -140,7 +140,7 @@ impl Way {
     }
 }
 
-impl Junction {
+impl LayerFlows {
     pub fn gathers_windows(&self) -> bool {
         self.operands.iter().flatten().next().is_some_and(|arrival| arrival.windows.is_some())
     }
@@ -148,19 +148,24 @@ impl Junction {
 
 impl Flows {
     /// The edge by which a stop that lacks room is stored to global memory, or loaded back.
-    pub fn spill(&mut self, at: StopId, way: Way) -> EdgeId {
-        let ddr = self.stop(self.stops[at].cargo, Stop::DDR);
-        let [from, to] = if way == Way::Store { [at, ddr] } else { [ddr, at] };
-        self.edge(from, to, || smallvec![way])
+    pub fn spill(&mut self, at: StopId, transport: Transport) -> EdgeId {
+        let ddr = self.stop(self.stops[at].tensor, Stop::DDR);
+        let [from, to] = if transport == Transport::Store { [at, ddr] } else { [ddr, at] };
+        self.edge(from, to, || smallvec![transport])
     }
 
-    fn stop(&mut self, cargo: FlowTensor, stop: Stop) -> StopId {
-        let waypoint = Waypoint { cargo, stop };
-        *self.stop_ids.entry(waypoint).or_insert_with(|| self.stops.push(waypoint))
+    fn stop(&mut self, tensor: FlowTensor, stop: Stop) -> StopId {
+        let node = FlowNode { tensor, stop };
+        *self.stop_ids.entry(node).or_insert_with(|| self.stops.push(node))
     }
 
-    fn edge(&mut self, from: StopId, to: StopId, ways: impl FnOnce() -> Ways) -> EdgeId {
-        let new = || self.edges.push(Edge { from, to, ways: ways() });
+    fn edge(
+        &mut self,
+        from: StopId,
+        to: StopId,
+        transports: impl FnOnce() -> Transports,
+    ) -> EdgeId {
+        let new = || self.edges.push(Edge { from, to, transports: transports() });
         *self.edge_ids.entry([from, to]).or_insert_with(new)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 /// A buffer of some level.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Place {
+pub enum BufferKind {
     Ddr,
     Ub,
     /// Vector work fused ahead of a crossbar layer.
@@ -26,9 +26,9 @@ pub enum Place {
 /// A place on the cores of one layer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stop {
-    pub place: Place,
+    pub kind: BufferKind,
     /// `None` for global memory that no layer has claimed.
-    pub home: Option<LayerId>,
+    pub layer: Option<LayerId>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -55,7 +55,7 @@ pub struct Merged {
     produced: usize,
 }
 
-impl Place {
+impl BufferKind {
     pub fn level(self) -> &'static str {
         match self {
             Self::Ub | Self::UbAhead | Self::UbAfter | Self::State => "UB",
@@ -82,23 +82,23 @@ impl Place {
     }
 
     pub fn of(self, layer: LayerId) -> Stop {
-        Stop { place: self, home: Some(layer) }
+        Stop { kind: self, layer: Some(layer) }
     }
 }
 
 impl Stop {
-    pub const DDR: Self = Self { place: Place::Ddr, home: None };
+    pub const DDR: Self = Self { kind: BufferKind::Ddr, layer: None };
 }
 
 impl Role {
     pub fn chain(self, layer: LayerId) -> Chain {
-        let inward: &[Place] = match self {
-            Self::ConvolutionInput => &[Place::L1, Place::Fractal, Place::L0a],
-            Self::ProductInput => &[Place::L1, Place::L0a],
-            Self::Weights => &[Place::L1, Place::L0b],
-            Self::ProductResult => &[Place::Ub, Place::L0c],
-            Self::SummedResult => &[Place::Ub, Place::Terms, Place::L0c],
-            Self::Vector => &[Place::Ub],
+        let inward: &[BufferKind] = match self {
+            Self::ConvolutionInput => &[BufferKind::L1, BufferKind::Fractal, BufferKind::L0a],
+            Self::ProductInput => &[BufferKind::L1, BufferKind::L0a],
+            Self::Weights => &[BufferKind::L1, BufferKind::L0b],
+            Self::ProductResult => &[BufferKind::Ub, BufferKind::L0c],
+            Self::SummedResult => &[BufferKind::Ub, BufferKind::Terms, BufferKind::L0c],
+            Self::Vector => &[BufferKind::Ub],
         };
         Chain(std::iter::once(Stop::DDR).chain(inward.iter().map(|p| p.of(layer))).collect())
     }
@@ -110,9 +110,9 @@ impl Chain {
     }
 
     /// With its UB marked as `fused`.
-    pub fn marked(mut self, fused: Place) -> Self {
-        for stop in self.0.iter_mut().filter(|stop| stop.place == Place::Ub) {
-            stop.place = fused;
+    pub fn marked(mut self, fused: BufferKind) -> Self {
+        for stop in self.0.iter_mut().filter(|stop| stop.kind == BufferKind::Ub) {
+            stop.kind = fused;
         }
         self
     }
@@ -134,9 +134,9 @@ impl Merged {
 
 impl fmt::Display for Chain {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let name = |stop: &Stop| match stop.place {
-            Place::Fractal => stop.place.level(),
-            place => place.buffer(),
+        let name = |stop: &Stop| match stop.kind {
+            BufferKind::Fractal => stop.kind.level(),
+            kind => kind.buffer(),
         };
         f.write_str(&self.0.iter().map(name).collect::<Vec<_>>().join(" "))
     }
@@ -146,27 +146,30 @@ impl fmt::Display for Chain {
 mod tests {
     use super::*;
 
-    fn places(merged: &Merged) -> Vec<Place> {
-        merged.path().iter().map(|stop| stop.place).collect()
+    fn places(merged: &Merged) -> Vec<BufferKind> {
+        merged.path().iter().map(|stop| stop.kind).collect()
     }
 
     #[test]
     fn the_ubl1_merge_puts_fused_vector_work_ahead_of_l1() {
-        let ahead = Role::Vector.chain(LayerId::new(0)).marked(Place::UbAhead);
+        let ahead = Role::Vector.chain(LayerId::new(0)).marked(BufferKind::UbAhead);
         let input = Role::ConvolutionInput.chain(LayerId::new(1));
         assert_eq!([&ahead, &input].map(Chain::to_string), ["DDR UBL1", "DDR L1 L1 L0A"]);
         let merged = ahead.merge(&input);
         assert_eq!(merged.chain.to_string(), "DDR UBL1 L1 L1 L0A");
-        assert_eq!(places(&merged), [Place::UbAhead, Place::L1, Place::Fractal, Place::L0a]);
+        assert_eq!(
+            places(&merged),
+            [BufferKind::UbAhead, BufferKind::L1, BufferKind::Fractal, BufferKind::L0a]
+        );
     }
 
     #[test]
     fn the_ubl0_merge_gives_a_product_and_its_tail_one_buffer() {
-        let result = Role::ProductResult.chain(LayerId::new(0)).marked(Place::UbAfter);
-        let tail = Role::Vector.chain(LayerId::new(0)).marked(Place::UbAfter);
+        let result = Role::ProductResult.chain(LayerId::new(0)).marked(BufferKind::UbAfter);
+        let tail = Role::Vector.chain(LayerId::new(0)).marked(BufferKind::UbAfter);
         assert_eq!([&result, &tail].map(Chain::to_string), ["DDR UBL0 L0C", "DDR UBL0"]);
         let merged = result.merge(&tail);
         assert_eq!(merged.chain.to_string(), "DDR UBL0 L0C");
-        assert_eq!(places(&merged), [Place::L0c, Place::UbAfter]);
+        assert_eq!(places(&merged), [BufferKind::L0c, BufferKind::UbAfter]);
     }
 }

@@ -1,34 +1,36 @@
 //! Collects a routine's kernels, temporaries and constants.
 
 use super::constants::{Constant, Values};
-use super::{Address, Kernel, KernelId, Op, Routine, Run, Slot, WalkId, lengths};
+use super::{Address, Kernel, KernelId, OffsetTableId, Op, Routine, Slot, StepRun, split};
 use crate::graph::{Element, StepOp};
 use crate::pim::Context;
-use crate::pim::grid::{Affine, Extent, Grid};
+use crate::pim::grid::{Affine, Grid, GridSize};
 use crate::spatial::{Layer, LayerId};
 use index_vec::IndexVec;
 use pimc_base::Result;
-use pimc_target::Widths;
+use pimc_target::{Core, CoreId, Widths};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 
-pub struct Builder<'a> {
+pub struct RoutineBuilder<'a> {
     pub context: &'a Context<'a>,
     pub layer: &'a Layer,
+    /// The kind of core that it is built for.
+    pub core: &'a Core,
     routine: Routine,
     constants: Vec<Constant>,
     constant_places: FxHashMap<Constant, Address>,
     constant_bytes: usize,
     /// The kernel in hand, and its walks.
     kernel: Kernel,
-    walks: FxHashMap<Grid, WalkId>,
+    offset_tables: FxHashMap<Grid, OffsetTableId>,
     /// What runs once, before everything else.
     prologue: Vec<Op>,
 }
 
 /// One step of a kernel that has been built.
 #[derive(Debug, Clone, Copy)]
-pub struct Step {
+pub struct KernelStep {
     kernel: KernelId,
     index: usize,
 }
@@ -43,18 +45,20 @@ pub struct Ring {
 
 /// Elements of one type, at some address.
 #[derive(Debug, Clone, Copy)]
-pub struct Vector {
+pub struct Elements {
     pub len: usize,
     pub element: Element,
 }
 
-impl<'a> Builder<'a> {
-    pub fn new(context: &'a Context<'a>, layer: LayerId) -> Self {
+impl<'a> RoutineBuilder<'a> {
+    pub fn new(context: &'a Context<'a>, layer: LayerId, core: CoreId) -> Self {
         Self {
             context,
             layer: &context.network[layer],
+            core: context.target.core(core),
             routine: Routine {
                 layer,
+                core,
                 kernels: IndexVec::new(),
                 runs: vec![],
                 scratch_bytes: 0,
@@ -64,7 +68,7 @@ impl<'a> Builder<'a> {
             constant_places: FxHashMap::default(),
             constant_bytes: 0,
             kernel: Kernel::default(),
-            walks: FxHashMap::default(),
+            offset_tables: FxHashMap::default(),
             prologue: vec![],
         }
     }
@@ -73,33 +77,33 @@ impl<'a> Builder<'a> {
         if !self.prologue.is_empty() {
             let prologue = Kernel { name: "setup", steps: 1, body: self.prologue, ..self.kernel };
             let kernel = self.routine.kernels.push(prologue);
-            self.routine.runs.insert(0, Run { kernel, steps: 0..1 });
+            self.routine.runs.insert(0, StepRun { kernel, steps: 0..1 });
         }
         Routine { constants: self.constants.into(), ..self.routine }
     }
 
-    /// A kernel of `steps` steps, whose addresses go by [`Self::striding`].
+    /// A kernel of `steps` steps, whose addresses go by [`Self::strided`].
     pub fn kernel(
         &mut self,
         name: &'static str,
         steps: usize,
         body: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Vec<Step>> {
+    ) -> Result<Vec<KernelStep>> {
         self.kernel = Kernel { name, steps, ..Kernel::default() };
         body(self)?;
         let kernel = self.close();
-        Ok((0..steps).map(|index| Step { kernel, index }).collect())
+        Ok((0..steps).map(|index| KernelStep { kernel, index }).collect())
     }
 
     /// A kernel for each kind of item, with a step for each item. `body` gets the items of one
-    /// kind, and its addresses go by [`Self::walking`].
+    /// kind, and its addresses go by [`Self::indexed`].
     pub fn kernels<T, Kind: Eq + Hash>(
         &mut self,
         name: &'static str,
         items: &[T],
         kind: impl Fn(&T) -> Kind,
         mut body: impl FnMut(&mut Self, &[&T]),
-    ) -> Vec<Step> {
+    ) -> Vec<KernelStep> {
         let first = self.routine.kernels.next_idx();
         let mut known = FxHashMap::default();
         let mut alike: Vec<Vec<&T>> = Vec::new();
@@ -107,7 +111,7 @@ impl<'a> Builder<'a> {
         for item in items {
             let which = *known.entry(kind(item)).or_insert(alike.len());
             alike.resize_with(known.len(), Vec::new);
-            steps.push(Step { kernel: first + which, index: alike[which].len() });
+            steps.push(KernelStep { kernel: first + which, index: alike[which].len() });
             alike[which].push(item);
         }
         for items in alike {
@@ -119,34 +123,34 @@ impl<'a> Builder<'a> {
     }
 
     /// Gives the kernel in hand another name.
-    pub fn rename(&mut self, name: &'static str) {
+    pub fn rename_kernel(&mut self, name: &'static str) {
         self.kernel.name = name;
     }
 
     /// Puts a step next in the routine's order.
-    pub fn run(&mut self, Step { kernel, index }: Step) {
+    pub fn run(&mut self, KernelStep { kernel, index }: KernelStep) {
         match self.routine.runs.last_mut() {
             Some(last) if last.kernel == kernel && last.steps.end == index => last.steps.end += 1,
-            _ => self.routine.runs.push(Run { kernel, steps: index..index + 1 }),
+            _ => self.routine.runs.push(StepRun { kernel, steps: index..index + 1 }),
         }
     }
 
     /// Has `ops` go into the prologue, and not into the kernel in hand.
-    pub fn once(&mut self, ops: impl FnOnce(&mut Self)) {
+    pub fn in_prologue(&mut self, ops: impl FnOnce(&mut Self)) {
         std::mem::swap(&mut self.kernel.body, &mut self.prologue);
         ops(self);
         std::mem::swap(&mut self.kernel.body, &mut self.prologue);
     }
 
     /// An address that moves on by `per_step` bytes.
-    pub fn striding(&mut self, start: Address, per_step: usize) -> Result<Address> {
+    pub fn strided(&mut self, start: Address, per_step: usize) -> Result<Address> {
         let rule = Affine { base: 0, per_step: per_step as i64, per_lane: 0 };
-        let grid = Grid::from_rule(rule, Extent { steps: self.kernel.steps, lanes: 1 })?;
-        Ok(self.with_walk(start, grid))
+        let grid = Grid::from_rule(rule, GridSize { steps: self.kernel.steps, lanes: 1 })?;
+        Ok(self.with_offsets(start, grid))
     }
 
     /// An address that is `offset` bytes past `base` for each item.
-    pub fn walking<T>(
+    pub fn indexed<T>(
         &mut self,
         base: Address,
         items: &[&T],
@@ -155,7 +159,7 @@ impl<'a> Builder<'a> {
         // Counted from the first step, addresses that move together share a walk.
         let first = offset(items[0]);
         let rows: Vec<i64> = items.iter().map(|item| offset(item) as i64 - first as i64).collect();
-        self.with_walk(base.plus(first), Grid::from_rows(&rows, 1))
+        self.with_offsets(base.plus(first), Grid::from_rows(&rows, 1))
     }
 
     pub fn width(&self, element: Element) -> usize {
@@ -167,14 +171,15 @@ impl<'a> Builder<'a> {
         Widths { input: network.bits_of(input), output: network.bits_of(output) }
     }
 
-    pub fn temporary(&mut self, vector: Vector) -> Address {
+    pub fn temporary(&mut self, vector: Elements) -> Address {
         self.ring(1, vector).first
     }
 
     /// One element is left after each, since pimsim-nn takes buffers that touch to overlap.
-    pub fn ring(&mut self, count: usize, Vector { len, element }: Vector) -> Ring {
+    pub fn ring(&mut self, count: usize, Elements { len, element }: Elements) -> Ring {
         let first = Slot::Scratch.start().plus(self.routine.scratch_bytes);
-        let spacing = ((len + 1) * self.width(element)).next_multiple_of(self.context.alignment);
+        let spacing =
+            ((len + 1) * self.width(element)).next_multiple_of(self.context.alignment(self.core));
         self.routine.scratch_bytes += count * spacing;
         Ring { first, count, spacing }
     }
@@ -190,14 +195,14 @@ impl<'a> Builder<'a> {
     }
 
     pub fn push(&mut self, op: Op) {
-        if lengths::length(&op) <= self.context.target.plain_core().longest_operand() {
+        if split::length(&op) <= self.core.longest_operand() {
             return self.kernel.body.push(op);
         }
-        let parts = lengths::cut(self, op);
+        let parts = split::split(self, op);
         self.kernel.body.extend(parts);
     }
 
-    pub fn binary(&mut self, op: StepOp, to: Address, [left, right]: [Address; 2], each: Vector) {
+    pub fn binary(&mut self, op: StepOp, to: Address, [left, right]: [Address; 2], each: Elements) {
         let widths = self.widths(each.element, each.element);
         let right = Some(right);
         self.push(Op::Elementwise { op, to, left, right, len: each.len, widths, check: None });
@@ -210,7 +215,7 @@ impl<'a> Builder<'a> {
         to: Address,
         running: Address,
         terms: &[Address],
-        each: Vector,
+        each: Elements,
     ) {
         match terms {
             [] => self.fill(to, 0, each),
@@ -224,12 +229,12 @@ impl<'a> Builder<'a> {
     }
 
     /// Joins the copy before it, if both sides run on from there.
-    pub fn copy(&mut self, to: Address, from: Address, vector: Vector) {
+    pub fn copy(&mut self, to: Address, from: Address, vector: Elements) {
         let more = vector.len * self.width(vector.element);
         match self.kernel.body.last_mut() {
             Some(Op::Copy { to: last_to, from: last_from, bytes })
                 if from.slot != to.slot
-                    && *bytes + more <= self.context.target.plain_core().longest_operand()
+                    && *bytes + more <= self.core.longest_operand()
                     && (last_to.plus(*bytes), last_from.plus(*bytes)) == (to, from) =>
             {
                 *bytes += more;
@@ -238,7 +243,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn pick(&mut self, to: Address, from: Address, stride: i32, vector: Vector) {
+    pub fn pick(&mut self, to: Address, from: Address, stride: i32, vector: Elements) {
         if stride == 1 || vector.len == 1 {
             return self.copy(to, from, vector);
         }
@@ -246,20 +251,20 @@ impl<'a> Builder<'a> {
         self.push(Op::Pick { to, from, len: vector.len, stride, bits });
     }
 
-    pub fn fill(&mut self, to: Address, byte: i8, vector: Vector) {
+    pub fn fill(&mut self, to: Address, byte: i8, vector: Elements) {
         self.push(Op::Fill { to, bytes: vector.len * self.width(vector.element), byte });
     }
 
-    fn with_walk(&mut self, start: Address, grid: Grid) -> Address {
+    fn with_offsets(&mut self, start: Address, grid: Grid) -> Address {
         if grid == Grid::Uniform(0) {
             return start;
         }
-        let new = |grid: &Grid| self.kernel.walks.push(grid.clone());
-        Address { walk: Some(*self.walks.entry(grid).or_insert_with_key(new)), ..start }
+        let new = |grid: &Grid| self.kernel.offset_tables.push(grid.clone());
+        Address { table: Some(*self.offset_tables.entry(grid).or_insert_with_key(new)), ..start }
     }
 
     fn close(&mut self) -> KernelId {
-        self.walks.clear();
+        self.offset_tables.clear();
         self.routine.kernels.push(std::mem::take(&mut self.kernel))
     }
 }

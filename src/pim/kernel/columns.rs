@@ -4,11 +4,11 @@
 //! lie end to end. Reads that are `spread` apart reach outputs that just touch, so their results fill
 //! one line with no gaps, and a row of the tile is the sum of that many lines.
 
-use super::builder::Vector;
-use super::strides::{Input, Strides};
-use super::{Builder, SliceWork};
+use super::builder::Elements;
+use super::strides::{StrideKernels, StrideRead};
+use super::{RoutineBuilder, SliceWork};
 
-pub fn build(builder: &mut Builder, strides: Strides) {
+pub fn build(builder: &mut RoutineBuilder, strides: StrideKernels) {
     zero_what_padding_reaches(builder, &strides);
     let mut multiplying = builder
         .kernels("multiply", &strides.inputs(), |_| (), |b, inputs| multiply(b, &strides, inputs))
@@ -22,12 +22,12 @@ pub fn build(builder: &mut Builder, strides: Strides) {
 }
 
 /// Of a row's lines, the one that takes the results of the read that starts at `stride`.
-fn line_of(strides: &Strides, stride: usize) -> usize {
+fn line_of(strides: &StrideKernels, stride: usize) -> usize {
     stride / strides.work.layout.shift % strides.unfolded.spread
 }
 
 /// Padding is not multiplied, so no step writes these parts of the lines.
-fn zero_what_padding_reaches(builder: &mut Builder, strides: &Strides) {
+fn zero_what_padding_reaches(builder: &mut RoutineBuilder, strides: &StrideKernels) {
     let SliceWork { tile, layout, .. } = &strides.work;
     let spread = strides.unfolded.spread;
     let needed = strides.overlap..strides.overlap + tile.columns;
@@ -45,18 +45,18 @@ fn zero_what_padding_reaches(builder: &mut Builder, strides: &Strides) {
         ];
         for gap in gaps.into_iter().filter(|gap| !gap.is_empty()) {
             let zeros =
-                Vector { len: gap.len() * tile.channels, element: builder.layer.head_element };
+                Elements { len: gap.len() * tile.channels, element: builder.layer.head_element };
             for in_each_set in (line..strides.lines.count).step_by(spread) {
                 let to = strides.lines.first.plus(strides.place(in_each_set, gap.start));
-                builder.once(|builder| builder.fill(to, 0, zeros));
+                builder.in_prologue(|builder| builder.fill(to, 0, zeros));
             }
         }
     }
 }
 
-fn multiply(builder: &mut Builder, strides: &Strides, inputs: &[&Input]) {
+fn multiply(builder: &mut RoutineBuilder, strides: &StrideKernels, inputs: &[&StrideRead]) {
     let sources = strides.sources(builder, inputs);
-    let line = builder.walking(strides.lines.first, inputs, |at| {
+    let line = builder.indexed(strides.lines.first, inputs, |at| {
         strides.place(at.row * strides.unfolded.spread + line_of(strides, at.stride), at.stride)
     });
     let terms = match sources.len() {

@@ -1,11 +1,11 @@
 //! A slice of a linear layer on crossbars, and the sum of several slices.
 
-use super::builder::{Ring, Step, Vector};
+use super::builder::{Elements, KernelStep, Ring};
 use super::constants::Values;
 use super::op::Matrix;
-use super::strides::Strides;
-use super::tail::{self, Batch, Progress, Tail};
-use super::{Address, Builder, Op, Slot, columns, taps};
+use super::strides::StrideKernels;
+use super::tail::{self, Batch, HeadStep, Tail};
+use super::{Address, Op, RoutineBuilder, Slot, columns, taps};
 use crate::graph::StepOp;
 use crate::options::Lever;
 use crate::spatial::forms::Rings;
@@ -27,14 +27,14 @@ pub struct SliceWork<'a> {
 
 /// Where the terms of a sum lie.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Terms {
+pub struct TermOperands {
     /// Each is an operand of its own.
     pub in_place: usize,
     /// They lie in the next operand, each with a spare element after it.
     pub fetched: usize,
 }
 
-struct Multiplier<'a> {
+struct WindowKernels<'a> {
     work: SliceWork<'a>,
     unfolded: Unfolded,
     groups: Vec<Range<usize>>,
@@ -49,7 +49,7 @@ struct Multiplier<'a> {
 }
 
 /// One step of the kernel that multiplies.
-struct Window {
+struct WindowStep {
     index: usize,
     /// Its place in the order of the steps.
     turn: usize,
@@ -57,9 +57,8 @@ struct Window {
 
 impl SliceWork<'_> {
     /// A slice that is one of several terms leaves the tail to [`partial_sums`].
-    pub fn build(self, builder: &mut Builder) -> Result<()> {
-        let unfolded =
-            self.layout.unfold(self.conv, self.slice, builder.context.target.plain_core().cells());
+    pub fn build(self, builder: &mut RoutineBuilder) -> Result<()> {
+        let unfolded = self.layout.unfold(self.conv, self.slice, builder.core.cells());
         if unfolded.is_gathered && !self.gathers {
             return Err(Error::Internal(format!(
                 "no flow gathers the windows of `{}`",
@@ -69,7 +68,7 @@ impl SliceWork<'_> {
         match self.strides.clone() {
             None => self.by_windows(builder, unfolded),
             Some(held) => {
-                let strides = Strides::new(builder, self, unfolded, held);
+                let strides = StrideKernels::new(builder, self, unfolded, held);
                 match unfolded.stacked {
                     1 => columns::build(builder, strides),
                     _ => taps::build(builder, strides),
@@ -82,7 +81,7 @@ impl SliceWork<'_> {
     /// What each group reads: a part of the window gathered into `buffer`, or of a segment where it lies.
     pub(super) fn group_inputs(
         &self,
-        builder: &mut Builder,
+        builder: &mut RoutineBuilder,
         unfolded: &Unfolded,
         buffer: Option<Address>,
         segment: impl Fn(usize) -> Address,
@@ -95,32 +94,33 @@ impl SliceWork<'_> {
             return starts.map(|row| segment(row / len).plus(row % len * width)).collect();
         };
         for nth in 0..unfolded.segments {
-            builder.copy(buffer.plus(nth * len * width), segment(nth), Vector { len, element });
+            builder.copy(buffer.plus(nth * len * width), segment(nth), Elements { len, element });
         }
         starts.map(|row| buffer.plus(row * width)).collect()
     }
 
-    fn by_windows(self, builder: &mut Builder, unfolded: Unfolded) {
+    fn by_windows(self, builder: &mut RoutineBuilder, unfolded: Unfolded) {
         let count = self.tile.positions() / self.layout.shift;
         let copies = self.layout.in_core_copies;
-        let multiplier = Multiplier::new(builder, self, unfolded, count);
-        let batch = multiplier.rings.batch;
+        let kernels = WindowKernels::new(builder, self, unfolded, count);
+        let batch = kernels.rings.batch;
         // The copies in a core take a batch each, and their windows alternate.
         let rounds = pieces(0..count, batch * copies);
         let alternating = |round: Range<usize>| {
             (0..batch).flat_map(move |nth| (round.start + nth..round.end).step_by(batch))
         };
         let order = rounds.clone().flat_map(alternating).enumerate();
-        let windows: Vec<Window> = order.map(|(turn, index)| Window { index, turn }).collect();
+        let windows: Vec<WindowStep> =
+            order.map(|(turn, index)| WindowStep { index, turn }).collect();
         let multiplying = builder.kernels(
             "multiply",
             &windows,
             |_| (),
             |builder, windows| {
-                multiplier.multiply(builder, windows);
+                kernels.multiply(builder, windows);
             },
         );
-        let mut finishing = multiplier.finishing(builder, count).into_iter();
+        let mut finishing = kernels.finishing(builder, count).into_iter();
         for round in rounds {
             multiplying[round].iter().for_each(|&step| builder.run(step));
             finishing.by_ref().take(copies).for_each(|step| builder.run(step));
@@ -128,8 +128,13 @@ impl SliceWork<'_> {
     }
 }
 
-impl<'a> Multiplier<'a> {
-    fn new(builder: &mut Builder, work: SliceWork<'a>, unfolded: Unfolded, windows: usize) -> Self {
+impl<'a> WindowKernels<'a> {
+    fn new(
+        builder: &mut RoutineBuilder,
+        work: SliceWork<'a>,
+        unfolded: Unfolded,
+        windows: usize,
+    ) -> Self {
         let layer = builder.layer;
         let is_whole = work.slice.terms == 1;
         let groups: Vec<_> = unfolded.groups().collect();
@@ -142,10 +147,10 @@ impl<'a> Multiplier<'a> {
         let has_tail = is_whole && layer.tail.steps.len() > skipped;
 
         let rings = Rings::new(&unfolded, windows, work.layout.in_core_copies);
-        let sum = Vector { len: rings.sum_len, element: layer.head_element };
+        let sum = Elements { len: rings.sum_len, element: layer.head_element };
         let sums =
             (groups.len() > 1 || has_tail).then(|| builder.ring(rings.sums * groups.len(), sum));
-        let window = Vector { len: rings.gathered_len, element: work.conv.input().element };
+        let window = Elements { len: rings.gathered_len, element: work.conv.input().element };
         let gathered = work.gathers.then(|| builder.ring(rings.gathered, window));
         let this = Self { work, unfolded, groups, rings, relu, skipped, has_tail, sums, gathered };
         this.write_ones(builder);
@@ -153,18 +158,18 @@ impl<'a> Multiplier<'a> {
     }
 
     /// The input that the bias row multiplies.
-    fn write_ones(&self, builder: &mut Builder) {
+    fn write_ones(&self, builder: &mut RoutineBuilder) {
         let Some(ring) = self.gathered.filter(|_| self.unfolded.has_bias_row) else { return };
         let element = self.work.conv.input().element;
         let one = builder.constant(Values::scalar(1.0), element);
         let window_bytes = self.unfolded.segments * self.unfolded.segment * builder.width(element);
         for buffer in 0..ring.count {
             let to = ring.at(buffer).plus(window_bytes);
-            builder.once(|builder| builder.copy(to, one, Vector { len: 1, element }));
+            builder.in_prologue(|builder| builder.copy(to, one, Elements { len: 1, element }));
         }
     }
 
-    fn multiply(&self, builder: &mut Builder, windows: &[&Window]) {
+    fn multiply(&self, builder: &mut RoutineBuilder, windows: &[&WindowStep]) {
         let widths = builder.widths(self.work.conv.input().element, builder.layer.head_element);
         let batch = self.rings.batch;
         let columns = self.unfolded.columns;
@@ -173,15 +178,15 @@ impl<'a> Multiplier<'a> {
         let inputs = self.inputs(builder, windows);
         let (first_sum, spacing) = match self.sums {
             Some(ring) => {
-                let at = |w: &Window| {
+                let at = |w: &WindowStep| {
                     ring.offset(w.index / batch * count) + w.index % batch * window_bytes
                 };
-                (builder.walking(ring.first, windows, at), ring.spacing)
+                (builder.indexed(ring.first, windows, at), ring.spacing)
             }
-            None => (builder.walking(Slot::Result.start(), windows, |w| w.index * window_bytes), 0),
+            None => (builder.indexed(Slot::Result.start(), windows, |w| w.index * window_bytes), 0),
         };
-        let copy = |window: &Window| window.index / batch % self.work.layout.in_core_copies;
-        let first_group = builder.walking(Slot::Groups.start(), windows, |w| copy(w) * count);
+        let copy = |window: &WindowStep| window.index / batch % self.work.layout.in_core_copies;
+        let first_group = builder.indexed(Slot::Groups.start(), windows, |w| copy(w) * count);
         for (nth, (rows, from)) in self.groups.iter().zip(inputs).enumerate() {
             let to = first_sum.plus(nth * spacing);
             let group = first_group.plus(nth);
@@ -190,7 +195,7 @@ impl<'a> Multiplier<'a> {
         }
     }
 
-    fn inputs(&self, builder: &mut Builder, windows: &[&Window]) -> Vec<Address> {
+    fn inputs(&self, builder: &mut RoutineBuilder, windows: &[&WindowStep]) -> Vec<Address> {
         let SliceWork { conv, layout, slice, tile, .. } = self.work;
         let width = builder.width(conv.input().element);
         let window = slice.window(conv);
@@ -198,7 +203,7 @@ impl<'a> Multiplier<'a> {
         let offset = |y: usize, x: usize| (y * strides.rows + x * strides.columns) * width;
         let across = tile.columns / layout.shift;
         let per_row = self.unfolded.segments / slice.rows.len();
-        let corner = builder.walking(Address::operand(0), windows, |w| {
+        let corner = builder.indexed(Address::operand(0), windows, |w| {
             offset(
                 w.index / across * window.y.stride,
                 w.index % across * layout.shift * window.x.stride,
@@ -209,12 +214,12 @@ impl<'a> Multiplier<'a> {
                 .plus(offset(nth / per_row * window.y.dilation, nth % per_row * window.x.dilation))
         };
         let buffer =
-            self.gathered.map(|ring| builder.walking(ring.first, windows, |w| ring.offset(w.turn)));
+            self.gathered.map(|ring| builder.indexed(ring.first, windows, |w| ring.offset(w.turn)));
         self.work.group_inputs(builder, &self.unfolded, buffer, segment)
     }
 
     /// A step for each batch, which adds up its groups' sums and runs the tail.
-    fn finishing(&self, builder: &mut Builder, windows: usize) -> Vec<Step> {
+    fn finishing(&self, builder: &mut RoutineBuilder, windows: usize) -> Vec<KernelStep> {
         let Some(ring) = self.sums else { return vec![] };
         let tile = self.work.tile;
         let element = builder.layer.head_element;
@@ -225,15 +230,15 @@ impl<'a> Multiplier<'a> {
         let position_bytes = tile.channels * builder.width(element);
         builder.kernels("finish", &batches, Batch::len, |builder, batches| {
             let first =
-                builder.walking(ring.first, batches, |b| ring.offset(b.start / size * count));
+                builder.indexed(ring.first, batches, |b| ring.offset(b.start / size * count));
             let to = if self.has_tail {
                 first
             } else {
-                builder.walking(Slot::Result.start(), batches, |b| b.start * position_bytes)
+                builder.indexed(Slot::Result.start(), batches, |b| b.start * position_bytes)
             };
             if count > 1 {
                 let terms: Vec<_> = (0..count).map(|nth| first.plus(nth * ring.spacing)).collect();
-                let each = Vector { len: batches[0].len() * tile.channels, element };
+                let each = Elements { len: batches[0].len() * tile.channels, element };
                 builder.fold(StepOp::Add, to, first, &terms, each);
             }
             if self.has_tail {
@@ -243,15 +248,15 @@ impl<'a> Multiplier<'a> {
     }
 }
 
-impl Terms {
+impl TermOperands {
     pub fn operands(self) -> usize {
         self.in_place + self.fetched.min(1)
     }
 }
 
 /// Adds up the terms of a part of a tile, and runs the tail.
-pub fn partial_sums(builder: &mut Builder, terms: Terms, part: Tile) -> Result<()> {
-    let each = Vector { len: part.elements(), element: builder.layer.head_element };
+pub fn partial_sums(builder: &mut RoutineBuilder, terms: TermOperands, part: Tile) -> Result<()> {
+    let each = Elements { len: part.elements(), element: builder.layer.head_element };
     let spacing = (each.len + 1) * builder.width(each.element);
     let fetched =
         (0..terms.fetched).map(|nth| Address::operand(terms.in_place).plus(nth * spacing));
@@ -261,6 +266,6 @@ pub fn partial_sums(builder: &mut Builder, terms: Terms, part: Tile) -> Result<(
             builder.fold(StepOp::Add, to, to, &all, each);
             Ok(())
         })?;
-        Ok(Progress::evenly(steps, part.positions()))
+        Ok(HeadStep::evenly(steps, part.positions()))
     })
 }

@@ -3,11 +3,11 @@
 //! A step whose windows lie inside the input takes the direct path. Any other takes a padded path,
 //! which leaves the missing taps out or, where padding is not zero, reads them from one buffer.
 
-use super::builder::{Step, Vector};
+use super::builder::{Elements, KernelStep};
 use super::constants::{Repeated, Values};
-use super::tail::{self, Progress};
-use super::vector::Slide;
-use super::{Address, Builder, Geometry, Op};
+use super::tail::{self, HeadStep};
+use super::vector::SlidingAxis;
+use super::{Address, Geometry, Op, RoutineBuilder};
 use crate::graph::{Element, Linear, StepOp};
 use crate::spatial::forms::DepthwiseForm;
 use crate::spatial::{Tile, pieces};
@@ -17,8 +17,8 @@ use std::ops::Range;
 
 struct Depthwise {
     tile: Tile,
-    down: Slide,
-    across: Slide,
+    down: SlidingAxis,
+    across: SlidingAxis,
     input_columns: usize,
     /// The input, with as many channels as the tile.
     input: Address,
@@ -39,11 +39,11 @@ struct Outputs {
 }
 
 pub fn depthwise(
-    builder: &mut Builder,
+    builder: &mut RoutineBuilder,
     linear: &Linear,
     geometry: &Geometry,
     result: Address,
-) -> Result<Vec<Progress>> {
+) -> Result<Vec<HeadStep>> {
     let layer = builder.layer;
     let tile = geometry.tile;
     let form = DepthwiseForm::of(linear.window, tile);
@@ -53,9 +53,9 @@ pub fn depthwise(
     };
     let element = layer.sources[0].element;
     let padding = (linear.padding != 0).then(|| {
-        let vector = Vector { len: multiplied * tile.channels, element };
+        let vector = Elements { len: multiplied * tile.channels, element };
         let buffer = builder.temporary(vector);
-        builder.once(|builder| builder.fill(buffer, linear.padding, vector));
+        builder.in_prologue(|builder| builder.fill(buffer, linear.padding, vector));
         buffer
     });
     let this = Depthwise {
@@ -74,11 +74,16 @@ pub fn depthwise(
         DepthwiseForm::ByTap { together } => this.by_tap(builder, together),
         DepthwiseForm::ByKernelRow => this.by_kernel_row(builder),
     };
-    Ok(Progress::evenly(steps, tile.positions()))
+    Ok(HeadStep::evenly(steps, tile.positions()))
 }
 
 /// The parameters of a block of channels: the bias, then each tap.
-fn pack(builder: &mut Builder, linear: &Linear, tile: Tile, positions: usize) -> Vec<Address> {
+fn pack(
+    builder: &mut RoutineBuilder,
+    linear: &Linear,
+    tile: Tile,
+    positions: usize,
+) -> Vec<Address> {
     let layer = builder.layer;
     if layer.bias().is_some() {
         let bias = Values::OfStep { step: 0, layout: tail::constant_layout(tile) };
@@ -92,7 +97,7 @@ fn pack(builder: &mut Builder, linear: &Linear, tile: Tile, positions: usize) ->
 
 /// The input, with each channel repeated for each output channel that it feeds.
 fn spread(
-    builder: &mut Builder,
+    builder: &mut RoutineBuilder,
     Geometry { tile, input, phase, .. }: &Geometry,
 ) -> Result<Address> {
     if tile.channels == input.channels || input.elements() == 0 {
@@ -102,14 +107,14 @@ fn spread(
     let element = builder.layer.sources[0].element;
     let multiplier = layer.shape.c / layer.sources[0].shape.c;
     let width = builder.width(element);
-    let spread = builder.temporary(Vector { len: input.positions() * tile.channels, element });
+    let spread = builder.temporary(Elements { len: input.positions() * tile.channels, element });
     let steps = builder.kernel("spread", input.positions(), |builder| {
-        let from = builder.striding(Address::operand(0), input.channels * width)?;
-        let to = builder.striding(spread, tile.channels * width)?;
+        let from = builder.strided(Address::operand(0), input.channels * width)?;
+        let to = builder.strided(spread, tile.channels * width)?;
         let start =
             |channel: usize| (channel * multiplier).saturating_sub(*phase).min(tile.channels);
         for channel in 0..input.channels {
-            let fed = Vector { len: start(channel + 1) - start(channel), element };
+            let fed = Elements { len: start(channel + 1) - start(channel), element };
             builder.pick(to.plus(start(channel) * width), from.plus(channel * width), 0, fed);
         }
         Ok(())
@@ -120,7 +125,7 @@ fn spread(
 
 impl Depthwise {
     /// A step for each row of the tile.
-    fn by_tap(&self, builder: &mut Builder, together: usize) -> Vec<Step> {
+    fn by_tap(&self, builder: &mut RoutineBuilder, together: usize) -> Vec<KernelStep> {
         let columns = self.tile.columns;
         let taps = self.across.axis.taps;
         let products = builder.temporary(self.sums(columns));
@@ -165,7 +170,13 @@ impl Depthwise {
         (first..first + all).map(move |tap| (tap % all / across, tap % across))
     }
 
-    fn multiply_tap(&self, builder: &mut Builder, steps: &[&Outputs], tap: Tap, into: Address) {
+    fn multiply_tap(
+        &self,
+        builder: &mut RoutineBuilder,
+        steps: &[&Outputs],
+        tap: Tap,
+        into: Address,
+    ) {
         let weights = self.taps[tap.y * self.across.axis.taps + tap.x];
         if !tap.inside.is_empty() {
             let first =
@@ -184,7 +195,7 @@ impl Depthwise {
     }
 
     /// A step for each output.
-    fn by_kernel_row(&self, builder: &mut Builder) -> Vec<Step> {
+    fn by_kernel_row(&self, builder: &mut RoutineBuilder) -> Vec<KernelStep> {
         let columns = self.tile.columns;
         let taps = self.across.axis.taps;
         let [running, products] = [(); 2].map(|()| builder.temporary(self.sums(taps)));
@@ -219,7 +230,13 @@ impl Depthwise {
         })
     }
 
-    fn multiply_row(&self, builder: &mut Builder, steps: &[&Outputs], y: usize, into: Address) {
+    fn multiply_row(
+        &self,
+        builder: &mut RoutineBuilder,
+        steps: &[&Outputs],
+        y: usize,
+        into: Address,
+    ) {
         let taps = &self.taps[y * self.across.axis.taps..][..self.across.axis.taps];
         let inside =
             if steps[0].kernel_rows.contains(&y) { steps[0].kernel_columns.clone() } else { 0..0 };
@@ -245,7 +262,13 @@ impl Depthwise {
     }
 
     /// Adds `count` adjacent positions into one, by halves.
-    fn add_across(&self, builder: &mut Builder, total: Address, sums: Address, mut count: usize) {
+    fn add_across(
+        &self,
+        builder: &mut RoutineBuilder,
+        total: Address,
+        sums: Address,
+        mut count: usize,
+    ) {
         if count == 1 {
             builder.copy(total, sums, self.sums(1));
         }
@@ -260,14 +283,14 @@ impl Depthwise {
     /// A kernel for the steps on the direct path, and one for each way of meeting the padding.
     fn paths(
         &self,
-        builder: &mut Builder,
+        builder: &mut RoutineBuilder,
         steps: Vec<Outputs>,
-        body: impl Fn(&mut Builder, &[&Outputs]),
-    ) -> Vec<Step> {
+        body: impl Fn(&mut RoutineBuilder, &[&Outputs]),
+    ) -> Vec<KernelStep> {
         let kind = |step: &Outputs| (step.kernel_rows.clone(), step.kernel_columns.clone());
         builder.kernels("direct", &steps, kind, |builder, alike| {
             if alike[0].kernel_rows.len() * alike[0].kernel_columns.len() < self.taps.len() {
-                builder.rename("padded");
+                builder.rename_kernel("padded");
             }
             body(builder, alike);
         })
@@ -275,7 +298,7 @@ impl Depthwise {
 
     fn multiply(
         &self,
-        builder: &mut Builder,
+        builder: &mut RoutineBuilder,
         to: Address,
         [left, right]: [Address; 2],
         positions: usize,
@@ -295,21 +318,21 @@ impl Depthwise {
 
     fn inputs(
         &self,
-        builder: &mut Builder,
+        builder: &mut RoutineBuilder,
         steps: &[&Outputs],
         kernel_row: usize,
         column: impl Fn(&Outputs) -> usize,
     ) -> Address {
         let position_bytes = self.tile.channels * self.widths.input_bytes();
-        builder.walking(self.input, steps, |step| {
+        builder.indexed(self.input, steps, |step| {
             (self.down.input(step.row, kernel_row) * self.input_columns + column(step))
                 * position_bytes
         })
     }
 
-    fn outputs(&self, builder: &mut Builder, steps: &[&Outputs]) -> Address {
+    fn outputs(&self, builder: &mut RoutineBuilder, steps: &[&Outputs]) -> Address {
         let position_bytes = self.tile.channels * self.widths.output_bytes();
-        builder.walking(self.result, steps, |step| {
+        builder.indexed(self.result, steps, |step| {
             (step.row * self.tile.columns + step.column) * position_bytes
         })
     }
@@ -322,8 +345,8 @@ impl Depthwise {
         first.plus(position * self.tile.channels * self.widths.output_bytes())
     }
 
-    fn sums(&self, positions: usize) -> Vector {
-        Vector { len: positions * self.tile.channels, element: self.sum }
+    fn sums(&self, positions: usize) -> Elements {
+        Elements { len: positions * self.tile.channels, element: self.sum }
     }
 }
 

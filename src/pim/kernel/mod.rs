@@ -8,24 +8,25 @@ mod columns;
 mod constants;
 mod crossbar;
 mod depthwise;
-mod lengths;
 mod op;
 mod pool;
 mod reduce;
+mod split;
 mod strides;
 mod tail;
 mod taps;
 mod vector;
 
-pub use builder::Builder;
+pub use builder::RoutineBuilder;
 pub use constants::Constant;
-pub use crossbar::{SliceWork, Terms, partial_sums};
-pub use op::{Access, Address, Op, Slot, Unit, WalkId};
+pub use crossbar::{SliceWork, TermOperands, partial_sums};
+pub use op::{Access, Address, OffsetTableId, Op, Slot, Unit};
 pub use vector::{Geometry, vector};
 
 use super::Grid;
 use crate::spatial::LayerId;
 use index_vec::IndexVec;
+use pimc_target::CoreId;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -37,9 +38,11 @@ index_vec::define_index_type! {
 #[derive(Debug, Clone)]
 pub struct Routine {
     pub layer: LayerId,
+    /// The first core that runs it. Any other that does is like this one.
+    pub core: CoreId,
     pub kernels: IndexVec<KernelId, Kernel>,
     /// An order of all the steps that gives the right result.
-    pub runs: Vec<Run>,
+    pub runs: Vec<StepRun>,
     pub scratch_bytes: usize,
     /// They lie end to end.
     pub constants: Arc<[Constant]>,
@@ -51,11 +54,11 @@ pub struct Kernel {
     pub steps: usize,
     pub body: Vec<Op>,
     /// Offsets by step, the same for every lane.
-    pub walks: IndexVec<WalkId, Grid>,
+    pub offset_tables: IndexVec<OffsetTableId, Grid>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Run {
+pub struct StepRun {
     pub kernel: KernelId,
     pub steps: Range<usize>,
 }
@@ -95,13 +98,13 @@ impl<'a> Instance<'a> {
     /// From the start of the address's slot.
     #[inline]
     pub fn offset(&self, address: Address) -> i64 {
-        let walked = self.walk(address).map_or(0, |walk| walk.at(self.step, 0));
-        i64::from(address.offset) + walked
+        let per_step = self.table(address).map_or(0, |table| table.at(self.step, 0));
+        i64::from(address.offset) + per_step
     }
 
     #[inline]
-    pub fn walk(&self, address: Address) -> Option<&'a Grid> {
-        address.walk.map(|walk| &self.kernel.walks[walk])
+    pub fn table(&self, address: Address) -> Option<&'a Grid> {
+        address.table.map(|table| &self.kernel.offset_tables[table])
     }
 }
 

@@ -7,7 +7,7 @@ use std::fmt;
 
 index_vec::define_index_type! {
     /// A kernel's grid of offsets by step.
-    pub struct WalkId = u32;
+    pub struct OffsetTableId = u32;
     DISPLAY_FORMAT = "w{}";
 }
 
@@ -26,7 +26,7 @@ pub enum Slot {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Address {
     pub slot: Slot,
-    pub walk: Option<WalkId>,
+    pub table: Option<OffsetTableId>,
     pub offset: u32,
 }
 
@@ -135,7 +135,7 @@ impl Slot {
     }
 
     pub const fn start(self) -> Address {
-        Address { slot: self, walk: None, offset: 0 }
+        Address { slot: self, table: None, offset: 0 }
     }
 }
 
@@ -210,6 +210,18 @@ impl Op {
         reads.into_iter().flatten()
     }
 
+    #[inline]
+    pub fn destination(&self) -> Address {
+        let (Self::Mvmul { to, .. }
+        | Self::Elementwise { to, .. }
+        | Self::Pick { to, .. }
+        | Self::Mean { to, .. }
+        | Self::Dot { to, .. }
+        | Self::Copy { to, .. }
+        | Self::Fill { to, .. }) = *self;
+        to
+    }
+
     pub fn write(&self, cells: Cells) -> Access {
         match *self {
             Self::Mvmul { to, matrix, widths, .. } => Access {
@@ -263,8 +275,8 @@ impl fmt::Display for Slot {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.slot)?;
-        if let Some(walk) = self.walk {
-            write!(f, "+{walk}")?;
+        if let Some(table) = self.table {
+            write!(f, "+{table}")?;
         }
         if self.offset > 0 { write!(f, "+{}", self.offset) } else { Ok(()) }
     }

@@ -1,8 +1,8 @@
 //! Reductions over channels, and over the rows of two activations.
 
-use super::builder::Vector;
-use super::tail::Progress;
-use super::{Address, Builder, Geometry, Op};
+use super::builder::Elements;
+use super::tail::HeadStep;
+use super::{Address, Geometry, Op, RoutineBuilder};
 use crate::graph::{ChannelReduction, StepOp};
 use crate::spatial::forms::{DOTS_AT_ONCE, ProductForm, dot_places};
 use crate::spatial::{Tile, pieces};
@@ -16,16 +16,16 @@ struct Reduced {
 }
 
 pub fn channels(
-    builder: &mut Builder,
+    builder: &mut RoutineBuilder,
     reduction: ChannelReduction,
     span: usize,
     Geometry { tile, input, .. }: &Geometry,
     result: Address,
-) -> Vec<Progress> {
+) -> Vec<HeadStep> {
     let element = builder.layer.head_element;
     let width = builder.width(element);
     let widths = builder.widths(element, element);
-    let halves = builder.temporary(Vector { len: span.div_ceil(2), element });
+    let halves = builder.temporary(Elements { len: span.div_ceil(2), element });
     let spans =
         pieces(0..input.elements(), input.channels).flat_map(|position| pieces(position, span));
     let all: Vec<Reduced> =
@@ -36,16 +36,16 @@ pub fn channels(
         |one| one.inputs.len(),
         |builder, alike| {
             let mut from =
-                builder.walking(Address::operand(0), alike, |one| one.inputs.start * width);
-            let to = builder.walking(result, alike, |one| one.output * width);
+                builder.indexed(Address::operand(0), alike, |one| one.inputs.start * width);
+            let to = builder.indexed(result, alike, |one| one.output * width);
             let mut len = alike[0].inputs.len();
             match reduction {
-                _ if len == 1 => builder.copy(to, from, Vector { len, element }),
+                _ if len == 1 => builder.copy(to, from, Elements { len, element }),
                 ChannelReduction::Mean => builder.push(Op::Mean { to, from, len, widths }),
                 // The halves of an odd length share their middle element, which a maximum allows.
                 ChannelReduction::Max => {
                     while len > 1 {
-                        let half = Vector { len: len.div_ceil(2), element };
+                        let half = Elements { len: len.div_ceil(2), element };
                         let into = if half.len == 1 { to } else { halves };
                         builder.binary(
                             StepOp::Max,
@@ -59,19 +59,19 @@ pub fn channels(
             }
         },
     );
-    Progress::evenly(steps, tile.positions())
+    HeadStep::evenly(steps, tile.positions())
 }
 
 /// Each row of the tile is a matrix, and each of its positions a row of that.
 pub fn product(
-    builder: &mut Builder,
+    builder: &mut RoutineBuilder,
     geometry: &Geometry,
     result: Address,
-) -> Result<Vec<Progress>> {
+) -> Result<Vec<HeadStep>> {
     let tile = geometry.tile;
     let depth = geometry.input.channels;
     let bits = builder.context.network.bits_of(builder.layer.sources[0].element);
-    match ProductForm::of(builder.context.costs, tile, depth, bits).0 {
+    match ProductForm::of(builder.core.costs(), tile, depth, bits).0 {
         ProductForm::ByDots => Ok(by_dots(builder, tile, depth, result)),
         ProductForm::ByColumns => by_columns(builder, tile, depth, result),
     }
@@ -85,12 +85,17 @@ struct ProductRun {
 
 /// A dot product's destination takes no offset. Results go by way of a few places whose addresses
 /// stay in registers, so that each takes one instruction and not two.
-fn by_dots(builder: &mut Builder, tile: Tile, depth: usize, result: Address) -> Vec<Progress> {
+fn by_dots(
+    builder: &mut RoutineBuilder,
+    tile: Tile,
+    depth: usize,
+    result: Address,
+) -> Vec<HeadStep> {
     let element = builder.layer.head_element;
     let widths = builder.widths(builder.layer.sources[0].element, element);
     let width = widths.output_bytes();
     let row_bytes = depth * widths.input_bytes();
-    let places = dot_places(tile.channels).map(|len| builder.temporary(Vector { len, element }));
+    let places = dot_places(tile.channels).map(|len| builder.temporary(Elements { len, element }));
     let in_row = |row| {
         pieces(0..tile.channels, DOTS_AT_ONCE).map(move |outputs| ProductRun { row, outputs })
     };
@@ -100,11 +105,11 @@ fn by_dots(builder: &mut Builder, tile: Tile, depth: usize, result: Address) -> 
         &all,
         |one| one.outputs.len(),
         |builder, alike| {
-            let left = builder.walking(Address::operand(0), alike, |one| one.row * row_bytes);
-            let matrix = builder.walking(Address::operand(1), alike, |one| {
+            let left = builder.indexed(Address::operand(0), alike, |one| one.row * row_bytes);
+            let matrix = builder.indexed(Address::operand(1), alike, |one| {
                 (one.row / tile.columns * tile.channels + one.outputs.start) * row_bytes
             });
-            let home = builder.walking(result, alike, |one| {
+            let home = builder.indexed(result, alike, |one| {
                 (one.row * tile.channels + one.outputs.start) * width
             });
             let first = places.unwrap_or(home);
@@ -115,36 +120,36 @@ fn by_dots(builder: &mut Builder, tile: Tile, depth: usize, result: Address) -> 
                 builder.push(Op::Dot { to, left, right, len: depth, widths });
             }
             if places.is_some() {
-                builder.copy(home, first, Vector { len, element });
+                builder.copy(home, first, Elements { len, element });
             }
         },
     );
     let made = |one: &ProductRun| one.row + usize::from(one.outputs.end == tile.channels);
-    steps.into_iter().zip(&all).map(|(step, one)| Progress { step, positions: made(one) }).collect()
+    steps.into_iter().zip(&all).map(|(step, one)| HeadStep { step, positions: made(one) }).collect()
 }
 
 fn by_columns(
-    builder: &mut Builder,
+    builder: &mut RoutineBuilder,
     tile: Tile,
     depth: usize,
     result: Address,
-) -> Result<Vec<Progress>> {
-    let sums = Vector { len: tile.channels, element: builder.layer.head_element };
-    let each = Vector { element: builder.layer.sources[0].element, ..sums };
+) -> Result<Vec<HeadStep>> {
+    let sums = Elements { len: tile.channels, element: builder.layer.head_element };
+    let each = Elements { element: builder.layer.sources[0].element, ..sums };
     let width = builder.width(each.element);
     let widths = builder.widths(each.element, sums.element);
-    let columns = builder.temporary(Vector { len: depth * each.len, ..each });
+    let columns = builder.temporary(Elements { len: depth * each.len, ..each });
     let term = builder.temporary(sums);
     let column = |index: usize| columns.plus(index * each.len * width);
     let transposing = builder.kernel("transpose", tile.rows, |builder| {
-        let matrix = builder.striding(Address::operand(1), each.len * depth * width)?;
+        let matrix = builder.strided(Address::operand(1), each.len * depth * width)?;
         (0..depth)
             .for_each(|k| builder.pick(column(k), matrix.plus(k * width), depth as i32, each));
         Ok(())
     })?;
     let adding = builder.kernel("scale and add", tile.positions(), |builder| {
-        let left = builder.striding(Address::operand(0), depth * width)?;
-        let total = builder.striding(result, each.len * widths.output_bytes())?;
+        let left = builder.strided(Address::operand(0), depth * width)?;
+        let total = builder.strided(result, each.len * widths.output_bytes())?;
         for k in 0..depth {
             builder.pick(term, left.plus(k * width), 0, each);
             let op = StepOp::Mul;
@@ -168,9 +173,9 @@ fn by_columns(
     let mut progress = Vec::new();
     for (row, step) in adding.into_iter().enumerate() {
         if row % tile.columns == 0 {
-            progress.push(Progress { step: transposing[row / tile.columns], positions: row });
+            progress.push(HeadStep { step: transposing[row / tile.columns], positions: row });
         }
-        progress.push(Progress { step, positions: row + 1 });
+        progress.push(HeadStep { step, positions: row + 1 });
     }
     Ok(progress)
 }

@@ -1,16 +1,16 @@
 //! What the kernels that read whole strides of input share: multiplying them, and finishing the
 //! lines in which their results add up.
 
-use super::builder::{Ring, Step, Vector};
+use super::builder::{Elements, KernelStep, Ring};
 use super::op::Matrix;
 use super::tail::{Batch, Tail};
-use super::{Address, Builder, Op, SliceWork, Slot};
+use super::{Address, Op, RoutineBuilder, SliceWork, Slot};
 use crate::graph::StepOp;
 use crate::spatial::forms::{Lines, Rings};
 use crate::spatial::{Unfolded, pieces};
 use std::ops::Range;
 
-pub struct Strides<'a> {
+pub struct StrideKernels<'a> {
     pub work: SliceWork<'a>,
     pub unfolded: Unfolded,
     /// The strides of input that are multiplied.
@@ -24,16 +24,16 @@ pub struct Strides<'a> {
 }
 
 /// One step of the kernel that multiplies.
-pub struct Input {
+pub struct StrideRead {
     pub row: usize,
     /// The first that it reads, counted from the first under the tile.
     pub stride: usize,
     pub turn: usize,
 }
 
-impl<'a> Strides<'a> {
+impl<'a> StrideKernels<'a> {
     pub fn new(
-        builder: &mut Builder,
+        builder: &mut RoutineBuilder,
         work: SliceWork<'a>,
         unfolded: Unfolded,
         held: Range<usize>,
@@ -43,7 +43,7 @@ impl<'a> Strides<'a> {
         Self {
             overlap: work.layout.overlap(work.conv, work.slice),
             position_bytes: work.tile.channels * builder.width(element),
-            lines: builder.ring(sizes.count, Vector { len: sizes.len, element }),
+            lines: builder.ring(sizes.count, Elements { len: sizes.len, element }),
             work,
             unfolded,
             held,
@@ -60,12 +60,12 @@ impl<'a> Strides<'a> {
     }
 
     /// Row by row.
-    pub fn inputs(&self) -> Vec<Input> {
+    pub fn inputs(&self) -> Vec<StrideRead> {
         let rows = self.work.tile.rows + self.unfolded.stacked - 1;
         let per_row = self.reads_per_row();
         let stride = |turn: usize| self.held.start + turn % per_row * self.work.layout.shift;
         (0..rows * per_row)
-            .map(|turn| Input { row: turn / per_row, stride: stride(turn), turn })
+            .map(|turn| StrideRead { row: turn / per_row, stride: stride(turn), turn })
             .collect()
     }
 
@@ -75,37 +75,42 @@ impl<'a> Strides<'a> {
     }
 
     /// A temporary for each array group in each set.
-    pub fn sums(&self, builder: &mut Builder, reads: usize) -> Ring {
+    pub fn sums(&self, builder: &mut RoutineBuilder, reads: usize) -> Ring {
         let rings = self.rings(reads);
-        let each = Vector { len: rings.sum_len, element: builder.layer.head_element };
+        let each = Elements { len: rings.sum_len, element: builder.layer.head_element };
         builder.ring(rings.sums * self.unfolded.group_count(), each)
     }
 
     /// Where a read's first group leaves its sums, from the start of `sums`.
-    pub fn first_sum(&self, sums: Ring, input: &Input) -> usize {
+    pub fn first_sum(&self, sums: Ring, input: &StrideRead) -> usize {
         sums.offset(input.turn * self.unfolded.group_count())
     }
 
     /// Where each group of each read leaves its sums.
-    pub fn terms(&self, builder: &mut Builder, sums: Ring, inputs: &[&Input]) -> Vec<Address> {
-        let first = builder.walking(sums.first, inputs, |input| self.first_sum(sums, input));
+    pub fn terms(
+        &self,
+        builder: &mut RoutineBuilder,
+        sums: Ring,
+        inputs: &[&StrideRead],
+    ) -> Vec<Address> {
+        let first = builder.indexed(sums.first, inputs, |input| self.first_sum(sums, input));
         (0..self.unfolded.group_count()).map(|nth| first.plus(nth * sums.spacing)).collect()
     }
 
     /// What each group reads of the input.
-    pub fn sources(&self, builder: &mut Builder, inputs: &[&Input]) -> Vec<Address> {
+    pub fn sources(&self, builder: &mut RoutineBuilder, inputs: &[&StrideRead]) -> Vec<Address> {
         let SliceWork { conv, layout, slice, gathers, .. } = &self.work;
         let y = slice.window(*conv).y;
         let element = conv.input().element;
         let stride_bytes = self.unfolded.segment / layout.shift * builder.width(element);
         let row_bytes = self.held.len() * stride_bytes;
-        let top = builder.walking(Address::operand(0), inputs, |input| {
+        let top = builder.indexed(Address::operand(0), inputs, |input| {
             input.row * y.stride * row_bytes + (input.stride - self.held.start) * stride_bytes
         });
         let buffer = gathers.then(|| {
             let rings = self.rings(inputs.len());
-            let ring = builder.ring(rings.gathered, Vector { len: rings.gathered_len, element });
-            builder.walking(ring.first, inputs, |input| ring.offset(input.turn))
+            let ring = builder.ring(rings.gathered, Elements { len: rings.gathered_len, element });
+            builder.indexed(ring.first, inputs, |input| ring.offset(input.turn))
         });
         self.work.group_inputs(builder, &self.unfolded, buffer, |nth| {
             top.plus(nth * y.dilation * row_bytes)
@@ -115,8 +120,8 @@ impl<'a> Strides<'a> {
     /// Each group makes its term. Several are added up into `total`.
     pub fn multiply(
         &self,
-        builder: &mut Builder,
-        inputs: &[&Input],
+        builder: &mut RoutineBuilder,
+        inputs: &[&StrideRead],
         sources: &[Address],
         terms: &[Address],
         total: Address,
@@ -125,7 +130,7 @@ impl<'a> Strides<'a> {
         let sum = builder.layer.head_element;
         let widths = builder.widths(self.work.conv.input().element, sum);
         let first_group = builder
-            .walking(Slot::Groups.start(), inputs, |input| input.turn % copies * terms.len());
+            .indexed(Slot::Groups.start(), inputs, |input| input.turn % copies * terms.len());
         for (nth, rows) in self.unfolded.groups().enumerate() {
             let to = terms[nth];
             let from = sources[nth];
@@ -134,20 +139,21 @@ impl<'a> Strides<'a> {
             builder.push(Op::Mvmul { to, from, group, matrix, relu: false, widths });
         }
         if terms.len() > 1 {
-            let each = Vector { len: self.unfolded.columns, element: sum };
+            let each = Elements { len: self.unfolded.columns, element: sum };
             builder.fold(StepOp::Add, total, terms[0], terms, each);
         }
     }
 
     /// A step for each batch of each row, which adds up the row's `lines` and runs the tail.
-    pub fn finishing(&self, builder: &mut Builder, lines: usize) -> Vec<Step> {
+    pub fn finishing(&self, builder: &mut RoutineBuilder, lines: usize) -> Vec<KernelStep> {
         let tile = self.work.tile;
         let element = builder.layer.head_element;
         let rows = pieces(0..tile.positions(), tile.columns);
         let batches: Vec<Batch> = rows.flat_map(|row| pieces(row, self.sizes.batch)).collect();
         let has_tail = self.work.slice.terms == 1 && !builder.layer.tail.steps.is_empty();
-        let total = (has_tail && lines > 1)
-            .then(|| builder.temporary(Vector { len: self.sizes.batch * tile.channels, element }));
+        let total = (has_tail && lines > 1).then(|| {
+            builder.temporary(Elements { len: self.sizes.batch * tile.channels, element })
+        });
         let mut tail = Tail::new(builder, tile, 1, self.sizes.batch);
         builder.kernels("finish", &batches, Batch::len, |builder, batches| {
             let place = |batch: &Batch| {
@@ -156,16 +162,16 @@ impl<'a> Strides<'a> {
                     self.overlap + batch.start % tile.columns,
                 )
             };
-            let first = builder.walking(self.lines.first, batches, place);
+            let first = builder.indexed(self.lines.first, batches, place);
             if has_tail && lines == 1 {
                 return tail.emit(builder, first, batches);
             }
             let terms: Vec<_> =
                 (0..lines).map(|line| first.plus(line * self.lines.spacing)).collect();
             let to = total.unwrap_or_else(|| {
-                builder.walking(Slot::Result.start(), batches, |b| b.start * self.position_bytes)
+                builder.indexed(Slot::Result.start(), batches, |b| b.start * self.position_bytes)
             });
-            let each = Vector { len: batches[0].len() * tile.channels, element };
+            let each = Elements { len: batches[0].len() * tile.channels, element };
             builder.fold(StepOp::Add, to, to, &terms, each);
             if has_tail {
                 tail.emit(builder, to, batches);

@@ -1,8 +1,8 @@
 //! The element-wise work that ends a layer, applied to a batch of a tile's positions at each step.
 
-use super::builder::{Step, Vector};
+use super::builder::{Elements, KernelStep};
 use super::constants::{Repeated, Values};
-use super::{Address, Builder, Op, Slot};
+use super::{Address, Op, RoutineBuilder, Slot};
 use crate::graph::{self, Element, Operand};
 use crate::spatial::forms::{constant_repeats, tail_batch};
 use crate::spatial::{HEAD, Tile, pieces};
@@ -17,14 +17,14 @@ const MOST_HOISTED: usize = 5;
 pub type Batch = Range<usize>;
 
 /// A step of a head, and how many of the tile's positions are made once it has run.
-pub struct Progress {
-    pub step: Step,
+pub struct HeadStep {
+    pub step: KernelStep,
     pub positions: usize,
 }
 
 /// An operand in memory. Past `period` elements it starts again.
 #[derive(Debug, Clone, Copy)]
-struct Value {
+struct TailOperand {
     address: Address,
     period: usize,
 }
@@ -38,29 +38,29 @@ pub struct Tail {
     /// The size of each of those.
     operands: Vec<Tile>,
     /// What a temporary must hold.
-    largest: Vector,
+    largest: Elements,
     /// For each step, the last step that reads it.
     last_reader: Vec<usize>,
-    spare: Vec<Address>,
+    free: Vec<Address>,
     /// The temporaries that the step in hand is the last to use.
-    borrowed: Vec<Address>,
+    dying: Vec<Address>,
     hoisted: FxHashMap<(Values, Element), Address>,
 }
 
 /// Has `head` make the tile at the address that it is given, and runs the tail on each batch as
 /// soon as that is made.
 pub fn after(
-    builder: &mut Builder,
+    builder: &mut RoutineBuilder,
     tile: Tile,
     first_operand: usize,
-    head: impl FnOnce(&mut Builder, Address) -> Result<Vec<Progress>>,
+    head: impl FnOnce(&mut RoutineBuilder, Address) -> Result<Vec<HeadStep>>,
 ) -> Result<()> {
     let layer = builder.layer;
     let size = tail_batch(tile);
     let made = if layer.head_element == layer.element {
         Slot::Result.start()
     } else {
-        builder.temporary(Vector { len: tile.elements(), element: layer.head_element })
+        builder.temporary(Elements { len: tile.elements(), element: layer.head_element })
     };
     let head = head(builder, made)?;
     let positions = if layer.tail.steps.is_empty() { 0 } else { tile.positions() };
@@ -68,11 +68,11 @@ pub fn after(
     let mut tail = Tail::new(builder, tile, first_operand, size);
     let position_bytes = tile.channels * builder.width(layer.head_element);
     let steps = builder.kernels("tail", &batches, Batch::len, |builder, batches| {
-        let made = builder.walking(made, batches, |batch| batch.start * position_bytes);
+        let made = builder.indexed(made, batches, |batch| batch.start * position_bytes);
         tail.emit(builder, made, batches);
     });
     let mut waiting = batches.iter().zip(steps).peekable();
-    for Progress { step, positions } in head {
+    for HeadStep { step, positions } in head {
         builder.run(step);
         while let Some((_, step)) = waiting.next_if(|(batch, _)| batch.end <= positions) {
             builder.run(step);
@@ -90,16 +90,16 @@ pub fn constant_layout(tile: Tile) -> Repeated {
     }
 }
 
-impl Progress {
+impl HeadStep {
     /// For steps that make equal shares of a tile's `positions`, in order.
-    pub fn evenly(steps: Vec<Step>, positions: usize) -> Vec<Self> {
+    pub fn evenly(steps: Vec<KernelStep>, positions: usize) -> Vec<Self> {
         let count = steps.len();
         let progress = |(step, done)| Self { step, positions: done * positions / count };
         steps.into_iter().zip(1..).map(progress).collect()
     }
 }
 
-impl Value {
+impl TailOperand {
     fn flat(address: Address) -> Self {
         Self { address, period: usize::MAX }
     }
@@ -107,7 +107,12 @@ impl Value {
 
 impl Tail {
     /// No batch has more than `positions`.
-    pub fn new(builder: &Builder, tile: Tile, first_operand: usize, positions: usize) -> Self {
+    pub fn new(
+        builder: &RoutineBuilder,
+        tile: Tile,
+        first_operand: usize,
+        positions: usize,
+    ) -> Self {
         let layer = builder.layer;
         let mut last_reader = vec![0; layer.tail.steps.len()];
         for (index, step) in layer.tail.steps.iter().enumerate() {
@@ -126,10 +131,10 @@ impl Tail {
             skipped: 0,
             first_operand,
             operands: layer.tail_reads(tile.at_origin()).map(|read| read.block.tile()).collect(),
-            largest: Vector { len: positions.min(tile.positions()) * tile.channels, element },
+            largest: Elements { len: positions.min(tile.positions()) * tile.channels, element },
             last_reader,
-            spare: vec![],
-            borrowed: vec![],
+            free: vec![],
+            dying: vec![],
             hoisted: FxHashMap::default(),
         }
     }
@@ -139,24 +144,24 @@ impl Tail {
     }
 
     /// The body for batches of one length. `head` holds the head's result for each.
-    pub fn emit(&mut self, builder: &mut Builder, head: Address, batches: &[&Batch]) {
+    pub fn emit(&mut self, builder: &mut RoutineBuilder, head: Address, batches: &[&Batch]) {
         let steps = &builder.layer.tail.steps;
         let mut results = vec![head; self.skipped];
         for (index, step) in steps.iter().enumerate().skip(self.skipped) {
             let element = operand_element(builder, step);
-            let vector = Vector { len: batches[0].len() * self.tile.channels, element };
+            let vector = Elements { len: batches[0].len() * self.tile.channels, element };
             let mut resolve = |operand: &Operand| match operand {
-                Operand::Input(HEAD) => Value::flat(head),
-                Operand::Step(earlier) => Value::flat(results[*earlier]),
+                Operand::Input(HEAD) => TailOperand::flat(head),
+                Operand::Step(earlier) => TailOperand::flat(results[*earlier]),
                 Operand::Input(source) => self.source(builder, *source, batches),
-                Operand::Scalar(value) => Value::flat(self.scalar(builder, *value, vector)),
+                Operand::Scalar(value) => TailOperand::flat(self.scalar(builder, *value, vector)),
                 Operand::Channel(_) => self.per_channel(builder, index, element),
             };
             let left = resolve(&step.left);
             let right = step.right.as_ref().map(&mut resolve);
             let to = if index + 1 == steps.len() {
                 let position_bytes = self.tile.channels * builder.width(step.element);
-                builder.walking(Slot::Result.start(), batches, |batch| batch.start * position_bytes)
+                builder.indexed(Slot::Result.start(), batches, |batch| batch.start * position_bytes)
             } else {
                 self.temporary(builder)
             };
@@ -171,51 +176,61 @@ impl Tail {
             if let Operand::Step(earlier) = *operand
                 && earlier >= self.skipped
                 && self.last_reader[earlier] == index
-                && !self.borrowed.contains(&results[earlier])
+                && !self.dying.contains(&results[earlier])
             {
-                self.borrowed.push(results[earlier]);
+                self.dying.push(results[earlier]);
             }
         }
-        self.spare.append(&mut self.borrowed);
+        self.free.append(&mut self.dying);
     }
 
-    fn temporary(&mut self, builder: &mut Builder) -> Address {
-        self.spare.pop().unwrap_or_else(|| builder.temporary(self.largest))
+    fn temporary(&mut self, builder: &mut RoutineBuilder) -> Address {
+        self.free.pop().unwrap_or_else(|| builder.temporary(self.largest))
     }
 
-    fn borrow(&mut self, builder: &mut Builder) -> Address {
+    fn short_lived(&mut self, builder: &mut RoutineBuilder) -> Address {
         let address = self.temporary(builder);
-        self.borrowed.push(address);
+        self.dying.push(address);
         address
     }
 
-    fn scalar(&mut self, builder: &mut Builder, value: f64, vector: Vector) -> Address {
+    fn scalar(&mut self, builder: &mut RoutineBuilder, value: f64, vector: Elements) -> Address {
         let key = (Values::scalar(value), vector.element);
         let stored = builder.constant(key.0, key.1);
         if self.largest.len == 1 {
             return stored;
         }
         if !self.hoisted.contains_key(&key) && self.hoisted.len() < MOST_HOISTED {
-            let whole = Vector { len: self.largest.len, ..vector };
+            let whole = Elements { len: self.largest.len, ..vector };
             let address = builder.temporary(whole);
-            builder.once(|builder| builder.pick(address, stored, 0, whole));
+            builder.in_prologue(|builder| builder.pick(address, stored, 0, whole));
             self.hoisted.insert(key, address);
         }
         self.hoisted.get(&key).copied().unwrap_or_else(|| {
-            let address = self.borrow(builder);
+            let address = self.short_lived(builder);
             builder.pick(address, stored, 0, vector);
             address
         })
     }
 
-    fn per_channel(&self, builder: &mut Builder, step: usize, element: Element) -> Value {
+    fn per_channel(
+        &self,
+        builder: &mut RoutineBuilder,
+        step: usize,
+        element: Element,
+    ) -> TailOperand {
         let layout = constant_layout(self.tile);
         let address = builder.constant(Values::OfStep { step, layout }, element);
-        Value { address, period: layout.channels * layout.positions }
+        TailOperand { address, period: layout.channels * layout.positions }
     }
 
     /// An operand of the layer, spread out first if it is broadcast.
-    fn source(&mut self, builder: &mut Builder, source: usize, batches: &[&Batch]) -> Value {
+    fn source(
+        &mut self,
+        builder: &mut RoutineBuilder,
+        source: usize,
+        batches: &[&Batch],
+    ) -> TailOperand {
         let own = source - builder.layer.head_sources;
         let held = self.operands[own];
         let element = builder.layer.sources[source].element;
@@ -223,19 +238,21 @@ impl Tail {
         let width = builder.width(element);
         let Tile { columns, channels, .. } = self.tile;
         if held == self.tile {
-            return Value::flat(builder.walking(start, batches, |b| b.start * channels * width));
+            return TailOperand::flat(
+                builder.indexed(start, batches, |b| b.start * channels * width),
+            );
         }
         let is_per_channel = held.positions() == 1 && held.channels == channels;
         let repeats =
             if is_per_channel { constant_layout(self.tile).positions } else { usize::MAX };
         if repeats == 1 {
-            return Value { address: start, period: channels };
+            return TailOperand { address: start, period: channels };
         }
-        let spread = self.borrow(builder);
+        let spread = self.short_lived(builder);
         let positions = batches[0].len();
         if held.elements() == 1 {
-            builder.pick(spread, start, 0, Vector { len: positions * channels, element });
-            return Value::flat(spread);
+            builder.pick(spread, start, 0, Elements { len: positions * channels, element });
+            return TailOperand::flat(spread);
         }
         let offset = |position: usize| {
             let y = position / columns % held.rows;
@@ -243,29 +260,30 @@ impl Tail {
             (y * held.columns + x) * held.channels * width
         };
         for nth in 0..positions.min(repeats) {
-            let from = builder.walking(start, batches, |batch| offset(batch.start + nth));
+            let from = builder.indexed(start, batches, |batch| offset(batch.start + nth));
             let to = spread.plus(nth * channels * width);
             let stride = held.channels == channels;
-            builder.pick(to, from, stride.into(), Vector { len: channels, element });
+            builder.pick(to, from, stride.into(), Elements { len: channels, element });
         }
-        Value { address: spread, period: repeats.saturating_mul(channels) }
+        TailOperand { address: spread, period: repeats.saturating_mul(channels) }
     }
 }
 
 /// One step of the tail, in as many pieces as its operands' periods need.
 fn apply(
-    builder: &mut Builder,
+    builder: &mut RoutineBuilder,
     index: usize,
     to: Address,
-    (left, right): (Value, Option<Value>),
-    operand: Vector,
+    (left, right): (TailOperand, Option<TailOperand>),
+    operand: Elements,
 ) {
     let step = &builder.layer.tail.steps[index];
     let widths = builder.widths(operand.element, step.element);
     let period = right.map_or(left.period, |right| right.period.min(left.period));
     for piece in pieces(0..operand.len, period) {
-        let at =
-            |value: Value| value.address.plus(piece.start % value.period * widths.input_bytes());
+        let at = |value: TailOperand| {
+            value.address.plus(piece.start % value.period * widths.input_bytes())
+        };
         builder.push(Op::Elementwise {
             op: step.op,
             to: to.plus(piece.start * widths.output_bytes()),
@@ -278,7 +296,7 @@ fn apply(
     }
 }
 
-fn operand_element(builder: &Builder, step: &graph::Step) -> Element {
+fn operand_element(builder: &RoutineBuilder, step: &graph::Step) -> Element {
     let layer = builder.layer;
     let element = |operand: &Operand| match operand {
         Operand::Input(HEAD) => Some(layer.head_element),

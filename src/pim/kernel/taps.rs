@@ -3,24 +3,24 @@
 //! One read of an input row gives a stretch of outputs for each kernel row. Each stretch is added
 //! into the line of the output row that it belongs to, which is whole after its last kernel row.
 
-use super::Builder;
-use super::builder::{Ring, Step, Vector};
-use super::strides::{Input, Strides};
+use super::RoutineBuilder;
+use super::builder::{Elements, KernelStep, Ring};
+use super::strides::{StrideKernels, StrideRead};
 use crate::graph::StepOp;
 
 /// One kernel row's part of the results of one read.
 struct RowPart<'a> {
-    input: &'a Input,
+    input: &'a StrideRead,
     kernel_row: usize,
 }
 
-pub fn build(builder: &mut Builder, strides: Strides) {
+pub fn build(builder: &mut RoutineBuilder, strides: StrideKernels) {
     let rows = strides.work.tile.rows;
     let stacked = strides.unfolded.stacked;
     let inputs = strides.inputs();
     let sums = strides.sums(builder, inputs.len());
     let kernel_rows = |row: usize| (row + 1).saturating_sub(rows)..stacked.min(row + 1);
-    let stretches: Vec<RowPart> = inputs
+    let parts: Vec<RowPart> = inputs
         .iter()
         .flat_map(|input| {
             kernel_rows(input.row).map(move |kernel_row| RowPart { input, kernel_row })
@@ -29,7 +29,7 @@ pub fn build(builder: &mut Builder, strides: Strides) {
 
     let mut clearing = clearing(builder, &strides).into_iter();
     let mut multiplying = multiplying(builder, &strides, sums, &inputs).into_iter();
-    let mut adding = adding(builder, &strides, sums, &stretches).into_iter();
+    let mut adding = adding(builder, &strides, sums, &parts).into_iter();
     let mut finishing = strides.finishing(builder, 1).into_iter();
     for row in 0..rows + stacked - 1 {
         clearing.next().into_iter().for_each(|step| builder.run(step));
@@ -43,7 +43,7 @@ pub fn build(builder: &mut Builder, strides: Strides) {
 }
 
 /// A step for each row of the tile.
-fn clearing(builder: &mut Builder, strides: &Strides) -> Vec<Step> {
+fn clearing(builder: &mut RoutineBuilder, strides: &StrideKernels) -> Vec<KernelStep> {
     let tile = strides.work.tile;
     let len = (tile.columns + 2 * strides.overlap) * tile.channels;
     builder.kernels(
@@ -51,18 +51,18 @@ fn clearing(builder: &mut Builder, strides: &Strides) -> Vec<Step> {
         &Vec::from_iter(0..tile.rows),
         |_| (),
         |builder, rows| {
-            let line = builder.walking(strides.lines.first, rows, |&row| strides.place(row, 0));
-            builder.fill(line, 0, Vector { len, element: builder.layer.head_element });
+            let line = builder.indexed(strides.lines.first, rows, |&row| strides.place(row, 0));
+            builder.fill(line, 0, Elements { len, element: builder.layer.head_element });
         },
     )
 }
 
 fn multiplying(
-    builder: &mut Builder,
-    strides: &Strides,
+    builder: &mut RoutineBuilder,
+    strides: &StrideKernels,
     sums: Ring,
-    inputs: &[Input],
-) -> Vec<Step> {
+    inputs: &[StrideRead],
+) -> Vec<KernelStep> {
     builder.kernels(
         "multiply",
         inputs,
@@ -76,23 +76,23 @@ fn multiplying(
 }
 
 fn adding(
-    builder: &mut Builder,
-    strides: &Strides,
+    builder: &mut RoutineBuilder,
+    strides: &StrideKernels,
     sums: Ring,
-    stretches: &[RowPart],
-) -> Vec<Step> {
+    parts: &[RowPart],
+) -> Vec<KernelStep> {
     let len = strides.unfolded.columns / strides.unfolded.stacked;
-    let each = Vector { len, element: builder.layer.head_element };
+    let each = Elements { len, element: builder.layer.head_element };
     let bytes = len * builder.width(each.element);
     builder.kernels(
         "add",
-        stretches,
+        parts,
         |_| (),
-        |builder, stretches| {
-            let from = builder.walking(sums.first, stretches, |one| {
+        |builder, parts| {
+            let from = builder.indexed(sums.first, parts, |one| {
                 strides.first_sum(sums, one.input) + one.kernel_row * bytes
             });
-            let line = builder.walking(strides.lines.first, stretches, |one| {
+            let line = builder.indexed(strides.lines.first, parts, |one| {
                 strides.place(one.input.row - one.kernel_row, one.input.stride)
             });
             builder.binary(StepOp::Add, line, [line, from], each);

@@ -1,8 +1,8 @@
 //! The routine of any layer that computes with no crossbars.
 
-use super::builder::Vector;
-use super::tail::{self, Progress};
-use super::{Address, Builder, depthwise, pool, reduce};
+use super::builder::Elements;
+use super::tail::{self, HeadStep};
+use super::{Address, RoutineBuilder, depthwise, pool, reduce};
 use crate::graph::Axis;
 use crate::spatial::{Block, Head, Layer, Pick, Read, Tile};
 use pimc_base::{Error, Result};
@@ -24,7 +24,7 @@ pub struct Geometry {
 
 /// A window's way along one axis of an operand.
 #[derive(Debug, Clone, Copy)]
-pub struct Slide {
+pub struct SlidingAxis {
     pub axis: Axis,
     inputs: usize,
 }
@@ -51,16 +51,19 @@ impl Geometry {
         Self { tile, input: tile, above: 0, left: 0, phase: 0, picks }
     }
 
-    pub fn down(&self, layer: &Layer) -> Slide {
-        Slide { axis: Axis { pad: self.above, ..layer.window().y }, inputs: self.input.rows }
+    pub fn down(&self, layer: &Layer) -> SlidingAxis {
+        SlidingAxis { axis: Axis { pad: self.above, ..layer.window().y }, inputs: self.input.rows }
     }
 
-    pub fn across(&self, layer: &Layer) -> Slide {
-        Slide { axis: Axis { pad: self.left, ..layer.window().x }, inputs: self.input.columns }
+    pub fn across(&self, layer: &Layer) -> SlidingAxis {
+        SlidingAxis {
+            axis: Axis { pad: self.left, ..layer.window().x },
+            inputs: self.input.columns,
+        }
     }
 }
 
-impl Slide {
+impl SlidingAxis {
     /// For a tap that is not in the padding.
     pub fn input(self, output: usize, tap: usize) -> usize {
         self.axis.input(output, tap) as usize
@@ -82,7 +85,7 @@ impl Slide {
     }
 }
 
-pub fn vector(builder: &mut Builder, geometry: &Geometry) -> Result<()> {
+pub fn vector(builder: &mut RoutineBuilder, geometry: &Geometry) -> Result<()> {
     let layer = builder.layer;
     tail::after(builder, geometry.tile, layer.head_sources, |builder, to| match layer.head {
         Head::Linear(ref linear, _) => depthwise::depthwise(builder, linear, geometry, to),
@@ -99,20 +102,20 @@ pub fn vector(builder: &mut Builder, geometry: &Geometry) -> Result<()> {
     })
 }
 
-fn gather(builder: &mut Builder, geometry: &Geometry, result: Address) -> Vec<Progress> {
+fn gather(builder: &mut RoutineBuilder, geometry: &Geometry, result: Address) -> Vec<HeadStep> {
     let element = builder.layer.head_element;
     let width = builder.width(element);
     let kind = |pick: &Pick| (pick.len, pick.from.map(|from| (from.buffer, from.stride)));
     let steps = builder.kernels("pick", &geometry.picks, kind, |builder, picks| {
-        let to = builder.walking(result, picks, |pick| pick.to as usize * width);
-        let vector = Vector { len: picks[0].len as usize, element };
+        let to = builder.indexed(result, picks, |pick| pick.to as usize * width);
+        let vector = Elements { len: picks[0].len as usize, element };
         let Some(first) = picks[0].from else { return builder.fill(to, 0, vector) };
         let sources: Vec<_> = picks.iter().filter_map(|pick| pick.from.as_ref()).collect();
         let operand = Address::operand(first.buffer as usize);
-        let from = builder.walking(operand, &sources, |from| from.offset as usize * width);
+        let from = builder.indexed(operand, &sources, |from| from.offset as usize * width);
         builder.pick(to, from, first.stride, vector);
     });
     let made = |pick: &Pick| (pick.to + pick.len) as usize / geometry.tile.channels;
-    let progress = |(step, pick)| Progress { step, positions: made(pick) };
+    let progress = |(step, pick)| HeadStep { step, positions: made(pick) };
     steps.into_iter().zip(&geometry.picks).map(progress).collect()
 }

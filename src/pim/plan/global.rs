@@ -38,8 +38,10 @@ impl GlobalLayout {
         layout
     }
 
+    /// Appends `bytes`, and gives their address.
     pub fn reserve(&mut self, bytes: usize) -> u64 {
+        let address = self.bytes;
         self.bytes += bytes as u64;
-        self.bytes - bytes as u64
+        address
     }
 }

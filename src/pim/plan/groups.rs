@@ -7,7 +7,7 @@ use pimc_base::Result;
 use pimc_target::{Cells, CoreId};
 use std::ops::Range;
 
-/// Some rows of a slice's unfolded matrix.
+/// Crossbars that share one input vector. They hold some rows of a slice's unfolded matrix.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ArrayGroup {
     pub resident: ResidentId,
@@ -30,14 +30,17 @@ pub struct Groups {
 }
 
 pub fn number(context: &Context) -> Result<Groups> {
-    let mut groups = Groups { by_core: index_vec![vec![]; context.cores], firsts: IndexVec::new() };
+    let mut groups = Groups {
+        by_core: index_vec![vec![]; context.target.core_count()],
+        firsts: IndexVec::new(),
+    };
     for (id, resident) in context.mapping.residents.iter_enumerated() {
         let conv = resident.weights(context.network)?;
         let layout = resident.layout;
         let slices = layout.slices(conv);
         let add = |(&core, slice): (&CoreId, &Slice)| {
             let own = &mut groups.by_core[core];
-            let unfolded = layout.unfold(conv, slice, context.target.plain_core().cells());
+            let unfolded = layout.unfold(conv, slice, context.target.core(core).cells());
             let first = own.len();
             let group = |rows| ArrayGroup {
                 resident: id,

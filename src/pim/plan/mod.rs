@@ -1,19 +1,36 @@
 //! The plan: every buffer, task and transfer, made from the flows before any has a time or an address.
+//!
+//! A layer's result is cut into tiles, and each tile is a *job* for one lane: a *task* that computes
+//! it, with the *transfers* that bring the task's operands. Tasks and transfers are the *calls* that
+//! the scheduler orders. One job for each lane of a layer is a *wave*.
+//!
+//! | File | What it adds to the plan |
+//! |---|---|
+//! | [`builder`] | Any one buffer, transfer, task or wave |
+//! | [`jobs`] | The jobs of each layer |
+//! | [`operands`] | The views and transfers that bring a job's operands |
+//! | [`constants`] | The same for its constants |
+//! | [`persistent`] | State, and the constants that stay beside it |
+//! | [`pattern`] | How a transfer is cut into instructions |
+//! | [`groups`], [`global`] | The numbers of array groups, and the layout of global memory |
 
+mod builder;
 mod constants;
-mod cut;
 mod global;
 mod groups;
-mod lasting;
+mod jobs;
 mod operands;
 mod pattern;
+mod persistent;
+#[cfg(test)]
+mod tests;
 
-pub use cut::plan;
 pub use global::{BlockId, ConstantBlock, GlobalLayout};
 pub use groups::ArrayGroup;
-pub use pattern::{Extent, Pattern};
+pub use jobs::plan;
+pub use pattern::{Chunk, Pattern};
 
-use super::flow::{EdgeId, StopId, Way, Ways};
+use super::flow::{EdgeId, StopId, Transport, Transports};
 use super::kernel::{Routine, Slot};
 use crate::spatial::{Block, LayerId, StateId};
 use index_vec::IndexVec;
@@ -63,8 +80,8 @@ pub struct Plan {
     pub waves: IndexVec<WaveId, Wave>,
     pub groups: IndexVec<CoreId, Vec<ArrayGroup>>,
     pub global: GlobalLayout,
-    /// The ways of each edge that some block takes.
-    pub taken: IndexVec<EdgeId, Ways>,
+    /// For each edge, those of its transports that some block takes.
+    pub taken: IndexVec<EdgeId, Transports>,
 }
 
 /// Dense bytes in one core's scratchpad.
@@ -77,16 +94,16 @@ pub struct Buffer {
     pub stop: StopId,
     /// The layer that it was made for.
     pub layer: LayerId,
-    /// The calls that fill it, by the first byte that each writes.
+    /// The calls that fill it, in the order of the first byte that each writes.
     pub writers: Range<CallId>,
-    /// For constants, which can always be loaded again.
-    pub block: Option<BlockId>,
-    pub lasting: Option<Lasting>,
+    /// The constants that it holds, which need no spill since they can be loaded again.
+    pub constants: Option<BlockId>,
+    pub persistent: Option<Persistent>,
 }
 
-/// What a buffer holds before a sample starts. It has one place for good.
+/// What a buffer holds that persists from one sample to the next. It has one address for good.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Lasting {
+pub enum Persistent {
     /// A state's buffers are its tiles, in order.
     State(StateId),
     /// The constants that are at this address of global memory too.
@@ -95,13 +112,13 @@ pub enum Lasting {
 
 /// A byte of a buffer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Spot {
+pub struct Location {
     pub buffer: BufferId,
     pub core: CoreId,
     pub offset: u32,
 }
 
-/// What the scheduler orders.
+/// A task or a transfer: what the scheduler orders.
 #[derive(Debug, Clone, Copy)]
 pub struct Call {
     pub layer: LayerId,
@@ -121,26 +138,28 @@ pub struct Task {
     pub core: CoreId,
     /// Which copy or slice of the layer runs it.
     pub lane: usize,
+    /// The number, on its core, of its lane's first array group.
     pub first_group: usize,
     /// By the index of the slot.
-    pub slots: Box<[Option<Spot>]>,
+    pub slots: Box<[Option<Location>]>,
 }
 
-/// One block's way along an edge.
+/// The move of one block along an edge of a flow.
 #[derive(Debug, Clone, Copy)]
 pub struct Transfer {
     pub edge: EdgeId,
-    pub carry: Carry,
+    pub movement: Movement,
     pub pattern: PatternId,
 }
 
+/// Where a transfer's first byte comes from, and where it goes.
 #[derive(Debug, Clone, Copy)]
-pub enum Carry {
-    Copy { from: Spot, to: Spot },
-    Mesh { from: Spot, to: Spot },
-    Load { address: u64, to: Spot },
-    Store { from: Spot, address: u64 },
-    Fill { byte: i8, to: Spot },
+pub enum Movement {
+    Copy { from: Location, to: Location },
+    Mesh { from: Location, to: Location },
+    Load { address: u64, to: Location },
+    Store { from: Location, address: u64 },
+    Fill { byte: i8, to: Location },
 }
 
 /// A task, a load or a store, with the transfers that bring its operands.
@@ -151,10 +170,10 @@ pub struct Job {
     pub call: Option<CallId>,
     pub core: CoreId,
     pub wave: WaveId,
-    /// It may overhang the tensor's last column.
+    /// The part of the layer that it makes. It may overhang the tensor's last column.
     pub block: Block,
     pub result: Option<BufferId>,
-    /// Otherwise the result is one term of a sum.
+    /// Whether the result is the layer's. Otherwise it is one slice's term of a sum.
     pub is_final: bool,
 }
 
@@ -164,7 +183,7 @@ pub struct Wave {
     pub layer: LayerId,
     pub jobs: Range<JobId>,
     /// The transfers that bring the constants which its cores lack.
-    pub supplies: Range<CallId>,
+    pub constant_transfers: Range<CallId>,
     /// The wave before it, and then the last that it reads of each layer, latest layer first.
     pub needs: Vec<WaveId>,
 }
@@ -172,55 +191,55 @@ pub struct Wave {
 /// A call's use of a buffer.
 #[derive(Debug, Clone, Copy)]
 pub struct Use {
-    pub spot: Spot,
+    pub location: Location,
     pub writes: bool,
 }
 
 impl Plan {
+    /// Each slot of a task, or the source and the destination of a transfer.
     #[inline]
     pub fn uses(&self, call: CallId) -> impl Iterator<Item = Use> + Clone {
-        let (slots, carry) = match self.calls[call].work {
-            Work::Task(task) => (&self.tasks[task].slots[..], None),
-            Work::Transfer(transfer) => (&[][..], Some(transfer.carry)),
+        let (slots, ends) = match self.calls[call].work {
+            Work::Task(task) => (&self.tasks[task].slots[..], [None; 2]),
+            Work::Transfer(Transfer { movement, .. }) => {
+                (&[][..], [movement.from(), movement.to()])
+            }
         };
-        let ends = [carry.and_then(Carry::from), carry.and_then(Carry::to)];
-        let all = 0..if carry.is_some() { ends.len() } else { slots.len() };
-        all.filter_map(move |nth| match carry {
-            Some(_) => Some(Use { spot: ends[nth]?, writes: nth == 1 }),
-            None => Some(Use { spot: slots[nth]?, writes: nth <= Slot::Scratch.index() }),
+        // One flat loop, since this is hot and chained iterators are slow.
+        let is_task = !slots.is_empty();
+        (0..slots.len().max(ends.len())).filter_map(move |nth| {
+            if is_task {
+                Some(Use { location: slots[nth]?, writes: nth <= Slot::Scratch.index() })
+            } else {
+                Some(Use { location: ends[nth]?, writes: nth == 1 })
+            }
         })
     }
 
     /// Those of its uses that are in one core's scratchpad.
     #[inline]
     pub fn uses_on(&self, call: CallId, core: CoreId) -> impl Iterator<Item = Use> + Clone {
-        self.uses(call).filter(move |one| one.spot.core == core)
+        self.uses(call).filter(move |one| one.location.core == core)
     }
 
-    /// The same, less the buffers that last.
-    #[inline]
-    pub fn passing_uses_on(&self, call: CallId, core: CoreId) -> impl Iterator<Item = Use> + Clone {
-        self.uses_on(call, core).filter(|one| self.buffers[one.spot.buffer].lasting.is_none())
-    }
-
-    /// For the mesh, the sender and then the receiver.
+    /// The core that runs it or, for a message, the sender and then the receiver.
     #[inline]
     pub fn cores(&self, call: CallId) -> impl Iterator<Item = CoreId> + use<> {
         let (first, second) = match self.calls[call].work {
             Work::Task(task) => (self.tasks[task].core, None),
-            Work::Transfer(Transfer { carry: Carry::Mesh { from, to }, .. }) => {
+            Work::Transfer(Transfer { movement: Movement::Mesh { from, to }, .. }) => {
                 (from.core, Some(to.core))
             }
-            Work::Transfer(transfer) => (transfer.carry.core(), None),
+            Work::Transfer(transfer) => (transfer.movement.core(), None),
         };
         std::iter::once(first).chain(second)
     }
 
-    pub fn start_of(&self, buffer: BufferId) -> Spot {
-        Spot { buffer, core: self.buffers[buffer].core, offset: 0 }
+    pub fn start_of(&self, buffer: BufferId) -> Location {
+        Location { buffer, core: self.buffers[buffer].core, offset: 0 }
     }
 
-    /// On all cores together. Each becomes at least one instruction.
+    /// The operations on all cores together. Each becomes at least one instruction.
     pub fn operations(&self) -> u64 {
         let each: IndexVec<RoutineId, u64> =
             self.routines.iter().map(Routine::operations).collect();
@@ -236,6 +255,11 @@ impl Plan {
 
 impl Call {
     #[inline]
+    pub fn is_task(&self) -> bool {
+        matches!(self.work, Work::Task(_))
+    }
+
+    #[inline]
     pub fn transfer(&self) -> Option<Transfer> {
         match self.work {
             Work::Transfer(transfer) => Some(transfer),
@@ -243,29 +267,29 @@ impl Call {
         }
     }
 
-    /// Of the buffer that it fills.
+    /// The first byte that it writes, of the buffer that it fills.
     #[inline]
     pub fn first_byte(&self) -> u32 {
-        self.transfer().and_then(|transfer| transfer.carry.to()).map_or(0, |to| to.offset)
+        self.transfer().and_then(|transfer| transfer.movement.to()).map_or(0, |to| to.offset)
     }
 }
 
 impl Task {
     #[inline]
-    pub fn spot(&self, slot: Slot) -> Option<Spot> {
+    pub fn location(&self, slot: Slot) -> Option<Location> {
         *self.slots.get(slot.index())?
     }
 }
 
-impl Spot {
+impl Location {
     pub fn plus(self, bytes: usize) -> Self {
         Self { offset: self.offset + bytes as u32, ..self }
     }
 }
 
-impl Carry {
+impl Movement {
     #[inline]
-    pub fn from(self) -> Option<Spot> {
+    pub fn from(self) -> Option<Location> {
         match self {
             Self::Copy { from, .. } | Self::Mesh { from, .. } | Self::Store { from, .. } => {
                 Some(from)
@@ -275,7 +299,7 @@ impl Carry {
     }
 
     #[inline]
-    pub fn to(self) -> Option<Spot> {
+    pub fn to(self) -> Option<Location> {
         match self {
             Self::Copy { to, .. } | Self::Mesh { to, .. } => Some(to),
             Self::Load { to, .. } | Self::Fill { to, .. } => Some(to),
@@ -283,7 +307,7 @@ impl Carry {
         }
     }
 
-    pub fn spots_mut(&mut self) -> impl Iterator<Item = &mut Spot> {
+    pub fn locations_mut(&mut self) -> impl Iterator<Item = &mut Location> {
         let (first, second) = match self {
             Self::Copy { from, to } | Self::Mesh { from, to } => (from, Some(to)),
             Self::Load { to, .. } | Self::Fill { to, .. } => (to, None),
@@ -292,7 +316,7 @@ impl Carry {
         std::iter::once(first).chain(second)
     }
 
-    /// For the mesh, the sender.
+    /// The core that runs it. For a message, that is the sender.
     #[inline]
     pub fn core(self) -> CoreId {
         match self {
@@ -319,13 +343,13 @@ impl Carry {
         }
     }
 
-    pub fn way(self) -> Way {
+    pub fn transport(self) -> Transport {
         match self {
-            Self::Copy { .. } => Way::Copy,
-            Self::Mesh { .. } => Way::Mesh,
-            Self::Load { .. } => Way::Load,
-            Self::Store { .. } => Way::Store,
-            Self::Fill { .. } => Way::Fill,
+            Self::Copy { .. } => Transport::Copy,
+            Self::Mesh { .. } => Transport::Mesh,
+            Self::Load { .. } => Transport::Load,
+            Self::Store { .. } => Transport::Store,
+            Self::Fill { .. } => Transport::Fill,
         }
     }
 }

@@ -1,182 +1,192 @@
 //! Brings a job's operands along the edges of their flows.
+//!
+//! An operand is a dense block of a source, which may span the tiles of several jobs and reach into
+//! the padding. If it is one run of a buffer on the job's own core, it is read where it lies: a *view*.
+//! Otherwise it gets a buffer, with a copy or a message for each fragment and a fill for each border.
 
-use super::cut::PlanBuilder;
-use super::{BufferId, Carry, JobId, Pattern, Spot, ids};
-use crate::pim::flow::{EdgeId, Way};
-use crate::pim::kernel::Terms;
+use super::builder::PlanBuilder;
+use super::{BufferId, JobId, Location, Movement, Pattern, ids};
+use crate::pim::flow::{EdgeId, Transport};
+use crate::pim::kernel::TermOperands;
 use crate::spatial::{Block, Dim, Read, Span};
 use pimc_base::Result;
 use pimc_target::CoreId;
 use std::ops::Range;
 
-/// The core that a job is on, and the scratchpad that views may still take there.
-pub(super) struct Reader {
+/// A view keeps the whole of its producer's buffer in the scratchpad. So a job takes views only while
+/// all that it then needs fits in half of one.
+pub(super) struct ViewBudget {
     core: CoreId,
-    /// A view keeps the whole of its producer's buffer in the scratchpad.
+    /// The bytes that its views may still keep, beyond those that it reads.
     room: usize,
 }
 
 /// The part of an operand that one job made.
 #[derive(Clone, Copy)]
-struct Piece {
+struct Fragment {
     edge: EdgeId,
-    /// The job's result and its block, in the operand's coordinates.
-    result: Spot,
+    result: Location,
+    /// The job's whole block, and the part that is wanted, in the operand's coordinates.
     made: Block,
     part: Block,
+    /// The bytes of an element.
     width: usize,
 }
 
 /// A transfer into the buffer in hand.
-struct Delivery {
+struct PendingTransfer {
     edge: EdgeId,
-    carry: Carry,
+    movement: Movement,
     pattern: Pattern,
     first_byte: u32,
 }
 
-impl Piece {
-    fn start(&self) -> Spot {
+impl Fragment {
+    fn start(&self) -> Location {
         self.result.plus(self.made.offset_of(self.part.origin()) * self.width)
     }
 }
 
 impl PlanBuilder<'_> {
     /// For a job that needs `own_bytes` besides its `reads`.
-    pub(super) fn reader(&self, core: CoreId, own_bytes: usize, reads: &[Read]) -> Reader {
+    pub(super) fn view_budget(&self, core: CoreId, own_bytes: usize, reads: &[Read]) -> ViewBudget {
         let needed = own_bytes + reads.iter().map(|read| self.bytes_of(read)).sum::<usize>();
-        Reader {
-            core,
-            room: (self.context.target.plain_core().addressable_bytes() / 2).saturating_sub(needed),
-        }
+        let half = self.context.target.core(core).addressable_bytes() / 2;
+        ViewBudget { core, room: half.saturating_sub(needed) }
     }
 
-    /// One operand for the reads of each source. One that is all padding, left out, has no spot.
+    /// One operand for the reads of each source. An empty one has no location.
     pub(super) fn operands(
         &mut self,
-        reader: &mut Reader,
+        budget: &mut ViewBudget,
         reads: &[Read],
-    ) -> Result<Vec<Option<Spot>>> {
+    ) -> Result<Vec<Option<Location>>> {
         reads
             .chunk_by(|a, b| a.source == b.source)
-            .map(|reads| self.operand(reader, reads))
+            .map(|reads| self.operand(budget, reads))
             .collect()
     }
 
-    /// The same part of each of `jobs`' results.
+    /// The operands of a sum: the same part of each of `jobs`' results.
     pub(super) fn terms(
         &mut self,
-        reader: &mut Reader,
+        budget: &mut ViewBudget,
         jobs: &Range<JobId>,
         part: Block,
-    ) -> Result<(Terms, Vec<Option<Spot>>)> {
-        let edge = self.junction().terms.ok_or_else(|| self.no_flow("terms"))?;
+    ) -> Result<(TermOperands, Vec<Option<Location>>)> {
+        let edge = self.layer_flows().terms.ok_or_else(|| self.no_flow("terms"))?;
         let width = self.context.network.bytes_of(self.context.network[self.layer].head_element);
-        let mut spots = Vec::new();
+        let mut locations = Vec::new();
         let mut fetched = Vec::new();
         for job in ids(jobs) {
-            let piece = Piece { part, ..self.result_of(job, edge, width)? };
-            match self.view(reader, &piece)? {
-                None => fetched.push(piece),
-                view => spots.push(view),
+            let fragment = Fragment { part, ..self.result_of(job, edge, width)? };
+            match self.view(budget, &fragment)? {
+                None => fetched.push(fragment),
+                view => locations.push(view),
             }
         }
-        let terms = Terms { in_place: spots.len(), fetched: fetched.len() };
+        let terms = TermOperands { in_place: locations.len(), fetched: fetched.len() };
+        // As between buffers, an element is left free after each.
         let spacing = (part.elements() + 1) * width;
         if !fetched.is_empty() {
             let buffer = self.buffer(
-                reader.core,
+                budget.core,
                 fetched.len() * spacing - width,
                 self.flows.edges[edge].to,
             );
             let place = |nth: usize| self.plan.start_of(buffer).plus(nth * spacing);
-            let deliveries = fetched
+            let transfers = fetched
                 .iter()
                 .enumerate()
-                .map(|(nth, piece)| self.delivery(piece, place(nth), part));
-            spots.push(Some(self.deliver(buffer, deliveries.collect())?));
+                .map(|(nth, fragment)| self.transfer_of(fragment, place(nth), part));
+            locations.push(Some(self.fill_buffer(buffer, transfers.collect())?));
         }
-        Ok((terms, spots))
+        Ok((terms, locations))
     }
 
-    /// The blocks lie end to end.
-    fn operand(&mut self, reader: &mut Reader, reads: &[Read]) -> Result<Option<Spot>> {
+    /// For the reads of one source, whose blocks lie end to end.
+    fn operand(&mut self, budget: &mut ViewBudget, reads: &[Read]) -> Result<Option<Location>> {
         let bytes: usize = reads.iter().map(|read| self.bytes_of(read)).sum();
         if bytes == 0 {
             return Ok(None);
         }
-        let pieces: Vec<Vec<Piece>> =
-            reads.iter().map(|read| self.pieces(read)).collect::<Result<_>>()?;
-        if let ([read], [piece]) = (reads, &pieces[0][..])
-            && piece.part == read.block
-            && let Some(view) = self.view(reader, piece)?
+        let fragments: Vec<Vec<Fragment>> =
+            reads.iter().map(|read| self.fragments(read)).collect::<Result<_>>()?;
+        if let ([read], [fragment]) = (reads, &fragments[0][..])
+            && fragment.part == read.block
+            && let Some(view) = self.view(budget, fragment)?
         {
             return Ok(Some(view));
         }
         // A source that joins several tensors has one buffer, which counts as the first one's.
-        let edge = self.junction().operands[reads[0].source][0].edge;
-        let buffer = self.buffer(reader.core, bytes, self.flows.edges[edge].to);
+        let edge = self.layer_flows().operands[reads[0].source][0].edge;
+        let buffer = self.buffer(budget.core, bytes, self.flows.edges[edge].to);
         let mut start = self.plan.start_of(buffer);
-        let mut deliveries = Vec::new();
-        for (read, pieces) in reads.iter().zip(&pieces) {
-            deliveries.extend(pieces.iter().map(|piece| self.delivery(piece, start, read.block)));
-            deliveries.extend(self.padding(edge, read, start));
+        let mut transfers = Vec::new();
+        for (read, fragments) in reads.iter().zip(&fragments) {
+            transfers.extend(
+                fragments.iter().map(|fragment| self.transfer_of(fragment, start, read.block)),
+            );
+            transfers.extend(self.padding(edge, read, start));
             start = start.plus(self.bytes_of(read));
         }
-        self.deliver(buffer, deliveries).map(Some)
+        self.fill_buffer(buffer, transfers).map(Some)
     }
 
     /// One block, of which each read brings the part that lies inside its source.
-    pub(super) fn overlaid(&mut self, core: CoreId, reads: &[Read]) -> Result<Spot> {
-        let pieces: Vec<Vec<Piece>> =
-            reads.iter().map(|read| self.pieces(read)).collect::<Result<_>>()?;
-        let mut reader = self.reader(core, 0, reads);
+    pub(super) fn overlaid(&mut self, core: CoreId, reads: &[Read]) -> Result<Location> {
+        let fragments: Vec<Vec<Fragment>> =
+            reads.iter().map(|read| self.fragments(read)).collect::<Result<_>>()?;
+        let mut budget = self.view_budget(core, 0, reads);
         let block = reads[0].block;
-        if let ([_], [piece]) = (reads, &pieces[0][..])
-            && piece.part == block
-            && let Some(view) = self.view(&mut reader, piece)?
+        if let ([_], [fragment]) = (reads, &fragments[0][..])
+            && fragment.part == block
+            && let Some(view) = self.view(&mut budget, fragment)?
         {
             return Ok(view);
         }
-        let edge = self.junction().operands[0][0].edge;
+        let edge = self.layer_flows().operands[0][0].edge;
         let buffer = self.buffer(core, self.bytes_of(&reads[0]), self.flows.edges[edge].to);
         let start = self.plan.start_of(buffer);
-        let mut deliveries = Vec::new();
-        for (read, pieces) in reads.iter().zip(&pieces) {
-            deliveries.extend(pieces.iter().map(|piece| self.delivery(piece, start, read.block)));
+        let mut transfers = Vec::new();
+        for (read, fragments) in reads.iter().zip(&fragments) {
+            transfers.extend(
+                fragments.iter().map(|fragment| self.transfer_of(fragment, start, read.block)),
+            );
         }
-        self.deliver(buffer, deliveries)
+        self.fill_buffer(buffer, transfers)
     }
 
-    fn pieces(&mut self, &Read { source, block }: &Read) -> Result<Vec<Piece>> {
+    /// The parts of a read that earlier jobs made.
+    fn fragments(&mut self, &Read { source, block }: &Read) -> Result<Vec<Fragment>> {
         let network = self.context.network;
         let mapping = self.context.mapping;
         let whole = &network[self.layer].sources[source];
-        let mut pieces = Vec::new();
-        let Some(inside) = block.intersect(Block::whole(whole.shape)) else { return Ok(pieces) };
+        let mut fragments = Vec::new();
+        let Some(inside) = block.intersect(Block::whole(whole.shape)) else { return Ok(fragments) };
         let width = network.bytes_of(whole.element);
         let parts = whole.parts_in(inside.channels);
         let skipped = whole.parts.partition_point(|part| part.at < parts[0].at);
-        for (part, arrival) in parts.iter().zip(&self.junction().operands[source][skipped..]) {
+        for (part, arrival) in parts.iter().zip(&self.layer_flows().operands[source][skipped..]) {
             let share = part.share_of(inside);
             for tile in mapping.tiling(network, part.layer).overlapping(share) {
                 for job in ids(&self.holders[part.layer][tile]) {
                     let Some(common) = share.intersect(self.plan.jobs[job].block) else { continue };
-                    let piece = self.result_of(job, arrival.edge, width)?;
+                    let fragment = self.result_of(job, arrival.edge, width)?;
                     let [made, part] =
-                        [piece.made, common].map(|b| b.with_channels_shifted(part.shift()));
-                    pieces.push(Piece { made, part, ..piece });
+                        [fragment.made, common].map(|b| b.with_channels_shifted(part.shift()));
+                    fragments.push(Fragment { made, part, ..fragment });
                 }
             }
         }
-        Ok(pieces)
+        Ok(fragments)
     }
 
-    fn result_of(&mut self, job: JobId, edge: EdgeId, width: usize) -> Result<Piece> {
+    fn result_of(&mut self, job: JobId, edge: EdgeId, width: usize) -> Result<Fragment> {
         let job = &self.plan.jobs[job];
         self.needs.push(job.wave);
         let buffer = job.result.ok_or_else(|| self.no_flow("operands"))?;
-        Ok(Piece {
+        Ok(Fragment {
             edge,
             result: self.plan.start_of(buffer),
             made: job.block,
@@ -185,41 +195,50 @@ impl PlanBuilder<'_> {
         })
     }
 
-    /// Where a piece lies, if its flow lets it be used there.
-    fn view(&mut self, reader: &mut Reader, piece: &Piece) -> Result<Option<Spot>> {
-        let ways = &self.flows.edges[piece.edge].ways;
-        let held = &self.plan.buffers[piece.result.buffer];
-        let beyond = if held.lasting.is_some() {
+    /// Where a fragment lies, if its flow lets it be used there.
+    fn view(&mut self, budget: &mut ViewBudget, fragment: &Fragment) -> Result<Option<Location>> {
+        let transports = &self.flows.edges[fragment.edge].transports;
+        let held = &self.plan.buffers[fragment.result.buffer];
+        let beyond = if held.persistent.is_some() {
             0
         } else {
-            held.bytes - piece.part.elements() * piece.width
+            held.bytes - fragment.part.elements() * fragment.width
         };
-        let may_view = ways.contains(&Way::View)
-            && held.core == reader.core
-            && piece.made.holds_contiguously(piece.part)
-            && beyond <= reader.room;
+        let may_view = transports.contains(&Transport::View)
+            && held.core == budget.core
+            && fragment.made.holds_contiguously(fragment.part)
+            && beyond <= budget.room;
         if !may_view {
             return Ok(None);
         }
-        reader.room -= beyond;
-        self.take(piece.edge, Way::View)?;
-        Ok(Some(piece.start()))
+        budget.room -= beyond;
+        self.take(fragment.edge, Transport::View)?;
+        Ok(Some(fragment.start()))
     }
 
-    /// Into `block`, which is stored from `start` on.
-    fn delivery(&self, piece: &Piece, start: Spot, block: Block) -> Delivery {
-        let from = piece.start();
-        let to = start.plus(block.offset_of(piece.part.origin()) * piece.width);
+    /// The transfer of a fragment into `block`, which is stored from `start` on.
+    fn transfer_of(&self, fragment: &Fragment, start: Location, block: Block) -> PendingTransfer {
+        let from = fragment.start();
+        let to = start.plus(block.offset_of(fragment.part.origin()) * fragment.width);
         let is_local = from.core == to.core;
-        Delivery {
-            edge: piece.edge,
-            carry: if is_local { Carry::Copy { from, to } } else { Carry::Mesh { from, to } },
-            pattern: Pattern::new(piece.part, piece.made, block, piece.width),
+        PendingTransfer {
+            edge: fragment.edge,
+            movement: if is_local {
+                Movement::Copy { from, to }
+            } else {
+                Movement::Mesh { from, to }
+            },
+            pattern: Pattern::new(fragment.part, fragment.made, block, fragment.width),
             first_byte: to.offset,
         }
     }
 
-    fn padding(&self, edge: EdgeId, read: &Read, start: Spot) -> impl Iterator<Item = Delivery> {
+    fn padding(
+        &self,
+        edge: EdgeId,
+        read: &Read,
+        start: Location,
+    ) -> impl Iterator<Item = PendingTransfer> {
         let network = self.context.network;
         let block = read.block;
         let layer = &network[self.layer];
@@ -229,14 +248,24 @@ impl PlanBuilder<'_> {
         borders(block, Block::whole(source.shape)).into_iter().map(move |border| {
             let to = start.plus(block.offset_of(border.origin()) * width);
             let pattern = Pattern::new(border, block, block, width);
-            Delivery { edge, carry: Carry::Fill { byte, to }, pattern, first_byte: to.offset }
+            PendingTransfer {
+                edge,
+                movement: Movement::Fill { byte, to },
+                pattern,
+                first_byte: to.offset,
+            }
         })
     }
 
-    fn deliver(&mut self, buffer: BufferId, mut deliveries: Vec<Delivery>) -> Result<Spot> {
-        deliveries.sort_unstable_by_key(|delivery| delivery.first_byte);
-        for Delivery { edge, carry, pattern, .. } in deliveries {
-            self.transfer(edge, carry, pattern)?;
+    /// Adds the transfers from front to back, which lets a reader start early.
+    fn fill_buffer(
+        &mut self,
+        buffer: BufferId,
+        mut transfers: Vec<PendingTransfer>,
+    ) -> Result<Location> {
+        transfers.sort_unstable_by_key(|transfer| transfer.first_byte);
+        for PendingTransfer { edge, movement, pattern, .. } in transfers {
+            self.transfer(edge, movement, pattern)?;
         }
         self.filled(buffer);
         Ok(self.plan.start_of(buffer))

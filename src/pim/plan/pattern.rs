@@ -7,17 +7,19 @@ use std::fmt;
 /// buffer, and keep its readers from starting on the first part.
 const LONGEST: usize = 1024;
 
-/// Stretches of bytes, which rise through both buffers.
+/// Two nested loops over runs of bytes, which rise through both buffers. Each run is cut into chunks,
+/// and a chunk is one instruction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Pattern {
     rows: Loop,
     columns: Loop,
     run_bytes: u32,
-    /// A run is cut into pieces of this size, of which the last may be shorter.
-    piece_bytes: u32,
-    pieces: u32,
+    /// A run is cut into chunks of this size, of which the last may be shorter.
+    chunk_bytes: u32,
+    chunks: u32,
 }
 
+/// How often it goes round, and the bytes by which each round moves on in the two buffers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Loop {
     count: u32,
@@ -27,7 +29,7 @@ struct Loop {
 
 /// What one instruction moves, counted from the transfer's two starts.
 #[derive(Debug, Clone, Copy)]
-pub struct Extent {
+pub struct Chunk {
     pub from: u32,
     pub to: u32,
     pub bytes: u32,
@@ -40,6 +42,8 @@ impl Loop {
 impl Pattern {
     /// `part` is of one image, and lies in both `from` and `to`. An element takes `width` bytes.
     pub fn new(part: Block, from: Block, to: Block, width: usize) -> Self {
+        debug_assert_eq!(part.images.len, 1, "a transfer moves a part of one image");
+        // An axis joins the run if it, and all the axes inside it, have no gaps on either side.
         let mut run = part.channels.len;
         let mut is_joined = true;
         let [columns, rows] = [Dim::Column, Dim::Row].map(|dim| {
@@ -57,31 +61,31 @@ impl Pattern {
     }
 
     pub fn contiguous(bytes: usize, width: usize) -> Self {
-        let piece_bytes = bytes.min(LONGEST * width) as u32;
+        let chunk_bytes = bytes.min(LONGEST * width) as u32;
         Self {
             rows: Loop::ONCE,
             columns: Loop::ONCE,
             run_bytes: bytes as u32,
-            piece_bytes,
-            pieces: (bytes as u32).div_ceil(piece_bytes),
+            chunk_bytes,
+            chunks: (bytes as u32).div_ceil(chunk_bytes),
         }
     }
 
-    /// The same, in stretches of at most `bytes`, which are whole elements.
-    pub fn in_pieces_of(self, bytes: usize) -> Self {
-        let piece_bytes = bytes.min(self.piece_bytes as usize) as u32;
-        Self { piece_bytes, pieces: self.run_bytes.div_ceil(piece_bytes), ..self }
+    /// The same, in chunks of at most `bytes`, which are whole elements.
+    pub fn in_chunks_of(self, bytes: usize) -> Self {
+        let chunk_bytes = bytes.min(self.chunk_bytes as usize) as u32;
+        Self { chunk_bytes, chunks: self.run_bytes.div_ceil(chunk_bytes), ..self }
     }
 
-    /// The same, with each run as one stretch.
-    pub fn in_one_piece(self) -> Self {
-        Self { piece_bytes: self.run_bytes, pieces: 1, ..self }
+    /// The same, with each run as one chunk.
+    pub fn in_one_chunk(self) -> Self {
+        Self { chunk_bytes: self.run_bytes, chunks: 1, ..self }
     }
 
-    /// The count of its stretches.
+    /// The count of its chunks.
     #[inline]
     pub fn len(&self) -> usize {
-        self.runs() * self.pieces as usize
+        self.runs() * self.chunks as usize
     }
 
     pub fn bytes(&self) -> u64 {
@@ -89,20 +93,20 @@ impl Pattern {
     }
 
     #[inline]
-    pub fn stretch(&self, index: usize) -> Extent {
+    pub fn chunk(&self, index: usize) -> Chunk {
         // Most patterns have one loop at most, and division is slow.
         let split = |index: u32, count: u32| match count {
             1 => (index, 0),
             _ if index < count => (0, index),
             _ => (index / count, index % count),
         };
-        let (run, piece) = split(index as u32, self.pieces);
+        let (run, chunk) = split(index as u32, self.chunks);
         let (row, column) = split(run, self.columns.count);
-        let within = piece * self.piece_bytes;
-        Extent {
+        let within = chunk * self.chunk_bytes;
+        Chunk {
             from: row * self.rows.from + column * self.columns.from + within,
             to: row * self.rows.to + column * self.columns.to + within,
-            bytes: self.piece_bytes.min(self.run_bytes - within),
+            bytes: self.chunk_bytes.min(self.run_bytes - within),
         }
     }
 
@@ -116,6 +120,49 @@ impl fmt::Display for Pattern {
         match self.runs() {
             1 => write!(f, "{} bytes", self.run_bytes),
             runs => write!(f, "{runs} x {} bytes", self.run_bytes),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spatial::{Point, Span, Tile};
+    use rand::{RngExt, SeedableRng};
+
+    fn block(rows: usize, columns: usize, channels: usize) -> Block {
+        Tile { rows, columns, channels }.at_origin()
+    }
+
+    #[test]
+    fn runs_are_as_long_as_both_buffers_allow() {
+        let text = |part, from, to| Pattern::new(part, from, to, 2).to_string();
+        assert_eq!(text(block(2, 3, 4), block(5, 3, 4), block(2, 3, 4)), "48 bytes");
+        assert_eq!(text(block(2, 3, 4), block(5, 3, 4), block(2, 5, 4)), "2 x 24 bytes");
+        assert_eq!(text(block(2, 3, 4), block(2, 3, 8), block(2, 3, 4)), "6 x 8 bytes");
+    }
+
+    #[test]
+    fn the_chunks_move_each_byte_to_its_place_once_and_in_order() {
+        let mut random = rand_pcg::Pcg64::seed_from_u64(1);
+        for _ in 0..300 {
+            let [rows, columns, channels] = [(); 3].map(|()| random.random_range(1..4));
+            let part = block(rows, columns, channels);
+            let [from, to] = [(); 2].map(|()| {
+                Block::from_fn(|dim| Span::first(part[dim].len + random.random_range(0..2)))
+            });
+            let pattern = Pattern::new(part, from, to, 1).in_chunks_of(random.random_range(1..9));
+
+            let chunks = (0..pattern.len()).map(|index| pattern.chunk(index));
+            let moved =
+                chunks.flat_map(|one| (0..one.bytes).map(move |n| [one.from + n, one.to + n]));
+            let expected = (0..part.elements()).map(|index| {
+                let [rows, columns, channels] =
+                    [index / channels / columns, index / channels % columns, index % channels]
+                        .map(|index| index as isize);
+                [from, to].map(|b| b.offset_of(Point { images: 0, rows, columns, channels }) as u32)
+            });
+            assert_eq!(Vec::from_iter(moved), Vec::from_iter(expected), "{pattern:?}");
         }
     }
 }

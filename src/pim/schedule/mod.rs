@@ -1,18 +1,34 @@
 //! Gives a plan's operations their order on each core, and its buffers their addresses.
+//!
+//! It is a list scheduler that keeps time with a small model of the chip. First all calls are put
+//! in one order, which gives each its *rank*. Then the chip is simulated: each core admits its calls
+//! by rank while its scratchpad has room, and issues the ready operation of the best rank. The order
+//! in which a simulated core issued is its program.
+//!
+//! | File | Its job |
+//! |---|---|
+//! | [`order`] | The rank of each call |
+//! | [`streams`], [`hazards`] | A routine's operations by unit, priced, and what each waits for |
+//! | [`interleave`] | The main loop: which operation issues next |
+//! | [`admission`] | Which calls a core may choose from |
+//! | [`allocator`], [`first_fit`], [`next_use`] | Addresses and spills |
+//! | [`open_calls`], [`arrivals`] | Which operations are ready |
+//! | [`machine`], [`events`] | When operations end |
 
 mod admission;
-mod arena;
+mod allocator;
 mod arrivals;
-
 mod events;
+mod first_fit;
 mod hazards;
 mod interleave;
 mod machine;
-mod memory;
+mod next_use;
+mod open_calls;
 mod order;
-mod outlook;
-mod progress;
-mod script;
+mod streams;
+#[cfg(test)]
+mod tests;
 
 use super::Context;
 use super::flow::Flows;
@@ -21,18 +37,20 @@ use super::plan::{BufferId, CallId, Plan};
 use index_vec::IndexVec;
 use pimc_base::Result;
 use pimc_target::{CoreId, Time};
-use script::{Script, Scripts};
+use streams::RoutineStreams;
 
 #[derive(Debug, Clone)]
 pub struct Schedule {
-    pub orders: IndexVec<CoreId, Vec<Burst>>,
+    /// Each core's program.
+    pub orders: IndexVec<CoreId, Vec<OpRun>>,
+    /// `None` for a buffer that no call uses.
     pub addresses: IndexVec<BufferId, Option<u32>>,
-    pub spans: IndexVec<CoreId, Span>,
+    pub spans: IndexVec<CoreId, BusySpan>,
 }
 
-/// The next few operations that a call has for one unit.
+/// A run of operations in a core's order: the next `count` that a call has for one unit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Burst {
+pub struct OpRun {
     pub call: CallId,
     pub unit: Unit,
     pub count: u16,
@@ -40,15 +58,14 @@ pub struct Burst {
 
 /// When the scheduler expects a core to start on a sample's data, and to finish.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Span {
+pub struct BusySpan {
     pub start: Time,
     pub end: Time,
 }
 
-/// Spills join the flows and the plan.
+/// Any spills and reloads are added to the flows and the plan.
 pub fn schedule(context: &Context, flows: &mut Flows, plan: &mut Plan) -> Result<Schedule> {
-    let scripts: Scripts =
-        plan.routines.iter().map(|routine| Script::new(context, routine)).collect();
+    let streams = plan.routines.iter().map(|one| RoutineStreams::new(context, one)).collect();
     let order = order::calls(context.network, plan);
-    interleave::interleave(context, flows, plan, &scripts, &order)
+    interleave::interleave(context, flows, plan, &streams, &order)
 }

@@ -7,7 +7,7 @@ use super::symbol::{Contents, Origin, Symbol};
 use crate::pim::check::broken;
 use crate::pim::kernel::Constant;
 use crate::pim::plan::{JobId, Task, ids};
-use crate::pim::{BufferId, Job, Lasting, Plan, Slot};
+use crate::pim::{BufferId, Job, Persistent, Plan, Slot};
 use crate::spatial::{
     Block, Dim, Head, LayerId, Mapping, Network, Placement, Point, Read, ResidentId, Slice, Source,
 };
@@ -129,7 +129,7 @@ impl<'a> Expected<'a> {
         let mut tiles = FxHashMap::default();
         for job in self.plan.jobs.iter().filter(|job| job.call.is_none()) {
             if let Some(buffer) = job.result
-                && let Some(Lasting::State(state)) = self.plan.buffers[buffer].lasting
+                && let Some(Persistent::State(state)) = self.plan.buffers[buffer].persistent
                 && let Some(&(update, dropped)) = updates.get(&state)
             {
                 let tile: &mut Contents = tiles.entry(buffer).or_default();
@@ -145,9 +145,10 @@ impl<'a> Expected<'a> {
     /// The block that the routine's constants for the job's channels are in global memory.
     fn constants(&self, job: &Job, task: &Task) -> Result<Contents> {
         let mut contents = Contents::default();
-        let Some(spot) = task.spot(Slot::Constants) else { return Ok(contents) };
+        let Some(location) = task.location(Slot::Constants) else { return Ok(contents) };
         let wanted = &self.plan.routines[task.routine].constants;
-        let block = self.plan.buffers[spot.buffer].block.map(|id| &self.plan.global.blocks[id]);
+        let block =
+            self.plan.buffers[location.buffer].constants.map(|id| &self.plan.global.blocks[id]);
         let block = block.filter(|block| {
             let has_its_channels = block.first_channel == job.block.channels.range().start
                 || !wanted.iter().any(Constant::is_per_channel);
@@ -174,11 +175,11 @@ impl<'a> Expected<'a> {
             }
             operand
         };
-        while let Some(Some(spot)) = task.slots.get(slots.len())
-            && let writer = Some(buffers[spot.buffer].writers.start)
+        while let Some(Some(location)) = task.slots.get(slots.len())
+            && let writer = Some(buffers[location.buffer].writers.start)
             && let Some(nth) = left.iter().position(|&term| jobs[term].call == writer)
         {
-            slots.push(operand(&[left.remove(nth)], spot.offset as usize));
+            slots.push(operand(&[left.remove(nth)], location.offset as usize));
         }
         if !left.is_empty() {
             slots.push(operand(&left, start_of_next(slots, task)));
@@ -278,7 +279,7 @@ fn place(contents: &mut Contents, to: Dense, origin: Origin, from: Dense, wanted
 
 /// Where the slot after `slots` starts in its buffer.
 fn start_of_next(slots: &[Contents], task: &Task) -> usize {
-    task.slots.get(slots.len()).copied().flatten().map_or(0, |spot| spot.offset as usize)
+    task.slots.get(slots.len()).copied().flatten().map_or(0, |location| location.offset as usize)
 }
 
 #[cold]

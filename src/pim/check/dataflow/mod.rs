@@ -34,8 +34,8 @@ mod symbol;
 use super::{broken, messages};
 use crate::pim::plan::{JobId, RoutineId};
 use crate::pim::{
-    BufferId, Burst, CallId, Carry, Extent, Lasting, Program, Slot, Spot, TaskId, Transfer, Unit,
-    Work,
+    BufferId, CallId, Chunk, Location, Movement, OpRun, Persistent, Program, Slot, TaskId,
+    Transfer, Unit, Work,
 };
 use crate::spatial::{Mapping, Network};
 use expected::{Expected, job_fault};
@@ -82,7 +82,7 @@ pub fn check(program: &Program, network: &Network, mapping: &Mapping) -> Result<
         routines.map(|(id, routine)| routine::summarize(RoutineId::new(id), routine)).collect();
     let summaries = summaries.into_iter().collect::<Result<_>>()?;
     let mut replay = Replay::new(program, network, mapping, &summaries)?;
-    messages::in_global_order(program, |core, burst| replay.burst(core, burst))?;
+    messages::in_global_order(program, |core, op_run| replay.op_run(core, op_run))?;
     replay.global.check_outputs_are_whole()
 }
 
@@ -112,33 +112,33 @@ impl<'a> Replay<'a> {
             if let Some(Work::Task(task)) = job.call.map(|call| plan.calls[call].work) {
                 replay.jobs[task] = Some(id);
             } else if let Some(buffer) = job.result
-                && let Some(Lasting::State(_)) = plan.buffers[buffer].lasting
+                && let Some(Persistent::State(_)) = plan.buffers[buffer].persistent
             {
                 replay.buffers[buffer] = replay.expected.result(id);
             }
         }
         for (buffer, contents) in plan.buffers.iter().zip(&mut replay.buffers) {
-            if let Some(Lasting::Constants { address }) = buffer.lasting {
+            if let Some(Persistent::Constants { address }) = buffer.persistent {
                 contents.set(0..buffer.bytes, Symbol::new(Origin::Global, address as usize, 0));
             }
         }
         for call in plan.calls.indices() {
-            plan.uses(call).for_each(|one| replay.uses_left[one.spot.buffer] += 1);
+            plan.uses(call).for_each(|one| replay.uses_left[one.location.buffer] += 1);
         }
         Ok(replay)
     }
 
-    fn burst(&mut self, core: CoreId, burst: Burst) -> Result<()> {
+    fn op_run(&mut self, core: CoreId, op_run: OpRun) -> Result<()> {
         let plan = &self.program.plan;
-        let has_ended = match plan.calls[burst.call].work {
-            Work::Task(task) => self.compute(task, burst)?,
-            Work::Transfer(transfer) => self.transfer(core, transfer, burst)?,
+        let has_ended = match plan.calls[op_run.call].work {
+            Work::Task(task) => self.compute(task, op_run)?,
+            Work::Transfer(transfer) => self.transfer(core, transfer, op_run)?,
         };
         if has_ended {
-            for one in plan.uses(burst.call) {
-                self.uses_left[one.spot.buffer] -= 1;
-                if self.uses_left[one.spot.buffer] == 0 {
-                    self.buffers[one.spot.buffer] = Contents::default();
+            for one in plan.uses(op_run.call) {
+                self.uses_left[one.location.buffer] -= 1;
+                if self.uses_left[one.location.buffer] == 0 {
+                    self.buffers[one.location.buffer] = Contents::default();
                 }
             }
         }
@@ -146,21 +146,21 @@ impl<'a> Replay<'a> {
     }
 
     /// Says whether the task has ended.
-    fn compute(&mut self, id: TaskId, burst: Burst) -> Result<bool> {
+    fn compute(&mut self, id: TaskId, op_run: OpRun) -> Result<bool> {
         let task = &self.program.plan.tasks[id];
         let summary = &self.summaries[task.routine];
         let mut open = match self.open_tasks[id].take() {
             Some(open) => open,
-            None => Box::new(self.open(id, burst.call)?),
+            None => Box::new(self.open(id, op_run.call)?),
         };
-        let unit = burst.unit as usize;
-        open.done[unit] += u32::from(burst.count);
+        let unit = op_run.unit as usize;
+        open.done[unit] += u32::from(op_run.count);
         while let Some(effect) = summary.effects[unit].get(open.effects_done[unit])
             && effect.operation < open.done[unit]
         {
-            let operation = OperationId { unit: burst.unit, index: effect.operation };
+            let operation = OperationId { unit: op_run.unit, index: effect.operation };
             self.apply(id, &mut open, operation, &effect.kind)
-                .map_err(|what| self.task_fault(id, burst.call, operation, &what))?;
+                .map_err(|what| self.task_fault(id, op_run.call, operation, &what))?;
             open.effects_done[unit] += 1;
         }
         let has_ended = open.done.iter().map(|&n| u64::from(n)).sum::<u64>() == summary.operations;
@@ -187,8 +187,9 @@ impl<'a> Replay<'a> {
         }
         for (slot, bytes) in [(Slot::Result, result_bytes), (Slot::Scratch, summary.scratch_bytes)]
         {
-            let room = |spot: Spot| plan.buffers[spot.buffer].bytes - spot.offset as usize;
-            if bytes > task.spot(slot).map_or(0, room) {
+            let room =
+                |location: Location| plan.buffers[location.buffer].bytes - location.offset as usize;
+            if bytes > task.location(slot).map_or(0, room) {
                 return Err(job_fault(job, &format!("overruns its {slot} buffer")));
             }
         }
@@ -199,7 +200,8 @@ impl<'a> Replay<'a> {
                 return Err(job_fault(job, &format!("does not find its weights in group {index}")));
             }
         }
-        let start = |spot: &Option<Spot>| spot.map_or(0, |spot| spot.offset as usize);
+        let start =
+            |location: &Option<Location>| location.map_or(0, |location| location.offset as usize);
         Ok(OpenTask {
             expected,
             verified: task.slots.iter().map(start).collect(),
@@ -217,25 +219,26 @@ impl<'a> Replay<'a> {
         effect: &EffectKind,
     ) -> Result<(), String> {
         let task = &self.program.plan.tasks[id];
-        let spot_of = |slot: Slot| task.spot(slot).ok_or_else(|| format!("its task has no {slot}"));
+        let spot_of =
+            |slot: Slot| task.location(slot).ok_or_else(|| format!("its task has no {slot}"));
         match *effect {
             EffectKind::Follows(other) if open.done[other.unit as usize] > other.index => {}
             EffectKind::Follows(other) => return Err(self.out_of_order(id, operation, other)),
             EffectKind::Reads(slot, ref bytes) => {
-                let spot = spot_of(slot)?;
-                let bytes =
-                    (spot.offset + bytes.start) as usize..(spot.offset + bytes.end) as usize;
+                let location = spot_of(slot)?;
+                let bytes = (location.offset + bytes.start) as usize
+                    ..(location.offset + bytes.end) as usize;
                 if bytes.end > open.verified[slot.index()] {
-                    self.verify(open, slot, spot.buffer, bytes)?;
+                    self.verify(open, slot, location.buffer, bytes)?;
                 }
             }
             EffectKind::Completes(ref bytes) => {
-                let spot = spot_of(Slot::Result)?;
-                let start = spot.offset as usize;
+                let location = spot_of(Slot::Result)?;
+                let start = location.offset as usize;
                 let bytes = bytes.start as usize..bytes.end as usize;
                 for (run, symbol) in open.expected[Slot::Result.index()].runs(bytes) {
                     let placed = start + run.start..start + run.end;
-                    self.buffers[spot.buffer].set(placed, symbol.moved(0, start));
+                    self.buffers[location.buffer].set(placed, symbol.moved(0, start));
                 }
             }
         }
@@ -278,50 +281,54 @@ impl<'a> Replay<'a> {
     }
 
     /// Says whether the transfer has ended.
-    fn transfer(&mut self, core: CoreId, transfer: Transfer, burst: Burst) -> Result<bool> {
-        let Burst { call, count, .. } = burst;
+    fn transfer(&mut self, core: CoreId, transfer: Transfer, op_run: OpRun) -> Result<bool> {
+        let OpRun { call, count, .. } = op_run;
         let pattern = &self.program.plan.patterns[transfer.pattern];
         let first = self.moved[call] as usize;
         self.moved[call] += u32::from(count);
         for index in first..self.moved[call] as usize {
-            let extent = pattern.stretch(index);
+            let chunk = pattern.chunk(index);
             let fault = |core: CoreId, what: String| {
-                let way = transfer.carry.way().name();
-                broken(format!("{core}, {call}, {way} operation {index}: {what}"))
+                let transport = transfer.movement.transport().name();
+                broken(format!("{core}, {call}, {transport} operation {index}: {what}"))
             };
-            let receiver = transfer.carry.to().map_or(core, |to| to.core);
-            self.pick_up(transfer.carry, extent)
-                .map_err(|what| fault(transfer.carry.core(), what))?;
-            self.put_down(transfer.carry, extent).map_err(|what| fault(receiver, what))?;
+            let receiver = transfer.movement.to().map_or(core, |to| to.core);
+            self.pick_up(transfer.movement, chunk)
+                .map_err(|what| fault(transfer.movement.core(), what))?;
+            self.put_down(transfer.movement, chunk).map_err(|what| fault(receiver, what))?;
         }
         Ok(self.moved[call] as usize == pattern.len())
     }
 
     /// Reads the payload of one instruction.
     #[inline]
-    fn pick_up(&mut self, carry: Carry, extent: Extent) -> Result<(), String> {
-        let start = extent.from as usize + carry.from().map_or(0, |from| from.offset as usize);
-        let bytes = start..start + extent.bytes as usize;
+    fn pick_up(&mut self, movement: Movement, chunk: Chunk) -> Result<(), String> {
+        let start = chunk.from as usize + movement.from().map_or(0, |from| from.offset as usize);
+        let bytes = start..start + chunk.bytes as usize;
         self.payload.clear();
-        match carry {
-            Carry::Fill { byte, .. } => self.payload.push(bytes, Origin::Padding(byte).into()),
-            Carry::Load { address, to } => {
+        match movement {
+            Movement::Fill { byte, .. } => self.payload.push(bytes, Origin::Padding(byte).into()),
+            Movement::Load { address, to } => {
                 let bytes = address as usize + bytes.start..address as usize + bytes.end;
                 self.global.load(to.core, bytes, &mut self.payload)?;
             }
-            Carry::Copy { from, .. } | Carry::Mesh { from, .. } | Carry::Store { from, .. } => {
+            Movement::Copy { from, .. }
+            | Movement::Mesh { from, .. }
+            | Movement::Store { from, .. } => {
                 self.payload.read(&self.buffers[from.buffer], bytes);
             }
         }
         let Some(gap) = self.payload.first_gap() else { return Ok(()) };
-        let address = match carry {
-            Carry::Load { address, .. } | Carry::Store { address, .. } => Some(address as usize),
+        let address = match movement {
+            Movement::Load { address, .. } | Movement::Store { address, .. } => {
+                Some(address as usize)
+            }
             _ => None,
         };
         if address.is_some_and(|at| self.global.is_spill(at)) && !self.payload.is_only_gaps() {
             return Ok(());
         }
-        let place = match carry.from() {
+        let place = match movement.from() {
             Some(from) => self.place(from.buffer, start + gap),
             None => format!("global address {}", address.unwrap_or(0) + start + gap),
         };
@@ -330,17 +337,17 @@ impl<'a> Replay<'a> {
 
     /// Writes the payload of one instruction.
     #[inline]
-    fn put_down(&mut self, carry: Carry, extent: Extent) -> Result<(), String> {
-        let from = |start: usize| start..start + extent.bytes as usize;
-        let to = match carry {
-            Carry::Store { from: Spot { core, .. }, address } => {
-                let bytes = from(address as usize + extent.to as usize);
+    fn put_down(&mut self, movement: Movement, chunk: Chunk) -> Result<(), String> {
+        let from = |start: usize| start..start + chunk.bytes as usize;
+        let to = match movement {
+            Movement::Store { from: Location { core, .. }, address } => {
+                let bytes = from(address as usize + chunk.to as usize);
                 return self.global.store(core, bytes, &self.payload);
             }
-            Carry::Copy { to, .. } | Carry::Mesh { to, .. } => to,
-            Carry::Load { to, .. } | Carry::Fill { to, .. } => to,
+            Movement::Copy { to, .. } | Movement::Mesh { to, .. } => to,
+            Movement::Load { to, .. } | Movement::Fill { to, .. } => to,
         };
-        let bytes = from((to.offset + extent.to) as usize);
+        let bytes = from((to.offset + chunk.to) as usize);
         if let Some(next) = self.next_states.get(&to.buffer) {
             compare(&self.payload, bytes.start, next, |at| self.place(to.buffer, at))?;
         } else if let Some((run, old)) =
@@ -386,8 +393,8 @@ impl<'a> Replay<'a> {
         let shared = |a: &routine::Footprint, b: &routine::Footprint| {
             let first = a.bytes.start.max(b.bytes.start);
             let is_shared = a.slot == b.slot && first < a.bytes.end.min(b.bytes.end);
-            let spot = self.program.plan.tasks[task].spot(a.slot).filter(|_| is_shared)?;
-            Some(self.place(spot.buffer, spot.offset as usize + first))
+            let location = self.program.plan.tasks[task].location(a.slot).filter(|_| is_shared)?;
+            Some(self.place(location.buffer, location.offset as usize + first))
         };
         if let Some(((write, reads), (its_write, its_reads))) =
             footprints(early).zip(footprints(late))

@@ -1,15 +1,15 @@
 //! Cuts operations that are longer than the chip's instructions can say.
 
-use super::builder::Vector;
-use super::{Address, Builder, Op};
+use super::builder::Elements;
+use super::{Address, Op, RoutineBuilder};
 use crate::graph::{Element, StepOp};
 use crate::spatial::pieces;
 use std::ops::Range;
 
 /// Operations that do the work of `op`. One that cannot be cut stays whole, and is refused with
 /// its instruction.
-pub fn cut(builder: &mut Builder, op: Op) -> Vec<Op> {
-    let size = builder.context.target.plain_core().operand_piece();
+pub fn split(builder: &mut RoutineBuilder, op: Op) -> Vec<Op> {
+    let size = builder.core.operand_piece();
     let mut parts: Vec<Op> = pieces(0..length(&op), size).map(|piece| part(op, piece)).collect();
     match op {
         // In place, a wider result would overwrite the sources of the pieces after it.
@@ -65,9 +65,9 @@ fn part(mut op: Op, piece: Range<usize>) -> Op {
 }
 
 /// Adds up dot products that would each write `total`.
-fn summed(builder: &mut Builder, total: Address, dots: Vec<Op>) -> Vec<Op> {
+fn summed(builder: &mut RoutineBuilder, total: Address, dots: Vec<Op>) -> Vec<Op> {
     let element = builder.layer.head_element;
-    let term = builder.temporary(Vector { len: 1, element });
+    let term = builder.temporary(Elements { len: 1, element });
     let widths = builder.widths(element, element);
     let op = StepOp::Add;
     let right = Some(term);
@@ -83,12 +83,12 @@ fn summed(builder: &mut Builder, total: Address, dots: Vec<Op>) -> Vec<Op> {
 }
 
 /// Only of equal parts, and not of integers, whose means are rounded.
-fn mean_of_means(builder: &mut Builder, op: Op) -> Option<Vec<Op>> {
+fn mean_of_means(builder: &mut RoutineBuilder, op: Op) -> Option<Vec<Op>> {
     let element = builder.layer.head_element;
-    let longest = builder.context.target.plain_core().longest_operand();
+    let longest = builder.core.longest_operand();
     let (Op::Mean { to, from, len, widths }, Element::Real) = (op, element) else { return None };
     let count = (len.div_ceil(longest)..=longest).find(|&count| len.is_multiple_of(count))?;
-    let means = builder.temporary(Vector { len: count, element });
+    let means = builder.temporary(Elements { len: count, element });
     let each = len / count;
     let width = builder.width(element);
     let mean = |nth: usize| Op::Mean {
