@@ -6,6 +6,7 @@ use crate::graph::Op;
 use crate::options::Options;
 use crate::spatial::segment;
 use crate::spatial::spec::{MappingSpec, Selector, unsuitable};
+use pimc_base::Monitor;
 use pimc_base::Result;
 use std::collections::BTreeMap;
 
@@ -23,7 +24,7 @@ pub fn apply(spec: &MappingSpec, model: &Model) -> Result<Option<Requantized>> {
     }
     let by_layer = resolve(&spec.weight_bits, model)?;
     let unused = unused_default(model, &by_layer);
-    let model = model.with_layer_bits(by_layer)?;
+    let model = model.with_layer_bits(by_layer, &Monitor::default())?;
     let notices = model.rounding_notices().iter().cloned().chain(unused).collect();
     Ok(Some(Requantized { model, notices }))
 }

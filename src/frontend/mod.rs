@@ -32,4 +32,4 @@ pub use int8::Calibrated;
 pub use model::Model;
 pub use operators::{Support, supported};
 pub use options::LoadOptions;
-pub use stream::Steps;
+pub use stream::StateStream;

@@ -154,22 +154,22 @@ impl Model {
 /// From its three parts, with the graph evaluated in place of a chip.
 impl Model {
     /// The inputs, together with what the host makes of them before the chip.
-    pub(crate) fn prepared(&self, inputs: &Arrays) -> Result<Arrays> {
+    pub(crate) fn run_host_before(&self, inputs: &Arrays) -> Result<Arrays> {
         with_results(self.host_before.as_ref(), inputs.clone())
     }
 
     /// The values of every node. `evaluator` must be one of this model's graph.
     pub(crate) fn evaluate(&self, evaluator: &Evaluator, inputs: &Arrays) -> Result<Values> {
-        evaluator.run(&self.prepared(inputs)?)
+        evaluator.run(&self.run_host_before(inputs)?)
     }
 
     /// The model's outputs among other arrays, given the `values` that [`Self::evaluate`] gave.
     pub(crate) fn outputs_of(&self, inputs: &Arrays, values: &Values) -> Result<Arrays> {
-        self.finished(self.prepared(inputs)?, self.graph.output_arrays(values))
+        self.run_host_after(self.run_host_before(inputs)?, self.graph.output_arrays(values))
     }
 
     /// What was `known` before the chip, the chip's outputs, and what the host makes of both.
-    pub(super) fn finished(&self, mut known: Arrays, from_chip: Arrays) -> Result<Arrays> {
+    pub(super) fn run_host_after(&self, mut known: Arrays, from_chip: Arrays) -> Result<Arrays> {
         known.extend(from_chip);
         with_results(self.host_after.as_ref(), known)
     }

@@ -2,7 +2,7 @@
 
 use super::Model;
 use crate::tokens;
-use crate::tokens::{Progress, Prompt, TokenInputs};
+use crate::tokens::{Prompt, SequencePosition, TokenInputs};
 use pimc_base::error::Tried;
 use pimc_base::npy::ArraySource;
 use pimc_base::tensor::{Array, Arrays};
@@ -10,13 +10,13 @@ use pimc_base::{Monitor, Result, npy, usage};
 use std::collections::BTreeMap;
 
 /// Carries a model's state from each step to the next, however the steps are computed.
-pub struct Steps<'a> {
+pub struct StateStream<'a> {
     model: &'a Model,
     /// By the names of the inputs. Empty before the first step has ended.
     pub state: Arrays,
 }
 
-impl<'a> Steps<'a> {
+impl<'a> StateStream<'a> {
     pub fn new(model: &'a Model) -> Self {
         Self { model, state: Arrays::new() }
     }
@@ -79,7 +79,7 @@ impl Model {
     /// Runs the samples as consecutive steps, from the state of the first. Gives each with all its
     /// inputs.
     pub(super) fn as_stream(&self, samples: &[Arrays], monitor: &Monitor) -> Result<Vec<Arrays>> {
-        let mut steps = Steps::new(self);
+        let mut steps = StateStream::new(self);
         let whole = |(done, sample)| {
             let inputs = steps.inputs(sample);
             steps.advance(self.reference(&inputs, &[])?);
@@ -106,7 +106,7 @@ impl Model {
         if text.is_empty() {
             usage!("{source}: it has no tokens");
         }
-        let step = |(count, token)| inputs.step(token, Progress::default().after(count));
+        let step = |(count, token)| inputs.step(token, SequencePosition::default().after(count));
         Ok(Some(text.into_iter().enumerate().map(step).collect()))
     }
 

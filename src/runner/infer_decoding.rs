@@ -4,7 +4,7 @@
 //! made-up tokens. A bundle that turns out to mishandle its cache is refused.
 
 use super::Runner;
-use crate::tokens::{Probe, Signature, StateInput, Step, Trial, first_difference};
+use crate::tokens::{Signature, StateInput, StepProbe, StepResult, StepTrial, first_difference};
 use pimc_base::tensor::{Array, ArrayData, Arrays, DataType, Input};
 use pimc_base::{Error, Result};
 use pimc_bundle::{Decoding, Role};
@@ -12,10 +12,10 @@ use pimc_sim::Run;
 
 impl Runner {
     /// The bundle on exact crossbars.
-    pub fn probe<'a>(&'a self, signature: &'a Signature) -> Probe<'a> {
-        Probe::new(signature, |inputs| {
+    pub fn probe<'a>(&'a self, signature: &'a Signature) -> StepProbe<'a> {
+        StepProbe::new(signature, |inputs| {
             let result = self.run(std::slice::from_ref(inputs), Run::default())?.remove(0);
-            Ok(Step { outputs: result.outputs, state: result.state })
+            Ok(StepResult { outputs: result.outputs, state: result.state })
         })
     }
 
@@ -38,7 +38,7 @@ impl Runner {
             None if has_caches => return Err(self.outdated("attends to the empty places")),
             None => decoding.inputs.extend(masks.into_iter().map(|name| (name, Role::Given))),
         }
-        let trial = Trial::new(&decoding.inputs, &tokens);
+        let trial = StepTrial::new(&decoding.inputs, &tokens);
         if has_caches && !decoding.has(Role::Position) && has_one_position(&probe, trial)? {
             return Err(self.outdated("gives every token one position, from the length"));
         }
@@ -79,13 +79,13 @@ impl Runner {
 
 /// A position is either written into a token's entries or, as with ALiBi, read from their places.
 /// So a model has none if one token makes the same entries twice, and their order does not matter.
-fn has_one_position(probe: &Probe, trial: Trial) -> Result<bool> {
-    let twice = probe.run(Trial { tokens: &[trial.tokens[0]; 2], ..trial })?;
+fn has_one_position(probe: &StepProbe, trial: StepTrial) -> Result<bool> {
+    let twice = probe.run(StepTrial { tokens: &[trial.tokens[0]; 2], ..trial })?;
     let [first, second] = [0, 1].map(|step| newest_entries(probe.signature, &twice[step].state));
     if first_difference(&first, &second).is_some() {
         return Ok(false);
     }
-    let trial = Trial { tokens: &trial.tokens[..1], filled: 2, ..trial };
+    let trial = StepTrial { tokens: &trial.tokens[..1], filled: 2, ..trial };
     let start = probe.start(trial);
     let mut swapped = start.clone();
     for StateInput { input, grows } in &probe.signature.states {

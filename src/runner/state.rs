@@ -2,7 +2,7 @@
 //! prefill, or what an earlier run saved.
 
 use super::Runner;
-use crate::tokens::Progress;
+use crate::tokens::SequencePosition;
 use pimc_base::npy::{self, ArraySource};
 use pimc_base::tensor::{Array, ArrayData, Arrays, Growth};
 use pimc_base::{Error, Monitor, Result};
@@ -19,7 +19,7 @@ pub(super) const LOGITS: &str = "logits";
 pub struct SequenceState {
     /// By the names of the inputs, and in their shapes. Empty for a fresh start.
     pub arrays: Arrays,
-    pub(super) progress: Progress,
+    pub(super) progress: SequencePosition,
     pub(super) logits: Option<Array>,
     /// Whether it was read from arrays in which nothing shows the count of tokens.
     pub(super) lacks_position: bool,
@@ -93,7 +93,7 @@ impl SequenceState {
             Some(_) => return Err(format!("{POSITION} must be one whole number")),
         };
         let progress =
-            Progress { position, filled: cached.map_or(position, |all| all.min(position)) };
+            SequencePosition { position, filled: cached.map_or(position, |all| all.min(position)) };
         if let Some(counter) = counter {
             if progress.filled < position.min(room) {
                 return Err(format!(
@@ -119,7 +119,7 @@ impl SequenceState {
 
     /// Refuses to feed so many more tokens that the last of them could not see the first of all.
     pub fn require_room(&self, decoding: &Decoding, tokens: usize) -> Result<()> {
-        let Progress { position, filled } = self.progress.after(tokens);
+        let SequencePosition { position, filled } = self.progress.after(tokens);
         let remedy = match decoding.window {
             Some(window) if position > window => format!(
                 "a step of this bundle sees {window} tokens, and this run comes to {position}; \

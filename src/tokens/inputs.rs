@@ -8,14 +8,14 @@ use std::collections::BTreeMap;
 
 /// How far a sequence has come.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Progress {
+pub struct SequencePosition {
     /// The count of tokens so far.
     pub position: usize,
     /// How many of a cache's places hold a token, if it has that many.
     pub filled: usize,
 }
 
-impl Progress {
+impl SequencePosition {
     pub fn after(self, tokens: usize) -> Self {
         Self {
             position: self.position.saturating_add(tokens),
@@ -56,7 +56,7 @@ impl<'a> TokenInputs<'a> {
     }
 
     /// The inputs for this token.
-    pub fn step(&self, token: i64, progress: Progress) -> Arrays {
+    pub fn step(&self, token: i64, progress: SequencePosition) -> Arrays {
         let array = |(name, &role): (&String, &Role)| {
             Some((name.clone(), made_input(role, &self.shapes[name], token, progress)?))
         };
@@ -98,7 +98,7 @@ impl<'a> TokenInputs<'a> {
 pub fn mask_of_empty_places<'a>(
     decoding: &Decoding,
     step: &'a Arrays,
-    progress: Progress,
+    progress: SequencePosition,
 ) -> Option<&'a String> {
     let shows_empty = |(name, given): &(&String, &Array)| {
         decoding.inputs.get(*name).and_then(|role| role.mask()).is_some_and(|mask| {
@@ -116,7 +116,7 @@ pub(super) fn made_input(
     role: Role,
     shape: &[usize],
     token: i64,
-    progress: Progress,
+    progress: SequencePosition,
 ) -> Option<Array> {
     let elements = 0..shape.iter().product::<usize>();
     let row = shape.last().copied().unwrap_or(1);

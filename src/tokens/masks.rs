@@ -4,7 +4,7 @@
 //! the scores. So each way is tried for two steps. In the right one, noise in the empty places of
 //! the caches changes no output, and the first token changes the outputs of the second.
 
-use super::{Probe, Step, Trial, first_difference};
+use super::{StepProbe, StepResult, StepTrial, first_difference};
 use pimc_base::Result;
 use pimc_bundle::{Mask, Role, Roles};
 
@@ -13,7 +13,7 @@ const VALUES: [(f32, f32); 3] = [(1.0, 0.0), (0.0, 1.0), (0.0, -1e9)];
 /// Enough for every way of feeding three masks.
 const MOST_TRIED: usize = 4 * 27;
 
-impl Probe<'_> {
+impl StepProbe<'_> {
     /// `roles`, with masks that do their work, if there is a way to feed them so. It fails only if
     /// the model runs in none of the ways.
     pub fn find_masks(&self, roles: &Roles, tokens: &[i64]) -> Result<Option<Roles>> {
@@ -31,21 +31,21 @@ impl Probe<'_> {
 
     /// Whether what the empty places of the caches hold has no effect.
     pub fn hides_empty_places(&self, roles: &Roles, tokens: &[i64]) -> Result<bool> {
-        let trial = Trial::new(roles, &tokens[..2]);
+        let trial = StepTrial::new(roles, &tokens[..2]);
         self.ignores_noise(trial, &self.run(trial)?)
     }
 
     fn masks_work(&self, roles: &Roles, tokens: &[i64]) -> Result<bool> {
-        let trial = Trial::new(roles, &tokens[..2]);
+        let trial = StepTrial::new(roles, &tokens[..2]);
         let plain = self.run(trial)?;
         if !self.ignores_noise(trial, &plain)? {
             return Ok(false);
         }
-        let other = self.run(Trial::new(roles, &[tokens[1]; 2]))?;
+        let other = self.run(StepTrial::new(roles, &[tokens[1]; 2]))?;
         Ok(other[1].outputs != plain[1].outputs)
     }
 
-    fn ignores_noise(&self, trial: Trial, plain: &[Step]) -> Result<bool> {
+    fn ignores_noise(&self, trial: StepTrial, plain: &[StepResult]) -> Result<bool> {
         let mut noisy = Vec::from_iter(self.signature.caches().map(|cache| cache.name));
         if noisy.is_empty() {
             for input in &self.signature.inputs {
@@ -53,8 +53,9 @@ impl Probe<'_> {
                 noisy.extend(places.into_iter().flat_map(|all| self.signature.states_under(all)));
             }
         }
-        let steps = self.run(Trial { noisy: &noisy, ..trial })?;
-        let is_same = |(a, b): (&Step, &Step)| first_difference(&a.outputs, &b.outputs).is_none();
+        let steps = self.run(StepTrial { noisy: &noisy, ..trial })?;
+        let is_same =
+            |(a, b): (&StepResult, &StepResult)| first_difference(&a.outputs, &b.outputs).is_none();
         Ok(steps.iter().zip(plain).all(is_same))
     }
 

@@ -19,8 +19,8 @@ mod prompt;
 mod roles;
 mod signature;
 
-pub use inputs::{Progress, TokenInputs, mask_of_empty_places};
-pub use probe::{Form, Probe, Step, Trial, first_difference};
+pub use inputs::{SequencePosition, TokenInputs, mask_of_empty_places};
+pub use probe::{CacheMode, StepProbe, StepResult, StepTrial, first_difference};
 pub use prompt::{IDS, Prompt};
 pub use roles::is_context;
 pub use signature::{Signature, StateInput};

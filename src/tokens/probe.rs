@@ -1,6 +1,6 @@
 //! Runs a model or a bundle for a few steps on made-up tokens, to see how it treats its caches.
 
-use super::inputs::{Progress, made_input};
+use super::inputs::{SequencePosition, made_input};
 use super::signature::{Signature, StateInput};
 use pimc_base::Result;
 use pimc_base::error::Tried;
@@ -18,16 +18,16 @@ const TOLERANCE: f32 = 1e-3;
 const LARGEST_ORDINARY: f32 = -MASK_FILL as f32;
 
 /// Anything that computes steps, a model or a bundle, with what those steps take.
-pub struct Probe<'a> {
+pub struct StepProbe<'a> {
     pub signature: &'a Signature,
     step: Box<StepFn<'a>>,
 }
 
 /// Runs one step on all its inputs.
-type StepFn<'a> = dyn Fn(&Arrays) -> Result<Step> + 'a;
+type StepFn<'a> = dyn Fn(&Arrays) -> Result<StepResult> + 'a;
 
 /// What one step gives.
-pub struct Step {
+pub struct StepResult {
     pub outputs: Arrays,
     /// By the names of the inputs.
     pub state: Arrays,
@@ -35,7 +35,7 @@ pub struct Step {
 
 /// How the caches behave.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum CacheMode {
     /// Caches keep the length compiled for, and each step drops their oldest entries.
     Fixed,
     /// Caches have no empty places, and masks grow with them. This is ordinary generation.
@@ -44,9 +44,9 @@ pub enum Form {
 
 /// What to run.
 #[derive(Clone, Copy)]
-pub struct Trial<'a> {
+pub struct StepTrial<'a> {
     pub roles: &'a Roles,
-    pub form: Form,
+    pub mode: CacheMode,
     /// One for each step. It also seeds the noise in any input that only a user could make.
     pub tokens: &'a [i64],
     /// How many random entries the caches start with.
@@ -55,37 +55,41 @@ pub struct Trial<'a> {
     pub noisy: &'a [&'a str],
 }
 
-impl<'a> Trial<'a> {
+impl<'a> StepTrial<'a> {
     pub fn new(roles: &'a Roles, tokens: &'a [i64]) -> Self {
-        Self { roles, form: Form::Fixed, tokens, filled: 0, noisy: &[] }
+        Self { roles, mode: CacheMode::Fixed, tokens, filled: 0, noisy: &[] }
     }
 }
 
-impl<'a> Probe<'a> {
-    pub fn new(signature: &'a Signature, step: impl Fn(&Arrays) -> Result<Step> + 'a) -> Self {
+impl<'a> StepProbe<'a> {
+    pub fn new(
+        signature: &'a Signature,
+        step: impl Fn(&Arrays) -> Result<StepResult> + 'a,
+    ) -> Self {
         Self { signature, step: Box::new(step) }
     }
 
     /// Token ids that the model accepts: 0 and 1 if its vocabulary is tiny. The first two differ.
     pub fn tokens(&self, roles: &Roles) -> Result<[i64; TOKENS.len()]> {
-        let in_vocabulary = self.run(Trial::new(roles, &TOKENS[..1])).ok_unless_fatal()?.is_some();
+        let in_vocabulary =
+            self.run(StepTrial::new(roles, &TOKENS[..1])).ok_unless_fatal()?.is_some();
         Ok(if in_vocabulary { TOKENS } else { TOKENS.map(|token| token % 2) })
     }
 
-    pub fn run(&self, trial: Trial) -> Result<Vec<Step>> {
+    pub fn run(&self, trial: StepTrial) -> Result<Vec<StepResult>> {
         self.run_from(self.start(trial), trial)
     }
 
-    pub fn run_from(&self, start: Arrays, trial: Trial) -> Result<Vec<Step>> {
-        let mut steps = Vec::<Step>::new();
-        let mut progress = Progress::default().after(trial.filled);
+    pub fn run_from(&self, start: Arrays, trial: StepTrial) -> Result<Vec<StepResult>> {
+        let mut steps = Vec::<StepResult>::new();
+        let mut progress = SequencePosition::default().after(trial.filled);
         for &token in trial.tokens {
             let mut inputs = steps.last().map_or(&start, |last| &last.state).clone();
             for input in &self.signature.inputs {
                 inputs.insert(input.name.clone(), step_input(input, trial, token, progress));
             }
             let mut step = (self.step)(&inputs)?;
-            if trial.form == Form::Fixed {
+            if trial.mode == CacheMode::Fixed {
                 for StateInput { input, .. } in &self.signature.states {
                     if let Some(kept) = step.state.get_mut(&input.name) {
                         *kept = kept.last_entries(&input.shape);
@@ -99,7 +103,7 @@ impl<'a> Probe<'a> {
     }
 
     /// The state before the first step.
-    pub fn start(&self, trial: Trial) -> Arrays {
+    pub fn start(&self, trial: StepTrial) -> Arrays {
         let array = |(StateInput { input, grows }, seed): (&StateInput, u64)| {
             let mut shape = input.shape.clone();
             let array = match grows {
@@ -109,9 +113,9 @@ impl<'a> Probe<'a> {
                 _ if trial.noisy.contains(&&*input.name) => noise(shape, seed),
                 Some(growth) => {
                     shape[growth.axis] = trial.filled;
-                    match trial.form {
-                        Form::Fixed => noise(shape, seed).last_entries(&input.shape),
-                        Form::Growing => noise(shape, seed),
+                    match trial.mode {
+                        CacheMode::Fixed => noise(shape, seed).last_entries(&input.shape),
+                        CacheMode::Growing => noise(shape, seed),
                     }
                 }
                 None => Array::zeros(shape),
@@ -122,10 +126,10 @@ impl<'a> Probe<'a> {
     }
 }
 
-fn step_input(input: &Input, trial: Trial, token: i64, progress: Progress) -> Array {
+fn step_input(input: &Input, trial: StepTrial, token: i64, progress: SequencePosition) -> Array {
     let role = trial.roles.get(&input.name).copied().unwrap_or(Role::Given);
     let mut shape = input.shape.clone();
-    if let (Role::Mask(mask), Form::Growing) = (role, trial.form) {
+    if let (Role::Mask(mask), CacheMode::Growing) = (role, trial.mode) {
         shape[mask.axis] = shape[mask.axis].min(progress.filled + mask.new);
     }
     made_input(role, &shape, token, progress).unwrap_or_else(|| {

@@ -1,4 +1,4 @@
-//! A first guess at what each input of a step is for. [`super::Probe`] then tries the masks out.
+//! A first guess at what each input of a step is for. [`super::StepProbe`] then tries the masks out.
 
 use super::signature::{Cache, Signature};
 use pimc_base::tensor::{DataType, Input};

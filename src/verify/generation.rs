@@ -2,9 +2,9 @@
 
 use super::compare::difference;
 use super::ideal;
-use crate::frontend::{Model, Steps};
+use crate::frontend::{Model, StateStream};
 use crate::runner::Runner;
-use crate::tokens::{Probe, Step, Trial};
+use crate::tokens::{StepProbe, StepResult, StepTrial};
 use pimc_base::tensor::Arrays;
 use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::Numerics;
@@ -20,14 +20,14 @@ pub fn verify(model: &Model, runner: &Runner, tolerance: f64, monitor: &Monitor)
     let roles = &runner.manifest().decoding.as_ref().unwrap_or(&stepping.decoding).inputs;
     let probe = match model.numerics {
         Numerics::Ideal if !model.casts_on_chip().is_empty() => {
-            Probe::new(stepping.signature(), |inputs| {
+            StepProbe::new(stepping.signature(), |inputs| {
                 verified_step(model, runner, inputs, tolerance, monitor)
             })
         }
         Numerics::Ideal => runner.probe(stepping.signature()),
         Numerics::Int8 => stepping.probe(monitor),
     };
-    let found = probe.run(Trial { roles, ..wanted.fixed_trial() })?;
+    let found = probe.run(StepTrial { roles, ..wanted.fixed_trial() })?;
     for ((found, wanted), count) in found.iter().zip(&wanted.steps).zip(1..) {
         for (name, wanted) in &wanted.outputs {
             // Attention's shares, for one, have a place for each entry of the cache.
@@ -51,11 +51,11 @@ fn verified_step(
     inputs: &Arrays,
     tolerance: f64,
     monitor: &Monitor,
-) -> Result<Step> {
+) -> Result<StepResult> {
     ideal::verify(model, runner, std::slice::from_ref(inputs), tolerance, monitor)?;
-    let mut steps = Steps::new(model);
+    let mut steps = StateStream::new(model);
     let outputs = steps.advance(model.reference(inputs, &[])?);
-    Ok(Step { outputs, state: steps.state })
+    Ok(StepResult { outputs, state: steps.state })
 }
 
 /// A random counter starts at 0 or 1, and the model may have no position past its cache's length.

@@ -3,7 +3,7 @@
 use super::compare::{Difference, difference};
 use super::half_precision::HalfRoundings;
 use super::{Verification, overlapping};
-use crate::frontend::{Model, Steps};
+use crate::frontend::{Model, StateStream};
 use crate::runner::{Runner, SampleResult};
 use pimc_base::tensor::{Array, Arrays};
 use pimc_base::{Error, Monitor, Result};
@@ -37,7 +37,7 @@ fn verify_with(
 ) -> Result<Verification> {
     let run = Run { probes: &roundings.probes, ..Run::default() };
     let results = runner.run(&overlapping(model, samples), run)?;
-    let mut steps = Steps::new(model);
+    let mut steps = StateStream::new(model);
     let mut error = 0.0;
     for (index, (sample, result)) in samples.iter().zip(&results).enumerate() {
         let inputs = &steps.inputs(sample);
@@ -91,7 +91,7 @@ enum Comparison {
 
 /// The outputs that become state are seen only as the state that the last step leaves.
 fn compare_step(
-    steps: &mut Steps,
+    steps: &mut StateStream,
     result: &SampleResult,
     expected: Arrays,
     tolerance: f64,
@@ -149,7 +149,7 @@ fn error_before_choices(
         return Ok(None);
     };
     let finished = model.reference_from(inputs, &[], &ports)?;
-    Ok(match compare_step(&mut Steps::new(model), result, finished, tolerance)? {
+    Ok(match compare_step(&mut StateStream::new(model), result, finished, tolerance)? {
         Comparison::Within(on_host) => Some(on_chip.max(on_host)),
         Comparison::Beyond { .. } => None,
     })

@@ -3,7 +3,7 @@
 
 use super::quantization_error::ErrorTally;
 use super::{Verification, VerifyOptions, overlapping};
-use crate::frontend::{Model, Steps};
+use crate::frontend::{Model, StateStream};
 use crate::graph::{Element, Evaluator, NodeId, Port, View};
 use crate::runner::{Runner, SampleResult};
 use pimc_base::fidelity::DEFAULT_MIN_SNR_DB;
@@ -25,7 +25,7 @@ pub fn verify(
     let debug = runner.debug_info()?;
     let mut tally = ErrorTally::new(model, &debug);
     let evaluator = Evaluator::new(&model.graph);
-    let mut exact = Steps::new(model);
+    let mut exact = StateStream::new(model);
     for (group, start) in samples.chunks(SAMPLES_AT_ONCE).zip((0..).step_by(SAMPLES_AT_ONCE)) {
         // With state, a group starts from the one that the exact evaluation has reached.
         let mut fed = group.to_vec();
@@ -63,7 +63,7 @@ pub fn verify(
 fn step_difference(
     model: &Model,
     evaluator: &Evaluator,
-    steps: &mut Steps,
+    steps: &mut StateStream,
     sample: &Arrays,
     result: &SampleResult,
     debug: &DebugInfo,

@@ -151,8 +151,9 @@ fn compare_on(
         }
         (Numerics::Int8, Numerics::Int8) => {
             let pinned = runner.manifest().pinned_bits.as_ref();
-            let repinned =
-                pinned.map(|pinned| model.with_layer_bits(pinned.layers.clone())).transpose()?;
+            let repinned = pinned
+                .map(|pinned| model.with_layer_bits(pinned.layers.clone(), &options.monitor))
+                .transpose()?;
             int8::verify(repinned.as_ref().unwrap_or(model), runner, samples, options)
         }
         _ => Err(Error::Check("the bundle is not this model's: only one of them is int8".into())),

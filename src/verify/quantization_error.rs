@@ -2,7 +2,7 @@
 
 use super::compare;
 use super::ideal::{counterpart, makes_choices};
-use crate::frontend::{Model, Steps};
+use crate::frontend::{Model, StateStream};
 use crate::graph::quantize::masks;
 use crate::runner::SampleResult;
 use pimc_base::fidelity::{Channel, Errors};
@@ -70,7 +70,7 @@ pub struct ErrorTally<'a> {
     model: &'a Model,
     debug: &'a DebugInfo,
     /// The original model goes on from its own state.
-    steps: Steps<'a>,
+    steps: StateStream<'a>,
     /// The model's outputs, less those that become its state.
     outputs: Vec<OutputTally>,
     layers: Vec<DotProducts>,
@@ -98,7 +98,7 @@ impl<'a> ErrorTally<'a> {
         Self {
             model,
             debug,
-            steps: Steps::new(model),
+            steps: StateStream::new(model),
             outputs: results.map(output).collect(),
             layers: vec![DotProducts::default(); debug.tensors.len()],
             judged_instead: BTreeMap::new(),

@@ -65,7 +65,7 @@ fn with_filled_bags(model: &Model, mut sample: Arrays) -> Result<Arrays> {
     }
     let non_finite = |sample: &Arrays| -> Result<usize> {
         let count = |array: &Array| array.to_f32().iter().filter(|x| !x.is_finite()).count();
-        let prepared = model.prepared(sample).ok_unless_fatal()?;
+        let prepared = model.run_host_before(sample).ok_unless_fatal()?;
         Ok(prepared.map_or(usize::MAX, |known| known.values().map(count).sum()))
     };
     let mut fewest = non_finite(&sample)?;

@@ -243,6 +243,37 @@ fn assert_cancels<T>(task: &'static str, work: impl Fn(Monitor) -> pimc::Result<
 }
 
 #[test]
+fn loading_can_be_cancelled() {
+    let cancels = |task, text: &str, calibration: Option<Vec<u8>>| {
+        let sandbox = Sandbox::with_model(&Net::parse(text));
+        let mut options = LoadOptions::default();
+        options.auto_state = text.contains("h0");
+        if let Some(file) = calibration {
+            sandbox.write("c.npy", file);
+            options.calibration = Some(sandbox.path("c.npy"));
+        }
+        let path = sandbox.path("m.onnx");
+        assert_cancels(task, |monitor| {
+            let mut options = options.clone();
+            options.monitor = monitor;
+            Model::load(&path, &options)
+        });
+    };
+    let file = |shape: &[u64], values: &[f32]| Some(crate::support::arrays::npy(shape, values));
+    let even = samples(16).to_f32().into_owned();
+    cancels("nodes imported", DENSE, None);
+    cancels("decoding checks", DECODER, None);
+    cancels("calibration samples", DENSE, file(&[16, 8], &even));
+    cancels("calibration steps", DOUBLER, file(&[4, 1], &even[..4]));
+
+    // One feature is a thousand times the other, so the input needs refining.
+    let scaling =
+        "x = input 1x2; s = Div x f[1,1000]; h = MatMul s w2x8; r = Relu h; y = MatMul r w8x2";
+    let uneven = Vec::from_iter(even.iter().zip([1.0, 1e3].repeat(64)).map(|(x, by)| x * by));
+    cancels("refinement trials", scaling, file(&[64, 2], &uneven));
+}
+
+#[test]
 fn compiling_can_be_cancelled() {
     let model = Subject::new(DENSE);
     for (task, chip) in [("mappings", Chip::default()), ("segments", one_crossbar())] {

@@ -19,7 +19,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// What the builder knows of the caches.
 #[derive(Default)]
 pub struct Caches {
-    /// The inputs whose layout no product has settled yet.
+    /// The inputs whose layout no product has fixed yet.
     movable: FxHashSet<NodeId>,
     /// By the node that holds each.
     joined: FxHashMap<NodeId, JoinedCache>,

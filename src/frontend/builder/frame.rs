@@ -187,7 +187,8 @@ fn cut(digit: &Digit, bounds: [usize; 3]) -> Vec<(usize, usize)> {
     let mut factors = Vec::new();
     for bound in bounds {
         let inner = bound.checked_div(pitch).unwrap_or(0);
-        let divides = inner > 1 && inner < size && inner * pitch == bound && size % inner == 0;
+        let divides =
+            inner > 1 && inner < size && inner * pitch == bound && size.is_multiple_of(inner);
         if divides && matches!(digit, Digit::Strided { .. }) {
             factors.insert(0, (inner, pitch));
             size /= inner;

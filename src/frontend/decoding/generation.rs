@@ -1,6 +1,6 @@
 //! Ordinary generation, in which caches grow. It is the reference for the fixed form.
 
-use crate::tokens::{Form, Probe, Step, Trial, first_difference};
+use crate::tokens::{CacheMode, StepProbe, StepResult, StepTrial, first_difference};
 use pimc_base::tensor::{Array, Arrays};
 use pimc_base::{Error, Result};
 use pimc_bundle::Roles;
@@ -11,26 +11,29 @@ pub struct Generation {
     tokens: Vec<i64>,
     /// The entries that the caches start with: 1 for a model that cannot take an empty one.
     filled: usize,
-    pub steps: Vec<Step>,
+    pub steps: Vec<StepResult>,
 }
 
 impl Generation {
     /// Runs as many of `tokens` as the fixed caches would hold. It fails if the model runs with
     /// only one length of cache.
-    pub fn run(probe: &Probe, roles: &Roles, tokens: &[i64]) -> Result<Self> {
+    pub fn run(probe: &StepProbe, roles: &Roles, tokens: &[i64]) -> Result<Self> {
         let from = |filled: usize| {
             let held = (probe.signature.steps_held() - filled).max(1);
             let tokens = &tokens[..tokens.len().min(held)];
-            let steps =
-                probe.run(Trial { form: Form::Growing, filled, ..Trial::new(roles, tokens) })?;
+            let steps = probe.run(StepTrial {
+                mode: CacheMode::Growing,
+                filled,
+                ..StepTrial::new(roles, tokens)
+            })?;
             Ok(Self { roles: roles.clone(), tokens: tokens.into(), filled, steps })
         };
         from(0).or_else(|error: Error| if error.is_fatal() { Err(error) } else { from(1) })
     }
 
     /// The same steps, with caches of a fixed length.
-    pub fn fixed_trial(&self) -> Trial<'_> {
-        Trial { filled: self.filled, ..Trial::new(&self.roles, &self.tokens) }
+    pub fn fixed_trial(&self) -> StepTrial<'_> {
+        StepTrial { filled: self.filled, ..StepTrial::new(&self.roles, &self.tokens) }
     }
 
     /// Whether some output keeps its shape as the caches grow, and so can be compared. A streaming
@@ -43,7 +46,7 @@ impl Generation {
     }
 
     /// Says where the fixed form first gives something else, if it does.
-    pub fn first_difference(&self, fixed: &Probe) -> Result<Option<String>> {
+    pub fn first_difference(&self, fixed: &StepProbe) -> Result<Option<String>> {
         let found = fixed.run(self.fixed_trial())?;
         Ok(found.iter().zip(&self.steps).zip(1..).find_map(|((found, wanted), count)| {
             let [found_state, wanted_state] = [(found, wanted), (wanted, found)]

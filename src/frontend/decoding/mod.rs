@@ -21,7 +21,7 @@ mod stateful;
 use super::LoadOptions;
 use super::import::ImportOptions;
 use super::numerics::RealModel;
-use crate::tokens::{Probe, Signature};
+use crate::tokens::{Signature, StepProbe};
 use generation::Generation;
 use pimc_base::error::Tried;
 use pimc_base::{Error, Monitor, Result};
@@ -96,7 +96,7 @@ struct Mismatch {
 
 impl Stepping {
     /// Runs steps of the model that is compiled.
-    pub fn probe(&self, monitor: &Monitor) -> Probe<'_> {
+    pub fn probe(&self, monitor: &Monitor) -> StepProbe<'_> {
         self.compiled.probe(monitor)
     }
 

@@ -3,7 +3,7 @@
 use super::attention;
 use crate::frontend::state_names::StateNames;
 use crate::graph::StatePair;
-use crate::tokens::{Form, Probe, Signature, StateInput, Step, Trial};
+use crate::tokens::{CacheMode, Signature, StateInput, StepProbe, StepResult, StepTrial};
 use pimc_base::error::Tried;
 use pimc_base::tensor::{Arrays, Growth, Input};
 use pimc_base::{Monitor, Result};
@@ -59,7 +59,9 @@ impl StatefulModel {
         let part = self.leading_part(&[])?;
         let roles = self.signature.guess_roles();
         let probe = part.probe(monitor);
-        let first = probe.run(Trial { form: Form::Growing, ..Trial::new(&roles, &[0]) })?.remove(0);
+        let first = probe
+            .run(StepTrial { mode: CacheMode::Growing, ..StepTrial::new(&roles, &[0]) })?
+            .remove(0);
         let has_grown = |StateInput { input, grows }: &StateInput| {
             grows.is_none_or(|Growth { axis, by }| {
                 first.state.get(&input.name).is_some_and(|made| made.shape.get(axis) == Some(&by))
@@ -118,19 +120,19 @@ impl StatefulModel {
     }
 
     /// The monitor can cancel it before each step.
-    pub fn probe(&self, monitor: &Monitor) -> Probe<'_> {
+    pub fn probe(&self, monitor: &Monitor) -> StepProbe<'_> {
         let monitor = monitor.clone();
-        Probe::new(&self.signature, move |inputs| {
+        StepProbe::new(&self.signature, move |inputs| {
             monitor.check()?;
             self.step(inputs)
         })
     }
 
-    fn step(&self, inputs: &Arrays) -> Result<Step> {
+    fn step(&self, inputs: &Arrays) -> Result<StepResult> {
         let request = Request { inputs, extra: &[], replaced: None };
         let mut outputs = interpreter::run(&self.onnx, request)?;
         let next = |pair: &StatePair| Some((pair.input.clone(), outputs.remove(&pair.output)?));
         let state = self.pairs.iter().filter_map(next).collect();
-        Ok(Step { outputs, state })
+        Ok(StepResult { outputs, state })
     }
 }

@@ -5,7 +5,7 @@
 //! for.
 
 use super::samples::CalibrationSamples;
-use crate::frontend::{Model, Steps};
+use crate::frontend::{Model, StateStream};
 use crate::graph::{Evaluator, Graph, NodeId, Op, Values};
 use pimc_base::fidelity::Errors;
 use pimc_base::tensor::Arrays;
@@ -103,15 +103,15 @@ impl TestBench {
         run: &[Arrays],
         monitor: &Monitor,
     ) -> Result<Vec<Arrays>> {
-        let mut steps = Steps::new(model);
+        let mut steps = StateStream::new(model);
         let ports = |known: &Arrays| {
             monitor.check()?;
             Ok(integer.graph.output_arrays(&integer.run(known)?))
         };
         let step = |sample| {
-            let known = model.prepared(&steps.inputs(sample))?;
+            let known = model.run_host_before(&steps.inputs(sample))?;
             let ports: Arrays = ports(&known)?;
-            steps.advance(model.finished(known, ports.clone())?);
+            steps.advance(model.run_host_after(known, ports.clone())?);
             Ok(ports)
         };
         if self.run_length.is_some() {

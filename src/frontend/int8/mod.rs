@@ -96,7 +96,7 @@ impl Model {
 
     /// The model quantized again, with other widths for the weights of `layers`, which go by the
     /// names of the graph's linear nodes. The model must be as it was loaded.
-    pub(crate) fn with_layer_bits(&self, layers: LayerBits) -> Result<Self> {
+    pub(crate) fn with_layer_bits(&self, layers: LayerBits, monitor: &Monitor) -> Result<Self> {
         let Some((real, others)) = self.unrounded.as_ref().zip(self.weight_bits) else {
             usage!(
                 "`weight_bits` in the mapping file is for int8, and --bits for ideal numerics; to \
@@ -104,7 +104,7 @@ impl Model {
             );
         };
         let mut model = self.clone();
-        model.adopt(&real.graph, self.rounded(real, others, &layers, &Monitor::default())?)?;
+        model.adopt(&real.graph, self.rounded(real, others, &layers, monitor)?)?;
         let nodes = model.graph.order().into_iter().map(|id| &model.graph[id]);
         model.weight_bits = nodes.filter_map(weight_bits).max().or(Some(others));
         model.pinned_bits = Some(PinnedBits { layers, others });

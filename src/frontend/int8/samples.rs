@@ -49,13 +49,13 @@ impl<'a> CalibrationSamples<'a> {
         let mut samples = Self { source, all: Vec::new(), given, stream: None };
         for (index, sample) in inputs.iter().enumerate() {
             monitor.check()?;
-            samples.all.push(model.prepared(sample).at(|| samples.label(index))?);
+            samples.all.push(model.run_host_before(sample).at(|| samples.label(index))?);
         }
         // The input that gets a 0 may be no mask, and the host may then refuse it.
         if precision == Precision::Mixed
             && let Some(padded) = with_padding(&inputs)
         {
-            samples.all.extend(model.prepared(&padded).ok_unless_fatal()?);
+            samples.all.extend(model.run_host_before(&padded).ok_unless_fatal()?);
         }
         if is_stream {
             inputs.truncate(given);

@@ -26,7 +26,7 @@ pub struct Accumulator {
 }
 
 impl Accumulator {
-    /// Gives nothing if a weight is not finite.
+    /// `None` if a weight is not finite.
     pub fn new(layer: &Linear, inputs: usize, outputs: usize, weight_bits: u8) -> Option<Self> {
         let mut layer = layer.clone();
         let weight_scale: Vec<f64> = match layer.weights.scale.take() {

@@ -1,7 +1,7 @@
 //! A scale for each channel of a tensor, where one scale would lose the small channels.
 //!
 //! An equalized tensor holds `(value - centre) * gain` in an ordinary quantization, with a gain and
-//! a centre for each channel. The expression that makes it applies them in its requantisation. An
+//! a centre for each channel. The expression that makes it applies them in its requantization. An
 //! expression that reads it undoes them in its own, and a layer undoes them in its weights and bias,
 //! so none of this takes a pass of the vector unit to itself.
 

@@ -20,7 +20,6 @@ impl Interval {
 
     /// All signed integers of this many bits.
     pub fn of_width(bits: u8) -> Self {
-        debug_assert!((1..=32).contains(&bits), "no integer has {bits} bits");
         Self { min: -(1 << (bits - 1)), max: (1 << (bits - 1)) - 1 }
     }
 

@@ -1,5 +1,5 @@
 //! Real values as affine forms of integers. Scalings, sums and clamps only edit the form, so that
-//! a whole chain of them costs one requantisation.
+//! a whole chain of them costs one requantization.
 
 use super::code::BoundedInt;
 use crate::graph::quantize::Equalization;

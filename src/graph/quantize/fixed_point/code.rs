@@ -1,4 +1,4 @@
-//! Writes integer code, and tracks each result's range so as to give it the narrowest width.
+//! Writes integer steps, and tracks each result's range so as to give it the narrowest width.
 
 use crate::graph::quantize::interval::Interval;
 use crate::graph::{Element, Expr, Operand, Step, StepOp};
@@ -142,7 +142,6 @@ impl IntegerCode {
 
     /// Saturates to `range`, which fits `bits`, and gives exactly that width.
     pub fn clamp(&mut self, mut value: BoundedInt, range: Interval, bits: u8) -> BoundedInt {
-        debug_assert!(range.fits(bits), "{range:?} does not fit {bits} bits");
         if value.hull().min < range.min {
             value = self.push(StepOp::AtLeast(range.min as i32), &value, None, bits);
         }

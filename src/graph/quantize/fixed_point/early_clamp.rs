@@ -10,7 +10,7 @@ use super::requantize::Destination;
 use crate::graph::StepOp;
 use crate::graph::quantize::interval::Interval;
 
-/// A clamp must shrink a range by this factor to be worth its code.
+/// A clamp must shrink a range by this factor to be worth its steps.
 const WORTHWHILE: f64 = 8.0;
 
 /// A form that rounds to `destination` as `value` does, with its terms clamped where that is worthwhile.

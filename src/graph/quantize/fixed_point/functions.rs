@@ -1,4 +1,4 @@
-//! Exponentials, logarithms, roots, division and the error function, in integer code.
+//! Exponentials, logarithms, roots, division and the error function, in integer steps.
 //!
 //! These work as a floating-point library does. The argument is split into an exponent and a
 //! mantissa, a polynomial of the mantissa gives the digits, and a shift by the exponent gives the

@@ -1,4 +1,4 @@
-//! Rewrites a real expression as integer code.
+//! Rewrites a real expression as integer steps.
 //!
 //! Translating each step on its own would round after each, and cost a multiply and a shift each
 //! time. So a real value is kept as an [`Affine`] form: a sum of integers times scales, plus an
@@ -10,7 +10,7 @@
 //! | Module | Holds |
 //! |---|---|
 //! | `affine` | The forms |
-//! | `code` | Integer code, each with its bounds and so its width |
+//! | `code` | Integer steps, each with its bounds and so its width |
 //! | `requantize`, `early_clamp` | From a form to one integer |
 //! | `functions`, `polynomial` | Exponentials, logarithms, roots and division |
 //!
@@ -38,8 +38,7 @@ use requantize::{Destination, requantize, requantize_channels};
 
 /// `vsigm` and `vtanh` read this many integer bits, the sign included.
 const CURVE_INTEGER_BITS: u8 = 4;
-/// A scale may be this much too fine for a range, since `i16` reaches one step further down than
-/// up.
+/// A scale may be this much too fine, since `i16` has one more value below zero than above.
 const NEARLY: f64 = 0.9999;
 
 /// The format that a tensor is to have.
@@ -114,7 +113,7 @@ impl FixedPointWriter {
         Self { equalization: Some(result), ..Self::new(Precision::Mixed) }
     }
 
-    /// The integer form of `real`. If that has no code, it stands for its only operand. `clips`
+    /// The integer form of `real`. If that has no steps, it stands for its only operand. `clips`
     /// has the magnitude at which each step's result may saturate, where that is known.
     pub fn write(
         mut self,

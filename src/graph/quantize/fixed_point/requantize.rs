@@ -26,7 +26,7 @@ pub struct Destination {
     pub bits: u8,
 }
 
-/// What the requantisation of an accumulator asks of its layer, for each output channel.
+/// What the requantization of an accumulator asks of its layer, for each output channel.
 #[derive(Debug, Clone)]
 pub struct LayerAdjustment {
     /// A factor of at most 1 on the weights before they are rounded.
@@ -103,7 +103,7 @@ impl Destination {
         value.scaled(1.0 / self.scale).shifted(self.zero_point.into())
     }
 
-    /// The integers that a clamp, given in code, lets through.
+    /// The integers that a clamp, given in the result's steps, lets through.
     fn limits(self, clamp: [f64; 2]) -> Interval {
         let width = Interval::of_width(self.bits);
         let [min, max] = clamp.map(|end| ((end + 0.5).floor() as i64).clamp(width.min, width.max));

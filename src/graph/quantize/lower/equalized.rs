@@ -74,7 +74,7 @@ impl Lowering<'_> {
     }
 
     /// A node that picks among its operands' elements and leaves each in the scale that it has.
-    /// Gives nothing where no channel has a scale of its own, or the node would mix the scales.
+    /// `None` where no channel has a scale of its own, or the node would mix the scales.
     pub(super) fn equalized_selection(&mut self, id: NodeId) -> Lowered<Option<IntTensor>> {
         let real = self.real;
         let operands = real.operands(id);

@@ -168,8 +168,7 @@ impl Lowering<'_> {
         Ok(self.with_bounds(IntTensor { equalization, ..tensor }, result.hull()))
     }
 
-    /// In an 8-bit graph, only expressions that make or read a refined tensor pay for more
-    /// precision.
+    /// In an 8-bit graph, only expressions that touch a refined tensor pay for more precision.
     fn precision(
         &self,
         id: NodeId,
