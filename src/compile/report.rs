@@ -3,10 +3,10 @@
 use super::efficiency::{Occupancy, efficiency};
 use super::flows;
 use super::timed::Timed;
+use crate::files::Versioned;
 use crate::frontend::{HostPart, Model};
 use crate::options::Objective;
 use crate::pim::BufferKind;
-use crate::report::Versioned;
 use crate::report::data::{
     Bound, BufferSpan, ChipSummary, Core, HostWork, Kernels, Layer, MultiplyAdds, Report, Timing,
     Totals, Unit,

@@ -1,9 +1,11 @@
-//! The time of which busy shares are shown.
+//! The time against which a view measures how busy a unit is.
 
 use crate::options::Objective;
 use pimc_sim::timing::Analysis;
 use serde::Serialize;
 
+/// The latency or, for a bundle compiled for throughput, the interval.
+///
 /// Where samples overlap, a core does one sample's work in each interval. As a share of the latency,
 /// even the core that sets the pace would look idle.
 #[derive(Clone, Copy, Serialize)]
@@ -28,7 +30,8 @@ impl Period {
         Self { name: "interval", ns: figures.interval_ns, factor }
     }
 
-    /// A unit may hold an instruction for longer when its sample is alone, so the share has a cap.
+    /// Turns a share of the latency into one of the period. Shares are measured on a lone sample,
+    /// whose instructions may hold a unit for longer, so the result is capped at 1.
     pub fn share(self, of_latency: f64) -> f64 {
         (of_latency * self.factor).min(1.0)
     }

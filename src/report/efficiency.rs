@@ -5,23 +5,26 @@ use pimc_target::{ByComponent, Peak};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A multiply-add is two operations, and only the model's own on the chip count.
+/// Rates, area and energy. A multiply-add is two operations, and only the model's own on the chip count.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Efficiency {
-    /// Operations over the interval between samples.
+    /// Tera-operations a second, over the interval between samples.
     pub tops: f64,
-    /// Operations over the energy of one sample. Null where that is zero.
+    /// Tera-operations a joule, from the energy of one sample. Null where that is zero.
     pub tops_per_w: Option<f64>,
+    /// The area of all chips, if they give areas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub area_mm2: Option<f64>,
+    /// `tops` over that area.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tops_per_mm2: Option<f64>,
     /// The share of the cells of the crossbars in use that hold a weight, or a copy of one.
     pub cell_utilisation: f64,
     /// The same, of all the chip's cells.
     pub chip_cell_utilisation: f64,
+    /// That area, by component.
     pub area_mm2_by_component: ByComponent,
-    /// Dynamic and static together.
+    /// One sample's energy, dynamic and static together.
     pub energy_pj_by_component: ByComponent,
     /// The static part of the energy, which belongs to no layer.
     pub leakage_pj: f64,
@@ -31,7 +34,7 @@ pub struct Efficiency {
 
 impl Efficiency {
     /// Labelled sentences for the summary.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
+    pub(crate) fn facts(&self) -> Vec<(&'static str, String)> {
         let mut facts = vec![("energy goes to", shares(&self.energy_pj_by_component))];
         if self.omitted_leakage_pj > 0.0 {
             let text = format!(
@@ -41,10 +44,10 @@ impl Efficiency {
             facts.push(("left out", text));
         }
         facts.push(("efficiency", rates(self.tops, self.tops_per_w, self.tops_per_mm2)));
-        let by_part = shares(&self.area_mm2_by_component);
-        facts.extend(
-            self.area_mm2.map(|area| ("area", format!("{} mm²: {by_part}", significant(area)))),
-        );
+        if let Some(area) = self.area_mm2 {
+            let by_part = shares(&self.area_mm2_by_component);
+            facts.push(("area", format!("{} mm²: {by_part}", significant(area))));
+        }
         let used = percent(self.cell_utilisation);
         let all = percent(self.chip_cell_utilisation);
         facts.push(("cells", format!("weights fill {used} of the crossbars in use, {all} of all")));

@@ -1,12 +1,24 @@
-//! Text, JSON and HTML views.
+//! What pimc says of a compilation: its [`Report`], and views of that as text and HTML.
+//!
+//! Nothing here decides anything. The compiler fills in a report, and the views only read it and
+//! the bundle's programs.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | [`data`], [`efficiency`], [`state`] | The parts of `report.json` |
+//! | [`summary`] | The text that a compile prints |
+//! | [`timing`] | Where a bundle's time and energy go |
+//! | [`diff`] | Two bundles, layer by layer |
+//! | `html/` | The pages of a bundle and of a sweep, with their scripts |
 
 mod busy;
 pub mod data;
 pub mod diff;
 pub mod efficiency;
 mod figures;
-pub mod html;
+pub(crate) mod html;
 mod links;
+mod migrate;
 mod read;
 #[cfg(test)]
 mod schema;
@@ -20,5 +32,4 @@ pub mod timing;
 pub use data::Report;
 pub use figures::Figures;
 pub(crate) use figures::change;
-pub(crate) use read::Versioned;
-pub use timeline::Timeline;
+pub(crate) use timeline::Timeline;

@@ -3,6 +3,7 @@
 use pimc_base::text::{bytes, count, counted, duration, energy, significant, table};
 use pimc_sim::timing::chain::{Chain, Pipeline, Turn};
 
+/// A table with a row for each segment.
 pub fn turns(chain: &Chain) -> String {
     let rows = chain.segments.iter().map(|turn| {
         let counts = [turn.chip, turn.crossbars, turn.written_crossbars].map(|n| count(n as u64));
@@ -14,7 +15,7 @@ pub fn turns(chain: &Chain) -> String {
     table(&header, rows)
 }
 
-/// Labelled sentences.
+/// Labelled sentences on the whole chain.
 pub fn facts(chain: &Chain) -> Vec<(&'static str, String)> {
     let Pipeline { chips, batch, global_bytes, samples_until_worn, .. } = chain.pipeline;
     let segments = format!(
@@ -28,11 +29,13 @@ pub fn facts(chain: &Chain) -> Vec<(&'static str, String)> {
         facts.push(("batch", format!("{batch} samples, and the latency is that of them all")));
     }
     facts.extend(programming(chain).map(|text| ("programming", text)));
-    facts.extend(samples_until_worn.map(|samples| {
+    if let Some(samples) = samples_until_worn {
         let samples = if samples < 1e15 { count(samples as u64) } else { format!("{samples:.3e}") };
-        ("wear", format!("the most-written cell lasts {samples} samples"))
-    }));
-    facts.extend((chips > 1).then(|| ("balance", balance(&chain.pipeline.chip_interval_ns))));
+        facts.push(("wear", format!("the most-written cell lasts {samples} samples")));
+    }
+    if chips > 1 {
+        facts.push(("balance", balance(&chain.pipeline.chip_interval_ns)));
+    }
     facts
 }
 

@@ -4,36 +4,45 @@ use pimc_base::text::{bytes, counted, energy, rate};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The tensors that last from one step to the next, and what a step costs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct State {
+    /// The cost of a token.
     #[serde(flatten)]
     pub tokens: Tokens,
-    /// In the scratchpads and in global memory together.
+    /// Its size, in the scratchpads and in global memory together.
     pub bytes: u64,
     /// The part that stays in global memory.
     pub global_bytes: u64,
     /// Constants that stay in the scratchpads beside it.
     pub resident_bytes: u64,
+    /// Each tensor of the state.
     pub tensors: Vec<StateTensor>,
 }
 
+/// A step's costs, for each of its tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tokens {
-    /// Over all the sequences of a batch. A step without tokens or a cache counts one for each.
+    /// The tokens of all sequences in a batch. A model with no tokens or cache counts one for each.
     pub tokens_per_step: usize,
     /// From the latency, since a step cannot start before the last token is out.
     pub tokens_per_s: f64,
+    /// A step's energy over its tokens.
     pub token_energy_pj: f64,
 }
 
+/// One tensor of the state.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StateTensor {
+    /// The model's input that reads it.
     pub input: String,
+    /// The model's output that becomes it for the next step.
     pub output: String,
-    /// That of the input.
+    /// The input's shape.
     pub shape: Vec<usize>,
-    /// Zero if only the host reads it.
+    /// Its size, or zero if only the host reads it.
     pub bytes: u64,
+    /// If not, it stays in global memory or on the host.
     pub in_scratchpads: bool,
     /// The index of the layer that holds it or loads it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -41,7 +50,7 @@ pub struct StateTensor {
 }
 
 impl Tokens {
-    pub fn new(tokens_per_step: usize, latency_ns: f64, energy_pj: f64) -> Self {
+    pub(crate) fn new(tokens_per_step: usize, latency_ns: f64, energy_pj: f64) -> Self {
         let count = tokens_per_step as f64;
         Self {
             tokens_per_step,
@@ -50,20 +59,21 @@ impl Tokens {
         }
     }
 
-    pub fn text(self) -> String {
-        let several =
-            (self.tokens_per_step > 1).then(|| format!(", at {} a step", self.tokens_per_step));
-        format!(
-            "{} tokens/s, and {} a token{}",
+    pub(crate) fn text(self) -> String {
+        let mut text = format!(
+            "{} tokens/s, and {} a token",
             rate(self.tokens_per_s),
-            energy(self.token_energy_pj),
-            several.unwrap_or_default()
-        )
+            energy(self.token_energy_pj)
+        );
+        if self.tokens_per_step > 1 {
+            text += &format!(", at {} a step", self.tokens_per_step);
+        }
+        text
     }
 }
 
 impl State {
-    pub fn new(tensors: Vec<StateTensor>, resident_bytes: u64, tokens: Tokens) -> Self {
+    pub(crate) fn new(tensors: Vec<StateTensor>, resident_bytes: u64, tokens: Tokens) -> Self {
         let outside = tensors.iter().filter(|tensor| !tensor.in_scratchpads);
         Self {
             tokens,
@@ -74,27 +84,25 @@ impl State {
         }
     }
 
-    pub fn facts(&self) -> [(&'static str, String); 2] {
-        [("tokens", self.tokens.text()), ("state", self.place())]
+    pub(crate) fn facts(&self) -> [(&'static str, String); 2] {
+        [("tokens", self.tokens.text()), ("state", self.whereabouts())]
     }
 
-    pub fn place(&self) -> String {
+    fn whereabouts(&self) -> String {
         let place = match self.tensors.iter().filter(|tensor| tensor.in_scratchpads).count() {
             0 => "all in global memory".into(),
             kept if kept == self.tensors.len() => "all in the scratchpads".into(),
             _ => {
-                let [inside, outside] =
-                    [self.bytes - self.global_bytes.min(self.bytes), self.global_bytes].map(bytes);
+                let inside = bytes(self.bytes.saturating_sub(self.global_bytes));
+                let outside = bytes(self.global_bytes);
                 format!("{inside} in the scratchpads and {outside} in global memory")
             }
         };
-        let constants = (self.resident_bytes > 0)
-            .then(|| format!("; {} of constants stay resident", bytes(self.resident_bytes)));
-        format!(
-            "{} in {}, {place}{}",
-            bytes(self.bytes),
-            counted(self.tensors.len(), "tensor"),
-            constants.unwrap_or_default()
-        )
+        let tensors = counted(self.tensors.len(), "tensor");
+        let mut text = format!("{} in {tensors}, {place}", bytes(self.bytes));
+        if self.resident_bytes > 0 {
+            text += &format!("; {} of constants stay resident", bytes(self.resident_bytes));
+        }
+        text
     }
 }

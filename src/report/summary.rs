@@ -29,7 +29,7 @@ pub fn summary(report: &Report) -> String {
 }
 
 /// The totals as labelled sentences, shared by the terminal and the HTML page.
-pub fn facts(report: &Report) -> Vec<(&'static str, String)> {
+pub(crate) fn facts(report: &Report) -> Vec<(&'static str, String)> {
     let mut facts = Vec::from_iter(report.state.iter().flat_map(State::facts));
     facts.extend([
         ("chip", chip(report)),
@@ -51,7 +51,7 @@ pub fn facts(report: &Report) -> Vec<(&'static str, String)> {
 }
 
 /// What to say of `ideal` numerics on a physical chip.
-pub fn ideal_on_physical(bits: u32) -> String {
+pub(crate) fn ideal_on_physical(bits: u32) -> String {
     let understated = match bits {
         32 => String::new(),
         _ => format!("{bits}-bit sums understate time and energy, and "),
@@ -66,9 +66,10 @@ fn chip(report @ Report { chip, .. }: &Report) -> String {
     let [columns, rows] = chip.mesh;
     let [height, width] = chip.crossbar;
     let limit = if narrower_weights(report).next().is_some() { "up to " } else { "" };
-    let cells =
-        chip.columns_per_weight.map(|each| format!(" ({limit}{} a weight)", counted(each, "cell")));
-    let cells = cells.unwrap_or_default();
+    let cells = match chip.columns_per_weight {
+        Some(each) => format!(" ({limit}{} a weight)", counted(each, "cell")),
+        None => String::new(),
+    };
     format!(
         "{} on a {columns}x{rows} mesh, each with {} of {height}x{width}{cells} and {} of scratchpad",
         counted(chip.cores, "core"),
@@ -165,13 +166,13 @@ fn latency(Report { timing, .. }: &Report) -> String {
 }
 
 fn interval(Report { timing, state, .. }: &Report) -> String {
-    match state {
-        Some(_) => "the latency, since a step cannot start before the last token is out".into(),
-        None => format!("{} between samples", duration(timing.interval_ns)),
+    if state.is_some() {
+        return "the latency, since a step cannot start before the last token is out".into();
     }
+    format!("{} between samples", duration(timing.interval_ns))
 }
 
-pub fn largest_bound(timing: &Timing) -> Option<&Bound> {
+pub(crate) fn largest_bound(timing: &Timing) -> Option<&Bound> {
     timing.bounds.iter().max_by(|a, b| a.latency_ns.total_cmp(&b.latency_ns))
 }
 

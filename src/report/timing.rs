@@ -12,23 +12,27 @@ use serde::Serialize;
 /// Rows of the layer and core tables, unless all are asked for.
 const ROWS: usize = 8;
 
+/// Where a bundle's time and energy go. As JSON, it is the output of `pimc time --json`.
 #[derive(Serialize)]
 pub struct TimeReport {
+    /// What the timing simulator found.
     #[serde(flatten)]
     pub analysis: Analysis,
-    bounds: Vec<Bound>,
+    /// Lower bounds on the latency. Only the chip that the bundle was compiled for has any.
+    pub bounds: Vec<Bound>,
     /// The latency over the largest bound.
-    bound_ratio: Option<f64>,
+    pub bound_ratio: Option<f64>,
+    /// For a bundle with state, its size and the cost of a token.
     #[serde(skip_serializing_if = "Option::is_none")]
-    state: Option<State>,
-    /// Of the text's busy shares. Those of the JSON are always of the latency.
+    pub state: Option<State>,
+    /// What the text's busy shares are of. Those of the JSON are always of the latency.
     #[serde(skip)]
     period: Period,
 }
 
 impl TimeReport {
     /// `state` is as the compile reported it, on whatever chip.
-    pub fn new(
+    pub(crate) fn new(
         mut analysis: Analysis,
         bounds: Vec<Bound>,
         state: Option<State>,
@@ -52,6 +56,7 @@ impl TimeReport {
         Self { analysis, bounds, bound_ratio, state, period }
     }
 
+    /// Tables for people. Without `all_rows`, only the layers and cores that matter most.
     pub fn to_text(&self, all_rows: bool) -> String {
         let rows = if all_rows { usize::MAX } else { ROWS };
         let verdict = one_line(&self.analysis.critical_path.verdict).into_owned();

@@ -7,16 +7,20 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt;
 
+/// How many instructions a bundle has, of which opcodes, and how large their fields are.
 #[derive(Debug, Default, Serialize)]
 pub struct Census {
-    /// Empty without debug information.
+    /// For each layer's share of a core. Empty without debug information.
     pub units: Vec<ComputeUnit>,
+    /// For each core.
     pub cores: Vec<Counts>,
+    /// For the whole bundle.
     pub total: Counts,
     /// The largest magnitude in each field, for those who size a narrower encoding.
     pub largest: BTreeMap<Field, u32>,
     /// Whether the 64-bit encoding of the instruction set's paper holds every instruction.
     pub fits_paper: bool,
+    /// The fields that it does not hold.
     pub past_paper: Vec<Excess>,
 }
 
@@ -25,10 +29,12 @@ pub struct Census {
 pub struct ComputeUnit {
     /// `None` for instructions that belong to no layer.
     pub layer: Option<String>,
+    /// The core's id.
     pub core: usize,
     /// Only in a bundle that has segments.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub segment: Option<usize>,
+    /// The layer's instructions on that core.
     pub instructions: Counts,
 }
 
@@ -37,6 +43,7 @@ pub struct ComputeUnit {
 pub struct Counts(pub BTreeMap<Opcode, u64>);
 
 impl Census {
+    /// Counts the programs of a bundle, or of one segment.
     pub fn new(programs: &Programs, debug: Option<&DebugInfo>) -> Self {
         let mut units = BTreeMap::<_, Counts>::new();
         let mut largest = BTreeMap::<Field, u32>::new();
@@ -67,7 +74,8 @@ impl Census {
                 instructions,
             })
         });
-        Self { units: units.collect(), cores, total, largest, ..Self::default() }.judged()
+        Self { units: units.collect(), cores, total, largest, ..Self::default() }
+            .compared_with_paper()
     }
 
     /// With one more segment. The cores count on from chip to chip.
@@ -90,10 +98,10 @@ impl Census {
             let so_far = self.largest.entry(field).or_default();
             *so_far = value.max(*so_far);
         }
-        self.judged()
+        self.compared_with_paper()
     }
 
-    fn judged(self) -> Self {
+    fn compared_with_paper(self) -> Self {
         let excesses = self.largest.iter().filter_map(|(field, &value)| field.excess(value));
         let past_paper = Vec::from_iter(excesses);
         Self { fits_paper: past_paper.is_empty(), past_paper, ..self }
@@ -101,10 +109,12 @@ impl Census {
 }
 
 impl Counts {
+    /// The instructions that this unit executes.
     pub fn of(&self, unit: Unit) -> u64 {
         self.0.iter().filter(|(op, _)| op.unit() == unit).map(|(_, count)| count).sum()
     }
 
+    /// All the instructions.
     pub fn sum(&self) -> u64 {
         self.0.values().sum()
     }

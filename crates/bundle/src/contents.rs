@@ -1,13 +1,17 @@
 //! Telling pimc's own files from a user's, in a folder that a new bundle is about to replace.
+//!
+//! The files of the format are known by name. A *view* is any other file that pimc wrote, such as
+//! `graph.txt`. The marker lists each with a checksum, so a view that was edited is the user's.
 
+use crate::io::{read_blocks, read_json};
 use crate::segments::is_segment_folder;
 use crate::staging::is_staging;
-use crate::{CHIP, CONFIG, DATA, DEBUG, MANIFEST, read_json};
+use crate::{CHIP, CONFIG, DATA, DEBUG, MANIFEST};
 use pimc_base::temporary::replace_file;
 use serde::de::IgnoredAny;
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, BufRead};
+use std::io;
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
@@ -21,9 +25,11 @@ type Checksums = BTreeMap<PathBuf, u32>;
 pub struct Contents {
     /// Written by pimc: the files of the format, and views that nobody has edited.
     pub own: Vec<PathBuf>,
+    /// The user's.
     pub foreign: Vec<PathBuf>,
 }
 
+/// Whether the folder is a bundle, or holds nothing but staging folders.
 pub fn is_replaceable(dir: &Path) -> io::Result<bool> {
     Ok(is_bundle(dir)
         || fs::read_dir(dir)?.all(|entry| entry.is_ok_and(|e| is_staging(&e.file_name()))))
@@ -37,6 +43,7 @@ pub fn is_part_of_one(path: &Path) -> bool {
     })
 }
 
+/// A copy made with `cp *` has lost its marker, and is known by its keys.
 fn is_bundle(dir: &Path) -> bool {
     let has_keys = |name, keys: &[&str]| {
         let object = read_json::<BTreeMap<String, IgnoredAny>>(&dir.join(name));
@@ -80,20 +87,25 @@ pub fn release_view(dir: &Path, name: &Path) -> io::Result<()> {
     }
 }
 
+/// Without a readable marker no view counts as pimc's, so nothing of the user's is lost.
 pub fn survey(dir: &Path) -> io::Result<Contents> {
     let views: Checksums = read_json(&dir.join(MARKER)).unwrap_or_default();
     let mut contents = Contents::default();
     for name in entries(dir)? {
         let path = dir.join(&name);
         let kind = path.symlink_metadata()?;
-        let own = match views.get(&name) {
+        let is_own = match views.get(&name) {
             _ if kind.is_dir() => {
                 is_segment_folder(&name) || views.keys().any(|view| view.starts_with(&name))
             }
             Some(&sum) => kind.is_file() && checksum(&path)? == sum,
             None => is_standard(&name),
         };
-        if own { &mut contents.own } else { &mut contents.foreign }.push(name);
+        if is_own {
+            contents.own.push(name);
+        } else {
+            contents.foreign.push(name);
+        }
     }
     Ok(contents)
 }
@@ -120,18 +132,4 @@ fn checksum(path: &Path) -> io::Result<u32> {
     let mut hasher = crc32fast::Hasher::new();
     read_blocks(path, |block| hasher.update(block))?;
     Ok(hasher.finalize())
-}
-
-/// Passes a file of any size to a hasher.
-pub fn read_blocks(path: &Path, mut take: impl FnMut(&[u8])) -> io::Result<()> {
-    let mut file = io::BufReader::with_capacity(1 << 16, fs::File::open(path)?);
-    loop {
-        let block = file.fill_buf()?;
-        if block.is_empty() {
-            return Ok(());
-        }
-        take(block);
-        let length = block.len();
-        file.consume(length);
-    }
 }

@@ -4,9 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// By the names of the inputs that are no state.
+/// The role of each input that is not state, by its name.
 pub type Roles = BTreeMap<String, Role>;
 
+/// How to make the inputs of a decoder's step from its token.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Decoding {
     pub inputs: Roles,
@@ -18,14 +19,17 @@ pub struct Decoding {
     pub window: Option<usize>,
 }
 
+/// What one input of a decoder's step holds.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "role", rename_all = "lowercase")]
 pub enum Role {
+    /// The token itself.
     Token,
     /// The count of tokens before this one.
     Position,
     /// A token's type, or an input that the model does not read.
     Zero,
+    /// An attention mask.
     Mask(Mask),
     /// The same in every step, as an encoder's results are.
     Context,
@@ -55,6 +59,7 @@ impl Role {
 }
 
 impl Decoding {
+    /// The names of the inputs that are masks.
     pub fn masks(&self) -> Vec<String> {
         let masks = self.inputs.iter().filter(|(_, role)| role.mask().is_some());
         masks.map(|(name, _)| name.clone()).collect()

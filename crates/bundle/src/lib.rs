@@ -1,10 +1,22 @@
-//! Reading and writing the output folder. `docs/bundle.md` has the formats.
+//! Reading and writing a *bundle*: the folder that a model is compiled into. `docs/bundle.md` has
+//! the formats. This crate does not know how a bundle was compiled.
+//!
+//! | Files | Hold |
+//! |---|---|
+//! | `manifest.rs`, `state.rs`, `decoding.rs` | `manifest.json`: ports, weights, and what lasts between samples |
+//! | `programs.rs`, `debug.rs` | The chip with its programs, and the layer of each instruction |
+//! | `segments.rs` | A bundle of bundles, for a model that is larger than the chip |
+//! | `validate/`, `migrate.rs` | What is checked on reading, and the older formats |
+//! | `writer.rs`, `staging.rs`, `contents.rs` | Replacing a bundle whole, and keeping the user's files in it |
+//! | `census.rs` | Counts and listings of instructions |
 
 mod census;
 mod contents;
 mod debug;
 mod decoding;
+mod io;
 mod manifest;
+mod migrate;
 mod programs;
 mod segments;
 mod staging;
@@ -13,9 +25,10 @@ mod validate;
 mod writer;
 
 pub use census::{Census, Counts, listing};
-pub use contents::{is_part_of_one, is_standard, read_blocks, record_view, release_view};
+pub use contents::{is_part_of_one, is_standard, record_view, release_view};
 pub use debug::{DebugInfo, Piece, Probe};
 pub use decoding::{Decoding, Mask, Role, Roles};
+pub use io::read_blocks;
 pub use manifest::{
     Constant, FORMAT_VERSION, Group, Host, Manifest, Numerics, PinnedBits, Port, Quantization,
     RangeCheck, Readout, Refinement, SegmentEntry,
@@ -25,16 +38,15 @@ pub use segments::{Segments, segment_folder};
 pub use state::{Pair, Region, Resident, State};
 pub use writer::Writer;
 
-use pimc_base::{Error, Result};
-use serde::de::DeserializeOwned;
-use std::fmt::Display;
-use std::fs;
+use io::{damaged, map_file, read_file};
+use pimc_base::Result;
 use std::path::Path;
 
 const CONFIG: &str = "config.json";
 const CHIP: &str = "chip.json";
 const MANIFEST: &str = "manifest.json";
 const DEBUG: &str = "debug.json";
+/// The file of weights and constants.
 pub const DATA: &str = "data.bin";
 
 /// Everything that execution needs, checked to be consistent. Debug information is read apart.
@@ -70,6 +82,7 @@ impl HostParts {
 }
 
 impl Bundle {
+    /// Reads a bundle that is not in segments, or one segment.
     pub fn read(dir: &Path) -> Result<Self> {
         let manifest = Manifest::read(dir)?;
         let mut programs = Programs::read(dir)?;
@@ -89,71 +102,11 @@ impl Bundle {
 }
 
 impl Manifest {
+    /// Reads the manifest of the bundle in `dir`. [`Bundle::read`] also checks it.
     pub fn read(dir: &Path) -> Result<Self> {
-        #[derive(serde::Deserialize)]
-        struct Versioned {
-            format_version: u32,
-        }
         if !segments::is_in_segments(dir) {
             programs::require_folder(dir)?;
         }
-        let path = dir.join(MANIFEST);
-        match read_json::<Versioned>(&path)?.format_version {
-            1..=FORMAT_VERSION => read_json(&path),
-            other => Err(Error::io(
-                &path,
-                format!(
-                    "bundle format {other}, but this pimc reads up to format {FORMAT_VERSION}; \
-                     use a newer pimc, or compile the model again"
-                ),
-            )),
-        }
+        migrate::read_manifest(&dir.join(MANIFEST))
     }
-}
-
-impl DebugInfo {
-    /// `None` for a bundle without debug information.
-    pub fn read(dir: &Path) -> Result<Option<Self>> {
-        let path = dir.join(DEBUG);
-        if !path.exists() {
-            return Ok(None);
-        }
-        let debug = read_json(&path)?;
-        validate::debug_info(&debug).map_err(|cause| damaged(&path, cause))?;
-        Ok(Some(debug))
-    }
-
-    /// The index of the layer that an instruction belongs to.
-    pub fn layer_at(&self, core: usize, instruction: usize) -> Option<usize> {
-        let spans = self.spans.get(core)?;
-        let begun = spans.partition_point(|&(start, _)| start as usize <= instruction);
-        spans[..begun].last().map(|&(_, layer)| layer as usize)
-    }
-}
-
-fn damaged(path: &Path, cause: impl Display) -> Error {
-    Error::io(path, format!("{cause}; the bundle is damaged, so compile the model again"))
-}
-
-/// Only regular files are opened: reading a pipe or a device might never end.
-fn open_file(path: &Path) -> Result<fs::File> {
-    match fs::metadata(path) {
-        Ok(found) if found.is_file() => fs::File::open(path).map_err(|e| Error::io(path, e)),
-        Ok(_) => Err(damaged(path, "not a regular file")),
-        Err(e) if e.kind() == std::io::ErrorKind::NotFound => Err(damaged(path, "missing")),
-        Err(e) => Err(Error::io(path, e)),
-    }
-}
-
-fn map_file(path: &Path) -> Result<memmap2::Mmap> {
-    // SAFETY: pimc replaces a bundle's files by renaming, and never changes one in place.
-    unsafe { memmap2::Mmap::map(&open_file(path)?) }.map_err(|e| Error::io(path, e))
-}
-
-fn read_file(path: &Path) -> Result<Vec<u8>> {
-    Ok(map_file(path)?.to_vec())
-}
-
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    pimc_base::json::parse(&map_file(path)?).map_err(|cause| damaged(path, cause))
 }

@@ -8,12 +8,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// The newest. A bundle has the oldest version that can describe it.
+/// The format that pimc writes. Every earlier one is read too.
 pub const FORMAT_VERSION: u32 = 2;
 
+/// What execution needs beyond the instructions.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Manifest {
+    /// The version of the bundle's format.
     pub format_version: u32,
+    /// How elements are represented.
     pub numerics: Numerics,
     /// The element width under `ideal` numerics, and that of the widest weights under both.
     pub bits: u32,
@@ -33,12 +36,17 @@ pub struct Manifest {
     /// The model's output names, in order.
     #[serde(default)]
     pub model_outputs: Vec<String>,
+    /// Where the chip reads its inputs.
     pub inputs: Vec<Port>,
+    /// Where it leaves its outputs.
     pub outputs: Vec<Port>,
+    /// What is in global memory before the first sample.
     pub constants: Vec<Constant>,
     /// For each core, its array groups.
     pub groups: Vec<Vec<Group>>,
+    /// The parts of the model that run on the host.
     pub host: Host,
+    /// The ranges outside which an iterative recipe would give a wrong value.
     #[serde(default)]
     pub range_checks: Vec<RangeCheck>,
     /// For a calibrated model, the least and the greatest value seen at each node of its graph.
@@ -80,8 +88,8 @@ pub struct Manifest {
 /// What a tensor gets beyond one range in 8 bits.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refinement {
-    /// With 16, it has those also where crossbars read it. With 32, it is also moved in those, as
-    /// an input or a re-indexing, and its functions take arguments of that width.
+    /// With 16, it keeps 16 bits even where crossbars read it. With 32, it also keeps 32 bits as an
+    /// input, through a re-indexing, and as the argument of a function.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bits: Option<u8>,
     /// Whether its 16 bits end just past the calibrated range, in place of twice as far or more.
@@ -96,7 +104,7 @@ pub struct Refinement {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PinnedBits {
     pub layers: BTreeMap<String, u8>,
-    /// That of all other layers.
+    /// The width of all other layers' weights.
     pub others: u32,
 }
 
@@ -113,6 +121,7 @@ pub struct SegmentEntry {
 }
 
 impl Manifest {
+    /// How the crossbars of this group are driven and read, if the manifest says.
     pub fn readout(&self, group: &Group) -> Option<&Readout> {
         let index = self.readouts.binary_search_by_key(&group.offset, |readout| readout.offset);
         index.ok().map(|index| &self.readouts[index])
@@ -187,6 +196,7 @@ pub struct Group {
 }
 
 impl Group {
+    /// How many of this core's crossbars it takes.
     pub fn crossbars(&self, core: &Core) -> usize {
         core.cells().holding(self.bits).crossbars(self.cols)
     }
@@ -195,7 +205,7 @@ impl Group {
 /// How the crossbars that hold one matrix are driven and read.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Readout {
-    /// That of the matrix's groups.
+    /// The `offset` of the matrix's groups.
     pub offset: u64,
     /// Whether its inputs can stand for negative numbers.
     #[serde(default)]
@@ -207,6 +217,7 @@ pub struct Readout {
 }
 
 impl Readout {
+    /// The calibrated step of each of a weight's cells, for an ADC of this resolution.
     pub fn steps(&self, adc_bits: u32) -> Option<&[f32]> {
         self.adc_steps.range(..=adc_bits).next_back().map(|(_, steps)| &steps[..])
     }
@@ -235,7 +246,7 @@ pub struct RangeCheck {
 }
 
 impl RangeCheck {
-    /// Never true of a NaN.
+    /// Whether the value is in the range. An infinity is where that side has no bound; a NaN never.
     pub fn admits(&self, value: f32) -> bool {
         (self.min..=self.max).contains(&value.clamp(f32::MIN, f32::MAX))
     }

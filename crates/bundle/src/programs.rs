@@ -1,6 +1,7 @@
 //! The chip and its programs: the part of a bundle that pimsim-nn reads too.
 
-use crate::{CHIP, CONFIG, damaged, map_file, open_file, read_json};
+use crate::io::{damaged, map_file, open_file, read_json};
+use crate::{CHIP, CONFIG};
 use pimc_base::limits::MAX_CORES;
 use pimc_base::{Error, Result};
 use pimc_target::isa::{EVENTS, Instruction, Opcode, REGISTERS};
@@ -11,6 +12,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+/// A chip, and the instructions of each of its cores.
+///
 /// When read from a folder, every register, event, group and core that an instruction names
 /// exists, and no length is negative.
 #[derive(Debug, Clone)]
@@ -29,6 +32,7 @@ pub(super) struct Config {
 }
 
 impl Programs {
+    /// Reads them with the folder's own `chip.json`.
     pub fn read(dir: &Path) -> Result<Self> {
         require_folder(dir)?;
         open_file(&dir.join(CHIP))?;
@@ -135,6 +139,7 @@ fn read_core(dir: &Path, core: usize, groups: &[Vec<u32>]) -> Result<Vec<Instruc
     Ok(program)
 }
 
+/// What is wrong with an instruction, on a chip of so many cores and a core of so many groups.
 fn flaw(instruction: &Instruction, cores: usize, groups: usize) -> Option<&'static str> {
     let Instruction { op, rd, rs1, arg, a, b, n } = *instruction;
     let lacks = |index: i32, count: usize| usize::try_from(index).map_or(true, |i| i >= count);

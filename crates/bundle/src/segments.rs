@@ -1,8 +1,7 @@
 //! A bundle in segments: a top folder with the host's parts, and a whole bundle in a folder for each.
 
-use crate::{
-    CONFIG, DATA, Host, MANIFEST, Manifest, Pair, SegmentEntry, damaged, read_json, validate,
-};
+use crate::io::{damaged, read_json};
+use crate::{CONFIG, DATA, Host, MANIFEST, Manifest, Pair, SegmentEntry, validate};
 use pimc_base::Result;
 use pimc_base::limits::MAX_BATCH;
 use serde::de::IgnoredAny;
@@ -17,12 +16,14 @@ pub struct Segments {
     pub parts: Vec<Segment>,
 }
 
+/// One segment: its folder, its entry in the top manifest, and its own manifest.
 pub struct Segment {
     pub dir: PathBuf,
     pub entry: SegmentEntry,
     pub manifest: Manifest,
 }
 
+/// The name of a segment's folder.
 pub fn segment_folder(index: usize) -> String {
     format!("{FOLDER_PREFIX}{index}")
 }
@@ -32,7 +33,7 @@ pub(super) fn is_segment_folder(name: &Path) -> bool {
     number.is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-/// Also true of one whose manifest is lost or damaged.
+/// Whether the folder is a bundle in segments, even one whose manifest is lost or damaged.
 pub(super) fn is_in_segments(dir: &Path) -> bool {
     let lists_them = || {
         let keys = read_json::<BTreeMap<String, IgnoredAny>>(&dir.join(MANIFEST));
@@ -43,7 +44,7 @@ pub(super) fn is_in_segments(dir: &Path) -> bool {
 }
 
 impl Segments {
-    /// `None` for any other folder.
+    /// `None` for a folder that is not a bundle in segments.
     pub fn read(dir: &Path) -> Result<Option<Self>> {
         if !is_in_segments(dir) {
             return Ok(None);
@@ -59,10 +60,12 @@ impl Segments {
         Ok(Some(segments))
     }
 
+    /// The samples that each segment runs before the next one does.
     pub fn batch(&self) -> usize {
         self.manifest.batch.unwrap_or(1)
     }
 
+    /// The state of every segment, and then that of the whole.
     pub fn pairs(&self) -> impl Iterator<Item = &Pair> {
         self.parts.iter().flat_map(|part| part.manifest.pairs()).chain(self.manifest.pairs())
     }
@@ -82,12 +85,14 @@ impl Segments {
         }
     }
 
+    /// A segment must agree with the whole, and its inputs must be made before it runs.
     fn check(&self, index: usize) -> Result<(), String> {
         let top = &self.manifest;
         let own = &self.parts[index].manifest;
         if !own.segments.is_empty() || own.host != Host::default() {
             return Err("a segment has segments or a host part of its own".into());
-        } else if (own.numerics, own.bits) != (top.numerics, top.bits) {
+        }
+        if own.numerics != top.numerics || own.bits != top.bits {
             return Err("its numerics differ from those of the whole bundle".into());
         }
         let chip = self.parts[index].entry.chip;

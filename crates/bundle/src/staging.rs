@@ -1,4 +1,9 @@
 //! A hidden folder that takes the place of a bundle in one step.
+//!
+//! A new bundle is written into a staging folder beside the old one. The user's own files are linked
+//! into it, and the two folders are then exchanged by one atomic rename, so a reader or a crash
+//! meets one whole bundle or the other. Two fallbacks are weaker: two renames, where the file system
+//! cannot exchange, and moving file by file, where the old folder cannot be renamed at all.
 
 use crate::contents::MARKER;
 use crate::{CONFIG, MANIFEST, contents};
@@ -161,6 +166,7 @@ fn replace_folder(new: &Path, old: &Path) -> io::Result<()> {
 /// For a folder that must stay where it is. Readers need `config.json`, so it goes first and
 /// comes back last: a crash in between leaves no mixture that could pass for a bundle.
 fn replace_files(new: &Path, old: &Path) -> io::Result<()> {
+    // `None` sorts first, so these two sort last.
     let rank = |name: &PathBuf| [MANIFEST, CONFIG].iter().position(|last| name == Path::new(last));
     let mut leaving = contents::survey(old)?.own;
     let mut arriving = contents::survey(new)?.own;

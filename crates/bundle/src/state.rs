@@ -15,17 +15,19 @@ pub struct Pair {
     pub grows: Option<Growth>,
 }
 
+/// A tensor that lasts in the scratchpads from one sample to the next.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct State {
     #[serde(flatten)]
     pub pair: Pair,
-    /// That of the input.
+    /// The input's shape.
     pub shape: Vec<usize>,
     /// In elements, through the regions laid end to end.
     pub strides: Vec<usize>,
+    /// Only under `int8`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quantization: Option<Quantization>,
-    /// They start as zeros, or under `int8` as the zero point.
+    /// Where it lies. They start as zeros, or under `int8` as the zero point.
     pub regions: Vec<Region>,
 }
 
@@ -37,6 +39,7 @@ pub struct Region {
     pub bytes: u64,
 }
 
+/// A constant that is in a scratchpad before the first sample.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resident {
     #[serde(flatten)]
@@ -46,7 +49,7 @@ pub struct Resident {
 }
 
 impl Manifest {
-    /// Those that are kept, and then those that are carried.
+    /// The state that is kept in the scratchpads, and then that which is carried through ports.
     pub fn pairs(&self) -> impl Iterator<Item = &Pair> {
         self.state.iter().map(|state| &state.pair).chain(&self.carried)
     }

@@ -7,6 +7,7 @@ pub use placement::Placement;
 
 use serde::Serialize;
 
+/// The page of one bundle.
 pub fn report_page(placement: &Placement) -> serde_json::Result<String> {
     let script = concat!(
         include_str!("data.js"),
@@ -26,7 +27,8 @@ pub fn report_page(placement: &Placement) -> serde_json::Result<String> {
     page(include_str!("report.html"), script, placement)
 }
 
-pub(crate) fn sweep_page(sweep: &impl Serialize) -> serde_json::Result<String> {
+/// The page of a sweep, whose JSON `sweep.js` draws.
+pub fn sweep_page(sweep: &impl Serialize) -> serde_json::Result<String> {
     let script = concat!(include_str!("plot.js"), include_str!("sweep.js"));
     page(include_str!("sweep.html"), script, sweep)
 }

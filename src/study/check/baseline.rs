@@ -1,7 +1,8 @@
 //! Judging a check's results: against a baseline, and against a least accuracy.
 
 use super::{Check, CheckModel, ModelResult};
-use crate::report::{Figures, Versioned, change};
+use crate::files::Versioned;
+use crate::report::{Figures, change};
 use crate::study::Status;
 use crate::study::models::portable_name;
 use pimc_base::text::{accuracy, one_line};

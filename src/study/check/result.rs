@@ -1,6 +1,7 @@
 //! The result of a check, which is also the format of its baseline.
 
-use crate::report::{Figures, Versioned};
+use crate::files::Versioned;
+use crate::report::Figures;
 use crate::study::Status;
 use pimc_base::text::counted;
 use pimc_base::{Error, Result};

@@ -3,9 +3,9 @@
 use super::axes::Combination;
 use super::migrate;
 use super::pareto::{self, Costs};
-use crate::files::Fingerprint;
+use crate::files::{Fingerprint, Versioned};
 use crate::report::efficiency::Efficiency;
-use crate::report::{Figures, Versioned, html};
+use crate::report::{Figures, html};
 use crate::study::{ChipSource, Status, Summary};
 use pimc_base::text::counted;
 use pimc_base::{Error, Monitor, Result};

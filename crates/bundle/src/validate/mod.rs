@@ -7,13 +7,14 @@ use pimc_target::{CoreId, Target};
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
+/// The error says what is wrong. The caller adds the name of the file.
 type Verdict<T = ()> = Result<T, String>;
 
 macro_rules! require {
     ($condition:expr, $($cause:tt)+) => {
-        match $condition {
-            true => {}
-            false => return Err(format!($($cause)+)),
+        let holds: bool = $condition;
+        if !holds {
+            return Err(format!($($cause)+));
         }
     };
 }
@@ -48,6 +49,7 @@ pub fn target(manifest: &Manifest, target: &Target) -> Verdict<Target> {
     Ok(target)
 }
 
+/// All of a manifest that has programs beside it, and a `data.bin` of `data_bytes`.
 pub fn manifest(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Verdict {
     let global_bytes = manifest.global_bytes;
     let present = programs.target.global_limit().unwrap_or(u64::MAX);
@@ -58,7 +60,7 @@ pub fn manifest(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Ve
         port(each, manifest).map_err(|cause| format!("port {}: {cause}", each.name))?;
     }
     constants(manifest, data_bytes)?;
-    state::lasting(manifest, programs, data_bytes)?;
+    state::scratchpad_regions(manifest, programs, data_bytes)?;
     groups(manifest, programs, data_bytes)?;
     readouts(manifest, programs)?;
     for &(core, index) in manifest.range_checks.iter().flat_map(|check| &check.sites) {
@@ -86,6 +88,7 @@ pub fn model(manifest: &Manifest) -> Verdict {
         .try_for_each(|name| inside(name))
 }
 
+/// A name in a manifest must not lead out of its folder.
 pub fn inside(name: &str) -> Verdict {
     let parts: Vec<_> = Path::new(name).components().collect();
     require!(matches!(parts[..], [Component::Normal(_)]), "{name} is outside the bundle");
@@ -106,15 +109,15 @@ pub fn debug_info(debug: &DebugInfo) -> Verdict {
 }
 
 fn port(port: &Port, manifest: &Manifest) -> Verdict {
-    let width = width(port.quantization, manifest)?;
+    let width = element_bytes(port.quantization, manifest)?;
     require!(port.address.is_multiple_of(manifest.element_bytes()), "its address is misaligned");
-    let reach = reach(&port.shape, &port.strides)?;
-    require!(fits(port.address, reach, width, manifest.global_bytes), "it ends past global_bytes");
+    let span = span(&port.shape, &port.strides)?;
+    require!(fits(port.address, span, width, manifest.global_bytes), "it ends past global_bytes");
     Ok(())
 }
 
 /// The bytes of an element of a port or a state.
-fn width(quantized: Option<Quantization>, manifest: &Manifest) -> Verdict<u64> {
+fn element_bytes(quantized: Option<Quantization>, manifest: &Manifest) -> Verdict<u64> {
     match manifest.numerics {
         Numerics::Ideal => Ok(manifest.element_bytes()),
         Numerics::Int8 => quantization(quantized.ok_or("int8 needs its quantization")?),
@@ -201,7 +204,7 @@ fn readouts(manifest: &Manifest, programs: &Programs) -> Verdict {
 
 fn probe(probe: &Probe) -> Verdict {
     probe.quantization.map(quantization).transpose()?;
-    let inside = reach(&probe.shape, &probe.strides)? <= elements(&probe.dims)? as u64;
+    let inside = span(&probe.shape, &probe.strides)? <= elements(&probe.dims)? as u64;
     require!(inside, "its view ends past its dims");
     let [images, height, _, channels] = probe.dims.map(|size| size as u64);
     for piece in &probe.pieces {
@@ -229,7 +232,7 @@ fn elements(shape: &[usize]) -> Verdict<usize> {
 }
 
 /// The elements from a strided view's first to its last.
-fn reach(shape: &[usize], strides: &[usize]) -> Verdict<u64> {
+fn span(shape: &[usize], strides: &[usize]) -> Verdict<u64> {
     elements(shape)?;
     require!(shape.len() == strides.len(), "its shape and strides differ in length");
     let steps = shape.iter().zip(strides);
@@ -237,6 +240,27 @@ fn reach(shape: &[usize], strides: &[usize]) -> Verdict<u64> {
     Ok(steps.fold(1, u64::saturating_add))
 }
 
+/// Whether `count` elements of `width` bytes, from `start` on, end within `limit`.
 fn fits(start: u64, count: u64, width: u64, limit: u64) -> bool {
     u128::from(start) + u128::from(count) * u128::from(width) <= u128::from(limit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_view_spans_from_its_first_element_to_its_last() {
+        assert_eq!(span(&[2, 3], &[3, 1]), Ok(6));
+        assert_eq!(span(&[2, 3], &[10, 2]), Ok(15));
+        assert_eq!(span(&[2, 3], &[usize::MAX, 1]), Ok(u64::MAX));
+        assert!(span(&[2, 0], &[1, 1]).is_err());
+    }
+
+    #[test]
+    fn a_range_that_would_overflow_does_not_fit() {
+        assert!(fits(8, 2, 4, 16));
+        assert!(!fits(8, 3, 4, 16));
+        assert!(!fits(8, u64::MAX, 2, u64::MAX));
+    }
 }

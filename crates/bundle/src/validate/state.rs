@@ -1,7 +1,8 @@
 //! What a manifest's state and resident constants must agree with.
 
-use super::{Verdict, elements, fits, reach, width};
+use super::{Verdict, element_bytes, elements, fits, span};
 use crate::{Decoding, Manifest, Pair, Programs, Region, Resident, State};
+use pimc_target::CoreId;
 
 pub fn pair(Pair { input, grows, .. }: &Pair, manifest: &Manifest) -> Verdict {
     let shape = manifest
@@ -35,7 +36,11 @@ pub(super) fn decoding(decoding: &Decoding, manifest: &Manifest) -> Verdict {
     Ok(())
 }
 
-pub(super) fn lasting(manifest: &Manifest, programs: &Programs, data_bytes: u64) -> Verdict {
+pub(super) fn scratchpad_regions(
+    manifest: &Manifest,
+    programs: &Programs,
+    data_bytes: u64,
+) -> Verdict {
     let Manifest { state, resident, .. } = manifest;
     require!(
         resident.is_empty() || !state.is_empty(),
@@ -49,7 +54,8 @@ pub(super) fn lasting(manifest: &Manifest, programs: &Programs, data_bytes: u64)
         regions.is_sorted_by(|a, b| a.core < b.core || a.address + a.bytes <= b.address);
     require!(are_apart, "two regions of a scratchpad overlap");
     for each in state {
-        filled(each, manifest).map_err(|cause| format!("state {}: {cause}", each.pair.input))?;
+        fills_regions(each, manifest)
+            .map_err(|cause| format!("state {}: {cause}", each.pair.input))?;
     }
     for Resident { region, offset } in resident {
         let cells = region.bytes / manifest.element_bytes();
@@ -66,14 +72,9 @@ fn region(
     manifest: &Manifest,
     programs: &Programs,
 ) -> Verdict {
-    let is_inside = core < programs.cores.len()
-        && bytes > 0
-        && fits(
-            address,
-            bytes,
-            1,
-            programs.target.core(pimc_target::CoreId::new(core)).local_bytes(),
-        );
+    let local_bytes = || programs.target.core(CoreId::new(core)).local_bytes();
+    let is_inside =
+        core < programs.cores.len() && bytes > 0 && fits(address, bytes, 1, local_bytes());
     require!(is_inside, "a region of core {core} is empty, or not inside its scratchpad");
     let is_aligned =
         [address, bytes].iter().all(|each| each.is_multiple_of(manifest.element_bytes()));
@@ -81,8 +82,8 @@ fn region(
     Ok(())
 }
 
-fn filled(state: &State, manifest: &Manifest) -> Verdict {
-    let width = width(state.quantization, manifest)?;
+fn fills_regions(state: &State, manifest: &Manifest) -> Verdict {
+    let width = element_bytes(state.quantization, manifest)?;
     let count = elements(&state.shape)? as u64;
     let bytes = state.regions.iter().fold(0, |sum, region| region.bytes.saturating_add(sum));
     require!(
@@ -90,6 +91,6 @@ fn filled(state: &State, manifest: &Manifest) -> Verdict {
         "its regions have {bytes} bytes, and its shape takes {}",
         count * width
     );
-    require!(reach(&state.shape, &state.strides)? == count, "its strides do not fill its regions");
+    require!(span(&state.shape, &state.strides)? == count, "its strides do not fill its regions");
     Ok(())
 }
