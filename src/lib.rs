@@ -68,7 +68,7 @@ pub use pimc_base::fidelity::Channel;
 pub use pimc_base::npy::ArraySource;
 pub use pimc_base::tensor::{Array, ArrayData, Arrays};
 pub use pimc_base::{Error, Event, Monitor, Result};
-pub use pimc_bundle::{Census, Counts, Numerics};
+pub use pimc_bundle::{Census, ComputeUnit, Counts, Numerics};
 pub use pimc_onnx::survive_truncated_files;
 pub use pimc_onnx::write_filled;
 pub use pimc_sim::Device;

@@ -70,7 +70,7 @@ impl Bundle {
     /// Times the bundle, and draws its placement and timeline as a self-contained HTML page.
     pub fn html(&self, monitor: &Monitor) -> Result<String> {
         monitor.check()?;
-        let placement = Placement::of_bundle(&self.dir)?;
+        let placement = Placement::of_bundle(&self.dir, monitor)?;
         html::report_page(&placement).map_err(|cause| Error::Internal(cause.to_string()))
     }
 
@@ -90,7 +90,10 @@ impl Bundle {
     pub fn diff(&self, other: &Self, monitor: &Monitor) -> Result<Diff> {
         let side = |bundle: &Self| -> Result<Side> {
             monitor.check()?;
-            Ok(Side { report: bundle.report()?, timeline: Timeline::of_bundle(&bundle.dir)? })
+            Ok(Side {
+                report: bundle.report()?,
+                timeline: Timeline::of_bundle(&bundle.dir, monitor)?,
+            })
         };
         let (own, other) = rayon::join(|| side(self), || side(other));
         Ok(Diff::between(&own?, &other?))

@@ -1,7 +1,12 @@
 //! The stages of a mapping, found from where its layers lie, and the pace that each could keep.
+//!
+//! A bundle does not record its stages, so they are taken to be the runs of layers that share no
+//! core. To time one alone, every other core's program is cut down to its side of the stage's
+//! transfers. Those cores are then always ready, and the interval that the simulator finds is the
+//! stage's own.
 
 use super::data::Layer;
-use pimc_base::Result;
+use pimc_base::{Monitor, Result};
 use pimc_bundle::Programs;
 use pimc_sim::timing;
 use pimc_sim::timing::TimingModel;
@@ -20,7 +25,7 @@ pub struct Stage {
 }
 
 /// Empty where all layers make one stage.
-pub fn stages(layers: &[Layer], programs: &Programs) -> Result<Vec<Stage>> {
+pub fn stages(layers: &[Layer], programs: &Programs, monitor: &Monitor) -> Result<Vec<Stage>> {
     let cores_of_layers: Vec<_> = layers.iter().map(|layer| &layer.cores[..]).collect();
     let runs = runs_that_share_no_core(&cores_of_layers);
     if runs.len() < 2 {
@@ -28,12 +33,8 @@ pub fn stages(layers: &[Layer], programs: &Programs) -> Result<Vec<Stage>> {
     }
     let stage = |layers: Range<usize>| {
         let cores = cores_of_layers[layers.clone()].concat().into_iter().collect();
-        let time_ns = timing::measure(
-            &alone(programs, &cores),
-            TimingModel::Strict,
-            &pimc_base::Monitor::default(),
-        )?
-        .interval_ns;
+        let time_ns =
+            timing::measure(&alone(programs, &cores), TimingModel::Strict, monitor)?.interval_ns;
         Ok(Stage { layers, cores, time_ns })
     };
     runs.into_iter().map(stage).collect()

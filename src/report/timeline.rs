@@ -1,6 +1,6 @@
 //! Where a bundle's time goes, in the form that the views show.
 
-use pimc_base::Result;
+use pimc_base::{Monitor, Result};
 use pimc_bundle::{DebugInfo, Manifest, Programs};
 use pimc_sim::timing;
 use pimc_sim::timing::{Analysis, Cause, TimingModel, chain};
@@ -10,6 +10,7 @@ use std::path::Path;
 /// Marks that are closer than one part in this many would share a pixel.
 const RESOLUTION: f64 = 2000.0;
 
+/// When each layer runs, and when it is on the critical path.
 #[derive(Serialize)]
 pub struct Timeline {
     /// In the order of the report's layers. `None` for one with no instructions.
@@ -23,13 +24,14 @@ pub struct LayerTime {
     pub critical_ns: f64,
     /// The largest cause of that time.
     cause: Option<&'static str>,
-    /// The stretches in which the critical path is in this layer.
+    /// The spans in which the critical path is in this layer.
     critical: Vec<[f64; 2]>,
 }
 
 /// The programs of one segment, or a bundle's only ones, with where their time goes.
-pub struct Timed<'a> {
+pub struct TimedFolder<'a> {
     pub dir: &'a Path,
+    /// The index of the chip that runs them.
     pub chip: usize,
     pub programs: &'a Programs,
     pub debug: Option<&'a DebugInfo>,
@@ -37,34 +39,33 @@ pub struct Timed<'a> {
 }
 
 /// Times a bundle under the `strict` model, and shows `visit` each folder of programs on the way.
-pub fn analyse(bundle: &Path, mut visit: impl FnMut(Timed) -> Result<()>) -> Result<Analysis> {
+pub fn analyse(
+    bundle: &Path,
+    monitor: &Monitor,
+    mut visit: impl FnMut(TimedFolder) -> Result<()>,
+) -> Result<Analysis> {
     chain::analyse_bundle(bundle, |dir, chip| {
         let programs = Programs::read(dir)?;
         let debug = DebugInfo::read(dir)?;
         let debug = debug.as_ref();
         let manifest = Manifest::read(dir)?;
-        let analysis = timing::analyse(
-            &programs,
-            debug,
-            Some(&manifest),
-            TimingModel::Strict,
-            &pimc_base::Monitor::default(),
-        )?;
-        visit(Timed { dir, chip, programs: &programs, debug, analysis: &analysis })?;
+        let analysis =
+            timing::analyse(&programs, debug, Some(&manifest), TimingModel::Strict, monitor)?;
+        visit(TimedFolder { dir, chip, programs: &programs, debug, analysis: &analysis })?;
         Ok((analysis.without_trace(), programs.target))
     })
 }
 
 impl Timeline {
-    pub fn of_bundle(dir: &Path) -> Result<Self> {
-        Ok(Self::new(&analyse(dir, |_| Ok(()))?))
+    pub fn of_bundle(dir: &Path, monitor: &Monitor) -> Result<Self> {
+        Ok(Self::new(&analyse(dir, monitor, |_| Ok(()))?))
     }
 
     pub fn new(analysis: &Analysis) -> Self {
         let latency_ns = analysis.figures.latency_ns;
-        let mut stretches = vec![Vec::<[f64; 2]>::new(); analysis.layers.len()];
+        let mut spans = vec![Vec::<[f64; 2]>::new(); analysis.layers.len()];
         for segment in &analysis.critical_path.segments {
-            let Some(own) = segment.layer.and_then(|layer| stretches.get_mut(layer)) else {
+            let Some(own) = segment.layer.and_then(|layer| spans.get_mut(layer)) else {
                 continue;
             };
             match own.last_mut() {
@@ -74,7 +75,7 @@ impl Timeline {
                 _ => own.push([segment.start_ns, segment.end_ns]),
             }
         }
-        let layers = analysis.layers.iter().zip(stretches).map(|(layer, critical)| {
+        let layers = analysis.layers.iter().zip(spans).map(|(layer, critical)| {
             let start_ns = layer.start_ns;
             let end_ns = layer.end_ns;
             let critical_ns = layer.critical_ns;

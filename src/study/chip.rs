@@ -37,7 +37,6 @@ pub enum ChipSource {
         /// What a sweep's results call it.
         name: String,
         /// The chip.
-        #[serde(skip)]
         chip: Box<Chip>,
     },
 }

@@ -37,6 +37,7 @@ mod simulator;
 mod stages;
 mod state;
 mod studies;
+mod study_library;
 mod support;
 mod timing;
 mod typed_files;

@@ -1,5 +1,6 @@
 //! `pimc sweep` over several models and chips: commands, means, resuming and stored files.
 
+use crate::released_formats::assert_holds;
 use crate::support::{Sandbox, repo, statuses};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -262,19 +263,6 @@ fn only_points_of_the_same_flags_and_files_are_reused() {
     sandbox.write("notes.txt", "mine");
     sandbox.line("sweep tiny.onnx --resume notes.txt").fails(3, "not a file that this pimc's");
     assert_eq!(sandbox.read("notes.txt"), "mine");
-}
-
-/// Keys may have been added since `stored` was written.
-#[track_caller]
-fn assert_holds(now: &Value, stored: &Value) {
-    match stored {
-        Value::Object(keys) => keys.iter().for_each(|(key, value)| assert_holds(&now[key], value)),
-        Value::Array(list) => {
-            assert_eq!(items(now).len(), list.len());
-            items(now).iter().zip(list).for_each(|(now, stored)| assert_holds(now, stored));
-        }
-        _ => assert_eq!(now, stored),
-    }
 }
 
 /// The fixtures are as earlier releases wrote them. Never make them again.

@@ -24,7 +24,7 @@ mod state;
 mod validate;
 mod writer;
 
-pub use census::{Census, Counts, listing};
+pub use census::{Census, ComputeUnit, Counts, listing};
 pub use contents::{is_part_of_one, is_standard, record_view, release_view};
 pub use debug::{DebugInfo, Piece, Probe};
 pub use decoding::{Decoding, Mask, Role, Roles};

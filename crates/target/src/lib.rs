@@ -10,6 +10,7 @@ mod chip;
 pub mod isa;
 mod mesh;
 mod price;
+mod serde_arc;
 mod target;
 
 pub use chip::device::{AdcRange, CellModel, DeviceConfig, Encoding};

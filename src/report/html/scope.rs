@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 #[derive(Serialize)]
 pub struct Scope {
     facts: Vec<(&'static str, String)>,
-    /// Less its traffic.
+    /// Its traffic has moved to `links`.
     pub report: Report,
     links: Links,
     latency_ns: f64,
@@ -65,11 +65,12 @@ impl Scope {
     }
 }
 
+/// The traffic between pairs of cores: its totals, and the pairs that carry most.
 #[derive(Serialize)]
 pub struct Links {
     count: usize,
     bytes: u64,
-    /// In order of weight.
+    /// By descending bytes.
     heaviest: Vec<PackedLink>,
 }
 

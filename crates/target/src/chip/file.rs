@@ -169,18 +169,9 @@ fn drop_unset(value: &mut Value) {
     }
 }
 
-/// A UTF-8 file's text, less any byte-order mark.
+/// The text of a file that must have some.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = fs::read(path).map_err(|cause| Error::io(path, cause))?;
-    let wrong = |what: &str| Error::io(path, format!("{what}; save it as UTF-8 JSON"));
-    if bytes.iter().take(4).any(|&byte| byte == 0) {
-        return Err(wrong("the file is UTF-16, UTF-32 or binary"));
-    }
-    let mut text = String::from_utf8(bytes)
-        .map_err(|cause| wrong(&format!("the file's encoding is not UTF-8 ({cause})")))?;
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
-    }
+    let text = pimc_base::encoding::read_text(path).map_err(|cause| Error::io(path, cause))?;
     if text.trim().is_empty() {
         return Err(Error::io(path, "the file is empty"));
     }

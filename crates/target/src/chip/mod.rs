@@ -31,11 +31,14 @@ use std::sync::Arc;
 ///
 /// This is the specification, as its user gave it, and may leave the core count open. The compiler
 /// resolves it into a [`Target`](crate::Target).
+///
+/// Its serialized form is for sending it to another process of the same pimc. It is no chip file.
 #[doc(alias = "ChipSpec")]
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Chip {
     pub(crate) config: ChipConfig,
     /// As the file or the preset has it, and the paths of the keys that were set since.
+    #[serde(with = "crate::serde_arc")]
     origin: Arc<ChipConfig>,
     set_keys: BTreeSet<String>,
     /// The paths of the keys to which the user's file gives other values than the defaults.

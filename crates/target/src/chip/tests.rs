@@ -125,7 +125,7 @@ fn files_load_as_editors_save_them() {
 
     let utf16: Vec<u8> =
         format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    refused(load(utf16, &table()), "UTF-16");
+    assert_eq!(load(utf16, &table()).unwrap().config, clean.config);
     refused(load(b"{\"caf\xe9\": 1}", &table()), "not UTF-8");
     refused(load("", &table()), "empty");
     refused(load(&text[..40], &table()), "not valid JSON");

@@ -20,7 +20,7 @@ enum Exit {
 const EXITS: usize = Exit::FromGlobal as usize + 1;
 
 /// Every place of the layout has a router, also where it has no core. Routers count as cores do.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Links {
     columns: usize,
     routers: usize,

@@ -8,8 +8,8 @@ use crate::chip::file::read_text;
 use links::Links;
 use pimc_base::limits::MAX_CORES;
 use pimc_base::{Error, Result};
-use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -49,23 +49,31 @@ impl From<CoreId> for Node {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Network {
     /// Needs no table, which at the core limit would have 33 million entries.
     Mesh {
         columns: usize,
     },
-    Table(Arc<Tables>),
+    Table(#[serde(with = "crate::serde_arc")] Arc<Tables>),
     Links(Links),
 }
 
 type Entry = fn(&Links, Node, Node) -> f64;
 
 /// Indexed by node twice. An absent pair has NaN, or lies past the end.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Tables {
+    #[serde(deserialize_with = "null_as_nan")]
     latency: Vec<Vec<f64>>,
+    #[serde(deserialize_with = "null_as_nan")]
     energy: Vec<Vec<f64>>,
+}
+
+/// JSON has no NaN, and serde writes null in its place.
+fn null_as_nan<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Vec<f64>>, D::Error> {
+    let row = |row: Vec<Option<f64>>| row.into_iter().map(|x| x.unwrap_or(f64::NAN)).collect();
+    Ok(Vec::deserialize(from)?.into_iter().map(row).collect())
 }
 
 /// Columns and rows.
