@@ -33,11 +33,8 @@ pub fn manifest(
     let host = |is_there: bool, file: &str| is_there.then(|| file.to_owned());
     let columns_per_weight =
         target.plain_core().device().map(|_| target.plain_core().cells().columns_per_weight());
-    let has_narrow_weights =
-        network.is_integer() && network.bits < 8 || model.pinned_bits.is_some();
-    let is_newer = columns_per_weight.is_some() || has_narrow_weights || !model.state.is_empty();
     Manifest {
-        format_version: if is_newer { bundle::FORMAT_VERSION } else { 1 },
+        format_version: bundle::FORMAT_VERSION,
         columns_per_weight,
         numerics: if network.is_integer() { Numerics::Int8 } else { Numerics::Ideal },
         bits: network.bits,

@@ -57,7 +57,9 @@ fn each_encoding_slices_weights_over_real_columns() {
         assert_eq!(report["efficiency"]["cell_utilisation"], filled, "{flags}");
     }
     sandbox.compile_model("--chip reference").ok();
-    assert_eq!(sandbox.json("m.pimc/manifest.json")["format_version"], 1);
+    let logical = sandbox.json("m.pimc/manifest.json");
+    assert_eq!(logical["format_version"], 2);
+    assert!(logical.get("columns_per_weight").is_none());
 }
 
 #[test]

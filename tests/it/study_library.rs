@@ -1,9 +1,10 @@
 //! Sweeps and checks through the library, with no command line and no worker process.
 
 use crate::support::{Sandbox, repo};
+use pimc::policy::{Decision, MappingPolicy, Problem, Strategy};
 use pimc::study::{
     AccuracyTest, CheckModel, CheckOptions, ChipChoice, Comparison, Evaluator, Executor, InProcess,
-    Job, Outcome, Settings, Shard, Status, Sweep, SweepOptions,
+    Job, Outcome, Settings, Shard, Status, Sweep, SweepModel, SweepOptions,
 };
 use pimc::{Chip, Effort, Error, Event, LoadOptions, Model, Monitor, Result};
 use serde_json::json;
@@ -153,6 +154,29 @@ fn a_study_that_cannot_begin_says_why() {
     options.resume = Some(sandbox.path("notes.txt"));
     assert!(refusal(&[digits()], &options).contains("will not overwrite"));
     assert_eq!(sandbox.read("notes.txt"), "mine");
+}
+
+struct Panicking;
+
+impl MappingPolicy for Panicking {
+    fn name(&self) -> &str {
+        "panicking"
+    }
+
+    fn decide(&self, _: &Problem, _: &Strategy) -> Result<Option<Decision>> {
+        panic!("a bug in the policy")
+    }
+}
+
+#[test]
+fn a_panic_costs_only_its_own_point() {
+    let mut settings = quick();
+    settings.options.policy = Some(Arc::new(Panicking));
+    let mut doomed = SweepModel::from(repo("models/tiny.onnx"));
+    doomed.settings = Some(settings);
+    let sweep = pimc::sweep([doomed, digits().into()], &over_cores(&[9])).unwrap();
+    assert_eq!(statuses(&sweep), [Status::InternalError, Status::Ok]);
+    assert!(sweep.require_results().unwrap_err().to_string().contains("a bug in the policy"));
 }
 
 /// Forgets the last job.

@@ -73,12 +73,13 @@ fn other_names_must_be_given() {
 }
 
 #[test]
-fn without_the_flag_a_decoder_gets_a_hint_and_stays_format_1() {
+fn without_the_flag_a_decoder_gets_a_hint_and_keeps_no_state() {
     let sandbox = Sandbox::with_model(&decoder(1));
     let outcome = sandbox.compile_model("--dim T=1 --dim P=3");
     assert!(outcome.stderr.contains("--state auto keeps it on the chip"), "{}", outcome.stderr);
     outcome.ok();
-    assert_eq!(sandbox.json("m.pimc/manifest.json")["format_version"], 1);
+    let manifest = sandbox.json("m.pimc/manifest.json");
+    assert!(["state", "carried", "decoding"].iter().all(|key| manifest.get(key).is_none()));
     let prefill = sandbox.compile_model("--dim T=3 --dim P=0");
     assert_eq!((prefill.status, &*prefill.stderr), (Some(0), ""));
 }
