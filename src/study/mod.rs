@@ -8,10 +8,10 @@
 //!
 //! let mut options = SweepOptions::default();
 //! options.settings.options.effort = pimc::Effort::Low;
-//! options.chip = pimc::Chip::default().with_crossbars_per_core(4)?.into();
+//! options.chip = pimc::Chip::default().with_crossbars_per_core(2)?.into();
 //! options.axes.cores = vec![1, 4];
 //!
-//! let sweep = pimc::sweep(["models/digits.onnx"], &options)?;
+//! let sweep = pimc::sweep(["models/tiny.onnx"], &options)?;
 //! assert_eq!(sweep.points[0].status, Status::DoesNotFit);
 //! assert!(sweep.points[1].pareto);
 //! # Ok::<(), pimc::Error>(())

@@ -24,7 +24,6 @@ fn small_chip() -> Chip {
     Chip::default().with_crossbars_per_core(4).unwrap()
 }
 
-/// The digits need 2 of these cores.
 fn over_cores(cores: &[usize]) -> SweepOptions {
     let mut options = SweepOptions::default();
     options.chip = small_chip().into();
@@ -60,13 +59,15 @@ impl Executor for ThroughJson {
 
 #[test]
 fn a_point_has_the_figures_of_its_single_compile() {
-    let sweep = pimc::sweep([digits()], &over_cores(&[1, 4])).unwrap();
+    let mut options = over_cores(&[4]);
+    options.axes.local_memory = vec![16, 4096];
+    let sweep = pimc::sweep([digits()], &options).unwrap();
     assert_eq!(statuses(&sweep), [Status::DoesNotFit, Status::Ok]);
     assert!(sweep.front().map(|point| point.index).eq([1]));
     sweep.require_results().unwrap();
 
     let model = Model::load(digits(), &LoadOptions::default()).unwrap();
-    let chip = small_chip().with_cores(4).unwrap();
+    let chip = small_chip().with_cores(4).unwrap().with_local_memory(4096).unwrap();
     let compiled = pimc::compile(&model, &chip, &quick().options).unwrap();
     assert_eq!(sweep.points[1].figures.unwrap().latency_ns, compiled.latency_ns());
 
@@ -218,11 +219,11 @@ fn a_check_verifies_scores_and_finds_a_regression() {
     sandbox.write("baseline.json", first.baseline_json());
     options.baseline = Some(sandbox.path("baseline.json"));
     options.settings = quick();
-    let mut slower = CheckModel::from(digits());
-    slower.chip = Some(ChipChoice::from(small_chip().with_cores(2).unwrap()));
-    let second = pimc::check([slower, "nonesuch.onnx".into()], &options).unwrap();
+    let mut leakier = CheckModel::from(digits());
+    leakier.chip = Some(ChipChoice::from(small_chip().with_cores(9).unwrap()));
+    let second = pimc::check([leakier, "nonesuch.onnx".into()], &options).unwrap();
     assert_eq!(second.models[0].status, Status::Regressed);
-    assert!(second.models[0].message.as_ref().unwrap().contains("latency rose"));
+    assert!(second.models[0].message.as_ref().unwrap().contains("energy rose"));
     assert!(second.models[1].known_failure);
     assert!(!second.baseline_json().contains("regressed"));
 }
