@@ -1,4 +1,10 @@
 //! What a layer or a mapping would cost, found without building a program.
+//!
+//! - [`estimate`]: the time of one task, by which layouts and tiles are chosen.
+//! - [`layers`]: the time and the energy of each layer of a finished mapping.
+//! - [`bounds`]: latencies that no mapping can beat.
+//! - [`size`]: the length of a program, so that one too large is refused before it is built.
+//! - [`factors`]: every fitted number of the mapper. All prices come from `pimc_target`.
 
 pub mod bounds;
 pub mod estimate;

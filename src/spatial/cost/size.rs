@@ -1,4 +1,8 @@
 //! Quick counts, on the low side, by which a program too large to build is refused at once.
+//!
+//! Building a program takes memory in proportion to its tasks, transfers and instructions, and each has a
+//! limit. A count that errs low refuses only what is sure to pass a limit, and the later stages check the
+//! exact numbers. There is one for a network, before it is mapped, and a closer one for a mapping.
 
 use crate::spatial::layout::forms::{BATCH_ELEMENTS, DepthwiseForm, ProductForm, tail_batch};
 use crate::spatial::{Block, Head, Layer, LayerId, Mapping, Network, Read, Tile, Tiling};
@@ -6,16 +10,17 @@ use pimc_base::Result;
 use pimc_base::limits::{INSTRUCTIONS, TASKS, TRANSFERS};
 use pimc_target::{Core, Costs, Target};
 
-/// An operation and the loads of its addresses, as a rule and at the least.
+/// An operation and the loads of its addresses, as a rule,
 const USUAL_INSTRUCTIONS: u64 = 3;
+/// and at the least.
 const FEWEST_INSTRUCTIONS: u64 = 2;
 
-/// Whatever the mapping.
+/// Refuses a network that is too large whatever its mapping.
 pub fn check_network(network: &Network, core: &Core) -> Result<()> {
     INSTRUCTIONS.check(operations_of(network, core).saturating_mul(USUAL_INSTRUCTIONS))
 }
 
-/// The fewest that any mapping has.
+/// The fewest operations that any mapping has.
 pub fn operations_of(network: &Network, core: &Core) -> u64 {
     let operations = network.layers.iter().map(|layer| fewest_operations(layer, core));
     operations.fold(0, u64::saturating_add)
@@ -39,7 +44,7 @@ fn fewest_operations(layer: &Layer, core: &Core) -> u64 {
     head + passes(layer.tail.steps.len())
 }
 
-/// Of the programs of a mapping.
+/// The size of the programs of a mapping.
 #[derive(Default)]
 pub struct Size {
     tasks: f64,
@@ -89,6 +94,7 @@ impl Counter<'_> {
                 size.tasks += (tiling.patches() * slices) as f64;
                 let layout = resident.layout;
                 let slice = resident.layout.first_slice(conv);
+                // A tile has a task for each of the slices that add up to it.
                 let window = slice.size();
                 tiles *= conv.fan_in() as f64
                     / (window.inputs * window.rows * window.columns).min(conv.fan_in()) as f64;
@@ -141,6 +147,8 @@ impl Counter<'_> {
         }
     }
 
+    /// Counts the transfers that put together one `read` of each of so many `tiles`. One piece of
+    /// each may be read where it lies, and is not counted.
     fn add_fetch(&self, layer: &Layer, read: Read, tiles: f64, size: &mut Size) {
         let source = &layer.sources[read.source];
         let Some(block) = read.block.intersect(Block::whole(source.shape)) else { return };
@@ -154,8 +162,8 @@ impl Counter<'_> {
             let has_whole_positions = tile.channels == shape.c && share.channels.len == shape.c;
             let is_cut_across = share.channels.len < tile.channels && !has_whole_positions;
             size.transfers += tiles * (pieces - 1) as f64;
-            size.operations +=
-                tiles * if is_cut_across { share.positions() - 1 } else { pieces - 1 } as f64;
+            let operations = if is_cut_across { share.positions() } else { pieces };
+            size.operations += tiles * (operations - 1) as f64;
         }
     }
 }

@@ -1,4 +1,8 @@
-//! Upper bounds on the scratchpad that one task takes. Each buffer has a spare element after it.
+//! Upper bounds on the scratchpad that one task takes, in bytes.
+//!
+//! The mapper must know that a tile fits before any kernel is built, so these follow the buffers that
+//! `pim/kernel` will make: operands, scratch and result. Each buffer has a spare element after it, since
+//! pimsim-nn takes buffers that touch to overlap. That is the `+ 1` throughout.
 
 use super::forms::{
     DepthwiseForm, Lines, Rings, TRANSPOSED_ELEMENTS, constant_repeats, dot_places, tail_batch,
@@ -28,6 +32,7 @@ pub fn of_crossbar_task(
     let sum = network.bytes_of(layer.head_element);
     let unfolded = layout.unfold(conv, slice, cells);
     let rings = Rings::new(&unfolded, layout.windows(conv, slice, tile), layout.in_core_copies);
+    // An `mvmul` counts as writing whole crossbars, which may reach this far past its sums.
     let overhang = unfolded.cells.weights_across() * sum;
     let sums = (rings.batch * unfolded.columns + 1) * sum + overhang;
     let mut own = layout.under(conv, slice, block).elements() * input + overhang;
@@ -47,6 +52,7 @@ pub fn of_crossbar_task(
     adding.max(own + tile.elements() * sum)
 }
 
+/// The task that makes `tile` with no crossbars.
 pub fn of_vector_task(network: &Network, layer: &Layer, tile: Tile) -> usize {
     let block = Tiling { shape: layer.shape, tile }.typical_block();
     let width = network.bytes_of(layer.head_element);
@@ -63,8 +69,9 @@ pub fn of_vector_task(network: &Network, layer: &Layer, tile: Tile) -> usize {
             )
         }
     };
-    let apart = if layer.head_element == layer.element { 0 } else { block.elements() };
-    operands + (scratch + apart + 4) * width + of_tail(network, layer, block)
+    // The head writes straight into the result, unless the tail changes the type.
+    let head_result = if layer.head_element == layer.element { 0 } else { block.elements() };
+    operands + (scratch + head_result + 4) * width + of_tail(network, layer, block)
 }
 
 /// The same, but exact for a gather, at the price of looking at every tile.
@@ -99,6 +106,7 @@ fn largest_reads(layer: &Layer, block: Block) -> Vec<Read> {
     reads
 }
 
+/// What the head's kernel needs besides its operands and its result.
 fn scratch_elements(layer: &Layer, tile: Tile, reads: &[Read]) -> usize {
     let channels = tile.channels;
     match (&layer.head, reads) {

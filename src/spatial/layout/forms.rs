@@ -1,4 +1,7 @@
-//! The choices inside a task that its time, its scratchpad use and its kernels must agree on.
+//! The choices inside a task: which kernel it runs, and how it batches and buffers its work.
+//!
+//! The estimate of a task's time, the bound on its scratchpad and the kernel that is built for it must
+//! agree on these, so all three ask here.
 
 use crate::graph::Window;
 use crate::spatial::{Tile, Unfolded};
@@ -25,7 +28,8 @@ pub fn tail_batch(tile: Tile) -> usize {
     (BATCH_ELEMENTS / tile.channels).clamp(1, tile.positions())
 }
 
-/// The buffers through which a crossbar task's windows rotate.
+/// The ring buffers of a crossbar task. Windows take turns in them, so that gathering, multiplying
+/// and adding up can each work on another window.
 #[derive(Debug, Clone, Copy)]
 pub struct Rings {
     /// Windows whose sums one vector instruction adds.
@@ -55,7 +59,8 @@ impl Rings {
     }
 }
 
-/// The lines in which kernel columns that lie side by side leave their sums.
+/// The line buffers of a task whose kernel columns lie side by side. Each holds products for one
+/// row of the tile, and the vector unit adds them up with a shift.
 #[derive(Debug, Clone, Copy)]
 pub struct Lines {
     /// While one row of the tile is added up, the next is multiplied.
@@ -104,6 +109,7 @@ impl DepthwiseForm {
     }
 }
 
+/// How two activations are multiplied, on the vector unit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ProductForm {
     /// A dot product for each result.
@@ -145,7 +151,9 @@ impl ProductForm {
     }
 }
 
-/// The places that a row of `outputs` dot products goes by way of, if it is long enough to gain.
+/// A long row of dot products is written to a few fixed places and copied on in batches, which
+/// saves loading an address for each. This is the count of places, if the row is long enough to
+/// gain.
 pub fn dot_places(outputs: usize) -> Option<usize> {
     (2 * outputs >= DOTS_AT_ONCE).then(|| outputs.min(DOTS_AT_ONCE))
 }

@@ -1,9 +1,38 @@
-//! How one copy of a linear layer's weights lies on crossbars.
+//! How one copy of a linear layer's weights lies on crossbars, and how a layer is cut into tiles.
+//!
+//! A crossbar multiplies a vector by a matrix, so a convolution must become such products. A [`Layout`]
+//! says how, in three choices:
+//!
+//! 1. The weights are cut into [`Slice`]s, each small enough for one core. Slices of different inputs or
+//!    taps make *terms*, partial sums of the same outputs.
+//! 2. The [`Unfolding`] turns a slice into matrices, which [`Unfolded`] describes. A matrix is cut into
+//!    *array groups*, each one crossbar high and any number wide, which one `mvmul` drives.
+//! 3. A `shift` lays shifted copies of the kernel side by side, so that one `mvmul` makes several
+//!    positions. It spends empty cells to save reads of the input.
+//!
+//! For a kernel of one row, `a b c`, and inputs `x0 x1 ...`, the matrices are:
+//!
+//! ```text
+//! im2col       shift 2           columns
+//!     y0           y0 y1             y0 y1 y2
+//! x0  a        x0  a  .          x2  c  b  a
+//! x1  b        x1  b  a
+//! x2  c        x2  c  b          Each input is read once, and the vector unit
+//!              x3  .  c          adds its three products to three outputs.
+//! ```
+//!
+//! This file has that geometry, and [`matrix`] fills in the weights. [`forms`] has the choices inside a
+//! task, and [`footprint`] its use of the scratchpad. On these and on the estimates of `cost` rest the
+//! three that choose: [`options`] lists a layer's layouts, [`replicated`] times them at several counts of
+//! copies, and [`tiles`] picks tiles.
 
 pub mod footprint;
 pub mod forms;
+mod matrix;
 pub mod options;
 pub mod replicated;
+#[cfg(test)]
+mod tests;
 pub mod tiles;
 
 use super::{Block, Convolution, Dim, Span, Tile, pieces};
@@ -15,9 +44,6 @@ use std::ops::Range;
 
 /// A core that adds up partial sums takes at least this many channels of a position.
 pub const FEWEST_REDUCED_CHANNELS: usize = 32;
-/// A matrix is filled in strips this wide, so that its rows and the filters both stay in the cache.
-const CACHED_COLUMNS: usize = 16;
-
 /// How a window of the input reaches the crossbars.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Unfolding {
@@ -33,6 +59,7 @@ pub enum Unfolding {
     Taps,
 }
 
+/// How one copy of a layer's weights lies on crossbars.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Layout {
     pub unfolding: Unfolding,
@@ -46,7 +73,7 @@ pub struct Layout {
     pub folds_bias: bool,
 }
 
-/// Output channels, input channels, kernel rows and kernel columns.
+/// The size of a slice: output channels, input channels, kernel rows and kernel columns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SliceSize {
@@ -80,6 +107,7 @@ pub struct Unfolded {
     pub spread: usize,
     /// The kernel rows that lie side by side, each with an equal share of the columns.
     pub stacked: usize,
+    /// The segments are first copied into one vector. Otherwise each has array groups of its own.
     pub is_gathered: bool,
     /// The window is followed by a 1, and the matrix by the bias.
     pub has_bias_row: bool,
@@ -87,8 +115,9 @@ pub struct Unfolded {
 }
 
 impl Unfolding {
-    /// The outputs that one stride of input reaches after the first, where kernel columns lie side
-    /// by side. Reads of `shift` strides must reach whole multiples of `shift`, or they leave gaps.
+    /// Where kernel columns lie side by side, the further outputs that one stride of input adds to:
+    /// 2 for three taps at stride 1. It is 0 where they do not or cannot. A read takes `shift`
+    /// strides, and its products would leave gaps unless `shift` divides this.
     pub fn overlap(self, x: Axis, shift: usize) -> usize {
         let overlap = (x.taps - 1) / x.stride;
         let applies = self.spreads() && x.dilation == 1 && overlap.is_multiple_of(shift);
@@ -108,7 +137,7 @@ impl Unfolding {
 }
 
 impl Layout {
-    /// Slices that add up to the same outputs are adjacent.
+    /// All of them. Slices that add up to the same outputs are adjacent.
     pub fn slices(&self, conv: Convolution) -> Vec<Slice> {
         let size = self.slice;
         let window = conv.linear.window;
@@ -148,29 +177,35 @@ impl Layout {
         }
     }
 
+    /// The sizes of the matrices that a slice becomes.
     pub fn unfold(&self, conv: Convolution, slice: &Slice, cells: Cells) -> Unfolded {
         let x = slice.window(conv).x;
         let cells = conv.cells(cells);
         let spread = 1 + self.overlap(conv, slice) / self.shift;
-        let (per_row, width) = match x.dilation {
-            1 if spread > 1 => (1, self.shift * x.stride),
-            1 => (1, x.span(self.shift)),
-            _ => (x.taps, 1),
+        // A kernel row reads one run of positions, or with a dilation one run for each tap.
+        let per_row = if x.dilation == 1 { 1 } else { x.taps };
+        let width = if spread > 1 {
+            self.shift * x.stride
+        } else if x.dilation == 1 {
+            x.span(self.shift)
+        } else {
+            1
         };
         let stacked = self.stacked(conv, slice);
         let segments = slice.rows.len() / stacked * per_row;
         let segment = width * slice.inputs.len();
         let saves_groups = cells.groups(segments * segment) < segments * cells.groups(segment);
-        let is_gathered = self.unfolding == Unfolding::Im2col;
+        // The bias needs a spare row, and a buffer in which a 1 can follow the window.
         let has_bias_row = self.folds_bias
-            && is_gathered
+            && self.unfolding == Unfolding::Im2col
             && slice.terms == 1
             && segments * segment % cells.rows() != 0
             && conv.layer.head_element == Element::Real
             && conv.layer.bias().is_some();
         let is_gathered = match self.unfolding {
             Unfolding::Columns | Unfolding::Taps => saves_groups,
-            _ => is_gathered && (segments > 1 || has_bias_row),
+            Unfolding::Im2col => segments > 1 || has_bias_row,
+            Unfolding::Rows => false,
         };
         let columns = stacked * self.shift * spread * slice.outputs.len();
         Unfolded { segments, segment, columns, spread, stacked, is_gathered, has_bias_row, cells }
@@ -198,8 +233,9 @@ impl Layout {
         Block { columns: Span { start: under.columns.end() - len as isize, len }, ..under }
     }
 
-    /// Of the strides under `tile`, those that kernel columns lying side by side multiply: whole
-    /// reads, with no more padding than that takes unless the padding is not zero.
+    /// Where kernel columns lie side by side, the strides of input that are multiplied, counted
+    /// from the start of [`Self::under`]. Padding that is zero is skipped, as far as reads of
+    /// `shift` strides allow.
     pub fn strides_read(
         &self,
         conv: Convolution,
@@ -236,13 +272,17 @@ impl Layout {
 
     /// How often a slice's crossbars multiply for a tile, at most.
     pub fn windows(&self, conv: Convolution, slice: &Slice, tile: Tile) -> usize {
-        let strides = match self.overlap(conv, slice) {
-            overlap if tile.columns < conv.layer.shape.w || overlap == 0 => tile.columns + overlap,
-            _ => self.strides_read(conv, slice, tile.at_origin()).map_or(0, |read| read.len()),
+        let overlap = self.overlap(conv, slice);
+        // Only a tile of whole rows is sure to have padding, which need not be multiplied.
+        let strides = if overlap > 0 && tile.columns >= conv.layer.shape.w {
+            self.strides_read(conv, slice, tile.at_origin()).map_or(0, |read| read.len())
+        } else {
+            tile.columns + overlap
         };
         (tile.rows + self.stacked(conv, slice) - 1) * strides.div_ceil(self.shift).max(1)
     }
 
+    /// What a slice takes of its core, with its in-core copies.
     pub fn crossbars(&self, conv: Convolution, slice: &Slice, cells: Cells) -> usize {
         let unfolded = self.unfold(conv, slice, cells);
         unfolded.cells.room(unfolded.group_count() * self.in_core_copies, unfolded.columns)
@@ -307,31 +347,13 @@ impl Slice {
     }
 }
 
-/// What one row of a slice's matrix multiplies.
-struct Input {
-    kernel_row: usize,
-    /// Counted along the window, which is wider than the kernel where that is shifted.
-    position: usize,
-    channel: usize,
-}
-
-/// What one column of it adds to.
-struct Output {
-    channel: usize,
-    /// In positions of the input.
-    shifted_by: usize,
-    /// Of its group.
-    first_input: usize,
-    /// In the kernel, where its rows lie side by side.
-    rows_down: usize,
-}
-
 impl Unfolded {
     /// Crossbars in one array group.
     pub fn group_crossbars(&self) -> usize {
         self.cells.crossbars(self.columns)
     }
 
+    /// The array groups of one in-core copy.
     pub fn group_count(&self) -> usize {
         self.vector_count() * self.cells.groups(self.vector_len())
     }
@@ -342,61 +364,6 @@ impl Unfolded {
         let height = self.cells.rows();
         let groups_of = move |vector: usize| pieces(vector * len..(vector + 1) * len, height);
         (0..self.vector_count()).flat_map(groups_of)
-    }
-
-    /// The row-major matrix of the array group that holds `rows` of the unfolded window.
-    pub fn matrix(&self, conv: Convolution, slice: &Slice, rows: Range<usize>) -> Vec<f32> {
-        let x = slice.window(conv).x;
-        let channels = slice.inputs.len();
-        let window_rows = self.segments * self.segment;
-        let positions = window_rows / channels / (slice.rows.len() / self.stacked);
-        let input = |row: usize| Input {
-            kernel_row: slice.rows.start + row / channels / positions,
-            position: row / channels % positions,
-            channel: slice.inputs.start + row % channels,
-        };
-        let inputs: Vec<Input> = (rows.start..rows.end.min(window_rows)).map(input).collect();
-        let bias = conv.layer.bias().filter(|_| rows.end > window_rows);
-        let group_inputs = conv.group_inputs();
-        let group_outputs = conv.group_outputs();
-
-        // A read of whole strides starts this far into the first window that it reaches.
-        let first_tap = if self.spread > 1 { x.taps - x.stride } else { 0 };
-        let output = |column: usize| {
-            let outputs = slice.outputs.len();
-            let of_a_row = self.columns / self.stacked;
-            let channel = slice.outputs.start + column % outputs;
-            Output {
-                channel,
-                first_input: channel / group_outputs * group_inputs,
-                shifted_by: column % of_a_row / outputs * x.stride,
-                rows_down: column / of_a_row,
-            }
-        };
-        let outputs: Vec<Output> = (0..self.columns).map(output).collect();
-        let weight = |input: &Input, output: &Output| {
-            let tap = (input.position + first_tap).wrapping_sub(output.shifted_by);
-            let channel = input.channel.wrapping_sub(output.first_input);
-            let weights = &conv.linear.weights;
-            let column = slice.columns.start.wrapping_add(tap);
-            if tap < x.taps && channel < group_inputs {
-                weights.at(output.channel, channel, input.kernel_row + output.rows_down, column)
-            } else {
-                0.0
-            }
-        };
-        let mut matrix = vec![0.0; rows.len() * self.columns];
-        for strip in pieces(0..self.columns, CACHED_COLUMNS) {
-            for (row, input) in matrix.chunks_mut(self.columns).zip(&inputs) {
-                let cells = row[strip.clone()].iter_mut().zip(&outputs[strip.clone()]);
-                cells.for_each(|(cell, output)| *cell = weight(input, output));
-            }
-        }
-        if let Some(bias) = bias {
-            let cells = matrix[inputs.len() * self.columns..].iter_mut().zip(&outputs);
-            cells.for_each(|(cell, output)| *cell = bias[output.channel] as f32);
-        }
-        matrix
     }
 
     /// The contiguous vectors that the crossbars read.
@@ -413,8 +380,10 @@ impl Unfolded {
     }
 }
 
-/// Where the terms of a tile are added up: one part of it for each of at most `terms` cores.
+/// Shares out the adding up of a tile among the cores that made its `terms`: one part for each, or
+/// fewer if the tile is small. Rows are cut first, and channels last.
 pub fn reduction_parts(tile: Block, terms: usize) -> Vec<Block> {
+    assert!(terms > 0, "a tile has a term");
     let mut parts = vec![tile];
     let mut left = terms;
     for (dim, grain) in [(Dim::Row, 1), (Dim::Column, 1), (Dim::Channel, FEWEST_REDUCED_CHANNELS)] {

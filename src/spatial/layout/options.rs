@@ -1,4 +1,10 @@
 //! The ways to lay one copy of a linear layer's weights on crossbars.
+//!
+//! No layout is best everywhere: large slices need few messages but pack badly, and shifts and in-core
+//! copies buy time with crossbars. So all that may be of use are listed, and a policy chooses. The list is
+//! the product of slice sizes, shifts, unfoldings and counts of in-core copies, less those that a pin
+//! excludes and those that a core's crossbars or scratchpad cannot hold. Slices are cut at whole crossbars,
+//! since other cuts only waste cells.
 
 use super::footprint;
 use super::tiles::even_sizes;
@@ -47,20 +53,21 @@ pub fn layout_options(
     pin: &Pin,
     settings: &Settings,
 ) -> Vec<LayoutOption> {
-    let chooser = Chooser { estimator, conv, pin, settings };
-    let plain = chooser.layouts().into_iter().map(|layout| chooser.measured(layout));
-    let fitting = plain.filter(|option| chooser.fits(option));
-    fitting.flat_map(|option| chooser.repeated(option)).collect()
+    let lister = LayoutLister { estimator, conv, pin, settings };
+    let plain = lister.layouts().into_iter().map(|layout| lister.sized(layout));
+    let fitting = plain.filter(|option| lister.fits(option));
+    fitting.flat_map(|option| lister.with_in_core_copies(option)).collect()
 }
 
-struct Chooser<'a> {
+struct LayoutLister<'a> {
     estimator: &'a Estimator<'a>,
     conv: Convolution<'a>,
     pin: &'a Pin,
     settings: &'a Settings,
 }
 
-impl Chooser<'_> {
+impl LayoutLister<'_> {
+    /// With no in-core copies, and whether they fit or not.
     fn layouts(&self) -> Vec<Layout> {
         let network = self.estimator.network;
         // Layers that share crossbars share the row that holds a bias too.
@@ -75,14 +82,17 @@ impl Chooser<'_> {
                     |unfolding| Layout { unfolding, shift, in_core_copies: 1, slice, folds_bias };
                 let gathered = layout(Unfolding::Im2col);
                 let first = gathered.first_slice(self.conv);
-                let differ = gathered.unfold(self.conv, &first, self.estimator.cells).is_gathered;
-                layouts.extend(self.spreading(slice, shift).map(layout));
+                let gathering_differs =
+                    gathered.unfold(self.conv, &first, self.estimator.cells).is_gathered;
+                layouts.extend(self.side_by_side_unfoldings(slice, shift).map(layout));
                 match self.pin.crossbar_unfolding() {
                     Some(pinned)
                         if pinned.spreads() && shift > 1 && !self.spreads(slice, shift) => {}
                     Some(pinned) => layouts.push(layout(pinned)),
                     None if !self.settings.uses(Lever::InPlaceRows) => layouts.push(gathered),
-                    None if differ => layouts.extend([gathered, layout(Unfolding::Rows)]),
+                    None if gathering_differs => {
+                        layouts.extend([gathered, layout(Unfolding::Rows)])
+                    }
                     None => layouts.push(layout(Unfolding::Rows)),
                 }
             }
@@ -90,17 +100,22 @@ impl Chooser<'_> {
         layouts
     }
 
-    /// Kernel rows side by side multiply the rows above and below each tile too. That pays only
-    /// where a core would take the array groups of the rows one at a time.
-    fn spreading(&self, slice: SliceSize, shift: usize) -> impl Iterator<Item = Unfolding> {
+    /// `Columns` wherever it applies. `Taps` also multiplies the rows above and below each tile,
+    /// which pays only on a core that would otherwise run the kernel rows one at a time.
+    fn side_by_side_unfoldings(
+        &self,
+        slice: SliceSize,
+        shift: usize,
+    ) -> impl Iterator<Item = Unfolding> {
         let may_spread = self.pin.unfolding.is_none()
             && self.settings.uses(Lever::KernelColumns)
             && self.spreads(slice, shift);
         let may_stack = self.estimator.is_serial()
             && slice.rows > 1
             && Unfolding::Taps.stacked(self.conv.linear.window, shift) > 1;
-        let forms = [Some(Unfolding::Columns), may_stack.then_some(Unfolding::Taps)];
-        forms.into_iter().flatten().filter(move |_| may_spread)
+        let is_allowed =
+            move |&unfolding: &_| may_spread && (may_stack || unfolding != Unfolding::Taps);
+        [Unfolding::Columns, Unfolding::Taps].into_iter().filter(is_allowed)
     }
 
     fn spreads(&self, slice: SliceSize, shift: usize) -> bool {
@@ -108,6 +123,7 @@ impl Chooser<'_> {
         Unfolding::Columns.overlap(Axis { taps: slice.columns.min(x.taps), ..x }, shift) > 0
     }
 
+    /// For each cut of the channels: the whole kernel, one of its rows, and one tap.
     fn slice_sizes(&self) -> Vec<SliceSize> {
         if let Some(pinned) = self.pin.slice {
             return vec![pinned];
@@ -117,7 +133,7 @@ impl Chooser<'_> {
         let cells = conv.cells(self.estimator.cells);
         let mut sizes = Vec::new();
         for outputs in output_sizes(conv, cells) {
-            for inputs in multiples(conv.inputs_of(&(0..outputs)).len(), cells.rows()) {
+            for inputs in even_cuts(conv.inputs_of(&(0..outputs)).len(), cells.rows()) {
                 let whole =
                     SliceSize { outputs, inputs, rows: window.y.taps, columns: window.x.taps };
                 let row = SliceSize { rows: 1, ..whole };
@@ -141,7 +157,7 @@ impl Chooser<'_> {
                     <= factors::WIDEST_SHIFTED
                 && (slice.outputs == layer.shape.c || linear.groups > 1)
         };
-        let mut shifts = self.repeats(self.pin.shift, &factors::SHIFTS);
+        let mut shifts = self.counts(self.pin.shift, &factors::SHIFTS);
         shifts.retain(|&shift| {
             shift == 1 || (can_shift && (self.pin.shift.is_some() || is_worthwhile(shift)))
         });
@@ -149,13 +165,17 @@ impl Chooser<'_> {
     }
 
     /// Shifts and in-core copies are copies too, so a pinned count of copies leaves none to add.
-    fn repeats(&self, pinned: Option<usize>, usual: &[usize]) -> Vec<usize> {
-        pinned.or(self.pin.copies.map(|_| 1)).map_or(usual.to_vec(), |count| vec![count])
+    fn counts(&self, pinned: Option<usize>, usual: &[usize]) -> Vec<usize> {
+        match pinned {
+            Some(count) => vec![count],
+            None if self.pin.copies.is_some() => vec![1],
+            None => usual.to_vec(),
+        }
     }
 
-    fn measured(&self, layout: Layout) -> LayoutOption {
+    fn sized(&self, layout: Layout) -> LayoutOption {
         let mut option = LayoutOption { layout, slices: 0, crossbars: 0, widest: 0 };
-        for Alike { count, slice } in alike_slices(self.conv, &layout) {
+        for LikeSlices { count, slice } in like_slices(self.conv, &layout) {
             let each = layout.crossbars(self.conv, &slice, self.estimator.cells);
             option.slices += count;
             option.crossbars += count * each;
@@ -164,6 +184,7 @@ impl Chooser<'_> {
         option
     }
 
+    /// Whether a core holds the largest slice, and the smallest task on it.
     fn fits(&self, LayoutOption { layout, widest, .. }: &LayoutOption) -> bool {
         let Estimator { network, cells, capacity, crossbars_per_core, .. } = *self.estimator;
         let slice = layout.first_slice(self.conv);
@@ -176,21 +197,21 @@ impl Chooser<'_> {
     }
 
     /// `option` with each count of in-core copies that may be worth having.
-    fn repeated(&self, option: LayoutOption) -> impl Iterator<Item = LayoutOption> {
-        let is_useful = move |repeats: usize| {
+    fn with_in_core_copies(&self, option: LayoutOption) -> impl Iterator<Item = LayoutOption> {
+        let is_useful = move |copies: usize| {
             self.settings.uses(Lever::Pipelining)
-                && repeats * option.layout.shift <= self.conv.layer.shape.positions()
+                && copies * option.layout.shift <= self.conv.layer.shape.positions()
         };
-        let mut counts = self.repeats(self.pin.in_core_copies, &factors::IN_CORE_COPIES);
-        counts.retain(|&repeats| {
-            repeats.saturating_mul(option.widest) <= self.estimator.crossbars_per_core
-                && (repeats == 1 || self.pin.in_core_copies.is_some() || is_useful(repeats))
+        let mut counts = self.counts(self.pin.in_core_copies, &factors::IN_CORE_COPIES);
+        counts.retain(|&copies| {
+            copies.saturating_mul(option.widest) <= self.estimator.crossbars_per_core
+                && (copies == 1 || self.pin.in_core_copies.is_some() || is_useful(copies))
         });
-        counts.into_iter().map(move |repeats| LayoutOption {
-            layout: Layout { in_core_copies: repeats, ..option.layout },
+        counts.into_iter().map(move |copies| LayoutOption {
+            layout: Layout { in_core_copies: copies, ..option.layout },
             slices: option.slices,
-            crossbars: option.crossbars * repeats,
-            widest: option.widest * repeats,
+            crossbars: option.crossbars * copies,
+            widest: option.widest * copies,
         })
     }
 }
@@ -200,8 +221,9 @@ fn output_sizes(conv: Convolution, cells: Cells) -> Vec<usize> {
     let groups = conv.linear.groups;
     let window = conv.linear.window;
     let outputs = conv.group_outputs();
-    let mut sizes = multiples(outputs, cells.weights_across());
+    let mut sizes = even_cuts(outputs, cells.weights_across());
     if groups > 1 {
+        // Small groups are packed along the diagonal, as many as fill one or two crossbars' rows.
         let across = cells.weights_across() / outputs;
         let packed = [window.taps(), window.x.taps, 1]
             .map(|taps| cells.rows() / (taps * conv.group_inputs()));
@@ -214,24 +236,29 @@ fn output_sizes(conv: Convolution, cells: Cells) -> Vec<usize> {
     sizes
 }
 
-/// `total`, and its even parts in whole units, thinned out where there are many.
-fn multiples(total: usize, unit: usize) -> Vec<usize> {
+/// Sizes in whole `unit`s that cut `total` about evenly, from `total` itself down.
+fn even_cuts(total: usize, unit: usize) -> Vec<usize> {
     let mut sizes: Vec<usize> = even_sizes(total.div_ceil(unit)).collect();
+    // Above four units, a size is kept only if it is a quarter smaller than the last.
     sizes.dedup_by(|next, kept| *kept > 4 && *next * 4 > *kept * 3);
     sizes.into_iter().map(|units| (units * unit).min(total)).collect()
 }
 
-struct Alike {
+struct LikeSlices {
     count: usize,
     slice: Slice,
 }
 
 /// The layout's slices as counts of like ones, which is quicker than listing them.
-fn alike_slices(conv: Convolution, layout: &Layout) -> Vec<Alike> {
+fn like_slices(conv: Convolution, layout: &Layout) -> Vec<LikeSlices> {
     let size = layout.slice;
     let window = conv.linear.window;
     if conv.linear.groups > 1 && !size.outputs.is_multiple_of(conv.group_outputs()) {
-        return layout.slices(conv).into_iter().map(|slice| Alike { count: 1, slice }).collect();
+        return layout
+            .slices(conv)
+            .into_iter()
+            .map(|slice| LikeSlices { count: 1, slice })
+            .collect();
     }
     // The count and the length of the whole pieces, and of what is left.
     let cut = |total: usize, size: usize| {
@@ -247,7 +274,7 @@ fn alike_slices(conv: Convolution, layout: &Layout) -> Vec<Alike> {
                     let rows = 0..rows;
                     let columns = 0..columns;
                     let slice = Slice { inputs, rows, columns, ..first.clone() };
-                    kinds.push(Alike { count: blocks * deep * down * across, slice });
+                    kinds.push(LikeSlices { count: blocks * deep * down * across, slice });
                 }
             }
         }

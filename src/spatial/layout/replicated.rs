@@ -1,4 +1,7 @@
 //! Layouts at several counts of copies, with the time that each takes.
+//!
+//! These are the points of a layer's trade of crossbars for time, from which a policy picks one. Copies
+//! share the layer's positions, so each count has its own tile, and its own time by the estimator.
 
 use super::options::LayoutOption;
 use super::tiles::Partition;
@@ -52,8 +55,8 @@ pub fn partition(conv: Convolution, layout: &Layout, copies: usize, waves: usize
     }
 }
 
-/// `layout_options` at each of `counts`, timed. Past the first count, those that need more than `cores`
-/// are left out.
+/// Each layout at each of `counts`, which ascend. Past the first count, those that need more than
+/// `cores` are left out.
 pub fn timed(
     estimator: &Estimator,
     conv: Convolution,
@@ -61,8 +64,9 @@ pub fn timed(
     counts: &[usize],
     cores: usize,
 ) -> Vec<ReplicatedLayout> {
+    debug_assert!(counts.is_sorted(), "the first count that does not fit ends them");
     let mut even_tiles = FxHashMap::default();
-    let mut replicated_layouts = Vec::new();
+    let mut all = Vec::new();
     for &option in layout_options {
         let estimate = SliceEstimate::new(estimator, conv, option.layout);
         let fits = |&&copies: &&usize| {
@@ -86,7 +90,7 @@ pub fn timed(
             // Where the count is free, copies that would save no round are not made.
             let copies = if counts.len() > 1 { patches.div_ceil(rounds) } else { copies };
             let load = (patches * option.slices) as f64 * estimate.load(tile);
-            replicated_layouts.push(ReplicatedLayout {
+            all.push(ReplicatedLayout {
                 option,
                 copies,
                 time: rounds as f64 * estimate.time(tile),
@@ -94,7 +98,7 @@ pub fn timed(
             });
         }
     }
-    replicated_layouts
+    all
 }
 
 /// Counts of copies worth trying: steps of about a tenth, and the even shares of the chip.
@@ -108,16 +112,15 @@ pub fn copy_counts(layer: &Layer, cores: usize) -> Vec<usize> {
     counts
 }
 
-/// Drops each replicated layout that another beats in time with no more lanes and no more crossbars.
-pub fn undominated(
-    mut replicated_layouts: Vec<ReplicatedLayout>,
-    cores: usize,
-) -> Vec<ReplicatedLayout> {
-    replicated_layouts.sort_by(|a, b| {
+/// The Pareto front: drops each that another beats in time with no more lanes and no more
+/// crossbars.
+pub fn undominated(mut all: Vec<ReplicatedLayout>, cores: usize) -> Vec<ReplicatedLayout> {
+    all.sort_by(|a, b| {
         a.time_on(cores).total_cmp(&b.time_on(cores)).then(a.crossbars().cmp(&b.crossbars()))
     });
+    // For each count of lanes, the fewest crossbars of any quicker one with at most that many.
     let mut fewest_crossbars = vec![usize::MAX; cores + 2];
-    replicated_layouts.retain(|replicated| {
+    all.retain(|replicated| {
         let crossbars = replicated.crossbars();
         let with_more_lanes = &mut fewest_crossbars[replicated.lanes().min(cores + 1)..];
         let is_new = crossbars < with_more_lanes[0];
@@ -126,5 +129,5 @@ pub fn undominated(
         }
         is_new
     });
-    replicated_layouts
+    all
 }

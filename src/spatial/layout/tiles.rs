@@ -1,4 +1,12 @@
 //! Choosing the tile: the piece of a layer's result that one task makes.
+//!
+//! Large tiles fetch little input twice and need few messages. Small ones share out evenly, fit the
+//! scratchpad, and let the next layer start early. So for each even cut of the columns, the rows are cut
+//! to give every worker one tile in each wave, and the cut with the least penalty wins. If its task is too
+//! large, the count of waves is raised until it fits.
+//!
+//! A layer on the vector units is also free in its channels and in how many cores it uses. Each such choice
+//! gets its tile in the same way, and the estimator picks among them.
 
 use super::footprint;
 use crate::graph::{Shape, Window};
@@ -18,6 +26,7 @@ pub struct Partition {
     pub overlap: usize,
     /// And the rows.
     pub rows_beyond: usize,
+    /// The copies or the cores that take tiles in turn.
     pub workers: usize,
     /// About how many bands the image is made in, from the top down.
     pub waves: usize,
@@ -34,17 +43,22 @@ impl Partition {
     /// The tile with which the workers finish soonest.
     pub fn even_tile(self) -> Tile {
         let Self { shape, grain, workers, waves, channels, .. } = self;
+        assert!(
+            workers > 0 && waves > 0 && grain > 0,
+            "a partition has workers, waves and a grain"
+        );
         let candidates = even_sizes(shape.w.div_ceil(grain)).map(|grains| {
             let across = shape.w.div_ceil(grains * grain);
             let down = (workers * waves / (across * shape.n)).clamp(1, shape.h);
             let tile = Tile { rows: shape.h.div_ceil(down), columns: grains * grain, channels };
-            (self.badness(tile), tile)
+            (self.penalty(tile), tile)
         });
         candidates.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(self.smallest(), |(_, tile)| tile)
     }
 
-    /// `first`, or else the first tile of ever more waves, whose task is comfortably small. Failing
-    /// that, the smallest tile if it fits at all.
+    /// The first tile, from `first` on through ever more waves, of which several tasks fit
+    /// `capacity`. Failing that, the smallest tile if one task of it fits. `bytes` gives what a
+    /// task takes.
     pub fn fitting_tile(
         mut self,
         first: Tile,
@@ -70,19 +84,19 @@ impl Partition {
         Tile { rows: 1, columns: self.grain, channels: self.channels }
     }
 
-    fn badness(self, tile: Tile) -> f64 {
+    /// About the time that the workers take, in positions, raised for what holds up the next layer.
+    fn penalty(self, tile: Tile) -> f64 {
         let Window { y, x } = self.window;
         let tiling = Tiling { shape: self.shape, tile };
         let rounds = tiling.patches().div_ceil(self.workers) as f64;
         let halo = (y.span(tile.rows) * (x.span(tile.columns) + 2)) as f64;
-        let each = ((tile.rows + self.rows_beyond)
-            * (tile.columns + self.overlap).min(self.shape.w.max(tile.columns)))
-            as f64
-            + factors::WEIGHT_OF_HALO * halo / (y.stride * x.stride) as f64;
+        let columns = (tile.columns + self.overlap).min(self.shape.w.max(tile.columns));
+        let computed = ((tile.rows + self.rows_beyond) * columns) as f64;
+        let each = computed + factors::WEIGHT_OF_HALO * halo / (y.stride * x.stride) as f64;
         // Too few rounds mean tiles so large that the next layer cannot start early.
         let coarseness = (self.waves as f64 / rounds).max(1.0);
-        let straddled = (tiling.grid().columns as f64 / self.workers as f64).max(1.0);
-        let ragged = straddled.powf(factors::RAGGED_WAVES);
+        let tiles_per_worker = (tiling.grid().columns as f64 / self.workers as f64).max(1.0);
+        let ragged = tiles_per_worker.powf(factors::RAGGED_WAVES);
         rounds * each * coarseness.sqrt() * ragged
     }
 }
@@ -94,8 +108,9 @@ pub fn even_sizes(total: usize) -> impl Iterator<Item = usize> {
     })
 }
 
-struct Candidate {
+struct ScoredTile {
     timed: VectorTile,
+    /// Its task leaves too little of the scratchpad for others.
     is_cramped: bool,
     score: f64,
 }
@@ -113,10 +128,10 @@ pub fn vector_tile(
     for channels in channel_sizes(estimator, layer) {
         let blocks = layer.shape.c.div_ceil(channels);
         let mut last = None;
-        for crowd in std::iter::successors(Some(cores), |&n| (n > 1).then_some(n / 2)) {
+        for busy_cores in std::iter::successors(Some(cores), |&n| (n > 1).then_some(n / 2)) {
             let shape = layer.shape;
             let window = layer.window();
-            let workers = (crowd / blocks).max(1);
+            let workers = (busy_cores / blocks).max(1);
             let partition = Partition {
                 shape,
                 window,
@@ -128,28 +143,30 @@ pub fn vector_tile(
                 waves,
             };
             let first = partition.even_tile();
-            let is_new = last.replace(first) != Some(first);
-            let tile = is_new.then(|| partition.fitting_tile(first, estimator.capacity, bytes));
-            candidates.extend(tile.flatten().map(|tile| {
+            if last.replace(first) == Some(first) {
+                continue;
+            }
+            if let Some(tile) = partition.fitting_tile(first, estimator.capacity, bytes) {
                 let timed = VectorTile::timed(estimator, id, tile, cores, None);
                 let occupied = Tiling { shape, tile }.count().min(cores) as f64 / cores as f64;
                 let score = timed.time * (1.0 + estimator.weight_of_occupancy(id) * occupied);
                 let is_cramped = bytes(tile) > estimator.capacity / factors::TASKS_PER_SCRATCHPAD;
-                Candidate { timed, is_cramped, score }
-            }));
+                candidates.push(ScoredTile { timed, is_cramped, score });
+            }
         }
+        // Once every core has channels of its own, narrower tiles only add messages.
         if blocks >= cores && candidates.iter().any(|candidate| !candidate.is_cramped) {
             break;
         }
     }
-    let order = |a: &Candidate, b: &Candidate| {
+    let order = |a: &ScoredTile, b: &ScoredTile| {
         a.is_cramped.cmp(&b.is_cramped).then(a.score.total_cmp(&b.score))
     };
     candidates.into_iter().min_by(order).map(|best| best.timed)
 }
 
 impl VectorTile {
-    /// The source that is `local` needs no transfer.
+    /// With the tiles dealt to so many `cores`. The source that is `local` needs no transfer.
     pub fn timed(
         estimator: &Estimator,
         id: LayerId,

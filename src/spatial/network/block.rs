@@ -4,6 +4,7 @@ use crate::graph::Shape;
 use std::fmt;
 use std::ops::{Index, IndexMut, Range};
 
+/// An axis of a tensor. Every tensor has these four, and channels lie innermost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dim {
     Image,
@@ -28,8 +29,9 @@ pub struct Span {
     pub len: usize,
 }
 
-/// It may reach outside its tensor, into padding.
+/// A box of indices. It may reach outside its tensor, into padding.
 pub type Block = Axes<Span>;
+/// The indices of one element, or the step from one to another.
 pub type Point = Axes<isize>;
 
 /// The size of a block of one image.
@@ -189,6 +191,7 @@ impl Block {
         Axes { images: self.rows.len * rows, rows, columns, channels: 1 }
     }
 
+    /// In elements, of a point inside the block.
     pub fn offset_of(self, point: Point) -> usize {
         let strides = self.strides();
         Dim::ALL.iter().map(|&dim| (point[dim] - self[dim].start) as usize * strides[dim]).sum()
@@ -248,13 +251,15 @@ impl Tiling {
         self.patches() * self.grid().channels
     }
 
-    /// The tiles that cover the positions once.
+    /// A *patch* is the tiles of one place, with all their channels. This is the count of them.
     pub fn patches(self) -> usize {
         let grid = self.grid();
         grid.images * grid.rows * grid.columns
     }
 
+    /// The tile of this number. Those at the far edges may be smaller.
     pub fn block(self, mut index: usize) -> Block {
+        debug_assert!(index < self.count(), "the tiling has no tile {index}");
         let grid = self.grid();
         let whole = Axes::from(self.shape);
         let each = self.tile.sizes();

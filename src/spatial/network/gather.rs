@@ -1,26 +1,36 @@
 //! What a tile of a gather fetches, and how it picks its elements from that.
+//!
+//! A gather is any re-indexing, such as a transpose or a slice. The mesh moves blocks of a tensor, and a
+//! core has a strided copy, so a tile is made in two steps: fetch some blocks, and pick runs out of them.
+//!
+//! The tile's sources are first found as *lines*, evenly spaced points through an operand. The block around
+//! all the lines of an operand is fetched, unless it is mostly waste. Then it is halved along its outermost
+//! axis, and each half is treated in the same way. Each line becomes one pick from its block, and picks
+//! that continue one another are joined.
 
 use crate::graph::{IndexRule, Shape, StridedRun};
 use crate::spatial::{Axes, Block, Dim, Point, Read, Span};
 
 /// A tile fetches at most this many elements for each that it uses. Some waste is cheaper than
 /// many short transfers.
-pub const MOST_FETCHED: usize = 4;
+const MOST_FETCHED: usize = 4;
 
+/// The head of a layer that re-indexes its operands.
 #[derive(Debug, Clone)]
 pub struct Gather {
     rule: IndexRule,
     shape: Shape,
-    operands: Vec<Operand>,
+    operands: Vec<GatherOperand>,
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Operand {
+struct GatherOperand {
     /// The rule's index of its first element.
     base: usize,
     shape: Shape,
 }
 
+/// How one tile is made.
 #[derive(Debug, Default)]
 pub struct Picks {
     /// The blocks of one source are adjacent here, and lie end to end in one buffer.
@@ -61,7 +71,7 @@ impl Gather {
         let mut end = 0;
         let operand = |shape: Shape| {
             end += shape.elements();
-            Operand { base: end - shape.elements(), shape }
+            GatherOperand { base: end - shape.elements(), shape }
         };
         Self { rule, shape, operands: operands.map(operand).collect() }
     }
@@ -73,6 +83,7 @@ impl Gather {
         (self.operands.len().min(elements), fetched)
     }
 
+    /// For a tile of one image.
     pub fn picks(&self, tile: Block) -> Picks {
         let mut found = Picks::default();
         let mut lines = self.lines(tile, &mut found.picks);
@@ -81,6 +92,10 @@ impl Gather {
             found.cover(lines, buffer, &mut 0);
         }
         found.picks.sort_unstable_by_key(|pick| pick.to);
+        debug_assert!(
+            found.picks.windows(2).all(|pair| pair[0].to + pair[0].len == pair[1].to),
+            "the picks cover the tile once"
+        );
         found.picks.dedup_by(|next, kept| kept.absorb(*next));
         found
     }
@@ -90,8 +105,7 @@ impl Gather {
         let mut lines = Vec::<Line>::new();
         let mut to = 0;
         for positions in self.runs(tile) {
-            for stretch in self.rule.runs(positions) {
-                let StridedRun { source, stride, mut len } = stretch;
+            for StridedRun { source, stride, mut len } in self.rule.runs(positions) {
                 let Some(mut source) = source else {
                     zeros.push(Pick { to: to as u32, len: len as u32, from: None });
                     to += len;
@@ -99,7 +113,8 @@ impl Gather {
                 };
                 while len > 0 {
                     let line = self.line(to, source, stride, len);
-                    (to, len) = (to + line.len, len - line.len);
+                    to += line.len;
+                    len -= line.len;
                     source = source.wrapping_add_signed(stride * line.len as isize);
                     if !lines.last_mut().is_some_and(|last| last.absorb(line)) {
                         lines.push(line);
@@ -123,10 +138,11 @@ impl Gather {
         })
     }
 
-    /// The longest start of a stretch that is a line.
+    /// The longest line that starts a strided run of at most `most` elements. It ends where an axis
+    /// of the operand would wrap round.
     fn line(&self, to: usize, source: usize, stride: isize, most: usize) -> Line {
         let operand = self.operands.partition_point(|operand| operand.base <= source) - 1;
-        let Operand { base, shape } = self.operands[operand];
+        let GatherOperand { base, shape } = self.operands[operand];
         let start = point_at(shape, source - base);
         let second = (source - base).checked_add_signed(stride);
         let Some(second) = second.filter(|&second| most > 1 && second < shape.elements()) else {
@@ -135,14 +151,14 @@ impl Gather {
         let second = point_at(shape, second);
         let sizes = Axes::from(shape);
         let step = Point::from_fn(|dim| second[dim] - start[dim]);
-        let room = |dim: Dim| match step[dim] {
+        let most_along = |dim: Dim| match step[dim] {
             0 => most,
             1.. => (sizes[dim] - 1 - start[dim] as usize) / step[dim] as usize + 1,
             _ => start[dim] as usize / step[dim].unsigned_abs() + 1,
         };
         Line {
             to,
-            len: Dim::ALL.map(room).into_iter().fold(most, usize::min),
+            len: Dim::ALL.map(most_along).into_iter().fold(most, usize::min),
             operand,
             start,
             step,
@@ -164,7 +180,8 @@ fn point_at(shape: Shape, index: usize) -> Point {
 }
 
 impl Picks {
-    /// Fetches the block around `lines` if it wastes little, and otherwise halves it.
+    /// Fetches the block around `lines` if it wastes little, and otherwise halves it. `filled`
+    /// counts the elements that the buffer has so far.
     fn cover(&mut self, lines: &[Line], buffer: usize, filled: &mut usize) {
         let Some(block) = lines.iter().map(Line::bounds).reduce(Block::hull) else { return };
         let used: usize = lines.iter().map(|line| line.len).sum();
@@ -204,12 +221,16 @@ impl Pick {
                 let stride = if self.len == 1 { gap as i32 } else { own.stride };
                 let continues = gap == i64::from(stride) * i64::from(self.len)
                     && (next.len == 1 || from.stride == stride);
-                own.stride = if continues { stride } else { own.stride };
+                if continues {
+                    own.stride = stride;
+                }
                 continues
             }
             _ => false,
         };
-        self.len += if continues { next.len } else { 0 };
+        if continues {
+            self.len += next.len;
+        }
         continues
     }
 }

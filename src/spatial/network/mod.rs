@@ -1,4 +1,12 @@
 //! The graph as the chip sees it: layers, each one primitive with the vector work fused after it.
+//!
+//! A [`Layer`] is what gets cores and tiles. Its *head* is the primitive, such as a convolution, and its
+//! *tail* the element-wise steps that are applied to each tile while it is still on the core. Its operands
+//! are [`Source`]s: channels of earlier layers, side by side, so that a concatenation needs no layer.
+//!
+//! [`fuse`] builds the network, with [`weights`] to tell which layers can share crossbars,
+//! [`split_reduction`] for long reductions, and [`state`] for what stays between samples. [`block`] has
+//! the parts of a tensor, and [`gather`] what a tile of a re-indexing reads.
 
 pub mod block;
 pub mod fuse;
@@ -6,6 +14,8 @@ pub mod gather;
 mod print;
 pub mod split_reduction;
 pub mod state;
+#[cfg(test)]
+mod tests;
 pub mod weights;
 
 use super::{Axes, Block, Dim, Gather, Pick, Point, Span};
@@ -45,6 +55,7 @@ index_vec::define_index_type! {
 /// A side table with a value for each layer.
 pub type ByLayer<T> = IndexVec<LayerId, T>;
 
+/// A model, as layers.
 #[derive(Debug, Clone)]
 pub struct Network {
     /// Each after the layers that it reads.
@@ -59,6 +70,7 @@ pub struct Network {
     pub bits: u32,
 }
 
+/// An input or an output of the model, and where it lies.
 #[derive(Debug, Clone)]
 pub struct Port {
     pub view: View,
@@ -73,8 +85,8 @@ pub struct State {
     pub recall: LayerId,
 }
 
-/// A dense tensor in global memory. That of a cache is longer than what is loaded from it, which is
-/// its first entries, and than what is stored into it, which is its last.
+/// A dense tensor in global memory. A cache that is kept there has one for its input and its
+/// output: its first entries are loaded, and the new ones are stored after them.
 #[derive(Debug, Clone)]
 pub struct GlobalTensor {
     pub shape: Shape,
@@ -83,22 +95,28 @@ pub struct GlobalTensor {
     pub values: Option<Arc<[f64]>>,
 }
 
+/// One primitive, and the element-wise steps that are fused after it.
 #[derive(Debug, Clone)]
 pub struct Layer {
     pub name: String,
+    /// The model's nodes whose work it does.
     pub origins: Vec<String>,
     pub head: Head,
+    /// The type of the head's result, which the tail may narrow.
     pub head_element: Element,
     /// Applied to each tile as it is made. Its inputs are [`HEAD`] and indices into `sources`.
     pub tail: Expr,
     /// The head's operands, and then the tail's.
     pub sources: Vec<Source>,
+    /// How many of them are the head's.
     pub head_sources: usize,
     pub shape: Shape,
     pub element: Element,
+    /// The model's tensor that its result is, where it is one.
     pub value: Option<View>,
 }
 
+/// The primitive of a layer.
 #[derive(Debug, Clone)]
 pub enum Head {
     Load(GlobalId),
@@ -132,6 +150,7 @@ pub struct Source {
     pub parts: Vec<Part>,
 }
 
+/// Some channels of one layer, in a [`Source`].
 #[derive(Debug, Clone)]
 pub struct Part {
     pub layer: LayerId,
@@ -175,7 +194,8 @@ impl Network {
         layer.shape.elements() * self.bytes_of(layer.element)
     }
 
-    /// Only a program with state may find constants in its scratchpads.
+    /// Whether this constant may stay in the scratchpads between samples, and so need no load. Only
+    /// a program with state has a first run that could leave it there.
     pub fn may_be_resident(&self, global: GlobalId) -> bool {
         !self.states.is_empty() && self.globals[global].values.is_some()
     }
@@ -256,10 +276,12 @@ impl Layer {
         }
     }
 
+    /// The layers that it reads, once for each part.
     pub fn producers(&self) -> impl Iterator<Item = LayerId> {
         self.sources.iter().flat_map(|source| source.parts.iter().map(|part| part.layer))
     }
 
+    /// As reports name it.
     pub fn kind(&self) -> &'static str {
         match &self.head {
             Head::Load(_) => "load",
@@ -301,7 +323,8 @@ impl Layer {
         }
     }
 
-    /// Whether, after `done` steps of the tail, all that is left starts with a ReLU of the result.
+    /// Whether the step after the first `done` is a ReLU of the value so far, which no later step
+    /// reads. An `mvmul` can then apply it.
     pub fn relu_follows(&self, done: usize) -> bool {
         let so_far = done.checked_sub(1).map_or(Operand::Input(HEAD), Operand::Step);
         self.tail.steps[done..].split_first().is_some_and(|(first, rest)| {
@@ -369,6 +392,7 @@ impl Layer {
         })
     }
 
+    /// What the tail needs for `tile`. An axis of size 1 is broadcast.
     pub fn tail_reads(&self, tile: Block) -> impl Iterator<Item = Read> {
         (self.head_sources..self.sources.len()).map(move |source| {
             let from = Axes::from(self.sources[source].shape);
@@ -398,7 +422,7 @@ impl<'a> Convolution<'a> {
         &self.layer.sources[0]
     }
 
-    /// How its own weights lie in a chip's cells.
+    /// How its own weights lie in crossbars that hold the `widest` so.
     pub fn cells(self, widest: Cells) -> Cells {
         widest.holding(self.linear.weights.bits())
     }

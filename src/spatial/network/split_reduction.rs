@@ -1,4 +1,8 @@
 //! Long reductions, done in rounds so that cores share them and their steps fit a scratchpad.
+//!
+//! One task makes all of one result, so a global pool would fetch a whole image to one core. Instead a
+//! first round, a layer of its own, reduces short runs on many cores, and the original layer reduces those
+//! results. A reduction over more channels than a scratchpad holds is split in the same way.
 
 use crate::graph::{
     Axis, ChannelReduction, Element, Expr, Operand, PoolKind, Shape, Step, StepOp, Window,
@@ -32,10 +36,14 @@ fn pool_round(layer: &mut Layer, kind: PoolKind, mut rest: Window) -> Option<Lay
         x: shorten(&mut rest.x, &mut shape.w, layer.shape.w),
     };
     layer.head = Head::Pool(kind, rest);
-    (first != Window::POINT).then(|| round(layer, Head::Pool(kind, first), shape))
+    if first == Window::POINT {
+        return None;
+    }
+    Some(round(layer, Head::Pool(kind, first), shape))
 }
 
-/// Takes a first round off a long window that covers a whole axis of this `size`.
+/// Takes a first round off a long window that covers a whole axis, and gives its window. `rest` and
+/// `size` become those of what is left. Any other axis is left whole to the last round.
 fn shorten(rest: &mut Axis, size: &mut usize, outputs: usize) -> Axis {
     let is_whole = outputs == 1 && rest.dilation == 1 && rest.taps >= *size + rest.pad;
     if !is_whole || *size <= LONGEST_POOL {
@@ -62,6 +70,7 @@ fn channel_round(
     let span = channels.div_ceil(parts);
     let head = Head::ReduceChannels { reduction, span };
     let mut first = round(layer, head, Shape { c: parts, ..layer.shape });
+    // The last part is shorter, so a plain mean of the means would weigh it too much.
     if is_mean && !channels.is_multiple_of(span) {
         let weight = |part: std::ops::Range<usize>| (part.len() * parts) as f64 / channels as f64;
         first.tail.steps.push(Step {

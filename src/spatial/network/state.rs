@@ -1,12 +1,21 @@
-//! Which states stay in the scratchpads, and the room that they may take there.
+//! Which states stay in the scratchpads, and how much of each they may take.
+//!
+//! A state, such as a decoder's cache, is an output that is the next sample's input. In the scratchpads it
+//! needs no load or store, but tasks must still fit beside it. So a scratchpad is reckoned in twelfths:
+//! state may fill seven on average and eight at most, which leaves a task its third.
 
 use crate::graph::{Element, Graph, NodeId, StatePair, StatePorts};
+use crate::spatial::factors;
 
-/// A tile of state takes at most one such part of a scratchpad.
+/// A tile of state takes at most one of this many parts of a scratchpad.
 const PARTS: usize = 12;
-/// The parts that state may fill on average. Tiles go to the emptiest cores, so none holds more than
-/// one part over this, which leaves a task its comfortable third.
+/// The parts that state may fill on average. Tiles go to the emptiest cores, so none holds more
+/// than one part over this.
 const PARTS_FOR_STATE: usize = 7;
+const _: () = assert!(
+    PARTS_FOR_STATE + 1 + PARTS / factors::TASKS_PER_SCRATCHPAD <= PARTS,
+    "a task fits beside the most state"
+);
 
 /// How much of a model's state the scratchpads may keep.
 #[derive(Debug, Clone, Copy, Default)]
@@ -16,46 +25,54 @@ pub struct Keeping<'a> {
     pub cores: usize,
 }
 
-/// An aligned pair, and how it passes from one sample to the next.
+/// A state's input and output, and how it passes from one sample to the next.
 #[derive(Debug, Clone, Copy)]
-pub struct Lodging<'a> {
+pub struct StatePlacement<'a> {
     pub ports: StatePorts<'a>,
     /// For a cache, its new entries.
     pub appended: Option<NodeId>,
+    /// In the scratchpads. Otherwise it goes through global memory.
     pub is_kept: bool,
 }
 
 impl Keeping<'_> {
     /// In the model's order, each state that still finds room is kept.
-    pub fn choose<'a>(self, graph: &'a Graph, bits: u32, capacity: usize) -> Vec<Lodging<'a>> {
-        let mut room = self.cores.saturating_mul(room_on_a_core(capacity));
-        let lodging = |ports: StatePorts<'a>| {
-            let left = room.checked_sub(bytes_of(graph, ports.input.node, bits));
-            room = left.unwrap_or(room);
-            Lodging { ports, appended: graph.appended(ports), is_kept: left.is_some() }
+    pub fn choose<'a>(
+        self,
+        graph: &'a Graph,
+        bits: u32,
+        capacity: usize,
+    ) -> Vec<StatePlacement<'a>> {
+        let mut free_bytes = self.cores.saturating_mul(state_bytes_of_a_core(capacity));
+        let place = |ports: StatePorts<'a>| {
+            let left = free_bytes.checked_sub(bytes_of(graph, ports.input.node, bits));
+            free_bytes = left.unwrap_or(free_bytes);
+            StatePlacement { ports, appended: graph.appended(ports), is_kept: left.is_some() }
         };
-        self.pairs.iter().filter_map(|pair| graph.state_ports(pair)).map(lodging).collect()
+        self.pairs.iter().filter_map(|pair| graph.state_ports(pair)).map(place).collect()
     }
 }
 
 /// The cores that hold this much state.
 pub fn cores_for(bytes: usize, capacity: usize) -> usize {
-    bytes.div_ceil(room_on_a_core(capacity).max(1))
+    bytes.div_ceil(state_bytes_of_a_core(capacity).max(1))
 }
 
 /// What state and resident constants together may take of one scratchpad.
 pub fn most_lasting(capacity: usize) -> usize {
-    room_on_a_core(capacity) + largest_tile(capacity)
+    state_bytes_of_a_core(capacity) + largest_tile(capacity)
 }
 
+/// In bytes, of a state.
 pub fn largest_tile(capacity: usize) -> usize {
     capacity / PARTS
 }
 
-fn room_on_a_core(capacity: usize) -> usize {
+fn state_bytes_of_a_core(capacity: usize) -> usize {
     largest_tile(capacity) * PARTS_FOR_STATE
 }
 
+/// Of a node's result, where a real element has this many bits.
 pub fn bytes_of(graph: &Graph, node: NodeId, bits: u32) -> usize {
     let bits = match graph[node].element {
         Element::Real => bits,

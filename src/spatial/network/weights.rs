@@ -1,4 +1,7 @@
-//! Tells which layers have the same weights.
+//! Tells which layers have the same weights, and so can share crossbars.
+//!
+//! Weights are compared by value, since quantization and some exporters copy them for each use. To keep
+//! that cheap, they are first hashed by their shape and their leading bytes.
 
 use crate::graph::{Axis, Element, Linear, Shape, Weights, Window};
 use crate::spatial::WeightId;
@@ -7,10 +10,10 @@ use rustc_hash::FxHashMap;
 /// Leading bytes that tell most weights apart without a comparison.
 const SAMPLE_BYTES: usize = 256;
 
-/// Weights are compared by value, since quantization and some exporters copy them for each use.
+/// Gives equal weights one id. Ids count from 0 in the order of first use.
 #[derive(Default)]
-pub struct Identities {
-    known: FxHashMap<WeightKey, Vec<Known>>,
+pub struct WeightIds {
+    known: FxHashMap<WeightKey, Vec<KnownWeights>>,
     count: usize,
 }
 
@@ -25,12 +28,12 @@ struct WeightKey {
     sample: Vec<u8>,
 }
 
-struct Known {
+struct KnownWeights {
     weights: Weights,
     id: WeightId,
 }
 
-impl Identities {
+impl WeightIds {
     pub fn of(
         &mut self,
         linear: &Linear,
@@ -41,7 +44,7 @@ impl Identities {
         let Window { y, x } = linear.window;
         let sizes = [output.c, input.c / linear.groups, y.taps, x.taps];
         let weights = linear.weights.trimmed(sizes);
-        let likeness = WeightKey {
+        let key = WeightKey {
             window: Window { y: Axis { pad: 0, ..y }, x: Axis { pad: 0, ..x } },
             groups: linear.groups,
             inputs: input.c,
@@ -49,13 +52,13 @@ impl Identities {
             element,
             sample: weights.bytes.iter().take(SAMPLE_BYTES).copied().collect(),
         };
-        let alike = self.known.entry(likeness).or_default();
+        let alike = self.known.entry(key).or_default();
         if let Some(known) = alike.iter().find(|known| known.weights == weights) {
             return known.id;
         }
         let id = WeightId::new(self.count);
         self.count += 1;
-        alike.push(Known { weights, id });
+        alike.push(KnownWeights { weights, id });
         id
     }
 }

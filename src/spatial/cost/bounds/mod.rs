@@ -1,24 +1,38 @@
 //! Lower bounds on the latency of a network on a chip, whatever its mapping.
+//!
+//! They tell a user how far a mapping is from the best that the chip allows, and which resource to enlarge.
+//! Each looks at one limit and takes all else to be free, so the largest is the strongest. They use the
+//! simulator's prices and no fitted factor.
+//!
+//! - [`throughput`]: the least work that one kind of resource must do, shared evenly among all of its kind.
+//! - [`dependencies`]: instructions that must follow one another, however many cores there are.
+//! - [`links`]: the data that must cross the mesh.
 
-mod chains;
+mod dependencies;
 mod links;
-mod work;
+#[cfg(test)]
+mod tests;
+mod throughput;
 
 use crate::graph::{Axis, Element, Window};
 use crate::spatial::{Convolution, Head, Layer, Network};
-use pimc_target::{Costs, Operation, Phases, Route, Target, Widths};
-use work::Resource;
+use pimc_target::{Cells, Core, Costs, Operation, Phases, Target, Widths};
+use throughput::Resource;
 
+/// A latency that no mapping beats.
 #[derive(Debug, Clone, Copy)]
 pub struct Bound {
+    /// What limits it, as the report says.
     pub name: &'static str,
     pub latency_ns: f64,
+    /// What it takes to be free, in words.
     pub assumes: &'static str,
 }
 
+/// In the order in which the report lists them.
 pub fn lower_bounds(network: &Network, target: &Target) -> Vec<Bound> {
-    let meter = Meter { network, target, costs: target.plain_core().costs() };
-    let global = |layer| meter.global_port(layer, network.result_bytes(layer));
+    let workload = Workload { network, target };
+    let global = |layer| workload.global_port(layer, network.result_bytes(layer));
     let bound = |name, latency_ns, assumes| Bound { name, latency_ns, assumes };
     vec![
         bound(
@@ -28,40 +42,40 @@ pub fn lower_bounds(network: &Network, target: &Target) -> Vec<Bound> {
         ),
         bound(
             "scratchpad ports",
-            meter.evenly_loaded(Resource::Ports),
+            workload.throughput_bound(Resource::Ports),
             "all cores are evenly loaded with crossbar and vector work; each layer has its cheapest \
              unfolding, with a shift of up to 8; transfers, gathers, and a crossbar layer's bias \
              and ReLU are free",
         ),
         bound(
             "dependent layers",
-            meter.longest_chain(),
+            workload.longest_chain(),
             "one element passes down the longest chain of instructions, with sums in a tree and no waiting",
         ),
         bound(
             "crossbars",
-            meter.evenly_loaded(Resource::Crossbars),
+            workload.throughput_bound(Resource::Crossbars),
             "every crossbar of the chip multiplies all the time, in the unfolding that fills it best",
         ),
         bound(
             "vector units",
-            meter.evenly_loaded(Resource::VectorUnits),
+            workload.throughput_bound(Resource::VectorUnits),
             "every vector unit works all the time, on long vectors, and never waits for the port",
         ),
         bound(
             "reorder buffers",
-            meter.evenly_loaded(Resource::ReorderBuffers),
+            workload.throughput_bound(Resource::ReorderBuffers),
             "every core always has rob_size instructions at work, and transfers are free",
         ),
         bound(
             "links",
-            meter.links(),
+            workload.links(),
             "only layers too large for one core send anything, all cores send evenly, and every \
              message takes the quickest route",
         ),
         bound(
             "input load and what follows",
-            meter.after_loading(),
+            workload.after_loading(),
             "the inputs cross the global-memory port in the best order, and the last element of \
              each then passes down its longest chain",
         ),
@@ -70,47 +84,65 @@ pub fn lower_bounds(network: &Network, target: &Target) -> Vec<Bound> {
 
 /// The least time that one core would take, if it had room for the network.
 pub fn core_work(network: &Network, target: &Target) -> f64 {
-    let meter = Meter { network, target, costs: target.plain_core().costs() };
+    let workload = Workload { network, target };
     let resources = [Resource::Ports, Resource::VectorUnits, Resource::ReorderBuffers];
-    resources.map(|resource| meter.evenly_loaded(resource)).into_iter().fold(0.0, f64::max)
-        * meter.cores()
+    resources.map(|resource| workload.throughput_bound(resource)).into_iter().fold(0.0, f64::max)
+        * workload.cores()
 }
 
-struct Meter<'a> {
+/// A network, and the chip that is to run it.
+struct Workload<'a> {
     network: &'a Network,
     target: &'a Target,
-    costs: &'a Costs,
 }
 
-impl Meter<'_> {
+impl Workload<'_> {
     fn cores(&self) -> f64 {
         self.target.core_count() as f64
     }
 
+    /// The mean over all cores.
+    fn per_core(&self, count: impl Fn(&Core) -> usize) -> f64 {
+        self.target.cores().map(|(_, core)| count(core)).sum::<usize>() as f64 / self.cores()
+    }
+
+    /// An operation is priced before it has a core, and so on the plain one.
+    fn costs(&self) -> &Costs {
+        self.target.plain_core().costs()
+    }
+
+    fn cells(&self) -> Cells {
+        self.target.plain_core().cells()
+    }
+
+    /// The time of so many of a layer's bytes on the global-memory port, if it loads or stores.
     fn global_port(&self, layer: &Layer, bytes: usize) -> f64 {
-        let route = Route::default();
+        let shared = self.target.shared_costs();
         match layer.head {
             Head::Load(global) if self.network.may_be_resident(global) => 0.0,
-            Head::Load(_) => self.costs.phases(Operation::Load { bytes, route }).compute.ns(),
-            Head::Store(_) => self.costs.phases(Operation::Store { bytes, route }).compute.ns(),
+            Head::Load(_) => shared.read_global(bytes as u64).time().ns(),
+            Head::Store(_) => shared.write_global(bytes as u64).time().ns(),
             _ => 0.0,
         }
     }
 
     fn mvmul(&self, conv: Convolution, crossbars: usize) -> Phases {
-        self.costs.phases(conv.mvmul(self.network, self.target.plain_core().cells(), crossbars))
+        self.costs().phases(conv.mvmul(self.network, self.cells(), crossbars))
     }
 
-    fn pass(&self, operands: usize, len: usize, element: Element) -> Phases {
+    fn elementwise(&self, operands: usize, len: usize, element: Element) -> Phases {
         let widths = Widths::both(self.network.bits_of(element));
-        self.costs.phases(Operation::Elementwise { operands, len, widths })
+        self.costs().phases(Operation::Elementwise { operands, len, widths })
     }
 }
 
-/// The count of the tail's first steps that crossbars can do.
-fn free_steps(layer: &Layer) -> usize {
+/// How many of the tail's first steps crossbars can do for nothing: a bias, and a ReLU.
+fn steps_on_crossbars(layer: &Layer) -> usize {
+    if layer.convolution().is_none() {
+        return 0;
+    }
     let bias = usize::from(layer.bias().is_some());
-    layer.convolution().map_or(0, |_| bias + usize::from(layer.relu_follows(bias)))
+    bias + usize::from(layer.relu_follows(bias))
 }
 
 /// The fewest taps of any of a layer's windows that are not on padding.

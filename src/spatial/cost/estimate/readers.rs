@@ -1,12 +1,13 @@
-//! What its readers ask of each layer.
+//! What its readers ask of each layer: how often, and how soon.
 
 use crate::spatial::cost::factors;
 use crate::spatial::{ByLayer, Head, LayerId, Network};
 
+/// What bears on the cost of a layer, of those that read it.
 pub struct Readers {
     /// About how often each element of the result is sent.
     pub sends: f64,
-    /// By how many layers the result is ahead of its first reader's other operands.
+    /// How many layers deeper than it its first reader is, less one: the time that it has to spare.
     pub slack: usize,
 }
 

@@ -1,53 +1,62 @@
 //! Turns the graph into layers: views disappear, and element-wise work joins the layer before it.
+//!
+//! A layer's result is sent over the mesh and buffered, so the fewer layers the better. An element-wise
+//! node becomes the tail of one of its operands, its *host*, if that has the same shape, is read by nothing
+//! else, and is no output. Its other operands become further sources of that layer. Of several hosts the
+//! deepest is taken, since the others are ready sooner and will not be waited for.
+//!
+//! The nodes are then visited in order. A host is skipped, and built when its tail is reached, by when all
+//! the tail's operands are layers. Each node leaves a [`Source`] for its readers, and a concatenation
+//! leaves only that. [`ports`] adds the layers that load, store and keep state.
 
 mod ports;
 
 use super::state::Keeping;
-use super::weights::Identities;
-use super::{
-    GlobalId, GlobalTensor, HEAD, Head, Layer, Network, Part, Source, split_reduction as rounds,
-};
+use super::weights::WeightIds;
+use super::{GlobalId, GlobalTensor, HEAD, Head, Layer, Network, Part, Source, split_reduction};
 use crate::graph::{Expr, Graph, Linear, Node, NodeId, Op, Operand, Step, StepOp};
 use crate::spatial::{ByLayer, Gather, Span};
 use index_vec::IndexVec;
-use ports::{Exit, exits};
+use ports::{Output, outputs};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// `capacity` is the bytes of a scratchpad. A reduction that is too long for it takes rounds.
+/// `bits` is the width of a real element. `capacity` is the bytes of a scratchpad: a reduction that
+/// is too long for it becomes several layers.
 pub fn network(graph: &Graph, bits: u32, capacity: usize, keeping: Keeping) -> Network {
     network_with_nodes(graph, bits, capacity, keeping).0
 }
 
-/// Also gives, for each layer but those that keep a state, the node whose result it works towards
-/// or stores.
+/// Also gives the node that each layer computes, computes a part of, or stores. The last layers,
+/// which update states, have none.
 pub fn network_with_nodes(
     graph: &Graph,
     bits: u32,
     capacity: usize,
     keeping: Keeping,
 ) -> (Network, ByLayer<NodeId>) {
-    let exits = exits(graph, &keeping.choose(graph, bits, capacity));
-    let order = live_nodes(graph, &exits);
-    let mut exits_of = FxHashMap::<NodeId, Vec<Exit>>::default();
-    exits.iter().for_each(|exit| exits_of.entry(exit.node).or_default().push(*exit));
-    let host_of = fusions(graph, &order, &exits_of);
+    let outputs = outputs(graph, &keeping.choose(graph, bits, capacity));
+    let order = live_nodes(graph, &outputs);
+    let mut outputs_of = FxHashMap::<NodeId, Vec<Output>>::default();
+    outputs.iter().for_each(|output| outputs_of.entry(output.node).or_default().push(*output));
+    let host_of = hosts(graph, &order, &outputs_of);
     let fused: FxHashSet<NodeId> = host_of.values().copied().collect();
-    let mut builder = Builder::new(graph, bits, capacity, &exits);
+    let mut builder = NetworkBuilder::new(graph, bits, capacity, &outputs);
     let mut nodes = ByLayer::new();
     for &id in order.iter().filter(|id| !fused.contains(id)) {
         builder.add(id, host_of.get(&id).copied());
-        exits_of.get(&id).into_iter().flatten().for_each(|exit| builder.store(exit));
+        outputs_of.get(&id).into_iter().flatten().for_each(|output| builder.store(output));
         nodes.resize(builder.network.layers.len(), id);
     }
     // A state is overwritten after all that reads it.
-    exits.iter().for_each(|exit| builder.finish(exit));
+    outputs.iter().for_each(|output| builder.finish(output));
     (builder.network, nodes)
 }
 
-fn live_nodes(graph: &Graph, exits: &[Exit]) -> Vec<NodeId> {
-    let mut live: FxHashSet<NodeId> = exits.iter().flat_map(Exit::needs).collect();
+/// Those that some output needs, operands first.
+fn live_nodes(graph: &Graph, outputs: &[Output]) -> Vec<NodeId> {
+    let mut live: FxHashSet<NodeId> = outputs.iter().flat_map(Output::needs).collect();
     let mut order = graph.order();
     for id in order.iter().rev() {
         if live.contains(id) {
@@ -58,12 +67,11 @@ fn live_nodes(graph: &Graph, exits: &[Exit]) -> Vec<NodeId> {
     order
 }
 
-/// For each element-wise node that can be fused, the operand that it joins: the deepest one,
-/// since the others are ready sooner.
-fn fusions(
+/// For each element-wise node that can be fused, the operand whose tail it becomes.
+fn hosts(
     graph: &Graph,
     order: &[NodeId],
-    exits_of: &FxHashMap<NodeId, Vec<Exit>>,
+    outputs_of: &FxHashMap<NodeId, Vec<Output>>,
 ) -> FxHashMap<NodeId, NodeId> {
     let mut readers = vec![0; graph.id_bound()];
     for &id in order {
@@ -79,7 +87,7 @@ fn fusions(
             let node = &graph[operand];
             matches!(node.op, Op::Linear(_) | Op::Pool(..) | Op::ReduceChannels(_) | Op::Product)
                 && node.shape == graph[id].shape
-                && !exits_of.contains_key(&operand)
+                && !outputs_of.contains_key(&operand)
                 && readers[operand.index()] == 1
         };
         if matches!(graph[id].op, Op::Map(_)) {
@@ -90,22 +98,24 @@ fn fusions(
     host_of
 }
 
-struct Builder<'a> {
+struct NetworkBuilder<'a> {
     graph: &'a Graph,
     capacity: usize,
     network: Network,
+    /// Where the result of each node so far can be read.
     sources: FxHashMap<NodeId, Source>,
-    /// The heads that bring the inputs, and where each output has been stored.
+    /// The head that brings each input.
     inputs: FxHashMap<NodeId, Head>,
+    /// Where each output is stored.
     stored: FxHashMap<NodeId, GlobalId>,
-    /// What is to be kept of each state's output.
-    detached: FxHashMap<NodeId, Source>,
+    /// What each kept state will be overwritten with.
+    next_states: FxHashMap<NodeId, Source>,
     names: FxHashSet<String>,
-    weights: Identities,
+    weights: WeightIds,
 }
 
-impl<'a> Builder<'a> {
-    fn new(graph: &'a Graph, bits: u32, capacity: usize, exits: &[Exit]) -> Self {
+impl<'a> NetworkBuilder<'a> {
+    fn new(graph: &'a Graph, bits: u32, capacity: usize, outputs: &[Output]) -> Self {
         let network = Network {
             layers: IndexVec::new(),
             globals: IndexVec::new(),
@@ -122,22 +132,23 @@ impl<'a> Builder<'a> {
             sources: FxHashMap::default(),
             inputs: FxHashMap::default(),
             stored: FxHashMap::default(),
-            detached: FxHashMap::default(),
+            next_states: FxHashMap::default(),
             names: FxHashSet::default(),
-            weights: Identities::default(),
+            weights: WeightIds::default(),
         };
-        graph.inputs.iter().for_each(|port| builder.enter(port, exits));
+        graph.inputs.iter().for_each(|port| builder.add_input(port, outputs));
         builder
     }
 
-    /// `host` is the node that `id` is the tail of.
+    /// Adds the layers of a node, which is the tail of `host` if there is one.
     fn add(&mut self, id: NodeId, host: Option<NodeId>) {
         let source = match &self.graph[id].op {
             Op::Concat(ranges) => self.concat(id, ranges),
             _ => {
                 let mut layer = self.layer(host.unwrap_or(id));
                 self.append_tail(&mut layer, id, host);
-                while let Some(round) = rounds::split_off(&mut layer, &self.network, self.capacity)
+                while let Some(round) =
+                    split_reduction::split_off(&mut layer, &self.network, self.capacity)
                 {
                     layer.sources[0] = self.push(round);
                 }
@@ -163,6 +174,7 @@ impl<'a> Builder<'a> {
                 at += channels.len;
             }
         }
+        debug_assert_eq!(at, self.graph[id].shape.c, "the parts cover the channels");
         Source { shape: self.graph[id].shape, element: self.graph[id].element, parts }
     }
 
@@ -193,6 +205,7 @@ impl<'a> Builder<'a> {
         Layer { tail, ..bare_layer(node, head, sources) }
     }
 
+    /// Adds the steps of an element-wise node to a layer's tail, and its operands to the sources.
     fn append_tail(&self, layer: &mut Layer, id: NodeId, host: Option<NodeId>) {
         let node = &self.graph[id];
         let Op::Map(expr) = &node.op else { return };
@@ -222,9 +235,11 @@ impl<'a> Builder<'a> {
         if host.is_some() {
             layer.origins.extend(node.origins.iter().cloned());
         }
-        (layer.element, layer.value) = (node.element, node.value.clone());
+        layer.element = node.element;
+        layer.value = node.value.clone();
     }
 
+    /// Adds a finished layer under a name of its own, and gives its whole result.
     fn push(&mut self, mut layer: Layer) -> Source {
         let stem = layer.name.clone();
         for suffix in 2.. {
@@ -234,6 +249,10 @@ impl<'a> Builder<'a> {
             layer.name = format!("{stem}.{suffix}");
         }
         let Network { layers, users, states, .. } = &mut self.network;
+        debug_assert!(
+            layer.producers().all(|id| id < layers.next_idx()),
+            "a layer follows its producers"
+        );
         if let Head::ReadState(state) = layer.head {
             states[state].recall = layers.next_idx();
         }

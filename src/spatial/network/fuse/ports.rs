@@ -1,71 +1,81 @@
 //! How the graph's inputs enter and its outputs leave: through global memory, or as a state.
 
-use super::{Builder, bare_layer};
+use super::{NetworkBuilder, bare_layer};
 use crate::graph::{Graph, IndexRule, NodeId, Port, View};
-use crate::spatial::network::state::Lodging;
+use crate::spatial::network::state::StatePlacement;
 use crate::spatial::network::{self, Head, Layer, Part, Source, State};
 use crate::spatial::{Axes, Gather, LayerId, Point};
 
+/// An output of the graph, and where it goes.
 #[derive(Clone, Copy)]
-pub(super) struct Exit<'a> {
+pub(super) struct Output<'a> {
     pub port: &'a Port,
     /// What must be computed for it. For a cache, that is only the new entries.
     pub node: NodeId,
-    pub route: Route<'a>,
+    pub destination: Destination<'a>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Route<'a> {
+pub(super) enum Destination<'a> {
+    /// A tensor of its own in global memory.
     Store,
-    /// Into the tensor of global memory that this input is the start of.
+    /// The end of a cache in global memory, whose start is this input.
     Append(&'a Port),
-    Keep(Lodging<'a>),
+    /// The scratchpads, as a state.
+    Scratchpad(StatePlacement<'a>),
 }
 
-pub(super) fn exits<'a>(graph: &'a Graph, lodgings: &[Lodging<'a>]) -> Vec<Exit<'a>> {
-    let exit = |port: &'a Port| {
-        let own = lodgings.iter().find(|one| one.ports.output.view.name == port.view.name);
-        let route = match own {
-            Some(own) if own.is_kept => Route::Keep(*own),
-            Some(own) if own.appended.is_some() => Route::Append(own.ports.input),
-            _ => Route::Store,
+pub(super) fn outputs<'a>(graph: &'a Graph, states: &[StatePlacement<'a>]) -> Vec<Output<'a>> {
+    let output = |port: &'a Port| {
+        let own = states.iter().find(|one| one.ports.output.view.name == port.view.name);
+        let destination = match own {
+            Some(own) if own.is_kept => Destination::Scratchpad(*own),
+            Some(own) if own.appended.is_some() => Destination::Append(own.ports.input),
+            _ => Destination::Store,
         };
-        Exit { port, node: own.and_then(|own| own.appended).unwrap_or(port.node), route }
+        Output { port, node: own.and_then(|own| own.appended).unwrap_or(port.node), destination }
     };
-    graph.outputs.iter().map(exit).collect()
+    graph.outputs.iter().map(output).collect()
 }
 
-impl Exit<'_> {
+impl Output<'_> {
     /// The input whose place it shares.
     pub fn input(&self) -> Option<&Port> {
-        match self.route {
-            Route::Store => None,
-            Route::Append(input) => Some(input),
-            Route::Keep(own) => Some(own.ports.input),
+        match self.destination {
+            Destination::Store => None,
+            Destination::Append(input) => Some(input),
+            Destination::Scratchpad(own) => Some(own.ports.input),
         }
     }
 
     /// The nodes that must become layers for it.
-    pub fn needs(&self) -> impl Iterator<Item = NodeId> {
-        let state = self.input().filter(|_| matches!(self.route, Route::Keep(_)));
-        state.map(|input| input.node).into_iter().chain([self.node])
+    pub fn needs(&self) -> Vec<NodeId> {
+        let mut nodes = vec![self.node];
+        if let Destination::Scratchpad(state) = self.destination {
+            nodes.push(state.ports.input.node);
+        }
+        nodes
     }
 }
 
-impl Builder<'_> {
-    pub(super) fn enter(&mut self, port: &Port, exits: &[Exit]) {
-        let exit =
-            exits.iter().find(|exit| exit.input().is_some_and(|input| input.node == port.node));
-        let head = match exit {
-            Some(Exit { route: Route::Keep(_), .. }) => {
+impl NetworkBuilder<'_> {
+    /// Decides how an input arrives. Its layer is added when its node is reached.
+    pub(super) fn add_input(&mut self, port: &Port, outputs: &[Output]) {
+        let output = outputs
+            .iter()
+            .find(|output| output.input().is_some_and(|input| input.node == port.node));
+        let head = match output {
+            Some(Output { destination: Destination::Scratchpad(_), .. }) => {
                 let state = State { view: port.view.clone(), recall: LayerId::new(0) };
                 Head::ReadState(self.network.states.push(state))
             }
             _ => {
                 // A cache is the start of its own output.
-                let whole = exit.map_or(port, |exit| exit.port);
+                let whole = output.map_or(port, |output| output.port);
                 let global = self.global(whole.node, None);
-                self.stored.extend(exit.map(|_| (whole.node, global)));
+                if output.is_some() {
+                    self.stored.insert(whole.node, global);
+                }
                 let view = View { strides: whole.view.strides.clone(), ..port.view.clone() };
                 self.network.inputs.push(network::Port { view, global });
                 Head::Load(global)
@@ -74,20 +84,21 @@ impl Builder<'_> {
         self.inputs.insert(port.node, head);
     }
 
-    /// Ports that hold the same node share one store.
-    pub(super) fn store(&mut self, &Exit { port, node, route }: &Exit) {
-        let global = match (route, self.stored.get(&port.node)) {
-            (Route::Append(_), Some(&cache)) => cache,
-            (Route::Store, None) => self.global(node, None),
-            (Route::Keep(_), _) => return self.detach(node),
+    /// Adds the layer that stores an output. Ports that hold the same node share one.
+    pub(super) fn store(&mut self, &Output { port, node, destination }: &Output) {
+        let global = match (destination, self.stored.get(&port.node)) {
+            (Destination::Append(_), Some(&cache)) => cache,
+            (Destination::Store, None) => self.global(node, None),
+            (Destination::Scratchpad(_), _) => return self.copy_if_view_of_state(node),
             _ => return,
         };
         self.stored.insert(port.node, global);
-        self.leave(port, node, Head::Store(global), vec![self.sources[&node].clone()]);
+        self.add_output_layer(port, node, Head::Store(global), vec![self.sources[&node].clone()]);
     }
 
-    /// A view of a state would change when that is overwritten, so what is kept of it is copied first.
-    fn detach(&mut self, id: NodeId) {
+    /// Notes the next value of a state. If that is only a view of some state, it would change when
+    /// that one is overwritten, so it is copied first.
+    fn copy_if_view_of_state(&mut self, id: NodeId) {
         let source = &self.sources[&id];
         let node = &self.graph[id];
         let is_state = |part: &Part| matches!(self.network[part.layer].head, Head::ReadState(_));
@@ -101,31 +112,30 @@ impl Builder<'_> {
             let layer = bare_layer(node, Head::Gather(copy.into()), vec![next]);
             next = self.push(Layer { name: format!("{}.copy", node.name), value: None, ..layer });
         }
-        self.detached.insert(id, next);
+        self.next_states.insert(id, next);
     }
 
     /// Lists an output among the ports, or else adds the layer that keeps it.
-    pub(super) fn finish(&mut self, &Exit { port, node, route }: &Exit) {
-        let Route::Keep(Lodging { ports, appended, .. }) = route else {
+    pub(super) fn finish(&mut self, &Output { port, node, destination }: &Output) {
+        let Destination::Scratchpad(StatePlacement { ports, appended, .. }) = destination else {
             return self
                 .network
                 .outputs
                 .push(network::Port { view: port.view.clone(), global: self.stored[&port.node] });
         };
-        let (past, Head::ReadState(state)) =
-            (ports.input.node, self.inputs[&ports.input.node].clone())
-        else {
-            unreachable!("a kept input is recalled");
+        let past = ports.input.node;
+        let Head::ReadState(state) = self.inputs[&past] else {
+            unreachable!("a kept input is a state");
         };
         let [kept, whole] = [past, port.node].map(|id| Axes::from(self.graph[id].shape));
         let dropped = Point::from_fn(|dim| (whole[dim] - kept[dim]) as isize);
         let old = appended.map(|_| self.sources[&past].clone());
-        let sources = old.into_iter().chain([self.detached[&node].clone()]).collect();
-        self.leave(port, past, Head::WriteState { state, dropped }, sources);
+        let sources = old.into_iter().chain([self.next_states[&node].clone()]).collect();
+        self.add_output_layer(port, past, Head::WriteState { state, dropped }, sources);
     }
 
     /// Adds the layer by which `port` leaves, which has the shape of the node `like`.
-    fn leave(&mut self, port: &Port, like: NodeId, head: Head, sources: Vec<Source>) {
+    fn add_output_layer(&mut self, port: &Port, like: NodeId, head: Head, sources: Vec<Source>) {
         let layer = bare_layer(&self.graph[like], head, sources);
         self.push(Layer {
             name: format!("{}.store", port.view.name),

@@ -1,16 +1,22 @@
 //! Bounds from instructions that must follow one another.
+//!
+//! With cores enough for every element to have its own, an element must still pass through each layer on
+//! its way: one `mvmul`, a tree of additions, and each step of the tail. The longest such path is one
+//! bound. The other starts from the global-memory port: the input's last element cannot start on its
+//! path until all the others have been loaded.
 
-use super::{Meter, fewest_taps, free_steps};
+use super::{Workload, fewest_taps, steps_on_crossbars};
 use crate::graph::{Axis, ChannelReduction, Operand, Window};
 use crate::spatial::{ByLayer, HEAD, Head, Layer, Source};
 
 /// An input's time on the global-memory port, and the least time from there to the end.
 struct Load {
     port: f64,
-    following: f64,
+    time_after: f64,
 }
 
-impl Meter<'_> {
+impl Workload<'_> {
+    /// The longest path of one element through the network.
     pub(super) fn longest_chain(&self) -> f64 {
         let mut finish = ByLayer::<f64>::new();
         for layer in &self.network.layers {
@@ -28,50 +34,51 @@ impl Meter<'_> {
         finish.into_iter().fold(0.0, f64::max)
     }
 
-    /// The input with the most to follow it is best loaded first.
+    /// The inputs share one port, and it is best to load first the one with the most time after it.
     pub(super) fn after_loading(&self) -> f64 {
-        let layers = self.network.layers.iter().zip(self.following());
+        let layers = self.network.layers.iter().zip(self.time_after());
         let mut loads: Vec<Load> = layers
             .filter(|(layer, _)| matches!(layer.head, Head::Load(_)))
-            .map(|(layer, following)| Load {
+            .map(|(layer, time_after)| Load {
                 port: self.global_port(layer, self.network.result_bytes(layer)),
-                following,
+                time_after,
             })
             .collect();
-        loads.sort_by(|a, b| b.following.total_cmp(&a.following));
+        loads.sort_by(|a, b| b.time_after.total_cmp(&a.time_after));
         let ends = loads.iter().scan(0.0, |loaded, load| {
             *loaded += load.port;
-            Some(*loaded + load.following)
+            Some(*loaded + load.time_after)
         });
         ends.fold(0.0, f64::max)
     }
 
     /// For each layer, the time that must follow whichever of its elements is made last.
-    fn following(&self) -> ByLayer<f64> {
+    fn time_after(&self) -> ByLayer<f64> {
         let network = self.network;
-        let mut following: ByLayer<f64> = network.ids().map(|_| 0.0).collect();
+        let mut time_after: ByLayer<f64> = network.ids().map(|_| 0.0).collect();
         for id in network.ids().rev() {
             let layer = &network[id];
-            let later = following[id];
+            let later = time_after[id];
             for (nth, source) in layer.sources.iter().enumerate() {
-                let rest = match nth < layer.head_sources {
-                    true if reads_every_element(layer) => self.head_step(layer) + later,
-                    true => continue,
-                    false => later,
-                };
+                let is_of_head = nth < layer.head_sources;
+                if is_of_head && !reads_every_element(layer) {
+                    // The last element may be one that the layer skips.
+                    continue;
+                }
+                let rest = if is_of_head { self.head_step(layer) + later } else { later };
                 for part in &source.parts {
                     if part.channels.len() == network[part.layer].shape.c {
-                        following[part.layer] = following[part.layer].max(rest);
+                        time_after[part.layer] = time_after[part.layer].max(rest);
                     }
                 }
             }
         }
-        following
+        time_after
     }
 
     /// The one instruction that the last of a head's operands must still pass through.
     fn head_step(&self, layer: &Layer) -> f64 {
-        let step = self.pass(1, 1, layer.head_element).total().ns();
+        let step = self.elementwise(1, 1, layer.head_element).total().ns();
         match (layer.convolution(), &layer.head) {
             (Some(conv), _) if layer.is_depthwise() => self.mvmul(conv, 1).total().ns().min(step),
             (Some(conv), _) => self.mvmul(conv, 1).total().ns(),
@@ -81,20 +88,15 @@ impl Meter<'_> {
         }
     }
 
-    /// Through the head.
+    /// The least time from the operands of a head to one element of its result.
     fn one_element(&self, layer: &Layer) -> f64 {
-        let step = |operands: usize| self.pass(operands, 1, layer.head_element).total().ns();
+        let step = |operands: usize| self.elementwise(operands, 1, layer.head_element).total().ns();
         let tree = |terms: usize| f64::from(terms.next_power_of_two().ilog2()) * step(2);
         match (layer.convolution(), &layer.head) {
             (Some(conv), _) => {
                 let mvmul = self.mvmul(conv, 1).total().ns();
-                let on_crossbars = mvmul
-                    + tree(
-                        self.target
-                            .plain_core()
-                            .cells()
-                            .groups(fewest_taps(layer) * conv.group_inputs()),
-                    );
+                let groups = self.cells().groups(fewest_taps(layer) * conv.group_inputs());
+                let on_crossbars = mvmul + tree(groups);
                 if layer.is_depthwise() { on_crossbars.min(step(2)) } else { on_crossbars }
             }
             (_, Head::Load(_) | Head::Store(_)) => self.global_port(layer, 1),
@@ -116,10 +118,15 @@ impl Meter<'_> {
                 _ => false,
             }));
         }
-        let paid =
-            steps.iter().zip(depends).skip(free_steps(layer)).filter(|&(_, depends)| depends);
-        paid.map(|(step, _)| self.pass(step.operands().count(), 1, layer.head_element).total().ns())
-            .sum()
+        let paid = steps
+            .iter()
+            .zip(depends)
+            .skip(steps_on_crossbars(layer))
+            .filter(|&(_, depends)| depends);
+        paid.map(|(step, _)| {
+            self.elementwise(step.operands().count(), 1, layer.head_element).total().ns()
+        })
+        .sum()
     }
 }
 
