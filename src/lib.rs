@@ -84,8 +84,11 @@ pub use verify::{Distance, QuantizationError, Verification, VerifyOptions, Worst
 
 /// The parts of a [`TimeReport`]: where a sample's time and energy go.
 pub mod timing {
-    pub use pimc_sim::timing::chain::{Chain, Pipeline, Turn};
-    pub use pimc_sim::timing::{Analysis, Cause, ComponentEnergy, CoreBusy, Figures};
+    pub use pimc_sim::timing::chain::{Chain, Pipeline, SegmentRun};
+    pub use pimc_sim::timing::{
+        Analysis, Cause, CauseShare, ComponentEnergy, CoreBusy, CriticalPath, Figures, LayerSpan,
+        PathSpan,
+    };
 }
 
 #[cfg(doctest)]

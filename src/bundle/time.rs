@@ -7,7 +7,7 @@ use crate::report::state::State;
 use crate::report::timing::TimeReport;
 use pimc_base::{Error, Monitor, Result, json};
 use pimc_bundle::{DebugInfo, Manifest, Programs};
-use pimc_sim::timing::{self, Analysis, TimingModel, chain, room};
+use pimc_sim::timing::{self, Analysis, TimingModel, chain, fit};
 use pimc_target::Chip;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -78,7 +78,7 @@ fn analyse(bundle: &Path, options: &TimeOptions) -> Result<Analysis> {
         Ok((analysis, programs.target))
     })?;
     let chain = analysis.chain.as_ref();
-    room::require_global_memory(&timed_on, chain.map_or(0, |chain| chain.pipeline.global_bytes))?;
+    fit::require_global_memory(&timed_on, chain.map_or(0, |chain| chain.pipeline.global_bytes))?;
     let chips = chain.map_or(1, |chain| chain.pipeline.chips);
     let reprograms = chain.is_some_and(|chain| chain.segments.len() > chips);
     monitor.notices(timed_on.idle_between_segments(reprograms, chips));
@@ -103,11 +103,11 @@ fn read_programs(dir: &Path, options: &TimeOptions) -> Result<Programs> {
 
 /// Refuses a chip that cannot hold the programs, and gives the notices of one that can.
 fn require_fit(dir: &Path, programs: &Programs, options: &TimeOptions) -> Result<Vec<String>> {
-    room::require_instructions_fit(programs)?;
+    fit::require_instructions_fit(programs)?;
     let chip = programs.target.chip();
     let mut notices = chip.notices().to_vec();
     if options.changes_chip() {
-        notices.extend(room::require_data_fits(dir, programs)?);
+        notices.extend(fit::require_data_fits(dir, programs)?);
         notices.extend(chip.idle_when_timing(options.model == TimingModel::Strict));
     }
     Ok(notices)

@@ -7,7 +7,7 @@ use crate::graph::Graph;
 use crate::options::Options;
 use crate::spatial::policy::{MappingPolicy, Strategy};
 use crate::spatial::spec::LayerPins;
-use crate::spatial::state::Keeping;
+use crate::spatial::state::StateBudget;
 use crate::spatial::{self, Candidates, Mapping, Network, Planner};
 use pimc_base::error::Resource;
 use pimc_base::{Result, limits, usage};
@@ -18,7 +18,7 @@ use std::sync::Arc;
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     pub graph: &'a Graph,
-    pub keeping: Keeping<'a>,
+    pub state_budget: StateBudget<'a>,
     pub pins: &'a LayerPins,
     pub is_segment: bool,
 }
@@ -35,18 +35,18 @@ pub struct Mapper<'a> {
 impl<'a> Subject<'a> {
     pub fn whole(model: &'a Model, chip: &Chip, pins: &'a LayerPins) -> Self {
         let cores = chip.cores().unwrap_or(limits::MAX_CORES);
-        let keeping = Keeping { pairs: &model.state, cores };
-        Self { graph: &model.graph, keeping, pins, is_segment: false }
+        let state_budget = StateBudget { pairs: &model.state, cores };
+        Self { graph: &model.graph, state_budget, pins, is_segment: false }
     }
 
     pub fn with_state_in_global_memory(self) -> Self {
-        Self { keeping: Keeping { cores: 0, ..self.keeping }, ..self }
+        Self { state_budget: StateBudget { cores: 0, ..self.state_budget }, ..self }
     }
 
     /// Tries `attempt` with the state in the scratchpads and, if that leaves some step no room, again
     /// with it in global memory.
     pub fn with_or_without_state<T>(self, attempt: impl Fn(Self) -> Result<T>) -> Result<T> {
-        let keeps_state = !self.keeping.pairs.is_empty() && self.keeping.cores > 0;
+        let keeps_state = !self.state_budget.pairs.is_empty() && self.state_budget.cores > 0;
         match attempt(self) {
             Err(error) if error.does_not_fit() && keeps_state => {
                 attempt(self.with_state_in_global_memory())
@@ -64,7 +64,8 @@ impl<'a> Subject<'a> {
     ) -> Result<(Network, Core)> {
         let bits = weight_bits(model, options);
         let core = chip.plain_core(bits)?;
-        let network = spatial::network(self.graph, bits, core.addressable_bytes(), self.keeping);
+        let network =
+            spatial::network(self.graph, bits, core.addressable_bytes(), self.state_budget);
         if network.is_integer() && options.bits != 8 {
             usage!("--bits applies to ideal numerics; int8 takes --weight-bits");
         }

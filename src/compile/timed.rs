@@ -8,7 +8,7 @@ use crate::pim::{ArrayGroup, Program, ScheduledPlan};
 use index_vec::IndexVec;
 use pimc_base::{Monitor, Result};
 use pimc_sim::timing;
-use pimc_sim::timing::{Figures, Source, TimingModel};
+use pimc_sim::timing::{Figures, ProgramSource, TimingModel};
 use pimc_target::{CoreId, Target};
 use std::sync::OnceLock;
 
@@ -49,7 +49,7 @@ impl Timed {
     }
 }
 
-impl Source for Streams<'_> {
+impl ProgramSource for Streams<'_> {
     fn target(&self) -> &Target {
         self.target
     }

@@ -8,7 +8,7 @@ use crate::graph::{
     Shape, StatePair, Step, StepOp, View, WeightFormat, Weights, Window,
 };
 use crate::options::Options;
-use crate::spatial::state::Keeping;
+use crate::spatial::state::StateBudget;
 use crate::spatial::{
     self, LayerId, Layout, Mapping, Network, Placement, Resident, SliceSize, Tile, Unfolding,
 };
@@ -146,7 +146,7 @@ impl Fixture {
         let target = chip.resolve(8, CORES).unwrap();
         let capacity = target.plain_core().addressable_bytes();
         Self {
-            network: spatial::network(graph, 8, capacity, Keeping { pairs, cores: CORES }),
+            network: spatial::network(graph, 8, capacity, StateBudget { pairs, cores: CORES }),
             mapping: Mapping { residents: vec![].into(), layers: vec![].into(), stages: vec![] },
             target,
             options: Options::default(),

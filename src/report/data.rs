@@ -4,7 +4,7 @@ use super::efficiency::Efficiency;
 use super::state::State;
 use crate::options::Objective;
 use pimc_bundle::Numerics;
-use pimc_sim::timing::chain::{Chain, Pipeline, Turn};
+use pimc_sim::timing::chain::{Chain, Pipeline, SegmentRun};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -73,7 +73,7 @@ pub struct Segment {
     pub layers: Vec<String>,
     /// What it costs to program and run.
     #[serde(flatten)]
-    pub turn: Turn,
+    pub turn: SegmentRun,
 }
 
 /// The chip's main sizes.

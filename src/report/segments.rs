@@ -1,7 +1,7 @@
 //! What the summary and `pimc time` say of a model in segments.
 
 use pimc_base::text::{bytes, count, counted, duration, energy, significant, table};
-use pimc_sim::timing::chain::{Chain, Pipeline, Turn};
+use pimc_sim::timing::chain::{Chain, Pipeline, SegmentRun};
 
 /// A table with a row for each segment.
 pub fn turns(chain: &Chain) -> String {
@@ -41,7 +41,7 @@ pub fn facts(chain: &Chain) -> Vec<(&'static str, String)> {
 
 fn programming(chain: &Chain) -> Option<String> {
     let batch = chain.pipeline.batch as f64;
-    let each = |part: fn(&Turn) -> f64| chain.segments.iter().map(part).sum::<f64>() / batch;
+    let each = |part: fn(&SegmentRun) -> f64| chain.segments.iter().map(part).sum::<f64>() / batch;
     let read = each(|turn| turn.program_bytes as f64);
     (read > 0.0).then(|| {
         format!(

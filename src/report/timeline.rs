@@ -64,7 +64,7 @@ impl Timeline {
     pub fn new(analysis: &Analysis) -> Self {
         let latency_ns = analysis.figures.latency_ns;
         let mut spans = vec![Vec::<[f64; 2]>::new(); analysis.layers.len()];
-        for segment in &analysis.critical_path.segments {
+        for segment in &analysis.critical_path.spans {
             let Some(own) = segment.layer.and_then(|layer| spans.get_mut(layer)) else {
                 continue;
             };

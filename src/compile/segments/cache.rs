@@ -13,7 +13,7 @@ use crate::spatial;
 use crate::spatial::segment;
 use crate::spatial::segment::{Segment, Segmentation};
 use crate::spatial::spec::MappingSpec;
-use crate::spatial::state::Keeping;
+use crate::spatial::state::StateBudget;
 use pimc_base::error::Shortage;
 use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Host, Manifest};
@@ -80,13 +80,20 @@ impl SegmentKey {
         let graph = &fused.extract(&self.ops, &reserved)?;
         let mut pairs = model.state.clone();
         pairs.retain(|pair| !fused.is_read_outside(&self.ops, &pair.input));
-        let keeping =
-            Keeping { pairs: &pairs, cores: if self.is_alone { target.core_count() } else { 0 } };
+        let state_budget = StateBudget {
+            pairs: &pairs,
+            cores: if self.is_alone { target.core_count() } else { 0 },
+        };
         let pins = &segment::layer_pins(spec, fused, self.ops.start, || {
             let core = target.plain_core();
-            spatial::network(graph, core.cells().weight_bits(), core.addressable_bytes(), keeping)
+            spatial::network(
+                graph,
+                core.cells().weight_bits(),
+                core.addressable_bytes(),
+                state_budget,
+            )
         })?;
-        let mut outcome = work(Subject { graph, keeping, pins, is_segment: true });
+        let mut outcome = work(Subject { graph, state_budget, pins, is_segment: true });
         if let Err(Error::DoesNotFit(Shortage { cause, .. })) = &mut outcome {
             *cause = format!("in the segment from `{}`: {cause}", fused.name(self.ops.start));
         }

@@ -191,10 +191,14 @@ impl<'a> TimedCuts<'a> {
         let entries = Vec::from_iter(cuts.iter().zip(&compiled).enumerate().map(entry));
         let timed =
             entries.iter().zip(compiled).map(|(entry, CompiledSegment { artifacts, .. })| {
-                chain::Part { entry, manifest: &artifacts.manifest, figures: &artifacts.figures }
+                chain::TimedSegment {
+                    entry,
+                    manifest: &artifacts.manifest,
+                    figures: &artifacts.figures,
+                }
             });
         let batch = if segment::reprograms(cuts) { options.batch } else { 1 };
-        let (figures, chain) = chain::play(target, batch, &Vec::from_iter(timed))?;
+        let (figures, chain) = chain::simulate(target, batch, &Vec::from_iter(timed))?;
         with_enough_global_memory(target, &chain)?;
         Ok(Self { cuts, keys, entries, figures, chain })
     }

@@ -12,7 +12,7 @@ use crate::report::data::{
 };
 use crate::spatial;
 use crate::spatial::segment;
-use crate::spatial::state::Keeping;
+use crate::spatial::state::StateBudget;
 use pimc_base::Result;
 use pimc_sim::timing::Figures;
 use pimc_sim::timing::chain::Chain;
@@ -54,7 +54,7 @@ pub fn report(
     }
     whole.totals.cores = whole.cores.iter().filter(|core| !core.instructions.is_empty()).count();
     // The bounds hold whichever state the segments keep.
-    let all_kept = Keeping { pairs: &model.state, cores: usize::MAX };
+    let all_kept = StateBudget { pairs: &model.state, cores: usize::MAX };
     let network = &spatial::network(
         graph,
         target.plain_core().cells().weight_bits(),

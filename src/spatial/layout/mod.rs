@@ -285,7 +285,9 @@ impl Layout {
     /// What a slice takes of its core, with its in-core copies.
     pub fn crossbars(&self, conv: Convolution, slice: &Slice, cells: Cells) -> usize {
         let unfolded = self.unfold(conv, slice, cells);
-        unfolded.cells.room(unfolded.group_count() * self.in_core_copies, unfolded.columns)
+        unfolded
+            .cells
+            .crossbars_taken(unfolded.group_count() * self.in_core_copies, unfolded.columns)
     }
 
     /// The crossbars of each slice.

@@ -19,7 +19,7 @@ const _: () = assert!(
 
 /// How much of a model's state the scratchpads may keep.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Keeping<'a> {
+pub struct StateBudget<'a> {
     pub pairs: &'a [StatePair],
     /// The cores that may hold it. With none, it all stays in global memory.
     pub cores: usize,
@@ -35,7 +35,7 @@ pub struct StatePlacement<'a> {
     pub is_kept: bool,
 }
 
-impl Keeping<'_> {
+impl StateBudget<'_> {
     /// In the model's order, each state that still finds room is kept.
     pub fn choose<'a>(
         self,

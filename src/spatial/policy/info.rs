@@ -139,9 +139,9 @@ impl DenseSize {
         let array_groups = conv.linear.window.taps() * cells.groups(conv.input().shape.c);
         let outputs = conv.layer.shape.c;
         Self {
-            crossbars: cells.room(array_groups, outputs),
+            crossbars: cells.crossbars_taken(array_groups, outputs),
             across: cells.crossbars(outputs),
-            down: cells.room(array_groups, 1),
+            down: cells.crossbars_taken(array_groups, 1),
         }
     }
 }

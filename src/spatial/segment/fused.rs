@@ -4,7 +4,7 @@
 //! list of fused operations, or *ops*, which are numbered in the order in which they run.
 
 use crate::graph::{Graph, NodeId, Op};
-use crate::spatial::network::state::Keeping;
+use crate::spatial::network::state::StateBudget;
 use crate::spatial::{self, ByLayer, Head, Layer, LayerId, Network};
 use pimc_target::Core;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -42,7 +42,7 @@ impl FusedGraph {
             &graph,
             core.cells().weight_bits(),
             core.addressable_bytes(),
-            Keeping::default(),
+            StateBudget::default(),
         );
         let mut ops = Vec::new();
         let mut producers = FxHashMap::default();

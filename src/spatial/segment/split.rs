@@ -83,7 +83,7 @@ impl Splitter {
         let outputs = self.graph[layer.id].shape.c;
         let taps = layer.linear.window.taps();
         // The crossbars under one crossbar's width of outputs.
-        let strip = cells.room(cells.groups(taps * inputs / groups), 1);
+        let strip = cells.crossbars_taken(cells.groups(taps * inputs / groups), 1);
         let strips = cells.crossbars(outputs / groups);
         if groups > 1 {
             let each = crossbars / (strip * strips);

@@ -83,7 +83,7 @@ pub struct CriticalPath {
     pub verdict: String,
     /// The path in time, cut wherever it changes layer.
     #[serde(skip)]
-    pub segments: Vec<PathSpan>,
+    pub spans: Vec<PathSpan>,
 }
 
 /// A stretch of the critical path that lies in one layer.
@@ -158,12 +158,12 @@ impl Analysis {
         let Log { steps, spans, .. } = log;
         let timeline = Timeline::new(decoded, debug, spans);
 
-        let (path, segments) = walk_back(&steps, last, &timeline);
+        let (path, path_spans) = walk_back(&steps, last, &timeline);
         let mut layers = layer_spans(&timeline, works_on_sample, &path);
         layers.iter_mut().zip(&figures.layer_pj).for_each(|(layer, &pj)| layer.energy_pj = pj);
         let by_cause = path.ranked(|cause, _, _| Some(cause));
         let critical_path = CriticalPath {
-            segments,
+            spans: path_spans,
             verdict: verdict(&path, &timeline.layer_names, last.at),
             by_cause: by_cause
                 .iter()

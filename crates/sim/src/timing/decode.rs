@@ -12,7 +12,7 @@ use super::hazards::HazardWindow;
 use super::record::OpId;
 use super::registers::{Operands, Registers};
 use super::ties::TieOrder;
-use super::{Source, TimingModel, ps};
+use super::{ProgramSource, TimingModel, ps};
 use pimc_base::{Error, Monitor, Result};
 use pimc_target::isa::{Instruction, Opcode, Unit};
 use pimc_target::{Core, CoreId, Leakage, Target};
@@ -24,7 +24,7 @@ const MAX_TOTAL_PS: f64 = 2.5e16;
 
 /// The programs of all cores, ready to be simulated.
 pub struct Decoded<'a> {
-    pub programs: &'a dyn Source,
+    pub programs: &'a dyn ProgramSource,
     pub model: TimingModel,
     /// That of the programs, with the model's prices.
     pub target: Target,
@@ -82,7 +82,11 @@ impl<'a> ResolvedOp<'a> {
 }
 
 impl<'a> Decoded<'a> {
-    pub fn new(programs: &'a dyn Source, model: TimingModel, monitor: &'a Monitor) -> Result<Self> {
+    pub fn new(
+        programs: &'a dyn ProgramSource,
+        model: TimingModel,
+        monitor: &'a Monitor,
+    ) -> Result<Self> {
         let target = match model {
             TimingModel::Strict => programs.target().clone(),
             TimingModel::PimsimNn => programs.target().as_pimsim_nn(),

@@ -12,7 +12,7 @@
 //! 3. `record` keeps what a run did. From that come `analysis`, `timeline` and `trace`. `energy` and
 //!    `control` add up the energy.
 //!
-//! [`chain`] joins the times of a model's segments, and [`room`] checks programs against another chip.
+//! [`chain`] joins the times of a model's segments, and [`fit`] checks programs against another chip.
 
 mod analysis;
 pub mod chain;
@@ -21,13 +21,13 @@ mod control;
 mod decode;
 mod energy;
 mod fabric;
+pub mod fit;
 mod footprint;
 mod hazards;
 mod links;
 mod pipeline;
 mod record;
 mod registers;
-pub mod room;
 #[cfg(test)]
 mod tests;
 mod ties;
@@ -94,7 +94,7 @@ impl Figures {
 }
 
 /// Programs that come as streams, so that their instructions need never be in memory at once.
-pub trait Source: Sync {
+pub trait ProgramSource: Sync {
     /// What they run on. It has at least their cores.
     fn target(&self) -> &Target;
 
@@ -111,7 +111,7 @@ pub trait Source: Sync {
     }
 }
 
-impl Source for Programs {
+impl ProgramSource for Programs {
     fn target(&self) -> &Target {
         &self.target
     }
@@ -130,7 +130,11 @@ impl Source for Programs {
 }
 
 /// Simulates the programs once for their latency and energy, and repeated for their interval.
-pub fn measure(programs: &dyn Source, model: TimingModel, monitor: &Monitor) -> Result<Figures> {
+pub fn measure(
+    programs: &dyn ProgramSource,
+    model: TimingModel,
+    monitor: &Monitor,
+) -> Result<Figures> {
     let decoded = Decoded::new(programs, model, monitor)?;
     Ok(figures(&decoded, &mut NoRecord, |core| programs.layer_spans(core))?.0)
 }

@@ -2,7 +2,7 @@
 
 use super::{Chip, check, keys};
 use crate::mesh;
-use crate::mesh::Network;
+use crate::mesh::Interconnect;
 use pimc_base::{Error, Result};
 use serde_json::{Value, json};
 use std::fs::{self, File};
@@ -103,7 +103,7 @@ impl Chip {
         } else if missing == MissingTable::MeshRule && matches!(table.try_exists(), Ok(false)) {
             self.note_new_table(&format!("{place} names {}, which is missing", table.display()));
         } else {
-            self.network = Network::load(&table, &self.config)?;
+            self.network = Interconnect::load(&table, &self.config)?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::config::{ChipConfig, ChipLinkConfig, LinksConfig};
 use super::device::{DeviceConfig, WriteConfig};
 use super::{Chip, check};
-use crate::mesh::Network;
+use crate::mesh::Interconnect;
 use pimc_base::json::make_whole;
 use pimc_base::{Error, Result};
 use serde_json::{Value, json};
@@ -65,7 +65,7 @@ impl Chip {
                 "a {columns}x{rows} layout has no room for {cores} cores"
             )));
         }
-        chip.network = Network::by_rule(&chip.config);
+        chip.network = Interconnect::by_rule(&chip.config);
         chip.note_new_table("the layout changes");
         Ok(chip)
     }

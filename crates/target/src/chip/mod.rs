@@ -19,7 +19,7 @@ mod tests;
 pub use presets::{PRESETS, Preset};
 
 use crate::mesh;
-use crate::mesh::Network;
+use crate::mesh::Interconnect;
 use config::{ChipConfig, InstructionFormat, MatrixConfig};
 use device::DeviceConfig;
 use pimc_base::error::Resource;
@@ -46,7 +46,7 @@ pub struct Chip {
     omits_dac_count: bool,
     /// The core count is "the fewest that fit", and the one in `config` is a placeholder.
     open: bool,
-    pub(crate) network: Network,
+    pub(crate) network: Interconnect,
     /// How many physical crossbars each logical one stands for, once cells have been widened.
     pub(crate) physical_per_logical: usize,
     notices: Vec<String>,
@@ -81,7 +81,7 @@ impl Chip {
             config.network_config.layout = Some(mesh::near_square(cores));
         })?;
         chip.open = false;
-        chip.network = Network::by_rule(&chip.config);
+        chip.network = Interconnect::by_rule(&chip.config);
         if let Some(before) = self.cores() {
             chip.note_new_table(&format!("the core count changes from {before} to {cores}"));
         }
@@ -149,7 +149,7 @@ impl Chip {
 
     /// Whether messages are priced by a table that came with the chip's file.
     pub fn has_own_table(&self) -> bool {
-        matches!(self.network, Network::Table(_))
+        matches!(self.network, Interconnect::Table(_))
     }
 
     /// What gives the times of messages: `mesh rule`, `own table` or `links`.
@@ -223,7 +223,7 @@ impl Chip {
             file_keys: BTreeSet::new(),
             omits_dac_count: false,
             open: false,
-            network: Network::by_rule(&config),
+            network: Interconnect::by_rule(&config),
             physical_per_logical: 1,
             notices: Vec::new(),
             effect_notices: Vec::new(),
@@ -249,7 +249,7 @@ impl Chip {
                     "a key of `links` is set, so the chip's network table is not used".into(),
                 );
             }
-            chip.network = Network::by_rule(&chip.config);
+            chip.network = Interconnect::by_rule(&chip.config);
         }
         chip.renew_effect_notices();
         Ok(chip)
@@ -271,7 +271,7 @@ impl Chip {
     }
 
     fn note_new_table(&mut self, reason: &str) {
-        if matches!(self.network, Network::Links(_)) {
+        if matches!(self.network, Interconnect::Links(_)) {
             return;
         }
         let [columns, rows] = self.mesh();

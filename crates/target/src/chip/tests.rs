@@ -68,7 +68,7 @@ fn flags_alone_give_the_reference_chip() {
 fn every_preset_reads_back_unchanged() {
     for preset in PRESETS {
         let (file, _, read) = written(&Chip::preset(preset.name).unwrap());
-        assert!(read.notices().is_empty() && !matches!(read.network, Network::Table(_)));
+        assert!(read.notices().is_empty() && !matches!(read.network, Interconnect::Table(_)));
         assert_eq!(written(&read).0, file);
     }
 }

@@ -1,4 +1,9 @@
 //! A mesh that is described link by link: XY routes, pipelined flits, and links that contend.
+//!
+//! A message's head crosses one link in `hop_ns`, along its row first and then along the column. The flits
+//! follow close behind, so the message holds each link for `flit_ns` a flit, and pays for that only once.
+//! A head that finds its link busy waits, as if routers had room for whole messages. So all that need be
+//! kept is when each link is next free.
 
 use crate::chip::config::{ChipConfig, LinksConfig};
 use crate::{Node, Time, mesh};
@@ -40,8 +45,9 @@ pub struct LinkLoad {
 /// A message on its way.
 #[derive(Debug, Clone, Copy)]
 pub struct Packet {
-    /// Where its head is, and since when.
+    /// Where its head is,
     at: Node,
+    /// and since when.
     pub since: Time,
     to: Node,
     /// How long it holds each link.
@@ -71,7 +77,7 @@ impl Links {
         between + usize::from((from == Node::GLOBAL) != (to == Node::GLOBAL))
     }
 
-    /// The entry of the nearest table.
+    /// The latency that a table would need, for a typical message to take the same time.
     pub(crate) fn mean_flit_ns(&self, from: Node, to: Node) -> f64 {
         self.flit_ns + self.hops(from, to) as f64 * self.hop_ns / FLITS_OF_A_TYPICAL_MESSAGE
     }
@@ -126,7 +132,8 @@ impl LinkLoad {
             let (link, next) = self.links.next(packet.at, packet.to);
             let start = packet.since.max(self.free[link]);
             self.free[link] = start + packet.length;
-            (packet.at, packet.since) = (next, start + self.hop);
+            packet.at = next;
+            packet.since = start + self.hop;
         }
         (packet.at == packet.to).then(|| packet.since + packet.length)
     }
@@ -139,5 +146,38 @@ impl LinkLoad {
                 return arrival;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When messages arrive that all leave at 0 and hold a link for 10 ns, on a 3x3 mesh of 2 ns hops.
+    fn arrivals(messages: &[(Node, Node)]) -> Vec<f64> {
+        let links = Links {
+            columns: 3,
+            routers: 9,
+            global_router: 0,
+            hop_ns: 2.0,
+            flit_ns: 1.0,
+            flit_hop_pj: 0.0,
+        };
+        let mut load = LinkLoad::new(links);
+        let deliver = |&(from, to): &(Node, Node)| {
+            let alone = Time::from_ns(10.0 + 2.0 * links.hops(from, to) as f64);
+            load.deliver(load.packet(from, to, Time::ZERO, alone)).ns()
+        };
+        messages.iter().map(deliver).collect()
+    }
+
+    #[test]
+    fn only_messages_that_share_a_link_in_one_direction_wait() {
+        let core = Node::core;
+        assert_eq!(arrivals(&[(core(0), core(8)), (core(8), core(0))]), [18.0, 18.0]);
+        // The first goes along row 0, and then down column 2. It holds that link from 4 to 14.
+        assert_eq!(arrivals(&[(core(0), core(8)), (core(2), core(5))]), [18.0, 26.0]);
+        assert_eq!(arrivals(&[(core(0), core(8)), (core(0), core(6))]), [18.0, 14.0]);
+        assert_eq!(arrivals(&[(Node::GLOBAL, core(0)), (Node::GLOBAL, core(1))]), [12.0, 24.0]);
     }
 }

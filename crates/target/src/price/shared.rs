@@ -1,7 +1,7 @@
 //! The prices of what all cores share: the mesh, global memory, and the link to the next chip.
 
 use crate::chip::config::{ChipLinkConfig, MemoryConfig};
-use crate::mesh::Network;
+use crate::mesh::Interconnect;
 use crate::mesh::links::Links;
 use crate::{Charge, Chip, LinkLoad, Node};
 
@@ -9,7 +9,7 @@ use crate::{Charge, Chip, LinkLoad, Node};
 #[derive(Debug, Clone)]
 pub struct SharedCosts {
     pub(super) global_memory: MemoryConfig,
-    pub(super) network: Network,
+    pub(super) network: Interconnect,
     flit_bytes: u64,
     chip_link: ChipLinkConfig,
     /// Otherwise links count as their nearest table, and times are rounded down, as in pimsim-nn.
@@ -47,7 +47,7 @@ impl SharedCosts {
             flit_bytes: config.network_config.bus_width.into(),
             chip_link: config.chip_link.clone().unwrap_or_default(),
             is_strict: true,
-            delivers: chip.device().is_some() || matches!(chip.network, Network::Links(_)),
+            delivers: chip.device().is_some() || matches!(chip.network, Interconnect::Links(_)),
         }
     }
 
@@ -139,7 +139,7 @@ impl SharedCosts {
     #[inline]
     fn links(&self) -> Option<&Links> {
         match &self.network {
-            Network::Links(links) if self.is_strict => Some(links),
+            Interconnect::Links(links) if self.is_strict => Some(links),
             _ => None,
         }
     }

@@ -3,13 +3,16 @@
 use std::fmt;
 use std::ops::{Add, AddAssign, Mul, Sub};
 
-/// Whole picoseconds, so that equal times compare equal. Sums saturate.
+/// Whole picoseconds, so that equal times compare equal. Sums saturate, and differences stop at
+/// zero.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Time(u64);
 
 impl Time {
+    /// No time, or the start of a run.
     pub const ZERO: Self = Self(0);
 
+    /// Rounded to the nearest picosecond.
     #[inline]
     pub fn from_ns(ns: f64) -> Self {
         Self((ns * 1000.0 + 0.5) as u64)

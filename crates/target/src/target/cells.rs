@@ -1,4 +1,8 @@
 //! How weights lie in cells. Nothing else turns a matrix's columns into crossbars.
+//!
+//! On a logical chip a cell holds one whole weight. On a physical one a weight is sliced over several
+//! columns: 8 bits in differential pairs of 2-bit cells take 8, so a crossbar of 256 columns is 32 weights
+//! across. Narrower weights take fewer.
 
 use crate::Encoding;
 use crate::chip::config::{CoreConfig, InstructionFormat};
@@ -13,7 +17,7 @@ pub struct Cells {
     /// On a logical chip a cell holds one weight of any width.
     physical: Option<Columns>,
     /// The crossbars of a core, if its instructions can name only some array groups.
-    rationed: Option<usize>,
+    crossbars_if_groups_are_limited: Option<usize>,
 }
 
 /// The columns of a physical crossbar.
@@ -30,7 +34,7 @@ impl Cells {
         let matrix = &core.matrix_config;
         let [rows, count] = matrix.xbar_size;
         let cell_bits = matrix.cell_precision;
-        let is_rationed = core.instruction_format == InstructionFormat::Paper;
+        let limits_groups = core.instruction_format == InstructionFormat::Paper;
         Self {
             rows: rows as usize,
             weights_across: (count / matrix.columns_per_weight(weight_bits)) as usize,
@@ -40,11 +44,12 @@ impl Cells {
                 cell_bits,
                 encoding: own.encoding,
             }),
-            rationed: is_rationed.then_some(matrix.xbar_array_count as usize),
+            crossbars_if_groups_are_limited: limits_groups
+                .then_some(matrix.xbar_array_count as usize),
         }
     }
 
-    /// For weights that may be narrower than the widest.
+    /// The same crossbar, for weights of this width if it is narrower than the widest.
     #[inline]
     pub fn holding(self, bits: Option<u32>) -> Self {
         let narrower = bits.filter(|&bits| bits < self.weight_bits);
@@ -58,6 +63,7 @@ impl Cells {
         self.weight_bits
     }
 
+    /// The columns of cells that hold one weight.
     pub fn columns_per_weight(self) -> usize {
         self.physical.map_or(1, |columns| columns.per_weight(self.weight_bits) as usize)
     }
@@ -87,10 +93,13 @@ impl Cells {
         columns.div_ceil(self.weights_across)
     }
 
-    /// The crossbars that these array groups take from their core. Where groups are rationed, each
-    /// takes at least its share of the core, so whatever fits the crossbars fits the groups too.
-    pub fn room(self, groups: usize, columns: usize) -> usize {
-        let share = self.rationed.map_or(0, |all| (groups * all).div_ceil(paper::GROUPS));
+    /// What these array groups count as taking of their core. The `paper` format can name only so
+    /// many groups, so there each counts as at least its share of the crossbars. Whatever then fits
+    /// the crossbars fits that limit too.
+    pub fn crossbars_taken(self, groups: usize, columns: usize) -> usize {
+        let share = self
+            .crossbars_if_groups_are_limited
+            .map_or(0, |all| (groups * all).div_ceil(paper::GROUPS));
         share.max(groups * self.crossbars(columns))
     }
 
@@ -103,5 +112,35 @@ impl Cells {
 impl Columns {
     fn per_weight(self, bits: u32) -> u32 {
         self.encoding.columns_per_weight(bits, self.cell_bits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Chip;
+    use crate::isa::paper;
+
+    #[test]
+    fn narrower_weights_lie_closer_only_on_a_physical_chip() {
+        let cells = |preset| Chip::preset(preset).unwrap().plain_core(8).unwrap().cells();
+        let physical = cells("reram-edge");
+        assert_eq!(physical.shape(), [256, 32]);
+        assert_eq!((physical.crossbars(33), physical.results(33)), (2, 64));
+        // Three bits of magnitude take two pairs.
+        assert_eq!(physical.holding(Some(4)).shape(), [256, 64]);
+        assert_eq!(physical.holding(Some(16)), physical);
+        assert_eq!(cells("reference").holding(Some(4)).shape(), [128, 128]);
+    }
+
+    #[test]
+    fn a_core_is_full_when_the_paper_format_can_name_no_more_groups() {
+        let chip = Chip::default().with_crossbars_per_core(3 * paper::GROUPS).unwrap();
+        let taken =
+            |chip: &Chip| chip.plain_core(8).unwrap().cells().crossbars_taken(paper::GROUPS, 1);
+        assert_eq!(taken(&chip), paper::GROUPS);
+        assert_eq!(
+            taken(&chip.with_value("instruction_format", "paper").unwrap()),
+            3 * paper::GROUPS
+        );
     }
 }

@@ -17,7 +17,8 @@ impl Serialize for CoreId {
     }
 }
 
-/// A number past the limit stays past it, and is refused by its layer's name.
+/// A number past the limit is kept just past it, so that it is refused later with the name of its
+/// layer.
 impl<'de> Deserialize<'de> for CoreId {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         usize::deserialize(deserializer).map(|number| Self::new(number.min(MAX_CORES)))

@@ -11,7 +11,7 @@
 
 mod ports;
 
-use super::state::Keeping;
+use super::state::StateBudget;
 use super::weights::WeightIds;
 use super::{GlobalId, GlobalTensor, HEAD, Head, Layer, Network, Part, Source, split_reduction};
 use crate::graph::{Expr, Graph, Linear, Node, NodeId, Op, Operand, Step, StepOp};
@@ -24,8 +24,8 @@ use std::sync::Arc;
 
 /// `bits` is the width of a real element. `capacity` is the bytes of a scratchpad: a reduction that
 /// is too long for it becomes several layers.
-pub fn network(graph: &Graph, bits: u32, capacity: usize, keeping: Keeping) -> Network {
-    network_with_nodes(graph, bits, capacity, keeping).0
+pub fn network(graph: &Graph, bits: u32, capacity: usize, state_budget: StateBudget) -> Network {
+    network_with_nodes(graph, bits, capacity, state_budget).0
 }
 
 /// Also gives the node that each layer computes, computes a part of, or stores. The last layers,
@@ -34,9 +34,9 @@ pub fn network_with_nodes(
     graph: &Graph,
     bits: u32,
     capacity: usize,
-    keeping: Keeping,
+    state_budget: StateBudget,
 ) -> (Network, ByLayer<NodeId>) {
-    let outputs = outputs(graph, &keeping.choose(graph, bits, capacity));
+    let outputs = outputs(graph, &state_budget.choose(graph, bits, capacity));
     let order = live_nodes(graph, &outputs);
     let mut outputs_of = FxHashMap::<NodeId, Vec<Output>>::default();
     outputs.iter().for_each(|output| outputs_of.entry(output.node).or_default().push(*output));

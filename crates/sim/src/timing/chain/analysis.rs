@@ -1,6 +1,6 @@
 //! Where the time of a batch goes: the segments' analyses, laid end to end.
 
-use super::{Chain, Part, Turn, play};
+use super::{Chain, SegmentRun, TimedSegment, simulate};
 use crate::timing::analysis::{CauseShare, CriticalPath, LayerSpan, PathSpan};
 use crate::timing::{Analysis, Cause, CoreBusy, ps};
 use pimc_base::Result;
@@ -26,12 +26,12 @@ pub fn analyse_bundle(
 /// `analyses` are those of the segments. A core's id counts on from chip to chip, and a layer's
 /// start and end are those of the batch's first sample.
 fn joined(bundle: &Segments, target: &Target, analyses: Vec<Analysis>) -> Result<Analysis> {
-    let parts = bundle.parts.iter().zip(&analyses).map(|(part, own)| Part {
+    let parts = bundle.parts.iter().zip(&analyses).map(|(part, own)| TimedSegment {
         entry: &part.entry,
         manifest: &part.manifest,
         figures: &own.figures,
     });
-    let (figures, chain) = play(target, bundle.batch(), &Vec::from_iter(parts))?;
+    let (figures, chain) = simulate(target, bundle.batch(), &Vec::from_iter(parts))?;
     let cores_per_chip = analyses.iter().map(|own| own.cores.len()).fold(0, usize::max);
     let idle = |id| CoreBusy { id, ..CoreBusy::default() };
     let mut whole = Analysis {
@@ -43,7 +43,7 @@ fn joined(bundle: &Segments, target: &Target, analyses: Vec<Analysis>) -> Result
         critical_path: CriticalPath {
             by_cause: by_cause(&chain, &analyses),
             verdict: chain.verdict(),
-            segments: Vec::new(),
+            spans: Vec::new(),
         },
         chain: None,
         timelines: Vec::new(),
@@ -98,7 +98,7 @@ impl Chain {
 }
 
 /// The time of a batch over that of one sample. Its later samples are taken to have the causes of the first.
-fn batch_scale(run: &Turn, own: &Analysis) -> f64 {
+fn batch_scale(run: &SegmentRun, own: &Analysis) -> f64 {
     if own.figures.latency_ns > 0.0 { run.run_ns / own.figures.latency_ns } else { 0.0 }
 }
 
@@ -118,7 +118,7 @@ fn by_cause(chain: &Chain, analyses: &[Analysis]) -> Vec<CauseShare> {
 }
 
 impl Analysis {
-    fn add_cores(&mut self, run: &Turn, own: &Self, first_core: usize, batch: usize) {
+    fn add_cores(&mut self, run: &SegmentRun, own: &Self, first_core: usize, batch: usize) {
         let weight = batch as f64 * own.figures.latency_ns / self.figures.latency_ns;
         let last_sample_ns = run.run_start_ns + run.run_ns - own.figures.latency_ns;
         for (whole, core) in self.cores[first_core..].iter_mut().zip(&own.cores) {
@@ -136,7 +136,7 @@ impl Analysis {
         }
     }
 
-    fn add_layers(&mut self, run: &Turn, own: Self, first_core: usize) {
+    fn add_layers(&mut self, run: &SegmentRun, own: Self, first_core: usize) {
         let batch_scale = batch_scale(run, &own);
         let first_layer = self.layers.len();
         let later = |ns: f64| ns + run.run_start_ns;
@@ -152,12 +152,10 @@ impl Analysis {
                 layer
             }
         }));
-        self.critical_path.segments.extend(own.critical_path.segments.iter().map(|part| {
-            PathSpan {
-                layer: part.layer.map(|layer| first_layer + layer),
-                start_ns: later(part.start_ns),
-                end_ns: later(part.end_ns),
-            }
+        self.critical_path.spans.extend(own.critical_path.spans.iter().map(|part| PathSpan {
+            layer: part.layer.map(|layer| first_layer + layer),
+            start_ns: later(part.start_ns),
+            end_ns: later(part.end_ns),
         }));
         let moved =
             own.timelines.into_iter().map(|one| one.moved(ps(run.run_start_ns), first_core));

@@ -1,10 +1,10 @@
 //! The energy of one sample of a batch, over all segments and chips.
 
-use super::{Chain, Part};
+use super::{Chain, TimedSegment};
 use crate::timing::{ComponentEnergy, Figures};
 
 /// With no interval. Every chip leaks for the whole latency, which the batch's samples share.
-pub fn of_sample(parts: &[Part], chain: &Chain, latency_ns: f64, link_pj: f64) -> Figures {
+pub fn of_sample(parts: &[TimedSegment], chain: &Chain, latency_ns: f64, link_pj: f64) -> Figures {
     let first = parts[0].figures;
     let batch = chain.pipeline.batch as f64;
     let leaking_ns = latency_ns * chain.pipeline.chips as f64 / batch;

@@ -28,7 +28,7 @@ use tensors::LiveTensors;
 
 /// A segment, timed by itself.
 #[derive(Clone, Copy)]
-pub struct Part<'a> {
+pub struct TimedSegment<'a> {
     /// Its folder and its chip.
     pub entry: &'a SegmentEntry,
     /// Its array groups and its ports.
@@ -41,20 +41,25 @@ pub struct Part<'a> {
 #[derive(Debug, Clone, Serialize)]
 pub struct Chain {
     /// In the order in which they run.
-    pub segments: Vec<Turn>,
+    pub segments: Vec<SegmentRun>,
     /// What holds for all of them.
     pub pipeline: Pipeline,
 }
 
 /// A segment's part in one batch. Times count from the start of the batch.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Turn {
+pub struct SegmentRun {
+    /// The segment's folder in the bundle.
     pub folder: String,
+    /// The chip that runs it, counted from 0.
     pub chip: usize,
     /// For the batch's tensors to come from the chip before. Only a chip's first segment has any.
     pub link_ns: f64,
+    /// When the chip starts to write its weights.
     pub program_start_ns: f64,
+    /// How long that takes.
     pub program_ns: f64,
+    /// When its first sample starts.
     pub run_start_ns: f64,
     /// For all the samples of the batch.
     pub run_ns: f64,
@@ -62,13 +67,16 @@ pub struct Turn {
     pub program_pj: f64,
     /// Read from global memory.
     pub program_bytes: u64,
+    /// The crossbars that it uses.
     pub crossbars: usize,
-    /// The others still hold what the segment needs.
+    /// Those that are written. The others still hold what the segment needs.
     pub written_crossbars: usize,
 }
 
+/// How the chips of a bundle in segments share a stream of samples.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pipeline {
+    /// The chips, each of which passes its results on to the next.
     pub chips: usize,
     /// The samples that each segment runs before the next one does.
     pub batch: usize,
@@ -94,8 +102,9 @@ struct ChainSimulation<'a> {
     batches_until_worn: Option<f64>,
 }
 
-/// The latency is that of a whole batch. The interval and the energy are for each sample.
-pub fn play(target: &Target, batch: usize, parts: &[Part]) -> Result<(Figures, Chain)> {
+/// Runs a batch through segments that have each been timed alone. The latency is that of the whole
+/// batch, and the interval and the energy are for each sample.
+pub fn simulate(target: &Target, batch: usize, parts: &[TimedSegment]) -> Result<(Figures, Chain)> {
     assert!(!parts.is_empty() && batch > 0, "a chain has a segment and a sample");
     let target = &target.for_weight_bits(parts[0].manifest.bits)?;
     let pipeline = Pipeline {
@@ -129,7 +138,7 @@ pub fn play(target: &Target, batch: usize, parts: &[Part]) -> Result<(Figures, C
 
 impl ChainSimulation<'_> {
     /// `parts` are all the segments of the next chip.
-    fn add_chip(&mut self, parts: &[Part]) -> Result<()> {
+    fn add_chip(&mut self, parts: &[TimedSegment]) -> Result<()> {
         if parts.len() > 1 && !self.target.chip().can_be_reprogrammed() {
             return Err(Error::past_limit(
                 "segments take turns on a chip that has no `device.write` section".into(),
@@ -160,13 +169,19 @@ impl ChainSimulation<'_> {
     }
 
     /// The chip is free to be programmed from `free_ns` on.
-    fn add_segment(&mut self, part: &Part, programming: Programming, free_ns: f64, link_ns: f64) {
-        let Part { entry, manifest, figures } = part;
+    fn add_segment(
+        &mut self,
+        part: &TimedSegment,
+        programming: Programming,
+        free_ns: f64,
+        link_ns: f64,
+    ) {
+        let TimedSegment { entry, manifest, figures } = part;
         let cores = manifest.groups.iter().zip(self.target.cores());
         let crossbars =
             cores.flat_map(|(groups, (_, core))| groups.iter().map(|group| group.crossbars(core)));
         let later_samples = (self.chain.pipeline.batch - 1) as f64;
-        let run = Turn {
+        let run = SegmentRun {
             folder: entry.folder.clone(),
             chip: entry.chip,
             link_ns,
@@ -184,7 +199,7 @@ impl ChainSimulation<'_> {
     }
 
     /// Notes the interval and the global memory of the chip whose segments start at `first`.
-    fn close_chip(&mut self, first: usize, parts: &[Part]) {
+    fn close_chip(&mut self, first: usize, parts: &[TimedSegment]) {
         let Chain { segments, pipeline } = &mut self.chain;
         let runs = &segments[first..];
         let batch = pipeline.batch;

@@ -3,7 +3,7 @@
 //! A group is not written if the segment before had the same matrix on the same core, or if every
 //! other segment leaves it room on its core, so that it can stay for good.
 
-use super::Part;
+use super::TimedSegment;
 use pimc_bundle::Group;
 use pimc_target::{CoreId, Target};
 use std::cmp::Reverse;
@@ -34,7 +34,7 @@ struct Content<'a> {
 type Needs<'a> = [Vec<(Content<'a>, Group)>];
 
 impl Rewrites {
-    pub fn new(target: &Target, parts: &[Part]) -> Self {
+    pub fn new(target: &Target, parts: &[TimedSegment]) -> Self {
         let cores = parts.iter().map(|part| part.manifest.groups.len()).fold(0, usize::max);
         let mut written = vec![Vec::new(); parts.len()];
         for core in 0..cores {
@@ -67,11 +67,11 @@ impl Rewrites {
 
 fn contents<'a>(
     target: &Target,
-    parts: &[Part<'a>],
+    parts: &[TimedSegment<'a>],
     segment: usize,
     core: usize,
 ) -> Vec<(Content<'a>, Group)> {
-    let Part { entry, manifest, .. } = parts[segment];
+    let TimedSegment { entry, manifest, .. } = parts[segment];
     let mut copies = BTreeMap::new();
     let content = |&group: &Group| {
         let matrix = match entry.fingerprints.get(&group.offset) {

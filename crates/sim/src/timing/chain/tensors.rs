@@ -1,6 +1,6 @@
 //! The tensors that wait in global memory between segments, for one sample.
 
-use super::Part;
+use super::TimedSegment;
 use pimc_bundle::{Manifest, Port};
 use std::collections::BTreeMap;
 
@@ -18,9 +18,9 @@ struct Lifetime {
 }
 
 impl LiveTensors {
-    pub fn new(parts: &[Part]) -> Self {
+    pub fn new(parts: &[TimedSegment]) -> Self {
         let mut lifetimes = BTreeMap::new();
-        for (index, Part { manifest, .. }) in parts.iter().enumerate() {
+        for (index, TimedSegment { manifest, .. }) in parts.iter().enumerate() {
             for (ports, is_made) in [(&manifest.inputs, false), (&manifest.outputs, true)] {
                 for port in ports {
                     let lifetime = Lifetime {

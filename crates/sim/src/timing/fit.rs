@@ -20,6 +20,7 @@ pub fn require_instructions_fit(Programs { target, cores, .. }: &Programs) -> Re
 /// small. Gives a notice if its crossbars have room that the programs leave unused. What another
 /// compiler's folder does not say is not checked.
 pub fn require_data_fits(dir: &Path, programs: &Programs) -> Result<Option<String>> {
+    // A chip is often given just because the folder has none that pimc can read.
     let Ok(own) = Chip::load_written(&dir.join("chip.json")) else { return Ok(None) };
     require_scratchpads(programs, &own)?;
     let Ok(manifest) = Manifest::read(dir) else { return Ok(None) };
@@ -41,17 +42,17 @@ pub fn require_global_memory(chip: &Chip, needed: u64) -> Result<()> {
 fn require_scratchpads(programs: &Programs, own: &Chip) -> Result<()> {
     let given = programs.target.chip().local_bytes();
     let compiled_for = own.local_bytes();
-    if given < compiled_for
-        && matches!(
-            Decoded::new(programs, TimingModel::Strict, &Monitor::default()),
-            Err(Error::Check(_))
-        )
-    {
-        return Err(Programs::do_not_fit(format!(
-            "they were made for scratchpads of {compiled_for} bytes, and use more than {given}"
-        )));
+    if given >= compiled_for {
+        return Ok(());
     }
-    Ok(())
+    match Decoded::new(programs, TimingModel::Strict, &Monitor::default()) {
+        Err(Error::Check(_)) => Err(Programs::do_not_fit(format!(
+            "they were made for scratchpads of {compiled_for} bytes, and use more than {given}"
+        ))),
+        // That they are too long to time may not hold under the model that was chosen.
+        Err(error) if error.does_not_fit() => Ok(()),
+        other => other.map(drop),
+    }
 }
 
 /// The programs keep their crossbar counts, which would flatter a chip whose crossbars hold less.
