@@ -7,10 +7,10 @@ use crate::compile::{Compiled, WriteOptions, compile, standing_notices};
 use crate::files::Snapshot;
 use crate::frontend::{LoadOptions, Model};
 use crate::verify::VerifyOptions;
+use pimc_base::error::catch_panic;
 use pimc_base::temporary::Temporary;
 use pimc_base::{Error, Event, Monitor, Result, os_path};
 use serde::{Deserialize, Serialize};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Instant;
@@ -73,7 +73,9 @@ impl Evaluator {
         monitor.check()?;
         let start = Instant::now();
         let mut outcome = Outcome::default();
-        let result = catching_panics(|| self.fill(&mut outcome, job, &monitor.silenced()));
+        // A panic is a bug that this job has met, and the others may not.
+        let work = || self.fill(&mut outcome, job, &monitor.silenced());
+        let result = catch_panic("the compilation", work).unwrap_or_else(|bug| Err(bug.into()));
         // Whatever was learnt, it may be of other contents than the snapshot's hashes name.
         if let Err(changed) = job.snapshot.require_unchanged() {
             outcome = Outcome::failed(Status::SystemError, changed.to_string());
@@ -186,28 +188,4 @@ fn no_room_for_bundle(cause: Error) -> Failure {
     Failure::System(format!(
         "cannot keep a temporary bundle: {cause}; make room, or set TMPDIR to another folder"
     ))
-}
-
-/// A panic is a bug in pimc that one job has met, and the others may not.
-fn catching_panics(work: impl FnOnce() -> Result<(), Failure>) -> Result<(), Failure> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
-        let formatted = payload.downcast_ref::<String>().map(String::as_str);
-        let message = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(Error::Internal(format!("the compilation panicked: {message}")).into())
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_panic_becomes_an_internal_error_with_its_message() {
-        let core = 7;
-        let Err(Failure::Job(Error::Internal(text))) = catching_panics(|| panic!("core {core}"))
-        else {
-            panic!("the panic was not turned into an internal error");
-        };
-        assert_eq!(text, "the compilation panicked: core 7");
-    }
 }

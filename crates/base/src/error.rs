@@ -177,6 +177,15 @@ impl<T> Tried<T> for Result<T> {
     }
 }
 
+/// Does `work`, and turns its panic into an [`Error::Internal`] that says `what` panicked.
+pub fn catch_panic<T>(what: &str, work: impl FnOnce() -> T) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+        Error::Internal(format!("{what} panicked: {cause}"))
+    })
+}
+
 /// Says where an error arose.
 pub trait Context {
     /// Puts the place before an error's text, and keeps its kind.

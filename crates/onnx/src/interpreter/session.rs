@@ -268,11 +268,7 @@ impl<'a> Session<'a> {
 
 /// Kernels check what they rely on, so a panic in one is a bug of pimc's, whatever the model.
 fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-        Err(Error::Internal(format!("its kernel panicked: {cause}")))
-    })
+    pimc_base::error::catch_panic("its kernel", work)?
 }
 
 #[cfg(test)]
