@@ -159,3 +159,32 @@ impl Request {
         flags.join(" ") + self.changed.first().map_or("", |main| main.purpose())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flags_after(setting: Setting, chip: &Chip, resource: Resource) -> Option<String> {
+        let amounts = Some(Amounts { needed: 5, available: 2 });
+        let shortage = Shortage { resource, amounts, cause: String::new() };
+        let request = setting.changed(&Request::new(chip, &Options::default()), &shortage)?;
+        Some(request.flags())
+    }
+
+    #[test]
+    fn a_setting_grows_in_proportion_to_the_shortage() {
+        let chip = Chip::default().with_cores(2).unwrap().with_crossbars_per_core(8).unwrap();
+        let flags = |setting| flags_after(setting, &chip, Resource::Cores);
+        assert_eq!(flags(Cores).unwrap(), "--cores 5");
+        // 20, rounded up to a power of two.
+        assert_eq!(flags(CrossbarsPerCore).unwrap(), "--xbars-per-core 32");
+        assert_eq!(flags(Batch), None);
+    }
+
+    #[test]
+    fn what_was_given_with_set_is_advised_with_set() {
+        let chip = Chip::default().with_value("xbar_array_count", "8").unwrap();
+        let flags = flags_after(CrossbarsPerCore, &chip, Resource::Cores);
+        assert_eq!(flags.unwrap(), "--set xbar_array_count=32");
+    }
+}
