@@ -1,4 +1,7 @@
 //! `data.bin`: where each constant and matrix lies in it, and their bytes.
+//!
+//! Only the layout is kept. A matrix is made from the model's weights when it is written. Under ideal
+//! numerics each element is an `f32` in the file, whatever width it is given in the chip's memories.
 
 use crate::graph::Element;
 use crate::pim::{ArrayGroup, Plan};
@@ -9,27 +12,31 @@ use pimc_target::Cells;
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
-pub struct Data {
+pub struct DataLayout {
     /// In the order of the file.
-    pub stretches: Vec<DataChunk>,
+    pub chunks: Vec<DataChunk>,
     /// By ascending address.
     pub constants: Vec<bundle::Constant>,
     /// For each core, its array groups.
     pub groups: Vec<Vec<bundle::Group>>,
+    /// The size of the file so far.
     bytes: u64,
 }
 
+/// A contiguous part of the file.
 pub enum DataChunk {
+    /// Constants that are loaded into global memory.
     Values(Element, Vec<f64>),
+    /// The weights of one array group, and of all its copies.
     Matrix(ArrayGroup),
 }
 
-impl Data {
+impl DataLayout {
     pub fn new(network: &Network, plan: &Plan) -> Result<Self> {
         let mut data = Self::default();
         for (tensor, &address) in network.globals.iter().zip(&plan.global.tensors) {
             if let Some(values) = &tensor.values {
-                data.preload(network, address, tensor.element, values.to_vec());
+                data.add_constant(network, address, tensor.element, values.to_vec());
             }
         }
         for block in &plan.global.blocks {
@@ -40,7 +47,7 @@ impl Data {
                     .map(|one| one.for_channels(&network[block.layer], block.first_channel));
                 let values = values.collect::<Result<Vec<_>>>()?.concat();
                 let bytes = values.len() * network.bytes_of(alike[0].element);
-                data.preload(network, address, alike[0].element, values);
+                data.add_constant(network, address, alike[0].element, values);
                 address += bytes as u64;
             }
         }
@@ -55,20 +62,29 @@ impl Data {
         let holder =
             before.last().ok_or_else(|| Error::Internal(format!("no constant is at {address}")))?;
         let bytes = address - holder.address;
+        if network.is_integer() {
+            return Ok(holder.offset + bytes);
+        }
         let elements = bytes / network.bytes_of(Element::Real) as u64;
-        Ok(holder.offset
-            + if network.is_integer() { bytes } else { elements * size_of::<f32>() as u64 })
+        Ok(holder.offset + elements * size_of::<f32>() as u64)
     }
 
-    fn preload(&mut self, network: &Network, address: u64, element: Element, values: Vec<f64>) {
+    fn add_constant(
+        &mut self,
+        network: &Network,
+        address: u64,
+        element: Element,
+        values: Vec<f64>,
+    ) {
         let bits = network.is_integer().then(|| network.bits_of(element));
         let count = values.len() as u64;
         self.constants.push(bundle::Constant { address, offset: self.bytes, count, bits });
         self.bytes += count * bits.map_or(size_of::<f32>() as u64, |bits| u64::from(bits / 8));
-        self.stretches.push(DataChunk::Values(element, values));
+        self.chunks.push(DataChunk::Values(element, values));
     }
 
-    /// Copies share their matrices. They go in the order of the weights in the model's file.
+    /// Copies of a layer share one matrix. Matrices go in the order of the weights in the model's
+    /// file, so that writing reads that from front to back.
     fn add_matrices(&mut self, network: &Network, plan: &Plan) {
         let mut matrices: Vec<&ArrayGroup> = plan.groups.iter().flatten().collect();
         matrices.sort_by_key(|ArrayGroup { resident, slice, rows, .. }| {
@@ -80,17 +96,20 @@ impl Data {
         });
         matrices.dedup();
         let weight_bytes = if network.is_integer() { 1 } else { size_of::<f32>() };
-        let mut placed = FxHashMap::default();
+        let mut in_file = FxHashMap::default();
         for group in matrices {
             let rows = group.rows.len();
             let cols = group.columns;
             let bits = Some(group.weight_bits).filter(|&bits| bits < network.bits);
-            placed.insert(group, bundle::Group { rows, cols, offset: self.bytes, bits });
+            in_file.insert(group, bundle::Group { rows, cols, offset: self.bytes, bits });
             self.bytes += (group.rows.len() * group.columns * weight_bytes) as u64;
-            self.stretches.push(DataChunk::Matrix(group.clone()));
+            self.chunks.push(DataChunk::Matrix(group.clone()));
         }
-        self.groups =
-            plan.groups.iter().map(|own| own.iter().map(|group| placed[group]).collect()).collect();
+        self.groups = plan
+            .groups
+            .iter()
+            .map(|own| own.iter().map(|group| in_file[group]).collect())
+            .collect();
     }
 }
 

@@ -7,7 +7,8 @@
 //! | `search`, `space` | Tries mappings, and keeps the best |
 //! | `timed` | Checks a program and has the simulator time it |
 //! | `segments/` | The pipeline for a model that must be cut, or is to be |
-//! | `data`, `describe`, `converters`, `state`, `report` | What a bundle's files say of the result |
+//! | `data`, `manifest`, `debug_info`, `report/` | What a bundle's files say of the result |
+//! | `converters`, `state` | What those gain on a physical chip, and for a model with state |
 //! | `write` | Streams the result to disk |
 //! | `widths` | Quantizes again for the weight widths that a mapping file pins |
 //! | `advice/`, `idle` | Which flags would make a model fit, or make use of idle cores |
@@ -15,10 +16,9 @@
 mod advice;
 mod converters;
 mod data;
-mod describe;
-mod efficiency;
-mod flows;
+mod debug_info;
 mod idle;
+mod manifest;
 mod mapper;
 mod progress;
 mod report;

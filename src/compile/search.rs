@@ -8,7 +8,7 @@
 
 use super::mapper::Mapper;
 use super::space::{Space, StageOutcome};
-use super::timed::Timed;
+use super::timed::TimedProgram;
 use crate::options::{Effort, Objective, Options};
 use crate::pim::{BusySpan, Context, ScheduledPlan};
 use crate::spatial::policy::Strategy;
@@ -21,7 +21,11 @@ use std::collections::btree_map::Entry;
 
 /// The best mapping found, and its program. A segment is small, but a model has dozens, so each gets
 /// a smaller budget.
-pub fn best(mapper: &Mapper, options: &Options, is_segment: bool) -> Result<(Mapping, Timed)> {
+pub fn best(
+    mapper: &Mapper,
+    options: &Options,
+    is_segment: bool,
+) -> Result<(Mapping, TimedProgram)> {
     let space = Space::new(mapper);
     let mut search = Search {
         mapper,
@@ -75,7 +79,7 @@ struct Candidate {
 
 enum Judged {
     BySchedule(ScheduledPlan),
-    BySimulator(Timed),
+    BySimulator(TimedProgram),
 }
 
 impl Candidate {
@@ -185,11 +189,11 @@ impl Search<'_> {
         Ok(Candidate { program: Judged::BySimulator(timed), time, ..candidate })
     }
 
-    fn timed(&self, program: Judged) -> Result<Timed> {
+    fn timed(&self, program: Judged) -> Result<TimedProgram> {
         self.options.monitor.check()?;
         match program {
             Judged::BySchedule(scheduled) => {
-                Timed::new(scheduled, &self.mapper.target, &self.options.monitor)
+                TimedProgram::new(scheduled, &self.mapper.target, &self.options.monitor)
             }
             Judged::BySimulator(timed) => Ok(timed),
         }
@@ -197,7 +201,7 @@ impl Search<'_> {
 
     /// A schedule's latency can be trusted, but its interval only roughly, so for throughput the
     /// simulator decides between leaders that are close.
-    fn winner(mut self) -> Result<(Mapping, Timed)> {
+    fn winner(mut self) -> Result<(Mapping, TimedProgram)> {
         let mut finalists = std::mem::take(&mut self.leaders);
         match (self.options.objective, finalists.first().map(Candidate::score)) {
             (Objective::Throughput, Some(least)) => {

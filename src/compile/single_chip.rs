@@ -1,9 +1,9 @@
 //! The pipeline for one graph on one chip, which is a whole model or one of its segments: choose a
 //! mapping and its program, check them, and describe them for the bundle.
 
-use super::data::Data;
+use super::data::DataLayout;
 use super::mapper::{Mapper, Subject};
-use super::{converters, describe, idle, report, search, state};
+use super::{converters, debug_info, idle, manifest, report, search, state};
 use crate::frontend::Model;
 use crate::options::Options;
 use crate::pim::Program;
@@ -34,7 +34,7 @@ pub struct Artifacts {
     pub notices: Vec<String>,
     pub manifest: Manifest,
     pub debug: DebugInfo,
-    pub data: Data,
+    pub data: DataLayout,
     pub instruction_counts: IndexVec<CoreId, u32>,
     pub figures: Figures,
     pub report: Report,
@@ -80,12 +80,12 @@ fn attempt(model: &Model, chip: &Chip, options: &Options, subject: Subject) -> R
     let mut notices = target.chip().notices().to_vec();
     notices.extend(idle::notice(&mapper, options, &mapping)?);
 
-    let data = Data::new(&network, &timed.program.plan)?;
-    let mut manifest = describe::manifest(model, &network, &timed, &data, &target);
+    let data = DataLayout::new(&network, &timed.program.plan)?;
+    let mut manifest = manifest::of_program(model, &network, &timed, &data, &target);
     manifest.readouts =
         converters::readouts(&manifest, &network, &mapping, &timed.program.plan, &target)?;
-    state::describe(&mut manifest, model, &network, &timed.program, &data)?;
-    let debug = describe::debug_info(&network, &timed)?;
+    state::add_to_manifest(&mut manifest, model, &network, &timed.program, &data)?;
+    let debug = debug_info::debug_info(&network, &timed)?;
     options.monitor.check()?;
     let (checked, report) = rayon::join(
         || timed.program.check_dataflow(&network, &mapping),

@@ -1,7 +1,7 @@
 //! What the manifest, the report and the notices say of a model's state.
 
-use super::data::Data;
-use super::describe::quantization;
+use super::data::DataLayout;
+use super::manifest::quantization;
 use crate::frontend::Model;
 use crate::graph::StatePair;
 use crate::options::{Objective, Options};
@@ -25,13 +25,14 @@ pub fn options(given: &Options) -> Result<Options> {
     Ok(Options { objective: Objective::Latency, ..given.clone() })
 }
 
-/// Adds the regions that last, and the pairs that have none.
-pub fn describe(
+/// Adds the regions of scratchpad that keep state or constants from step to step, and lists as
+/// carried the pairs that have no such region.
+pub fn add_to_manifest(
     manifest: &mut Manifest,
     model: &Model,
     network: &Network,
     program: &Program,
-    data: &Data,
+    data: &DataLayout,
 ) -> Result<()> {
     let mut regions: IndexVec<StateId, Vec<Region>> =
         network.states.iter().map(|_| vec![]).collect();
@@ -48,14 +49,16 @@ pub fn describe(
         }
     }
     for (spatial::State { view, recall, .. }, regions) in network.states.iter().zip(regions) {
-        let own = model.state.iter().find(|own| own.input == view.name);
-        manifest.state.extend(own.map(|own| bundle::State {
-            pair: pair(own),
+        let Some(of_model) = model.state.iter().find(|own| own.input == view.name) else {
+            continue;
+        };
+        manifest.state.push(bundle::State {
+            pair: pair(of_model),
             shape: view.shape.clone(),
             strides: view.strides.clone(),
             quantization: quantization(view, network[*recall].element),
             regions,
-        }));
+        });
     }
     manifest.carried = carried(model, &[manifest]);
     Ok(())
@@ -110,7 +113,7 @@ pub fn add_to_report(report: &mut Report, model: &Model, manifests: &[&Manifest]
     report.timing.interval_ns = report.timing.latency_ns;
 }
 
-/// For what was asked and not done.
+/// For an objective that was ignored, and for state that the scratchpads do not keep.
 pub fn notices(model: &Model, options: &Options, report: &Report) -> Vec<String> {
     let Some(state) = &report.state else { return Vec::new() };
     let mut notices = Vec::new();
@@ -121,14 +124,13 @@ pub fn notices(model: &Model, options: &Options, report: &Report) -> Vec<String>
         state.tensors.iter().zip(&model.state).filter(|(tensor, _)| !tensor.in_scratchpads);
     let (aligned, apart): (Vec<_>, Vec<_>) = outside.partition(|(_, pair)| pair.is_aligned);
     for (group, why) in [(aligned, why_not_kept(report)), (apart, NOT_ALIGNED)] {
-        let size = bytes(group.iter().map(|(tensor, _)| tensor.bytes).sum());
-        notices.extend(group.first().map(|(first, _)| {
-            format!(
-                "state stays in global memory ({}, {size}, from {} on): {why}",
-                counted(group.len(), "tensor"),
-                first.input
-            )
-        }));
+        let Some((first, _)) = group.first() else { continue };
+        notices.push(format!(
+            "state stays in global memory ({}, {}, from {} on): {why}",
+            counted(group.len(), "tensor"),
+            bytes(group.iter().map(|(tensor, _)| tensor.bytes).sum()),
+            first.input
+        ));
     }
     notices
 }

@@ -12,7 +12,8 @@ use pimc_sim::timing::{Figures, ProgramSource, TimingModel};
 use pimc_target::{CoreId, Target};
 use std::sync::OnceLock;
 
-pub struct Timed {
+/// A program with what unrolling and simulating it has shown.
+pub struct TimedProgram {
     pub program: Program,
     pub outlines: IndexVec<CoreId, Outline>,
     pub figures: Figures,
@@ -27,7 +28,7 @@ struct Streams<'a> {
     outlines: Vec<OnceLock<Outline>>,
 }
 
-impl Timed {
+impl TimedProgram {
     pub fn new(scheduled: ScheduledPlan, target: &Target, monitor: &Monitor) -> Result<Self> {
         let program = Program::new(scheduled)?;
         monitor.check()?;

@@ -2,7 +2,7 @@
 //! neither is ever in memory as a whole.
 
 use super::data::DataChunk;
-use super::describe::HOST_FILES;
+use super::manifest::{HOST_AFTER_FILE, HOST_BEFORE_FILE};
 use super::progress::SharedProgress;
 use super::single_chip::{Artifacts, HostFiles};
 use super::{Compiled, Form};
@@ -203,8 +203,8 @@ impl Artifacts {
         let mut encoding = Ok(());
         writer.write(bundle::DATA, |out| {
             let mut resident_bytes = 0;
-            for chunks in self.data.stretches.chunks(MATRICES_AT_ONCE) {
-                let encoded: Vec<Vec<u8>> = match chunks.par_iter().map(encode).collect() {
+            for group in self.data.chunks.chunks(MATRICES_AT_ONCE) {
+                let encoded: Vec<Vec<u8>> = match group.par_iter().map(encode).collect() {
                     Ok(encoded) => encoded,
                     Err(error) => {
                         encoding = Err(error);
@@ -229,7 +229,7 @@ pub(super) fn write_report_and_host(
     report: &Report,
     host: &HostFiles,
 ) -> Result<()> {
-    for (name, onnx) in HOST_FILES.iter().zip([&host.before, &host.after]) {
+    for (name, onnx) in [(HOST_BEFORE_FILE, &host.before), (HOST_AFTER_FILE, &host.after)] {
         if let Some(onnx) = onnx {
             writer.write(name, |out| out.write_all(onnx))?;
         }

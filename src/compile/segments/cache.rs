@@ -193,16 +193,16 @@ fn without_host(mut artifacts: Artifacts) -> Artifacts {
 /// other segments, and a matrix that is already in the crossbars need not be programmed again.
 fn fingerprints(artifacts: &Artifacts, layers: &BTreeSet<String>) -> Result<BTreeMap<u64, String>> {
     let Artifacts { network, mapping, target, data, .. } = artifacts;
-    let matrices = data.stretches.iter().filter_map(|stretch| match stretch {
-        DataChunk::Matrix(group) => Some((stretch, group)),
+    let matrices = data.chunks.iter().filter_map(|chunk| match chunk {
+        DataChunk::Matrix(group) => Some((chunk, group)),
         DataChunk::Values(..) => None,
     });
     let offsets = BTreeSet::from_iter(data.groups.iter().flatten().map(|group| group.offset));
     let mut found = BTreeMap::new();
-    for ((stretch, group), offset) in matrices.zip(offsets) {
+    for ((chunk, group), offset) in matrices.zip(offsets) {
         if layers.contains(&network[mapping.residents[group.resident].owner].name) {
             let mut hasher = DefaultHasher::new();
-            let bytes = stretch.encode(network, mapping, target.plain_core().cells())?;
+            let bytes = chunk.encode(network, mapping, target.plain_core().cells())?;
             (group.columns, group.weight_bits, bytes).hash(&mut hasher);
             found.insert(offset, format!("{:016x}", hasher.finish()));
         }

@@ -10,7 +10,7 @@ mod report;
 mod write;
 
 use super::single_chip::HostFiles;
-use super::{Compiled, Form, state, weight_bits};
+use super::{Compiled, Form, manifest, state, weight_bits};
 use crate::frontend::Model;
 use crate::options::{Objective, Options};
 use crate::report::Report;
@@ -213,40 +213,14 @@ impl InSegments {
         parts: Vec<CompiledSegment>,
     ) -> Result<Self> {
         let TimedCuts { cuts, entries, figures, chain, .. } = timed_cuts;
-        let file = |name: &str, is_there: bool| is_there.then(|| name.to_owned());
-        let [before, after] = super::describe::HOST_FILES;
-        let first = &parts[0].artifacts.manifest;
-        let own = Vec::from_iter(parts.iter().map(|part| &part.artifacts.manifest));
+        let first = &parts[0].artifacts;
+        let of_segments = Vec::from_iter(parts.iter().map(|part| &part.artifacts.manifest));
         let manifest = Manifest {
-            format_version: bundle::FORMAT_VERSION,
-            numerics: first.numerics,
-            bits: first.bits,
-            pinned_bits: model.pinned_bits.clone(),
-            columns_per_weight: first.columns_per_weight,
             global_bytes: chain.pipeline.global_bytes,
-            model_inputs: model.inputs.clone(),
-            fixed_inputs: model.fixed_inputs().clone(),
-            model_outputs: model.outputs.clone(),
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-            constants: Vec::new(),
-            groups: Vec::new(),
-            host: bundle::Host {
-                before: file(before, model.host_before.is_some()),
-                after: file(after, model.host_after.is_some()),
-            },
-            range_checks: Vec::new(),
-            calibration: model.calibrated.ranges.clone(),
-            refinements: model.calibrated.refinements.clone(),
-            calibration_snr_db: model.calibrated.snr_db.clone(),
-            input_limits: model.calibrated.input_limits.clone(),
-            readouts: Vec::new(),
             segments: entries,
             batch: Some(chain.pipeline.batch),
-            state: Vec::new(),
-            resident: Vec::new(),
-            carried: state::carried(model, &own),
-            decoding: model.decoding(),
+            carried: state::carried(model, &of_segments),
+            ..manifest::of_model(model, &first.network, &first.target)
         };
         let mapped = cuts.iter().zip(&parts).map(|(segment, CompiledSegment { artifacts, .. })| {
             MappedSegment {
@@ -260,7 +234,7 @@ impl InSegments {
             spec::mapping_file_in_segments(&Vec::from_iter(mapped), model.pinned_bits.as_ref());
         let mut report =
             report::report(model, &segmentation.fused.graph, objective, &parts, figures, chain)?;
-        state::add_to_report(&mut report, model, &own);
+        state::add_to_report(&mut report, model, &of_segments);
         Ok(Self { manifest, host: HostFiles::of(model), mapping, report, parts })
     }
 }

@@ -1,7 +1,7 @@
 //! The report of a model in segments, from those of the segments.
 
 use super::cache::CompiledSegment;
-use crate::compile::efficiency::{Occupancy, efficiency};
+use crate::compile::report::efficiency::{Occupancy, efficiency};
 use crate::compile::report::{host_multiply_adds, host_work, timing};
 use crate::frontend::Model;
 use crate::graph::Graph;

@@ -1,4 +1,8 @@
-//! The report's flows, with the bytes that move into each stop.
+//! The report's flows: for each tensor, the buffers that it passes through (its *stops*), and the
+//! bytes that move into each.
+//!
+//! The program's flows give the stops, but no sizes. Those are counted here from what really moves:
+//! the transfers, the copies inside kernels, and the weights that are programmed before the run.
 
 use crate::pim::{
     BufferKind, EdgeId, FlowTensor, FlowTensorKind, Movement, Op, Program, Slot, StopId, Transfer,
@@ -10,22 +14,6 @@ use index_vec::{IndexVec, index_vec};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
-struct Ledger<'a> {
-    network: &'a Network,
-    program: &'a Program,
-    stops: IndexVec<StopId, Entry>,
-    /// The size of one copy of each layer's constants and weights.
-    sizes: BTreeMap<FlowTensor, u64>,
-}
-
-#[derive(Default, Clone)]
-struct Entry {
-    bytes: u64,
-    over_mesh: u64,
-    from: Vec<StopId>,
-    via: Vec<Transport>,
-}
-
 /// Also adds the bytes to `totals`.
 pub fn tensors(
     network: &Network,
@@ -33,29 +21,28 @@ pub fn tensors(
     program: &Program,
     totals: &mut Totals,
 ) -> Vec<Tensor> {
-    let stops = index_vec![Entry::default(); program.flows.stops.len()];
-    let mut ledger = Ledger { network, program, stops, sizes: BTreeMap::new() };
-    program.flows.edges.indices().for_each(|edge| ledger.link(edge));
-    for transfer in program.plan.calls.iter().filter_map(|call| call.transfer()) {
-        ledger.transfer(transfer, totals);
+    let stops = index_vec![Arrivals::default(); program.flows.stops.len()];
+    let mut counts = ByteCounts { network, program, stops, sizes: BTreeMap::new() };
+    for edge in program.flows.edges.indices() {
+        counts.add_edge(edge);
     }
-    ledger.copies_in_kernels();
-    ledger.weights(mapping);
+    for transfer in program.plan.calls.iter().filter_map(|call| call.transfer()) {
+        counts.add_transfer(transfer, totals);
+    }
+    counts.add_copies_in_kernels();
+    counts.add_weights(mapping);
     for block in &program.plan.global.blocks {
-        *ledger
-            .sizes
-            .entry(FlowTensor { layer: block.layer, kind: FlowTensorKind::Constants })
-            .or_default() += block.bytes as u64;
+        let tensor = FlowTensor { layer: block.layer, kind: FlowTensorKind::Constants };
+        *counts.sizes.entry(tensor).or_default() += block.bytes as u64;
     }
     let mut flows = BTreeMap::<FlowTensor, Vec<StopId>>::new();
-    program
-        .flows
-        .stops
-        .iter_enumerated()
-        .for_each(|(id, at)| flows.entry(at.tensor).or_default().push(id));
-    flows.into_iter().map(|(tensor, stops)| ledger.tensor(tensor, &stops)).collect()
+    for (id, at) in program.flows.stops.iter_enumerated() {
+        flows.entry(at.tensor).or_default().push(id);
+    }
+    flows.into_iter().map(|(tensor, stops)| counts.tensor(tensor, &stops)).collect()
 }
 
+/// The bytes that each core sends to each other.
 pub fn traffic(Program { plan, .. }: &Program) -> Vec<Traffic> {
     let mut sent = BTreeMap::<_, u64>::new();
     for Transfer { movement, pattern, .. } in plan.calls.iter().filter_map(|call| call.transfer()) {
@@ -67,20 +54,44 @@ pub fn traffic(Program { plan, .. }: &Program) -> Vec<Traffic> {
     sent.into_iter().map(|([from, to], bytes)| Traffic { from, to, bytes }).collect()
 }
 
-impl Ledger<'_> {
-    /// An edge that allows several ways shows those that some block takes.
-    fn link(&mut self, id: EdgeId) {
+struct ByteCounts<'a> {
+    network: &'a Network,
+    program: &'a Program,
+    stops: IndexVec<StopId, Arrivals>,
+    /// The size of one copy of each layer's constants and weights.
+    sizes: BTreeMap<FlowTensor, u64>,
+}
+
+/// What comes into one stop.
+#[derive(Default, Clone)]
+struct Arrivals {
+    bytes: u64,
+    /// The part of `bytes` that comes from another core.
+    over_mesh: u64,
+    from: Vec<StopId>,
+    via: Vec<Transport>,
+}
+
+impl ByteCounts<'_> {
+    /// An edge that allows several transports shows only those that the plan uses.
+    fn add_edge(&mut self, id: EdgeId) {
         let edge = &self.program.flows.edges[id];
         let transports =
             if edge.transports.len() > 1 { &self.program.plan.taken[id] } else { &edge.transports };
         let entry = &mut self.stops[edge.to];
-        entry.from.extend((edge.from != edge.to).then_some(edge.from));
+        if edge.from != edge.to {
+            entry.from.push(edge.from);
+        }
         entry.via.extend(transports);
         entry.via.sort_unstable();
         entry.via.dedup();
     }
 
-    fn transfer(&mut self, Transfer { edge, movement, pattern }: Transfer, totals: &mut Totals) {
+    fn add_transfer(
+        &mut self,
+        Transfer { edge, movement, pattern }: Transfer,
+        totals: &mut Totals,
+    ) {
         let edge = &self.program.flows.edges[edge];
         let bytes = self.program.plan.patterns[pattern].bytes();
         match movement {
@@ -97,13 +108,15 @@ impl Ledger<'_> {
             Movement::Store { .. } => {
                 totals.global_write_bytes += bytes;
                 let is_spill = self.program.flows.stops[edge.to].stop.layer.is_none();
-                totals.spill_bytes += if is_spill { bytes } else { 0 };
+                if is_spill {
+                    totals.spill_bytes += bytes;
+                }
             }
         }
         self.stops[edge.to].bytes += bytes;
     }
 
-    fn copies_in_kernels(&mut self) {
+    fn add_copies_in_kernels(&mut self) {
         let Program { plan, flows, launches, .. } = self.program;
         for (routine, launch) in plan.routines.iter().zip(launches) {
             let layer_flows = &flows.layers[routine.layer];
@@ -112,36 +125,34 @@ impl Ledger<'_> {
                 for op in &kernel.body {
                     let &Op::Copy { from, bytes, .. } = op else { continue };
                     let bytes = (bytes * kernel.steps * tasks) as u64;
-                    match layer_flows.made {
-                        _ if layer_flows.gathers_windows() && from.slot == Slot::Operand(0) => {
-                            self.gathered(routine.layer, bytes)
-                        }
-                        made => {
-                            made.into_iter().for_each(|made| self.stops[made.result].bytes += bytes)
-                        }
+                    if layer_flows.gathers_windows() && from.slot == Slot::Operand(0) {
+                        self.add_gathered(routine.layer, bytes);
+                    } else if let Some(made) = layer_flows.made {
+                        self.stops[made.result].bytes += bytes;
                     }
                 }
             }
         }
     }
 
-    /// An input that joins several tensors shares the bytes out by their channels.
-    fn gathered(&mut self, layer: LayerId, bytes: u64) {
+    /// Bytes that are copied into a layer's windows. Where its input joins several tensors, each gets
+    /// a share by its channels.
+    fn add_gathered(&mut self, layer: LayerId, bytes: u64) {
         let flows = &self.program.flows;
         let source = &self.network[layer].sources[0];
         let up_to = |channel: usize| bytes * channel as u64 / source.shape.c as u64;
         for (part, arrival) in source.parts.iter().zip(&flows.layers[layer].operands[0]) {
             let share = up_to(part.at + part.channels.len()) - up_to(part.at);
-            arrival
-                .windows
-                .into_iter()
-                .for_each(|edge| self.stops[flows.edges[edge].to].bytes += share);
+            if let Some(edge) = arrival.windows {
+                self.stops[flows.edges[edge].to].bytes += share;
+            }
         }
     }
 
     /// One copy leaves global memory, and all the copies reach their cores and crossbars.
-    fn weights(&mut self, mapping: &Mapping) {
-        let (mut all, mut seen) = (BTreeMap::<FlowTensor, u64>::new(), FxHashSet::default());
+    fn add_weights(&mut self, mapping: &Mapping) {
+        let mut all_copies = BTreeMap::<FlowTensor, u64>::new();
+        let mut seen = FxHashSet::default();
         for group in self.program.plan.groups.iter().flatten() {
             let tensor = FlowTensor {
                 layer: mapping.residents[group.resident].owner,
@@ -149,11 +160,14 @@ impl Ledger<'_> {
             };
             let bytes = ((group.rows.len() * group.columns) as u64 * u64::from(group.weight_bits))
                 .div_ceil(8);
-            *all.entry(tensor).or_default() += bytes;
-            *self.sizes.entry(tensor).or_default() += if seen.insert(group) { bytes } else { 0 };
+            *all_copies.entry(tensor).or_default() += bytes;
+            let one_copy = self.sizes.entry(tensor).or_default();
+            if seen.insert(group) {
+                *one_copy += bytes;
+            }
         }
         for (id, at) in self.program.flows.stops.iter_enumerated() {
-            if let Some(&copies) = all.get(&at.tensor) {
+            if let Some(&copies) = all_copies.get(&at.tensor) {
                 self.stops[id].bytes =
                     if at.stop.kind == BufferKind::Ddr { self.sizes[&at.tensor] } else { copies };
             }

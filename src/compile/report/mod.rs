@@ -1,8 +1,9 @@
-//! Fills in the placement report.
+//! Fills in `report.json` from a mapping and its timed program. The types are in `crate::report`.
 
-use super::efficiency::{Occupancy, efficiency};
-use super::flows;
-use super::timed::Timed;
+pub mod efficiency;
+mod flows;
+
+use super::timed::TimedProgram;
 use crate::files::Versioned;
 use crate::frontend::{HostPart, Model};
 use crate::options::Objective;
@@ -12,6 +13,7 @@ use crate::report::data::{
     Totals, Unit,
 };
 use crate::spatial::{self, LayerId, Mapping, Network, distinct};
+use efficiency::{Occupancy, efficiency};
 use index_vec::IndexVec;
 use pimc_base::Result;
 use pimc_bundle::Numerics;
@@ -22,7 +24,7 @@ use std::ops::Range;
 
 /// A layer's share of a core.
 #[derive(Default)]
-struct Share {
+struct LayerShare {
     crossbars: usize,
     instructions: u64,
     buffers: BTreeMap<BufferKind, Range<u64>>,
@@ -33,7 +35,7 @@ pub fn report(
     model: &Model,
     network: &Network,
     mapping: &Mapping,
-    timed: &Timed,
+    timed: &TimedProgram,
     target: &Target,
     objective: Objective,
 ) -> Result<Report> {
@@ -106,7 +108,7 @@ pub fn timing(figures: Figures, bounds: Vec<spatial::Bound>) -> Timing {
     Timing { latency_ns, interval_ns, energy_pj, zero_energy, bounds, bound_ratio }
 }
 
-/// Less what its cores count.
+/// Its crossbars, instructions and energy are left for the caller to add up.
 fn layer(network: &Network, mapping: &Mapping, id: LayerId) -> Layer {
     let layer = &network[id];
     let resident = mapping.resident(id);
@@ -131,11 +133,11 @@ fn layer(network: &Network, mapping: &Mapping, id: LayerId) -> Layer {
 
 fn shares(
     mapping: &Mapping,
-    timed: &Timed,
+    timed: &TimedProgram,
     target: &Target,
-) -> Result<IndexVec<CoreId, BTreeMap<LayerId, Share>>> {
-    let Timed { program, outlines, .. } = timed;
-    let mut cores: IndexVec<CoreId, BTreeMap<LayerId, Share>> =
+) -> Result<IndexVec<CoreId, BTreeMap<LayerId, LayerShare>>> {
+    let TimedProgram { program, outlines, .. } = timed;
+    let mut cores: IndexVec<CoreId, BTreeMap<LayerId, LayerShare>> =
         outlines.iter().map(|_| BTreeMap::new()).collect();
     for (core, outline) in outlines.iter_enumerated() {
         let ends =
@@ -161,7 +163,12 @@ fn shares(
     Ok(cores)
 }
 
-fn core(id: CoreId, shares: BTreeMap<LayerId, Share>, timed: &Timed, target: &Target) -> Core {
+fn core(
+    id: CoreId,
+    shares: BTreeMap<LayerId, LayerShare>,
+    timed: &TimedProgram,
+    target: &Target,
+) -> Core {
     let spans = shares.values().flat_map(|share| share.buffers.values());
     let local_bytes = spans.map(|span| span.end).fold(0, u64::max);
     let span = |(place, span): (BufferKind, Range<u64>)| BufferSpan {
@@ -169,12 +176,15 @@ fn core(id: CoreId, shares: BTreeMap<LayerId, Share>, timed: &Timed, target: &Ta
         address: span.start,
         bytes: span.end - span.start,
     };
-    let unit = |(layer, Share { crossbars, instructions, buffers, .. }): (LayerId, Share)| Unit {
-        layer: layer.index(),
-        crossbars,
-        instructions,
-        buffers: buffers.into_iter().map(span).collect(),
-    };
+    let unit =
+        |(layer, LayerShare { crossbars, instructions, buffers, .. }): (LayerId, LayerShare)| {
+            Unit {
+                layer: layer.index(),
+                crossbars,
+                instructions,
+                buffers: buffers.into_iter().map(span).collect(),
+            }
+        };
     Core {
         id: id.index(),
         position: target.position(id),
