@@ -1,4 +1,8 @@
 //! One operation as an instruction, after the scalar instructions that set its registers.
+//!
+//! An instruction names up to three registers, and has one offset that it may add to any of them. An
+//! address that a register already holds costs nothing. The offset reaches one more, and each address
+//! that is left costs an `sldi`. So the offset goes to an address that will not be wanted again.
 
 use super::registers::{BaseOffset, ON_RD, ON_RS1, ON_RS2, Registers, Reuse, Value};
 use crate::graph::StepOp;
@@ -21,7 +25,7 @@ enum Field {
     /// Its register holds just this.
     Exact(Value),
     /// The address of elements of this many bytes, to which the instruction's offset may be added.
-    Near(Value, usize),
+    Offsettable(Value, usize),
 }
 
 /// For rd, rs1 and rs2.
@@ -36,9 +40,9 @@ impl Encoder {
     /// `None` if the operation names a slot that has no base.
     #[inline]
     pub fn compute(&mut self, instance: Instance, bases: &[Option<i64>]) -> Option<()> {
-        use Field::{Exact, Near, Unused};
+        use Field::{Exact, Offsettable, Unused};
         let at = |address: Address| {
-            // An affine walk never comes back; a uniform operand, or one in a ring, does.
+            // An affine address never comes back. A constant one does, and one in a ring.
             let is_affine = matches!(instance.table(address), Some(Grid::Affine(_)));
             let number = (*bases.get(address.slot.index())?)? + instance.offset(address);
             Some(Value {
@@ -46,13 +50,14 @@ impl Encoder {
                 reuse: if is_affine { Reuse::Unlikely } else { Reuse::Likely },
             })
         };
-        let source = |address, widths: Widths| Some(Near(at(address)?, widths.input_bytes()));
+        let source =
+            |address, widths: Widths| Some(Offsettable(at(address)?, widths.input_bytes()));
         let number = |number| Exact(Value::reused(number));
         match *instance.op {
             Op::Mvmul { to, from, group, matrix, relu, widths } => {
                 let record = Instruction {
                     arg: matrix.weight_bits as i32,
-                    ..self.computing(Opcode::Mvmul, 0, widths)
+                    ..self.begin(Opcode::Mvmul, 0, widths)
                 };
                 let record = Instruction { a: relu.into(), b: at(group)?.number, ..record };
                 self.push(record, [Exact(at(to)?), Exact(at(from)?), Unused]);
@@ -64,27 +69,27 @@ impl Encoder {
                 } else {
                     bound.map_or(Unused, number)
                 };
-                let record = self.computing(opcode, len, widths);
+                let record = self.begin(opcode, len, widths);
                 self.push(
                     record,
-                    [Near(at(to)?, widths.output_bytes()), source(left, widths)?, second],
+                    [Offsettable(at(to)?, widths.output_bytes()), source(left, widths)?, second],
                 );
             }
             Op::Pick { to, from, len, stride, bits } => {
-                let record = self.computing(Opcode::Vmv, len, Widths::both(bits));
+                let record = self.begin(Opcode::Vmv, len, Widths::both(bits));
                 self.push(record, [Exact(at(to)?), Exact(at(from)?), number(stride)]);
             }
             Op::Mean { to, from, len, widths } => {
-                let record = self.computing(Opcode::Vavg, len, widths);
+                let record = self.begin(Opcode::Vavg, len, widths);
                 self.push(record, [Exact(at(to)?), Exact(at(from)?), number(1)]);
             }
             Op::Dot { to, left, right, len, widths } => {
                 let reuse = if to.slot == Slot::Scratch { Reuse::Likely } else { Reuse::Unlikely };
-                let record = self.computing(Opcode::Vvdmul, len, widths);
+                let record = self.begin(Opcode::Vvdmul, len, widths);
                 let to = Value { reuse, ..at(to)? };
                 // A row meets every column in turn, so the one offset goes to the column.
                 let near = |address, reuse| {
-                    Some(Near(Value { reuse, ..at(address)? }, widths.input_bytes()))
+                    Some(Offsettable(Value { reuse, ..at(address)? }, widths.input_bytes()))
                 };
                 self.push(
                     record,
@@ -97,7 +102,7 @@ impl Encoder {
         Some(())
     }
 
-    /// `core`'s side of one stretch of a transfer.
+    /// `core`'s side of one chunk of a transfer.
     #[inline]
     pub fn transfer(
         &mut self,
@@ -106,7 +111,7 @@ impl Encoder {
         movement: Movement,
         chunk: Chunk,
     ) -> Result<()> {
-        use Field::{Near, Unused};
+        use Field::{Offsettable, Unused};
         let at = |location: Location, offset: u32| {
             Ok(Value {
                 number: (program.address(location)? + offset) as i32,
@@ -121,7 +126,7 @@ impl Encoder {
             }
             Movement::Fill { byte, to } => self.fill(at(to, chunk.to)?, byte, chunk.bytes as i32),
             Movement::Mesh { from, to } if from.core == core => {
-                let source = Near(at(from, chunk.from)?, 1);
+                let source = Offsettable(at(from, chunk.from)?, 1);
                 self.push(
                     Instruction { arg: peer(to), a: ON_RD | ON_RS1, ..record(Opcode::Send) },
                     [source, source, Unused],
@@ -129,20 +134,20 @@ impl Encoder {
             }
             Movement::Mesh { from, to } => {
                 let record = Instruction { arg: peer(from), a: ON_RD, ..record(Opcode::Recv) };
-                self.push(record, [Near(at(to, chunk.to)?, 1), Unused, Unused]);
+                self.push(record, [Offsettable(at(to, chunk.to)?, 1), Unused, Unused]);
             }
             Movement::Load { address, to } => {
                 let rs1 = self.registers.global(address + u64::from(chunk.from), &mut self.out);
                 self.push(
                     Instruction { rs1, ..record(Opcode::Ld) },
-                    [Near(at(to, chunk.to)?, 1), Unused, Unused],
+                    [Offsettable(at(to, chunk.to)?, 1), Unused, Unused],
                 );
             }
             Movement::Store { from, address } => {
                 let rd = self.registers.global(address + u64::from(chunk.to), &mut self.out);
                 self.push(
                     Instruction { rd, ..record(Opcode::St) },
-                    [Unused, Near(at(from, chunk.from)?, 1), Unused],
+                    [Unused, Offsettable(at(from, chunk.from)?, 1), Unused],
                 );
             }
         }
@@ -151,18 +156,18 @@ impl Encoder {
 
     fn copy(&mut self, to: Value, from: Value, n: i32) {
         let record = Instruction { n, ..Instruction::new(Opcode::Lmv) };
-        self.push(record, [Field::Near(to, 1), Field::Near(from, 1), Field::Unused]);
+        self.push(record, [Field::Offsettable(to, 1), Field::Offsettable(from, 1), Field::Unused]);
     }
 
     fn fill(&mut self, to: Value, byte: i8, n: i32) {
         let record =
             Instruction { arg: (byte as u8).into(), n, a: ON_RD, ..Instruction::new(Opcode::Lldi) };
-        self.push(record, [Field::Near(to, 1), Field::Unused, Field::Unused]);
+        self.push(record, [Field::Offsettable(to, 1), Field::Unused, Field::Unused]);
     }
 
-    /// The start of a matrix or vector instruction.
+    /// A matrix or vector instruction with no operands yet, after any `setbw` that it needs.
     #[inline]
-    fn computing(&mut self, opcode: Opcode, len: usize, widths: Widths) -> Instruction {
+    fn begin(&mut self, opcode: Opcode, len: usize, widths: Widths) -> Instruction {
         if self.widths.replace(widths) != Some(widths) {
             let a = widths.input as i32;
             let b = widths.output as i32;
@@ -171,26 +176,36 @@ impl Encoder {
         Instruction { n: len as i32, ..Instruction::new(opcode) }
     }
 
+    /// Finds registers for the fields, and appends the instruction.
     #[inline]
     fn push(&mut self, mut record: Instruction, fields: Fields) {
-        let mut registers =
-            fields.map(|field| field.value().and_then(|value| self.registers.held(value)));
-        if let Some((value, width, flags)) = for_offset(fields, registers) {
+        // Plain loops, since `array::map` is not inlined, and this runs for every instruction.
+        let mut registers = [None; FLAGS.len()];
+        for (register, field) in registers.iter_mut().zip(&fields) {
+            if let Some(value) = field.value() {
+                *register = self.registers.find_exact(value);
+            }
+        }
+        if let Some((value, width, flags)) = choose_for_offset(fields, registers) {
             let BaseOffset { register, offset } =
-                self.registers.reaching(value, width, flags, &mut self.out);
+                self.registers.base_for(value, width, flags, &mut self.out);
             (0..FLAGS.len())
                 .filter(|&n| flags & FLAGS[n] != 0)
                 .for_each(|n| registers[n] = Some(register));
-            (record.a, record.b) = (record.a | flags, offset);
+            record.a |= flags;
+            record.b = offset;
         }
-        let [rd, rs1, rs2] = std::array::from_fn(|n| {
-            registers[n].or_else(|| Some(self.registers.holding(fields[n].value()?, &mut self.out)))
-        });
+        for (register, field) in registers.iter_mut().zip(&fields) {
+            if let (None, Some(value)) = (*register, field.value()) {
+                *register = Some(self.registers.load(value, &mut self.out));
+            }
+        }
+        let [rd, rs1, rs2] = registers;
         let rd = rd.unwrap_or(record.rd);
         let rs1 = rs1.unwrap_or(record.rs1);
         let arg = rs2.map_or(record.arg, i32::from);
         self.out.push(Instruction { rd, rs1, arg, ..record });
-        self.registers.release();
+        self.registers.next_instruction();
     }
 }
 
@@ -199,7 +214,7 @@ impl Field {
     fn value(self) -> Option<Value> {
         match self {
             Self::Unused => None,
-            Self::Exact(value) | Self::Near(value, _) => Some(value),
+            Self::Exact(value) | Self::Offsettable(value, _) => Some(value),
         }
     }
 }
@@ -207,9 +222,9 @@ impl Field {
 /// The address that the instruction's one offset should reach, its width, and the fields that name
 /// it: of those that no register holds, one that will not be wanted again.
 #[inline]
-fn for_offset(fields: Fields, held: [Option<u8>; 3]) -> Option<(Value, usize, i32)> {
+fn choose_for_offset(fields: Fields, held: [Option<u8>; 3]) -> Option<(Value, usize, i32)> {
     let lacking = |n: usize| match fields[n] {
-        Field::Near(value, width) if held[n].is_none() => Some((value, width)),
+        Field::Offsettable(value, width) if held[n].is_none() => Some((value, width)),
         _ => None,
     };
     let all = || (0..FLAGS.len()).filter_map(lacking);
@@ -236,4 +251,43 @@ fn elementwise(op: StepOp) -> Option<(Opcode, Option<i32>)> {
         StepOp::AtLeast(bound) => (Opcode::Vrsl, Some(bound)),
         StepOp::Function(_) => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pim::fixture::routine_of;
+
+    /// With the result at 100, the scratch buffer at 200, and the first array group at 7.
+    fn assembly(body: Vec<Op>) -> Vec<String> {
+        let routine = routine_of(body);
+        let mut encoder = Encoder::new();
+        for instance in routine.unrolled() {
+            encoder.compute(instance, &[Some(100), Some(200), None, Some(7)]).unwrap();
+        }
+        encoder.out.iter().map(Instruction::to_string).collect()
+    }
+
+    #[test]
+    fn widths_and_registers_are_set_only_when_they_change() {
+        let [to, from] = [Slot::Result.start(), Slot::Scratch.start()];
+        let mean = |bits| Op::Mean { to, from, len: 4, widths: Widths::both(bits) };
+        let code = assembly(vec![mean(8), mean(8), mean(16)]);
+        let opcodes = Vec::from_iter(code.iter().filter_map(|line| line.split(' ').next()));
+        assert_eq!(opcodes, ["setbw", "sldi", "sldi", "sldi", "vavg", "vavg", "setbw", "vavg"]);
+    }
+
+    #[test]
+    fn the_offset_saves_a_load_for_each_new_destination() {
+        let from = Slot::Scratch.start();
+        let copy = |offset| Op::Copy { to: Slot::Result.start().plus(offset), from, bytes: 8 };
+        let expected = [
+            "sldi r2, 4",
+            "sldi r3, 200",
+            "lmv [r2+96], [r3], bytes 8",
+            "lmv [r2+104], [r3], bytes 8",
+            "lmv [r2+112], [r3], bytes 8",
+        ];
+        assert_eq!(assembly(vec![copy(0), copy(8), copy(16)]), expected);
+    }
 }

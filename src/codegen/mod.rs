@@ -1,4 +1,10 @@
-//! Unrolls a core's program into a stream of instructions.
+//! Code generation: unrolls a core's scheduled operations into a stream of instructions.
+//!
+//! There are no branches, so a program is as long as its work. It is never held whole: instructions
+//! go to a sink a few thousand at a time, once into the timing simulator and once into the file.
+//!
+//! This file follows a core's order, [`encode`] turns one operation into an instruction, and
+//! [`registers`] decides which register holds which address.
 
 mod encode;
 mod registers;
@@ -14,8 +20,9 @@ use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
 /// Instructions handed on at once.
-const CHUNK: usize = 2048;
+const BATCH: usize = 2048;
 
+/// Takes a core's next instructions.
 pub type Sink<'a> = dyn FnMut(&[Instruction]) -> Result<()> + 'a;
 
 /// What is worth knowing of a core's instructions once they have gone by.
@@ -51,8 +58,9 @@ struct Unroller<'a> {
     encoder: Encoder,
     outline: Outline,
     tasks: FxHashMap<TaskId, OpenTask<'a>>,
-    /// The stretches done of each transfer that has more.
+    /// The chunks done, of each transfer that has begun and not ended.
     transfers: FxHashMap<CallId, usize>,
+    /// By opcode.
     counts: [u64; 1 << u8::BITS],
 }
 
@@ -60,9 +68,10 @@ struct OpenTask<'a> {
     bases: SmallVec<[Option<i64>; 8]>,
     /// Where each unit has come to.
     cursors: [Unrolling<'a>; Unit::ALL.len()],
-    left: u64,
+    operations_left: u64,
 }
 
+/// Hands all of a core's instructions to `sink`, in order.
 pub fn unroll(program: &Program, core: CoreId, sink: &mut Sink) -> Result<Outline> {
     let mut unroller = Unroller {
         program,
@@ -73,9 +82,9 @@ pub fn unroll(program: &Program, core: CoreId, sink: &mut Sink) -> Result<Outlin
         transfers: FxHashMap::default(),
         counts: [0; _],
     };
-    for &op_run in &program.schedule.orders[core] {
-        unroller.op_run(op_run)?;
-        if unroller.encoder.out.len() >= CHUNK {
+    for &run in &program.schedule.orders[core] {
+        unroller.emit(run)?;
+        if unroller.encoder.out.len() >= BATCH {
             unroller.flush(sink)?;
         }
     }
@@ -88,26 +97,28 @@ pub fn unroll(program: &Program, core: CoreId, sink: &mut Sink) -> Result<Outlin
 }
 
 impl Unroller<'_> {
-    fn op_run(&mut self, op_run: OpRun) -> Result<()> {
-        let call = self.program.plan.calls[op_run.call];
+    fn emit(&mut self, run: OpRun) -> Result<()> {
+        let call = self.program.plan.calls[run.call];
         if self.outline.spans.last().is_none_or(|span| span.layer != call.layer) {
             self.outline.spans.push(LayerSpan { start: self.position(), layer: call.layer });
         }
-        let has_ended = match call.work {
-            Work::Task(task) => self.compute(task, op_run)?,
+        let ends_a_result = match call.work {
+            Work::Task(task) => self.compute(task, run)?,
             Work::Transfer(transfer) => {
                 let pattern = &self.program.plan.patterns[transfer.pattern];
-                let first = self.transfers.remove(&op_run.call).unwrap_or(0);
-                let end = first + usize::from(op_run.count);
+                let first = self.transfers.remove(&run.call).unwrap_or(0);
+                let end = first + usize::from(run.count);
                 for chunk in (first..end).map(|index| pattern.chunk(index)) {
                     self.encoder.transfer(self.program, self.core, transfer.movement, chunk)?;
                 }
-                self.transfers.extend((end < pattern.len()).then_some((op_run.call, end)));
+                if end < pattern.len() {
+                    self.transfers.insert(run.call, end);
+                }
                 end == pattern.len() && matches!(transfer.movement, Movement::Load { .. })
             }
         };
-        if has_ended {
-            self.outline.ends.insert(op_run.call, self.position());
+        if ends_a_result {
+            self.outline.ends.insert(run.call, self.position());
         }
         Ok(())
     }
@@ -118,7 +129,7 @@ impl Unroller<'_> {
         let task = self.tasks.entry(id).or_insert_with(|| OpenTask {
             bases: self.program.bases(id).collect(),
             cursors: Unit::ALL.map(|_| routine.unrolled()),
-            left: routine.operations(),
+            operations_left: routine.operations(),
         });
         let own =
             task.cursors[unit as usize].by_ref().filter(|instance| instance.op.unit() == unit);
@@ -135,10 +146,15 @@ impl Unroller<'_> {
                 });
             }
         }
-        task.left -= u64::from(count);
-        Ok(task.left == 0 && self.tasks.remove(&id).is_some())
+        task.operations_left -= u64::from(count);
+        let has_ended = task.operations_left == 0;
+        if has_ended {
+            self.tasks.remove(&id);
+        }
+        Ok(has_ended)
     }
 
+    /// The count of instructions so far.
     fn position(&self) -> u32 {
         self.outline.instructions + self.encoder.out.len() as u32
     }
@@ -146,10 +162,9 @@ impl Unroller<'_> {
     fn flush(&mut self, sink: &mut Sink) -> Result<()> {
         sink(&self.encoder.out)?;
         self.outline.instructions = self.position();
-        self.encoder
-            .out
-            .drain(..)
-            .for_each(|instruction| self.counts[instruction.op as usize] += 1);
+        for instruction in self.encoder.out.drain(..) {
+            self.counts[instruction.op as usize] += 1;
+        }
         Ok(())
     }
 }

@@ -1,4 +1,8 @@
 //! Registers as a cache of values, so that what repeats is loaded once.
+//!
+//! Code is straight-line and every address is known, so there is no allocation in the usual sense. An
+//! instruction looks its values up, and a miss loads the least recently used register. A value that is
+//! likely to come back counts as used a little later than it was, and so outlives the others.
 
 use pimc_target::isa::{Instruction, Opcode, REGISTERS};
 
@@ -11,7 +15,7 @@ pub const ON_RS2: i32 = 0b100;
 /// pimsim-nn looks for the sources' flags in the offset itself. An offset that has the same bits
 /// there as the flags hides no dependency from it.
 const MISREAD_BITS: i32 = ON_RS1 | ON_RS2;
-/// A lasting value counts as used this many instructions later than it was.
+/// A value that is likely to come back counts as used this many instructions later than it was.
 const HEAD_START: u32 = 24;
 
 #[derive(Debug, Clone, Copy)]
@@ -20,7 +24,7 @@ pub struct Value {
     pub reuse: Reuse,
 }
 
-/// What the form of an operand's grid says of its value.
+/// Whether a value will be wanted again, going by the form of its offset table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reuse {
     /// Later steps will want it again.
@@ -31,11 +35,13 @@ pub enum Reuse {
 
 pub struct Registers {
     values: [i32; REGISTERS],
-    /// A bit for each register that has been set, and for each that the instruction in hand names.
+    /// A bit for each register that has been set.
     known: u32,
-    named: u32,
+    /// A bit for each that the current instruction names, and that must not be replaced.
+    pinned: u32,
     /// The register that was used longest ago is the one to replace.
     used_at: [u32; REGISTERS],
+    /// Counted in instructions.
     now: u32,
 }
 
@@ -54,29 +60,30 @@ impl Value {
 
 impl Registers {
     pub fn new() -> Self {
-        Self { values: [0; REGISTERS], known: 0, named: 0, used_at: [0; REGISTERS], now: 1 }
+        Self { values: [0; REGISTERS], known: 0, pinned: 0, used_at: [0; REGISTERS], now: 1 }
     }
 
+    /// A register with the value. If none has it, an `sldi` goes to `out`.
     #[inline]
-    pub fn holding(&mut self, value: Value, out: &mut Vec<Instruction>) -> u8 {
+    pub fn load(&mut self, value: Value, out: &mut Vec<Instruction>) -> u8 {
         let register = self.find(|held| held == value.number).unwrap_or_else(|| {
-            let stale = self.stalest();
+            let stale = self.least_recently_used();
             self.set(stale, value.number, out);
             stale
         });
-        self.name(register, value.reuse)
+        self.pin(register, value.reuse)
     }
 
     /// The register that has the value already.
     #[inline]
-    pub fn held(&mut self, value: Value) -> Option<u8> {
-        self.find(|held| held == value.number).map(|register| self.name(register, value.reuse))
+    pub fn find_exact(&mut self, value: Value) -> Option<u8> {
+        self.find(|held| held == value.number).map(|register| self.pin(register, value.reuse))
     }
 
     /// Reaches the address of elements of `width` bytes with an offset that `flags` will apply. Almost
     /// any register that lies below it will do, so this seldom takes a load.
     #[inline]
-    pub fn reaching(
+    pub fn base_for(
         &mut self,
         to: Value,
         width: usize,
@@ -84,17 +91,19 @@ impl Registers {
         out: &mut Vec<Instruction>,
     ) -> BaseOffset {
         let shift = width.trailing_zeros();
+        // The low bits in which the base is not free: the offset is whole elements, and has the
+        // flags' misread bits.
         let fixed = MISREAD_BITS << shift | ((1 << shift) - 1);
         let furthest = to.number - ((flags & MISREAD_BITS) << shift);
         if furthest < 0 || !width.is_power_of_two() {
-            return BaseOffset { register: self.holding(to, out), offset: 0 };
+            return BaseOffset { register: self.load(to, out), offset: 0 };
         }
         let is_base = |held: i32| {
             (held as u32 <= furthest as u32) & (furthest.wrapping_sub(held) & fixed == 0)
         };
         let register = match self.find(is_base) {
-            Some(base) => self.name(base, Reuse::Unlikely),
-            None => self.holding(Value::reused(furthest & fixed), out),
+            Some(base) => self.pin(base, Reuse::Unlikely),
+            None => self.load(Value::reused(furthest & fixed), out),
         };
         BaseOffset { register, offset: (to.number - self.values[usize::from(register)]) >> shift }
     }
@@ -111,37 +120,119 @@ impl Registers {
 
     /// Call after each instruction, whose own registers must not replace each other.
     #[inline]
-    pub fn release(&mut self) {
-        (self.named, self.now) = (0, self.now + 1);
+    pub fn next_instruction(&mut self) {
+        self.pinned = 0;
+        self.now += 1;
     }
 
     #[inline]
-    fn name(&mut self, register: usize, reuse: Reuse) -> u8 {
-        self.named |= 1 << register;
+    fn pin(&mut self, register: usize, reuse: Reuse) -> u8 {
+        self.pinned |= 1 << register;
         let used_at = self.now + if reuse == Reuse::Likely { HEAD_START } else { 0 };
         self.used_at[register] = self.used_at[register].max(used_at);
         register as u8
     }
 
+    /// The first register whose value suits.
     #[inline]
     fn find(&self, suits: impl Fn(i32) -> bool) -> Option<usize> {
-        let suited = (0..REGISTERS).fold(0, |bits, r| bits | u32::from(suits(self.values[r])) << r);
-        let found = (suited & self.known) >> GLOBAL_PAIR;
-        (found != 0).then(|| GLOBAL_PAIR + found.trailing_zeros() as usize)
+        first_of(mask(|register| suits(self.values[register])) & self.known)
     }
 
     #[inline]
-    fn stalest(&self) -> usize {
-        let age = |register: usize| {
-            if self.named >> register & 1 == 0 { self.used_at[register] } else { u32::MAX }
-        };
-        (GLOBAL_PAIR..REGISTERS)
-            .fold(GLOBAL_PAIR, |best, r| if age(r) < age(best) { r } else { best })
+    fn least_recently_used(&self) -> usize {
+        let is_taken = self.pinned | ((1 << GLOBAL_PAIR) - 1);
+        let mut times = self.used_at;
+        for (register, time) in times.iter_mut().enumerate() {
+            *time |= if is_taken & (1 << register) == 0 { 0 } else { u32::MAX };
+        }
+        let oldest = times.iter().copied().fold(u32::MAX, u32::min);
+        first_of(mask(|register| times[register] == oldest))
+            .expect("an instruction pins at most four")
     }
 
     fn set(&mut self, register: usize, value: i32, out: &mut Vec<Instruction>) {
-        (self.values[register], self.known) = (value, self.known | 1 << register);
+        self.values[register] = value;
+        self.known |= 1 << register;
         self.used_at[register] = 0;
         out.push(Instruction { rd: register as u8, arg: value, ..Instruction::new(Opcode::Sldi) });
+    }
+}
+
+/// A bit for each register that passes. With no early exit, this compiles to vector instructions.
+#[inline]
+fn mask(passes: impl Fn(usize) -> bool) -> u32 {
+    (0..REGISTERS).fold(0, |bits, register| bits | u32::from(passes(register)) << register)
+}
+
+/// The first register of a mask, but for the global pair.
+#[inline]
+fn first_of(mask: u32) -> Option<usize> {
+    let general = mask >> GLOBAL_PAIR;
+    (general != 0).then(|| GLOBAL_PAIR + general.trailing_zeros() as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rand::{RngExt, SeedableRng};
+
+    fn once(number: i32) -> Value {
+        Value { number, reuse: Reuse::Unlikely }
+    }
+
+    /// How many `sldi`s it takes to use each value in an instruction of its own.
+    fn loads(values: impl IntoIterator<Item = Value>) -> usize {
+        let mut registers = Registers::new();
+        let mut out = Vec::new();
+        for value in values {
+            registers.load(value, &mut out);
+            registers.next_instruction();
+        }
+        out.len()
+    }
+
+    #[test]
+    fn thirty_values_stay_and_one_more_drives_out_the_oldest() {
+        assert_eq!(loads((0..30).chain(0..30).map(once)), 30);
+        assert_eq!(loads((0..31).chain([1]).map(once)), 31);
+        assert_eq!(loads((0..31).chain([0]).map(once)), 32);
+    }
+
+    #[test]
+    fn a_value_that_is_likely_to_come_back_outlives_the_others() {
+        let around = |value: Value| [value].into_iter().chain((1..=40).map(once)).chain([value]);
+        assert_eq!(loads(around(Value::reused(0))), 41);
+        assert_eq!(loads(around(once(0))), 42);
+    }
+
+    #[test]
+    fn an_offset_reaches_its_address_and_has_the_bits_that_pimsim_nn_looks_at() {
+        let mut random = rand_pcg::Pcg64::seed_from_u64(1);
+        let mut registers = Registers::new();
+        let mut out = Vec::new();
+        for _ in 0..1000 {
+            let address = random.random_range(32..10_000);
+            let width = 1 << random.random_range(0..3);
+            let flags = random.random_range(1..8);
+            let BaseOffset { register, offset } =
+                registers.base_for(once(address), width, flags, &mut out);
+            let base = out.iter().rfind(|load| load.rd == register).unwrap().arg;
+            assert_eq!(base + offset * width as i32, address);
+            assert_eq!(offset & MISREAD_BITS, flags & MISREAD_BITS);
+            registers.next_instruction();
+        }
+        assert!(out.len() <= 30, "{} loads", out.len());
+    }
+
+    #[test]
+    fn a_global_address_loads_only_the_words_that_change() {
+        let mut registers = Registers::new();
+        let mut out = Vec::new();
+        for address in [5, 5, 6, (1 << 32) + 6] {
+            registers.global(address, &mut out);
+        }
+        let loads = Vec::from_iter(out.iter().map(|load| (load.rd, load.arg)));
+        assert_eq!(loads, [(0, 0), (1, 5), (1, 6), (0, 1)]);
     }
 }

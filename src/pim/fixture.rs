@@ -10,7 +10,7 @@ use crate::graph::{
 use crate::options::Options;
 use crate::spatial::state::StateBudget;
 use crate::spatial::{
-    self, LayerId, Layout, Mapping, Network, Placement, Resident, SliceSize, Tile, Unfolding,
+    self, Layer, LayerId, Layout, Mapping, Network, Placement, Resident, SliceSize, Tile, Unfolding,
 };
 use pimc_base::Result;
 use pimc_target::{Chip, CoreId, Target};
@@ -37,8 +37,15 @@ impl Fixture {
         let shape = |c| Shape { n: 1, h: 6, w: 6, c };
         let mut graph = Graph::default();
         let x = input(&mut graph, "x", shape(4));
-        let a = add(&mut graph, "a", convolution(4, 8, true), shape(8), &[x]);
-        let b = add(&mut graph, "b", convolution(8, 8, false), shape(8), &[a]);
+        let a =
+            add(&mut graph, "a", convolution(padded_window(3, 1), [4, 8], 1, true), shape(8), &[x]);
+        let b = add(
+            &mut graph,
+            "b",
+            convolution(padded_window(3, 1), [8, 8], 1, false),
+            shape(8),
+            &[a],
+        );
         let y = add(&mut graph, "y", binary(StepOp::Add, Operand::Input(1)), shape(8), &[a, b]);
         output(&mut graph, "y", y);
 
@@ -103,6 +110,21 @@ impl Fixture {
         let mut fixture = Self::unplaced(&graph, &[pair], &Chip::default());
         for layer in fixture.network.layers.clone() {
             fixture.on_vectors([1, layer.shape.w.min(2), 8], &[0, 1]);
+        }
+        fixture
+    }
+
+    /// One operation, named `y`. Each layer is one tile on core 0.
+    pub fn single(op: Op, operands: &[Shape], shape: Shape, chip: &Chip) -> Self {
+        let mut graph = Graph::default();
+        let inputs =
+            operands.iter().zip(["x", "z"]).map(|(&shape, name)| input(&mut graph, name, shape));
+        let inputs = Vec::from_iter(inputs);
+        let y = add(&mut graph, "y", op, shape, &inputs);
+        output(&mut graph, "y", y);
+        let mut fixture = Self::unplaced(&graph, &[], chip);
+        for Layer { shape, .. } in fixture.network.layers.clone() {
+            fixture.on_vectors([shape.h, shape.w, shape.c], &[0]);
         }
         fixture
     }
@@ -208,22 +230,34 @@ fn port(graph: &Graph, name: &str, node: NodeId) -> Port {
 }
 
 /// Of the first operand and `right`.
-fn binary(op: StepOp, right: Operand) -> Op {
+pub fn binary(op: StepOp, right: Operand) -> Op {
     let left = Operand::Input(0);
     let step = Step { op, left, right: Some(right), element: Element::Real, requires: None };
     Op::Map(Expr { steps: vec![step] })
 }
 
-/// 3x3 and padded. The weights' values play no part in this stage.
-fn convolution(inputs: usize, outputs: usize, has_bias: bool) -> Op {
-    let axis = Axis { taps: 3, pad: 1, ..Axis::POINT };
+/// Its weights and its bias are small whole numbers, so that sums are exact in any order.
+pub fn convolution(
+    window: Window,
+    [inputs, outputs]: [usize; 2],
+    groups: usize,
+    has_bias: bool,
+) -> Op {
+    let fan_in = inputs / groups * window.taps();
+    let values = (0..outputs * fan_in).map(|index| (index * index % 11) as f32 - 5.0);
     let weights = Weights {
-        bytes: vec![0; outputs * inputs * 9 * 4].into(),
+        bytes: Vec::from_iter(values.flat_map(f32::to_le_bytes)).into(),
         format: WeightFormat::F32,
-        strides: [inputs * 9, 9, 3, 1],
+        strides: [fan_in, window.taps(), window.x.taps, 1],
         input_order: None,
         scale: None,
     };
     let bias = has_bias.then(|| (0..outputs).map(|channel| channel as f64).collect());
-    Op::Linear(Linear { window: Window { y: axis, x: axis }, groups: 1, weights, bias, padding: 0 })
+    Op::Linear(Linear { window, groups, weights, bias, padding: 0 })
+}
+
+/// A square window, padded by half its size.
+pub fn padded_window(taps: usize, stride: usize) -> Window {
+    let axis = Axis { taps, stride, dilation: 1, pad: taps / 2 };
+    Window { y: axis, x: axis }
 }

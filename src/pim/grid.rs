@@ -1,4 +1,8 @@
 //! Integer grids: a number for every step of every lane, kept in its smallest form.
+//!
+//! A rolled kernel needs a table of addresses, and most such tables are regular. A grid tries each
+//! form and keeps the one that stores the fewest numbers. The form also tells code generation whether
+//! a value will come back, and so is worth a register.
 
 use pimc_base::{Error, Result};
 use rustc_hash::FxHashMap;
@@ -6,9 +10,12 @@ use std::fmt;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Grid {
+    /// The same in every cell.
     Uniform(i64),
     Affine(Affine),
+    /// A value for each step, the same in every lane.
     ByStep(Box<[i64]>),
+    /// A value for each lane, the same at every step.
     ByLane(Box<[i64]>),
     /// At most a quarter of the cells differ from the base. They are in order.
     Sparse {
@@ -22,6 +29,7 @@ pub enum Grid {
     },
 }
 
+/// `base + per_step * step + per_lane * lane`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Affine {
     pub base: i64,
@@ -56,8 +64,8 @@ impl Grid {
         Self::from_columns(&(0..lanes).map(column).collect::<Vec<_>>(), 0)
     }
 
-    /// From each lane's values by step. Cells past a column's end are never read: they take whatever
-    /// gives the smallest form, and `default` where that is free.
+    /// From a column for each lane, of its values by step. Columns may differ in length. Cells past a
+    /// column's end are never read, so they hold whatever gives the smallest form, or else `default`.
     pub fn from_columns(columns: &[Vec<i64>], default: i64) -> Self {
         let Some(first) = cells(columns).next() else { return Self::Uniform(default) };
         let longest = columns.iter().map(Vec::len).fold(0, usize::max);
@@ -81,18 +89,20 @@ impl Grid {
         }
     }
 
+    /// For values that are the same at every step.
     pub fn from_intervals(intervals: impl Iterator<Item = Interval>) -> Self {
         let row: Vec<i64> =
             intervals.flat_map(|one| std::iter::repeat_n(one.value, one.lanes)).collect();
-        // One row has no slope by step, and must hold at every step.
+        // A sparse grid would give its exceptions only at step 0.
         match Self::from_rows(&row, row.len()) {
             Self::Sparse { .. } => Self::ByLane(row.into()),
             grid => grid,
         }
     }
 
+    /// Fails if a cell would overflow.
     pub fn from_rule(rule: Affine, size: GridSize) -> Result<Self> {
-        if !rule.reaches(size) {
+        if !rule.fits(size) {
             return Err(Error::Internal(format!("the grid `{}` overflows", Self::Affine(rule))));
         }
         let is_flat = |slope: i64, count: usize| slope == 0 || count <= 1;
@@ -130,6 +140,7 @@ impl Grid {
         }
     }
 
+    /// If three quarters of the cells have one value.
     fn sparse(columns: &[Vec<i64>]) -> Option<Self> {
         let mut counts = FxHashMap::<i64, usize>::default();
         cells(columns).for_each(|cell| *counts.entry(cell.value).or_default() += 1);
@@ -153,11 +164,11 @@ impl Affine {
             per_lane: beside.map_or(Some(0), |value| value.checked_sub(base))?,
         };
         let steps = columns.iter().map(Vec::len).max()?;
-        rule.reaches(GridSize { steps, lanes: columns.len() }).then_some(rule)
+        rule.fits(GridSize { steps, lanes: columns.len() }).then_some(rule)
     }
 
     /// Whether every cell, and every sum on the way to it, fits an `i64`.
-    fn reaches(self, size: GridSize) -> bool {
+    fn fits(self, size: GridSize) -> bool {
         let travel = |slope: i64, count: usize| {
             u128::from(slope.unsigned_abs()) * count.saturating_sub(1) as u128
         };

@@ -19,7 +19,7 @@
 
 mod check;
 #[cfg(test)]
-mod fixture;
+pub mod fixture;
 mod flow;
 mod grid;
 mod kernel;

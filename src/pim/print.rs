@@ -7,7 +7,7 @@ use crate::spatial::Network;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-/// Each edge of each tensor, with the ways that it allows.
+/// Each edge of each tensor, with the transports that it allows.
 pub fn flows(program: &Program, network: &Network, out: &mut impl Write) -> io::Result<()> {
     let flows = &program.flows;
     let mut by_tensor = BTreeMap::<_, Vec<EdgeId>>::new();
@@ -26,7 +26,7 @@ pub fn flows(program: &Program, network: &Network, out: &mut impl Write) -> io::
     Ok(())
 }
 
-/// Each routine: its lanes, the grids of its slots, and its kernels with their walks.
+/// Each routine: its lanes, the grids of its slots, and its kernels with their offset tables.
 pub fn kernels(program: &Program, network: &Network, out: &mut impl Write) -> io::Result<()> {
     for ((id, routine), launch) in program.plan.routines.iter_enumerated().zip(&program.launches) {
         writeln!(out, "{id} of {} {:?}", routine.layer, network[routine.layer].name)?;
@@ -38,10 +38,9 @@ pub fn kernels(program: &Program, network: &Network, out: &mut impl Write) -> io
         }
         for (id, kernel) in routine.kernels.iter_enumerated() {
             writeln!(out, "  {id} {} x{}", kernel.name, kernel.steps)?;
-            kernel
-                .offset_tables
-                .iter_enumerated()
-                .try_for_each(|(id, table)| writeln!(out, "    {id} = {table}"))?;
+            for (id, table) in kernel.offset_tables.iter_enumerated() {
+                writeln!(out, "    {id} = {table}")?;
+            }
             kernel.body.iter().try_for_each(|op| writeln!(out, "    {op}"))?;
         }
     }

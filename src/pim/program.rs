@@ -1,4 +1,7 @@
-//! A scheduled plan, with the addresses of each routine's tasks as grids over their lanes and turns.
+//! A scheduled plan in the form that code generation reads.
+//!
+//! The tasks of a routine are laid out by lane and by *turn*: a lane's first task of that routine, its
+//! second, and so on. The start of each slot is then one [`Grid`] over turns and lanes.
 
 use super::grid::{Grid, Interval};
 use super::kernel::{Routine, Slot};
@@ -10,7 +13,7 @@ use pimc_target::{Cells, CoreId};
 use rustc_hash::FxHashSet;
 use std::fmt;
 
-/// A grid this small is easier to read as it is.
+/// A grid this small stays absolute, which is easier to read.
 const FEW_NUMBERS: usize = 8;
 
 /// What every core does for one sample.
@@ -29,9 +32,11 @@ pub struct Launch {
     pub bases: Vec<Option<Base>>,
 }
 
+/// Where one slot starts, for each task of a routine.
 pub struct Base {
     pub grid: Grid,
-    /// Whether it counts from the start of the result. A task's buffers tend to lie side by side.
+    /// Whether the grid holds distances from the task's result, and not addresses. A task's buffers
+    /// tend to lie side by side, so distances are often regular where addresses are not.
     pub is_from_result: bool,
 }
 
@@ -41,6 +46,7 @@ pub struct Lane {
     pub turns: usize,
 }
 
+/// A task's cell in its routine's grids.
 #[derive(Clone, Copy, Default)]
 struct Turn {
     lane: usize,
@@ -68,10 +74,9 @@ impl Program {
                 tasks.chunk_by(|&a, &b| all[a].lane == all[b].lane).collect();
             program.launches.push(program.launch(&lanes)?);
             for (lane, tasks) in lanes.iter().enumerate() {
-                tasks
-                    .iter()
-                    .zip(0..)
-                    .for_each(|(&task, turn)| program.turns[task] = Turn { lane, turn });
+                for (turn, &task) in tasks.iter().enumerate() {
+                    program.turns[task] = Turn { lane, turn };
+                }
             }
         }
         Ok(program)
@@ -98,7 +103,7 @@ impl Program {
         &self.plan.routines[self.plan.tasks[task].routine]
     }
 
-    /// An operand is a slot's base plus a walk. Those that differ only by a constant count as one.
+    /// An operand is a slot's base plus an offset table. Those that differ only by a constant count as one.
     pub fn grid_sizes(&self, cells: Cells) -> GridStats {
         let mut sizes = GridStats::default();
         for (routine, launch) in self.plan.routines.iter().zip(&self.launches) {

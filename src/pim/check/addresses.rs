@@ -8,14 +8,14 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-/// For each buffer, the bursts of its core from the first that uses it to the last.
+/// For each buffer, the runs of its core from the first that uses it to the last.
 type LiveRanges = FxHashMap<BufferId, RangeInclusive<usize>>;
 
 /// The last buffer to have had some addresses.
 struct Occupant {
     buffer: BufferId,
     end: u64,
-    last_op_run: usize,
+    last_run: usize,
 }
 
 pub fn check(
@@ -27,14 +27,14 @@ pub fn check(
 ) -> Result<()> {
     let mut live = LiveRanges::with_capacity_and_hasher(activities.len(), Default::default());
     live.extend(persistent.iter().map(|&buffer| (buffer, 0..=usize::MAX)));
-    for Activity { call, op_runs } in activities {
+    for Activity { call, runs } in activities {
         match program.plan.calls[*call].work {
             Work::Task(task) => check_bases(program, *call, task)?,
             Work::Transfer(transfer) => check_bounds(program, *call, transfer)?,
         }
         for one in program.plan.uses_on(*call, core) {
-            let range = live.entry(one.location.buffer).or_insert(op_runs.clone());
-            *range = *range.start().min(op_runs.start())..=*range.end().max(op_runs.end());
+            let range = live.entry(one.location.buffer).or_insert(runs.clone());
+            *range = *range.start().min(runs.start())..=*range.end().max(runs.end());
         }
     }
     check_disjoint(program, core, live, capacity)
@@ -69,10 +69,10 @@ fn check_bounds(program: &Program, call: CallId, transfer: Transfer) -> Result<(
 /// addresses, which must be dead by then.
 fn check_disjoint(program: &Program, core: CoreId, live: LiveRanges, capacity: u64) -> Result<()> {
     let mut live = Vec::from_iter(live);
-    live.sort_unstable_by_key(|(buffer, op_runs)| (*op_runs.start(), *buffer));
+    live.sort_unstable_by_key(|(buffer, runs)| (*runs.start(), *buffer));
     // By first byte.
     let mut occupants = BTreeMap::<u64, Occupant>::new();
-    for (buffer, op_runs) in live {
+    for (buffer, runs) in live {
         let start = u64::from(program.address(program.plan.start_of(buffer))?);
         let end = start + program.plan.buffers[buffer].bytes as u64;
         if end > capacity {
@@ -81,14 +81,14 @@ fn check_disjoint(program: &Program, core: CoreId, live: LiveRanges, capacity: u
         while let Some((&other_start, other)) = occupants.range(..end).next_back()
             && other.end > start
         {
-            if other.last_op_run >= *op_runs.start() {
+            if other.last_run >= *runs.start() {
                 let address = start.max(other_start);
                 let other = other.buffer;
                 return Err(broken(format!("{buffer} and {other} overlap on {core} at {address}")));
             }
             occupants.remove(&other_start);
         }
-        occupants.insert(start, Occupant { buffer, end, last_op_run: *op_runs.end() });
+        occupants.insert(start, Occupant { buffer, end, last_run: *runs.end() });
     }
     Ok(())
 }

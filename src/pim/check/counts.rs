@@ -21,18 +21,17 @@ pub fn check(
 ) -> Result<Vec<Activity>> {
     let plan = &program.plan;
     let places: FxHashMap<CallId, u32> = calls.iter().copied().zip(0..).collect();
-    let mut activities: Vec<_> =
-        calls.iter().map(|&call| Activity { call, op_runs: 0..=0 }).collect();
+    let mut activities: Vec<_> = calls.iter().map(|&call| Activity { call, runs: 0..=0 }).collect();
     let mut done = vec![Counts::default(); calls.len()];
-    for (index, op_run) in program.schedule.orders[core].iter().enumerate() {
-        let Some(&place) = places.get(&op_run.call) else {
-            return Err(broken(format!("{core} runs {}, a call of another core", op_run.call)));
+    for (index, run) in program.schedule.orders[core].iter().enumerate() {
+        let Some(&place) = places.get(&run.call) else {
+            return Err(broken(format!("{core} runs {}, a call of another core", run.call)));
         };
         let done = &mut done[place as usize];
-        let op_runs = &mut activities[place as usize].op_runs;
-        let first = if *done == Counts::default() { index } else { *op_runs.start() };
-        *op_runs = first..=index;
-        done[op_run.unit as usize] += u64::from(op_run.count);
+        let runs = &mut activities[place as usize].runs;
+        let first = if *done == Counts::default() { index } else { *runs.start() };
+        *runs = first..=index;
+        done[run.unit as usize] += u64::from(run.count);
     }
     for (&call, done) in calls.iter().zip(done) {
         let expected = match plan.calls[call].work {

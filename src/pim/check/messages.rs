@@ -9,12 +9,12 @@ use pimc_target::CoreId;
 /// How far a core has come in its order.
 #[derive(Clone, Copy, Default)]
 struct Cursor {
-    op_run: usize,
-    /// The operations of that burst that have run.
+    run: usize,
+    /// The operations of that run that have run.
     done: u16,
 }
 
-/// Visits every operation of the chip, a burst at a time, and a message once for both of its cores.
+/// Visits every operation of the chip, a run at a time, and a message once for both of its cores.
 ///
 /// A core runs until it comes to a message. If its peer stands at the same one, both go on.
 /// Otherwise it waits for the peer to come. A core that is left waiting at the end is deadlocked.
@@ -25,15 +25,15 @@ pub fn in_global_order(
     let orders = &program.schedule.orders;
     let mut cursors: IndexVec<CoreId, Cursor> = index_vec![Cursor::default(); orders.len()];
     let next = |cursors: &IndexVec<CoreId, Cursor>, core: CoreId| {
-        let op_run = *orders[core].get(cursors[core].op_run)?;
-        Some(OpRun { count: op_run.count - cursors[core].done, ..op_run })
+        let run = *orders[core].get(cursors[core].run)?;
+        Some(OpRun { count: run.count - cursors[core].done, ..run })
     };
     let mut runnable: Vec<CoreId> = orders.indices().rev().collect();
     while let Some(core) = runnable.pop() {
         while let Some(own) = next(&cursors, core) {
             let Some(peer) = program.plan.cores(own.call).find(|&other| other != core) else {
                 visit(core, own)?;
-                cursors[core].op_run += 1;
+                cursors[core].run += 1;
                 continue;
             };
             let Some(theirs) = next(&cursors, peer).filter(|theirs| theirs.call == own.call) else {
@@ -53,11 +53,11 @@ pub fn in_global_order(
 }
 
 impl Cursor {
-    /// By `count` of the `left` operations of its burst.
+    /// By `count` of the `left` operations of its run.
     fn advance(&mut self, count: u16, left: u16) {
         self.done += count;
         if count == left {
-            *self = Self { op_run: self.op_run + 1, done: 0 };
+            *self = Self { run: self.run + 1, done: 0 };
         }
     }
 }

@@ -36,10 +36,10 @@ struct Share {
     persistent: Vec<BufferId>,
 }
 
-/// A call, and its first and last burst in a core's order.
+/// A call, and its first and last run in a core's order.
 struct Activity {
     call: CallId,
-    op_runs: RangeInclusive<usize>,
+    runs: RangeInclusive<usize>,
 }
 
 impl Program {

@@ -6,7 +6,7 @@ use pimc_base::Result;
 use pimc_target::CoreId;
 use rustc_hash::FxHashMap;
 
-/// What one core's program does to one such buffer. Times are places in its order of bursts.
+/// What one core's program does to one such buffer. Times are places in its order of runs.
 #[derive(Default)]
 struct History {
     last_read: Option<usize>,
@@ -25,17 +25,17 @@ pub fn check(
     }
     let plan = &program.plan;
     let mut histories = FxHashMap::from_iter(persistent.iter().map(|&id| (id, History::default())));
-    for Activity { call, op_runs } in activities {
+    for Activity { call, runs } in activities {
         let bytes =
             plan.calls[*call].transfer().map_or(0, |one| plan.patterns[one.pattern].bytes());
         for one in plan.uses_on(*call, core) {
             let Some(history) = histories.get_mut(&one.location.buffer) else { continue };
             if one.writes {
-                let first = history.first_write.get_or_insert(*op_runs.start());
-                *first = *op_runs.start().min(first);
+                let first = history.first_write.get_or_insert(*runs.start());
+                *first = *runs.start().min(first);
                 history.bytes_written += bytes;
             } else {
-                history.last_read = history.last_read.max(Some(*op_runs.end()));
+                history.last_read = history.last_read.max(Some(*runs.end()));
             }
         }
     }

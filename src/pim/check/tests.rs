@@ -94,14 +94,10 @@ fn first_op<'a>(scheduled: &'a mut ScheduledPlan, kernel: &str) -> &'a mut Op {
 }
 
 fn drop_call(scheduled: &mut ScheduledPlan, call: CallId) {
-    scheduled
-        .schedule
-        .orders
-        .iter_mut()
-        .for_each(|order| order.retain(|op_run| op_run.call != call));
+    scheduled.schedule.orders.iter_mut().for_each(|order| order.retain(|run| run.call != call));
 }
 
-/// Moves some bursts to the end of their cores' orders.
+/// Moves some runs to the end of their cores' orders.
 fn delay(scheduled: &mut ScheduledPlan, is_late: impl Fn(&OpRun) -> bool) {
     scheduled.schedule.orders.iter_mut().for_each(|order| order.sort_by_key(&is_late));
 }
@@ -158,7 +154,7 @@ fn an_address_that_is_reused_too_early_is_caught() {
     let fixture = Fixture::spilling();
     assert_caught(&fixture, "b* and b* overlap on core *", |scheduled| {
         let store = calls(&fixture, "y.store", Transport::Store)[0];
-        delay(scheduled, |op_run| op_run.call == store);
+        delay(scheduled, |run| run.call == store);
     });
 }
 
@@ -171,8 +167,8 @@ fn messages_that_one_side_swaps_are_caught() {
             panic!("too few")
         };
         let order = &mut scheduled.schedule.orders[CoreId::new(1)];
-        let [first, second] = [first, second]
-            .map(|call| order.iter().position(|op_run| op_run.call == call).unwrap());
+        let [first, second] =
+            [first, second].map(|call| order.iter().position(|run| run.call == call).unwrap());
         order.swap(first, second);
     });
 }
@@ -186,7 +182,7 @@ fn harm_to_a_persistent_buffer_is_caught() {
         &fixture,
         &format!("the state in {buffer} is read after it is overwritten"),
         |scheduled| {
-            scheduled.schedule.orders[core].sort_by_key(|op_run| op_run.call != update);
+            scheduled.schedule.orders[core].sort_by_key(|run| run.call != update);
         },
     );
     assert_caught(
@@ -211,12 +207,12 @@ fn a_reader_before_its_writer_is_caught() {
     let fixture = Fixture::residual_block();
     let load = calls(&fixture, "x", Transport::Load)[0];
     assert_says(
-        dataflow(&fixture, |scheduled| delay(scheduled, |op_run| op_run.call == load)),
+        dataflow(&fixture, |scheduled| delay(scheduled, |run| run.call == load)),
         "core 0, c*, copy operation 0: reads address * (b0+0), which nothing has written",
     );
     let copy = calls(&fixture, "a", Transport::Copy)[0];
     assert_says(
-        dataflow(&fixture, |scheduled| delay(scheduled, |op_run| op_run.call == copy)),
+        dataflow(&fixture, |scheduled| delay(scheduled, |run| run.call == copy)),
         "core 0, c*, transfer operation 1 `* = copy operand0*`: \
          reads address * (b*+36) before byte 0 of global memory is written there",
     );
@@ -228,23 +224,22 @@ fn a_reader_may_start_early_but_not_overtake() {
     let task =
         fixture.plan().jobs.iter().find(|job| job.call > Some(CallId::new(3))).unwrap().clone();
     let [fetch, task] = [task.fetches.end - 1, task.call.unwrap()];
-    // The last fetch brings the end of the task's last input row. Moving it on by one burst at a
+    // The last fetch brings the end of the task's last input row. Moving it on by one run at a
     // time is fine for a while, and then never again.
-    let delayed_by = |op_runs: usize| {
+    let delayed_by = |runs: usize| {
         dataflow(&fixture, |scheduled| {
             let order = &mut scheduled.schedule.orders[CORE_0];
-            let place = order.iter().rposition(|op_run| op_run.call == fetch).unwrap();
+            let place = order.iter().rposition(|run| run.call == fetch).unwrap();
             let moved = order.remove(place);
             let mut own = (0..order.len()).filter(|&at| order[at].call == task);
-            order.insert(own.nth(op_runs).unwrap().max(place), moved);
+            order.insert(own.nth(runs).unwrap().max(place), moved);
         })
     };
-    let op_runs =
-        fixture.schedule().schedule.orders[CORE_0].iter().filter(|b| b.call == task).count();
-    let passes: Vec<bool> = (0..op_runs).map(|count| delayed_by(count).is_ok()).collect();
-    assert!(passes[..op_runs / 4].iter().all(|&passes| passes), "{passes:?}");
+    let runs = fixture.schedule().schedule.orders[CORE_0].iter().filter(|b| b.call == task).count();
+    let passes: Vec<bool> = (0..runs).map(|count| delayed_by(count).is_ok()).collect();
+    assert!(passes[..runs / 4].iter().all(|&passes| passes), "{passes:?}");
     assert!(passes.is_sorted_by(|earlier, later| earlier >= later), "{passes:?}");
-    assert_says(delayed_by(op_runs - 1), "core 0, c*: reads address * before * is written there");
+    assert_says(delayed_by(runs - 1), "core 0, c*: reads address * before * is written there");
 }
 
 #[test]
@@ -253,9 +248,9 @@ fn a_result_that_is_sent_before_its_last_write_is_caught() {
     assert_says(
         dataflow(&fixture, |scheduled| {
             // The last addition of the first task makes the end of its tile.
-            let task = scheduled.plan.calls.position(|call| call.transfer().is_none()).unwrap();
+            let task = scheduled.plan.calls.position(|call| call.is_task()).unwrap();
             let order = &mut scheduled.schedule.orders[CORE_0];
-            let last = order.iter().rposition(|op_run| op_run.call == task).unwrap();
+            let last = order.iter().rposition(|run| run.call == task).unwrap();
             order[last].count -= 1;
             order.push(OpRun { count: 1, ..order[last] });
         }),
@@ -266,10 +261,9 @@ fn a_result_that_is_sent_before_its_last_write_is_caught() {
 #[test]
 fn operations_of_a_task_that_lose_their_order_are_caught() {
     let fixture = Fixture::residual_block();
-    let task = fixture.plan().calls.position(|call| call.transfer().is_none()).unwrap();
+    let task = fixture.plan().calls.position(|call| call.is_task()).unwrap();
     let delayed = |unit: Unit| {
-        let is_late =
-            |op_run: &OpRun| (op_run.call, op_run.unit) == (task, unit) || op_run.call > task;
+        let is_late = |run: &OpRun| (run.call, run.unit) == (task, unit) || run.call > task;
         dataflow(&fixture, |scheduled| delay(scheduled, is_late))
     };
     assert_says(
@@ -383,7 +377,7 @@ fn transfers_with_swapped_destinations_are_caught() {
         dataflow(&fixture, |scheduled| {
             // Both have arrived when their reader starts.
             let early = [calls(&fixture, "x", Transport::Load), vec![first, second]].concat();
-            delay(scheduled, |op_run| !early.contains(&op_run.call));
+            delay(scheduled, |run| !early.contains(&run.call));
             let other = *destination(scheduled, second);
             *destination(scheduled, second) =
                 std::mem::replace(destination(scheduled, first), other);
@@ -409,7 +403,7 @@ fn a_sum_that_has_one_term_twice_is_caught() {
         drop_call(scheduled, call);
         let sum = plan.jobs.iter().find(|job| job.fetches.contains(&call)).unwrap().call;
         let order = &mut scheduled.schedule.orders[to.core];
-        let start = order.iter().position(|op_run| Some(op_run.call) == sum).unwrap();
+        let start = order.iter().position(|run| Some(run.call) == sum).unwrap();
         order.insert(start, OpRun { call, unit: Unit::Transfer, count: 1 });
     });
     assert_says(
@@ -519,7 +513,7 @@ fn a_faulty_spill_or_reload_is_caught() {
     // A spill may carry gaps, but not only gaps.
     assert_says(
         dataflow(&fixture, |scheduled| {
-            scheduled.schedule.orders[CORE_0].sort_by_key(|op_run| op_run.call != on(0)[0]);
+            scheduled.schedule.orders[CORE_0].sort_by_key(|run| run.call != on(0)[0]);
         }),
         "core 0, c*, store operation 0: reads address *, which nothing has written",
     );

@@ -1,4 +1,8 @@
-//! From roles to flows: marks fused work, merges each tensor's chains, and finds each edge's ways.
+//! From roles to flows.
+//!
+//! For each layer in order, it merges the chain of each operand's producer with the layer's own, and
+//! adds the stops and edges along the result. A tensor with several consumers thus branches. Each new
+//! edge gets the transports that its two stops and their cores allow.
 
 use super::role::{Chain, Role};
 use super::{
@@ -15,6 +19,7 @@ use smallvec::smallvec;
 struct Analysis<'a> {
     context: &'a Context<'a>,
     flows: Flows,
+    /// In order, each once.
     cores: ByLayer<Vec<CoreId>>,
     feeds_crossbars: ByLayer<bool>,
 }
@@ -37,15 +42,16 @@ pub fn analyse(context: &Context) -> Flows {
 impl Analysis<'_> {
     fn layer_flows(&mut self, id: LayerId) -> LayerFlows {
         let layer = &self.context.network[id];
-        let operands = (0..layer.sources.len()).map(|source| self.arrivals(id, source)).collect();
+        let operands =
+            (0..layer.sources.len()).map(|source| self.operand_edges(id, source)).collect();
         let mut layer_flows =
-            LayerFlows { operands, constants: self.supply(id), ..LayerFlows::default() };
+            LayerFlows { operands, constants: self.constant_edges(id), ..LayerFlows::default() };
         let result = FlowTensor { layer: id, kind: FlowTensorKind::Result };
         match layer.head {
             Head::Store(_) => layer_flows.port = self.store(id, BufferKind::Ddr),
             Head::WriteState { .. } => layer_flows.port = self.store(id, BufferKind::State),
             Head::Load(_) => {
-                let path = [BufferKind::Ddr.of(id), self.made(id).stops()[1]];
+                let path = [BufferKind::Ddr.of(id), self.result_chain(id).stops()[1]];
                 layer_flows.port = self.follow(result, &path).pop();
                 let landed = self.flows.stop(result, path[1]);
                 layer_flows.made = Some(ResultStops { first: landed, result: landed });
@@ -53,7 +59,7 @@ impl Analysis<'_> {
             _ => {
                 let path = match layer.head {
                     Head::ReadState(_) => vec![BufferKind::State.of(id)],
-                    _ => self.made(id).merge(&self.vector_work(id)).path(),
+                    _ => self.result_chain(id).merge(&self.vector_work(id)).path(),
                 };
                 let edges = self.follow(result, &path);
                 layer_flows.terms = self.edge_into(&edges, BufferKind::Terms);
@@ -70,7 +76,7 @@ impl Analysis<'_> {
     }
 
     /// The chain of a layer's result in the layer itself.
-    fn made(&self, id: LayerId) -> Chain {
+    fn result_chain(&self, id: LayerId) -> Chain {
         let Context { network, mapping, .. } = *self.context;
         let Some((resident, conv)) = mapping.resident(id).zip(network[id].convolution()) else {
             return self.vector_work(id).marked(match network[id].head {
@@ -86,7 +92,7 @@ impl Analysis<'_> {
     }
 
     /// The chain of one of a layer's sources in that layer.
-    fn taken(&self, id: LayerId, source: usize) -> Chain {
+    fn operand_chain(&self, id: LayerId, source: usize) -> Chain {
         let Context { network, mapping, target, .. } = *self.context;
         match mapping.resident(id).zip(network[id].convolution()) {
             Some((resident, conv)) if source == 0 => {
@@ -109,7 +115,7 @@ impl Analysis<'_> {
         Role::Vector.chain(id).marked(self.vector_buffer(id))
     }
 
-    /// Fusion analysis: how a layer's vector work stands to a crossbar layer.
+    /// Says how a layer's vector work stands to a crossbar layer.
     fn vector_buffer(&self, id: LayerId) -> BufferKind {
         let has_tail = !self.context.network[id].tail.steps.is_empty();
         match self.context.mapping.layers[id] {
@@ -119,20 +125,21 @@ impl Analysis<'_> {
         }
     }
 
-    fn arrivals(&mut self, id: LayerId, source: usize) -> Vec<OperandEdges> {
-        let taken = self.taken(id, source);
+    fn operand_edges(&mut self, id: LayerId, source: usize) -> Vec<OperandEdges> {
+        let consumed = self.operand_chain(id, source);
         let parts = &self.context.network[id].sources[source].parts;
-        let arrival = |producer: LayerId| {
-            let made = self.made(producer);
+        let edges_from = |producer: LayerId| {
+            let made = self.result_chain(producer);
             let tensor = FlowTensor { layer: producer, kind: FlowTensorKind::Result };
-            let edges = self.follow(tensor, &made.merge(&taken).path());
+            let edges = self.follow(tensor, &made.merge(&consumed).path());
+            // Its chain starts at DDR, which the path leaves out.
             let inside_producer = made.stops().len() - 2;
             OperandEdges {
                 edge: edges[inside_producer],
                 windows: self.edge_into(&edges, BufferKind::Fractal),
             }
         };
-        parts.iter().map(|part| part.layer).map(arrival).collect()
+        parts.iter().map(|part| part.layer).map(edges_from).collect()
     }
 
     /// An output that joins several tensors leaves as one, by the flow of the first.
@@ -143,7 +150,7 @@ impl Analysis<'_> {
     }
 
     /// The global-memory port is slow, so one core loads constants and passes them on.
-    fn supply(&mut self, id: LayerId) -> Option<ConstantEdges> {
+    fn constant_edges(&mut self, id: LayerId) -> Option<ConstantEdges> {
         let Context { network, mapping, options, .. } = *self.context;
         let mut operands = network[id].tail.steps.iter().flat_map(|step| step.operands());
         let has_taps = network[id].convolution().is_some() && mapping.resident(id).is_none();
@@ -159,7 +166,7 @@ impl Analysis<'_> {
         Some(ConstantEdges { load, relay })
     }
 
-    /// The edges along `path`. Where it leaves the stops that the cargo has, the flow branches.
+    /// The edges along `path`. Where it leaves the stops that the tensor has, the flow branches.
     fn follow(&mut self, tensor: FlowTensor, path: &[Stop]) -> Vec<EdgeId> {
         let edge = |pair: &[Stop]| {
             let transports = self.transports(tensor, pair[0], pair[1]);
@@ -189,7 +196,9 @@ impl Analysis<'_> {
             }
             (_, kind, Some((producer, consumer))) => {
                 let mut transports = self.between_cores(producer, consumer);
-                transports.extend(self.is_padded(consumer, kind).then_some(Transport::Fill));
+                if self.is_padded(consumer, kind) {
+                    transports.push(Transport::Fill);
+                }
                 transports
             }
         }
@@ -204,11 +213,14 @@ impl Analysis<'_> {
         } else {
             Transports::new()
         };
-        transports.extend((from.len() > 1 || from != to).then_some(Transport::Mesh));
+        if from.len() > 1 || from != to {
+            transports.push(Transport::Mesh);
+        }
         transports
     }
 
-    /// Crossbars read whole windows, and a row's last shifted window may overhang it.
+    /// Whether a buffer of the layer may hold more than its tensor, and so need fills. Crossbars read
+    /// whole windows, and a row's last shifted window may overhang it.
     fn is_padded(&self, id: LayerId, kind: BufferKind) -> bool {
         let layer = &self.context.network[id];
         let Some(resident) = self.context.mapping.resident(id) else { return false };
@@ -224,5 +236,50 @@ impl Analysis<'_> {
             BufferKind::Terms => false,
             _ => overhangs,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pim::fixture::Fixture;
+    use crate::spatial::Unfolding;
+
+    /// The edges of the flow of a layer's result.
+    fn flow(fixture: &Fixture, layer: &str) -> Vec<String> {
+        let flows = fixture.flows();
+        let tensor = FlowTensor { layer: fixture.layer(layer), kind: FlowTensorKind::Result };
+        let edges = flows.edges.iter().filter(|edge| flows.stops[edge.to].tensor == tensor);
+        let text = edges.map(|edge| {
+            let [from, to] = [edge.from, edge.to].map(|id| flows.stops[id].stop.kind.buffer());
+            format!("{from} -> {to}: {:?}", edge.transports)
+        });
+        text.collect()
+    }
+
+    #[test]
+    fn only_gathered_windows_stop_in_a_fractal_buffer() {
+        let arrival = ["DDR -> L1: [Load]", "L1 -> L1: [View, Copy, Mesh, Fill]"];
+        let gathered = ["L1 -> L1 fractal: [Copy]", "L1 fractal -> L0A: [View]"];
+        assert_eq!(flow(&Fixture::residual_block(), "x"), [arrival, gathered].concat());
+        let in_place = Fixture::residual_block_with(Unfolding::Rows);
+        assert_eq!(flow(&in_place, "x"), [&arrival[..], &["L1 -> L0A: [View]"]].concat());
+    }
+
+    #[test]
+    fn a_tensor_branches_to_its_consumers_and_crosses_to_other_cores_only_by_the_mesh() {
+        let expected = [
+            "L0C -> UBL0: [Compute]",
+            "UBL0 -> L1: [Mesh, Fill]",
+            "L1 -> L0A: [View]",
+            "UBL0 -> UBL0: [Mesh]",
+        ];
+        assert_eq!(flow(&Fixture::residual_block(), "a"), expected);
+    }
+
+    #[test]
+    fn the_terms_of_slices_meet_before_the_tail() {
+        let expected = ["L0C -> L0C terms: [View, Copy, Mesh]", "L0C terms -> UBL0: [Compute]"];
+        assert_eq!(flow(&Fixture::residual_block(), "b")[..2], expected);
     }
 }

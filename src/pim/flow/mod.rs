@@ -1,4 +1,11 @@
-//! Flows: the transfer plan. Every buffer is made for a stop, and every transfer for an edge.
+//! Flows: which buffers each tensor passes through, and how it may get from one to the next.
+//!
+//! A tensor's flow is a small graph. Its nodes are *stops*: a kind of buffer on the cores of one layer,
+//! named as on Ascend-style accelerators (DDR, L1, L0A, UB and so on). An edge lists the transports
+//! that it allows, such as a view, a copy or a message. The plan then makes every buffer for a stop and
+//! every transfer for an edge, and the report shows the bytes that move into each stop.
+//!
+//! [`role`] has the stops that each kind of tensor needs, and [`analysis`] joins them into flows.
 
 mod analysis;
 mod role;
@@ -41,6 +48,7 @@ pub enum Transport {
     /// It is used where it lies.
     View,
     Copy,
+    /// A message between two cores.
     Mesh,
     Load,
     Store,
@@ -48,7 +56,7 @@ pub enum Transport {
     Fill,
     /// A kernel reads the one stop and writes the other.
     Compute,
-    /// Before the run.
+    /// Weights are written to the crossbars before the run.
     Programming,
 }
 
@@ -62,12 +70,14 @@ pub struct Edge {
     pub transports: Transports,
 }
 
+/// One stop of one tensor's flow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FlowNode {
     pub tensor: FlowTensor,
     pub stop: Stop,
 }
 
+/// The flows of all tensors.
 #[derive(Debug, Clone, Default)]
 pub struct Flows {
     /// A stop comes after the one from which its data first arrives.
@@ -81,9 +91,9 @@ pub struct Flows {
 /// Where the flows meet one layer.
 #[derive(Debug, Clone, Default)]
 pub struct LayerFlows {
-    /// Where its work is first written, and where its result lies. A store has neither.
+    /// `None` for a store, which makes no tensor.
     pub made: Option<ResultStops>,
-    /// For each source, the way in of each of its parts.
+    /// For each source, how each of its parts comes in.
     pub operands: Vec<Vec<OperandEdges>>,
     /// The load, the store or the copy into a state that is all of the layer's work.
     pub port: Option<EdgeId>,
@@ -94,12 +104,15 @@ pub struct LayerFlows {
 
 #[derive(Debug, Clone, Copy)]
 pub struct ResultStops {
+    /// Where its work is first written: scratch buffers, and the terms of a sum.
     pub first: StopId,
+    /// Where its finished result lies.
     pub result: StopId,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct OperandEdges {
+    /// From the producer's result to this layer.
     pub edge: EdgeId,
     /// The copy that gathers its windows.
     pub windows: Option<EdgeId>,
@@ -141,6 +154,7 @@ impl Transport {
 }
 
 impl LayerFlows {
+    /// Whether it copies each window of its input together before it multiplies.
     pub fn gathers_windows(&self) -> bool {
         self.operands.iter().flatten().next().is_some_and(|arrival| arrival.windows.is_some())
     }

@@ -1,29 +1,40 @@
-//! The flow of each role, and how the flows of a tensor's producer and consumer merge.
+//! The stops that a tensor needs in each role, and how its producer's and its consumer's merge.
+//!
+//! A role's *chain* lists stops from DDR inward. A tensor has one chain as the result of its producer,
+//! and one as the operand of each consumer. Merging the two keeps their common start once, so
+//! `DDR UBL1` with `DDR L1 L1 L0A` gives `DDR UBL1 L1 L1 L0A`.
 
 use crate::spatial::LayerId;
 use std::fmt;
 
-/// A buffer of some level.
+/// What a buffer is for. All but global memory and the crossbars are parts of a scratchpad.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum BufferKind {
+    /// Global memory.
     Ddr,
+    /// The vector unit's operands and results.
     Ub,
-    /// Vector work fused ahead of a crossbar layer.
+    /// The same, for work that is fused ahead of a crossbar layer: UBL1.
     UbAhead,
-    /// Vector work fused after one.
+    /// The same, for work that is fused after one: UBL0.
     UbAfter,
-    /// Where the sums of several slices meet.
+    /// The sums of several slices, on the core that adds them.
     Terms,
+    /// The results of `mvmul`s, and their running sums.
     L0c,
+    /// The block of input that a crossbar task reads.
     L1,
+    /// Windows that are gathered from L1.
     Fractal,
+    /// What one `mvmul` reads.
     L0a,
+    /// The crossbars.
     L0b,
-    /// What lasts from one sample to the next.
+    /// What persists from one sample to the next.
     State,
 }
 
-/// A place on the cores of one layer.
+/// A kind of buffer on the cores of one layer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stop {
     pub kind: BufferKind,
@@ -31,16 +42,18 @@ pub struct Stop {
     pub layer: Option<LayerId>,
 }
 
+/// What a tensor is to a layer.
 #[derive(Debug, Clone, Copy)]
 pub enum Role {
-    /// Its windows are gathered.
+    /// The input of crossbars, whose windows are gathered.
     ConvolutionInput,
-    /// Also a convolution whose windows are contiguous as they lie.
+    /// The input of crossbars that read it where it lies.
     ProductInput,
     Weights,
     ProductResult,
     /// The result of a product whose weights are cut along their rows.
     SummedResult,
+    /// An operand or a result of the vector unit.
     Vector,
 }
 
@@ -56,6 +69,7 @@ pub struct Merged {
 }
 
 impl BufferKind {
+    /// The report's name for its level of memory.
     pub fn level(self) -> &'static str {
         match self {
             Self::Ub | Self::UbAhead | Self::UbAfter | Self::State => "UB",
@@ -65,6 +79,7 @@ impl BufferKind {
         }
     }
 
+    /// The report's name for it.
     pub fn buffer(self) -> &'static str {
         match self {
             Self::Ddr => "DDR",

@@ -1,4 +1,8 @@
 //! Collects a routine's kernels, temporaries and constants.
+//!
+//! A routine is built in two parts. [`RoutineBuilder::kernels`] takes a list of items, such as the
+//! windows of a tile, writes one body for each kind of item, and gives back a step for each. Then
+//! [`RoutineBuilder::run`] puts the steps of all kernels in order.
 
 use super::constants::{Constant, Values};
 use super::{Address, Kernel, KernelId, OffsetTableId, Op, Routine, Slot, StepRun, split};
@@ -21,7 +25,7 @@ pub struct RoutineBuilder<'a> {
     constants: Vec<Constant>,
     constant_places: FxHashMap<Constant, Address>,
     constant_bytes: usize,
-    /// The kernel in hand, and its walks.
+    /// The current kernel, and its offset tables.
     kernel: Kernel,
     offset_tables: FxHashMap<Grid, OffsetTableId>,
     /// What runs once, before everything else.
@@ -35,7 +39,8 @@ pub struct KernelStep {
     index: usize,
 }
 
-/// Temporaries of one size, evenly spaced.
+/// Temporaries of one size, evenly spaced. Steps take them in rotation, so that one step can fill
+/// the next while an earlier step still reads the last.
 #[derive(Debug, Clone, Copy)]
 pub struct Ring {
     pub first: Address,
@@ -43,7 +48,7 @@ pub struct Ring {
     pub spacing: usize,
 }
 
-/// Elements of one type, at some address.
+/// The length and the type of a vector.
 #[derive(Debug, Clone, Copy)]
 pub struct Elements {
     pub len: usize,
@@ -122,7 +127,7 @@ impl<'a> RoutineBuilder<'a> {
         steps
     }
 
-    /// Gives the kernel in hand another name.
+    /// Gives the current kernel another name.
     pub fn rename_kernel(&mut self, name: &'static str) {
         self.kernel.name = name;
     }
@@ -135,7 +140,7 @@ impl<'a> RoutineBuilder<'a> {
         }
     }
 
-    /// Has `ops` go into the prologue, and not into the kernel in hand.
+    /// Has `ops` go into the prologue, and not into the current kernel.
     pub fn in_prologue(&mut self, ops: impl FnOnce(&mut Self)) {
         std::mem::swap(&mut self.kernel.body, &mut self.prologue);
         ops(self);
@@ -156,12 +161,14 @@ impl<'a> RoutineBuilder<'a> {
         items: &[&T],
         offset: impl Fn(&T) -> usize,
     ) -> Address {
-        // Counted from the first step, addresses that move together share a walk.
+        debug_assert_eq!(items.len(), self.kernel.steps, "a table has an entry for each step");
+        // Counted from the first step, addresses that move together share a table.
         let first = offset(items[0]);
         let rows: Vec<i64> = items.iter().map(|item| offset(item) as i64 - first as i64).collect();
         self.with_offsets(base.plus(first), Grid::from_rows(&rows, 1))
     }
 
+    /// In bytes.
     pub fn width(&self, element: Element) -> usize {
         self.context.network.bytes_of(element)
     }
@@ -184,16 +191,19 @@ impl<'a> RoutineBuilder<'a> {
         Ring { first, count, spacing }
     }
 
+    /// Equal constants are stored once.
     pub fn constant(&mut self, values: Values, element: Element) -> Address {
         let constant = Constant { values, element };
         let bytes = constant.elements() * self.width(element);
         *self.constant_places.entry(constant).or_insert_with(|| {
             self.constants.push(constant);
+            let address = Slot::Constants.start().plus(self.constant_bytes);
             self.constant_bytes += bytes;
-            Slot::Constants.start().plus(self.constant_bytes - bytes)
+            address
         })
     }
 
+    /// Appends an operation to the current body, in parts if it is too long for one instruction.
     pub fn push(&mut self, op: Op) {
         if split::length(&op) <= self.core.longest_operand() {
             return self.kernel.body.push(op);
@@ -208,7 +218,7 @@ impl<'a> RoutineBuilder<'a> {
         self.push(Op::Elementwise { op, to, left, right, len: each.len, widths, check: None });
     }
 
-    /// Combines `terms` into `to`, by way of `running`. No terms make zero.
+    /// Combines `terms` into `to`, with the results so far in `running`. With no terms, `to` is zero.
     pub fn fold(
         &mut self,
         op: StepOp,
@@ -228,7 +238,7 @@ impl<'a> RoutineBuilder<'a> {
         }
     }
 
-    /// Joins the copy before it, if both sides run on from there.
+    /// Lengthens the copy before it instead, if both sides run on from there.
     pub fn copy(&mut self, to: Address, from: Address, vector: Elements) {
         let more = vector.len * self.width(vector.element);
         match self.kernel.body.last_mut() {

@@ -1,8 +1,18 @@
 //! A slice whose kernel columns lie side by side on the crossbars.
 //!
-//! One read of `shift` strides of input gives their share of every output that they reach, and those
-//! lie end to end. Reads that are `spread` apart reach outputs that just touch, so their results fill
-//! one line with no gaps, and a row of the tile is the sum of that many lines.
+//! Each stride of the input is then multiplied once, and not once for every window that covers it. One
+//! read of `shift` strides gives their share of all the outputs that they reach, and those shares lie
+//! end to end. Reads that are `spread` apart reach outputs that just touch, so their results fill one
+//! *line* with no gaps. A row of the tile is the sum of `spread` such lines.
+//!
+//! For a kernel 3 wide, with stride and shift 1, there are three lines:
+//!
+//! ```text
+//! line 0   [read 0 ][read 3 ]
+//! line 1      [read 1 ][read 4 ]
+//! line 2         [read 2 ][read 5 ]
+//! output         0  1  2  3
+//! ```
 
 use super::builder::Elements;
 use super::strides::{StrideKernels, StrideRead};

@@ -1,4 +1,9 @@
 //! A slice of a linear layer on crossbars, and the sum of several slices.
+//!
+//! The usual routine goes window by window. A step of `multiply` gathers one window of the input, if it
+//! is not contiguous, and gives each array group its rows of it. A step of `finish` takes a batch of
+//! windows, adds up their groups' sums and runs the layer's tail. Windows and sums go round rings of
+//! buffers, so that the three units work on different windows at once.
 
 use super::builder::{Elements, KernelStep, Ring};
 use super::constants::Values;
@@ -25,12 +30,12 @@ pub struct SliceWork<'a> {
     pub gathers: bool,
 }
 
-/// Where the terms of a sum lie.
+/// How the terms of a sum lie among a task's operands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TermOperands {
-    /// Each is an operand of its own.
+    /// These come first, and each is an operand of its own.
     pub in_place: usize,
-    /// They lie in the next operand, each with a spare element after it.
+    /// These lie in the next operand, each with a spare element after it.
     pub fetched: usize,
 }
 
@@ -39,17 +44,21 @@ struct WindowKernels<'a> {
     unfolded: Unfolded,
     groups: Vec<Range<usize>>,
     rings: Rings,
+    /// Whether the `mvmul` applies the tail's ReLU.
     relu: bool,
     /// The steps of the tail that the crossbars do.
     skipped: usize,
     has_tail: bool,
-    /// A temporary for each group in each set. Without it, the crossbars write the result.
+    /// For each batch under way, a temporary for each array group. `None` if the crossbars write
+    /// the result themselves.
     sums: Option<Ring>,
+    /// The windows. `None` if they are read where they lie.
     gathered: Option<Ring>,
 }
 
 /// One step of the kernel that multiplies.
 struct WindowStep {
+    /// Its place in the tile, in raster order.
     index: usize,
     /// Its place in the order of the steps.
     turn: usize,
@@ -157,7 +166,7 @@ impl<'a> WindowKernels<'a> {
         this
     }
 
-    /// The input that the bias row multiplies.
+    /// Puts a 1 after each gathered window, for the row of the crossbars that holds the bias.
     fn write_ones(&self, builder: &mut RoutineBuilder) {
         let Some(ring) = self.gathered.filter(|_| self.unfolded.has_bias_row) else { return };
         let element = self.work.conv.input().element;
@@ -261,7 +270,7 @@ pub fn partial_sums(builder: &mut RoutineBuilder, terms: TermOperands, part: Til
     let fetched =
         (0..terms.fetched).map(|nth| Address::operand(terms.in_place).plus(nth * spacing));
     let all: Vec<Address> = (0..terms.in_place).map(Address::operand).chain(fetched).collect();
-    tail::after(builder, part, terms.operands(), |builder, to| {
+    tail::with_head(builder, part, terms.operands(), |builder, to| {
         let steps = builder.kernel("sum", 1, |builder| {
             builder.fold(StepOp::Add, to, to, &all, each);
             Ok(())

@@ -1,5 +1,9 @@
 //! The depthwise convolution on the vector unit.
 //!
+//! Channels are innermost, so one multiplication applies a tap to all the channels of one or more
+//! positions. A narrow kernel goes tap by tap along a row of outputs. A wide one goes output by output,
+//! with one multiplication for each of its rows.
+//!
 //! A step whose windows lie inside the input takes the direct path. Any other takes a padded path,
 //! which leaves the missing taps out or, where padding is not zero, reads them from one buffer.
 
@@ -24,6 +28,7 @@ struct Depthwise {
     input: Address,
     /// Each tap, in row-major order.
     taps: Vec<Address>,
+    /// A vector of the padding, where that is not zero.
     padding: Option<Address>,
     widths: Widths,
     sum: Element,
@@ -154,10 +159,11 @@ impl Depthwise {
                 }
                 let into = if is_started { products } else { total };
                 self.multiply_tap(builder, steps, Tap { y, x, inside, together }, into);
-                if std::mem::replace(&mut is_started, true) && !made.is_empty() {
+                if is_started && !made.is_empty() {
                     let [total, products] = [total, products].map(|at| self.sum_at(at, made.start));
                     builder.binary(StepOp::Add, total, [total, products], self.sums(made.len()));
                 }
+                is_started = true;
             }
         })
     }

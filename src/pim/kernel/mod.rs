@@ -1,7 +1,19 @@
-//! Kernels: short bodies that run once for each step, built rolled.
+//! Kernels: the operations of a task, as rolled loops.
 //!
-//! A task runs a routine, which is a few kernels. Addresses are relative to slots, so all the lanes
-//! and tiles of one shape share a routine.
+//! A *kernel* is a short body that runs once for each *step*: a window, a row or a batch of positions.
+//! A task runs a *routine*, which is a few kernels and an order of their steps. An [`Address`] in a body
+//! is the start of one of the task's buffers (a [`Slot`]), plus the step's entry in an offset table,
+//! plus a constant. So all the lanes and tiles of one shape share a routine.
+//!
+//! | File | The routines or kernels of |
+//! |---|---|
+//! | [`crossbar`] | A slice of weights, window by window; and the sum of several slices |
+//! | [`columns`], [`taps`], [`strides`] | A slice whose kernel columns, or columns and rows, lie side by side |
+//! | [`vector`](mod@vector) | Any layer with no crossbars, by way of [`depthwise`], [`pool`] and [`reduce`] |
+//! | [`tail`] | The element-wise steps that end a layer |
+//!
+//! [`op`] has the operations, [`builder`] collects them, [`split`] cuts those that are too long, and
+//! [`constants`] says what a routine's constants are.
 
 mod builder;
 mod columns;
@@ -15,6 +27,8 @@ mod split;
 mod strides;
 mod tail;
 mod taps;
+#[cfg(test)]
+mod tests;
 mod vector;
 
 pub use builder::RoutineBuilder;
@@ -41,10 +55,10 @@ pub struct Routine {
     /// The first core that runs it. Any other that does is like this one.
     pub core: CoreId,
     pub kernels: IndexVec<KernelId, Kernel>,
-    /// An order of all the steps that gives the right result.
+    /// An order of all the steps that gives the right result. The scheduler may overlap them.
     pub runs: Vec<StepRun>,
     pub scratch_bytes: usize,
-    /// They lie end to end.
+    /// They lie end to end in the constants slot.
     pub constants: Arc<[Constant]>,
 }
 
@@ -57,6 +71,7 @@ pub struct Kernel {
     pub offset_tables: IndexVec<OffsetTableId, Grid>,
 }
 
+/// Adjacent steps of one kernel.
 #[derive(Debug, Clone)]
 pub struct StepRun {
     pub kernel: KernelId,
@@ -95,7 +110,7 @@ impl Routine {
 }
 
 impl<'a> Instance<'a> {
-    /// From the start of the address's slot.
+    /// Where an address of the operation points at this step, from the start of its slot.
     #[inline]
     pub fn offset(&self, address: Address) -> i64 {
         let per_step = self.table(address).map_or(0, |table| table.at(self.step, 0));
@@ -121,9 +136,11 @@ impl<'a> Iterator for Unrolling<'a> {
                 self.ops_done += 1;
                 return Some(Instance { op, kernel, step });
             }
-            (self.ops_done, self.steps_done) = (0, self.steps_done + 1);
+            self.ops_done = 0;
+            self.steps_done += 1;
             if self.steps_done == run.steps.len() {
-                (self.run, self.steps_done) = (self.run + 1, 0);
+                self.steps_done = 0;
+                self.run += 1;
             }
         }
     }

@@ -6,12 +6,12 @@ use pimc_target::{Cells, Operation, Widths};
 use std::fmt;
 
 index_vec::define_index_type! {
-    /// A kernel's grid of offsets by step.
+    /// One of a kernel's tables of offsets by step.
     pub struct OffsetTableId = u32;
     DISPLAY_FORMAT = "w{}";
 }
 
-/// What a task gives its routine the start of.
+/// A parameter of a routine: each task says where its own buffer for it starts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Slot {
     Result,
@@ -22,7 +22,7 @@ pub enum Slot {
     Operand(u32),
 }
 
-/// The lane's base for a slot, plus a walk at the step, plus an offset.
+/// The start of a slot, plus the step's entry in an offset table, plus a constant offset.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Address {
     pub slot: Slot,
@@ -38,7 +38,7 @@ pub enum Unit {
     Matrix,
 }
 
-/// A `len` counts elements.
+/// What becomes one instruction. A `len` counts elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Op {
     Mvmul {
@@ -92,6 +92,7 @@ pub enum Op {
     },
 }
 
+/// The weights of one array group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Matrix {
     pub rows: usize,
@@ -99,14 +100,13 @@ pub struct Matrix {
     pub weight_bits: u32,
 }
 
-/// Bytes that an operation touches, counted from an address.
+/// The bytes that a core's hazard logic takes an operation to touch, around an address.
 #[derive(Debug, Clone, Copy)]
 pub struct Access {
     pub at: Address,
     /// A backward stride reaches below the address.
     pub below: usize,
-
-    /// The core takes an `mvmul` to touch whole crossbars.
+    /// From the address on. An `mvmul` claims whole crossbars, however few rows or columns it uses.
     pub claimed: usize,
 }
 
@@ -130,6 +130,7 @@ impl Slot {
         Self::FIXED.into_iter().chain((0..).map(Self::Operand))
     }
 
+    /// Whether a routine may write it.
     pub fn is_written(self) -> bool {
         matches!(self, Self::Result | Self::Scratch)
     }

@@ -1,4 +1,8 @@
-//! Pools: down the window first, in long vectors, and then across it. Padding is left out.
+//! Pools, which are separable.
+//!
+//! For a row of outputs, `down` first folds the input rows under it into one, in long vectors. Then
+//! `across` folds the columns of that row, for as many adjacent outputs at once as have adjacent
+//! inputs. Padding is left out.
 
 use super::builder::Elements;
 use super::tail::HeadStep;

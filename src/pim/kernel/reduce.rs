@@ -15,6 +15,7 @@ struct Reduced {
     inputs: Range<usize>,
 }
 
+/// Reduces each `span` adjacent channels to one.
 pub fn channels(
     builder: &mut RoutineBuilder,
     reduction: ChannelReduction,
@@ -53,7 +54,8 @@ pub fn channels(
                             [from, from.plus((len - half.len) * width)],
                             half,
                         );
-                        (from, len) = (halves, half.len);
+                        from = halves;
+                        len = half.len;
                     }
                 }
             }
@@ -62,7 +64,8 @@ pub fn channels(
     HeadStep::evenly(steps, tile.positions())
 }
 
-/// Each row of the tile is a matrix, and each of its positions a row of that.
+/// A batch of matrix products. Each row of the tile is one matrix, and its positions are that
+/// matrix's rows.
 pub fn product(
     builder: &mut RoutineBuilder,
     geometry: &Geometry,
@@ -83,8 +86,9 @@ struct ProductRun {
     outputs: Range<usize>,
 }
 
-/// A dot product's destination takes no offset. Results go by way of a few places whose addresses
-/// stay in registers, so that each takes one instruction and not two.
+/// A dot product for each result. Its destination takes no offset, so each new address would cost
+/// an instruction. Results therefore go to a few fixed places, which stay in registers, and are
+/// copied on together.
 fn by_dots(
     builder: &mut RoutineBuilder,
     tile: Tile,
@@ -128,6 +132,8 @@ fn by_dots(
     steps.into_iter().zip(&all).map(|(step, one)| HeadStep { step, positions: made(one) }).collect()
 }
 
+/// Transposes the right operand. A row of the result is then the sum of its columns, each scaled by
+/// one element of the left.
 fn by_columns(
     builder: &mut RoutineBuilder,
     tile: Tile,

@@ -1,5 +1,6 @@
-//! What the kernels that read whole strides of input share: multiplying them, and finishing the
-//! lines in which their results add up.
+//! What [`columns`](super::columns) and [`taps`](super::taps) share. Both multiply whole strides of the
+//! input, and collect the results in *lines*: temporaries that each hold partial sums of a row of the
+//! tile. A last kernel adds up a row's lines and runs the tail.
 
 use super::builder::{Elements, KernelStep, Ring};
 use super::op::Matrix;
@@ -28,6 +29,7 @@ pub struct StrideRead {
     pub row: usize,
     /// The first that it reads, counted from the first under the tile.
     pub stride: usize,
+    /// Its place in the order of the steps.
     pub turn: usize,
 }
 
@@ -59,7 +61,7 @@ impl<'a> StrideKernels<'a> {
         self.work.tile.columns.div_ceil(self.sizes.batch)
     }
 
-    /// Row by row.
+    /// All reads, row by row.
     pub fn inputs(&self) -> Vec<StrideRead> {
         let rows = self.work.tile.rows + self.unfolded.stacked - 1;
         let per_row = self.reads_per_row();
@@ -69,12 +71,12 @@ impl<'a> StrideKernels<'a> {
             .collect()
     }
 
-    /// From the first line's start.
+    /// Where a position of a line lies, in bytes from the first line's start.
     pub fn place(&self, line: usize, position: usize) -> usize {
         self.lines.offset(line) + position * self.position_bytes
     }
 
-    /// A temporary for each array group in each set.
+    /// For each read under way, a temporary for each array group.
     pub fn sums(&self, builder: &mut RoutineBuilder, reads: usize) -> Ring {
         let rings = self.rings(reads);
         let each = Elements { len: rings.sum_len, element: builder.layer.head_element };

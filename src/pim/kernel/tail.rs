@@ -1,4 +1,9 @@
-//! The element-wise work that ends a layer, applied to a batch of a tile's positions at each step.
+//! A layer's *tail*: the element-wise steps after its main operation, or *head*.
+//!
+//! The tail runs on a batch of a tile's positions as soon as the head has made them. Each of its steps
+//! is a vector operation, whose result goes to a temporary that is reused after its last reader. The
+//! vector unit cannot broadcast, so a smaller operand is either spread out first or, if it is periodic
+//! like a bias, applied once for each period.
 
 use super::builder::{Elements, KernelStep};
 use super::constants::{Repeated, Values};
@@ -10,7 +15,7 @@ use pimc_base::Result;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-/// Scalars that keep a vector of their own for the whole tile.
+/// This many scalars are spread out once for the whole tile. Any others are spread for each batch.
 const MOST_HOISTED: usize = 5;
 
 /// Adjacent positions of a tile.
@@ -41,15 +46,16 @@ pub struct Tail {
     largest: Elements,
     /// For each step, the last step that reads it.
     last_reader: Vec<usize>,
+    /// Temporaries that can be used again.
     free: Vec<Address>,
-    /// The temporaries that the step in hand is the last to use.
+    /// The temporaries that the current step is the last to use.
     dying: Vec<Address>,
     hoisted: FxHashMap<(Values, Element), Address>,
 }
 
 /// Has `head` make the tile at the address that it is given, and runs the tail on each batch as
 /// soon as that is made.
-pub fn after(
+pub fn with_head(
     builder: &mut RoutineBuilder,
     tile: Tile,
     first_operand: usize,
@@ -171,6 +177,7 @@ impl Tail {
         }
     }
 
+    /// Frees the temporaries that `step` was the last to read.
     fn release(&mut self, step: &graph::Step, index: usize, results: &[Address]) {
         for operand in step.operands() {
             if let Operand::Step(earlier) = *operand
@@ -188,12 +195,14 @@ impl Tail {
         self.free.pop().unwrap_or_else(|| builder.temporary(self.largest))
     }
 
+    /// A temporary for the current step alone.
     fn short_lived(&mut self, builder: &mut RoutineBuilder) -> Address {
         let address = self.temporary(builder);
         self.dying.push(address);
         address
     }
 
+    /// A vector of one value.
     fn scalar(&mut self, builder: &mut RoutineBuilder, value: f64, vector: Elements) -> Address {
         let key = (Values::scalar(value), vector.element);
         let stored = builder.constant(key.0, key.1);
@@ -296,6 +305,7 @@ fn apply(
     }
 }
 
+/// The type of a step's operands. A constant takes that of the other.
 fn operand_element(builder: &RoutineBuilder, step: &graph::Step) -> Element {
     let layer = builder.layer;
     let element = |operand: &Operand| match operand {

@@ -1,7 +1,8 @@
-//! A slice whose kernel rows lie side by side on the crossbars, as its columns do.
+//! A slice whose kernel rows lie side by side on the crossbars, as its columns do (kn2row).
 //!
-//! One read of an input row gives a stretch of outputs for each kernel row. Each stretch is added
-//! into the line of the output row that it belongs to, which is whole after its last kernel row.
+//! One read of an input row gives a run of outputs for each kernel row. Each run is added into the
+//! *line* of the output row that it belongs to. A line starts as zeros, and is whole after its last
+//! kernel row.
 
 use super::RoutineBuilder;
 use super::builder::{Elements, KernelStep, Ring};

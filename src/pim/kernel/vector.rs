@@ -19,10 +19,11 @@ pub struct Geometry {
     left: usize,
     /// For a channel multiplier, the outputs of the first input channel that come before the tile.
     pub phase: usize,
+    /// For a gather, what each operation copies.
     picks: Vec<Pick>,
 }
 
-/// A window's way along one axis of an operand.
+/// One axis of a window, and the length of the operand that it slides along.
 #[derive(Debug, Clone, Copy)]
 pub struct SlidingAxis {
     pub axis: Axis,
@@ -79,15 +80,18 @@ impl SlidingAxis {
         self.inside(self.axis.input(0, tap), self.axis.stride, outputs)
     }
 
+    /// Of `count` inputs that start at `first` and are `step` apart, those inside the operand.
     fn inside(self, first: isize, step: usize, count: usize) -> Range<usize> {
         let before = |input: isize| ((input - first).max(0) as usize).div_ceil(step).min(count);
-        Some(before(0)..before(self.inputs as isize)).filter(|r| !r.is_empty()).unwrap_or(0..0)
+        let inside = before(0)..before(self.inputs as isize);
+        if inside.is_empty() { 0..0 } else { inside }
     }
 }
 
+/// Builds the layer's routine for tiles of this geometry.
 pub fn vector(builder: &mut RoutineBuilder, geometry: &Geometry) -> Result<()> {
     let layer = builder.layer;
-    tail::after(builder, geometry.tile, layer.head_sources, |builder, to| match layer.head {
+    tail::with_head(builder, geometry.tile, layer.head_sources, |builder, to| match layer.head {
         Head::Linear(ref linear, _) => depthwise::depthwise(builder, linear, geometry, to),
         Head::Pool(kind, _) => Ok(pool::pool(builder, kind, geometry, to)),
         Head::ReduceChannels { reduction, span } => {

@@ -25,13 +25,13 @@ pub(super) struct PlanBuilder<'a> {
     pub holders: ByLayer<Vec<Range<JobId>>>,
     first_groups: IndexVec<ResidentId, Vec<usize>>,
     patterns: FxHashMap<Pattern, PatternId>,
-    /// The layer in hand, its routines and its constants.
+    /// The current layer, its routines and its constants.
     pub layer: LayerId,
     /// Cores that are alike are one [`Core`] of the target, and so share routines.
     routines: FxHashMap<(RoutineKey, *const Core), RoutineId>,
     pub constant_pool: ConstantPool,
     pub resident_room: ResidentRoom,
-    /// The waves that the one in hand reads.
+    /// The waves that the current wave reads.
     pub needs: Vec<WaveId>,
 }
 

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// The constants of the layer in hand.
+/// The constants of the current layer.
 #[derive(Default)]
 pub(super) struct ConstantPool {
     /// Routines that need the same list of constants share it, and the first of them names it.
@@ -22,7 +22,7 @@ pub(super) struct ConstantPool {
     /// By the name of a list, and the first channel.
     blocks: FxHashMap<(RoutineId, usize), BlockId>,
     held: FxHashMap<(BlockId, CoreId), BufferId>,
-    /// Of the wave in hand.
+    /// Of the current wave.
     requests: Vec<Request>,
 }
 

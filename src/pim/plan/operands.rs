@@ -33,7 +33,7 @@ struct Fragment {
     width: usize,
 }
 
-/// A transfer into the buffer in hand.
+/// A transfer into the current buffer.
 struct PendingTransfer {
     edge: EdgeId,
     movement: Movement,

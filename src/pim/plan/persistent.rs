@@ -86,7 +86,7 @@ impl PlanBuilder<'_> {
         Ok(self.end_job(spec, Some(call), None))
     }
 
-    /// Has the wave in hand follow the last wave of each layer that reads the state.
+    /// Has the current wave follow the last wave of each layer that reads the state.
     fn follow_readers_of(&mut self, state: StateId) {
         let network = self.context.network;
         let recall = network.states[state].recall;

@@ -62,7 +62,7 @@ struct Replay<'a> {
     open_tasks: IndexVec<TaskId, Option<Box<OpenTask>>>,
     /// For each transfer, how many of its instructions have run.
     moved: IndexVec<CallId, u32>,
-    /// Of the instruction in hand.
+    /// Of the current instruction.
     payload: Payload,
 }
 
@@ -82,7 +82,7 @@ pub fn check(program: &Program, network: &Network, mapping: &Mapping) -> Result<
         routines.map(|(id, routine)| routine::summarize(RoutineId::new(id), routine)).collect();
     let summaries = summaries.into_iter().collect::<Result<_>>()?;
     let mut replay = Replay::new(program, network, mapping, &summaries)?;
-    messages::in_global_order(program, |core, op_run| replay.op_run(core, op_run))?;
+    messages::in_global_order(program, |core, op_run| replay.execute(core, op_run))?;
     replay.global.check_outputs_are_whole()
 }
 
@@ -128,7 +128,7 @@ impl<'a> Replay<'a> {
         Ok(replay)
     }
 
-    fn op_run(&mut self, core: CoreId, op_run: OpRun) -> Result<()> {
+    fn execute(&mut self, core: CoreId, op_run: OpRun) -> Result<()> {
         let plan = &self.program.plan;
         let has_ended = match plan.calls[op_run.call].work {
             Work::Task(task) => self.compute(task, op_run)?,
@@ -293,16 +293,16 @@ impl<'a> Replay<'a> {
                 broken(format!("{core}, {call}, {transport} operation {index}: {what}"))
             };
             let receiver = transfer.movement.to().map_or(core, |to| to.core);
-            self.pick_up(transfer.movement, chunk)
+            self.read_payload(transfer.movement, chunk)
                 .map_err(|what| fault(transfer.movement.core(), what))?;
-            self.put_down(transfer.movement, chunk).map_err(|what| fault(receiver, what))?;
+            self.write_payload(transfer.movement, chunk).map_err(|what| fault(receiver, what))?;
         }
         Ok(self.moved[call] as usize == pattern.len())
     }
 
     /// Reads the payload of one instruction.
     #[inline]
-    fn pick_up(&mut self, movement: Movement, chunk: Chunk) -> Result<(), String> {
+    fn read_payload(&mut self, movement: Movement, chunk: Chunk) -> Result<(), String> {
         let start = chunk.from as usize + movement.from().map_or(0, |from| from.offset as usize);
         let bytes = start..start + chunk.bytes as usize;
         self.payload.clear();
@@ -337,7 +337,7 @@ impl<'a> Replay<'a> {
 
     /// Writes the payload of one instruction.
     #[inline]
-    fn put_down(&mut self, movement: Movement, chunk: Chunk) -> Result<(), String> {
+    fn write_payload(&mut self, movement: Movement, chunk: Chunk) -> Result<(), String> {
         let from = |start: usize| start..start + chunk.bytes as usize;
         let to = match movement {
             Movement::Store { from: Location { core, .. }, address } => {
