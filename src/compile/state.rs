@@ -48,7 +48,7 @@ pub fn add_to_manifest(
             None => {}
         }
     }
-    for (spatial::State { view, recall, .. }, regions) in network.states.iter().zip(regions) {
+    for (spatial::State { view, read_layer, .. }, regions) in network.states.iter().zip(regions) {
         let Some(of_model) = model.state.iter().find(|own| own.input == view.name) else {
             continue;
         };
@@ -56,7 +56,7 @@ pub fn add_to_manifest(
             pair: pair(of_model),
             shape: view.shape.clone(),
             strides: view.strides.clone(),
-            quantization: quantization(view, network[*recall].element),
+            quantization: quantization(view, network[*read_layer].element),
             regions,
         });
     }

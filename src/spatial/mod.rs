@@ -36,7 +36,7 @@ pub use candidates::Candidates;
 pub use cost::bounds::{Bound, core_work, lower_bounds};
 pub use cost::layers::{LayerCost, energy_pj, layer_costs};
 pub use cost::{factors, size};
-pub use layout::{Layout, Slice, SliceSize, Unfolded, Unfolding, forms, reduction_parts};
+pub use layout::{Layout, Slice, SliceSize, Unfolded, Unfolding, kernels, reduction_parts};
 pub use mapping::{Mapping, Placement, Resident, ResidentId, distinct};
 pub use network::block::{Axes, Block, Dim, Point, Span, Tile, Tiling, pieces};
 pub use network::fuse::{network, network_with_nodes};

@@ -13,7 +13,7 @@ use super::tail::{self, Batch, HeadStep, Tail};
 use super::{Address, Op, RoutineBuilder, Slot, columns, taps};
 use crate::graph::StepOp;
 use crate::options::Lever;
-use crate::spatial::forms::Rings;
+use crate::spatial::kernels::Rings;
 use crate::spatial::{Convolution, Layout, Slice, Tile, Unfolded, pieces};
 use pimc_base::{Error, Result};
 use std::ops::Range;

@@ -13,7 +13,7 @@ use super::tail::{self, HeadStep};
 use super::vector::SlidingAxis;
 use super::{Address, Geometry, Op, RoutineBuilder};
 use crate::graph::{Element, Linear, StepOp};
-use crate::spatial::forms::DepthwiseForm;
+use crate::spatial::kernels::DepthwiseKernel;
 use crate::spatial::{Tile, pieces};
 use pimc_base::Result;
 use pimc_target::Widths;
@@ -51,10 +51,10 @@ pub fn depthwise(
 ) -> Result<Vec<HeadStep>> {
     let layer = builder.layer;
     let tile = geometry.tile;
-    let form = DepthwiseForm::of(linear.window, tile);
+    let form = DepthwiseKernel::of(linear.window, tile);
     let (repeats, multiplied) = match form {
-        DepthwiseForm::ByTap { together } => (together, together),
-        DepthwiseForm::ByKernelRow => (1, linear.window.x.taps),
+        DepthwiseKernel::ByTap { together } => (together, together),
+        DepthwiseKernel::ByKernelRow => (1, linear.window.x.taps),
     };
     let element = layer.sources[0].element;
     let padding = (linear.padding != 0).then(|| {
@@ -76,8 +76,8 @@ pub fn depthwise(
         result,
     };
     let steps = match form {
-        DepthwiseForm::ByTap { together } => this.by_tap(builder, together),
-        DepthwiseForm::ByKernelRow => this.by_kernel_row(builder),
+        DepthwiseKernel::ByTap { together } => this.by_tap(builder, together),
+        DepthwiseKernel::ByKernelRow => this.by_kernel_row(builder),
     };
     Ok(HeadStep::evenly(steps, tile.positions()))
 }

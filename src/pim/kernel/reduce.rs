@@ -4,7 +4,7 @@ use super::builder::Elements;
 use super::tail::HeadStep;
 use super::{Address, Geometry, Op, RoutineBuilder};
 use crate::graph::{ChannelReduction, StepOp};
-use crate::spatial::forms::{DOTS_AT_ONCE, ProductForm, dot_places};
+use crate::spatial::kernels::{DOTS_AT_ONCE, ProductKernel, dot_places};
 use crate::spatial::{Tile, pieces};
 use pimc_base::Result;
 use std::ops::Range;
@@ -74,9 +74,9 @@ pub fn product(
     let tile = geometry.tile;
     let depth = geometry.input.channels;
     let bits = builder.context.network.bits_of(builder.layer.sources[0].element);
-    match ProductForm::of(builder.core.costs(), tile, depth, bits).0 {
-        ProductForm::ByDots => Ok(by_dots(builder, tile, depth, result)),
-        ProductForm::ByColumns => by_columns(builder, tile, depth, result),
+    match ProductKernel::of(builder.core.costs(), tile, depth, bits).0 {
+        ProductKernel::ByDots => Ok(by_dots(builder, tile, depth, result)),
+        ProductKernel::ByColumns => by_columns(builder, tile, depth, result),
     }
 }
 

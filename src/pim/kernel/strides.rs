@@ -7,7 +7,7 @@ use super::op::Matrix;
 use super::tail::{Batch, Tail};
 use super::{Address, Op, RoutineBuilder, SliceWork, Slot};
 use crate::graph::StepOp;
-use crate::spatial::forms::{Lines, Rings};
+use crate::spatial::kernels::{Lines, Rings};
 use crate::spatial::{Unfolded, pieces};
 use std::ops::Range;
 

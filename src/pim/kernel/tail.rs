@@ -9,7 +9,7 @@ use super::builder::{Elements, KernelStep};
 use super::constants::{Repeated, Values};
 use super::{Address, Op, RoutineBuilder, Slot};
 use crate::graph::{self, Element, Operand};
-use crate::spatial::forms::{constant_repeats, tail_batch};
+use crate::spatial::kernels::{constant_repeats, tail_batch};
 use crate::spatial::{HEAD, Tile, pieces};
 use pimc_base::Result;
 use rustc_hash::FxHashMap;

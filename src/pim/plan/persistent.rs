@@ -21,7 +21,7 @@ impl ResidentRoom {
     /// Only a program with state may find constants in its scratchpads.
     pub fn new(Context { network, mapping, target, .. }: &Context) -> Self {
         let mut state_bytes: IndexVec<CoreId, usize> = index_vec![0; target.core_count()];
-        for id in network.states.iter().map(|state| state.recall) {
+        for id in network.states.iter().map(|state| state.read_layer) {
             let tiling = mapping.tiling(network, id);
             let width = network.bytes_of(network[id].element);
             for (tile, &core) in (0..tiling.count()).zip(mapping.cores(id).iter().cycle()) {
@@ -30,7 +30,7 @@ impl ResidentRoom {
         }
         let left = target.cores().map(|(id, core)| {
             let capacity = if network.states.is_empty() { 0 } else { core.addressable_bytes() };
-            let beside_state = state::most_lasting(capacity).saturating_sub(state_bytes[id]);
+            let beside_state = state::most_persistent(capacity).saturating_sub(state_bytes[id]);
             beside_state.min(capacity / CONSTANT_SHARE)
         });
         Self { left: left.collect() }
@@ -72,10 +72,10 @@ impl PlanBuilder<'_> {
         dropped: Point,
     ) -> Result<JobId> {
         let network = self.context.network;
-        let recall = network.states[state].recall;
+        let read_layer = network.states[state].read_layer;
         let reads = Vec::from_iter(network[self.layer].kept_from(spec.block, dropped));
         let from = self.overlaid(spec.core, &reads)?;
-        let region = self.plan.jobs[self.holders[recall][tile].start].result;
+        let region = self.plan.jobs[self.holders[read_layer][tile].start].result;
         let to = self.plan.start_of(region.ok_or_else(|| self.no_flow("state"))?);
         let edge = self.layer_flows().port.ok_or_else(|| self.no_flow("state"))?;
         let pattern = Pattern::contiguous(self.plan.buffers[to.buffer].bytes, self.element_bytes());
@@ -89,11 +89,11 @@ impl PlanBuilder<'_> {
     /// Has the current wave follow the last wave of each layer that reads the state.
     fn follow_readers_of(&mut self, state: StateId) {
         let network = self.context.network;
-        let recall = network.states[state].recall;
+        let read_layer = network.states[state].read_layer;
         let readers = self
             .holders
             .iter_enumerated()
-            .filter(|(id, _)| network[*id].producers().any(|from| from == recall));
+            .filter(|(id, _)| network[*id].producers().any(|from| from == read_layer));
         let last_jobs = readers.filter_map(|(_, tiles)| tiles.last());
         self.needs.extend(last_jobs.map(|jobs| self.plan.jobs[jobs.end - 1].wave));
     }

@@ -4,7 +4,7 @@
 //! limit. A count that errs low refuses only what is sure to pass a limit, and the later stages check the
 //! exact numbers. There is one for a network, before it is mapped, and a closer one for a mapping.
 
-use crate::spatial::layout::forms::{BATCH_ELEMENTS, DepthwiseForm, ProductForm, tail_batch};
+use crate::spatial::layout::kernels::{BATCH_ELEMENTS, DepthwiseKernel, ProductKernel, tail_batch};
 use crate::spatial::{Block, Head, Layer, LayerId, Mapping, Network, Read, Tile, Tiling};
 use pimc_base::Result;
 use pimc_base::limits::{INSTRUCTIONS, TASKS, TRANSFERS};
@@ -120,11 +120,11 @@ impl Counter<'_> {
                 let found = gather.picks(block);
                 return (found.reads, found.picks.len());
             }
-            Head::Linear(linear, _) => match DepthwiseForm::of(linear.window, tile) {
-                DepthwiseForm::ByTap { together } => {
+            Head::Linear(linear, _) => match DepthwiseKernel::of(linear.window, tile) {
+                DepthwiseKernel::ByTap { together } => {
                     linear.window.taps() * tile.positions() / together
                 }
-                DepthwiseForm::ByKernelRow => linear.window.y.taps * tile.positions(),
+                DepthwiseKernel::ByKernelRow => linear.window.y.taps * tile.positions(),
             },
             Head::Pool(_, window) => (window.y.taps + window.x.taps - 2) * tile.rows,
             Head::ReduceChannels { .. } => tile.elements(),
@@ -141,9 +141,9 @@ impl Counter<'_> {
     fn product_operations(&self, layer: &Layer, tile: Tile) -> usize {
         let depth = layer.sources[0].shape.c;
         let bits = self.network.bits_of(layer.sources[0].element);
-        match ProductForm::of(self.costs, tile, depth, bits).0 {
-            ProductForm::ByDots => tile.elements(),
-            ProductForm::ByColumns => 2 * depth * tile.positions(),
+        match ProductKernel::of(self.costs, tile, depth, bits).0 {
+            ProductKernel::ByDots => tile.elements(),
+            ProductKernel::ByColumns => 2 * depth * tile.positions(),
         }
     }
 

@@ -4,8 +4,8 @@
 //! `pim/kernel` will make: operands, scratch and result. Each buffer has a spare element after it, since
 //! pimsim-nn takes buffers that touch to overlap. That is the `+ 1` throughout.
 
-use super::forms::{
-    DepthwiseForm, Lines, Rings, TRANSPOSED_ELEMENTS, constant_repeats, dot_places, tail_batch,
+use super::kernels::{
+    DepthwiseKernel, Lines, Rings, TRANSPOSED_ELEMENTS, constant_repeats, dot_places, tail_batch,
 };
 use crate::graph::Operand;
 use crate::spatial::{
@@ -112,9 +112,9 @@ fn scratch_elements(layer: &Layer, tile: Tile, reads: &[Read]) -> usize {
     match (&layer.head, reads) {
         (Head::Linear(linear, _), [input]) => {
             let window = linear.window;
-            let (repeats, multiplied, temporaries) = match DepthwiseForm::of(window, tile) {
-                DepthwiseForm::ByTap { together } => (together, together, tile.columns),
-                DepthwiseForm::ByKernelRow => (1, window.x.taps, 2 * window.x.taps),
+            let (repeats, multiplied, temporaries) = match DepthwiseKernel::of(window, tile) {
+                DepthwiseKernel::ByTap { together } => (together, together, tile.columns),
+                DepthwiseKernel::ByKernelRow => (1, window.x.taps, 2 * window.x.taps),
             };
             let is_spread = channels > 1 && layer.shape.c > layer.sources[0].shape.c;
             let spread = if is_spread { input.block.positions() } else { 0 };

@@ -21,13 +21,13 @@
 //!              x3  .  c          adds its three products to three outputs.
 //! ```
 //!
-//! This file has that geometry, and [`matrix`] fills in the weights. [`forms`] has the choices inside a
+//! This file has that geometry, and [`matrix`] fills in the weights. [`kernels`] has the choices inside a
 //! task, and [`footprint`] its use of the scratchpad. On these and on the estimates of `cost` rest the
 //! three that choose: [`options`] lists a layer's layouts, [`replicated`] times them at several counts of
 //! copies, and [`tiles`] picks tiles.
 
 pub mod footprint;
-pub mod forms;
+pub mod kernels;
 mod matrix;
 pub mod options;
 pub mod replicated;

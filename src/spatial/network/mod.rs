@@ -82,7 +82,8 @@ pub struct Port {
 pub struct State {
     /// The model's input.
     pub view: View,
-    pub recall: LayerId,
+    /// The layer whose result it is, with a [`Head::ReadState`].
+    pub read_layer: LayerId,
 }
 
 /// A dense tensor in global memory. A cache that is kept there has one for its input and its
@@ -201,7 +202,7 @@ impl Network {
     }
 
     pub fn state_bytes(&self) -> usize {
-        self.states.iter().map(|state| self.result_bytes(&self[state.recall])).sum()
+        self.states.iter().map(|state| self.result_bytes(&self[state.read_layer])).sum()
     }
 
     pub fn is_integer(&self) -> bool {

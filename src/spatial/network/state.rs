@@ -59,7 +59,7 @@ pub fn cores_for(bytes: usize, capacity: usize) -> usize {
 }
 
 /// What state and resident constants together may take of one scratchpad.
-pub fn most_lasting(capacity: usize) -> usize {
+pub fn most_persistent(capacity: usize) -> usize {
     state_bytes_of_a_core(capacity) + largest_tile(capacity)
 }
 

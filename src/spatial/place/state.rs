@@ -18,7 +18,7 @@ impl Placer<'_> {
         match network[id].head {
             Head::ReadState(_) => self.place_state(id).map(Some),
             Head::WriteState { state, .. } => {
-                self.place_update(id, network.states[state].recall).map(Some)
+                self.place_update(id, network.states[state].read_layer).map(Some)
             }
             _ if self.pins[id].is_empty() => Ok(self.on_cache(&network[id])),
             _ => Ok(None),

@@ -10,7 +10,7 @@ use super::{Estimator, Metric, SerialTime, factors};
 use crate::graph::Element;
 use crate::spatial::layout::FEWEST_REDUCED_CHANNELS;
 use crate::spatial::layout::footprint;
-use crate::spatial::layout::forms::BATCH_ELEMENTS;
+use crate::spatial::layout::kernels::BATCH_ELEMENTS;
 use crate::spatial::{Convolution, Layout, Slice, Tile, Unfolded};
 use pimc_target::{Energy, Operation};
 

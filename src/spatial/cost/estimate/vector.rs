@@ -5,7 +5,7 @@
 
 use super::{Estimator, Metric, SerialTime, factors};
 use crate::graph::{ChannelReduction, Window};
-use crate::spatial::layout::forms::{DepthwiseForm, ProductForm, tail_batch};
+use crate::spatial::layout::kernels::{DepthwiseKernel, ProductKernel, tail_batch};
 use crate::spatial::{Block, Head, Layer, LayerId, Pick, Read, Tile};
 use pimc_target::{Energy, Operation, Route, Time};
 
@@ -20,7 +20,7 @@ impl Estimator<'_> {
                 picks.iter().map(|pick| self.pick::<SerialTime>(layer, pick).port).sum()
             }
             Head::Store(_) => self.store_time(layer, tile),
-            Head::Product => self.product_form(layer, tile).1.ns(),
+            Head::Product => self.product_kernel(layer, tile).1.ns(),
             _ => self.window_or_reduction::<SerialTime>(layer, tile, &reads).total,
         };
         let remote = reads.iter().filter(|read| Some(read.source) != local);
@@ -38,10 +38,10 @@ impl Estimator<'_> {
         let head: Energy = match layer.head {
             Head::Gather(_) => picks.iter().map(|pick| self.pick::<Energy>(layer, pick)).sum(),
             Head::Product => {
-                let form = self.product_form(layer, tile).0;
+                let kernel = self.product_kernel(layer, tile).0;
                 let left = &layer.sources[0];
                 let bits = self.network.bits_of(left.element);
-                let operations = form.operations(tile, left.shape.c, bits).into_iter();
+                let operations = kernel.operations(tile, left.shape.c, bits).into_iter();
                 operations.map(|(count, each)| self.price::<Energy>(each) * count as f64).sum()
             }
             _ => self.window_or_reduction(layer, tile, &reads),
@@ -95,13 +95,13 @@ impl Estimator<'_> {
     }
 
     fn depthwise<M: Metric>(&self, layer: &Layer, window: Window, tile: Tile) -> M {
-        match DepthwiseForm::of(window, tile) {
-            DepthwiseForm::ByTap { together } => {
+        match DepthwiseKernel::of(window, tile) {
+            DepthwiseKernel::ByTap { together } => {
                 let multiplying: M = self.along_rows(layer, tile, together);
                 let adding: M = self.along_rows(layer, tile, tile.columns);
                 multiplying * window.taps() as f64 + adding * (window.taps() - 1) as f64
             }
-            DepthwiseForm::ByKernelRow => {
+            DepthwiseKernel::ByKernelRow => {
                 let row = window.x.taps * tile.channels;
                 let halvings = window.x.taps.next_power_of_two().ilog2() as usize;
                 let mean_half = (row - tile.channels).div_ceil(halvings);
@@ -111,10 +111,10 @@ impl Estimator<'_> {
         }
     }
 
-    /// The quicker form, and its time.
-    fn product_form(&self, layer: &Layer, tile: Tile) -> (ProductForm, Time) {
+    /// The quicker kernel, and its time.
+    fn product_kernel(&self, layer: &Layer, tile: Tile) -> (ProductKernel, Time) {
         let left = &layer.sources[0];
-        ProductForm::of(self.costs(), tile, left.shape.c, self.network.bits_of(left.element))
+        ProductKernel::of(self.costs(), tile, left.shape.c, self.network.bits_of(left.element))
     }
 
     /// Every tile waits for all the others, since they share the port.

@@ -254,7 +254,7 @@ impl<'a> NetworkBuilder<'a> {
             "a layer follows its producers"
         );
         if let Head::ReadState(state) = layer.head {
-            states[state].recall = layers.next_idx();
+            states[state].read_layer = layers.next_idx();
         }
         if let Some(conv) = layer.convolution() {
             users.resize(users.len().max(conv.weights.index() + 1), vec![]);

@@ -66,7 +66,7 @@ impl NetworkBuilder<'_> {
             .find(|output| output.input().is_some_and(|input| input.node == port.node));
         let head = match output {
             Some(Output { destination: Destination::Scratchpad(_), .. }) => {
-                let state = State { view: port.view.clone(), recall: LayerId::new(0) };
+                let state = State { view: port.view.clone(), read_layer: LayerId::new(0) };
                 Head::ReadState(self.network.states.push(state))
             }
             _ => {

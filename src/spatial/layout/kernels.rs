@@ -87,14 +87,14 @@ impl Lines {
 
 /// What one multiplication of a depthwise convolution covers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum DepthwiseForm {
+pub enum DepthwiseKernel {
     /// One tap, for this many adjacent outputs.
     ByTap { together: usize },
     /// One row of the kernel, for one output. The weights need no repeating.
     ByKernelRow,
 }
 
-impl DepthwiseForm {
+impl DepthwiseKernel {
     pub fn of(window: Window, tile: Tile) -> Self {
         match window.x {
             x if x.taps >= WIDE_KERNEL && x.dilation == 1 && tile != Tile::ELEMENT => {
@@ -111,18 +111,18 @@ impl DepthwiseForm {
 
 /// How two activations are multiplied, on the vector unit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ProductForm {
+pub enum ProductKernel {
     /// A dot product for each result.
     ByDots,
     /// A sum of scaled columns, which is quicker where rows are short.
     ByColumns,
 }
 
-impl ProductForm {
-    /// The quicker form, and its time.
+impl ProductKernel {
+    /// The quicker kernel, and its time.
     pub fn of(costs: &Costs, tile: Tile, depth: usize, bits: u32) -> (Self, Time) {
-        let time = |form: Self| {
-            let operations = form.operations(tile, depth, bits).into_iter();
+        let time = |kernel: Self| {
+            let operations = kernel.operations(tile, depth, bits).into_iter();
             operations.map(|(count, each)| costs.alone(each) * count).sum::<Time>()
         };
         let by_dots = time(Self::ByDots);
