@@ -33,8 +33,10 @@ impl TimedProgram {
         let program = Program::new(scheduled)?;
         monitor.check()?;
         program.check(target)?;
-        let crossbars = |group: &ArrayGroup| group.crossbars(target.plain_core().cells()) as u32;
-        let groups = program.plan.groups.iter().map(|own| own.iter().map(crossbars).collect());
+        let groups = target.cores().map(|(id, core)| {
+            let crossbars = |group: &ArrayGroup| group.crossbars(core.cells()) as u32;
+            program.plan.groups[id].iter().map(crossbars).collect()
+        });
         let streams = Streams {
             monitor,
             program: &program,

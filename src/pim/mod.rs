@@ -13,7 +13,7 @@
 //! | [`schedule`] | Each core's order of operations, each buffer's address, and spills |
 //! | [`program`] | The addresses of each routine's tasks, as grids for code generation |
 //! | [`check`] | Nothing: it proves the result right |
-//! | [`print`] | The text forms for `--emit` |
+//! | [`print`](mod@print) | The text forms for `--emit` |
 //!
 //! It knows no registers and no opcodes, which are the business of `codegen`.
 

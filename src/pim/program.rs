@@ -9,7 +9,7 @@ use super::plan::{RoutineId, Task};
 use super::{Flows, Location, Plan, Schedule, ScheduledPlan, TaskId};
 use index_vec::{IndexVec, index_vec};
 use pimc_base::{Error, Result};
-use pimc_target::{Cells, CoreId};
+use pimc_target::{CoreId, Target};
 use rustc_hash::FxHashSet;
 use std::fmt;
 
@@ -104,13 +104,14 @@ impl Program {
     }
 
     /// An operand is a slot's base plus an offset table. Those that differ only by a constant count as one.
-    pub fn grid_sizes(&self, cells: Cells) -> GridStats {
+    pub fn grid_sizes(&self, target: &Target) -> GridStats {
         let mut sizes = GridStats::default();
         for (routine, launch) in self.plan.routines.iter().zip(&self.launches) {
             let offset_tables = routine.kernels.iter().flat_map(|kernel| &kernel.offset_tables);
             let bases = launch.bases.iter().flatten().map(|base| &base.grid);
             sizes.stored += bases.chain(offset_tables).map(|g| g.stored() as u64).sum::<u64>();
             let tasks: usize = launch.lanes.iter().map(|lane| lane.turns).sum();
+            let cells = target.core(routine.core).cells();
             for kernel in &routine.kernels {
                 let addresses = kernel.body.iter().flat_map(|op| op.addresses(cells));
                 let operands: FxHashSet<_> = addresses.map(|at| (at.slot, at.table)).collect();

@@ -59,7 +59,7 @@ pub fn report(
         instructions: layers.iter().map(|layer| layer.instructions).sum(),
         ..Totals::default()
     };
-    let grids = program.grid_sizes(target.plain_core().cells());
+    let grids = program.grid_sizes(target);
     let multiply_adds = multiply_adds(model, network, mapping);
     let occupancy = Occupancy::new(network, mapping, target, crossbars)?;
     Ok(Report {
