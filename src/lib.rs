@@ -30,6 +30,8 @@
 //! | To | See |
 //! |---|---|
 //! | Read costs and placements | [`Compiled::report`], [`report`] |
+//! | Estimate costs without a program | [`estimate()`] |
+//! | Map layers onto cores in your own way | [`policy`] |
 //! | Measure accuracy under analog faults | [`Bundle::accuracy`], [`Device`] |
 //! | Generate tokens | [`Bundle::generate`] |
 //! | Compare chips, or gate CI on many models | [`study`] |
@@ -60,7 +62,7 @@ pub use bundle::{
     AccuracyOptions, Bundle, CoreProgram, CrossbarModel, GenerateError, GenerateOptions,
     Generation, RunOptions, RunResult, TimeOptions,
 };
-pub use compile::{Compiled, View, WriteOptions, compile};
+pub use compile::{Compiled, Estimate, LayerEstimate, View, WriteOptions, compile, estimate};
 pub use frontend::{LoadOptions, Model, Support, supported as supported_operators};
 pub use options::{Depthwise, Effort, Lever, Objective, Options, Replication};
 pub use pimc_base::error::{Amounts, Resource, Shortage};
@@ -94,3 +96,7 @@ pub mod timing {
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
 struct LibraryManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/adding-a-policy.md")]
+struct PolicyGuide;

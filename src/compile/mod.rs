@@ -6,6 +6,7 @@
 //! | `mapper` | Its first steps: the network, the policy and the target |
 //! | `search`, `space` | Tries mappings, and keeps the best |
 //! | `timed` | Checks a program and has the simulator time it |
+//! | `estimate/` | The costs of a mapping, with no program |
 //! | `segments/` | The pipeline for a model that must be cut, or is to be |
 //! | `data`, `manifest`, `debug_info`, `report/` | What a bundle's files say of the result |
 //! | `converters`, `state` | What those gain on a physical chip, and for a model with state |
@@ -17,6 +18,7 @@ mod advice;
 mod converters;
 mod data;
 mod debug_info;
+mod estimate;
 mod idle;
 mod manifest;
 mod mapper;
@@ -31,6 +33,7 @@ mod timed;
 mod widths;
 mod write;
 
+pub use estimate::{Estimate, LayerEstimate, estimate};
 pub use widths::standing_notices;
 pub use write::{View, WriteOptions};
 
@@ -67,7 +70,7 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     let spec = &MappingSpec::parse(options.mapping.as_deref())?;
     monitor.notices(widths::notices_that_stand(spec, model));
     check_ranges(options)?;
-    let requantized = widths::apply(spec, model)?;
+    let requantized = widths::apply(spec, model, monitor)?;
     let model = requantized.as_ref().map_or(model, |own| &own.model);
     let used = &effective_options(model, options)?;
     let mut compiled = whole_or_in_segments(model, chip, used, spec)

@@ -181,7 +181,7 @@ impl Space {
     }
 
     /// `from` on the next counts of cores up, and the next down.
-    fn resized(&self, from: &Strategy) -> Vec<Strategy> {
+    pub fn resized(&self, from: &Strategy) -> Vec<Strategy> {
         let more = self.counts.iter().filter(|&&count| count > from.cores).take(factors::STEPS_UP);
         let may_be_too_many = factors::CORE_ESTIMATE_ERROR * from.cores > self.useful_cores;
         let fewer = self.counts.iter().rfind(|&&count| count < from.cores);

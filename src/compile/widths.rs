@@ -18,13 +18,13 @@ pub struct Requantized {
 }
 
 /// `None` if the file pins no width.
-pub fn apply(spec: &MappingSpec, model: &Model) -> Result<Option<Requantized>> {
+pub fn apply(spec: &MappingSpec, model: &Model, monitor: &Monitor) -> Result<Option<Requantized>> {
     if spec.weight_bits.is_empty() {
         return Ok(None);
     }
     let by_layer = resolve(&spec.weight_bits, model)?;
     let unused = unused_default(model, &by_layer);
-    let model = model.with_layer_bits(by_layer, &Monitor::default())?;
+    let model = model.with_layer_bits(by_layer, monitor)?;
     let notices = model.rounding_notices().iter().cloned().chain(unused).collect();
     Ok(Some(Requantized { model, notices }))
 }

@@ -65,12 +65,11 @@ impl Resident {
     }
 
     /// Those of all its lanes, each as its own core counts them.
-    pub fn crossbars(&self, network: &Network, target: &Target) -> Result<usize> {
-        let conv = self.weights(network)?;
+    pub fn crossbars(&self, conv: Convolution, target: &Target) -> usize {
         let slices = self.layout.slices(conv);
         let of_lane =
             |(&core, slice)| self.layout.crossbars(conv, slice, target.core(core).cells());
-        Ok(self.cores.iter().zip(slices.iter().cycle()).map(of_lane).sum())
+        self.cores.iter().zip(slices.iter().cycle()).map(of_lane).sum()
     }
 }
 
@@ -98,7 +97,7 @@ impl Mapping {
 
     /// Those that hold weights.
     pub fn crossbars(&self, network: &Network, target: &Target) -> Result<usize> {
-        self.residents.iter().map(|resident| resident.crossbars(network, target)).sum()
+        self.residents.iter().map(|one| Ok(one.crossbars(one.weights(network)?, target))).sum()
     }
 
     /// Checks that:

@@ -45,6 +45,7 @@ pub use network::{
     ByLayer, Convolution, GlobalId, HEAD, Head, Layer, LayerId, Network, Port, Read, Source, State,
     StateId, WeightId, state,
 };
+pub use pack::crowding;
 pub use planner::{Planner, cores_needed, no_mapping, policy_for};
 pub use settings::{Depthwise, Lever, Objective, Settings};
 pub use spec::mapping_file;

@@ -17,8 +17,8 @@ use crate::report::Report;
 use crate::spatial::segment;
 use crate::spatial::segment::{Segment, Segmentation};
 use crate::spatial::spec::{self, MappedSegment, MappingSpec};
-pub use cache::SegmentKey;
 use cache::{CompiledSegment, SegmentCache};
+pub use cache::{SegmentKey, in_parallel};
 use pimc_base::error::Resource;
 use pimc_base::limits::{MAX_BATCH, MAX_SEGMENTS};
 use pimc_base::text::counted;
@@ -160,17 +160,7 @@ fn best_cuts<'a>(
         Objective::Latency => timed_cuts.figures.latency_ns,
         Objective::Throughput => timed_cuts.figures.interval_ns,
     };
-    let mut best: Option<TimedCuts> = None;
-    let mut refusal = None;
-    for cuts in &segmentation.candidates {
-        match TimedCuts::new(cache, cuts, &segmentation.target, options) {
-            Ok(timed) if best.as_ref().is_some_and(|best| score(best) <= score(&timed)) => {}
-            Ok(timed) => best = Some(timed),
-            Err(error) if error.does_not_fit() => refusal = Some(error),
-            Err(error) => return Err(error),
-        }
-    }
-    best.ok_or_else(|| refusal.unwrap_or_else(|| Error::Internal("no cuts were proposed".into())))
+    segmentation.best(score, |cuts| TimedCuts::new(cache, cuts, &segmentation.target, options))
 }
 
 impl<'a> TimedCuts<'a> {

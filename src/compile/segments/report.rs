@@ -10,9 +10,7 @@ use crate::report::Report;
 use crate::report::data::{
     Core, Kernels, Layer, MultiplyAdds, Segment, Stop, Tensor, Totals, Traffic, Unit,
 };
-use crate::spatial;
 use crate::spatial::segment;
-use crate::spatial::state::StateBudget;
 use pimc_base::Result;
 use pimc_sim::timing::Figures;
 use pimc_sim::timing::chain::Chain;
@@ -53,14 +51,6 @@ pub fn report(
         )?);
     }
     whole.totals.cores = whole.cores.iter().filter(|core| !core.instructions.is_empty()).count();
-    // The bounds hold whichever state the segments keep.
-    let all_kept = StateBudget { pairs: &model.state, cores: usize::MAX };
-    let network = &spatial::network(
-        graph,
-        target.plain_core().cells().weight_bits(),
-        target.plain_core().addressable_bytes(),
-        all_kept,
-    );
     Ok(Report {
         objective: Some(objective),
         traffic: by_pair(&whole.traffic),
@@ -71,7 +61,7 @@ pub fn report(
             &figures,
             occupancy,
         )),
-        timing: timing(figures, segment::lower_bounds(network, target, pipeline.chips)),
+        timing: timing(figures, segment::lower_bounds(graph, &model.state, target, pipeline.chips)),
         pipeline: Some(pipeline),
         ..whole
     })

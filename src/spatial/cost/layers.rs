@@ -25,6 +25,8 @@ pub struct LayerCost {
     pub time_ns: f64,
     /// What all its tasks together keep their cores from other work.
     pub load_ns: f64,
+    /// How long the crossbars of its busiest copy multiply.
+    pub multiplying_ns: f64,
     /// Dynamic energy, with that of fetching its operands.
     pub energy: Energy,
 }
@@ -77,6 +79,8 @@ impl MappedNetwork<'_> {
         LayerCost {
             time_ns: tasks_in_turn as f64 * estimate.time(tiling.tile),
             load_ns: (tiling.patches() * slices.len()) as f64 * estimate.load(tiling.tile),
+            multiplying_ns: tiling.patches().div_ceil(resident.copies) as f64
+                * estimate.multiplying(tiling.tile),
             energy: extrapolated(tiling, of_tile),
         }
     }
@@ -126,7 +130,7 @@ impl MappedNetwork<'_> {
             }
         };
         let of_tile = |tile| self.vector_tile(layer, tiling.block(tile), self.holder(id, tile));
-        LayerCost { time_ns, load_ns, energy: extrapolated(tiling, of_tile) }
+        LayerCost { time_ns, load_ns, multiplying_ns: 0.0, energy: extrapolated(tiling, of_tile) }
     }
 
     fn vector_tile(&self, layer: &Layer, block: Block, core: CoreId) -> Energy {

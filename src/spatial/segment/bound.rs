@@ -1,10 +1,22 @@
 //! Lower bounds on the latency of a model in segments, wherever it is cut.
 
+use crate::graph::{Graph, StatePair};
+use crate::spatial::state::StateBudget;
 use crate::spatial::{self, Bound, Network};
 use pimc_target::Target;
 
 /// Segments run in turn, so the bounds of one chip hold for several.
-pub fn lower_bounds(network: &Network, target: &Target, chips: usize) -> Vec<Bound> {
+pub fn lower_bounds(
+    graph: &Graph,
+    state: &[StatePair],
+    target: &Target,
+    chips: usize,
+) -> Vec<Bound> {
+    // With all state in the scratchpads, the bounds hold whichever the segments keep.
+    let all_kept = StateBudget { pairs: state, cores: usize::MAX };
+    let core = target.plain_core();
+    let network =
+        &spatial::network(graph, core.cells().weight_bits(), core.addressable_bytes(), all_kept);
     let mut bounds = spatial::lower_bounds(network, target);
     let running_ns = bounds.iter().map(|bound| bound.latency_ns).fold(0.0, f64::max);
     let way_in_ns = way_in_ns(network, target, chips);
@@ -25,6 +37,7 @@ pub fn lower_bounds(network: &Network, target: &Target, chips: usize) -> Vec<Bou
     bounds
 }
 
+/// The least time to program the weights that the chips cannot all keep. 0 if they can.
 fn way_in_ns(network: &Network, target: &Target, chips: usize) -> f64 {
     let cores = target.core_count();
     let distinct = network.users.iter().filter_map(|users| network[*users.first()?].convolution());

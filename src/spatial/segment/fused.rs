@@ -128,7 +128,7 @@ impl FusedGraph {
     }
 
     /// The bytes that are computed before this op, and read by it or after it.
-    pub(super) fn crossing(&self, op: usize) -> usize {
+    pub fn crossing(&self, op: usize) -> usize {
         let cut = self.layers(&(0..op)).end;
         let earlier = self.network.ids().take(cut.index());
         let live = earlier.filter(|&id| self.last_readers[id] >= cut && !self.is_load(id));

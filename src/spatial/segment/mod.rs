@@ -26,10 +26,10 @@ use super::spec::{LayerPins, MappingSpec};
 use super::{Candidates, Lever, Settings};
 use crate::graph::Graph;
 use fused::indices;
-use pimc_base::Result;
 use pimc_base::error::Resource;
 use pimc_base::limits::{MAX_CORES, MAX_SEGMENTS};
 use pimc_base::text::counted;
+use pimc_base::{Error, Result};
 use pimc_target::{Chip, CoreId, Target};
 use prices::CutPrices;
 use std::ops::Range;
@@ -77,6 +77,24 @@ impl Segmentation {
         };
         candidates.iter().try_for_each(|cuts| require_runnable(cuts, chip))?;
         Ok(Self { fused, target, candidates })
+    }
+
+    /// What `attempt` gives for the cuts with the lowest score, or the last refusal if none fit.
+    pub fn best<'a, T>(
+        &'a self,
+        score: impl Fn(&T) -> f64,
+        mut attempt: impl FnMut(&'a [Segment]) -> Result<T>,
+    ) -> Result<T> {
+        let mut best = Err(Error::Internal("no cuts were proposed".into()));
+        for cuts in &self.candidates {
+            match attempt(cuts) {
+                Ok(new) if best.as_ref().is_ok_and(|best| score(best) <= score(&new)) => {}
+                Ok(new) => best = Ok(new),
+                Err(refusal) if refusal.does_not_fit() => best = best.or(Err(refusal)),
+                Err(error) => return Err(error),
+            }
+        }
+        best
     }
 }
 

@@ -22,6 +22,7 @@ pub struct SliceEstimate<'a> {
     slice: Slice,
     per_window: f64,
     port_per_window: f64,
+    crossbars_per_window: f64,
     /// What the first window takes beyond the others, since nothing overlaps its `mvmul`.
     pipeline_fill: f64,
     tail_per_element: f64,
@@ -57,6 +58,7 @@ impl<'a> SliceEstimate<'a> {
             slice,
             per_window: norm.min(all.total),
             port_per_window: all.port,
+            crossbars_per_window: array_group,
             pipeline_fill: mvmul.total - mvmul.port,
             tail_per_element: tail_per_element.total,
         }
@@ -82,6 +84,11 @@ impl<'a> SliceEstimate<'a> {
     /// The part of that time in which the core can do nothing else.
     pub fn load(&self, tile: Tile) -> f64 {
         self.windows(tile) as f64 * self.port_per_window + self.transfers(tile)
+    }
+
+    /// The part of that time in which its crossbars multiply.
+    pub fn multiplying(&self, tile: Tile) -> f64 {
+        self.windows(tile) as f64 * self.crossbars_per_window
     }
 
     fn windows(&self, tile: Tile) -> usize {
