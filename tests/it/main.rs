@@ -18,6 +18,7 @@ mod indexed;
 mod inspect;
 mod int8;
 mod integer_arithmetic;
+mod layer_costs;
 mod library;
 mod mapping;
 mod mapping_files;
