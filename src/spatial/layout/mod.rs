@@ -199,7 +199,7 @@ impl Layout {
         let has_bias_row = self.folds_bias
             && self.unfolding == Unfolding::Im2col
             && slice.terms == 1
-            && segments * segment % cells.rows() != 0
+            && !(segments * segment).is_multiple_of(cells.rows())
             && conv.layer.head_element == Element::Real
             && conv.layer.bias().is_some();
         let is_gathered = match self.unfolding {

@@ -50,12 +50,9 @@ impl Add for CrossbarParts {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self {
-            arrays: self.arrays + other.arrays,
-            dacs: self.dacs + other.dacs,
-            adcs: self.adcs + other.adcs,
-            periphery: self.periphery + other.periphery,
-        }
+        let [arrays, dacs, adcs, periphery] =
+            std::array::from_fn(|k| self.each()[k] + other.each()[k]);
+        Self { arrays, dacs, adcs, periphery }
     }
 }
 
