@@ -32,6 +32,8 @@ pub fn notice(mapper: &Mapper, options: &Options, mapping: &Mapping) -> Result<O
 
 fn crossbars_without_pins(pinned: &Mapper, options: &Options) -> Result<usize> {
     let Candidates { network, core, .. } = pinned.candidates;
+    // The pins may have put another policy in the place of the one that was asked for.
+    let options = &Options { policy: Some(pinned.policy.clone()), ..options.clone() };
     let free = Mapper::new(network, core, pinned.target.chip(), options, &LayerPins::default())?;
     let mapping = free.map(&Strategy::plain(Space::new(&free).likely_cores()))?;
     mapping.map_or(Ok(0), |mapping| mapping.crossbars(network, &free.target))

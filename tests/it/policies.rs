@@ -280,6 +280,15 @@ fn a_policy_that_packs_its_options_obeys_the_pins() {
 }
 
 #[test]
+fn pins_that_leave_width_nothing_to_choose_are_compared_with_balanced() {
+    let (_folder, model) = model(&TWO_LAYERS.replace("1x3x8x8", "1x3x32x32"));
+    let options = pinning(with_policy(Replication::Width.policy()), r#"{"*": {"cores": [0]}}"#);
+    let compiled = pimc::compile(&model, &chip(16), &options).unwrap();
+    let notice = compiled.notices().last().unwrap();
+    assert!(notice.contains("60 of the chip's 64 crossbars are idle"), "{notice}");
+}
+
+#[test]
 fn a_policy_maps_each_segment_and_a_model_with_state() {
     let on_the_last_core = deciding(|problem| {
         let mut decision = problem.densest();

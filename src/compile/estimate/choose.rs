@@ -38,8 +38,11 @@ pub fn best(mapper: &Mapper, options: &Options) -> Result<PricedMapping> {
         let mapping = mapper.map(&fallback)?.ok_or_else(|| mapper.no_mapping())?;
         return Ok(PricedMapping::new(mapper, fallback, mapping));
     };
+    if options.effort == Effort::Low {
+        return Ok(best);
+    }
     let mut most_cores = best.strategy.cores;
-    while options.effort != Effort::Low {
+    loop {
         let mut larger = space.resized(&best.strategy);
         larger.retain(|strategy| strategy.cores > most_cores);
         let Some(last) = larger.last() else { break };

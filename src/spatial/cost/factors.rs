@@ -117,6 +117,11 @@ pub const WEIGHT_OF_CROSSING: f64 = 0.3;
 /// Past this many times the least data, one wide cut is as bad as another, and balance decides.
 pub const WORST_CROSSING: f64 = 3.0;
 
+// Cutting a model into segments.
+
+/// About this many ends are tried for a segment, so that the work grows in step with the model.
+pub const ENDS_OF_A_SEGMENT: usize = 48;
+
 // The search.
 
 /// With less work than this on each core, in ns, an average layer mostly waits for messages.

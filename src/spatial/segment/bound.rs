@@ -47,7 +47,7 @@ fn way_in_ns(network: &Network, target: &Target, chips: usize) -> f64 {
     let narrowest = needy.clone().filter_map(|conv| conv.linear.weights.bits()).min();
     let cells = target.plain_core().cells().holding(narrowest);
     let weights: usize = needy.map(|conv| conv.fan_in() * conv.layer.shape.c).sum();
-    let crossbars = chips * cores * target.plain_core().crossbars();
+    let crossbars = chips * target.crossbars();
     let written =
         weights.saturating_sub(crossbars.saturating_mul(cells.rows() * cells.weights_across()));
     let bytes = written as u64 * u64::from(cells.weight_bits()) / 8;

@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 impl FusedGraph {
-    /// The graph of these ops. `reserved` are names that a port at a cut may not take, besides those in the graph.
+    /// The graph of these ops. `reserved` are names that a port at a cut may not take, besides
+    /// those in the graph.
     pub fn extract(&self, ops: &Range<usize>, reserved: &[&str]) -> Result<Graph> {
         let whole = &self.graph;
         let order = self.graph.order();

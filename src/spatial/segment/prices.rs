@@ -2,14 +2,12 @@
 
 use super::fused::{Traffic, indices};
 use super::{FusedGraph, Segment};
+use crate::spatial::cost::factors::ENDS_OF_A_SEGMENT;
 use crate::spatial::policy::balanced::forecast::{self, Forecast};
 use crate::spatial::policy::{Offer, Problem};
 use pimc_target::Target;
 use rayon::prelude::*;
 use std::ops::Range;
-
-/// About this many ends are tried for a segment, so that the work grows in step with the model.
-const ENDS: usize = 48;
 
 /// What each segment between two cut points would cost.
 pub struct CutPrices {
@@ -71,7 +69,7 @@ impl CutPrices {
 /// them, so that some choice always fits.
 fn points(fused: &FusedGraph, greedy: &[Segment]) -> Vec<usize> {
     let all = Vec::from_iter(0..fused.len());
-    let stretches = all.chunks(fused.len().div_ceil(ENDS * greedy.len()));
+    let stretches = all.chunks(fused.len().div_ceil(ENDS_OF_A_SEGMENT * greedy.len()));
     let narrowest =
         stretches.filter_map(|own| own.iter().copied().min_by_key(|&at| fused.crossing(at)));
     let mut points: Vec<_> = narrowest.chain(greedy.iter().map(|one| one.ops.end)).collect();
