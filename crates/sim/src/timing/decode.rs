@@ -166,6 +166,8 @@ impl<'a> Decoded<'a> {
             decoded: self,
             number,
             core,
+            crossbar_rows: core.cells().rows() as u64,
+            local_bytes: core.local_bytes(),
             stream: CoreOps { control, ..CoreOps::default() },
             registers: Registers::new(self.model),
             known: FxHashMap::default(),
@@ -184,6 +186,9 @@ struct Decoder<'a> {
     decoded: &'a Decoded<'a>,
     number: usize,
     core: &'a Core,
+    /// Of that core, at hand for every instruction.
+    crossbar_rows: u64,
+    local_bytes: u64,
     stream: CoreOps,
     registers: Registers,
     /// The index of each class.
@@ -254,8 +259,7 @@ impl Decoder<'_> {
         operands: Operands,
         class: &OpClass,
     ) -> Result<Footprint> {
-        let crossbar_rows = self.core.cells().rows() as u64;
-        let local_bytes = self.core.local_bytes();
+        let Self { crossbar_rows, local_bytes, .. } = *self;
         if !self.is_strict() {
             return Ok(Footprint::pimsim_nn(instruction, operands, class, crossbar_rows));
         }
