@@ -19,6 +19,7 @@ mod inspect;
 mod int8;
 mod integer_arithmetic;
 mod layer_costs;
+mod layering;
 mod library;
 mod mapping;
 mod mapping_files;
