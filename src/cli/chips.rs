@@ -5,7 +5,7 @@ use super::{output, values};
 use pimc::report::efficiency;
 use pimc::{Chip, Error, PRESETS, Preset};
 use pimc_base::text;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -47,7 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             "the chip has a network table of its own; write both files with -o DIR".into(),
         ))?,
         None => output::print(chip.to_json(None)),
-        Some(dir) => Ok(write(&chip, &dir)?),
+        Some(dir) => Ok(chip.write_files(dir)?),
     }
 }
 
@@ -79,14 +79,4 @@ fn list() -> anyhow::Result<()> {
          each cell, so isaac and puma hold more than their papers' chips. docs/chips.md gives the\n\
          source of each figure.",
     )
-}
-
-fn write(chip: &Chip, dir: &Path) -> pimc::Result<()> {
-    for path in ["chip.json", "network.json"].map(|name| dir.join(name)) {
-        if path.symlink_metadata().is_ok() {
-            return Err(Error::io(&path, "already exists; remove it or choose another folder"));
-        }
-    }
-    std::fs::create_dir_all(dir).map_err(|cause| Error::io(dir, cause))?;
-    chip.write_files(dir)
 }

@@ -49,6 +49,7 @@ impl Chip {
 
     /// For keys that only a model in segments would have used. That the cells of a file's chip can
     /// be written is no request to write them.
+    #[doc(hidden)]
     pub fn idle_between_segments(&self, reprograms: bool, chips: usize) -> Vec<String> {
         idle(self.stated_keys(), |path, _| {
             if path.contains(".write.") && self.is_set(path) && !reprograms {
@@ -63,6 +64,7 @@ impl Chip {
 
     /// For the faults and ranges that exact values ignore. A file's `cell_model` says what the chip
     /// is made of, and asks for nothing.
+    #[doc(hidden)]
     pub fn idle_under_ideal_numerics(&self) -> Vec<String> {
         idle(self.stated_keys(), |path, key| {
             let is_asked_for = key != "cell_model" || self.is_set(path);
@@ -72,6 +74,7 @@ impl Chip {
     }
 
     /// For keys that were set for a run that only times programs.
+    #[doc(hidden)]
     pub fn idle_when_timing(&self, is_strict: bool) -> Vec<String> {
         idle(self.set_keys.iter(), |path, key| {
             let is_pimcs_own = path.contains(".device.") && !path.contains(".write.")

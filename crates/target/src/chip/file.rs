@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+const CHIP_FILE: &str = "chip.json";
 const NETWORK_FILE: &str = "network.json";
 
 /// A chip file is a few kilobytes; anything past this is some other file.
@@ -44,11 +45,13 @@ impl Chip {
     }
 
     /// A bundle's chip, whose table was written with it.
+    #[doc(hidden)]
     pub fn load_written(path: &Path) -> Result<Self> {
         Self::read(path, MissingTable::Refuse)
     }
 
     /// The name that a chip file gives its network table, which starts from the file's folder.
+    #[doc(hidden)]
     pub fn table_name(chip_file: &Path) -> Option<String> {
         let file = read_tree(chip_file).ok()?;
         let name = file["chip_config"]["network_config"]["net_config_file_path"].as_str()?;
@@ -108,8 +111,16 @@ impl Chip {
         Ok(())
     }
 
-    /// Writes `chip.json` and `network.json`.
-    pub fn write_files(&self, dir: &Path) -> Result<()> {
+    /// Writes `chip.json` and `network.json` into a folder, which must have neither. The chip needs
+    /// a core count.
+    pub fn write_files(&self, dir: impl AsRef<Path>) -> Result<()> {
+        let dir = dir.as_ref();
+        for path in [CHIP_FILE, NETWORK_FILE].map(|name| dir.join(name)) {
+            if path.symlink_metadata().is_ok() {
+                return Err(Error::io(&path, "already exists; remove it or choose another folder"));
+            }
+        }
+        fs::create_dir_all(dir).map_err(|cause| Error::io(dir, cause))?;
         self.write_with(|name, fill| {
             let path = dir.join(name);
             let write = || {
@@ -122,11 +133,12 @@ impl Chip {
     }
 
     /// Has `save` create each of the two files by name, and fill it.
+    #[doc(hidden)]
     pub fn write_with(&self, save: impl Fn(&str, Fill) -> Result<()>) -> Result<()> {
         if self.open {
-            return Err(Error::Internal("a chip with no core count cannot be written".into()));
+            return Err(Error::Usage("a chip with no core count cannot be written".into()));
         }
-        save("chip.json", &|out| out.write_all(self.to_json(Some(NETWORK_FILE)).as_bytes()))?;
+        save(CHIP_FILE, &|out| out.write_all(self.to_json(Some(NETWORK_FILE)).as_bytes()))?;
         save(NETWORK_FILE, &|out| self.network.write(&self.config, out))
     }
 
@@ -139,10 +151,6 @@ impl Chip {
         // Whatever the user's file asked of pimsim-nn, a bundle asks for one sample's latency.
         let run = json!({ "sim_mode": 1, "sim_time": 200, "report_verbose_level": 0 });
         let mut file = json!({ "chip_config": config, "sim_config": run });
-        if !self.has_paper_format() && self.device().is_none() {
-            // The default goes unsaid, so that older readers find no key that they do not know.
-            file["chip_config"]["core_config"]["instruction_format"] = Value::Null;
-        }
         pimc_base::json::make_whole(&mut file);
         drop_unset(&mut file);
         format!("{file:#}\n")

@@ -2,6 +2,8 @@
 //!
 //! [`config`] and [`device`] declare the keys, [`check`] their ranges, and [`scaling`] how a physical
 //! chip's figures follow its sizes. [`effects`] warns of keys that do nothing.
+//!
+//! The library exports [`Chip`]. Its methods that only pimc's own crates need are hidden from the docs.
 
 mod check;
 pub(crate) mod config;
@@ -143,6 +145,7 @@ impl Chip {
     }
 
     /// Adds to the notices.
+    #[doc(hidden)]
     pub fn note(&mut self, notice: String) {
         self.notices.push(notice);
     }
@@ -266,6 +269,7 @@ impl Chip {
     }
 
     /// Whether [`Self::with_value`] has changed a key whose path ends so.
+    #[doc(hidden)]
     pub fn is_set(&self, ending: &str) -> bool {
         self.set_keys.iter().any(|path| path.ends_with(ending))
     }
