@@ -264,6 +264,13 @@ fn a_wrong_answer_is_an_error_that_names_the_policy_and_the_layer() {
     }
     refused(&deciding(|problem| problem.pack(&[None])), "packs 1 choice for 2 weight groups");
     refused(&deciding(|problem| problem.pack(&[None, None])), "gives `a` no crossbars");
+    let no_stages = offered(Offer::Search, |problem, strategy| {
+        let mut strategy = strategy.clone();
+        strategy.stages = 0;
+        Replication::Balanced.policy().decide(problem, &strategy)
+    });
+    let error = pimc::compile(&model, &chip(4), &no_stages).unwrap_err();
+    assert!(error.to_string().contains("no stages"), "{error}");
     let one_stage = offered(Offer::Search, |problem, _| Ok(Some(problem.densest())));
     let two_stages = r#"{"a": {"stage": 0}, "b": {"stage": 1}}"#;
     refused(&pinning(one_stage, two_stages), "puts `a` and `b` in one stage");

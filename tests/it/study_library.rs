@@ -157,6 +157,21 @@ fn a_study_that_cannot_begin_says_why() {
     assert_eq!(sandbox.read("notes.txt"), "mine");
 }
 
+#[test]
+fn a_check_refuses_a_limit_that_could_fail_no_model() {
+    let refusal = |models: &[String], change: fn(&mut CheckOptions)| {
+        let mut options = CheckOptions::default();
+        change(&mut options);
+        pimc::check(models, &options).unwrap_err().to_string()
+    };
+    let one = &[digits()];
+    assert!(refusal(one, |to| to.allowance.rise = f64::NAN).contains("must be numbers"));
+    assert!(refusal(one, |to| to.allowance.drop = f64::NAN).contains("must be numbers"));
+    assert!(refusal(one, |to| to.min_accuracy = Some(f64::NAN)).contains("from 0 to 100"));
+    assert!(refusal(one, |to| to.min_accuracy = Some(99.0)).contains("needs --input and --labels"));
+    assert!(refusal(&[digits(), digits()], |_| {}).contains("twice"));
+}
+
 struct Panicking;
 
 impl MappingPolicy for Panicking {

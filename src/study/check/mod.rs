@@ -13,7 +13,8 @@ use super::models::{portable_name, require_models};
 use super::{ChipChoice, Executor, InProcess, Job, Outcome, Settings};
 use crate::files::{Input, Snapshotter};
 use pimc_base::text::one_line;
-use pimc_base::{Monitor, Result};
+use pimc_base::{Monitor, Result, usage};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ pub fn check(
 ) -> Result<Check> {
     let models = Vec::from_iter(models.into_iter().map(Into::into));
     require_models(models.len())?;
+    require_distinct(&models)?;
+    require_working_limits(&models, options)?;
     let monitor = &options.monitor;
     let read_baseline = |file| baseline::read(file, &models, monitor);
     let baseline = options.baseline.as_deref().map(read_baseline).transpose()?;
@@ -51,6 +54,7 @@ pub struct CheckOptions {
     /// The settings of every model that has none of its own.
     pub settings: Settings,
     /// Fail a model whose accuracy is below this, in percent, unless it has a floor of its own.
+    /// Each model that has a floor needs [`Settings::accuracy`].
     pub min_accuracy: Option<f64>,
     /// A stored check. A model fails if it gets worse than it is there, and not if it fails alike.
     pub baseline: Option<PathBuf>,
@@ -97,6 +101,36 @@ impl<P: AsRef<Path>> From<P> for CheckModel {
     fn from(path: P) -> Self {
         Self { path: path.as_ref().into(), chip: None, settings: None, min_accuracy: None }
     }
+}
+
+/// A baseline that listed a model twice could not be read back.
+fn require_distinct(models: &[CheckModel]) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    for name in models.iter().map(|model| portable_name(&model.path)) {
+        if !seen.insert(name.clone()) {
+            usage!("{name} is in the check twice; give each model once");
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a limit that would pass any model: a NaN, or a floor under what is not measured.
+fn require_working_limits(models: &[CheckModel], options: &CheckOptions) -> Result<()> {
+    let Allowance { rise, drop } = options.allowance;
+    if rise.is_nan() || drop.is_nan() {
+        usage!("--max-regression and --max-accuracy-drop must be numbers");
+    }
+    for model in models {
+        let Some(least) = model.min_accuracy.or(options.min_accuracy) else { continue };
+        if !(0.0..=100.0).contains(&least) {
+            usage!("--min-accuracy must be a percentage from 0 to 100, not {least}");
+        }
+        let settings = model.settings.as_ref().unwrap_or(&options.settings);
+        if settings.accuracy.is_none() && settings.usage_error.is_none() {
+            usage!("{}: --min-accuracy needs --input and --labels", portable_name(&model.path));
+        }
+    }
+    Ok(())
 }
 
 fn measure(models: &[CheckModel], options: &CheckOptions) -> Result<Vec<ModelResult>> {

@@ -55,6 +55,7 @@ pub struct SweepOptions {
     /// A file that keeps each finished point. Points that it has already are not done again.
     ///
     /// A kept point counts only if its settings, its files and the running executable are the same.
+    /// A policy of your own is known only by its name, so put its parameters in that.
     pub resume: Option<PathBuf>,
     /// Where the jobs run.
     pub executor: Arc<dyn Executor>,

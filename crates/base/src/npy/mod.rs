@@ -50,7 +50,8 @@ fn select(given: &Arrays, wanted: impl Fn(&str) -> bool) -> io::Result<Contents>
             ArrayData::I64(values) => values.len(),
         };
         if shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size)) != held {
-            let cause = format!("the array {name:?} has the shape {shape:?}, but {held} elements");
+            let label = if name.is_empty() { String::new() } else { format!(" {name:?}") };
+            let cause = format!("the array{label} has the shape {shape:?}, but {held} elements");
             return Err(io::Error::other(cause));
         }
         arrays.insert(name.clone(), array.clone());

@@ -37,8 +37,11 @@ impl Chip {
         self.areas().into_iter().map(|(name, area)| (name.into(), area)).collect()
     }
 
-    /// Its peak figures, for weights and inputs of this width.
+    /// Its peak figures, for weights and inputs of this width, from 1 to 32.
     pub fn peak(&self, bits: u32) -> Result<Peak> {
+        if !(1..=32).contains(&bits) {
+            return Err(Error::Usage(format!("--bits must be from 1 to 32, not {bits}")));
+        }
         let core = self.plain_core(bits)?;
         let costs = core.costs();
         let cells = core.cells();
@@ -121,5 +124,19 @@ impl Costs {
             .chain([("global memory", global)])
             .map(|(name, mw)| (name.into(), mw / 1e3))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peak_is_refused_for_a_width_that_no_program_can_have() {
+        let chip = Chip::preset("puma").unwrap();
+        assert_eq!(chip.peak(32).unwrap().bits, 32);
+        for bits in [0, 33] {
+            assert!(chip.peak(bits).unwrap_err().to_string().contains("from 1 to 32"));
+        }
     }
 }

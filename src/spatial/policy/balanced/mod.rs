@@ -15,7 +15,7 @@ mod stages;
 pub use allocate::{Allocator, Spending};
 
 use super::{Decision, MappingPolicy, Offer, Problem, Profile, Strategy};
-use pimc_base::Result;
+use pimc_base::{Result, usage};
 
 pub struct Balanced;
 
@@ -25,6 +25,9 @@ impl MappingPolicy for Balanced {
     }
 
     fn decide(&self, problem: &Problem, strategy: &Strategy) -> Result<Option<Decision>> {
+        if strategy.stages == 0 {
+            usage!("`balanced` is given a strategy with no stages");
+        }
         Ok(if strategy.stages == 1 {
             Some(Allocator::in_one_stage(problem, strategy.priority, Spending::AllThatPacks))
         } else if problem.layers.iter().any(|layer| layer.pin.cores.is_some()) {
