@@ -12,9 +12,11 @@
 //! | `decoding` | Checks that a decoder is still right when its caches have a fixed length |
 //! | `int8` | Calibrates the graph on samples, and has it rewritten with integers |
 //!
-//! `options` and `model` hold what goes in and what comes out. `stream` feeds a model with state.
+//! `options` and `model` hold what goes in and what comes out. `calibrated` is what `int8` finds, in
+//! the form that a bundle keeps. `stream` feeds a model with state.
 
 mod builder;
+mod calibrated;
 mod decoding;
 mod import;
 mod int8;
@@ -27,8 +29,8 @@ mod quantized;
 mod state_names;
 mod stream;
 
+pub use calibrated::Calibrated;
 pub use import::{HalfCast, HostPart};
-pub use int8::Calibrated;
 pub use model::Model;
 pub use operators::{Support, supported};
 pub use options::LoadOptions;

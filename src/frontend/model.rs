@@ -1,9 +1,10 @@
 //! A loaded model, and the two ways to compute it without a chip: from the file's own nodes, and
 //! from its graph.
 
+use super::Calibrated;
 use super::decoding::Stepping;
 use super::import::{HalfCast, HostPart, half_casts};
-use super::int8::{Calibrated, Unrounded};
+use super::int8::Unrounded;
 use crate::graph::{Evaluator, Graph, Op, StatePair, Values};
 use pimc_base::npy::Wanted;
 use pimc_base::tensor::{Arrays, DataType, FixedInput};

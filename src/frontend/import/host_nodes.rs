@@ -4,7 +4,7 @@ use super::Importer;
 use super::tensors::{Binding, Side};
 use crate::frontend::builder::Value;
 use crate::frontend::operators::Scope;
-use crate::frontend::quantized::exact_mask;
+use crate::frontend::operators::exact_mask;
 use pimc_base::tensor::DataType;
 use pimc_base::{Result, invalid};
 use pimc_onnx::equation::Equation;

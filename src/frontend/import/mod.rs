@@ -44,7 +44,7 @@ pub use survey::{ShapeSurvey, survey};
 pub use unroll::unrolled;
 
 use super::builder::{Builder, Frame, Value};
-use super::int8::StoredRanges;
+use super::calibrated::StoredRanges;
 use super::operators::{self, Call, Operator, Scope};
 use super::state_names::StateNames;
 use crate::graph::quantize::Precision;

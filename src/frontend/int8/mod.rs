@@ -8,7 +8,6 @@
 //! | `survey`, `fills` | Runs the real graph on them, to find each tensor's range |
 //! | `bench` | Measures an integer graph against the real one |
 //! | `refine` | Searches for the tensors that need more than one range in 8 bits |
-//! | `stored` | All that was found, in the form that a bundle keeps |
 //! | `messages` | What the user is told of losses and refusals |
 //!
 //! A model that came quantized needs no samples. Nor does one that is loaded to verify a bundle,
@@ -19,13 +18,11 @@ mod fills;
 mod messages;
 mod refine;
 mod samples;
-mod stored;
 mod survey;
 
 pub use messages::HOW_TO_CALIBRATE;
-pub use stored::{Calibrated, StoredRanges};
 
-use super::{LoadOptions, Model};
+use super::{Calibrated, LoadOptions, Model};
 use crate::graph::quantize::{
     self, Precision, QuantizeOptions, Quantized, Ranges, Refinements, masks,
 };

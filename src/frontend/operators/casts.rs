@@ -1,9 +1,9 @@
 //! Operators that change the type of the elements.
 
+use super::quantization;
 use super::row::*;
 use super::{Call, Rule};
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::quantized;
 use pimc_base::Result;
 use pimc_base::tensor::DataType;
 use pimc_onnx::NodeExt;
@@ -14,11 +14,11 @@ pub const OPERATORS: &[Operator] = &[
         Conversion,
         &[Int("axis"), Int("block_size"), Int("output_dtype"), Int("precision"), Int("saturate")],
     )
-    .needs(quantized::RULES)
-    .lowers(quantized::quantize),
+    .needs(quantization::RULES)
+    .lowers(quantization::quantize),
     row("DequantizeLinear", Conversion, &[Int("axis"), Int("block_size"), Int("output_dtype")])
-        .needs(quantized::RULES)
-        .lowers(quantized::dequantize),
+        .needs(quantization::RULES)
+        .lowers(quantization::dequantize),
     row("Cast", View, &[Text("round_mode"), Int("saturate"), Int("to")])
         .needs(&[FLOAT_RESULT])
         .lowers(cast),
@@ -48,7 +48,7 @@ fn converted(call: &Call, kind: DataType) -> Result<Value> {
     } else if let Some(stored) = value.stored() {
         return Ok(stored.cast(kind).into());
     }
-    let is_unchanged = || quantized::integer_kind(call.scope, &call.input[0]) == Some(kind);
+    let is_unchanged = || quantization::integer_kind(call.scope, &call.input[0]) == Some(kind);
     call.require(kind.is_float() || is_unchanged(), FLOAT_RESULT)?;
     Ok(value.clone())
 }

@@ -4,10 +4,10 @@
 //! And is a product and Or a maximum.
 
 use super::elementwise::{fold, unary};
+use super::quantization::exact_mask;
 use super::row::*;
 use super::{Call, Rule, mask_fills, patterns};
 use crate::frontend::builder::{Builder, Value, broadcast_shape};
-use crate::frontend::quantized::exact_mask;
 use crate::graph::{Code, Operand, recipes};
 use pimc_base::Result;
 use pimc_base::tensor::DataType;

@@ -7,8 +7,8 @@
 //! lies a margin below all scores.
 
 use super::Call;
+use super::quantization::{stated_range, target_range};
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::quantized::{stated_range, target_range};
 use crate::graph::quantize::masks::{MARGIN, MASK_FILL};
 use pimc_base::{Result, unsupported};
 use pimc_onnx::{NodeExt, NodeProto};

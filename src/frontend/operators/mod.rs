@@ -14,7 +14,7 @@
 //! | `reshape`, `reindex`, `indexed`, `resize` | Moving elements |
 //! | `expansions` | Fused operators, which become plain nodes |
 //! | `host` | Rows of the operators that the chip lacks |
-//! | `window`, `patterns`, `mask_fills` | Helpers of several families |
+//! | `window`, `patterns`, `mask_fills`, `quantization` | Helpers of several families |
 //!
 //! No lowering shares logic with the operator's kernel in `pimc_onnx::interpreter`, which is the
 //! reference that it is checked against.
@@ -39,6 +39,7 @@ mod normalization;
 mod patterns;
 mod pooling;
 mod products;
+mod quantization;
 mod recurrent;
 mod reductions;
 mod reindex;
@@ -49,6 +50,7 @@ mod window;
 
 pub use call::{Call, Rule, Scope};
 pub use expansions::{Expansion, NodePool, Parts};
+pub use quantization::exact_mask;
 pub use row::{Expander, Operator, Role};
 
 use super::builder::{Builder, Value};

@@ -4,8 +4,8 @@
 //! integer rewrite rounds. A quantized tensor holds its integers as real values, so that operators
 //! which only move or compare them need nothing special.
 
+use super::{Call, Rule, Scope};
 use crate::frontend::builder::{Builder, Value};
-use crate::frontend::operators::{Call, Rule, Scope};
 use crate::graph::Quantization;
 use pimc_base::tensor::DataType;
 use pimc_base::{Error, Result, invalid};
