@@ -16,7 +16,7 @@ mod throughput;
 
 use crate::graph::{Axis, Element, Window};
 use crate::spatial::{Convolution, Head, Layer, Network};
-use pimc_target::{Cells, Core, Costs, Operation, Phases, Target, Widths};
+use pimc_target::{Cells, Core, Costs, Operation, Phases, Target, Time, Widths};
 use throughput::Resource;
 
 /// A latency that no mapping beats.
@@ -128,6 +128,12 @@ impl Workload<'_> {
 
     fn mvmul(&self, conv: Convolution, crossbars: usize) -> Phases {
         self.costs().phases(conv.mvmul(self.network, self.cells(), crossbars))
+    }
+
+    /// How long one `mvmul` keeps the next from a group of one crossbar.
+    fn crossbar_held(&self, conv: Convolution) -> Time {
+        let price = self.costs().price(conv.mvmul(self.network, self.cells(), 1));
+        price.interval.unwrap_or(price.phases.total())
     }
 
     fn elementwise(&self, operands: usize, len: usize, element: Element) -> Phases {

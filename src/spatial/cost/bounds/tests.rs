@@ -29,3 +29,16 @@ fn a_matrix_of_two_crossbars_has_the_bounds_that_its_instructions_give() {
     assert_eq!(bound("input load and what follows"), 8.0 * 40.0 + MVMUL + 50.0);
     assert_eq!(bound("links"), 0.0);
 }
+
+/// Eight passes of 12 ns each. An `mvmul` alone takes longer, but the next need not wait for its end.
+#[test]
+fn a_pipelined_crossbar_is_held_only_for_its_initiation_interval() {
+    let mut graph = Graph::default();
+    let input = graph.test_input(256);
+    let output = graph.test_layer(input, &[[1.0; 256]; 32]);
+    graph.test_output(output);
+    let network = network(&graph, 8, 1 << 16, Default::default());
+    let chip = Chip::preset("reram-edge").unwrap().with_crossbars_per_core(1).unwrap();
+    let bounds = lower_bounds(&network, &chip.resolve(8, 1).unwrap());
+    assert_eq!(bounds.iter().find(|bound| bound.name == "crossbars").unwrap().latency_ns, 96.0);
+}

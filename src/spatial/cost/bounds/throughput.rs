@@ -120,7 +120,7 @@ impl ResourceTime<'_> {
         match self.resource {
             Resource::Ports => phases.port().ns(),
             // A wide product may be cut into groups of one crossbar, which are held for less long.
-            Resource::Crossbars => self.workload.mvmul(conv, 1).total().ns() * crossbars as f64,
+            Resource::Crossbars => self.workload.crossbar_held(conv).ns() * crossbars as f64,
             Resource::VectorUnits => 0.0,
             Resource::ReorderBuffers => phases.total().ns(),
         }
