@@ -227,13 +227,23 @@ fn choose_for_offset(fields: Fields, held: [Option<u8>; 3]) -> Option<(Value, us
         Field::Offsettable(value, width) if held[n].is_none() => Some((value, width)),
         _ => None,
     };
-    let all = || (0..FLAGS.len()).filter_map(lacking);
-    let (value, width) =
-        all().find(|(value, _)| value.reuse == Reuse::Unlikely).or_else(|| all().next())?;
-    let names_it = |&n: &usize| {
-        lacking(n).is_some_and(|(other, w)| (other.number, w) == (value.number, width))
-    };
-    Some((value, width, (0..FLAGS.len()).filter(names_it).map(|n| FLAGS[n]).sum()))
+    let candidates = [lacking(0), lacking(1), lacking(2)];
+    let mut chosen: Option<(Value, usize)> = None;
+    for candidate @ (value, _) in candidates.into_iter().flatten() {
+        let is_better =
+            |(best, _): (Value, _)| best.reuse == Reuse::Likely && value.reuse == Reuse::Unlikely;
+        if chosen.is_none_or(is_better) {
+            chosen = Some(candidate);
+        }
+    }
+    let (value, width) = chosen?;
+    let mut flags = 0;
+    for (candidate, flag) in candidates.iter().zip(FLAGS) {
+        if candidate.is_some_and(|(other, own)| other.number == value.number && own == width) {
+            flags |= flag;
+        }
+    }
+    Some((value, width, flags))
 }
 
 /// The opcode, and the bound that it takes from a register.

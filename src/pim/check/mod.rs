@@ -54,9 +54,11 @@ impl Program {
             addresses::check(self, core, &activities, &share.persistent, capacity)
         };
         // Collected whole, so that the error is the first core's whatever the thread count.
-        let outcomes: Vec<_> = self.shares().raw.par_iter().enumerate().map(check_core).collect();
-        outcomes.into_iter().collect::<Result<()>>()?;
-        messages::in_global_order(self, |_, _| Ok(()))
+        let (of_messages, of_cores): (_, Vec<_>) = rayon::join(
+            || messages::in_global_order(self, |_, _| Ok(())),
+            || self.shares().raw.par_iter().enumerate().map(check_core).collect(),
+        );
+        of_cores.into_iter().chain([of_messages]).collect()
     }
 
     /// Proves that every operation reads the data that `network` and `mapping` mean it to. The

@@ -53,7 +53,7 @@ impl Memory {
         let bytes = bytes as usize;
         match self.cell.span {
             1 => Ok(address..address + bytes),
-            span if address % span == 0 && bytes % span == 0 => {
+            span if address.is_multiple_of(span) && bytes.is_multiple_of(span) => {
                 Ok(address / span..(address + bytes) / span)
             }
             span => Err(format!(

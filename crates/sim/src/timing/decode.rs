@@ -242,14 +242,20 @@ impl Decoder<'_> {
         self.decoded.model == TimingModel::Strict
     }
 
+    #[inline]
     fn class_of(&mut self, signature: Signature) -> usize {
+        // Nearly always known, and a look-up is much quicker than `entry`.
+        self.known.get(&signature).copied().unwrap_or_else(|| self.add_class(signature))
+    }
+
+    #[cold]
+    fn add_class(&mut self, signature: Signature) -> usize {
         let Decoded { programs, target, .. } = self.decoded;
-        let classes = &mut self.stream.classes;
-        *self.known.entry(signature).or_insert_with(|| {
-            let groups = &programs.groups()[self.number];
-            classes.push(OpClass::new(signature, target, CoreId::new(self.number), groups));
-            classes.len() - 1
-        })
+        let groups = &programs.groups()[self.number];
+        let class = self.stream.classes.len();
+        self.stream.classes.push(OpClass::new(signature, target, CoreId::new(self.number), groups));
+        self.known.insert(signature, class);
+        class
     }
 
     #[inline]
