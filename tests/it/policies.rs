@@ -1,4 +1,4 @@
-//! Mapping policies from outside the crate.
+//! Mapping policies, through the public library: the built-in ones, and those of a user.
 
 #[path = "../../examples/custom_policy.rs"]
 #[expect(dead_code, reason = "its `main`")]

@@ -127,9 +127,9 @@ pub struct Profile {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Offer {
-    /// All of the chip's, in one call.
+    /// All of the chip's.
     WholeChip,
-    /// The fewest that hold one copy of each layer, in one call. Segments are cut as if no copies
+    /// The fewest that hold one copy of each layer. Segments are cut as if no copies
     /// were made.
     FewestCores,
     /// Several counts of cores, each with several [strategies](Strategy). pimc schedules the answers

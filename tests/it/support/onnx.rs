@@ -13,6 +13,7 @@
 //! An argument is a name, `_` (left out), `w2x3` (seeded weights), `p4` (positive ones), `b2x3`
 //! (seeded booleans), `1.5` (a float), `i2` (an integer), `[1,2]` (integers) or `f[1,2]` (floats).
 //! An attribute is `axis=1`, `alpha=0.5`, `pads=[1,1]`, `scales=f[1,2]` or `mode=edge`.
+//! An operator of another domain is `com.microsoft:Gelu`.
 
 use super::Sandbox;
 use prost::Message;
