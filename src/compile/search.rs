@@ -10,7 +10,7 @@ use super::mapper::Mapper;
 use super::space::{Space, StageOutcome};
 use super::timed::TimedProgram;
 use crate::options::{Effort, Objective, Options};
-use crate::pim::{BusySpan, Context, ScheduledPlan};
+use crate::pim::{BusySpan, Context, Program, ScheduledPlan};
 use crate::spatial::policy::Strategy;
 use crate::spatial::{self, Mapping, Planner, factors};
 use pimc_base::{Error, Result};
@@ -80,6 +80,13 @@ struct Candidate {
 enum Judged {
     BySchedule(ScheduledPlan),
     BySimulator(TimedProgram),
+}
+
+/// Only a finalist is worth the check of its dataflow.
+#[derive(Clone, Copy, PartialEq)]
+enum Checks {
+    Structure,
+    All,
 }
 
 impl Candidate {
@@ -177,11 +184,15 @@ impl Search<'_> {
             program: Judged::BySchedule(scheduled),
             mapping,
         };
-        Ok(Some(if self.budget.simulates_all { self.simulated(candidate)? } else { candidate }))
+        Ok(Some(if self.budget.simulates_all {
+            self.simulated(candidate, Checks::Structure)?
+        } else {
+            candidate
+        }))
     }
 
-    fn simulated(&self, candidate: Candidate) -> Result<Candidate> {
-        let timed = self.timed(candidate.program)?;
+    fn simulated(&self, candidate: Candidate, checks: Checks) -> Result<Candidate> {
+        let timed = self.timed(candidate.program, &candidate.mapping, checks)?;
         let time = match self.options.objective {
             Objective::Latency => timed.figures.latency_ns,
             Objective::Throughput => timed.figures.interval_ns,
@@ -189,13 +200,20 @@ impl Search<'_> {
         Ok(Candidate { program: Judged::BySimulator(timed), time, ..candidate })
     }
 
-    fn timed(&self, program: Judged) -> Result<TimedProgram> {
-        self.options.monitor.check()?;
-        match program {
-            Judged::BySchedule(scheduled) => {
-                TimedProgram::new(scheduled, &self.mapper.target, &self.options.monitor)
+    fn timed(&self, program: Judged, mapping: &Mapping, checks: Checks) -> Result<TimedProgram> {
+        let Mapper { candidates, target, .. } = self.mapper;
+        let monitor = &self.options.monitor;
+        monitor.check()?;
+        let check = |program: &Program| {
+            if checks == Checks::All {
+                mapping.verify(candidates.network, target)?;
+                program.check_dataflow(candidates.network, mapping)?;
             }
-            Judged::BySimulator(timed) => Ok(timed),
+            Ok(())
+        };
+        match program {
+            Judged::BySchedule(scheduled) => TimedProgram::new(scheduled, target, monitor, check),
+            Judged::BySimulator(timed) => check(&timed.program).map(|()| timed),
         }
     }
 
@@ -209,10 +227,15 @@ impl Search<'_> {
             }
             _ => finalists.truncate(1),
         }
-        let judged: Vec<_> =
-            finalists.into_par_iter().map(|one| self.simulated(one)).collect::<Result<_>>()?;
+        let judged: Vec<_> = finalists
+            .into_par_iter()
+            .map(|one| self.simulated(one, Checks::All))
+            .collect::<Result<_>>()?;
         match judged.into_iter().min_by(|a, b| a.score().total_cmp(&b.score())) {
-            Some(best) => Ok((best.mapping, self.timed(best.program)?)),
+            Some(best) => {
+                let timed = self.timed(best.program, &best.mapping, Checks::Structure)?;
+                Ok((best.mapping, timed))
+            }
             None => Err(self.first_refusal.unwrap_or_else(|| self.mapper.no_mapping())),
         }
     }

@@ -75,7 +75,6 @@ fn attempt(model: &Model, chip: &Chip, options: &Options, subject: Subject) -> R
     }
     let mapper = Mapper::new(&network, &core, &chip, options, subject.pins)?;
     let (mapping, timed) = search::best(&mapper, options, subject.is_segment)?;
-    mapping.verify(&network, &mapper.target)?;
     let target = with_enough_global_memory(mapper.target.clone(), timed.program.plan.global.bytes)?;
     let mut notices = target.chip().notices().to_vec();
     notices.extend(idle::notice(&mapper, options, &mapping)?);
@@ -87,12 +86,7 @@ fn attempt(model: &Model, chip: &Chip, options: &Options, subject: Subject) -> R
     state::add_to_manifest(&mut manifest, model, &network, &timed.program, &data)?;
     let debug = debug_info::debug_info(&network, &timed)?;
     options.monitor.check()?;
-    let (checked, report) = rayon::join(
-        || timed.program.check_dataflow(&network, &mapping),
-        || report::report(model, &network, &mapping, &timed, &target, options.objective),
-    );
-    checked?;
-    let report = report?;
+    let report = report::report(model, &network, &mapping, &timed, &target, options.objective)?;
 
     let artifacts = Artifacts {
         model: ModelParts {

@@ -29,7 +29,13 @@ struct Streams<'a> {
 }
 
 impl TimedProgram {
-    pub fn new(scheduled: ScheduledPlan, target: &Target, monitor: &Monitor) -> Result<Self> {
+    /// `further_check` runs beside the simulator, which does not keep all threads busy.
+    pub fn new(
+        scheduled: ScheduledPlan,
+        target: &Target,
+        monitor: &Monitor,
+        further_check: impl FnOnce(&Program) -> Result<()> + Send,
+    ) -> Result<Self> {
         let program = Program::new(scheduled)?;
         monitor.check()?;
         program.check(target)?;
@@ -44,7 +50,12 @@ impl TimedProgram {
             groups: groups.collect(),
             outlines: program.plan.groups.iter().map(|_| OnceLock::new()).collect(),
         };
-        let figures = timing::measure(&streams, TimingModel::Strict, monitor)?;
+        let (figures, checked) = rayon::join(
+            || timing::measure(&streams, TimingModel::Strict, monitor),
+            || further_check(&program),
+        );
+        checked?;
+        let figures = figures?;
         let outlines: IndexVec<_, Outline> =
             streams.outlines.into_iter().filter_map(OnceLock::into_inner).collect();
         target.require_instruction_memory(outlines.iter().map(|one| one.instructions.into()))?;

@@ -106,9 +106,10 @@ impl Options {
 
 /// Leaving a policy out would let another process compile with the wrong one, and say nothing.
 mod policy_name {
-    use super::{Arc, MappingPolicy};
+    use crate::spatial::policy::MappingPolicy;
     use serde::de::Error;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use std::sync::Arc;
 
     type Policy = Option<Arc<dyn MappingPolicy>>;
 

@@ -87,6 +87,9 @@ impl Arrivals {
         }
         debug_assert!(arrived > state.arrived, "{} fills from front to back", start.buffer);
         state.arrived = arrived;
+        if state.waiters.iter().all(|waiter| waiter.bytes > arrived) {
+            return;
+        }
         state.waiters.retain(|waiter| {
             if waiter.bytes <= arrived {
                 self.served.push(waiter.stream);
