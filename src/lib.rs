@@ -75,7 +75,9 @@ pub use pimc_onnx::survive_truncated_files;
 pub use pimc_onnx::write_filled;
 pub use pimc_sim::Device;
 pub use pimc_sim::timing::TimingModel;
-pub use pimc_target::{AdcRange, CellModel, Chip, Encoding, PRESETS, Peak, Preset, isa};
+pub use pimc_target::{
+    AdcRange, CellModel, Chip, DeviceConfig, Encoding, PRESETS, Peak, Preset, isa,
+};
 pub use report::Report;
 pub use report::diff::Diff;
 pub use report::timing::TimeReport;

@@ -21,7 +21,7 @@ pub use time::TimeOptions;
 
 use crate::files::{self, Kind, Output};
 use crate::report::diff::{Diff, Side};
-use crate::report::html::{self, Placement};
+use crate::report::html::{self, BundlePage};
 use crate::report::{Report, Timeline};
 use pimc_base::temporary::Temporary;
 use pimc_base::{Error, Monitor, Result};
@@ -70,7 +70,7 @@ impl Bundle {
     /// Times the bundle, and draws its placement and timeline as a self-contained HTML page.
     pub fn html(&self, monitor: &Monitor) -> Result<String> {
         monitor.check()?;
-        let placement = Placement::of_bundle(&self.dir, monitor)?;
+        let placement = BundlePage::of_bundle(&self.dir, monitor)?;
         html::report_page(&placement).map_err(|cause| Error::Internal(cause.to_string()))
     }
 

@@ -1,6 +1,6 @@
 //! Two bundles, compared layer by layer.
 
-use super::figures::{Figures, change};
+use super::figures::{Metrics, change};
 use super::{Report, Timeline};
 use pimc_base::text::{count, counted, duration, table};
 use serde::Serialize;
@@ -11,7 +11,7 @@ use std::collections::{HashMap, VecDeque};
 pub struct Diff {
     format_version: u32,
     /// The headline figures of each.
-    pub totals: Sides<Figures>,
+    pub totals: Sides<Metrics>,
     /// The layers of A in order, and then those that only B has.
     pub layers: Vec<LayerDiff>,
 }
@@ -89,7 +89,7 @@ impl Diff {
                 Some(b.costs_of(index)),
             ));
         }
-        let totals = Sides { a: Figures::of(&a.report), b: Figures::of(&b.report) };
+        let totals = Sides { a: Metrics::of(&a.report), b: Metrics::of(&b.report) };
         Self { format_version: 1, totals, layers }
     }
 

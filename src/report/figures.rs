@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// The headline figures of a compilation. For each of them, less is better.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Figures {
+pub struct Metrics {
     /// The cores that have a program.
     pub cores: u64,
     /// The crossbars that hold weights.
@@ -23,14 +23,14 @@ pub struct Figures {
     pub bound_ratio: f64,
 }
 
-/// One of the [`Figures`].
+/// One of the [`Metrics`].
 pub(crate) struct Figure {
     pub name: &'static str,
     pub value: f64,
     pub text: String,
 }
 
-impl Figures {
+impl Metrics {
     /// Those of a report.
     pub fn of(Report { totals, timing, .. }: &Report) -> Self {
         Self {

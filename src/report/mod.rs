@@ -30,6 +30,6 @@ mod timeline;
 pub mod timing;
 
 pub use data::Report;
-pub use figures::Figures;
+pub use figures::Metrics;
 pub(crate) use figures::change;
 pub(crate) use timeline::Timeline;

@@ -2,7 +2,7 @@
 
 use crate::report::efficiency::Efficiency;
 use crate::report::summary::largest_bound;
-use crate::report::{Figures, Report};
+use crate::report::{Metrics, Report};
 use pimc_base::{Error, Result};
 use pimc_bundle::Numerics;
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,7 @@ pub struct Outcome {
     /// It failed in reading the model, as it would on any chip.
     pub unloadable: bool,
     /// Its costs, if it compiled.
-    pub figures: Option<Figures>,
+    pub figures: Option<Metrics>,
     /// The rest of its summary, if it compiled.
     pub summary: Option<Summary>,
     /// The chip's cores, which are known only now if the count was left open.
@@ -40,7 +40,7 @@ impl Outcome {
     }
 
     pub(super) fn record(&mut self, report: &Report) {
-        self.figures = Some(Figures::of(report));
+        self.figures = Some(Metrics::of(report));
         self.summary = Some(Summary::of(report));
         self.chip_cores = Some(report.chip.cores);
         self.area_mm2 = report.efficiency.as_ref().and_then(|efficiency| efficiency.area_mm2);
@@ -120,7 +120,7 @@ impl Status {
     }
 }
 
-/// What the summary of a compilation shows besides its [`Figures`].
+/// What the summary of a compilation shows besides its [`Metrics`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Summary {
@@ -128,7 +128,7 @@ pub struct Summary {
     pub mesh_columns: usize,
     /// Its height.
     pub mesh_rows: usize,
-    /// More than [`Figures::crossbars`] where a logical chip's cells are narrower than a weight.
+    /// More than [`Metrics::crossbars`] where a logical chip's cells are narrower than a weight.
     pub physical_crossbars: usize,
     /// Bytes sent between cores.
     pub noc_bytes: u64,

@@ -50,7 +50,7 @@ const DEBUG: &str = "debug.json";
 pub const DATA: &str = "data.bin";
 
 /// Everything that execution needs, checked to be consistent. Debug information is read apart.
-pub struct Bundle {
+pub struct MappedBundle {
     pub programs: Programs,
     pub manifest: Manifest,
     /// The bytes of `data.bin`.
@@ -81,7 +81,7 @@ impl HostParts {
     }
 }
 
-impl Bundle {
+impl MappedBundle {
     /// Reads a bundle that is not in segments, or one segment.
     pub fn read(dir: &Path) -> Result<Self> {
         let manifest = Manifest::read(dir)?;
@@ -102,7 +102,7 @@ impl Bundle {
 }
 
 impl Manifest {
-    /// Reads the manifest of the bundle in `dir`. [`Bundle::read`] also checks it.
+    /// Reads the manifest of the bundle in `dir`. [`MappedBundle::read`] also checks it.
     pub fn read(dir: &Path) -> Result<Self> {
         if !segments::is_in_segments(dir) {
             programs::require_folder(dir)?;

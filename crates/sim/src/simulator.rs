@@ -5,7 +5,7 @@ use crate::functional;
 use crate::functional::{Inputs, Products, Results, Values};
 use pimc_base::tensor::{Array, Arrays};
 use pimc_base::{Error, Monitor, Result};
-use pimc_bundle::{Bundle, DebugInfo, Manifest, Numerics, Port, Probe, Readout, State};
+use pimc_bundle::{DebugInfo, Manifest, MappedBundle, Numerics, Port, Probe, Readout, State};
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ const IDEAL_NOTICE: &str = "under ideal numerics the results are exact, whatever
 pub struct Simulator {
     monitor: Monitor,
     dir: PathBuf,
-    bundle: Bundle,
+    bundle: MappedBundle,
 }
 
 /// What a run does beyond computing the outputs.
@@ -45,7 +45,11 @@ impl<'a> Sample<'a> {
 
 impl Simulator {
     pub fn open(dir: &Path) -> Result<Self> {
-        Ok(Self { monitor: Monitor::default(), dir: dir.to_owned(), bundle: Bundle::read(dir)? })
+        Ok(Self {
+            monitor: Monitor::default(),
+            dir: dir.to_owned(),
+            bundle: MappedBundle::read(dir)?,
+        })
     }
 
     /// Runs report their finished samples to `monitor`, and stop when it cancels.

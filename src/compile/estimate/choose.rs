@@ -4,7 +4,7 @@
 //! layouts, which is most of the work. A model that starts on a part of the chip then gets more cores
 //! for as long as they help.
 
-use super::timeline::Timeline;
+use super::timeline::LayerTimes;
 use crate::compile::mapper::Mapper;
 use crate::compile::space::Space;
 use crate::options::{Effort, Objective, Options};
@@ -16,7 +16,7 @@ use pimc_base::Result;
 pub struct PricedMapping {
     pub mapping: Mapping,
     pub costs: ByLayer<LayerCost>,
-    pub timeline: Timeline,
+    pub timeline: LayerTimes,
     strategy: Strategy,
 }
 
@@ -80,7 +80,7 @@ impl PricedMapping {
         mapping: Mapping,
     ) -> Self {
         let costs = spatial::layer_costs(candidates.network, &mapping, target);
-        let timeline = Timeline::new(candidates.network, &mapping, &costs, target.core_count());
+        let timeline = LayerTimes::new(candidates.network, &mapping, &costs, target.core_count());
         Self { mapping, costs, timeline, strategy }
     }
 }

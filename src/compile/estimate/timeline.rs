@@ -8,7 +8,7 @@
 use crate::spatial::{ByLayer, Head, LayerCost, LayerId, Mapping, Network, crowding};
 
 /// The times of one sample, in ns.
-pub struct Timeline {
+pub struct LayerTimes {
     layers: ByLayer<Run>,
     /// For each core that has any work.
     cores: Vec<Option<CoreSpan>>,
@@ -29,7 +29,7 @@ struct CoreSpan {
     end: f64,
 }
 
-impl Timeline {
+impl LayerTimes {
     pub fn new(
         network: &Network,
         mapping: &Mapping,

@@ -56,7 +56,7 @@ use pimc_base::tensor::{DataType, Input};
 use pimc_base::{Error, Monitor, Result, unsupported};
 use pimc_onnx::interpreter::Item;
 use pimc_onnx::{Half, NodeExt, NodeProto, Onnx, Stored};
-use placement::{Placement, is_comparison};
+use placement::{Destination, is_comparison};
 use rustc_hash::FxHashMap;
 use tensors::{Binding, HostTensor, Side, Tensors};
 use topology::Topology;
@@ -191,9 +191,9 @@ impl<'a> Importer<'a> {
             return self.define(node, values.into_iter().map(Binding::Value).collect());
         }
         match self.placement(node, operator) {
-            Placement::Host(side) => self.on_host(node, side),
-            Placement::Chip { can_finish } => self.on_chip_if_able(node, operator, can_finish),
-            Placement::Blocked(refusal) => {
+            Destination::Host(side) => self.on_host(node, side),
+            Destination::Chip { can_finish } => self.on_chip_if_able(node, operator, can_finish),
+            Destination::Blocked(refusal) => {
                 self.refuse(refusal);
                 Ok(())
             }

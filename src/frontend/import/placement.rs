@@ -24,7 +24,7 @@ use pimc_base::{Error, Result};
 use pimc_onnx::equation::Equation;
 use pimc_onnx::{Half, NodeExt, NodeProto, Stored};
 
-pub enum Placement {
+pub enum Destination {
     Host(Side),
     /// `can_finish` says whether the host may do the node after the chip, should the chip lack this
     /// form of it.
@@ -36,41 +36,41 @@ pub enum Placement {
 }
 
 impl Importer<'_> {
-    pub(super) fn placement(&self, node: &NodeProto, operator: &Operator) -> Placement {
+    pub(super) fn placement(&self, node: &NodeProto, operator: &Operator) -> Destination {
         let topology = &self.tensors.topology;
         let hosted = || node.reads().filter_map(|name| self.tensors.hosted(name));
         let is_layer = topology.has_weights(node);
         let can_finish = topology.can_finish(node);
         let blocked = |culprit: &str, fault: &str| {
             let reason = format!("{fault}, but {} needs its result on the chip", node.label());
-            Placement::Blocked(RefusedNode { node: culprit.into(), reason })
+            Destination::Blocked(RefusedNode { node: culprit.into(), reason })
         };
         if let Some(source) = hosted().find(|source| source.side == Side::After) {
             let culprit = source.varies_from.as_ref().unwrap_or(&source.first_node);
             return if is_layer {
                 blocked(culprit, "only the host can do it")
             } else {
-                Placement::Host(Side::After)
+                Destination::Host(Side::After)
             };
         }
         if self.runs_before_chip(node, operator) {
-            return Placement::Host(Side::Before);
+            return Destination::Host(Side::Before);
         }
         let unsteady = hosted().find(|source| !source.has_steady_shape());
         if let Some(culprit) = unsteady.and_then(|source| source.varies_from.as_ref()) {
             return if can_finish {
-                Placement::Host(Side::After)
+                Destination::Host(Side::After)
             } else {
                 blocked(culprit, "the shape that it gives depends on the input's values")
             };
         }
         if self.scatters_state(node) {
-            return Placement::Chip { can_finish: false };
+            return Destination::Chip { can_finish: false };
         }
         if topology.is_in_tail(node) && self.is_post_processing(node, operator) {
-            return Placement::Host(Side::After);
+            return Destination::Host(Side::After);
         }
-        Placement::Chip { can_finish: can_finish && operator.role != Role::Conversion }
+        Destination::Chip { can_finish: can_finish && operator.role != Role::Conversion }
     }
 
     /// Lowers the node. What the chip lacks goes to the host: before the chip if a stage follows,

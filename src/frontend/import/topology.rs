@@ -1,6 +1,6 @@
 //! How a model's nodes are connected, and what follows from that alone.
 //!
-//! Placement asks what lies before and after a node, anywhere in the model. One pass forwards and
+//! Placing a node asks what lies before and after a node, anywhere in the model. One pass forwards and
 //! one backwards answer that for all nodes at once.
 
 use crate::frontend::operators::{self, Role};

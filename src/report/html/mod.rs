@@ -3,12 +3,12 @@
 mod placement;
 mod scope;
 
-pub use placement::Placement;
+pub use placement::BundlePage;
 
 use serde::Serialize;
 
 /// The page of one bundle.
-pub fn report_page(placement: &Placement) -> serde_json::Result<String> {
+pub fn report_page(placement: &BundlePage) -> serde_json::Result<String> {
     let script = concat!(
         include_str!("data.js"),
         include_str!("scope.js"),

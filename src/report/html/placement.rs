@@ -15,7 +15,7 @@ const MOST_LINKS_DRAWN: usize = 300;
 
 /// All that a bundle's page draws, as the JSON that its scripts read.
 #[derive(Serialize)]
-pub struct Placement {
+pub struct BundlePage {
     /// The whole run. Its report has lost its units to `units`.
     #[serde(flatten)]
     whole: Scope,
@@ -30,7 +30,7 @@ pub struct Placement {
     record_bytes: usize,
 }
 
-impl Placement {
+impl BundlePage {
     pub fn of_bundle(dir: &Path, monitor: &Monitor) -> Result<Self> {
         let report = Report::of_bundle(dir)?;
         let mut layer_links = Vec::new();

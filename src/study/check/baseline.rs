@@ -2,7 +2,7 @@
 
 use super::{Check, CheckModel, ModelResult};
 use crate::files::Versioned;
-use crate::report::{Figures, change};
+use crate::report::{Metrics, change};
 use crate::study::Status;
 use crate::study::models::portable_name;
 use pimc_base::text::{accuracy, one_line};
@@ -13,7 +13,7 @@ use std::path::Path;
 /// How much worse than its baseline a model may be. The default allows nothing.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Allowance {
-    /// How far each of its [`Figures`] may rise, in percent.
+    /// How far each of its [`Metrics`] may rise, in percent.
     pub rise: f64,
     /// How far its accuracy may fall, in percentage points.
     pub drop: f64,
@@ -117,7 +117,7 @@ impl ModelResult {
     }
 }
 
-fn rises(old: &Figures, new: &Figures, percent: f64) -> Vec<String> {
+fn rises(old: &Metrics, new: &Metrics, percent: f64) -> Vec<String> {
     std::iter::zip(old.each(), new.each())
         .filter(|(old, new)| (new.value - old.value) * 100.0 > old.value * percent)
         .map(|(old, new)| {

@@ -1,7 +1,7 @@
 //! The result of a check, which is also the format of its baseline.
 
 use crate::files::Versioned;
-use crate::report::Figures;
+use crate::report::Metrics;
 use crate::study::Status;
 use pimc_base::text::counted;
 use pimc_base::{Error, Result};
@@ -39,7 +39,7 @@ pub struct ModelResult {
     pub message: Option<String>,
     /// Its costs, if it compiled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub figures: Option<Figures>,
+    pub figures: Option<Metrics>,
     /// Top-1 accuracy from 0 to 1, where labels were given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<f64>,

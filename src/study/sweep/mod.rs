@@ -22,7 +22,7 @@ pub use spelling::{Spelling, flag_words};
 use super::models::require_models;
 use super::{ChipChoice, Executor, InProcess, Settings};
 use pimc_base::{Error, Monitor, Result};
-use plan::Plan;
+use plan::SweepPlan;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ pub fn sweep(
 ) -> Result<Sweep> {
     let models = Vec::from_iter(models.into_iter().map(Into::into));
     require_models(models.len())?;
-    Plan::new(&models, options)?.run(options)
+    SweepPlan::new(&models, options)?.run(options)
 }
 
 /// How to [`sweep()`]. Start from [`SweepOptions::default`] and set fields.

@@ -17,7 +17,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 /// Every model on every design. A model's points follow one another, so that it is loaded once.
-pub(super) struct Plan<'a> {
+pub(super) struct SweepPlan<'a> {
     models: Vec<PlannedModel<'a>>,
     designs: Vec<PlannedDesign>,
     /// It owns the copies that the snapshots lead to.
@@ -41,7 +41,7 @@ struct PlannedDesign {
     snapshot: Snapshot,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> SweepPlan<'a> {
     /// Takes a snapshot of all inputs, and finds any mistake that would fail every point.
     pub fn new(models: &'a [SweepModel], options: &'a SweepOptions) -> Result<Self> {
         let mut snapshotter = Snapshotter::default();

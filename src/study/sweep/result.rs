@@ -5,7 +5,7 @@ use super::migrate;
 use super::pareto::{self, Costs};
 use crate::files::{Fingerprint, Versioned};
 use crate::report::efficiency::Efficiency;
-use crate::report::{Figures, html};
+use crate::report::{Metrics, html};
 use crate::study::{ChipSource, Status, Summary};
 use pimc_base::text::counted;
 use pimc_base::{Error, Monitor, Result};
@@ -110,7 +110,7 @@ pub struct Point {
     /// Why it failed.
     pub message: Option<String>,
     /// Its costs, if it compiled.
-    pub figures: Option<Figures>,
+    pub figures: Option<Metrics>,
     /// The rest of its summary, if it compiled.
     pub summary: Option<Summary>,
     /// `None` where the chip gives no areas.

@@ -38,14 +38,17 @@ pub struct Growth {
 }
 
 impl Array {
+    /// An array of floats, whose `values` are in row-major order.
     pub fn floats(shape: Vec<usize>, values: Vec<f32>) -> Self {
         Self { shape, data: ArrayData::F32(values) }
     }
 
+    /// An array of integers or booleans, whose `values` are in row-major order.
     pub fn integers(shape: Vec<usize>, values: Vec<i64>) -> Self {
         Self { shape, data: ArrayData::I64(values) }
     }
 
+    /// An array of floats that are all zero.
     pub fn zeros(shape: Vec<usize>) -> Self {
         let count = shape.iter().product();
         Self::floats(shape, vec![0.0; count])
@@ -53,6 +56,7 @@ impl Array {
 
     /// Its last entries along each axis, with zeros before them where it has too few. `shape` has
     /// as many axes.
+    #[doc(hidden)]
     pub fn last_entries(&self, shape: &[usize]) -> Self {
         let data = match &self.data {
             ArrayData::F32(values) => ArrayData::F32(last_entries(values, &self.shape, shape)),
@@ -62,6 +66,7 @@ impl Array {
     }
 
     /// Its first `count` entries along one axis.
+    #[doc(hidden)]
     pub fn first_entries(&self, axis: usize, count: usize) -> Self {
         let mut shape = self.shape.clone();
         shape[axis] = count;
@@ -74,6 +79,7 @@ impl Array {
         Self { shape, data }
     }
 
+    /// Its values as floats, in row-major order.
     pub fn to_f32(&self) -> Cow<'_, [f32]> {
         match &self.data {
             ArrayData::F32(values) => values.into(),

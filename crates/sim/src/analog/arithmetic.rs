@@ -5,7 +5,7 @@ use super::device::Device;
 use super::pcm::Pcm;
 use super::scheme::Scheme;
 use pimc_base::{Error, Result};
-use pimc_bundle::{Bundle, Group};
+use pimc_bundle::{Group, MappedBundle};
 use pimc_target::{AdcRange, CellModel, Core, DeviceConfig, Encoding};
 
 /// A wider converter loses nothing either.
@@ -22,7 +22,7 @@ pub struct Arithmetic {
 
 impl Arithmetic {
     /// For an int8 bundle.
-    pub fn new(bundle: &Bundle, file: &Device, notices: &mut Vec<String>) -> Result<Self> {
+    pub fn new(bundle: &MappedBundle, file: &Device, notices: &mut Vec<String>) -> Result<Self> {
         if let Some(flaw) = file.flaw() {
             return Err(Error::Usage(format!("the device's {flaw}")));
         }
@@ -67,7 +67,7 @@ impl Arithmetic {
 
     fn range(
         &self,
-        bundle: &Bundle,
+        bundle: &MappedBundle,
         asked: Option<AdcRange>,
         notices: &mut Vec<String>,
     ) -> Result<AdcRange> {
@@ -88,7 +88,7 @@ impl Arithmetic {
         }
     }
 
-    fn obstacle_to_calibrated_ranges(&self, bundle: &Bundle) -> Option<String> {
+    fn obstacle_to_calibrated_ranges(&self, bundle: &MappedBundle) -> Option<String> {
         let manifest = &bundle.manifest;
         let is_calibrated = |group: &Group| {
             manifest.readout(group).is_some_and(|readout| !readout.adc_steps.is_empty())
@@ -118,7 +118,7 @@ impl Arithmetic {
         }
     }
 
-    fn note_clipped_weights(&self, bundle: &Bundle, notices: &mut Vec<String>) {
+    fn note_clipped_weights(&self, bundle: &MappedBundle, notices: &mut Vec<String>) {
         let clipped_to = |group: &Group| {
             let scheme @ Scheme { encoding, weight_bits, cell_bits, .. } =
                 self.scheme.holding(group);

@@ -7,7 +7,7 @@ use super::drive::Drive;
 use super::real::Real;
 use super::scheme::Scheme;
 use super::sliced::Sliced;
-use pimc_bundle::{Bundle, Group};
+use pimc_bundle::{Group, MappedBundle};
 
 pub struct Block {
     /// The least significant slice of every weight, then the next slice, and so on.
@@ -25,7 +25,12 @@ struct Output {
 }
 
 /// A group's rows, cut into as many as are active at once.
-pub fn blocks(bundle: &Bundle, group: &Group, scheme: Scheme, mut cells: Programmer) -> Vec<Block> {
+pub fn blocks(
+    bundle: &MappedBundle,
+    group: &Group,
+    scheme: Scheme,
+    mut cells: Programmer,
+) -> Vec<Block> {
     let weights: &[i8] = bytemuck::cast_slice(bundle.weights(group));
     let blocks = weights.chunks(scheme.active_rows * group.cols);
     let sliced = blocks.map(|weights| Sliced::new(weights, group.cols, scheme));

@@ -9,7 +9,7 @@ use super::histogram::Histogram;
 use super::random::{Draw, Stream};
 use super::scheme::Scheme;
 use super::{Mvmul, Workspace};
-use pimc_bundle::{Bundle, Group, Readout};
+use pimc_bundle::{Group, MappedBundle, Readout};
 use pimc_target::CoreId;
 use pimc_target::isa::Opcode;
 use rand::RngExt;
@@ -37,7 +37,7 @@ struct MatrixSums {
 
 impl AdcCalibration {
     /// For a run of this many samples on a physical chip.
-    pub fn new(bundle: &Bundle, samples: usize) -> Self {
+    pub fn new(bundle: &MappedBundle, samples: usize) -> Self {
         let classes = GroupClasses::by_matrix(&bundle.manifest);
         let watch = |(place, uses): (&GroupId, usize)| {
             let group = place.group(&bundle.manifest);
@@ -95,13 +95,13 @@ impl AdcCalibration {
     }
 }
 
-fn readout(bundle: &Bundle, group: &Group) -> Readout {
+fn readout(bundle: &MappedBundle, group: &Group) -> Readout {
     let plain = Readout { offset: group.offset, ..Readout::default() };
     bundle.manifest.readout(group).cloned().unwrap_or(plain)
 }
 
 /// For each matrix, the `mvmul`s of one sample.
-fn uses(bundle: &Bundle, classes: &GroupClasses) -> Vec<usize> {
+fn uses(bundle: &MappedBundle, classes: &GroupClasses) -> Vec<usize> {
     let mut uses = vec![0; classes.representatives.len()];
     for (core, program) in bundle.programs.cores.iter().enumerate() {
         for mvmul in program.iter().filter(|instruction| instruction.op == Opcode::Mvmul) {

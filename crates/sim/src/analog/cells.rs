@@ -1,6 +1,6 @@
 //! What a cell really holds once it has been programmed.
 
-use super::pcm::{Pcm, Target};
+use super::pcm::{Pcm, TargetConductance};
 use super::random::{Draw, Random, Stream, gaussians};
 use super::scheme::Scheme;
 use pimc_target::Encoding;
@@ -47,7 +47,7 @@ pub struct Programmer {
     is_paired: bool,
     top: f64,
     /// For each level, if the cells are phase-change ones.
-    targets: Vec<Target>,
+    targets: Vec<TargetConductance>,
     variation: Random,
     stuck: Random,
     pcm: Random,
@@ -61,7 +61,7 @@ impl Programmer {
             faults,
             is_paired: scheme.encoding == Encoding::Differential,
             top,
-            targets: levels.map(|level| Target::new(f64::from(level) / top)).collect(),
+            targets: levels.map(|level| TargetConductance::new(f64::from(level) / top)).collect(),
             variation: draw.random(Stream::Variation, place),
             stuck: draw.random(Stream::Stuck, place),
             pcm: draw.random(Stream::Pcm, place),

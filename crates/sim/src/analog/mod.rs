@@ -34,7 +34,7 @@ use classes::GroupClasses;
 use converter::Converters;
 use drive::{Drive, Read};
 use pimc_base::{Monitor, Result};
-use pimc_bundle::Bundle;
+use pimc_bundle::MappedBundle;
 use random::{Noise, Random, Stream};
 use rayon::prelude::*;
 use real::Real;
@@ -90,7 +90,7 @@ impl Mvmul {
 
 impl Crossbars {
     pub fn program(
-        bundle: &Bundle,
+        bundle: &MappedBundle,
         arithmetic: &Arithmetic,
         draw: Draw,
         monitor: &Monitor,

@@ -20,14 +20,14 @@ pub struct Pcm {
 
 /// The statistics of cells that are programmed to one conductance.
 #[derive(Clone, Copy)]
-pub struct Target {
+pub struct TargetConductance {
     conductance: f64,
     programming_deviation: f64,
     exponent_mean: f64,
     exponent_deviation: f64,
 }
 
-impl Target {
+impl TargetConductance {
     pub fn new(conductance: f64) -> Self {
         let microsiemens = 0.26348 + 1.9650 * conductance - 1.1731 * conductance.powi(2);
         let log = conductance.max(f64::MIN_POSITIVE).ln();
@@ -50,7 +50,7 @@ impl Pcm {
     }
 
     /// Takes the same draws at every age, so one seed follows one chip through time.
-    pub fn conductance(self, target: Target, random: &mut Random) -> Level {
+    pub fn conductance(self, target: TargetConductance, random: &mut Random) -> Level {
         let fresh = target.conductance + target.programming_deviation * gaussian(random);
         if fresh <= 0.0 {
             return Level::steady(0.0);

@@ -5,7 +5,7 @@ use super::races::{Access, Clock, History};
 use super::tensors::{self, Element, Observed};
 use super::{Fallible, Values};
 use pimc_base::strided::offsets;
-use pimc_bundle::{Bundle, Manifest, Port};
+use pimc_bundle::{Manifest, MappedBundle, Port};
 use std::cmp::Reverse;
 use std::ops::Range;
 
@@ -26,7 +26,7 @@ const SHARED: usize = 0;
 
 impl<'a> Global<'a> {
     pub fn new(
-        bundle: &'a Bundle,
+        bundle: &'a MappedBundle,
         port_cells: &'a [Range<usize>],
         samples: usize,
     ) -> Fallible<Self> {

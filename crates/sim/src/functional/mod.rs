@@ -26,7 +26,7 @@ pub use tensors::Observed;
 use crate::analog::{AdcCalibration, Crossbars, Workspace};
 use fault::{Fault, Site};
 use pimc_base::Monitor;
-use pimc_bundle::{Bundle, Numerics, Piece, Probe, RangeCheck};
+use pimc_bundle::{MappedBundle, Numerics, Piece, Probe, RangeCheck};
 use pimc_target::isa::Unit;
 use rayon::prelude::*;
 use std::borrow::Cow;
@@ -71,7 +71,7 @@ pub enum Products<'a> {
 
 /// What all machines of a run have in common.
 struct RunContext<'a> {
-    bundle: &'a Bundle,
+    bundle: &'a MappedBundle,
     probes: &'a [Probe],
     products: Products<'a>,
     start: &'a state::Start<'a>,
@@ -95,7 +95,7 @@ pub struct Inputs<'a> {
 }
 
 pub fn execute(
-    bundle: &Bundle,
+    bundle: &MappedBundle,
     Inputs { samples, start, earlier }: &Inputs,
     probes: &[Probe],
     products: Products,
@@ -126,7 +126,7 @@ pub fn execute(
 }
 
 fn watches<'a>(
-    bundle: &'a Bundle,
+    bundle: &'a MappedBundle,
     probes: &'a [Probe],
 ) -> Result<Vec<Vec<(usize, Watch<'a>)>>, Fault> {
     let programs = &bundle.programs.cores;

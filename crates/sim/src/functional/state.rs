@@ -5,14 +5,14 @@ use super::core::CoreState;
 use super::memory::{Cell, Memory};
 use super::tensors::{self, Element, Observed};
 use pimc_base::strided::offsets;
-use pimc_bundle::{Bundle, Manifest, Region, State};
+use pimc_bundle::{Manifest, MappedBundle, Region, State};
 use std::borrow::Cow;
 use std::ops::Range;
 
 /// The values of each of a manifest's states. One that has none starts as zeros.
 pub type Start<'a> = [Option<Cow<'a, [f32]>>];
 
-pub fn install(bundle: &Bundle, start: &Start, cores: &mut [CoreState]) -> Fallible {
+pub fn install(bundle: &MappedBundle, start: &Start, cores: &mut [CoreState]) -> Fallible {
     for one in &bundle.manifest.resident {
         write(cores, &one.region, &mut &bundle.data[one.offset as usize..])?;
     }

@@ -24,6 +24,8 @@ pub struct Target {
     shared_costs: SharedCosts,
 }
 
+// The library exports `Chip`, but neither of these types.
+#[doc(hidden)]
 impl Chip {
     /// The target with this many cores, for weights of at most this width.
     pub fn resolve(&self, weight_bits: u32, cores: usize) -> Result<Target> {

@@ -4,7 +4,7 @@ use super::{Chain, SegmentRun, TimedSegment, simulate};
 use crate::timing::analysis::{CauseShare, CriticalPath, LayerSpan, PathSpan};
 use crate::timing::{Analysis, Cause, CoreBusy, ps};
 use pimc_base::Result;
-use pimc_bundle::{Bundle, Segments};
+use pimc_bundle::{MappedBundle, Segments};
 use pimc_target::Target;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,7 +17,7 @@ pub fn analyse_bundle(
 ) -> Result<Analysis> {
     let Some(bundle) = Segments::read(dir)? else { return Ok(analyse(dir, 0)?.0) };
     // The price of programming rests on the manifests, so they must agree with the programs.
-    bundle.parts.iter().try_for_each(|part| Bundle::read(&part.dir).map(drop))?;
+    bundle.parts.iter().try_for_each(|part| MappedBundle::read(&part.dir).map(drop))?;
     let each = bundle.parts.iter().map(|part| analyse(&part.dir, part.entry.chip));
     let (analyses, chips): (Vec<_>, Vec<_>) = each.collect::<Result<_>>()?;
     joined(&bundle, &chips[0], analyses)
