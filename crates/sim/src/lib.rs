@@ -9,6 +9,7 @@ pub mod timing;
 
 mod analog;
 mod functional;
+mod simd;
 mod simulator;
 
 pub use analog::{Arithmetic, Device, Draw};

@@ -9,6 +9,7 @@ use super::histogram::Histogram;
 use super::random::{Draw, Stream};
 use super::scheme::Scheme;
 use super::{Mvmul, Workspace};
+use crate::simd;
 use pimc_bundle::{Group, MappedBundle, Readout};
 use pimc_target::CoreId;
 use pimc_target::isa::Opcode;
@@ -63,14 +64,9 @@ impl AdcCalibration {
         let is_signed = matrix.scheme.has_signed_drive(Some(&matrix.readout));
         let drive = Drive::new(mvmul.input_bits, matrix.scheme.dac_bits, is_signed);
         for (block, inputs) in matrix.blocks.iter().zip(inputs.chunks(matrix.scheme.active_rows)) {
-            let buffers = &mut workspace.wide.sums;
-            let sums = pulp::Arch::new().dispatch(
+            let sums = simd::widest(
                 #[inline(always)]
-                move || {
-                    // Moved out, so that the result may borrow it.
-                    let buffers = buffers;
-                    block.columns.read(inputs, drive, buffers)
-                },
+                || block.columns.read(inputs, drive, &mut workspace.wide.sums),
             );
             let mut histograms = matrix.histograms.lock().unwrap_or_else(PoisonError::into_inner);
             for (read, sums) in drive.reads().zip(sums.chunks(block.columns.count())) {

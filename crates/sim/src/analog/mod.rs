@@ -28,6 +28,7 @@ pub use classes::GroupId;
 pub use device::Device;
 pub use random::Draw;
 
+use crate::simd;
 use block::Block;
 use cells::Programmer;
 use classes::GroupClasses;
@@ -129,12 +130,12 @@ impl Crossbars {
     /// Appends the results of one `mvmul`.
     pub fn multiply(&self, mvmul: Mvmul, inputs: &[i64], work: &mut Workspace, to: &mut Vec<i64>) {
         if self.groups[self.classes.of(mvmul.place)].scheme.fits_f32(mvmul.input_bits) {
-            pulp::Arch::new().dispatch(
+            simd::widest(
                 #[inline(always)]
                 || self.multiply_in(mvmul, inputs, &mut work.narrow, to),
             )
         } else {
-            pulp::Arch::new().dispatch(
+            simd::widest(
                 #[inline(always)]
                 || self.multiply_in(mvmul, inputs, &mut work.wide, to),
             )

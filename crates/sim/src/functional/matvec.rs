@@ -1,8 +1,6 @@
 //! The product of a vector and a row-major matrix, where a simulation spends most of its time.
-//!
-//! `pulp` compiles the loops for each width of SIMD, which needs `#[inline(always)]` down to them.
-//! Rust never fuses a multiply with an add, so every processor gives the same bits.
 
+use crate::simd;
 use std::ops::{Add, Mul};
 
 pub trait Number: Copy + Default + PartialEq + Add<Output = Self> + Mul<Output = Self> {}
@@ -47,7 +45,7 @@ impl<T: Number> Sparse<T> {
     /// `matrix` has a column for each of `sums`. Each sum adds its terms in row order.
     pub fn times<W: Copy + Into<T>>(&self, matrix: &[W], sums: &mut [T]) {
         let terms = self.terms();
-        pulp::Arch::new().dispatch(
+        simd::widest(
             #[inline(always)]
             || {
                 let done = blocks::<64, T, W>(terms, matrix, sums, 0);
