@@ -371,14 +371,17 @@ fn no_bound_counts_taps_on_padding_or_steps_that_need_not_wait() {
 
 #[test]
 fn a_slice_that_straddles_two_groups_may_have_terms_where_the_first_has_none() {
-    let sandbox = sandbox("x = input 1x80x5x5; y = Conv x w96x40x3x3 group=2");
-    let slice = r#"{"outputs": 32, "inputs": 40, "rows": 3, "columns": 3}"#;
-    pin(
-        &sandbox,
-        layers_of(&verified(&sandbox, ""), "conv")[0],
-        &format!(r#"{{"slice": {slice}}}"#),
-    );
-    verified(&sandbox, "--mapping pins.json");
+    // The tail belongs after the sum of the terms, and must not be applied to each of them.
+    for tail in ["", "; z = Relu y", "; z = Tanh y", "; r = input 1x96x3x3; z = Add y r"] {
+        let sandbox = sandbox(&format!("x = input 1x80x5x5; y = Conv x w96x40x3x3 group=2{tail}"));
+        let slice = r#"{"outputs": 32, "inputs": 40, "rows": 3, "columns": 3}"#;
+        pin(
+            &sandbox,
+            layers_of(&verified(&sandbox, ""), "conv")[0],
+            &format!(r#"{{"slice": {slice}}}"#),
+        );
+        verified(&sandbox, "--mapping pins.json");
+    }
 }
 
 #[test]

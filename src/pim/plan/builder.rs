@@ -38,7 +38,14 @@ pub(super) struct PlanBuilder<'a> {
 /// Tiles of a layer that agree in this share a routine.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) enum RoutineKey {
-    Slice { size: SliceSize, tile: Tile, strides: Option<Range<usize>> },
+    /// Slices of one size may differ in `is_final`, where some straddle two groups of channels and
+    /// so make only terms, to which no tail applies.
+    Slice {
+        size: SliceSize,
+        is_final: bool,
+        tile: Tile,
+        strides: Option<Range<usize>>,
+    },
     Sum(TermOperands, Tile),
     Vector(Geometry),
 }

@@ -173,7 +173,8 @@ impl PlanBuilder<'_> {
         let input = layout.reads(conv, slice, block);
         let tile = block.tile();
         let strides = layout.strides_read(conv, slice, block);
-        let key = RoutineKey::Slice { size: slice.size(), tile, strides: strides.clone() };
+        let key =
+            RoutineKey::Slice { size: slice.size(), is_final, tile, strides: strides.clone() };
         let work = SliceWork {
             conv,
             layout,
