@@ -11,7 +11,7 @@ use crate::functional::matvec::Sparse;
 /// The columns that lie together in memory. All reads of an `mvmul` pass over one strip while it
 /// is in the first-level cache.
 const STRIP: usize = 64;
-const CACHE_LINE: usize = 64;
+const LEVELS_PER_CACHE_LINE: usize = 64 / size_of::<f32>();
 /// The cache into which the next strip is fetched, so that it does not evict the present one.
 const SECOND_LEVEL: i32 = 1;
 
@@ -103,7 +103,7 @@ impl Columns {
     fn prefetch(&self, strip: usize, rows: &[(usize, i64)]) {
         let first = strip * (self.rows + 1);
         for row in rows.iter().filter_map(|(row, _)| self.levels.get(first + row)) {
-            for line in row.0.chunks(CACHE_LINE / size_of::<f32>()) {
+            for line in row.0.as_chunks::<LEVELS_PER_CACHE_LINE>().0 {
                 branches::prefetch_read_data::<f32, SECOND_LEVEL>(line.as_ptr());
             }
         }
