@@ -73,15 +73,30 @@ impl Weights {
 
     #[inline(always)]
     pub fn at(&self, output: usize, input: usize, y: usize, x: usize) -> f32 {
-        let input = self.input_order.as_ref().map_or(input, |order| order[input] as usize);
-        let [per_output, per_input, per_y, per_x] = self.strides;
-        let index = output * per_output + input * per_input + y * per_y + x * per_x;
-        let stored = match self.format {
+        let [per_output, _, per_y, per_x] = self.strides;
+        let index = output * per_output + self.input_offset(input) + y * per_y + x * per_x;
+        self.scale_of(output).map_or(self.stored(index), |scale| self.stored(index) * scale)
+    }
+
+    /// What an input channel adds to a weight's index. The other three add their strides.
+    #[inline(always)]
+    pub fn input_offset(&self, input: usize) -> usize {
+        self.input_order.as_ref().map_or(input, |order| order[input] as usize) * self.strides[1]
+    }
+
+    /// The weight at this index, before any scale.
+    #[inline(always)]
+    pub fn stored(&self, index: usize) -> f32 {
+        match self.format {
             WeightFormat::F32 => f32::from_le_bytes(self.bytes.as_chunks().0[index]),
             WeightFormat::F16 => half::f16::from_le_bytes(self.bytes.as_chunks().0[index]).into(),
             WeightFormat::Int(_) => f32::from(self.bytes[index] as i8),
-        };
-        self.scale.as_ref().map_or(stored, |scale| stored * scale[output])
+        }
+    }
+
+    #[inline(always)]
+    pub fn scale_of(&self, output: usize) -> Option<f32> {
+        self.scale.as_ref().map(|scale| scale[output])
     }
 }
 

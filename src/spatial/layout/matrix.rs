@@ -2,10 +2,11 @@
 //!
 //! Each row of the matrix stands for one input of the window, and each column for one output. A cell
 //! holds the weight that joins the two, or zero if none does: around a shifted kernel, and between the
-//! groups of a grouped layer. Rows and columns are decoded once, so a cell costs only a look-up.
+//! groups of a grouped layer. Rows and columns are decoded once, and neighbouring columns are filled
+//! together, so a cell costs only a look-up.
 
 use super::{Slice, Unfolded};
-use crate::spatial::{Convolution, pieces};
+use crate::spatial::Convolution;
 use std::ops::Range;
 
 /// A matrix is filled in strips this wide, so that its rows and the filters both stay in the cache.
@@ -43,23 +44,32 @@ impl Unfolded {
             }
         };
         let outputs: Vec<Output> = (0..self.columns).map(output).collect();
-        let weight = |input: &Input, output: &Output| {
-            let tap = (input.position + first_tap).wrapping_sub(output.shifted_by);
-            let channel = input.channel.wrapping_sub(output.first_input);
-            let weights = &conv.linear.weights;
-            let column = slice.columns.start.wrapping_add(tap);
-            // Where the kernel or the group has not begun, these have wrapped round and are too large.
-            if tap < x.taps && channel < group_inputs {
-                weights.at(output.channel, channel, input.kernel_row + output.rows_down, column)
-            } else {
-                0.0
-            }
-        };
+        let weights = &conv.linear.weights;
+        let [per_output, _, per_y, per_x] = weights.strides;
         let mut matrix = vec![0.0; rows.len() * self.columns];
-        for strip in pieces(0..self.columns, CACHED_COLUMNS) {
+        for (run, first) in runs(&outputs) {
+            // The columns of a run differ only in their output channel.
+            let scales = Vec::from_iter(
+                outputs[run.clone()].iter().map_while(|output| weights.scale_of(output.channel)),
+            );
             for (row, input) in matrix.chunks_mut(self.columns).zip(&inputs) {
-                let cells = row[strip.clone()].iter_mut().zip(&outputs[strip.clone()]);
-                cells.for_each(|(cell, output)| *cell = weight(input, output));
+                let tap = (input.position + first_tap)
+                    .checked_sub(first.shifted_by)
+                    .filter(|&tap| tap < x.taps);
+                let channel = input
+                    .channel
+                    .checked_sub(first.first_input)
+                    .filter(|&channel| channel < group_inputs);
+                let Some((tap, channel)) = tap.zip(channel) else { continue };
+                let start = first.channel * per_output
+                    + weights.input_offset(channel)
+                    + (input.kernel_row + first.rows_down) * per_y
+                    + (slice.columns.start + tap) * per_x;
+                let cells = &mut row[run.clone()];
+                for (index, cell) in cells.iter_mut().enumerate() {
+                    *cell = weights.stored(start + index * per_output);
+                }
+                cells.iter_mut().zip(&scales).for_each(|(cell, scale)| *cell *= scale);
             }
         }
         if let Some(bias) = bias {
@@ -68,6 +78,22 @@ impl Unfolded {
         }
         matrix
     }
+}
+
+/// The columns in runs that are neighbouring channels of one group, under one shift of the kernel,
+/// each with its first output.
+fn runs(outputs: &[Output]) -> impl Iterator<Item = (Range<usize>, &Output)> {
+    let follows = |a: &Output, b: &Output| {
+        b.channel == a.channel + 1
+            && b.first_input == a.first_input
+            && b.shifted_by == a.shifted_by
+            && b.rows_down == a.rows_down
+    };
+    let runs = outputs.chunk_by(follows).flat_map(|run| run.chunks(CACHED_COLUMNS));
+    runs.scan(0, |end, run| {
+        *end += run.len();
+        Some((*end - run.len()..*end, &run[0]))
+    })
 }
 
 /// What one row of a slice's matrix multiplies.

@@ -72,7 +72,7 @@ impl Widths {
 }
 
 impl Costs {
-    #[inline]
+    #[inline(always)]
     pub(super) fn traffic(&self, operation: Operation) -> Traffic {
         let traffic = |reads, read_bytes: usize, written_bytes: usize| Traffic {
             reads,

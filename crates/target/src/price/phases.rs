@@ -34,6 +34,8 @@ impl Phases {
 
 impl Costs {
     /// The phases of its [price](Self::price), for callers in inner loops that need no energy.
+    // Most callers name the kind of operation, and the match then folds away.
+    #[inline(always)]
     pub fn phases(&self, operation: Operation) -> Phases {
         let traffic = self.traffic(operation);
         let mut phases = Phases {
@@ -74,6 +76,7 @@ impl Costs {
     }
 
     /// From the end of one instruction to the start of one that waits for it.
+    #[inline]
     pub fn turnaround(&self) -> Time {
         self.cycle() * TURNAROUND_CYCLES
     }
@@ -88,6 +91,7 @@ impl Costs {
         self.mvmul_interval(widths.input)
     }
 
+    #[inline]
     fn vector_time(&self, len: usize) -> Time {
         let cycles = self.vector_steps(len) * f64::from(self.core.vector_latency_cycle);
         // pimsim-nn takes these cycles for nanoseconds.
