@@ -1,6 +1,6 @@
 //! Which values a chip may have.
 
-use super::config::{ChipConfig, InstructionFormat, MatrixConfig};
+use super::config::{ChipConfig, MatrixConfig};
 use super::keys;
 use crate::isa::paper;
 use pimc_base::Error;
@@ -121,7 +121,7 @@ fn check_device(matrix: &MatrixConfig) -> Result<(), Fault> {
 fn check_format(config: &ChipConfig) -> Result<(), Fault> {
     let cores = config.core_cnt;
     let most = paper::CORES;
-    if config.core_config.instruction_format == InstructionFormat::Paper && cores > most {
+    if config.core_config.has_paper_format() && cores > most {
         return Err(Fault::PastLimit(format!(
             "the chip would have {cores} cores, and instruction_format paper can name only {most}"
         )));

@@ -50,6 +50,10 @@ section!(ChipConfig {
 });
 
 impl CoreConfig {
+    pub fn has_paper_format(&self) -> bool {
+        self.instruction_format == InstructionFormat::Paper
+    }
+
     pub fn local_bytes(&self) -> u64 {
         self.local_memory_config.memory_size.unwrap_or(1 << 20)
     }

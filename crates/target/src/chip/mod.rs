@@ -22,7 +22,7 @@ pub use presets::{PRESETS, Preset};
 
 use crate::mesh;
 use crate::mesh::Interconnect;
-use config::{ChipConfig, InstructionFormat, MatrixConfig};
+use config::{ChipConfig, MatrixConfig};
 use device::DeviceConfig;
 use pimc_base::error::Resource;
 use pimc_base::{Error, Result};
@@ -202,7 +202,7 @@ impl Chip {
 
     /// Whether `instruction_format` is `paper`.
     pub fn has_paper_format(&self) -> bool {
-        self.config.core_config.instruction_format == InstructionFormat::Paper
+        self.config.core_config.has_paper_format()
     }
 
     /// The `device` section, which a physical chip has and a logical one lacks.

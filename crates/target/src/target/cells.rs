@@ -5,7 +5,7 @@
 //! across. Narrower weights take fewer.
 
 use crate::Encoding;
-use crate::chip::config::{CoreConfig, InstructionFormat};
+use crate::chip::config::CoreConfig;
 use crate::isa::paper;
 
 /// What one crossbar holds.
@@ -34,7 +34,7 @@ impl Cells {
         let matrix = &core.matrix_config;
         let [rows, count] = matrix.xbar_size;
         let cell_bits = matrix.cell_precision;
-        let limits_groups = core.instruction_format == InstructionFormat::Paper;
+        let limits_groups = core.has_paper_format();
         Self {
             rows: rows as usize,
             weights_across: (count / matrix.columns_per_weight(weight_bits)) as usize,

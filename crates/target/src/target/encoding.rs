@@ -1,6 +1,5 @@
 //! What a core's instruction encoding and instruction memory allow of a program.
 
-use crate::chip::config::InstructionFormat;
 use crate::isa::{Instruction, paper};
 use crate::{Core, CoreId, Target};
 use pimc_base::error::Resource;
@@ -12,23 +11,19 @@ const PIECE_GRAIN: usize = 3 * 64;
 impl Core {
     /// The most that a length or a size may be in one instruction.
     pub fn longest_operand(&self) -> usize {
-        if self.has_paper_format() { paper::LONGEST } else { usize::MAX }
+        if self.config.has_paper_format() { paper::LONGEST } else { usize::MAX }
     }
 
     /// The length of the pieces into which a longer operand is cut.
     pub fn operand_piece(&self) -> usize {
         self.longest_operand() / PIECE_GRAIN * PIECE_GRAIN
     }
-
-    fn has_paper_format(&self) -> bool {
-        self.config.instruction_format == InstructionFormat::Paper
-    }
 }
 
 impl Target {
     /// Refuses an instruction with a field that is too wide for its core's encoding.
     pub fn require_encodable(&self, core: CoreId, code: &[Instruction]) -> Result<()> {
-        if !self.core(core).has_paper_format() {
+        if !self.core(core).config.has_paper_format() {
             return Ok(());
         }
         match code.iter().find_map(|one| Some((one, paper::excess(one)?))) {
