@@ -73,15 +73,16 @@ impl Weights {
 
     #[inline(always)]
     pub fn at(&self, output: usize, input: usize, y: usize, x: usize) -> f32 {
-        let [per_output, _, per_y, per_x] = self.strides;
-        let index = output * per_output + self.input_offset(input) + y * per_y + x * per_x;
-        self.scale_of(output).map_or(self.stored(index), |scale| self.stored(index) * scale)
+        let stored = self.stored(self.index(output, input, y, x));
+        self.scale_of(output).map_or(stored, |scale| stored * scale)
     }
 
-    /// What an input channel adds to a weight's index. The other three add their strides.
+    /// Where a weight is stored, in elements.
     #[inline(always)]
-    pub fn input_offset(&self, input: usize) -> usize {
-        self.input_order.as_ref().map_or(input, |order| order[input] as usize) * self.strides[1]
+    pub fn index(&self, output: usize, input: usize, y: usize, x: usize) -> usize {
+        let input = self.input_order.as_ref().map_or(input, |order| order[input] as usize);
+        let [per_output, per_input, per_y, per_x] = self.strides;
+        output * per_output + input * per_input + y * per_y + x * per_x
     }
 
     /// The weight at this index, before any scale.

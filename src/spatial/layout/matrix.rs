@@ -45,7 +45,7 @@ impl Unfolded {
         };
         let outputs: Vec<Output> = (0..self.columns).map(output).collect();
         let weights = &conv.linear.weights;
-        let [per_output, _, per_y, per_x] = weights.strides;
+        let [per_output, ..] = weights.strides;
         let mut matrix = vec![0.0; rows.len() * self.columns];
         for (run, first) in runs(&outputs) {
             // The columns of a run differ only in their output channel.
@@ -61,10 +61,9 @@ impl Unfolded {
                     .checked_sub(first.first_input)
                     .filter(|&channel| channel < group_inputs);
                 let Some((tap, channel)) = tap.zip(channel) else { continue };
-                let start = first.channel * per_output
-                    + weights.input_offset(channel)
-                    + (input.kernel_row + first.rows_down) * per_y
-                    + (slice.columns.start + tap) * per_x;
+                let kernel_row = input.kernel_row + first.rows_down;
+                let start =
+                    weights.index(first.channel, channel, kernel_row, slice.columns.start + tap);
                 let cells = &mut row[run.clone()];
                 for (index, cell) in cells.iter_mut().enumerate() {
                     *cell = weights.stored(start + index * per_output);
