@@ -44,7 +44,11 @@
 #![warn(missing_docs)]
 
 mod bundle;
+#[doc(hidden)]
+pub mod cli;
 mod codegen;
+#[doc(hidden)]
+pub mod commands;
 mod compile;
 mod fidelity;
 pub mod files;
@@ -70,7 +74,7 @@ pub use pimc_base::error::{Amounts, Resource, Shortage};
 pub use pimc_base::fidelity::Channel;
 pub use pimc_base::npy::ArraySource;
 pub use pimc_base::tensor::{Array, ArrayData, Arrays};
-pub use pimc_base::{Error, Event, Monitor, Result};
+pub use pimc_base::{Error, Event, MemoryFiles, Monitor, Result};
 pub use pimc_bundle::{
     Census, ComputeUnit, Counts, Fidelity, FidelityRun, Numerics, OutputFidelity,
 };

@@ -62,6 +62,16 @@ impl Bundle {
         &self.dir
     }
 
+    /// Copies it into the folder `dir`, as a compile would write it there.
+    pub fn copy_to(&self, dir: impl AsRef<Path>, monitor: &Monitor) -> Result<Self> {
+        let dir = dir.as_ref();
+        files::guard_bundle(&[], dir, &[])?;
+        let writer = pimc_bundle::Writer::create(dir)?;
+        writer.copy_from(&self.dir, monitor)?;
+        writer.commit(|| monitor.check())?;
+        Ok(Self::at(dir))
+    }
+
     /// What the compiler placed where, and what it costs: `report.json`.
     pub fn report(&self) -> Result<Report> {
         Report::of_bundle(&self.dir)

@@ -1,6 +1,6 @@
 //! `pimc completions`.
 
-use super::{Cli, output};
+use super::Cli;
 use clap::CommandFactory;
 
 #[derive(clap::Args)]
@@ -13,8 +13,8 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn script(args: Args) -> String {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "pimc", &mut script);
-    output::print(String::from_utf8_lossy(&script))
+    String::from_utf8_lossy(&script).into()
 }

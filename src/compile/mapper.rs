@@ -103,10 +103,12 @@ impl<'a> Mapper<'a> {
         Planner::new(&self.candidates, &self.target, &*self.policy, cores)
     }
 
-    /// Whether a policy's mapping may be changed. Pins and state tie layers to their places.
-    pub fn may_refine(&self) -> bool {
+    /// Whether a policy's mapping may be changed, and may gain by it. Pins and state tie layers to
+    /// their places. Where strategies matter little, only the sums of integer programs leave a gain.
+    pub fn is_worth_refining(&self, is_on_a_plateau: bool) -> bool {
         let Candidates { network, settings, .. } = &self.candidates;
         settings.uses(Lever::Refinement)
+            && (!is_on_a_plateau || network.is_integer())
             && self.policy.profile().may_be_refined
             && !self.candidates.has_pins()
             && self.candidates.pinned_stages().is_none()

@@ -73,13 +73,8 @@ enum Form {
 /// and names settings with which it would.
 pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled> {
     let monitor = &options.monitor;
-    monitor.check()?;
-    monitor.notices(chip.notices());
-    let spec = &MappingSpec::parse(options.mapping.as_deref())?;
-    monitor.notices(widths::notices_that_stand(spec, model));
-    check_ranges(options)?;
-    let model = model_for(model, chip, options)?;
-    let requantized = widths::apply(spec, model, monitor)?;
+    let (spec, model, requantized) = prepare(model, chip, options)?;
+    let spec = &spec;
     let model = requantized.as_ref().map_or(model, |own| &own.model);
     let used = &effective_options(model, options)?;
     let mut compiled = whole_or_in_segments(model, chip, used, spec)
@@ -89,6 +84,24 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     compiled.notices.extend(requantized.into_iter().flat_map(|own| own.notices));
     monitor.notices(compiled.notices.iter().filter(|&notice| !chip.notices().contains(notice)));
     Ok(compiled)
+}
+
+/// The first steps of a compile and of an estimate. Gives the pins, the model in the chip's numerics,
+/// and that model with the pinned widths, if there are any.
+fn prepare<'a>(
+    model: &'a Model,
+    chip: &Chip,
+    options: &Options,
+) -> Result<(MappingSpec, &'a Model, Option<widths::Requantized>)> {
+    let monitor = &options.monitor;
+    monitor.check()?;
+    monitor.notices(chip.notices());
+    let spec = MappingSpec::parse(options.mapping.as_deref())?;
+    monitor.notices(widths::notices_that_stand(&spec, model));
+    check_ranges(options)?;
+    let model = model_for(model, chip, options)?;
+    let requantized = widths::apply(&spec, model, monitor)?;
+    Ok((spec, model, requantized))
 }
 
 fn check_ranges(options: &Options) -> Result<()> {
@@ -169,6 +182,14 @@ impl Compiled {
         match &self.form {
             Form::Whole(whole) => &whole.artifacts.report,
             Form::InSegments(segments) => &segments.report,
+        }
+    }
+
+    /// Its report alone, which frees the memory of its programs.
+    pub fn into_report(self) -> Report {
+        match self.form {
+            Form::Whole(whole) => whole.artifacts.report,
+            Form::InSegments(segments) => segments.report,
         }
     }
 

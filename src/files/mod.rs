@@ -2,7 +2,7 @@
 //!
 //! A command lists its [`Input`]s and [`Output`]s, and passes them to [`guard()`] before it does any
 //! work. `kind.rs` tells an earlier output, which may be replaced, from any other file.
-//! `snapshot.rs` holds the inputs of a study still, and `versioned.rs` reads back stored JSON.
+//! `snapshot/` holds the inputs of a study still, and `versioned.rs` reads back stored JSON.
 
 mod guard;
 mod input;
@@ -15,5 +15,5 @@ pub use input::Input;
 pub(crate) use kind::JOURNAL_HEADER;
 pub use kind::Kind;
 pub use snapshot::Fingerprint;
-pub(crate) use snapshot::{Snapshot, Snapshotter, hex, sha256};
+pub(crate) use snapshot::{Inbox, Snapshot, Snapshotter, hex, sha256};
 pub(crate) use versioned::Versioned;

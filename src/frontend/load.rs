@@ -14,7 +14,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 impl Model {
-    /// Reads an ONNX file, and its external data if it has any.
+    /// Reads an ONNX file, and its external data if it has any. The file may be one of
+    /// [`LoadOptions::memory`].
     pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
         read(path, options).at(|| path.display().to_string())
@@ -24,7 +25,10 @@ impl Model {
 fn read(path: &Path, options: &LoadOptions) -> Result<Model> {
     options.monitor.check()?;
     let mut notices = Vec::new();
-    let mut onnx = Onnx::read(path, &options.for_reading(), &mut notices)?;
+    let mut onnx = match options.memory.bytes(path)? {
+        Some(bytes) => Onnx::decode(bytes, &options.for_reading(), &mut notices)?,
+        None => Onnx::read(path, &options.for_reading(), &mut notices)?,
+    };
     quantized::expand(&mut onnx)?;
     import::settle_casts(&mut onnx);
     let name = path.file_stem().unwrap_or_default().to_string_lossy().into();

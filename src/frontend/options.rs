@@ -1,7 +1,7 @@
 //! What a caller can say about how a model is loaded.
 
 use super::Calibrated;
-use pimc_base::Monitor;
+use pimc_base::{MemoryFiles, Monitor};
 use pimc_bundle::Numerics;
 use pimc_onnx::ReadOptions;
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 /// How to load a model. Start from [`LoadOptions::default`] and set fields.
 ///
-/// It can be serialized, less its monitor, so that a study can send it to another process.
+/// It can be serialized, less its monitor and its files in memory, so that a study can send it to another process.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct LoadOptions {
@@ -33,6 +33,10 @@ pub struct LoadOptions {
     pub state: Vec<(String, String)>,
     /// Whether names such as `past` and `present`, or `h0` and `hn`, make such pairs too.
     pub auto_state: bool,
+    /// Stands in for the model's file, or that of `calibration`, if it has one of that name. In a
+    /// study, it does so for any file of the model's settings.
+    #[serde(skip)]
+    pub memory: MemoryFiles,
     /// Hears the progress of loading, and can cancel it.
     #[serde(skip)]
     pub monitor: Monitor,

@@ -1,5 +1,6 @@
 //! Lazy views of weights, which stay in the mapped model file until they stream to the bundle.
 
+use super::Window;
 use bytes::Bytes;
 use std::ops::Range;
 use std::sync::Arc;
@@ -75,6 +76,50 @@ impl Weights {
     pub fn at(&self, output: usize, input: usize, y: usize, x: usize) -> f32 {
         let stored = self.stored(self.index(output, input, y, x));
         self.scale_of(output).map_or(stored, |scale| stored * scale)
+    }
+
+    /// One output channel's weights, by tap row, tap column and input channel, of which there are
+    /// `depth`.
+    pub fn filter(&self, window: Window, depth: usize, output: usize) -> Vec<f32> {
+        // One loop for each format, since every weight of a model passes through here several times.
+        let mut filter = match self.format {
+            WeightFormat::F32 => self.gather(window, depth, output, f32::from_le_bytes),
+            WeightFormat::F16 => {
+                self.gather(window, depth, output, |pair| half::f16::from_le_bytes(pair).into())
+            }
+            WeightFormat::Int(_) => {
+                self.gather(window, depth, output, |[byte]| f32::from(byte as i8))
+            }
+        };
+        if let Some(scale) = self.scale_of(output) {
+            filter.iter_mut().for_each(|weight| *weight *= scale);
+        }
+        filter
+    }
+
+    fn gather<const N: usize>(
+        &self,
+        window: Window,
+        depth: usize,
+        output: usize,
+        decode: impl Fn([u8; N]) -> f32,
+    ) -> Vec<f32> {
+        let [per_output, per_input, per_y, per_x] = self.strides;
+        let mut filter = Vec::with_capacity(window.taps() * depth);
+        for y in 0..window.y.taps {
+            for x in 0..window.x.taps {
+                let tap = &self.bytes.as_chunks().0[output * per_output + y * per_y + x * per_x..];
+                let at = |input: usize| decode(tap[input * per_input]);
+                match &self.input_order {
+                    Some(order) => filter.extend(order[..depth].iter().map(|&i| at(i as usize))),
+                    None if per_input == 1 => {
+                        filter.extend(tap[..depth].iter().map(|&w| decode(w)))
+                    }
+                    None => filter.extend((0..depth).map(at)),
+                }
+            }
+        }
+        filter
     }
 
     /// Where a weight is stored, in elements.

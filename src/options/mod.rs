@@ -106,6 +106,7 @@ impl Options {
             policy: self.policy_on(chip),
             depthwise: self.depthwise,
             max_layout_loss_db: self.max_layout_loss_db,
+            times_few_copy_counts: false,
             without: self.without.clone(),
             chips: self.chips,
             batch: self.batch,

@@ -14,6 +14,8 @@ pub struct Settings {
     pub policy: Arc<dyn MappingPolicy>,
     pub depthwise: Depthwise,
     pub max_layout_loss_db: f64,
+    /// Quicker, and less exact.
+    pub times_few_copy_counts: bool,
     pub without: Vec<Lever>,
     pub chips: usize,
     pub batch: usize,
@@ -33,6 +35,7 @@ impl Default for Settings {
             policy: Replication::Balanced.policy(),
             depthwise: Depthwise::Auto,
             max_layout_loss_db: 0.5,
+            times_few_copy_counts: false,
             without: Vec::new(),
             chips: 1,
             batch: 1,

@@ -5,7 +5,7 @@ use pimc_base::{Error, Monitor, Result};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// Runs jobs: in this process, on threads, in worker processes or anywhere else on this machine.
+/// Runs jobs: in this process, on threads, in worker processes or on other machines.
 ///
 /// The default is [`InProcess`]. Another executor sends each [`Job`] to an [`Evaluator`] of its
 /// own, and passes on the [`Outcome`]. Both can be serialized.

@@ -4,7 +4,7 @@ use super::settings::Resolved;
 use super::{ChipChoice, Outcome, Settings, Status};
 use crate::bundle::{AccuracyOptions, Bundle};
 use crate::compile::{Compiled, NO_ROOM_FOR_DRAFT, WriteOptions, compile, standing_notices};
-use crate::files::Snapshot;
+use crate::files::{Inbox, Input, Snapshot};
 use crate::frontend::{LoadOptions, Model};
 use crate::verify::VerifyOptions;
 use pimc_base::error::catch_panic;
@@ -15,7 +15,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Instant;
 
-/// One model on one chip. It can be serialized, and evaluated by any process on this machine.
+/// One model on one chip. It can be serialized, and evaluated by any process on this machine. For
+/// another machine, see [`Job::for_sending`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Job {
     /// The ONNX file.
@@ -34,6 +35,21 @@ impl Job {
     pub fn new(model: impl Into<PathBuf>, chip: impl Into<ChipChoice>, settings: Settings) -> Self {
         Self { model: model.into(), chip: chip.into(), settings, snapshot: Snapshot::default() }
     }
+
+    /// A job of a study, for an evaluator that may not see this machine's files. If
+    /// [`Evaluator::has_files`] says that it does not, give [`Self::files`] to [`Evaluator::receive`].
+    #[must_use]
+    pub fn for_sending(&self) -> Self {
+        Self {
+            snapshot: self.snapshot.clone().watching(&Input::model(&self.model)),
+            ..self.clone()
+        }
+    }
+
+    /// The contents of the files that it reads.
+    pub fn files(&self) -> Result<Vec<Vec<u8>>> {
+        self.snapshot.contents()
+    }
 }
 
 /// Evaluates jobs in turn. It keeps the last model loaded, since a sweep asks for it many times.
@@ -42,6 +58,7 @@ impl Job {
 #[derive(Default)]
 pub struct Evaluator {
     last: Option<LoadedModel>,
+    inbox: Inbox,
 }
 
 struct LoadedModel {
@@ -69,12 +86,24 @@ impl From<Error> for Failure {
 }
 
 impl Evaluator {
+    /// Whether each file of the job is where the job says, or has been received.
+    pub fn has_files(&self, job: &Job) -> bool {
+        self.inbox.find(&job.snapshot).is_some()
+    }
+
+    /// Keeps what [`Job::files`] gave, for this job and for others that read the same files.
+    pub fn receive(&mut self, job: &Job, files: &[impl AsRef<[u8]>]) -> Result<()> {
+        self.inbox.receive(&job.snapshot, files)
+    }
+
     /// Loads, compiles and tests, as far as the job asks. No bundle is kept.
     ///
     /// A failure or a panic is the outcome's status. The only error is [`Error::Cancelled`].
     pub fn evaluate(&mut self, job: &Job, monitor: &Monitor) -> Result<Outcome> {
         monitor.check()?;
         let start = Instant::now();
+        let snapshot = self.inbox.find(&job.snapshot).unwrap_or_else(|| job.snapshot.clone());
+        let job = &Job { snapshot, ..job.clone() };
         let mut outcome = Outcome::default();
         // A panic is a bug that this job has met, and the others may not.
         let work = || self.fill(&mut outcome, job, &monitor.silenced());

@@ -3,7 +3,7 @@
 use crate::files::{Input, Snapshot};
 use crate::frontend::LoadOptions;
 use crate::options::Options;
-use pimc_base::{Error, Result, encoding, os_path, usage};
+use pimc_base::{Error, Result, os_path, usage};
 use pimc_sim::Device;
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroUsize;
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 /// How to load, compile and test a model. Start from [`Settings::default`] and set fields.
 ///
-/// Data is named by its file, so that a job can go to another process, and a result can be tied to
+/// Data is named by its file, which may be one of [`LoadOptions::memory`], so that a job can go to another process, and a result can be tied to
 /// the hashes of its inputs. The monitors in `load` and `options` are not used; a study has its own.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -117,8 +117,7 @@ impl Settings {
 
     fn read_small_files(mut self) -> Result<Resolved> {
         if let Some(file) = &self.mapping_file {
-            let text = encoding::read_text(file).map_err(|cause| Error::io(file, cause))?;
-            self.options.mapping = Some(text);
+            self.options.mapping = Some(self.load.memory.text(file)?);
         }
         let device_file = self.accuracy.as_ref().and_then(|test| test.device.as_deref());
         let device = device_file.map(Device::load).transpose()?;

@@ -22,10 +22,18 @@ fn low_effort() -> Options {
     options
 }
 
-/// Both, once their times and energies are seen to be close.
+/// An estimate at high effort and the compile, once their times and energies are seen to be close.
 #[track_caller]
 fn compared(model: &Model, chip: &Chip, options: &Options) -> (Estimate, Compiled) {
-    let estimate = pimc::estimate(model, chip, options).unwrap();
+    let mut thorough = options.clone();
+    thorough.effort = Effort::High;
+    let brief = pimc::estimate(model, chip, options).unwrap();
+    let estimate = pimc::estimate(model, chip, &thorough).unwrap();
+    let figure = |one: &Estimate| match options.objective {
+        Objective::Throughput => one.interval_ns,
+        _ => one.latency_ns,
+    };
+    assert!(TIME.contains(&(figure(&brief) / figure(&estimate))));
     let compiled = pimc::compile(model, chip, options).unwrap();
     let time = match options.objective {
         Objective::Throughput => estimate.interval_ns / compiled.interval_ns(),
@@ -59,7 +67,7 @@ fn assert_same_mapping((estimate, compiled): &(Estimate, Compiled)) {
 }
 
 #[test]
-fn at_low_effort_it_prices_the_very_mapping_of_a_compile() {
+fn at_high_effort_it_prices_the_very_mapping_of_a_compile_at_low_effort() {
     let mut pinned = low_effort();
     pinned.mapping = Some(r#"{"layers": {"stem.0": {"copies": 2}}}"#.into());
     let mut pipelined = low_effort();

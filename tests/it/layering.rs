@@ -37,17 +37,18 @@ fn the_page_lists_every_folder_and_no_file_lies_loose() {
     let entries = fs::read_dir(repo("src")).unwrap();
     let mut found =
         Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
-    let mut listed = [layers(), vec!["lib.rs".into()]].concat();
+    let mut listed = [layers(), vec!["lib.rs".into(), "main.rs".into()]].concat();
     found.sort();
     listed.sort();
     assert_eq!(found, listed);
 }
 
 #[test]
-fn a_folder_imports_only_those_above_it() {
+fn a_folder_imports_only_those_above_it_and_an_interface_only_what_is_public() {
     let layers = layers();
-    // The program is a crate of its own, so its `crate::` is not the library.
-    for (place, layer) in layers.iter().enumerate().filter(|(_, layer)| *layer != "cli") {
+    let interfaces = layers.iter().position(|layer| layer == "commands").unwrap();
+    let exports = fs::read_to_string(repo("src/lib.rs")).unwrap();
+    for (place, layer) in layers.iter().enumerate() {
         for entry in walkdir::WalkDir::new(Path::new(&repo("src")).join(layer)) {
             let entry = entry.unwrap();
             if entry.path().extension().is_none_or(|extension| extension != "rs") {
@@ -58,7 +59,14 @@ fn a_folder_imports_only_those_above_it() {
             // A test module in a file lies one level deeper.
             let (code, tests) = code.split_once("mod tests {").unwrap_or((&code, ""));
             for name in [imports(code, depth), imports(tests, depth + 1)].concat() {
-                let is_allowed = layers[..=place].contains(&name);
+                let is_allowed = if place < interfaces {
+                    layers[..=place].contains(&name)
+                } else {
+                    // `compile` is a function too. Its module is reached only by a longer path.
+                    let is_private = exports.contains(&format!("\nmod {name};"));
+                    let is_reached = is_private && code.contains(&format!("crate::{name}::"));
+                    !is_reached && !layers[place + 1..].contains(&name)
+                };
                 assert!(is_allowed, "{} imports crate::{name}", entry.path().display());
             }
         }

@@ -76,6 +76,21 @@ pub struct Amounts {
 }
 
 impl Resource {
+    /// Its name in snake case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cores => "cores",
+            Self::Chips => "chips",
+            Self::Columns => "columns",
+            Self::Scratchpad => "scratchpad",
+            Self::PinnedCore => "pinned_core",
+            Self::GlobalMemory => "global_memory",
+            Self::InstructionMemory => "instruction_memory",
+            Self::ProgramSize => "program_size",
+            Self::Other => "other",
+        }
+    }
+
     /// The error for too little of this, by an unknown amount.
     pub fn lacking(self, cause: String) -> Error {
         Error::DoesNotFit(Shortage { resource: self, amounts: None, cause })

@@ -5,6 +5,7 @@ pub mod error;
 pub mod fidelity;
 pub mod json;
 pub mod limits;
+mod memory_files;
 mod monitor;
 pub mod npy;
 pub mod os_path;
@@ -14,4 +15,5 @@ pub mod tensor;
 pub mod text;
 
 pub use error::{Error, Result};
+pub use memory_files::MemoryFiles;
 pub use monitor::{Event, Monitor};

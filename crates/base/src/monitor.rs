@@ -20,6 +20,8 @@ type Listener = dyn Fn(Event) + Send + Sync;
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub enum Event<'a> {
+    /// A command has come to another part of its work, such as `loading` or `compiling`.
+    Activity(&'a str),
     /// A part of the work has advanced.
     Progress {
         /// What is counted, such as `mappings` or `samples`.
@@ -60,6 +62,12 @@ impl Monitor {
     pub fn progress(&self, task: &str, done: usize, total: usize) -> Result<()> {
         self.tell(Event::Progress { task, done: done as u64, total: total as u64 });
         self.check()
+    }
+
+    /// For a command to call: says what it does next, and gives the monitor for that work.
+    pub fn activity(&self, name: &str) -> Self {
+        self.tell(Event::Activity(name));
+        self.clone()
     }
 
     /// For the work to call: passes on a notice.

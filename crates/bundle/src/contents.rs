@@ -87,6 +87,16 @@ pub fn release_view(dir: &Path, name: &Path) -> io::Result<()> {
     }
 }
 
+/// The files that pimc wrote into a bundle, but for its marker.
+pub fn own_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    if !is_bundle(dir) {
+        return Err(io::Error::other("is not a bundle"));
+    }
+    let mut names = survey(dir)?.own;
+    names.retain(|name| name != Path::new(MARKER) && dir.join(name).is_file());
+    Ok(names)
+}
+
 /// Without a readable marker no view counts as pimc's, so nothing of the user's is lost.
 pub fn survey(dir: &Path) -> io::Result<Contents> {
     let views: Checksums = read_json(&dir.join(MARKER)).unwrap_or_default();

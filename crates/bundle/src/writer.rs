@@ -4,7 +4,7 @@ use crate::programs::Config;
 use crate::staging::Staging;
 use crate::{CONFIG, DEBUG, DebugInfo, MANIFEST, Manifest, contents};
 use pimc_base::error::Context;
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Monitor, Result};
 use pimc_target::isa::Instruction;
 use pimc_target::{Target, isa};
 use serde::Serialize;
@@ -113,6 +113,17 @@ impl Writer {
         self.json(CONFIG, &Config::new(groups.collect()))?;
         target.chip().write_with(|name, fill| self.write(name, fill))?;
         self.write(DEBUG, |out| Ok(serde_json::to_writer(out, debug)?))
+    }
+
+    /// Takes the files that pimc wrote into the bundle in `dir`, and none of its user's.
+    pub fn copy_from(&self, dir: &Path, monitor: &Monitor) -> Result<()> {
+        for name in contents::own_files(dir).map_err(|e| Error::io(dir, e))? {
+            monitor.check()?;
+            let path = dir.join(&name);
+            let mut file = File::open(&path).map_err(|e| Error::io(&path, e))?;
+            self.write(&name.to_string_lossy(), |out| io::copy(&mut file, out).map(drop))?;
+        }
+        Ok(())
     }
 
     /// Where the files can be read until the commit.

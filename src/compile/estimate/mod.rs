@@ -6,11 +6,11 @@
 mod segments;
 
 use super::mapper::{Mapper, Subject};
+use super::quick::{self, Plan};
 use super::space::Space;
-use super::{check_ranges, effective_options, model_for, quick, weight_bits, widths};
+use super::{effective_options, prepare, weight_bits};
 use crate::frontend::Model;
-use crate::options::Options;
-use crate::spatial::spec::MappingSpec;
+use crate::options::{Effort, Options};
 use crate::spatial::{self, Bound, LayerId, Mapping, Network, Outlook, distinct};
 use pimc_base::Result;
 use pimc_target::{Chip, Target};
@@ -18,9 +18,9 @@ use serde::Serialize;
 
 /// Estimates what [`compile()`](crate::compile()) would achieve, in a small part of its time.
 ///
-/// It takes the same options, and at any effort prices the mapping that a compile makes under
-/// [`Effort::Low`](crate::Effort::Low).
-/// `docs/mapping.md` says how far off the figures are.
+/// It takes the same options, and prices the mapping of a brief search. Under [`Effort::High`] that
+/// is the very mapping that a compile makes under [`Effort::Low`]. `docs/mapping.md` says how far off
+/// the figures are.
 ///
 /// A model whose weights or smallest steps do not fit gets the same
 /// [`Error::DoesNotFit`](crate::Error::DoesNotFit), without advice. What only a schedule shows, such as
@@ -35,10 +35,8 @@ use serde::Serialize;
 /// # Ok::<(), pimc::Error>(())
 /// ```
 pub fn estimate(model: &Model, chip: &Chip, options: &Options) -> Result<Estimate> {
-    let spec = &MappingSpec::parse(options.mapping.as_deref())?;
-    check_ranges(options)?;
-    let model = model_for(model, chip, options)?;
-    let requantized = widths::apply(spec, model, &options.monitor)?;
+    let (spec, model, requantized) = prepare(model, chip, options)?;
+    let spec = &spec;
     let model = requantized.as_ref().map_or(model, |own| &own.model);
     let options = &effective_options(model, options)?;
     let on_one_chip = || {
@@ -136,8 +134,14 @@ impl Mapped {
     fn new(model: &Model, chip: &Chip, options: &Options, subject: Subject) -> Result<Self> {
         subject.with_or_without_state(|subject| {
             let (network, core) = subject.network(model, chip, options)?;
-            let mapper = Mapper::new(&network, &core, chip, options, subject.pins)?;
-            let mapping = quick::best(&mapper, &Space::new(&mapper))?.mapping;
+            let mut mapper = Mapper::new(&network, &core, chip, options, subject.pins)?;
+            let is_brief = options.effort != Effort::High;
+            // Timing the layouts is most of an estimate only under ideal numerics. A policy whose
+            // answer stands must see what it would in a compile.
+            mapper.candidates.settings.times_few_copy_counts =
+                is_brief && !network.is_integer() && mapper.policy.profile().may_be_refined;
+            let plan = if is_brief { Plan::brief(subject.is_segment) } else { Plan::usual() };
+            let mapping = quick::best(&mapper, &Space::new(&mapper), &plan)?.mapping;
             mapping.verify(&network, &mapper.target)?;
             let outlook =
                 Outlook::of(&mapper.candidates, &mapper.target, &mapping, options.objective);

@@ -82,9 +82,8 @@ impl<'a> Search<'a> {
     fn run(&mut self) -> Result<()> {
         let Judge { mapper, objective, .. } = self.judge;
         self.try_strategies()?;
-        // On a plateau, it is the sums of integer programs that leave a refinement something to gain.
-        let is_settled = self.has_reached_a_plateau() && !mapper.candidates.network.is_integer();
-        let refines = mapper.may_refine() && self.budget.rounds > 0 && !is_settled;
+        let refines =
+            self.budget.rounds > 0 && mapper.is_worth_refining(self.has_reached_a_plateau());
         // A schedule gives its interval only roughly, and a refinement would find its errors.
         if objective != Objective::Latency && (refines || self.budget.tries_the_quickest) {
             self.judge_by_the_simulator()?;
@@ -104,7 +103,7 @@ impl<'a> Search<'a> {
         let is_quick = self.judge.options.effort == Effort::Low;
         if is_quick {
             // The short search knows nothing of scratchpads, so its mapping may yet be refused.
-            let sketch = quick::best(self.judge.mapper, &self.space);
+            let sketch = quick::best(self.judge.mapper, &self.space, &quick::Plan::usual());
             self.admit(vec![sketch.and_then(|one| self.judged(&one.strategy, one.mapping))])?;
         }
         while !is_quick || self.leaders.is_empty() {

@@ -69,8 +69,9 @@ impl Model {
         if self.calibrated.is_nominal && self.calibrated.ranges.is_empty() {
             self.calibrated = self.nominal_ranges(precision, monitor)?;
         }
-        let calibrate =
-            |path: &std::path::Path| self.calibrate(&ArraySource::from(path), precision, monitor);
+        let calibrate = |path: &std::path::Path| {
+            self.calibrate(&options.memory.arrays(path), precision, monitor)
+        };
         let (bench, channels) = options.calibration.as_deref().map(calibrate).transpose()?.unzip();
         let mut graph = self.graph.clone();
         masks::saturate_fills(&mut graph, &self.calibrated.ranges_for(&self.graph));

@@ -241,17 +241,11 @@ fn by_position(
 /// The layer's weights, with a row for each output channel.
 fn filters_of(layer: &Linear, input: Shape, shape: Shape) -> Array2<f64> {
     let inputs = input.c / layer.groups;
-    let columns = layer.window.x.taps;
     let fan_in = layer.window.taps() * inputs;
     let mut filters = Array2::zeros((shape.c, fan_in));
     let fill = |(output, filter): (usize, &mut [f64])| {
-        for (tap, weights) in filter.chunks_mut(inputs).enumerate() {
-            let y = tap / columns;
-            let x = tap % columns;
-            for (input, weight) in weights.iter_mut().enumerate() {
-                *weight = layer.weights.at(output, input, y, x).into();
-            }
-        }
+        let weights = layer.weights.filter(layer.window, inputs, output);
+        filter.iter_mut().zip(weights).for_each(|(wide, weight)| *wide = weight.into());
     };
     let rows = filters.as_slice_mut().expect("it is dense").par_chunks_mut(fan_in);
     rows.with_min_len(ELEMENTS_PER_TASK.div_ceil(fan_in)).enumerate().for_each(fill);

@@ -108,7 +108,7 @@ impl Accumulator {
             let mut sum = 0;
             for (byte, weight) in bytes.iter_mut().zip(weights_of(&self.layer, self.depth, output))
             {
-                let rounded = ((weight * factor).round() as i64).clamp(least, max);
+                let rounded = nearest(weight * factor).clamp(least, max);
                 sum += rounded;
                 *byte = rounded as u8;
             }
@@ -141,4 +141,9 @@ impl Accumulator {
     fn unit(&self, filter: &Filter) -> f64 {
         filter.grid.filter(|_| self.is_exact).unwrap_or(filter.rounding_unit)
     }
+}
+
+/// As `round`, which is a call into the C library unless the build assumes SSE4.1.
+fn nearest(value: f64) -> i64 {
+    (value + 0.5f64.next_down().copysign(value)) as i64
 }

@@ -3,6 +3,7 @@
 use super::interval::Interval;
 use super::quantization::largest;
 use crate::graph::Linear;
+use ndarray::ArrayView1;
 
 /// How far `f32` rounding can move a weight off its grid, in steps of the grid.
 pub const GRID_SLACK: f64 = 1e-4;
@@ -57,13 +58,23 @@ fn clipping_unit(weights: &[f64], whole: f64, most: f64) -> f64 {
 }
 
 /// One output channel's weights, by tap row, tap column and input channel.
-pub fn weights_of(layer: &Linear, depth: usize, output: usize) -> impl Iterator<Item = f64> + '_ {
-    let columns = layer.window.x.taps;
-    (0..layer.window.taps()).flat_map(move |tap| {
-        let y = tap / columns;
-        let x = tap % columns;
-        (0..depth).map(move |input| layer.weights.at(output, input, y, x).into())
-    })
+pub fn weights_of(layer: &Linear, depth: usize, output: usize) -> impl Iterator<Item = f64> {
+    layer.weights.filter(layer.window, depth, output).into_iter().map(f64::from)
+}
+
+/// The sums of the positive and of the negative ones, for a layer with integer weights.
+pub fn signed_sums(layer: &Linear, depth: usize, output: usize) -> [i64; 2] {
+    // A float holds the sum of this many bytes exactly, and floats are added side by side.
+    const EXACT_TERMS: usize = 1 << 16;
+    let filter = layer.weights.filter(layer.window, depth, output);
+    let mut sums = [0; 2];
+    for part in filter.chunks(EXACT_TERMS) {
+        let total = ArrayView1::from(part).sum() as i64;
+        let magnitude = ArrayView1::from(part).abs().sum() as i64;
+        sums[0] += (total + magnitude) / 2;
+        sums[1] += (total - magnitude) / 2;
+    }
+    sums
 }
 
 #[cfg(test)]

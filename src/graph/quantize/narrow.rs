@@ -54,8 +54,8 @@ pub fn narrow(expr: &Expr, input: impl Fn(usize) -> KnownInput) -> Narrowed {
 /// the input channels of a group.
 pub fn largest_gain(layer: &Linear, [outputs, depth]: [usize; 2]) -> i64 {
     let gain = |output| {
-        let weights = super::filter::weights_of(layer, depth, output);
-        weights.map(|weight| weight.abs() as i64).sum()
+        let [positive, negative] = super::filter::signed_sums(layer, depth, output);
+        positive - negative
     };
     (0..outputs).into_par_iter().map(gain).max().unwrap_or(0)
 }

@@ -3,7 +3,7 @@
 //! It reads only the finished graph and its rounded weights, and trusts none of the estimates from
 //! which the graph was made.
 
-use super::filter::weights_of;
+use super::filter::signed_sums;
 use super::interval::Interval;
 use crate::graph::{Element, Expr, Graph, Linear, NodeId, Op, Operand, PoolKind, StepOp};
 use rayon::prelude::*;
@@ -70,12 +70,7 @@ fn bounds(graph: &Graph, id: NodeId, operands: &[&[Interval]]) -> Option<Bounds>
 /// The bounds of one output channel of a layer. Each product's range holds zero, so the whole sum's
 /// range holds that of every partial sum, in any order. The bias may be added to any of them.
 fn sum(layer: &Linear, input: Interval, depth: usize, output: usize) -> Option<Interval> {
-    let mut positive = 0;
-    let mut negative = 0;
-    for weight in weights_of(layer, depth, output).map(|weight| weight as i64) {
-        positive += weight.max(0);
-        negative += weight.min(0);
-    }
+    let [positive, negative] = signed_sums(layer, depth, output);
     let products = |weights| input.times(Interval::point(weights));
     let products = products(positive).plus(products(negative));
     let bias = layer.bias.as_ref().map_or(0, |bias| bias[output] as i64);

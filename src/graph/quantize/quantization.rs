@@ -47,7 +47,10 @@ impl Quantization {
 
 /// The largest magnitude among `values`, or 0.
 pub fn largest(values: &[f64]) -> f64 {
-    values.iter().fold(0.0, |largest, value| value.abs().max(largest))
+    // `max` takes care over a NaN in either place, and is several times slower.
+    values
+        .iter()
+        .fold(0.0, |largest, value| if value.abs() > largest { value.abs() } else { largest })
 }
 
 #[cfg(test)]

@@ -101,11 +101,14 @@ pub fn timed(
     all
 }
 
-/// Counts of copies worth trying: steps of about a tenth, and the even shares of the chip.
-pub fn copy_counts(layer: &Layer, cores: usize) -> Vec<usize> {
+/// Counts of copies worth trying: steps of about a tenth, or of a half if they are to be few, and the
+/// even shares of the chip.
+pub fn copy_counts(layer: &Layer, cores: usize, are_few: bool) -> Vec<usize> {
     let most = cores.min(layer.shape.positions());
-    let steps = std::iter::successors(Some(1), |&n| Some(n + 1 + n / 8)).take_while(|&n| n < most);
-    let shares = (1..=12).map(|parts| (cores / parts).clamp(1, most));
+    let (step, most_parts) = if are_few { (2, 4) } else { (8, 12) };
+    let steps =
+        std::iter::successors(Some(1), |&n| Some(n + 1 + n / step)).take_while(|&n| n < most);
+    let shares = (1..=most_parts).map(|parts| (cores / parts).clamp(1, most));
     let mut counts: Vec<usize> = steps.chain(shares).collect();
     counts.sort_unstable();
     counts.dedup();

@@ -115,8 +115,9 @@ impl Partition {
         let each = computed + factors::WEIGHT_OF_HALO * halo / (y.stride * x.stride) as f64;
         // Too few rounds mean tiles so large that the next layer cannot start early.
         let coarseness = (self.waves as f64 / rounds).max(1.0);
-        let tiles_per_worker = (tiling.grid().columns as f64 / self.workers as f64).max(1.0);
-        let ragged = tiles_per_worker.powf(factors::RAGGED_WAVES);
+        let tiles_per_worker = tiling.grid().columns as f64 / self.workers as f64;
+        let ragged =
+            if tiles_per_worker > 1.0 { tiles_per_worker.powf(factors::RAGGED_WAVES) } else { 1.0 };
         rounds * each * coarseness.sqrt() * ragged
     }
 }

@@ -11,6 +11,7 @@
 use super::{Assignment, Decision, GroupInfo, LayoutOption, Problem, ReplicatedLayout};
 use pimc_base::text::counted;
 use pimc_base::{Error, Result};
+use std::collections::BTreeMap;
 
 /// What a policy did wrong, as the rest of a sentence that starts with its name.
 type Fault = String;
@@ -31,10 +32,30 @@ pub fn choices(problem: &Problem, choices: &[Option<ReplicatedLayout>]) -> Resul
     }
     for (group, choice) in problem.groups.iter().zip(choices) {
         let Some(choice) = choice else { continue };
-        layout(problem, group, &choice.option, choice.copies).map_err(|fault| {
-            let name = &problem.layers[group.layers[0]].name;
-            blame(problem, &format!("gives `{name}` {fault}"))
-        })?;
+        layout(problem, group, &choice.option, choice.copies)
+            .map_err(|fault| blame_for(problem, group, &fault))?;
+    }
+    Ok(())
+}
+
+/// Checks the cores that some of those choices are given before the others are packed.
+pub fn placed_choices(
+    problem: &Problem,
+    choices: &[Option<ReplicatedLayout>],
+    given: &BTreeMap<usize, Vec<usize>>,
+) -> Result<()> {
+    let mut taken = vec![0; problem.cores.len()];
+    for (&index, cores) in given {
+        let Some(Some(choice)) = choices.get(index) else {
+            return Err(blame(
+                problem,
+                &format!("places group {index}, for which it has no choice"),
+            ));
+        };
+        let group = &problem.groups[index];
+        let assignment = Assignment::new(group.layers.clone(), choice, cores.clone());
+        places(problem, group, &assignment, &mut taken)
+            .map_err(|fault| blame_for(problem, group, &fault))?;
     }
     Ok(())
 }
@@ -54,6 +75,10 @@ pub fn copies(problem: &Problem, group: &GroupInfo, copies: usize) -> Result<(),
 /// Not a shortage, after which another strategy or a larger chip would be tried, and hide it.
 fn blame(problem: &Problem, fault: &str) -> Error {
     Error::Usage(format!("{} {fault}", problem.policy_label))
+}
+
+fn blame_for(problem: &Problem, group: &GroupInfo, gift: &str) -> Error {
+    blame(problem, &format!("gives `{}` {gift}", problem.layers[group.layers[0]].name))
 }
 
 fn assignments(problem: &Problem, all: &[Assignment]) -> Result<(), Fault> {

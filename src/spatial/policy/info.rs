@@ -4,9 +4,10 @@ use super::{LayoutOption, ReplicatedLayout};
 use crate::spatial::candidates::WeightGroupId;
 use crate::spatial::{Candidates, Convolution, LayerId};
 use pimc_target::{Cells, CoreId, Target};
+use serde::Serialize;
 
 /// One operator, with the element-wise work that is fused after it.
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct LayerInfo {
     /// As in the report, and in a mapping file.
     pub name: String,
@@ -28,12 +29,13 @@ pub struct LayerInfo {
     pub dense: Option<DenseSize>,
     /// What the mapping file fixes.
     pub pin: PinInfo,
+    #[serde(skip)]
     pub(super) id: LayerId,
 }
 
 /// One copy of some weights in the textbook layout, in which each position of the kernel has
 /// crossbars of its own, and a grouped convolution counts as a dense one.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize)]
 #[non_exhaustive]
 pub struct DenseSize {
     /// All that it takes.
@@ -45,7 +47,7 @@ pub struct DenseSize {
 }
 
 /// What a mapping file fixes of a layer. A policy must obey it.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct PinInfo {
     /// The count of copies.
@@ -62,7 +64,7 @@ pub struct PinInfo {
 
 /// Layers that have the same weights, and so can share crossbars. Most groups have one layer; the
 /// steps of an unrolled recurrent layer make a larger one.
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct GroupInfo {
     /// Its layers, in order. Their pins agree.
     pub layers: Vec<usize>,
@@ -75,15 +77,18 @@ pub struct GroupInfo {
     /// The most copies that it can use: one for each position of its result.
     pub most_copies: usize,
     /// The ways to lay out one copy that a core can hold and the pins allow.
+    #[serde(skip)]
     pub layouts: Vec<LayoutOption>,
     /// Those layouts at the counts of copies that are worth a look, timed, in no particular order.
     /// One is left out if another is as quick with no more crossbars and no more lanes.
+    #[serde(skip)]
     pub options: Vec<ReplicatedLayout>,
+    #[serde(skip)]
     pub(super) id: WeightGroupId,
 }
 
 /// A core that a policy may use.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize)]
 #[non_exhaustive]
 pub struct CoreInfo {
     /// Its number on the chip. That is also its index, if the whole chip is offered.

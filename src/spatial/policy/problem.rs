@@ -12,6 +12,7 @@ use crate::spatial::{ByLayer, Candidates, Head, LayerId, Objective};
 use pimc_base::Result;
 use pimc_target::{CoreId, Target};
 use rayon::prelude::*;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// A network, and the cores that it is to be mapped on. Times are estimates, in ns.
@@ -69,11 +70,26 @@ impl Problem<'_> {
     /// group's lanes over the emptiest cores, or failing that packs them tightly, and obeys pinned cores.
     /// Gives `None` if they do not fit, and an error if a choice is not one of its group's.
     pub fn pack(&self, choices: &[Option<ReplicatedLayout>]) -> Result<Option<Decision>> {
+        self.pack_around(choices, &BTreeMap::new())
+    }
+
+    /// As [`Self::pack`], where `places` has the core of each lane for some groups, by their index. It
+    /// is an error if those alone do not fit.
+    pub fn pack_around(
+        &self,
+        choices: &[Option<ReplicatedLayout>],
+        places: &BTreeMap<usize, Vec<usize>>,
+    ) -> Result<Option<Decision>> {
         check::choices(self, choices)?;
+        check::placed_choices(self, choices, places)?;
         let chosen = Vec::from_iter(
             self.groups.iter().zip(choices).filter_map(|(group, choice)| Some((group, (*choice)?))),
         );
-        let demands = Vec::from_iter(chosen.iter().map(|(group, one)| self.demand(group, one)));
+        let demand = |(group, one): &(&GroupInfo, ReplicatedLayout)| {
+            let demand = self.demand(group, one);
+            Demand { pinned: places.get(&group.id.index()).cloned().or(demand.pinned), ..demand }
+        };
+        let demands = Vec::from_iter(chosen.iter().map(demand));
         let capacities = self.capacities();
         let placed = pack::evenly(&demands, 0..capacities.len(), &capacities, false)
             .or_else(|| pack::densely_on(&demands, &capacities));
@@ -205,7 +221,11 @@ fn timed_options(
     let pin = candidates.pin_of(id);
     let counts = match pin.copies {
         Some(copies) => vec![copies],
-        None if compares_copies => replicated::copy_counts(group.largest.layer, cores),
+        None if compares_copies => replicated::copy_counts(
+            group.largest.layer,
+            cores,
+            candidates.settings.times_few_copy_counts,
+        ),
         None => vec![1],
     };
     let all = replicated::timed(estimator, group.largest, &group.layout_options, &counts, cores);

@@ -56,6 +56,11 @@ impl Round {
     /// A third of a second for a network such as ResNet-18, which is twice what its schedule takes.
     pub const USUAL: Self = Self { moves_per_layer: 120, effort: 320_000_000 };
 
+    /// With this percentage of its effort. A small network still makes all its moves.
+    pub fn shortened(self, percent: u64) -> Self {
+        Self { effort: self.effort * percent / 100, ..self }
+    }
+
     pub fn times(self, count: usize) -> Self {
         Self { moves_per_layer: self.moves_per_layer * count, effort: self.effort * count as u64 }
     }

@@ -143,8 +143,8 @@ fn measure(models: &[CheckModel], options: &CheckOptions) -> Result<Vec<ModelRes
     let mut snapshotter = Snapshotter::default();
 
     // A mistake in what all models share is no model's failure.
-    let shared =
-        snapshotter.take(options.settings.inputs().into_iter().chain(options.chip.input()))?;
+    let inputs = options.settings.inputs().into_iter().chain(options.chip.input());
+    let shared = snapshotter.take(inputs, &options.settings.load.memory)?;
     let chip = options.chip.build_from(&shared)?;
     options.settings.resolve(&shared)?;
     let chip_notices =
@@ -156,9 +156,11 @@ fn measure(models: &[CheckModel], options: &CheckOptions) -> Result<Vec<ModelRes
         let chip = model.chip.as_ref().unwrap_or(&options.chip);
         let settings = model.settings.as_ref().unwrap_or(&options.settings);
         // A model is loaded just once, so it needs a copy only if a worker could not read it.
-        let pipe = Some(Input::model(&model.path)).filter(Input::is_pipe);
-        let inputs = pipe.into_iter().chain(settings.inputs()).chain(chip.input());
-        let snapshot = snapshotter.take(inputs)?;
+        let memory = &settings.load.memory;
+        let is_private = |input: &Input| input.is_pipe() || memory.contains(input.path());
+        let private = Some(Input::model(&model.path)).filter(is_private);
+        let inputs = private.into_iter().chain(settings.inputs()).chain(chip.input());
+        let snapshot = snapshotter.take(inputs, memory)?;
         jobs.push(Job { snapshot, ..Job::new(&model.path, chip.clone(), settings.clone()) });
     }
     let outcomes = run_jobs(&*options.executor, &jobs, monitor, |_, _| {})?;

@@ -1,4 +1,4 @@
-//! A sweep as CSV: a row for each point, and then one for each mean.
+//! A sweep as flat rows, and those as CSV: a row for each point, and then one for each mean.
 
 use super::result::MEAN;
 use super::{Design, Mean, Point, Sweep};
@@ -33,20 +33,39 @@ impl Sweep {
         Ok(String::from_utf8(bytes).expect("only text was written"))
     }
 
+    /// The titles of the columns of [`Self::csv`].
+    pub fn columns(&self) -> Vec<String> {
+        let titles = |list: &'static str| list.split(' ').map(String::from);
+        titles(SETTINGS).chain(self.custom_titles()).chain(titles(RESULTS)).collect()
+    }
+
+    /// The rows of [`Self::csv`], whose cells are numbers, booleans, texts or null.
+    pub fn rows(&self) -> Vec<Vec<Value>> {
+        let typed = |text: String| match serde_json::from_str(&text) {
+            Ok(value @ (Value::Number(_) | Value::Bool(_))) => value,
+            _ => text.into(),
+        };
+        self.rows_with(typed)
+    }
+
+    /// `custom` makes the cell of a chip key or a dimension from its value as it was given.
+    fn rows_with(&self, custom: impl Fn(String) -> Value) -> Vec<Vec<Value>> {
+        let points = self.points.iter().map(|point| (&point.design, point_sources(point)));
+        let means = self.means.iter().map(|mean| (&mean.design, mean_sources(mean)));
+        points.chain(means).map(|(design, sources)| row(design, &sources, &custom)).collect()
+    }
+
     fn write_csv(&self) -> csv::Result<Vec<u8>> {
         let mut csv = csv::Writer::from_writer(Vec::new());
-        let keys = self.custom_titles();
-        let header =
-            SETTINGS.split(' ').chain(keys.iter().map(String::as_str)).chain(RESULTS.split(' '));
-        csv.write_record(header.map(without_formula))?;
-        for row in self.points.iter().map(point_row).chain(self.means.iter().map(mean_row)) {
-            csv.write_record(row.iter().map(|cell| without_formula(cell)))?;
+        csv.write_record(self.columns().iter().map(|title| without_formula(title)))?;
+        for row in self.rows_with(Value::String) {
+            csv.write_record(row.iter().map(|cell| without_formula(&text(cell))))?;
         }
         csv.into_inner().map_err(|error| error.into_error().into())
     }
 }
 
-fn point_row(point: &Point) -> Vec<String> {
+fn point_sources(point: &Point) -> Vec<Value> {
     let own = json!({
         "cores_used": point.figures.map(|figures| figures.cores),
         "crossbars_used": point.figures.map(|figures| figures.crossbars),
@@ -59,7 +78,7 @@ fn point_row(point: &Point) -> Vec<String> {
         vec![own, json!(point), json!(point.figures), json!(point.summary), json!(efficiency)];
     sources.extend(efficiency.map(by_component));
     sources.push(json!(point.weakest_output()));
-    row(&point.design, &sources)
+    sources
 }
 
 /// With a key such as `adcs_pj` for each component's energy and area.
@@ -73,20 +92,21 @@ fn by_component(efficiency: &Efficiency) -> Value {
     cells.collect()
 }
 
-fn mean_row(mean: &Mean) -> Vec<String> {
+fn mean_sources(mean: &Mean) -> Vec<Value> {
     let own = json!({ "model": MEAN, "status": mean.costs.map_or("incomplete", |_| "ok") });
-    row(&mean.design, &[own, json!(mean), json!(mean.costs)])
+    vec![own, json!(mean), json!(mean.costs)]
 }
 
 /// Each column comes from the first of `sources` that has a key of its name.
-fn row(design: &Design, sources: &[Value]) -> Vec<String> {
-    let cell = |column| match column {
-        "xbar" => design.xbar_text(),
-        _ => sources.iter().find_map(|source| source.get(column)).map(text).unwrap_or_default(),
+fn row(design: &Design, sources: &[Value], custom: impl Fn(String) -> Value) -> Vec<Value> {
+    let cell = |column| match sources.iter().find_map(|source| source.get(column)) {
+        _ if column == "xbar" => design.xbar_text().into(),
+        Some(list @ Value::Array(_)) => text(list).into(),
+        found => found.cloned().unwrap_or_default(),
     };
     let settings = SETTINGS.split(' ').map(cell);
     let results = RESULTS.split(' ').map(cell);
-    settings.chain(design.custom_cells()).chain(results).collect()
+    settings.chain(design.custom_cells().map(custom)).chain(results).collect()
 }
 
 fn text(value: &Value) -> String {

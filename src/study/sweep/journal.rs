@@ -4,10 +4,11 @@
 //! A point is known by its settings, and by the contents of pimc and of every file that it reads.
 //! So a sweep that has grown reuses its old points, and a changed model reuses none.
 
+use super::SweepOptions;
 use super::result::is_result;
 use crate::files::{JOURNAL_HEADER as HEADER, Kind, Output, guard, sha256};
 use crate::study::executor::run_jobs;
-use crate::study::{Executor, Job, Outcome};
+use crate::study::{Job, Outcome};
 use pimc_base::text::counted;
 use pimc_base::{Error, Monitor, Result, json};
 use serde::{Deserialize, Serialize};
@@ -69,10 +70,9 @@ impl Journal {
         &self,
         jobs: Vec<Job>,
         arguments: impl Iterator<Item = Vec<String>>,
-        executor: &dyn Executor,
-        monitor: &Monitor,
+        SweepOptions { executor, monitor, program, .. }: &SweepOptions,
     ) -> Result<Vec<Outcome>> {
-        let keys = keys(&jobs, arguments)?;
+        let keys = keys(&jobs, arguments, program.as_deref())?;
         let (new_jobs, new_keys): (Vec<Job>, Vec<&Key>) =
             jobs.into_iter().zip(&keys).filter(|(_, key)| !self.kept.contains_key(key)).unzip();
         if !self.kept.is_empty() {
@@ -85,7 +85,7 @@ impl Journal {
                 warning.call_once(|| monitor.notice(&format!("{path}: cannot add: {cause}")));
             }
         };
-        let mut fresh = run_jobs(executor, &new_jobs, monitor, finished)?.into_iter();
+        let mut fresh = run_jobs(&**executor, &new_jobs, monitor, finished)?.into_iter();
         let outcome = |key| self.kept.get(key).cloned().or_else(|| fresh.next());
         Ok(keys.iter().filter_map(outcome).collect())
     }
@@ -128,8 +128,12 @@ fn open_or_start(path: &Path) -> io::Result<(File, Vec<u8>)> {
     Ok((file, text))
 }
 
-fn keys(jobs: &[Job], arguments: impl Iterator<Item = Vec<String>>) -> Result<Vec<Key>> {
-    let pimc = std::env::current_exe().and_then(|path| sha256(&path));
+fn keys(
+    jobs: &[Job],
+    arguments: impl Iterator<Item = Vec<String>>,
+    program: Option<&Path>,
+) -> Result<Vec<Key>> {
+    let pimc = program.map_or_else(|| sha256(&std::env::current_exe()?), sha256);
     let pimc = pimc.map_err(|cause| Error::io(Path::new("pimc"), cause))?;
     let key = |(job, arguments): (&Job, _)| {
         let files = job.snapshot.fingerprints().map(|file| file.sha256.clone());

@@ -54,9 +54,11 @@ pub struct SweepOptions {
     pub shard: Shard,
     /// A file that keeps each finished point. Points that it has already are not done again.
     ///
-    /// A kept point counts only if its settings, its files and the running executable are the same.
+    /// A kept point counts only if its settings, its files and `program` are the same.
     /// A policy of your own is known only by its name, so put its parameters in that.
     pub resume: Option<PathBuf>,
+    /// The file that holds pimc's code, such as a shared library. Without one: the running executable.
+    pub program: Option<PathBuf>,
     /// Where the jobs run.
     pub executor: Arc<dyn Executor>,
     /// Hears of finished jobs and of notices, and can cancel.
@@ -71,6 +73,7 @@ impl Default for SweepOptions {
             axes: Axes::default(),
             shard: Shard::default(),
             resume: None,
+            program: None,
             executor: Arc::new(InProcess),
             monitor: Monitor::default(),
         }

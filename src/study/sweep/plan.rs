@@ -8,7 +8,7 @@ use super::{Design, Point, Sweep, SweepModel, SweepOptions};
 use crate::files::{Input, Snapshot, Snapshotter};
 use crate::study::executor::run_jobs;
 use crate::study::models::portable_name;
-use crate::study::{Job, Outcome, Settings};
+use crate::study::{ChipSource, Job, Outcome, Settings};
 use pimc_base::Result;
 use pimc_base::text::one_line;
 use std::collections::btree_map::Entry;
@@ -60,7 +60,7 @@ impl<'a> SweepPlan<'a> {
         let outcomes = match &options.resume {
             Some(file) => {
                 let arguments = indices.iter().map(|&index| self.arguments(index));
-                Journal::open(file, monitor)?.run(jobs, arguments, &**executor, monitor)?
+                Journal::open(file, monitor)?.run(jobs, arguments, options)?
             }
             None => run_jobs(&**executor, &jobs, monitor, |_, _| {})?,
         };
@@ -106,7 +106,11 @@ impl<'a> SweepPlan<'a> {
 
     fn command(&self, index: usize) -> Vec<String> {
         let SweepModel { path, spelling, .. } = self.model(index).given;
-        let Some(spelling) = spelling else { return Vec::new() };
+        // No command can name what is in memory.
+        let is_built =
+            matches!(self.design(index).combination.chip.base, Some(ChipSource::Built { .. }));
+        let has_files = !is_built && !self.model(index).snapshot.has_input_from_memory();
+        let Some(spelling) = spelling.as_ref().filter(|_| has_files) else { return Vec::new() };
         let looks_like_flag = path.as_os_str().as_encoded_bytes().starts_with(b"-");
         let model = if looks_like_flag { Path::new(".").join(path) } else { path.clone() };
         let start = ["pimc".into(), model.into_os_string()];
@@ -180,7 +184,7 @@ fn plan_models<'a>(
     snapshotter: &mut Snapshotter,
 ) -> Result<Vec<PlannedModel<'a>>> {
     // A mistake in the settings that all models share is no point's failure.
-    shared.resolve(&snapshotter.take(shared.inputs())?)?;
+    shared.resolve(&snapshotter.take(shared.inputs(), &shared.load.memory)?)?;
 
     let file_names: BTreeSet<_> = models.iter().map(|model| model.path.file_name()).collect();
     let are_file_names_distinct = file_names.len() == models.len();
@@ -195,7 +199,7 @@ fn plan_models<'a>(
         }
         let settings = given.settings.as_ref().unwrap_or(shared);
         let inputs = std::iter::once(Input::model(&given.path)).chain(settings.inputs());
-        let snapshot = snapshotter.take(inputs)?;
+        let snapshot = snapshotter.take(inputs, &settings.load.memory)?;
         let words = Words::of_model(settings, given.spelling.as_ref(), &snapshot);
         planned.push(PlannedModel { given, name, settings, words, snapshot });
     }
@@ -213,7 +217,7 @@ fn plan_designs(
     for combination in combinations {
         let choice = &combination.chip;
         let base_word = choice.base.as_ref().map(base_word);
-        let snapshot = snapshotter.take(choice.input())?;
+        let snapshot = snapshotter.take(choice.input(), &shared.load.memory)?;
         let base = match bases.entry(base_word.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(choice.load_base(&snapshot)?),

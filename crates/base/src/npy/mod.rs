@@ -10,6 +10,8 @@ use crate::Result;
 use crate::strided::offsets;
 use crate::tensor::{Array, ArrayData, Arrays};
 use npyz::{DType, NpyFile, TypeChar, WriterBuilder};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
@@ -20,7 +22,7 @@ const MAX_HEADER_BYTES: usize = 10_000;
 const MAX_HEADER_BRACKETS: usize = 2;
 
 /// The arrays that are `wanted`, or else the only one. That of an `.npy` file has an empty name.
-fn read(source: &ArraySource, wanted: impl Fn(&str) -> bool) -> Result<Contents> {
+fn read(source: &ArraySource, wanted: impl Fn(&str) -> bool) -> Result<Contents<'_>> {
     let contents = match source {
         ArraySource::File(path) => read_file(path, wanted),
         ArraySource::Memory(arrays) => select(arrays, wanted),
@@ -29,10 +31,10 @@ fn read(source: &ArraySource, wanted: impl Fn(&str) -> bool) -> Result<Contents>
 }
 
 /// Its extension does not matter.
-fn read_file(path: &Path, wanted: impl Fn(&str) -> bool) -> io::Result<Contents> {
+fn read_file(path: &Path, wanted: impl Fn(&str) -> bool) -> io::Result<Contents<'static>> {
     let bytes = std::fs::read(path)?;
     if bytes.starts_with(NPY_MAGIC) {
-        Ok(Contents { arrays: [(String::new(), decode_npy(&bytes)?)].into(), count: 1 })
+        Ok(Contents { arrays: [(String::new(), Cow::Owned(decode_npy(&bytes)?))].into(), count: 1 })
     } else if bytes.starts_with(ZIP_MAGIC) {
         decode_npz(&bytes, wanted)
     } else {
@@ -41,8 +43,8 @@ fn read_file(path: &Path, wanted: impl Fn(&str) -> bool) -> io::Result<Contents>
 }
 
 /// Anyone can build an [`Array`], so its shape is checked as that of a file is.
-fn select(given: &Arrays, wanted: impl Fn(&str) -> bool) -> io::Result<Contents> {
-    let mut arrays = Arrays::new();
+fn select(given: &Arrays, wanted: impl Fn(&str) -> bool) -> io::Result<Contents<'_>> {
+    let mut arrays = BTreeMap::new();
     for (name, array) in given.iter().filter(|(name, _)| given.len() == 1 || wanted(name)) {
         let Array { shape, data } = array;
         let held = match data {
@@ -54,28 +56,28 @@ fn select(given: &Arrays, wanted: impl Fn(&str) -> bool) -> io::Result<Contents>
             let cause = format!("the array{label} has the shape {shape:?}, but {held} elements");
             return Err(io::Error::other(cause));
         }
-        arrays.insert(name.clone(), array.clone());
+        arrays.insert(name.clone(), Cow::Borrowed(array));
     }
     Ok(Contents { arrays, count: given.len() })
 }
 
-struct Contents {
-    arrays: Arrays,
+struct Contents<'a> {
+    arrays: BTreeMap<String, Cow<'a, Array>>,
     /// With those that were not read.
     count: usize,
 }
 
-impl Contents {
+impl Contents<'_> {
     fn only(&self) -> Option<&Array> {
-        self.arrays.values().next().filter(|_| self.count == 1)
+        self.arrays.values().next().filter(|_| self.count == 1).map(Cow::as_ref)
     }
 }
 
 /// Those of the arrays whose names are `wanted`.
 pub fn read_named(source: impl Into<ArraySource>, wanted: impl Fn(&str) -> bool) -> Result<Arrays> {
-    let mut arrays = read(&source.into(), &wanted)?.arrays;
-    arrays.retain(|name, _| wanted(name));
-    Ok(arrays)
+    let source = source.into();
+    let arrays = read(&source, &wanted)?.arrays.into_iter().filter(|(name, _)| wanted(name));
+    Ok(arrays.map(|(name, array)| (name, array.into_owned())).collect())
 }
 
 /// The only array, which must not be empty.
@@ -125,9 +127,9 @@ pub fn encode_npz(arrays: &Arrays) -> io::Result<Vec<u8>> {
     Ok(archive.finish()?.into_inner())
 }
 
-fn decode_npz(bytes: &[u8], wanted: impl Fn(&str) -> bool) -> io::Result<Contents> {
+fn decode_npz(bytes: &[u8], wanted: impl Fn(&str) -> bool) -> io::Result<Contents<'static>> {
     let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
-    let mut arrays = Arrays::new();
+    let mut arrays = BTreeMap::new();
     let count = archive.len();
     for index in 0..count {
         let mut entry = archive.by_index(index)?;
@@ -137,7 +139,7 @@ fn decode_npz(bytes: &[u8], wanted: impl Fn(&str) -> bool) -> io::Result<Content
             let mut bytes = Vec::new();
             entry.read_to_end(&mut bytes)?;
             let array = decode_npy(&bytes).map_err(|e| io::Error::other(format!("{file}: {e}")))?;
-            arrays.insert(name.to_owned(), array);
+            arrays.insert(name.to_owned(), Cow::Owned(array));
         }
     }
     Ok(Contents { arrays, count })

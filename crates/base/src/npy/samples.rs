@@ -40,7 +40,8 @@ pub fn read_samples(source: impl Into<ArraySource>, wanted: &Wanted) -> Result<S
     let mut notices = Vec::new();
     let mut samples = vec![Arrays::new()];
     for (name, shape) in wanted.needed() {
-        let array = contents.arrays.get(name).or(contents.only().filter(|_| needed.len() == 1));
+        let named = contents.arrays.get(name).map(AsRef::as_ref);
+        let array = named.or(contents.only().filter(|_| needed.len() == 1));
         let array = array.ok_or_else(|| {
             let names = needed.join(", ");
             refuse(format!("has no array {name}; give an .npz file with the arrays {names}"))

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
-static TEMPORARY: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+/// Each with the id of the process that made it.
+static TEMPORARY: Mutex<Vec<(PathBuf, u32)>> = Mutex::new(Vec::new());
 
-fn temporary_paths() -> MutexGuard<'static, Vec<PathBuf>> {
+fn temporary_paths() -> MutexGuard<'static, Vec<(PathBuf, u32)>> {
     TEMPORARY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -41,7 +42,7 @@ impl Temporary {
         let mut paths = temporary_paths();
         let made = tempfile::Builder::new().prefix(prefix).make_in(parent, create)?;
         let (handle, path) = made.keep().map_err(|failure| failure.error)?;
-        paths.push(path.clone());
+        paths.push((path.clone(), std::process::id()));
         Ok((Self(path), handle))
     }
 
@@ -52,15 +53,15 @@ impl Temporary {
 
 impl Drop for Temporary {
     fn drop(&mut self) {
-        let mut paths = temporary_paths();
-        remove(&self.0);
-        paths.retain(|path| *path != self.0);
+        temporary_paths().extract_if(.., |(path, _)| *path == self.0).for_each(|own| remove(&own));
     }
 }
 
-/// A path that has been renamed into place is gone already.
-fn remove(path: &Path) {
-    replace::remove_tree(path).ok();
+/// A path that has been renamed into place is gone already. A forked process leaves its parent's.
+fn remove((path, maker): &(PathBuf, u32)) {
+    if *maker == std::process::id() {
+        replace::remove_tree(path).ok();
+    }
 }
 
 /// Does `work` wholly before [`remove_all_and`], or not at all. It must not make or drop a
@@ -72,13 +73,13 @@ pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
 
 /// Whether the path lies in a [`Temporary`], so that no later run will read it.
 pub fn is_temporary(path: &Path) -> bool {
-    temporary_paths().iter().any(|temporary| path.starts_with(temporary))
+    temporary_paths().iter().any(|(temporary, _)| path.starts_with(temporary))
 }
 
 /// For a program's signal handler: removes every [`Temporary`], and calls `exit` before any other
 /// thread can make one or put one in place.
 pub fn remove_all_and(exit: impl FnOnce()) {
     let paths = temporary_paths();
-    paths.iter().for_each(|path| remove(path));
+    paths.iter().for_each(remove);
     exit();
 }

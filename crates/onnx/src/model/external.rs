@@ -66,15 +66,17 @@ impl Locations {
 }
 
 /// The data files beside a model, each mapped once.
+#[derive(Default)]
 pub struct ExternalFiles {
-    model: PathBuf,
+    /// `None` for a model in memory.
+    model: Option<PathBuf>,
     mapped: HashMap<String, Bytes>,
     pub maps: Maps,
 }
 
 impl ExternalFiles {
     pub fn beside(model: &Path) -> Self {
-        Self { model: model.into(), mapped: HashMap::new(), maps: Maps::default() }
+        Self { model: Some(model.into()), ..Self::default() }
     }
 
     /// The bytes that a tensor's `external_data` entries name. `wanted` is the length if they state
@@ -115,6 +117,12 @@ impl ExternalFiles {
 
     /// The file of a location, which must lie in the model's folder.
     pub fn resolve(&self, location: &str) -> Result<PathBuf> {
+        let Some(model) = &self.model else {
+            invalid!(
+                "its data is in the file {location:?}, and a model in memory has no folder; give \
+                 the model's path, or load it with its external data"
+            )
+        };
         let outside = || {
             Error::Invalid(format!(
                 "its external data {location:?} is outside the model's folder; \
@@ -126,10 +134,10 @@ impl ExternalFiles {
         if !Path::new(location).components().all(plain) {
             return Err(outside());
         }
-        let folder = self.model.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let folder = model.parent().filter(|folder| !folder.as_os_str().is_empty());
         let folder = folder.unwrap_or(Path::new(".")).canonicalize().map_err(unreadable)?;
         // In a Hugging Face cache the model and its data are both links into one other folder.
-        let target = self.model.canonicalize().map_err(unreadable)?;
+        let target = model.canonicalize().map_err(unreadable)?;
         let target_folder = target.parent().unwrap_or(&folder);
         let path = (folder.join(location).canonicalize())
             .or_else(|_| target_folder.join(location).canonicalize())

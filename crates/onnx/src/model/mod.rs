@@ -96,20 +96,33 @@ impl Onnx {
     /// Reads the model at `path`. What it has to assume, such as a batch of 1, goes into `notices`.
     pub fn read(path: &Path, options: &ReadOptions, notices: &mut Vec<String>) -> Result<Self> {
         let mut files = ExternalFiles::beside(path);
-        let outcome = file::open(path, &mut files.maps).and_then(|model| {
-            let (mut onnx, infos) = Self::parse(model, &mut files, options, notices)?;
-            let values = fixed_inputs::values(&options.input_values, &infos)?;
-            onnx.inputs = inputs::resolve(&infos, &onnx.used_names(), options, notices)?;
-            onnx.fix_inputs(&values)?;
-            Ok(onnx)
-        });
+        let outcome = file::open(path, &mut files.maps)
+            .and_then(|model| Self::with_inputs(model, &mut files, options, notices));
         files.maps.require_unchanged().and(outcome)
+    }
+
+    /// The same for a model in memory, which can have no external data.
+    pub fn decode(bytes: Bytes, options: &ReadOptions, notices: &mut Vec<String>) -> Result<Self> {
+        Self::with_inputs(file::decode(bytes)?, &mut ExternalFiles::default(), options, notices)
+    }
+
+    fn with_inputs(
+        model: ModelProto,
+        files: &mut ExternalFiles,
+        options: &ReadOptions,
+        notices: &mut Vec<String>,
+    ) -> Result<Self> {
+        let (mut onnx, infos) = Self::parse(model, files, options, notices)?;
+        let values = fixed_inputs::values(&options.input_values, &infos)?;
+        onnx.inputs = inputs::resolve(&infos, &onnx.used_names(), options, notices)?;
+        onnx.fix_inputs(&values)?;
+        Ok(onnx)
     }
 
     /// A host's part, which has no external data and takes arrays of any shape.
     pub fn from_bytes(bytes: Bytes) -> Result<Self> {
         let model = file::decode(bytes)?;
-        let mut files = ExternalFiles::beside(Path::new(""));
+        let mut files = ExternalFiles::default();
         let (mut onnx, infos) =
             Self::parse(model, &mut files, &ReadOptions::default(), &mut Vec::new())?;
         let input = |info: ValueInfoProto| {

@@ -43,10 +43,15 @@ impl Device {
     /// Reads a device file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = std::fs::read(path).map_err(|cause| Error::io(path, cause))?;
+        Self::parse(&std::fs::read(path).map_err(|cause| Error::io(path, cause))?, path)
+    }
+
+    /// As [`Self::load`], if the file at `path` held these bytes.
+    pub fn parse(bytes: &[u8], path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
         let refuse = |cause| Error::io(path, format!("not a device file: {cause}"));
         // As a map first, because serde would also take a list for a struct.
-        let object: serde_json::Map<_, _> = pimc_base::json::parse(&bytes).map_err(refuse)?;
+        let object: serde_json::Map<_, _> = pimc_base::json::parse(bytes).map_err(refuse)?;
         let device: Self = pimc_base::json::from_value(object.into()).map_err(refuse)?;
         device.flaw().map_or(Ok(device), |flaw| Err(Error::io(path, flaw)))
     }

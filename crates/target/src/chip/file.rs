@@ -27,8 +27,15 @@ impl Chip {
     /// Reads a pimsim-nn configuration file, and the network table that it names.
     /// A table that does not exist is made from the mesh rule, with a notice.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let mut chip = Self::read(path.as_ref(), MissingTable::MeshRule)?;
-        check::topology(&chip.config).map_err(|cause| Error::io(path.as_ref(), cause))?;
+        let path = path.as_ref();
+        Self::parse(&read_chip_text(path)?, path)
+    }
+
+    /// As [`Self::load`], if the file at `path` held this text.
+    pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let mut chip = Self::read(text, path, MissingTable::MeshRule)?;
+        check::topology(&chip.config).map_err(|cause| Error::io(path, cause))?;
         chip.note_file_keys();
         Ok(chip)
     }
@@ -47,19 +54,19 @@ impl Chip {
     /// A bundle's chip, whose table was written with it.
     #[doc(hidden)]
     pub fn load_written(path: &Path) -> Result<Self> {
-        Self::read(path, MissingTable::Refuse)
+        Self::read(&read_chip_text(path)?, path, MissingTable::Refuse)
     }
 
     /// The name that a chip file gives its network table, which starts from the file's folder.
     #[doc(hidden)]
     pub fn table_name(chip_file: &Path) -> Option<String> {
-        let file = read_tree(chip_file).ok()?;
+        let file = parse_tree(&read_chip_text(chip_file).ok()?, chip_file).ok()?;
         let name = file["chip_config"]["network_config"]["net_config_file_path"].as_str()?;
         (!name.is_empty()).then(|| name.into())
     }
 
-    fn read(path: &Path, missing: MissingTable) -> Result<Self> {
-        let mut file = read_tree(path)?;
+    fn read(text: &str, path: &Path, missing: MissingTable) -> Result<Self> {
+        let mut file = parse_tree(text, path)?;
         let Some(tree) = file.get_mut("chip_config").filter(|tree| tree.is_object()) else {
             return Err(Error::io(
                 path,
@@ -157,11 +164,14 @@ impl Chip {
     }
 }
 
-fn read_tree(path: &Path) -> Result<Value> {
+fn read_chip_text(path: &Path) -> Result<String> {
     if fs::metadata(path).is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
         return Err(Error::io(path, "too large to be a chip file"));
     }
-    let text = read_text(path)?;
+    read_text(path)
+}
+
+fn parse_tree(text: &str, path: &Path) -> Result<Value> {
     pimc_base::json::parse(text.as_bytes()).map_err(|cause| {
         let line = text.lines().nth(cause.line().saturating_sub(1)).unwrap_or_default();
         let start = line.floor_char_boundary(cause.column().saturating_sub(40));

@@ -1,0 +1,66 @@
+"""Waiting for the library's work, which runs without the GIL, and serving its messages."""
+
+from __future__ import annotations
+
+import atexit
+from typing import TYPE_CHECKING, TypeAlias
+
+from . import _native
+from ._errors import Error, warn
+from ._progress import Progress
+from .policy import Policy, decide
+
+if TYPE_CHECKING:
+    from ._cluster import Dispatcher
+
+Reply: TypeAlias = _native.Loaded | _native.Report | _native.Answer
+
+# How long a signal or a change in the progress may go unnoticed.
+POLL_MS = 50
+# Cancelled work that is in a longer step ends in the background.
+_CANCEL_MS = 500
+
+atexit.register(_native.remove_temporary_files)
+
+
+def follow(
+    call: _native.Call,
+    replies: list[Reply],
+    *,
+    progress: bool | None,
+    policy: Policy | None = None,
+    dispatcher: Dispatcher | None = None,
+) -> None:
+    """Adds to `replies` until the work ends. Any exception, such as Ctrl-C's, cancels it."""
+    heard = set()
+    is_running = True
+    display = Progress(progress)
+    try:
+        while True:
+            is_dispatching = dispatcher is not None and dispatcher.step()
+            try:
+                message = call.next(0 if is_dispatching else POLL_MS)
+            except Error:
+                is_running = False
+                raise
+            match message:
+                case _native.Ended():
+                    is_running = False
+                    return
+                case str() if message not in heard:
+                    heard.add(message)
+                    display.clear()
+                    warn(message)
+                case _native.Problem() if policy is not None:
+                    decide(policy, message)
+                case _native.Jobs() if dispatcher is not None:
+                    dispatcher.start(message)
+                case _native.Loaded() | _native.Report() | _native.Answer():
+                    replies.append(message)
+            display.show(call)
+    finally:
+        if is_running:
+            call.cancel(_CANCEL_MS)
+        if dispatcher is not None:
+            dispatcher.stop()
+        display.clear()
