@@ -4,7 +4,6 @@ import inspect
 import json
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from . import _native
@@ -35,8 +34,7 @@ class Flag(NamedTuple):
         return self.name.replace("-", "_")
 
 
-@cache
-def table() -> dict[str, dict[str, Flag]]:
+def _read_table() -> dict[str, dict[str, Flag]]:
     """By command, and then by keyword. Results are data already, so `--json` has no keyword."""
     commands = {}
     for command, listed in json.loads(_native.flags()).items():
@@ -45,13 +43,16 @@ def table() -> dict[str, dict[str, Flag]]:
     return commands
 
 
+TABLE = _read_table()
+
+
 def takes_flags_of(command: str) -> Callable[[_Function], _Function]:
     """Shows a function's `**flags` by name, in its signature and its docstring."""
 
     def describe(function: _Function) -> _Function:
         signature = inspect.signature(function)
         own = [one for one in signature.parameters.values() if one.kind != one.VAR_KEYWORD]
-        flags = [f for f in table()[command].values() if f.keyword not in signature.parameters]
+        flags = [f for f in TABLE[command].values() if f.keyword not in signature.parameters]
         kind = inspect.Parameter.KEYWORD_ONLY
         added = [inspect.Parameter(flag.keyword, kind, default=None) for flag in flags]
         vars(function)["__signature__"] = signature.replace(parameters=own + added)

@@ -81,7 +81,7 @@ class Request:
         return result(replies)
 
     def _flag(self, keyword: str) -> Flag:
-        known = _flags.table()[self._command]
+        known = _flags.TABLE[self._command]
         if keyword in known:
             return known[keyword]
         near = difflib.get_close_matches(keyword, known, n=1)

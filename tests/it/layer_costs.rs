@@ -9,11 +9,13 @@ fn both(path: &str, preset: &str, cores: usize) -> (Estimate, Compiled) {
     let model = Model::load(repo(&format!("models/{path}.onnx")), &load).unwrap();
     let chip = Chip::preset(preset).unwrap().with_cores(cores).unwrap();
     let mut options = Options::default();
-    options.effort = Effort::Low;
     // Together these give one stage and one wave, so that each layer is made in one go.
     options.objective = Objective::Throughput;
     options.mapping = Some(r#"{"layers": {"*": {"stage": 0}}}"#.into());
+    // These two efforts give the same mapping.
+    options.effort = Effort::High;
     let estimate = pimc::estimate(&model, &chip, &options).unwrap();
+    options.effort = Effort::Low;
     (estimate, pimc::compile(&model, &chip, &options).unwrap())
 }
 

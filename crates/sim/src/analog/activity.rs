@@ -20,6 +20,7 @@ pub struct RowDrives {
 
 impl RowDrives {
     /// One `mvmul`.
+    #[inline(always)]
     pub fn add(&mut self, inputs: &[i64], drive: Drive) {
         self.digits.resize(inputs.len(), 0);
         for read in drive.reads() {

@@ -2,11 +2,12 @@
 //! columns' sums back into products.
 
 use super::cells::{Level, Programmer};
-use super::columns::Columns;
+use super::columns::{Columns, Strips};
 use super::drive::Drive;
 use super::real::Real;
 use super::scheme::Scheme;
 use super::sliced::Sliced;
+use crate::functional::matvec::Number;
 use pimc_bundle::{Group, MappedBundle};
 
 pub struct Block {
@@ -40,23 +41,20 @@ pub fn blocks(
 impl Block {
     fn program(sliced: &Sliced, cells: &mut Programmer) -> Self {
         let Sliced { scheme, width, .. } = *sliced;
-        let slices = scheme.slices();
         let count = scheme.slices() * width;
-        let mut columns = Columns::blank(sliced.rows().len(), count);
-        let mut held = Vec::new();
-        let mut row = vec![0.0; count];
         let mut response = Response::default();
-        for (index, levels) in sliced.rows().enumerate() {
-            cells.slices(levels, &mut held);
-            for (slice, row) in row.chunks_mut(width).enumerate() {
-                let weights = row.iter_mut().zip(held.chunks_exact(slices));
-                weights.for_each(|(level, weight)| *level = weight[slice].now as f32);
-            }
-            columns.set_row(index, &row);
-            if cells.faults.compensates_drift {
-                response.add(&held, scheme);
-            }
-        }
+        let columns = if !cells.faults.affect_programming() && Columns::may_be_whole(scheme) {
+            Columns::Whole(strips(sliced, |levels, row| by_slice(levels, width, row, |l| l as i8)))
+        } else {
+            let mut held = Vec::new();
+            Columns::Real(strips(sliced, |levels, row| {
+                cells.slices(levels, &mut held);
+                by_slice(&held, width, row, |level| level.now as f32);
+                if cells.faults.compensates_drift {
+                    response.add(&held, scheme);
+                }
+            }))
+        };
         let gain = |column| {
             let slice = column / width;
             let output = column % width;
@@ -79,6 +77,29 @@ impl Block {
         for (total, output) in totals.iter_mut().zip(&self.outputs) {
             *total += output.per_input * applied - output.weight_sum * drive.raise() as f64;
         }
+    }
+}
+
+/// `program` fills one row of cells from the levels that are asked of it.
+fn strips<L: Copy + Default, S: Number + From<L>, const N: usize>(
+    sliced: &Sliced,
+    mut program: impl FnMut(&[i32], &mut [L]),
+) -> Strips<L, S, N> {
+    let mut row = vec![L::default(); sliced.scheme.slices() * sliced.width];
+    let mut strips = Strips::blank(sliced.rows().len(), row.len());
+    for (index, levels) in sliced.rows().enumerate() {
+        program(levels, &mut row);
+        strips.set_row(index, &row);
+    }
+    strips
+}
+
+/// From each weight's slices to each slice's weights.
+fn by_slice<T: Copy, L>(by_weight: &[T], width: usize, row: &mut [L], convert: impl Fn(T) -> L) {
+    let slices = row.len() / width;
+    for (slice, row) in row.chunks_mut(width).enumerate() {
+        let weights = row.iter_mut().zip(by_weight.chunks_exact(slices));
+        weights.for_each(|(level, weight)| *level = convert(weight[slice]));
     }
 }
 

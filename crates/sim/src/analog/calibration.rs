@@ -69,7 +69,11 @@ impl AdcCalibration {
         let is_signed = matrix.scheme.has_signed_drive(Some(&matrix.readout));
         let drive = Drive::new(mvmul.input_bits, matrix.scheme.dac_bits, is_signed);
         let reads = Drive::new(mvmul.input_bits, matrix.read_bits, is_signed);
-        matrix.drives.lock().unwrap_or_else(PoisonError::into_inner).add(inputs, reads);
+        let mut drives = matrix.drives.lock().unwrap_or_else(PoisonError::into_inner);
+        simd::widest(
+            #[inline(always)]
+            move || drives.add(inputs, reads),
+        );
         if mvmul.random(Draw::default(), Stream::Survey).random::<f64>() >= matrix.share {
             return;
         }

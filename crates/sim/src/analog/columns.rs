@@ -3,29 +3,39 @@
 //! A read multiplies one digit of each input by the cells' levels. Most inputs of a layer share one
 //! value, its zero point, so a read starts from that value's digit times the columns' totals, and
 //! adds only the rows whose inputs differ from it.
+//!
+//! Cells without faults hold small whole numbers. Those take a quarter of the memory, and their sums
+//! twice the lanes, with the very same results.
 
 use super::drive::Drive;
 use super::real::Real;
-use crate::functional::matvec::Sparse;
+use super::scheme::Scheme;
+use crate::functional::matvec::{Number, Sparse};
 
-/// The columns that lie together in memory. All reads of an `mvmul` pass over one strip while it
-/// is in the first-level cache.
-const STRIP: usize = 64;
-const LEVELS_PER_CACHE_LINE: usize = 64 / size_of::<f32>();
+const CACHE_LINE_BYTES: usize = 64;
 /// The cache into which the next strip is fetched, so that it does not evict the present one.
 const SECOND_LEVEL: i32 = 1;
 
 /// The levels of a block of cells.
-pub struct Columns {
+pub enum Columns {
+    Whole(Strips<i8, i16, 128>),
+    Real(Strips<f32, f32, 64>),
+}
+
+/// Levels of type `L`, whose totals have type `S`. `N` columns lie together in memory, and all reads of
+/// an `mvmul` pass over one such strip while it is in the first-level cache.
+pub struct Strips<L, S, const N: usize> {
     rows: usize,
     count: usize,
-    /// Strip after strip, each with an extra last row of its columns' totals.
-    levels: Vec<StripRow>,
+    /// Strip after strip.
+    levels: Vec<StripRow<L, N>>,
+    /// For each strip.
+    totals: Vec<[S; N]>,
 }
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct StripRow([f32; STRIP]);
+struct StripRow<L, const N: usize>([L; N]);
 
 /// Buffers that are reused from one `mvmul` to the next.
 #[derive(Default)]
@@ -34,7 +44,8 @@ pub struct Sums<T> {
     values: Vec<T>,
     /// The inputs that differ from the baseline, less the baseline.
     active: Sparse<i64>,
-    reads: Vec<Digits<T>>,
+    whole_reads: Vec<Digits<i16>>,
+    real_reads: Vec<Digits<T>>,
 }
 
 /// One read's digits, as differences from the digit of the baseline input.
@@ -45,21 +56,18 @@ struct Digits<T> {
 }
 
 impl Columns {
-    pub fn blank(rows: usize, count: usize) -> Self {
-        let levels = vec![StripRow([0.0; STRIP]); (rows + 1) * count.div_ceil(STRIP)];
-        Self { rows, count, levels }
-    }
-
-    /// Call it once for each row.
-    pub fn set_row(&mut self, row: usize, levels: &[f32]) {
-        for (strip, levels) in self.levels.chunks_mut(self.rows + 1).zip(levels.chunks(STRIP)) {
-            strip[row].0[..levels.len()].copy_from_slice(levels);
-            strip[self.rows].0.iter_mut().zip(levels).for_each(|(total, level)| *total += level);
-        }
+    /// Whether the sums of faultless cells fit [`Self::Whole`].
+    pub fn may_be_whole(scheme: Scheme) -> bool {
+        let largest_digit = (1u64 << scheme.dac_bits) - 1;
+        let largest_sum = scheme.active_rows as u64 * scheme.top_level() as u64 * largest_digit;
+        scheme.top_level() <= i8::MAX.into() && largest_sum <= i16::MAX as u64
     }
 
     pub fn count(&self) -> usize {
-        self.count
+        match self {
+            Self::Whole(strips) => strips.count,
+            Self::Real(strips) => strips.count,
+        }
     }
 
     /// For each read, every column's sum of digit × level.
@@ -70,30 +78,73 @@ impl Columns {
         drive: Drive,
         sums: &'a mut Sums<T>,
     ) -> &'a mut [T] {
-        let Sums { values, active, reads } = sums;
-        let length = drive.reads().len() * self.count;
+        let Sums { values, active, whole_reads, real_reads } = sums;
+        let length = drive.reads().len() * self.count();
         values.resize(length.max(values.len()), T::default());
+        let values = &mut values[..length];
         let baseline = baseline_input(inputs, drive);
         active.set(inputs, |input| input - baseline);
-        self.prefetch(0, active.terms());
-        cut_into_digits(active, baseline, drive, reads);
-        self.multiply(reads, active, &mut values[..length]);
-        &mut values[..length]
+        match self {
+            Self::Whole(strips) => {
+                strips.prefetch(0, active.terms());
+                cut_into_digits(active, baseline, drive, whole_reads, |digit| digit as i16);
+                strips.multiply(whole_reads, active, values, |sum| f32::from(sum).into());
+            }
+            Self::Real(strips) => {
+                strips.prefetch(0, active.terms());
+                let real = |digit| T::nearest(digit as f64);
+                cut_into_digits(active, baseline, drive, real_reads, real);
+                strips.multiply(real_reads, active, values, |sum| sum);
+            }
+        }
+        values
+    }
+}
+
+impl<L: Copy + Default, S: Number + From<L>, const N: usize> Strips<L, S, N> {
+    pub fn blank(rows: usize, count: usize) -> Self {
+        let strips = count.div_ceil(N);
+        let levels = vec![StripRow([L::default(); N]); rows * strips];
+        Self { rows, count, levels, totals: vec![[S::default(); N]; strips] }
     }
 
+    /// Call it once for each row.
+    pub fn set_row(&mut self, row: usize, levels: &[L]) {
+        let strips = self.levels.chunks_mut(self.rows).zip(&mut self.totals);
+        for ((strip, totals), levels) in strips.zip(levels.chunks(N)) {
+            strip[row].0[..levels.len()].copy_from_slice(levels);
+            totals
+                .iter_mut()
+                .zip(levels)
+                .for_each(|(total, &level)| *total = *total + level.into());
+        }
+    }
+
+    /// The sums are made in the type of the digits.
     #[inline(always)]
-    fn multiply<T: Real>(&self, reads: &[Digits<T>], active: &Sparse<i64>, sums: &mut [T]) {
+    fn multiply<D: Number + From<L> + From<S>, T>(
+        &self,
+        reads: &[Digits<D>],
+        active: &Sparse<i64>,
+        sums: &mut [T],
+        convert: impl Fn(D) -> T,
+    ) {
         let rows_per_read = active.terms().len().div_ceil(reads.len()).max(1);
-        for (index, strip) in self.levels.chunks(self.rows + 1).enumerate() {
+        for (index, (strip, totals)) in self.levels.chunks(self.rows).zip(&self.totals).enumerate()
+        {
             // A little of the next strip is fetched during each read.
             let mut ahead = active.terms().chunks(rows_per_read);
             for (digits, sums) in reads.iter().zip(sums.chunks_mut(self.count)) {
                 self.prefetch(index + 1, ahead.next().unwrap_or_default());
-                let found = digits.times(strip);
-                let rest = &mut sums[index * STRIP..];
-                match rest.first_chunk_mut() {
-                    Some(whole) => *whole = found,
-                    None => rest.iter_mut().zip(found).for_each(|(to, sum)| *to = sum),
+                let mut found = [D::default(); N];
+                add_row(&mut found, totals, digits.base);
+                for &(row, digit) in digits.differences.terms() {
+                    add_row(&mut found, &strip[row].0, digit);
+                }
+                let rest = &mut sums[index * N..];
+                match rest.first_chunk_mut::<N>() {
+                    Some(whole) => (0..N).for_each(|lane| whole[lane] = convert(found[lane])),
+                    None => rest.iter_mut().zip(found).for_each(|(to, sum)| *to = convert(sum)),
                 }
             }
         }
@@ -101,33 +152,23 @@ impl Columns {
 
     #[inline(always)]
     fn prefetch(&self, strip: usize, rows: &[(usize, i64)]) {
-        let first = strip * (self.rows + 1);
-        for row in rows.iter().filter_map(|(row, _)| self.levels.get(first + row)) {
-            for line in row.0.as_chunks::<LEVELS_PER_CACHE_LINE>().0 {
-                branches::prefetch_read_data::<f32, SECOND_LEVEL>(line.as_ptr());
+        let Some(strip) = self.levels.chunks(self.rows).nth(strip) else { return };
+        for &(row, _) in rows {
+            for line in strip[row].0.chunks(CACHE_LINE_BYTES / size_of::<L>()) {
+                branches::prefetch_read_data::<L, SECOND_LEVEL>(line.as_ptr());
             }
         }
     }
 }
 
-impl<T: Real> Digits<T> {
-    #[inline(always)]
-    fn times(&self, strip: &[StripRow]) -> [T; STRIP] {
-        let mut sums = [T::default(); STRIP];
-        strip[strip.len() - 1].add_to(&mut sums, self.base);
-        for &(row, digit) in self.differences.terms() {
-            strip[row].add_to(&mut sums, digit);
-        }
-        sums
-    }
-}
-
-impl StripRow {
-    #[inline(always)]
-    fn add_to<T: Real>(&self, sums: &mut [T; STRIP], digit: T) {
-        for (sum, &level) in sums.iter_mut().zip(&self.0) {
-            *sum = *sum + digit * level.into();
-        }
+#[inline(always)]
+fn add_row<L: Copy, D: Number + From<L>, const N: usize>(
+    sums: &mut [D; N],
+    row: &[L; N],
+    digit: D,
+) {
+    for (sum, &level) in sums.iter_mut().zip(row) {
+        *sum = *sum + digit * level.into();
     }
 }
 
@@ -139,19 +180,18 @@ fn baseline_input(inputs: &[i64], drive: Drive) -> i64 {
 }
 
 #[inline(always)]
-fn cut_into_digits<T: Real>(
+fn cut_into_digits<T: Number>(
     active: &Sparse<i64>,
     baseline: i64,
     drive: Drive,
     reads: &mut Vec<Digits<T>>,
+    convert: impl Fn(i64) -> T,
 ) {
     reads.resize_with(drive.reads().len(), Digits::default);
     for (digits, read) in reads.iter_mut().zip(drive.reads()) {
         let base = read.digit(baseline);
         let difference = |&(row, above): &(usize, i64)| (row, read.digit(baseline + above) - base);
-        digits.base = T::nearest(base as f64);
-        digits
-            .differences
-            .set_rows(active.terms().iter().map(difference), |by| T::nearest(by as f64));
+        digits.base = convert(base);
+        digits.differences.set_rows(active.terms().iter().map(difference), &convert);
     }
 }

@@ -19,7 +19,9 @@ impl Histogram {
     /// `sums` are whole numbers.
     pub fn add(&mut self, sums: &[f64], weight: u64) {
         for &sum in sums {
-            let bin = bin_of(sum.abs() as u64);
+            // Converting to a signed integer is one instruction.
+            let magnitude = (sum as i64).unsigned_abs();
+            let bin = if magnitude < EXACT as u64 { magnitude as usize } else { bin_of(magnitude) };
             if bin >= self.0.len() {
                 self.0.resize(bin + 1, 0);
             }
