@@ -21,6 +21,7 @@ _HOMES = {
         "Notice",
         "Unsupported",
         "UsageError",
+        "WrongType",
     ],
     "_loaded": ["Model"],
     "_results": ["Outputs", "Result", "Sweep", "Table"],

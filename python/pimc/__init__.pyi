@@ -10,6 +10,7 @@ from ._errors import (
     Notice,
     Unsupported,
     UsageError,
+    WrongType,
 )
 from ._loaded import Model
 from ._results import Outputs, Result, Sweep, Table
@@ -30,6 +31,7 @@ __all__ = [
     "Table",
     "Unsupported",
     "UsageError",
+    "WrongType",
     "check",
     "chips",
     "compile",

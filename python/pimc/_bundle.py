@@ -8,12 +8,13 @@ from typing import Any, Unpack, overload
 
 from . import _keywords, _native
 from ._call import follow
-from ._errors import UsageError
+from ._errors import InvalidInput, UsageError
 from ._flags import takes_flags_of
 from ._keywords import Arrays, File
+from ._loaded import source_of
 from ._request import Request, path_of
 from ._results import Outputs, Result, Table, answer_of, framed, result_of
-from ._sources import ModelLike, Source, source_of
+from ._sources import ModelLike, Source, stamp
 
 
 class Bundle:
@@ -32,14 +33,18 @@ class Bundle:
     _source: Source | None = None
     _random_weights: Any = None
     _scratch: _native.Scratch | None = None
+    # Of its manifest, when its report was made or read.
+    _stamp: object = None
 
     def __init__(self, path: File) -> None:
         """Names a folder, and reads nothing. `time` and `inspect` take another compiler's too."""
         self.path = Path(os.path.abspath(path_of(path, "a bundle")))
+        if isinstance(path, Bundle):
+            self._scratch = path._scratch
 
     @cached_property
     def _report(self) -> _native.Report:
-        return _native.Report(self.path)
+        return _native.Report(Path(self))
 
     @cached_property
     def report(self) -> dict[str, Any]:
@@ -82,7 +87,7 @@ class Bundle:
         An extra leading axis holds several samples, or consecutive steps. With `save_state=True`
         the result has the last state, and no file is written. With `generate`, it has `tokens`.
         """
-        request = Request("run", {"input": input, **flags}).add_path(self.path)
+        request = Request("run", {"input": input, **flags}).add_path(self)
         return request.run(lambda replies: Outputs(answer_of(replies)), progress)
 
     @takes_flags_of("verify")
@@ -103,14 +108,14 @@ class Bundle:
             raise UsageError("a loaded bundle does not know its model; call verify(model)")
         if model is None and source.loaded is None:
             flags.setdefault("random_weights", self._random_weights)
-        request = Request("verify", flags).add_model(source).add_path(self.path)
+        request = Request("verify", flags).add_model(source).add_path(self)
         verification: Result = request.run(result_of, progress)
         return verification
 
     @takes_flags_of("time")
     def time(self, *, progress: bool | None = None, **flags: Unpack[_keywords.Time]) -> Result:
         """Simulates a sample's latency, interval and energy, and finds what limits them."""
-        timing: Result = Request("time", flags).add_path(self.path).run(result_of, progress)
+        timing: Result = Request("time", flags).add_path(self).run(result_of, progress)
         return timing
 
     @overload
@@ -119,21 +124,30 @@ class Bundle:
     def inspect(self, core: int) -> Table: ...
     def inspect(self, core: int | None = None) -> Result | Table:
         """Counts the instructions, or lists those of one core. `print` disassembles them."""
-        request = Request("inspect", {"core": core}).add_path(self.path)
+        request = Request("inspect", {"core": core}).add_path(self)
         listing: Result | Table = request.run(result_of)
         return listing
 
-    def html(self, output: File | None = None, *, progress: bool | None = None) -> str:
-        """The page of `pimc report`. With `output`, it is saved there, and that path is given."""
-        request = Request("report", {"output": output}).add_path(self.path)
+    @overload
+    def html(self, output: None = None, *, progress: bool | None = None) -> str: ...
+    @overload
+    def html(self, output: File, *, progress: bool | None = None) -> None: ...
+    def html(self, output: File | None = None, *, progress: bool | None = None) -> str | None:
+        """Gives the page of `pimc report`, or saves it to `output`."""
+        request = Request("report", {"output": output}).add_path(self)
         if output is None:
             request.keep_in_memory("output")
-        return request.run(answer_of, progress).text
+        answer = request.run(answer_of, progress)
+        return answer.text if output is None else None
 
     def save(self, path: File) -> "Bundle":
         """Copies it to a folder, and gives the copy. Only an earlier bundle there is replaced."""
         saved = Bundle(path)
-        follow(_native.copy_bundle(self.path, saved.path), [], progress=None)
+        follow(_native.copy_bundle(Path(self), saved.path), [], progress=None)
+        saved._stamp = stamp(saved.path / "manifest.json")
+        if saved.path.resolve() == self.path.resolve():
+            self._stamp = saved._stamp
+        saved.verification = self.verification
         saved._source = self._source
         saved._random_weights = self._random_weights
         return saved
@@ -145,6 +159,8 @@ class Bundle:
         return f"<pimc.Bundle {str(self.path)!r}>"
 
     def __fspath__(self) -> str:
+        if self._stamp is not None and stamp(self.path / "manifest.json") != self._stamp:
+            raise InvalidInput(f"{self.path} has been replaced or removed; load it again")
         return str(self.path)
 
     def _repr_html_(self) -> str:
@@ -152,6 +168,7 @@ class Bundle:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: vars(self).get(name) for name in ("path", "verification", "_random_weights")}
+        state["_stamp"] = None if self._scratch else self._stamp
         state["_source"] = self._source and self._source.lasting()
         if self._scratch is not None:
             files = [file for file in self.path.rglob("*") if file.is_file()]
@@ -167,6 +184,11 @@ class Bundle:
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / name).write_bytes(contents)
 
+    def _adopt(self, report: _native.Report) -> None:
+        """From now on it is the bundle that its folder holds at present, and no later one."""
+        self._report = report
+        self._stamp = stamp(self.path / "manifest.json")
+
     def _move_to_scratch(self) -> None:
         self._scratch = _native.Scratch()
         self.path = self._scratch.path / "bundle"
@@ -176,7 +198,7 @@ def load(path: File) -> Bundle:
     """Opens a saved bundle, of this or any earlier version."""
     bundle = Bundle(path)
     # A folder that is no bundle is refused now.
-    bundle._report = _native.Report(bundle.path)
+    bundle._adopt(_native.Report(bundle.path))
     return bundle
 
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import atexit
+import os
+import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from . import _native
@@ -20,7 +23,7 @@ POLL_MS = 50
 # Cancelled work that is in a longer step ends in the background.
 _CANCEL_MS = 500
 
-atexit.register(_native.remove_temporary_files)
+_CLEARING_UP: set[int] = set()
 
 
 def follow(
@@ -30,13 +33,15 @@ def follow(
     progress: bool | None,
     policy: Policy | None = None,
     dispatcher: Dispatcher | None = None,
+    is_abandoned: Callable[[], bool] = lambda: False,
 ) -> None:
     """Adds to `replies` until the work ends. Any exception, such as Ctrl-C's, cancels it."""
+    _clear_up_at_exit()
     heard = set()
     is_running = True
     display = Progress(progress)
     try:
-        while True:
+        while not is_abandoned():
             is_dispatching = dispatcher is not None and dispatcher.step()
             try:
                 message = call.next(0 if is_dispatching else POLL_MS)
@@ -64,3 +69,13 @@ def follow(
         if dispatcher is not None:
             dispatcher.stop()
         display.clear()
+
+
+def _clear_up_at_exit() -> None:
+    if os.getpid() in _CLEARING_UP:
+        return
+    _CLEARING_UP.add(os.getpid())
+    atexit.register(_native.remove_temporary_files)
+    # A process that multiprocessing has forked runs only these when it ends.
+    if processes := sys.modules.get("multiprocessing.util"):
+        processes.Finalize(None, _native.remove_temporary_files, exitpriority=-1)

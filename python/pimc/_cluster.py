@@ -6,6 +6,7 @@ worker, and not for each point.
 """
 
 import threading
+import uuid
 from collections import deque
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 
@@ -18,6 +19,8 @@ from .policy import Policy, name_of
 _JOBS_IN_FLIGHT = 64
 
 _OWN = threading.local()
+# Workers that are threads of this process find here that nobody waits for them.
+_ENDED_STUDIES: set[str] = set()
 
 
 class Dispatcher:
@@ -27,6 +30,7 @@ class Dispatcher:
         self._executor = executor
         self._policy = policy
         self._limit = limit
+        self._study = uuid.uuid4().hex
         self._jobs: _native.Jobs | None = None
         # Each job's index, and whether it is to take its files along.
         self._waiting: deque[tuple[int, bool]] = deque()
@@ -51,6 +55,7 @@ class Dispatcher:
         return True
 
     def stop(self) -> None:
+        _ENDED_STUDIES.add(self._study)
         for future in self._running:
             future.cancel()
 
@@ -59,7 +64,7 @@ class Dispatcher:
     def _submit(self, jobs: _native.Jobs, index: int, with_files: bool) -> None:
         try:
             files = jobs.files(index) if with_files else None
-            task = (_native.__version__, jobs.json(index), files, self._policy)
+            task = (_native.__version__, self._study, jobs.json(index), files, self._policy)
             self._running[self._executor.submit(evaluate, *task)] = index
         except Exception as cause:
             jobs.fail(index, f"it could not be submitted: {cause!r}")
@@ -78,7 +83,7 @@ class Dispatcher:
 
 
 def evaluate(
-    version: str, job: str, files: list[bytes] | None, policy: Policy | None
+    version: str, study: str, job: str, files: list[bytes] | None, policy: Policy | None
 ) -> str | None:
     """A worker's end. Gives the job's outcome, or `None` if it needs the job's files."""
     if version != _native.__version__:
@@ -86,5 +91,8 @@ def evaluate(
     if not hasattr(_OWN, "worker"):
         _OWN.worker = _native.Worker()
     replies: list[Reply] = []
-    follow(_OWN.worker.start(job, files, name_of(policy)), replies, progress=False, policy=policy)
+    call = _OWN.worker.start(job, files, name_of(policy))
+    follow(
+        call, replies, progress=False, policy=policy, is_abandoned=lambda: study in _ENDED_STUDIES
+    )
     return next((reply.json for reply in replies if isinstance(reply, _native.Answer)), None)

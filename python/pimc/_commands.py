@@ -1,6 +1,9 @@
 """The commands that start from a model or a chip."""
 
+import json
+from collections.abc import Mapping
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import Any, Unpack
 
 from . import _keywords, _native
@@ -9,10 +12,10 @@ from ._call import Reply
 from ._errors import UsageError, warn
 from ._flags import is_list, takes_flags_of
 from ._keywords import File, Json
-from ._loaded import Model
+from ._loaded import keywords_of, source_of
 from ._request import Request
 from ._results import Result, Sweep, Table, answer_of, result_of
-from ._sources import ModelLike, Source, is_module, source_of
+from ._sources import ModelLike, is_module
 from .policy import Policy
 
 
@@ -39,13 +42,12 @@ def compile(
     request = Request("compile", flags)
     source = source_of(model, example, flags)
     bundle._source = source if source.loaded else source.lasting()
-    loading = model._pimc_flags if isinstance(model, Model) else flags
-    bundle._random_weights = loading.get("random_weights")
+    bundle._random_weights = (keywords_of(model) or flags).get("random_weights")
 
     def finished(replies: list[Reply]) -> Bundle:
         report, *verification = replies
         assert isinstance(report, _native.Report)
-        bundle._report = report
+        bundle._adopt(report)
         bundle.verification = result_of(verification)
         return bundle
 
@@ -73,7 +75,7 @@ def estimate(
 
 @takes_flags_of("sweep")
 def sweep(
-    models: ModelLike = (),
+    model: ModelLike = (),
     *,
     example: Any = None,
     policy: Policy | None = None,
@@ -86,7 +88,12 @@ def sweep(
     Points run in worker processes or, with an `executor`, wherever that runs them. One that fails
     has its `status` and `message`, and causes a warning unless it merely does not fit.
     """
-    request = _study("sweep", models, example, dict(flags))
+    # A shard is merged from its file.
+    scratch = _native.Scratch() if is_list(flags.get("merge")) else None
+    if scratch is not None:
+        shards = enumerate(flags["merge"] or [])
+        flags["merge"] = [_as_file(one, scratch.path / f"shard {n + 1}") for n, one in shards]
+    request = _study("sweep", model, example, flags)
 
     def finished(replies: list[Reply]) -> Sweep:
         answer = answer_of(replies)
@@ -99,7 +106,7 @@ def sweep(
 
 @takes_flags_of("check")
 def check(
-    models: ModelLike,
+    model: ModelLike,
     *,
     example: Any = None,
     policy: Policy | None = None,
@@ -107,11 +114,11 @@ def check(
     progress: bool | None = None,
     **flags: Unpack[_keywords.Check],
 ) -> Result:
-    """Compiles each model once, and compares it with a baseline.
+    """Compiles a model, a list or a folder of them, each once, and compares it with a baseline.
 
     If any fails, it raises `CheckFailed`, whose `result` is what it would have returned.
     """
-    request = _study("check", models, example, dict(flags))
+    request = _study("check", model, example, flags)
     answers: list[Reply] = []
 
     def kept(replies: list[Reply]) -> Result:
@@ -126,22 +133,25 @@ def check(
     return findings
 
 
-def _study(command: str, models: ModelLike, example: Any, flags: dict[str, Any]) -> Request:
+def _study(command: str, given: ModelLike, example: Any, flags: Mapping[str, Any]) -> Request:
     # A `torch.nn.Sequential` can be iterated over, and is one model.
-    models = list(models) if is_list(models) and not is_module(models) else [models]
-    loading = [model._pimc_flags for model in models if isinstance(model, Model)]
-    if any(loading):
-        if len(models) > 1 or any(flags.get(keyword) is not None for keyword in loading[0]):
-            raise UsageError(
-                "a pimc.Model with keywords of its own must be a study's only model, and the "
-                "study cannot give those keywords again"
-            )
-        flags = {**flags, **loading[0]}
+    models = list(given) if is_list(given) and not is_module(given) else [given]
+    has_modules = any(map(is_module, models))
     request = Request(command, flags)
     for model in models:
-        source = source_of(model, example if is_module(model) else None, flags)
-        request.add_model(Source(source.name, source.data))
+        own = keywords_of(model)
+        if repeated := [k for k in own if own[k] is not None and flags.get(k) is not None]:
+            raise UsageError(f"{model!r} has its own {repeated[0]}; give that in one place")
+        is_meant = is_module(model) or not has_modules
+        request.add_to_study(source_of(model, example if is_meant else None, flags), own)
     return request
+
+
+def _as_file(shard: Any, path: Path) -> Any:
+    if not isinstance(shard, Sweep):
+        return shard
+    path.write_text(json.dumps(shard.json))
+    return path
 
 
 @takes_flags_of("chips")
@@ -151,7 +161,9 @@ def chips(name: Json | None = None, **flags: Unpack[_keywords.Chips]) -> Any:
     With `peak=True` it gives the chip's area, its capacity, and its rate and power at full load.
     """
     request = Request("chips", flags)
-    return (request if name is None else request.add_chip(name)).run(result_of)
+    result = (request if name is None else request.add_chip(name)).run(result_of)
+    # A `Result` would go on printing the chip as it was before any edit.
+    return dict(result) if isinstance(result, Result) and not flags.get("peak") else result
 
 
 def ops() -> Table:

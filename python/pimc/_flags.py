@@ -13,6 +13,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # What stands between the parts of one value, as in `--xbar 256x64`.
 _SEPARATORS = {"xbar": "x", "input_shape": "x", "shard": "/", "together": ","}
+_SINGLE = (str, bytes, bytearray, memoryview, Mapping)
 # An empty list for any other would be an axis with no points.
 _MAY_BE_EMPTY = {"dump_tensor", "emit", "prompt", "set", "state", "together", "without"}
 
@@ -72,7 +73,7 @@ def _help(flag: Flag) -> str:
 
 def is_list(value: Any) -> bool:
     """Whether it is a list, tuple, range, array or the like."""
-    is_single = isinstance(value, str | bytes | Mapping) or getattr(value, "ndim", None) == 0
+    is_single = isinstance(value, _SINGLE) or getattr(value, "ndim", None) == 0
     return isinstance(value, Iterable) and not is_single
 
 
@@ -80,6 +81,8 @@ def each_value(flag: Flag, value: Any) -> list[Any]:
     """The values for which the flag is repeated."""
     if not (flag.is_repeated and is_list(value)):
         return [value]
+    if flag.keyword == "xbar" and isinstance(value, tuple) and len(value) == 2:
+        raise UsageError(f"write xbar={list(value)} for two sizes, or xbar=[{value}] for one")
     values = list(value)
     if not values and flag.keyword not in _MAY_BE_EMPTY:
         raise UsageError(f"{flag.keyword} is given no values")
@@ -112,6 +115,8 @@ def _text(flag: Flag, value: Any) -> str:
     if is_list(value):
         parts = [_text(flag, part) for part in value]
         separator = _SEPARATORS.get(flag.keyword)
+        if separator is None and flag.keyword != "set":
+            raise WrongType(f"{flag.keyword} takes one value here, and no list")
         return separator.join(parts) if separator else f"[{','.join(parts)}]"
     if isinstance(value, bool):
         return str(int(value)) if flag.keyword == "input_value" else json.dumps(value)

@@ -111,7 +111,7 @@ class Sweep(Reading, Compilation, Samples, Study, total=False):
     html: File | None
     resume: File | None
     shard: str | tuple[int, int] | None
-    merge: Iterable[File] | None
+    merge: Iterable[File | Sequence[Mapping[str, Any]]] | None
     chip: Json | Iterable[Json] | None
     weight_bits: int | Iterable[int] | None
     dim: Mapping[str, int | Iterable[int]] | None

@@ -33,10 +33,7 @@ class Request:
         self._operands: list[str] = []
         self._names: set[str] = set()
         self._jobs = keywords.get("jobs")
-        for keyword, value in keywords.items():
-            flag = self._flag(keyword)
-            if value is not None:
-                self._flags += self._words(flag, value)
+        self._flags += self._spelled(command, keywords)
 
     def add_path(self, path: Any) -> "Request":
         """Adds an argument that is no flag."""
@@ -46,9 +43,13 @@ class Request:
     def add_model(self, source: Source) -> "Request":
         if source.loaded is not None:
             self._native.add_loaded(source.loaded)
-        if source.data is None:
-            return self.add_path(source.name)
-        return self.add_path(self._hold(source.name, source.data))
+        return self.add_path(self._model_name(source))
+
+    def add_to_study(self, source: Source, keywords: Mapping[str, Any]) -> None:
+        """Adds a model, which the study's workers are to load with keywords of its own."""
+        name = self._model_name(source)
+        self._native.add_model_flags(name, self._spelled("load", keywords))
+        self.add_path(name)
 
     def add_chip(self, chip: Any) -> "Request":
         return self.add_path(self._file("chip", chip))
@@ -80,13 +81,20 @@ class Request:
             raise
         return result(replies)
 
-    def _flag(self, keyword: str) -> Flag:
-        known = _flags.TABLE[self._command]
-        if keyword in known:
-            return known[keyword]
-        near = difflib.get_close_matches(keyword, known, n=1)
-        hint = f"; did you mean {near[0]!r}?" if near else ""
-        raise WrongType(f"{self._command} takes no keyword {keyword!r}{hint}")
+    def _model_name(self, source: Source) -> str:
+        return source.name if source.data is None else self._hold(source.name, source.data)
+
+    def _spelled(self, command: str, keywords: Mapping[str, Any]) -> list[str]:
+        known = _flags.TABLE[command]
+        words = []
+        for keyword, value in keywords.items():
+            if keyword not in known:
+                near = difflib.get_close_matches(keyword, known, n=1)
+                hint = f"; did you mean {near[0]!r}?" if near else ""
+                raise WrongType(f"{command} takes no keyword {keyword!r}{hint}")
+            if value is not None:
+                words += self._words(known[keyword], value)
+        return words
 
     def _words(self, flag: Flag, value: Any) -> list[str]:
         if flag.keyword == "save_state" and isinstance(value, bool):
@@ -104,7 +112,9 @@ class Request:
             name = self._new_name(f"<{keyword}>")
             self._native.add_arrays(name, _arrays.named(value, keyword))
             return name
-        return path_of(value, f"{keyword}, unless it is a dict," if keyword in _JSON else keyword)
+        path = path_of(value, f"{keyword}, unless it is a dict," if keyword in _JSON else keyword)
+        self._names.add(path)
+        return path
 
     def _hold(self, wanted_name: str, contents: bytes) -> str:
         name = self._new_name(wanted_name)
@@ -112,9 +122,10 @@ class Request:
         return name
 
     def _new_name(self, wanted: str) -> str:
+        """One that hides no file, and nothing else that the command names."""
         name = wanted
         number = 1
-        while name in self._names:
+        while name in self._names or os.path.lexists(name):
             number += 1
             name = f"{wanted} {number}"
         self._names.add(name)

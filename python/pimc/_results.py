@@ -59,7 +59,7 @@ class Sweep(Table):
     """
 
     json: dict[str, Any]
-    """The output of `--json`. Saved to a file, it is a shard that `merge` takes."""
+    """The output of `--json`."""
     csv: str
     """The output of `--csv`."""
     html: str

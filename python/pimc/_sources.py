@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -29,6 +28,8 @@ class Source:
             from ._export import export
 
             return cls(type(model).__name__, export(model, example, samples))
+        if isinstance(model, type):
+            raise WrongType(f"{model.__name__} is a class; give an instance of it")
         if example is not None:
             raise UsageError("example is for a torch.nn.Module; an ONNX model has its own shapes")
         if isinstance(model, str | os.PathLike):
@@ -66,7 +67,10 @@ def serialized(proto: Any) -> bytes:
         raise UsageError(f"the model cannot be serialized ({cause}); {advice}") from cause
 
 
-def source_of(model: ModelLike, example: Any, flags: Mapping[str, Any]) -> Source:
-    """As `Source.of`, for a command that also takes a `pimc.Model`."""
-    own = getattr(model, "_pimc_source", None)
-    return own if own and example is None else Source.of(model, example, flags.get("calibrate"))
+def stamp(file: str | os.PathLike[str]) -> object:
+    """What writing or replacing a file changes."""
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

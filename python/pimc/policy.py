@@ -36,7 +36,7 @@ Answer: TypeAlias = Mapping[str, Place | Choice | int | None]
 layer on the vector units. pimc finds cores for all but a `Place`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     """One operator, with the element-wise work that is fused after it."""
 
@@ -55,7 +55,7 @@ class Layer:
     """What `mapping` fixes: `copies`, `cores` and so on, or `None` for each."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Core:
     """A core of the chip."""
 
@@ -67,7 +67,7 @@ class Core:
     """Its column and row on the mesh."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Group:
     """Layers that have the same weights. Most groups have one layer."""
 
@@ -127,6 +127,8 @@ class Problem:
 
     def vector_time_ns(self, layer: Layer, cores: int) -> float | None:
         """The time of a layer on the vector units of so many cores, if it can run there."""
+        if layer not in self.layers:
+            raise WrongType("vector_time_ns takes one of the problem's layers")
         if not 1 <= cores <= len(self.cores):
             raise UsageError(f"a layer runs on 1 to {len(self.cores)} cores, not {cores}")
         return self._native.vector_time(self.layers.index(layer), cores)
@@ -136,7 +138,7 @@ class Problem:
             raise WrongType(f"a policy answers with a dict or None, not {type(answer).__name__}")
         names = [group.name for group in self.groups]
         if unknown := [name for name in answer if name not in names]:
-            raise UsageError(f"the policy names {unknown[0]!r}; the groups are {', '.join(names)}")
+            raise UsageError(f"the policy names {unknown[0]!r}; the names are {', '.join(names)}")
         choices = []
         places = {}
         for index, group in enumerate(self.groups):

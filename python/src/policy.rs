@@ -10,6 +10,7 @@ use pimc::{Error, Result};
 use pyo3::prelude::*;
 use serde_json::json;
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
@@ -47,7 +48,7 @@ impl MappingPolicy for PythonPolicy {
 }
 
 /// Some copies of a group's weights in one layout, and what they are estimated to take.
-#[pyclass(frozen, from_py_object, module = "pimc.policy")]
+#[pyclass(frozen, eq, hash, from_py_object, module = "pimc.policy")]
 #[derive(Clone)]
 pub struct Choice {
     own: ReplicatedLayout,
@@ -60,6 +61,19 @@ impl Choice {
         let mut one_copy = own;
         one_copy.copies = 1;
         Self { own, slices: problem.lanes(group, &one_copy) }
+    }
+}
+
+/// Its times depend on where it was taken from, and only a little.
+impl PartialEq for Choice {
+    fn eq(&self, other: &Self) -> bool {
+        (self.own.option, self.own.copies) == (other.own.option, other.own.copies)
+    }
+}
+
+impl Hash for Choice {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.own.copies, self.own.crossbars()).hash(state);
     }
 }
 
@@ -99,6 +113,14 @@ impl Choice {
     #[getter]
     fn layout(&self) -> String {
         self.own.option.to_string()
+    }
+
+    fn __copy__(&self) -> Self {
+        self.clone()
+    }
+
+    fn __deepcopy__(&self, _memo: &Bound<PyAny>) -> Self {
+        self.clone()
     }
 
     fn __repr__(&self) -> String {

@@ -22,6 +22,7 @@ use std::sync::Arc;
 pub struct Request {
     memory: MemoryFiles,
     model: Option<Arc<Model>>,
+    model_flags: BTreeMap<PathBuf, Vec<OsString>>,
 }
 
 #[pymethods]
@@ -49,6 +50,11 @@ impl Request {
         self.model = Some(model.0.clone());
     }
 
+    /// Gives one model of a study flags of its own.
+    fn add_model_flags(&mut self, name: PathBuf, words: Vec<OsString>) {
+        self.model_flags.insert(name, words);
+    }
+
     /// With the name of a `policy`, the call sends problems, and with `sends_jobs` a study's jobs.
     fn start(
         &mut self,
@@ -58,12 +64,13 @@ impl Request {
         policy: Option<String>,
         sends_jobs: bool,
     ) -> PyResult<Call> {
-        let Self { memory, model } = std::mem::take(self);
+        let Self { memory, model, model_flags } = std::mem::take(self);
         let installation = installation(py, launcher)?;
         Call::start(py, move |line: Line| {
             let caller = Caller {
                 memory,
                 model,
+                model_flags,
                 policy: policy.map(|name| PythonPolicy::asked_over(&line, name)),
                 executor: sends_jobs.then(|| Arc::new(PythonExecutor(line.clone())) as _),
                 ..Caller::new(&line, line.monitor.clone(), installation)

@@ -3,6 +3,7 @@
 use super::Answer;
 use crate::study::{ChipSource, Executor};
 use crate::{Chip, Device, MappingPolicy, MemoryFiles, Model, Monitor, Result};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,6 +18,8 @@ pub struct Caller<'a> {
     pub memory: MemoryFiles,
     /// The command's model, if that is loaded already.
     pub model: Option<Arc<Model>>,
+    /// Flags for single models of a study, as the lines of a flags file give them.
+    pub model_flags: BTreeMap<PathBuf, Vec<OsString>>,
     /// Takes the place of `--replication`.
     pub policy: Option<Arc<dyn MappingPolicy>>,
     /// Takes the place of the worker processes.
@@ -46,8 +49,16 @@ pub struct Installation {
 impl<'a> Caller<'a> {
     /// One that has only flags to give.
     pub fn new(audience: &'a dyn Audience, monitor: Monitor, installation: Installation) -> Self {
-        let memory = MemoryFiles::default();
-        Self { audience, monitor, memory, model: None, policy: None, executor: None, installation }
+        Self {
+            audience,
+            monitor,
+            memory: MemoryFiles::default(),
+            model: None,
+            model_flags: BTreeMap::new(),
+            policy: None,
+            executor: None,
+            installation,
+        }
     }
 
     /// A preset, a file, or a chip in memory.

@@ -6,7 +6,7 @@ use super::typed::Typed;
 use super::workers::WorkerFlags;
 use super::{Answer, Caller, deliver, values, verify};
 use crate::files::{Input, Kind, Output};
-use crate::study::{Allowance, Check, CheckModel, CheckOptions, find_models_beside};
+use crate::study::{Allowance, Check, CheckModel, CheckOptions, find_models};
 use crate::{Monitor, Result};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -73,8 +73,8 @@ struct PerModel {
 const SAVE_BASELINE: &str = "--save-baseline";
 
 pub fn run(args: Args, caller: &Caller) -> Result<()> {
-    let paths = find_models_beside(&args.paths, &caller.memory)?;
-    let flags = args.flags_file.flags_of(&paths, &args.common, &caller.monitor)?;
+    let paths = find_models(&args.paths)?;
+    let flags = args.flags_file.flags_of(&paths, &args.common, caller)?;
     let junit = Output::if_asked("--junit", args.junit.as_deref(), Kind::Junit);
     let saved = Output::if_asked(SAVE_BASELINE, args.save_baseline.as_deref(), Kind::Baseline);
     deliver::prepare(&inputs(&args, &paths, &flags), junit.iter().chain(&saved), caller)?;

@@ -5,6 +5,7 @@
 //! models/vit*.onnx   --tolerance 1e-3     # a pattern, or a folder
 //! ```
 
+use super::Caller;
 use super::typed::Typed;
 use crate::files::Input;
 use crate::{Error, Monitor, Result};
@@ -39,10 +40,10 @@ impl FlagsFile {
         &self,
         models: &[PathBuf],
         common: &Typed<T>,
-        monitor: &Monitor,
+        caller: &Caller,
     ) -> Result<Vec<Typed<T>>> {
         let file = self.flags_file.as_deref();
-        let lines = file.map(|file| read(file, monitor)).transpose()?.unwrap_or_default();
+        let lines = file.map(|file| read(file, &caller.monitor)).transpose()?.unwrap_or_default();
         let wrong = |lines: &[&Line], cause: Error| match file {
             Some(file) => Error::io(file, format_args!("line {}: {cause}", numbers(lines))),
             None => cause,
@@ -56,7 +57,8 @@ impl FlagsFile {
         }
         let of_model = |model: &PathBuf| {
             let own: Vec<_> = lines.iter().filter(|line| line.names(model)).collect();
-            let flags = Typed::parse(&[common.words(), words_of(&own)].concat());
+            let of_caller = caller.model_flags.get(model).cloned().unwrap_or_default();
+            let flags = Typed::parse(&[common.words(), words_of(&own), of_caller].concat());
             flags.and_then(|flags| flags.overridden()).map_err(|cause| wrong(&own, cause))
         };
         models.iter().map(of_model).collect()

@@ -46,7 +46,6 @@ pub use chip::{ChipChoice, ChipSource};
 pub use executor::{Executor, InProcess};
 pub use job::{Evaluator, Job};
 pub use models::find_models;
-pub(crate) use models::find_models_beside;
 pub use outcome::{Outcome, Status, Summary};
 pub use settings::{AccuracyTest, Comparison, Settings};
 pub use sweep::{

@@ -1,6 +1,6 @@
 //! Finding and naming the models of a study.
 
-use pimc_base::{Error, MemoryFiles, Result};
+use pimc_base::{Error, Result};
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use walkdir::WalkDir;
@@ -8,14 +8,9 @@ use walkdir::WalkDir;
 /// The given files, and the `.onnx` files under the given folders: each once, in the order of the
 /// arguments and then by name. Hidden folders, virtual environments and bundles are passed over.
 pub fn find_models(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    find_models_beside(roots, &MemoryFiles::default())
-}
-
-/// The same, where a model in memory may have the name of a folder.
-pub(crate) fn find_models_beside(roots: &[PathBuf], memory: &MemoryFiles) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for root in roots {
-        if root.is_dir() && !memory.contains(root) {
+        if root.is_dir() {
             found.extend(models_under(root)?);
         } else {
             found.push(root.clone());

@@ -62,7 +62,7 @@ RECURSIVE["self"] = RECURSIVE
         (TINY, {"cores": 2.5}, ValueError, "--cores"),
         (TINY, {"cores": True}, ValueError, "--cores"),
         (TINY, {"cores": 10**30}, ValueError, "--cores"),
-        (TINY, {"cores": [1, 2]}, ValueError, "--cores"),
+        (TINY, {"cores": [1, 2]}, TypeError, "cores takes one value"),
         (TINY, {"cores": object()}, TypeError, "cores takes no value"),
         (TINY, {"cores": 4, "set": {"core_cnt": 8}}, ValueError, "two values"),
         (TINY, {"verify": "no"}, TypeError, "True or False"),
@@ -88,21 +88,21 @@ def test_bad_input_is_an_exception_that_names_its_cause(model, keywords, kind, t
     assert isinstance(caught.value, pimc.Error | MemoryError)
 
 
-def test_an_empty_axis_is_refused():
+def test_an_empty_or_ambiguous_axis_is_refused():
     with pytest.raises(pimc.UsageError, match="cores is given no values"):
         pimc.sweep(TINY, cores=[])
+    with pytest.raises(pimc.UsageError, match=r"xbar=\[256, 64\] for two sizes"):
+        pimc.sweep(TINY, xbar=(256, 64))
     with pytest.raises(pimc.UsageError, match="rob_size"):
         pimc.sweep(TINY, set={"rob_size": []})
 
 
-def test_a_file_that_is_cut_short_under_a_loaded_model_is_an_error():
+def test_a_file_that_is_cut_short_during_a_compile_is_an_error():
     Path("m.onnx").write_bytes(DIGITS.read_bytes())
     program = """if True:
         import pimc
-        model = pimc.Model("m.onnx")
-        open("m.onnx", "w").close()
         try:
-            pimc.compile(model)
+            pimc.compile("m.onnx", policy=lambda _: open("m.onnx", "w").close() or {})
         except pimc.InvalidInput as error:
             print(error)
     """
@@ -166,6 +166,30 @@ def test_a_forked_process_leaves_its_parents_bundle():
         print(bundle.verify()["samples"])
     """
     assert script(program, TINY).communicate()[0] == "2\n"
+
+
+def test_forks_beside_a_compiling_thread_end_and_leave_no_bundle(monkeypatch):
+    os.mkdir("tmp")
+    monkeypatch.setenv("TMPDIR", os.path.abspath("tmp"))
+    program = """if True:
+        import multiprocessing, sys, threading, pimc
+        kept, children, done = [], [], threading.Event()
+        def keep():
+            kept.append(pimc.compile(sys.argv[1]))
+        def loop():
+            while not done.is_set():
+                pimc.compile(sys.argv[1])
+        keep()
+        threading.Thread(target=loop).start()
+        for _ in range(40):
+            children.append(multiprocessing.get_context("fork").Process(target=keep, daemon=True))
+            children[-1].start()
+            children[-1].join(20)
+        done.set()
+        print({child.exitcode for child in children})
+    """
+    assert script(program, DIGITS).communicate()[0] == "{0}\n"
+    assert os.listdir("tmp") == []
 
 
 LONG = "model, random_weights=True, chip='reram-edge', effort='high'"

@@ -10,7 +10,7 @@ import onnx
 import pimc
 import pytest
 from distributed import Client, LocalCluster
-from support import CALIBRATION, DIGITS, IMAGES, LABELS, TINY
+from support import CALIBRATION, DIGITS, IMAGES, LABELS, RESNET, TINY
 
 STUDY = {
     "chip": "reram-edge",
@@ -108,3 +108,20 @@ def test_a_broken_executor_loses_no_finished_point():
         )
     assert [row["status"] for row in rows] == ["ok", "system_error", "system_error"]
     assert "BrokenProcessPool" in rows[1]["message"]
+
+
+def test_an_interrupted_sweep_stops_the_threads_of_its_executor():
+    ended = []
+
+    class Interrupted(ThreadPoolExecutor):
+        def submit(self, function, *arguments):
+            if ended:
+                raise KeyboardInterrupt
+            ended.append(super().submit(function, *arguments))
+            while not (ended[0].running() or ended[0].done()):
+                pass
+            return ended[0]
+
+    with Interrupted(1) as executor, pytest.raises(KeyboardInterrupt):
+        pimc.sweep(RESNET, random_weights=True, cores=[32, 48], effort="high", executor=executor)
+    assert ended[0].result() is None

@@ -308,7 +308,8 @@ def from_command_line(name, subject, flags):
     if not prints_text and (name != "chips" or "--peak" in flags):
         words.append("--json")
     done = command(*words, check=False)
-    if not done.stdout:
+    # That command prints only the path of its page.
+    if not done.stdout or name == "report":
         return done.returncode, None
     if name == "run":
         arrays = np.load(words[words.index("--output") + 1])

@@ -91,8 +91,48 @@ def test_a_loaded_model_keeps_its_keywords(digits):
     assert row["chip_snr_db"] == digits.report["fidelity"][0]["chip_snr_db"]
     with pytest.raises(pimc.UsageError, match="loaded already"):
         pimc.compile(model, weight_bits=4)
-    with pytest.raises(pimc.UsageError, match="only model"):
-        pimc.sweep([model, TINY])
+    with pytest.raises(pimc.UsageError, match="has its own calibrate"):
+        pimc.sweep(model, calibrate=X)
+
+
+def test_each_loaded_model_of_a_sweep_is_as_it_was_loaded():
+    samples = X.copy()
+    narrow = pimc.Model(DIGITS, calibrate=samples, weight_bits=4)
+    samples *= 255
+    rows = pimc.sweep([narrow, pimc.Model(TINY, calibrate=None)])
+    assert [(row["numerics"], row["bits"]) for row in rows[:2]] == [("int8", 4), ("ideal", 8)]
+    assert rows[0]["chip_snr_db"] == pimc.compile(narrow).report["fidelity"][0]["chip_snr_db"]
+
+
+@pytest.mark.parametrize("use", [pimc.estimate, pimc.sweep, pickle.dumps])
+def test_a_loaded_model_is_refused_once_its_file_has_changed(use):
+    Path("m.onnx").write_bytes(DIGITS.read_bytes())
+    model = pimc.Model("m.onnx")
+    Path("m.onnx").write_bytes(TINY.read_bytes())
+    with pytest.raises(pimc.InvalidInput, match="make a new pimc.Model"):
+        use(model)
+
+
+def test_a_model_in_memory_hides_no_preset_and_no_file():
+    model = onnx.load(DIGITS)
+    model.graph.name = "puma"
+    assert pimc.estimate(model, chip="puma") == pimc.estimate(DIGITS, chip="puma")
+    Path("model").write_bytes(TINY.read_bytes())
+    rows = pimc.sweep([bytearray(DIGITS.read_bytes()), "model"])
+    assert [row["model"] for row in rows[:2]] == ["model 2", "model"]
+
+
+def test_a_bundle_is_refused_once_its_folder_holds_another():
+    first = pimc.compile(DIGITS, output="b")
+    pimc.compile(TINY, output="b")
+    with pytest.raises(pimc.InvalidInput, match="replaced"):
+        first.time()
+    assert pimc.load(pimc.compile(TINY)).time() == pimc.load("b").time()
+
+
+def test_sweeps_merge_as_their_files_do():
+    shards = [pimc.sweep(TINY, cores=[1, 2, 3], shard=(part, 2)) for part in (1, 2)]
+    assert pimc.sweep(merge=shards) == pimc.sweep(TINY, cores=[1, 2, 3])
 
 
 def test_a_bundle_remembers_the_seed_of_its_weights():
@@ -104,6 +144,7 @@ def test_a_bundle_remembers_the_seed_of_its_weights():
 def test_an_edited_chip_is_the_chip_with_that_value_set():
     chip = pimc.chips("reram-edge", cores=4)
     chip["chip_config"]["core_config"]["matrix_config"]["adc_resolution"] = np.int8(4)
+    assert "np.int8(4)" in str(chip)
     edited = pimc.estimate(DIGITS, chip=chip)
     Path("chip.json").write_text(json.dumps(chip, default=int))
     assert edited == pimc.estimate(DIGITS, chip="chip.json")
@@ -143,6 +184,7 @@ def test_saving_replaces_only_a_bundle_and_keeps_what_the_user_added(plain):
     saved = pimc.compile(TINY, output="b")
     Path("b/notes.txt").write_text("mine")
     saved.save("b")
+    assert saved.time()
     plain.save("b")
     assert pimc.load("b").report == plain.report
     assert Path("b/notes.txt").read_text() == "mine"

@@ -1,5 +1,6 @@
 """Mapping policies that are Python functions."""
 
+import copy
 import threading
 
 import pimc
@@ -33,7 +34,8 @@ def test_an_option_costs_the_crossbars_that_it_says_and_a_quicker_one_is_quicker
         for group in problem.groups:
             small = [one for one in group.options if one.crossbars <= problem.crossbars // 5]
             chosen[group.name] = min(small, key=lambda one: one.time_ns)
-        assert problem.fits(chosen)
+        assert problem.fits(chosen) and copy.deepcopy(chosen) == chosen
+        assert len({*group.options, *group.options}) == len(group.options)
         return chosen
 
     bundle = pimc.compile(DIGITS, policy=quickest, verify=True, **CHIP)

@@ -53,3 +53,36 @@ def test_inputs_and_outputs_keep_their_names(form):
     outputs = pimc.compile(module, example=form(inputs)).run(inputs)
     for name, expected in module(**inputs).items():
         np.testing.assert_allclose(outputs[name], expected.detach(), atol=1e-5)
+
+
+class Careless(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(1, 2, 3)
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, x):
+        if not torch.compiler.is_compiling():
+            self.calls += 1
+        x /= 2
+        return {"x": self.conv(x), "absent": None, "parts": (x + 1, x + 2)}
+
+
+def test_a_module_that_writes_in_place_changes_nothing_of_the_users():
+    module = Careless()
+    samples = torch.rand(4, 1, 4, 4)
+    before = samples.clone()
+    outputs = pimc.compile(module, calibrate=samples).run(samples)
+    assert torch.equal(samples, before) and module.calls == 0
+    assert set(outputs) == {"x_out", "parts_0", "parts_1"}
+    np.testing.assert_allclose(outputs["parts_1"], before / 2 + 2, atol=0.02)
+
+
+WHOLE = np.random.default_rng(0).integers(0, 9, (4, 2, 6, 6))
+
+
+@pytest.mark.parametrize(
+    "samples", [WHOLE[:, None].astype(">f4"), {"input": WHOLE.astype("u1")}, WHOLE.tolist()]
+)
+def test_any_form_of_samples_gives_the_example(network, samples):
+    assert pimc.compile(network, calibrate=samples).run(WHOLE)["output"].shape == (4, 3)

@@ -2,16 +2,14 @@
 
 mod axes;
 
-use super::flags::{DimFlags, OptionFlags, ReadingFlags};
+use super::flags::{DimFlags, OptionFlags, ReadingFlags, WeightFlags};
 use super::flags_file::FlagsFile;
 use super::job_flags::{JobFlags, Scoring};
 use super::typed::Typed;
 use super::workers::WorkerFlags;
 use super::{Answer, Caller, deliver, verify};
 use crate::files::{Input, Kind, Output};
-use crate::study::{
-    Axes, Settings, Shard, Spelling, Sweep, SweepModel, SweepOptions, find_models_beside,
-};
+use crate::study::{Axes, Settings, Shard, Spelling, Sweep, SweepModel, SweepOptions, find_models};
 use crate::{Error, Result};
 use axes::AxisFlags;
 use std::collections::BTreeSet;
@@ -74,6 +72,8 @@ struct PerModel {
 struct ModelLine {
     #[command(flatten)]
     sizes: DimFlags,
+    #[command(flatten)]
+    weights: WeightFlags,
     #[command(flatten)]
     _rest: PerModel,
 }
@@ -141,9 +141,9 @@ fn compile_points<'a>(
     outputs: impl Iterator<Item = &'a Output>,
     caller: &Caller,
 ) -> Result<Sweep> {
-    let paths = find_models_beside(&args.models, &caller.memory)?;
+    let paths = find_models(&args.models)?;
     let common = Typed::parse(&[args.axes.fixed_dims(), args.common.words()].concat())?;
-    let flags = args.flags_file.flags_of(&paths, &common, &caller.monitor)?;
+    let flags = args.flags_file.flags_of(&paths, &common, caller)?;
     let options = SweepOptions {
         settings: settings(&common, caller)?,
         axes: args.axes.axes(caller)?,
@@ -179,7 +179,18 @@ fn model(
             path.display()
         )));
     }
-    let compile = [flags.words_of::<DimFlags>(), flags.words_of::<Compilation>()].concat();
+    if flags.flags.weights.weight_bits.is_some() && !axes.weight_bits.is_empty() {
+        let path = path.display();
+        return Err(Error::Usage(format!(
+            "{path} has --weight-bits of its own, and so has the sweep; keep one"
+        )));
+    }
+    let compile = [
+        flags.words_of::<DimFlags>(),
+        flags.words_of::<WeightFlags>(),
+        flags.words_of::<Compilation>(),
+    ]
+    .concat();
     Ok(SweepModel {
         path: path.into(),
         settings: Some(settings(flags, caller)?),

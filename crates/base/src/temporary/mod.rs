@@ -6,14 +6,27 @@ mod replace;
 pub use replace::{is_stream, place, replace_file, sync_folder, sync_tree};
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{fs, io};
 
-/// Each with the id of the process that made it.
-static TEMPORARY: Mutex<Vec<(PathBuf, u32)>> = Mutex::new(Vec::new());
+static FIRST_REGISTRY: OnceLock<Box<Registry>> = OnceLock::new();
 
-fn temporary_paths() -> MutexGuard<'static, Vec<(PathBuf, u32)>> {
-    TEMPORARY.lock().unwrap_or_else(PoisonError::into_inner)
+/// The temporary paths of one process. A fork adds a registry of its own, since it must not remove its
+/// parent's files, and may have inherited their lock from a thread that it does not have.
+struct Registry {
+    process: u32,
+    paths: Mutex<Vec<PathBuf>>,
+    of_fork: OnceLock<Box<Registry>>,
+}
+
+fn temporary_paths() -> MutexGuard<'static, Vec<PathBuf>> {
+    let process = std::process::id();
+    let new = || Box::new(Registry { process, paths: Mutex::default(), of_fork: OnceLock::new() });
+    let mut registry = FIRST_REGISTRY.get_or_init(new);
+    while registry.process != process {
+        registry = registry.of_fork.get_or_init(new);
+    }
+    registry.paths.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A file or folder that is removed when this is dropped, or by [`remove_all_and`].
@@ -42,7 +55,7 @@ impl Temporary {
         let mut paths = temporary_paths();
         let made = tempfile::Builder::new().prefix(prefix).make_in(parent, create)?;
         let (handle, path) = made.keep().map_err(|failure| failure.error)?;
-        paths.push((path.clone(), std::process::id()));
+        paths.push(path.clone());
         Ok((Self(path), handle))
     }
 
@@ -53,15 +66,13 @@ impl Temporary {
 
 impl Drop for Temporary {
     fn drop(&mut self) {
-        temporary_paths().extract_if(.., |(path, _)| *path == self.0).for_each(|own| remove(&own));
+        temporary_paths().extract_if(.., |path| *path == self.0).for_each(|own| remove(&own));
     }
 }
 
-/// A path that has been renamed into place is gone already. A forked process leaves its parent's.
-fn remove((path, maker): &(PathBuf, u32)) {
-    if *maker == std::process::id() {
-        replace::remove_tree(path).ok();
-    }
+/// A path that has been renamed into place is gone already.
+fn remove(path: &Path) {
+    replace::remove_tree(path).ok();
 }
 
 /// Does `work` wholly before [`remove_all_and`], or not at all. It must not make or drop a
@@ -73,13 +84,13 @@ pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
 
 /// Whether the path lies in a [`Temporary`], so that no later run will read it.
 pub fn is_temporary(path: &Path) -> bool {
-    temporary_paths().iter().any(|(temporary, _)| path.starts_with(temporary))
+    temporary_paths().iter().any(|temporary| path.starts_with(temporary))
 }
 
 /// For a program's signal handler: removes every [`Temporary`], and calls `exit` before any other
 /// thread can make one or put one in place.
 pub fn remove_all_and(exit: impl FnOnce()) {
     let paths = temporary_paths();
-    paths.iter().for_each(remove);
+    paths.iter().for_each(|path| remove(path));
     exit();
 }
