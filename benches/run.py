@@ -67,13 +67,6 @@ LEVERS = [
     "skewed-waves",
     "refinement",
 ]
-INTEGER_LEVERS = [
-    "refinement",
-    "narrow-sums",
-    "fused-ahead",
-    "grid-forms",
-    "direct-depthwise",
-]
 # Chips that the model's weights nearly fill.
 SMALL_CHIPS = [
     ("resnet18", "--cores 12"),
@@ -196,20 +189,28 @@ def levers(bundle: Path) -> None:
     table("Latency in ms, by lever", header, rows)
 
 
-def integer_levers(bundle: Path) -> None:
+def small_levers(bundle: Path, chip: list[str], names: list[str]) -> None:
     """A refinement is random, and would hide a small gain, so the other levers go without it."""
 
     def cell(name: str, without: list[str]) -> str:
-        flags = ["--chip=reram-edge", *(f"--without={lever}" for lever in without)]
+        flags = [*chip, *(f"--without={lever}" for lever in without)]
         own = compiled(any_model(name), bundle, flags, None)
-        return f"{own.latency_ms * 1e3:.0f} ({own.instructions / 1e6:.2f})"
+        return f"{own.latency_ms * 1e3:.0f} ({own.instructions / 1e6:.3f})"
 
     models = ("mobilenetv2", "densenet121")
     rows = (
         [lever, *(cell(name, sorted({"refinement", lever})) for name in models)]
-        for lever in INTEGER_LEVERS
+        for lever in ["refinement", *names]
     )
     table("Latency in µs and millions of instructions", ["Switched off", *models], rows)
+
+
+def integer_levers(bundle: Path) -> None:
+    small_levers(bundle, ["--chip=reram-edge"], ["narrow-sums", "direct-depthwise"])
+
+
+def flow_levers(bundle: Path) -> None:
+    small_levers(bundle, [*REFERENCE, "--effort=low"], ["fused-ahead", "grid-forms"])
 
 
 def cores(bundle: Path) -> None:
@@ -358,6 +359,7 @@ SECTIONS: dict[str, Callable[[Path], None]] = {
     "effort": effort,
     "levers": levers,
     "integer-levers": integer_levers,
+    "flow-levers": flow_levers,
     "chips": chips,
     "cores": cores,
     "zoo": zoo,

@@ -35,7 +35,7 @@ impl Plan {
 
     /// For an estimate, which is to take a tenth of a compile. A model may have dozens of segments.
     pub fn brief(is_segment: bool) -> Self {
-        Self { starts: 3, rounds: vec![Round::USUAL.shortened(if is_segment { 10 } else { 40 })] }
+        Self { starts: 3, rounds: vec![Round::USUAL.shortened(if is_segment { 3 } else { 40 })] }
     }
 }
 

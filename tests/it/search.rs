@@ -91,3 +91,21 @@ fn the_energy_objective_takes_segments_and_state() {
         assert!(frugal <= quick, "{model}: {frugal} pJ against {quick}");
     }
 }
+
+#[test]
+fn a_pre_activation_is_done_in_its_readers_input_buffer_and_that_is_quicker() {
+    let sandbox = Sandbox::with_model(&Net::parse(
+        "x = input 1x16x32x32; a = Conv x w32x16x3x3 w32 pads=[1,1,1,1]
+         b = Conv x w32x16x1x1 w32; c = Concat a b axis=1
+         s = Mul c w1x64x1x1; r = Relu s; d = Conv r w64x64x1x1 w64; y = Add d c",
+    ));
+    let compile = |lever: &str| {
+        let flags = format!("--cores 16 --verify --json --emit flows --without refinement{lever}");
+        let latency =
+            figure(&sandbox.line(&format!("m.onnx {flags}")).json()["timing"], "latency_ns");
+        (latency, sandbox.read("m.pimc/flows.txt").contains("UBL1"))
+    };
+    let [(fused_ns, is_fused), (apart_ns, is_fused_anyway)] = ["", ",fused-ahead"].map(compile);
+    assert!(is_fused && !is_fused_anyway);
+    assert!(fused_ns < apart_ns, "{fused_ns} ns against {apart_ns}");
+}

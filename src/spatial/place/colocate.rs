@@ -97,7 +97,7 @@ impl Placer<'_> {
         let Colocated { placement, time } = self.on_tiles_of(id, reader, None)?;
         let block = Tiling { shape: self.network[id].shape, tile: placement.tile() }.block(0);
         let saved = self.estimator.fetch(&self.network[reader].sources[0], block);
-        Some(Colocated { placement, time: time - saved })
+        Some(Colocated { placement, time: (time - saved) * factors::EXPOSED_UNDER_CROSSBARS })
     }
 
     /// Cut as the reader's inputs are, so that each lane makes the channels that it multiplies.
