@@ -96,7 +96,7 @@ def errors(filled: Callable[[str], Path]) -> None:
 def ranks(filled: Callable[[str], Path]) -> None:
     print("| Around | Latency | Interval | Energy | Latency's ratio | Time |")
     for preset in FAMILIES:
-        pairs = [compare(filled("peer/resnet18"), chip) for chip in varied_chips(preset, seed=0)]
+        pairs = [compare(filled("peer/resnet18"), chip) for chip in varied_chips(preset, seed=1)]
         estimated, compiled = np.transpose(pairs, (1, 2, 0))
         cells = [f"{spearmanr(estimated[at], compiled[at])[0]:.3f}" for at in range(len(FIGURES))]
         least, most = np.quantile(estimated[0] / compiled[0], [0, 1])

@@ -65,8 +65,8 @@ def estimate(
 ) -> Result:
     """Estimates what `compile` would achieve, with the same arguments, and makes no program.
 
-    The result has `latency_ns`, `interval_ns`, `energy_pj`, `lower_bound_ns` and `layers`. To
-    compare many chips, load a `pimc.Model` first.
+    The result has `latency_ns`, `interval_ns`, `energy_pj`, `lower_bound_ns` and `layers`. Its
+    times err high, since a compile searches longer. To compare many chips, load a `pimc.Model`.
     """
     request = Request("estimate", flags).add_model(source_of(model, example, flags))
     costs: Result = request.run(result_of, progress, policy)

@@ -46,7 +46,13 @@ pub fn text(estimate: &Estimate) -> String {
     }
     let facts = [
         ("used", used.join(", ")),
-        ("latency", format!("about {}", duration(estimate.latency_ns))),
+        (
+            "latency",
+            format!(
+                "about {}; a compile searches longer, and often finds less",
+                duration(estimate.latency_ns)
+            ),
+        ),
         ("interval", format!("about {}", duration(estimate.interval_ns))),
         ("energy", format!("about {}", energy(estimate.energy_pj))),
         ("lower bound", duration(estimate.lower_bound_ns)),

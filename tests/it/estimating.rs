@@ -151,3 +151,14 @@ fn it_is_refused_for_the_same_shortage_and_can_be_cancelled() {
     options.monitor.cancel();
     assert!(matches!(pimc::estimate(&model, &Chip::default(), &options), Err(Error::Cancelled)));
 }
+
+#[test]
+fn a_small_reorder_buffer_is_estimated_as_closely_as_a_large_one() {
+    let mut load = LoadOptions::default();
+    load.random_weights = Some(0);
+    let model = Model::load(repo("models/peer/resnet18.onnx"), &load).unwrap();
+    let chip = chip("reference", 64).with_crossbar(256, 256).unwrap();
+    let (estimate, compiled) =
+        compared(&model, &chip.with_value("rob_size", "4").unwrap(), &low_effort());
+    assert!(estimate.latency_ns < 1.25 * compiled.latency_ns());
+}

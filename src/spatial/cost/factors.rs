@@ -176,6 +176,9 @@ pub const STALLING: f64 = 0.6;
 pub const RETIRING_IN_A_TASK: f64 = 1.3;
 /// and a transfer for this many, since it may come while no `mvmul` runs.
 pub const RETIRING_OF_A_TRANSFER: f64 = 0.4;
+/// With fewer entries than this, other work is less often beside an `mvmul`, so both shares shrink, by
+/// the square root.
+pub const AMPLE_REORDER_BUFFER: f64 = 16.0;
 /// A step waits for this share of the work that came to its core before it.
 pub const SHARE_OF_A_QUEUE: f32 = 0.15;
 /// In the time of a score, this is the weight of a busy core's load, and the rest that of the latency.

@@ -137,7 +137,9 @@ fn retiring_ns(network: &Network, core: &Core) -> f64 {
         core.costs().phases(whole).total().ns()
     };
     let first = network.layers.iter().find_map(Layer::convolution);
-    first.filter(|_| core.rob_size() > 1).map_or(0.0, mvmul) / core.rob_size() as f64
+    let entries = core.rob_size() as f64;
+    let overlap = (entries / factors::AMPLE_REORDER_BUFFER).min(1.0).sqrt();
+    first.filter(|_| entries > 1.0).map_or(0.0, mvmul) / entries * overlap
 }
 
 /// The mean route from the first core of the mesh to those of `cores` that are near it.
