@@ -1,4 +1,4 @@
-//! The `pimc` program. It parses arguments, runs one of the [`commands`], and prints.
+//! The `pimc` program. It parses arguments, runs one of the `commands`, and prints.
 //!
 //! | File | Job |
 //! |---|---|

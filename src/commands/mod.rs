@@ -1,6 +1,6 @@
-//! The commands: from flags to calls of the library, and from those to [`Answer`]s.
+//! The commands: from flags to calls of the library, and from those to `Answer`s.
 //!
-//! The command line and the Python package are both a [`Caller`] of these, so a flag is defined,
+//! The command line and the Python package are both a `Caller` of these, so a flag is defined,
 //! checked and documented once. They are for those two alone, and may change in any release.
 //!
 //! Each command has a file of its name, with its `Args` and its `run`. They share these:
@@ -60,7 +60,7 @@ pub fn run(words: &[OsString], caller: &Caller) -> Result<()> {
     }
 }
 
-/// The commands that [`run`] takes, with their flags.
+/// The commands that `run` takes, with their flags.
 pub fn grammar() -> clap::Command {
     Request::command()
 }

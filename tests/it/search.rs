@@ -1,7 +1,7 @@
 //! Refinement, the objectives and the efforts, on a physical chip.
 
-use crate::support::Sandbox;
 use crate::support::onnx::Net;
+use crate::support::{Sandbox, repo};
 use serde_json::Value;
 
 const CHIP: &str = "--chip reram-edge --cores 16 --xbar 64x128 --xbars-per-core 16";
@@ -94,18 +94,17 @@ fn the_energy_objective_takes_segments_and_state() {
 
 #[test]
 fn a_pre_activation_is_done_in_its_readers_input_buffer_and_that_is_quicker() {
-    let sandbox = Sandbox::with_model(&Net::parse(
-        "x = input 1x16x32x32; a = Conv x w32x16x3x3 w32 pads=[1,1,1,1]
-         b = Conv x w32x16x1x1 w32; c = Concat a b axis=1
-         s = Mul c w1x64x1x1; r = Relu s; d = Conv r w64x64x1x1 w64; y = Add d c",
-    ));
-    let compile = |lever: &str| {
-        let flags = format!("--cores 16 --verify --json --emit flows --without refinement{lever}");
-        let latency =
-            figure(&sandbox.line(&format!("m.onnx {flags}")).json()["timing"], "latency_ns");
-        (latency, sandbox.read("m.pimc/flows.txt").contains("UBL1"))
+    let sandbox = Sandbox::new();
+    let model = repo("models/zoo/densenet121.onnx");
+    let compile = |without: &str| {
+        let flags = "--random-weights --cores 16 --effort low --json --emit flows -o b --without";
+        let words = Vec::from_iter([&*model].into_iter().chain(flags.split(' ')).chain([without]));
+        let latency_ns = figure(&sandbox.pimc(&words).json()["timing"], "latency_ns");
+        (latency_ns, sandbox.read("b/flows.txt").contains("UBL1"))
     };
-    let [(fused_ns, is_fused), (apart_ns, is_fused_anyway)] = ["", ",fused-ahead"].map(compile);
+    let (apart_ns, is_fused_anyway) = compile("refinement,fused-ahead");
+    let (fused_ns, is_fused) = compile("refinement");
     assert!(is_fused && !is_fused_anyway);
-    assert!(fused_ns < apart_ns, "{fused_ns} ns against {apart_ns}");
+    assert!(fused_ns < 0.96 * apart_ns, "{fused_ns} ns against {apart_ns}");
+    sandbox.pimc(&["verify", &model, "b", "--random-weights"]).ok();
 }
