@@ -61,6 +61,11 @@ class Notice(UserWarning):
     """Something that pimc has assumed, or that the user should know."""
 
 
+# A traceback then shows the names under which they are caught.
+for _class in (Error, *Error.__subclasses__(), WrongType, Notice):
+    _class.__module__ = "pimc"
+
+
 def warn(text: str) -> None:
     """Issues a notice, in the name of the nearest line that is not pimc's."""
     package = os.path.dirname(__file__) + os.sep
