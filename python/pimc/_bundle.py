@@ -144,7 +144,7 @@ class Bundle:
         """Copies it to a folder, and gives the copy. Only an earlier bundle there is replaced."""
         saved = Bundle(path)
         follow(_native.copy_bundle(Path(self), saved.path), [], progress=None)
-        saved._stamp = stamp(saved.path / "manifest.json")
+        saved._stamp = saved._present_stamp()
         if saved.path.resolve() == self.path.resolve():
             self._stamp = saved._stamp
         saved.verification = self.verification
@@ -159,7 +159,7 @@ class Bundle:
         return f"<pimc.Bundle {str(self.path)!r}>"
 
     def __fspath__(self) -> str:
-        if self._stamp is not None and stamp(self.path / "manifest.json") != self._stamp:
+        if self._stamp is not None and self._present_stamp() != self._stamp:
             raise InvalidInput(f"{self.path} has been replaced or removed; load it again")
         return str(self.path)
 
@@ -187,7 +187,10 @@ class Bundle:
     def _adopt(self, report: _native.Report) -> None:
         """From now on it is the bundle that its folder holds at present, and no later one."""
         self._report = report
-        self._stamp = stamp(self.path / "manifest.json")
+        self._stamp = self._present_stamp()
+
+    def _present_stamp(self) -> object:
+        return stamp(self.path / "manifest.json")
 
     def _move_to_scratch(self) -> None:
         self._scratch = _native.Scratch()

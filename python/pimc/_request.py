@@ -29,11 +29,10 @@ class Request:
     def __init__(self, command: str, keywords: Mapping[str, Any]) -> None:
         self._native = _native.Request()
         self._command = command
-        self._flags: list[str] = []
         self._operands: list[str] = []
         self._names: set[str] = set()
         self._jobs = keywords.get("jobs")
-        self._flags += self._spelled(command, keywords)
+        self._flags = self._spelled(command, keywords)
 
     def add_path(self, path: Any) -> "Request":
         """Adds an argument that is no flag."""

@@ -3,8 +3,6 @@
 use clap::{Arg, ArgAction};
 use pyo3::prelude::*;
 use serde_json::{Map, Value, json};
-use std::any::TypeId;
-use std::path::PathBuf;
 
 /// JSON: for each command, a list of the fields of `_flags.Flag`.
 #[pyfunction]
@@ -27,6 +25,6 @@ fn flag(arg: &Arg) -> Option<Value> {
         "is_switch": is_switch,
         "needs_value": !is_switch && arg.get_num_args().is_none_or(|count| count.min_values() > 0),
         "is_repeated": matches!(arg.get_action(), ArgAction::Append),
-        "is_path": arg.get_value_parser().type_id() == TypeId::of::<PathBuf>(),
+        "is_path": pimc::commands::takes_path(arg),
     }))
 }

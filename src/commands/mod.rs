@@ -42,6 +42,7 @@ mod workers;
 
 pub use answer::Answer;
 pub use caller::{Audience, Caller, Installation};
+pub use typed::takes_path;
 pub(crate) use workers::WORKER_COMMAND;
 
 use crate::Result;

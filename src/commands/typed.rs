@@ -94,7 +94,8 @@ impl<T: Args> Typed<T> {
     }
 }
 
-fn takes_path(arg: &Arg) -> bool {
+/// Whether the value of this flag names a file.
+pub fn takes_path(arg: &Arg) -> bool {
     arg.get_value_parser().type_id() == TypeId::of::<PathBuf>()
 }
 

@@ -9,7 +9,8 @@ use std::path::PathBuf;
 
 /// How to load a model. Start from [`LoadOptions::default`] and set fields.
 ///
-/// It can be serialized, less its monitor and its files in memory, so that a study can send it to another process.
+/// It can be serialized, less its monitor and its files in memory, so that a study can send it to
+/// another process.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct LoadOptions {

@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 
 /// How to load, compile and test a model. Start from [`Settings::default`] and set fields.
 ///
-/// Data is named by its file, which may be one of [`LoadOptions::memory`], so that a job can go to another process, and a result can be tied to
-/// the hashes of its inputs. The monitors in `load` and `options` are not used; a study has its own.
+/// Data is named by its file, which may be one of [`LoadOptions::memory`], so that a job can go to
+/// another process, and a result can be tied to the hashes of its inputs. The monitors in `load`
+/// and `options` are not used; a study has its own.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Settings {

@@ -9,6 +9,7 @@ mod memory_files;
 mod monitor;
 pub mod npy;
 pub mod os_path;
+pub mod relative_path;
 pub mod strided;
 pub mod temporary;
 pub mod tensor;

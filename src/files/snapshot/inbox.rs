@@ -1,6 +1,7 @@
 //! Taking the files of a snapshot to a machine that cannot read them where they lie.
 
-use super::{Input, Snapshot, TakenInput, WatchedFile, stays_in_folder};
+use super::{Input, Snapshot, TakenInput, WatchedFile};
+use pimc_base::relative_path::stays_in_folder;
 use pimc_base::temporary::Temporary;
 use pimc_base::{Error, Result};
 use std::collections::BTreeMap;

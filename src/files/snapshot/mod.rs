@@ -12,6 +12,7 @@ mod inbox;
 pub(crate) use inbox::Inbox;
 
 use super::input::{Companion, Input};
+use pimc_base::relative_path::stays_in_folder;
 use pimc_base::temporary::Temporary;
 use pimc_base::{Error, MemoryFiles, Result};
 use pimc_bundle::read_blocks;
@@ -21,7 +22,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::path::{Component, Path};
+use std::path::Path;
 use std::time::SystemTime;
 
 /// Of all copies together. The temporary folder is often in memory, which the workers need.
@@ -152,10 +153,6 @@ fn cannot_copy(input: &Input) -> impl FnOnce(io::Error) -> Error {
 fn can_move(Companion { name, path }: &Companion) -> bool {
     stays_in_folder(name.as_ref())
         && path.as_ref().is_some_and(|path| path.is_file() || !path.exists())
-}
-
-fn stays_in_folder(name: &Path) -> bool {
-    name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
 /// `fs::copy` refuses a pipe.

@@ -4,10 +4,11 @@ use super::file::{identify, map, open};
 use super::proto::{AttributeProto, NodeProto, StringStringEntryProto, TensorProto};
 use super::{Maps, random};
 use bytes::Bytes;
+use pimc_base::relative_path::stays_in_folder;
 use pimc_base::{Error, Result, invalid};
 use prost::Message;
 use std::collections::{BTreeSet, HashMap};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 /// Of a `TensorProto`, only where its data lies.
 #[derive(Clone, PartialEq, Message)]
@@ -130,8 +131,7 @@ impl ExternalFiles {
             ))
         };
         let unreadable = |cause| unreadable(location, cause);
-        let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        if !Path::new(location).components().all(plain) {
+        if !stays_in_folder(location.as_ref()) {
             return Err(outside());
         }
         let folder = model.parent().filter(|folder| !folder.as_os_str().is_empty());
