@@ -11,6 +11,7 @@
 //! | `probe`, `masks` | Runs a few steps on made-up tokens, and so finds how the masks work |
 //! | `inputs` | Makes a step's inputs from their roles |
 //! | `prompt` | Reads token ids |
+//! | `tokenizer` | Turns text into ids, and back |
 
 mod inputs;
 mod masks;
@@ -18,9 +19,13 @@ mod probe;
 mod prompt;
 mod roles;
 mod signature;
+#[allow(dead_code)]
+mod tokenizer;
 
 pub use inputs::{SequencePosition, TokenInputs, mask_of_empty_places};
 pub use probe::{CacheMode, StepProbe, StepResult, StepTrial, first_difference};
 pub use prompt::{IDS, Prompt};
 pub use roles::is_context;
 pub use signature::{Signature, StateInput};
+#[allow(unused_imports)]
+pub use tokenizer::{TOKENIZER_FILE, Tokenizer};
