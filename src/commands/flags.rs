@@ -64,9 +64,12 @@ pub struct ReadingFlags {
     /// Exact values or bit-true integers [default: int8, but ideal on a logical chip without ranges]
     #[arg(long, value_enum, hide_possible_values = true, value_name = "ideal|int8")]
     numerics: Option<Numerics>,
-    /// Quantize a float model to int8, with the ranges that these inputs give
-    #[arg(long, value_name = "SAMPLES.npy|.npz")]
+    /// Quantize a float model to int8, with the ranges that these inputs or this text give
+    #[arg(long, value_name = "SAMPLES.npy|.npz|.txt")]
     calibrate: Option<PathBuf>,
+    /// Input rows whose narrow weights share a scale; 0 for all [default: 128 in a language model]
+    #[arg(long, value_name = "ROWS")]
+    weight_group: Option<u32>,
 }
 
 #[derive(Clone, Default, PartialEq, clap::Args)]
@@ -93,6 +96,7 @@ impl ModelFlags {
             random_weights: reading.random_weights,
             numerics: reading.numerics,
             weight_bits: weights.weight_bits,
+            weight_group: reading.weight_group,
             calibration: reading.calibrate.clone(),
             memory: caller.memory.clone(),
             ..LoadOptions::default()

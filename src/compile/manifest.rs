@@ -50,6 +50,7 @@ pub fn of_model(model: &Model, network: &Network, target: &Target) -> Manifest {
         numerics: if network.is_integer() { Numerics::Int8 } else { Numerics::Ideal },
         bits: network.bits,
         pinned_bits: model.pinned_bits.clone(),
+        weight_group: model.calibrated.weight_group.filter(|&rows| rows > 0),
         model_inputs: model.inputs.clone(),
         fixed_inputs: model.fixed_inputs().clone(),
         model_outputs: model.outputs.clone(),

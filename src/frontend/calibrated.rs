@@ -17,6 +17,8 @@ pub struct Calibrated {
     /// For each output of the chip, on the calibration samples.
     pub snr_db: BTreeMap<String, f64>,
     pub input_limits: InputLimits,
+    /// The rows whose narrow weights share a scale, or 0 for all. `None` until that is decided.
+    pub weight_group: Option<u32>,
 }
 
 /// By the text of each [`RangeKey`], which for a node's own range is its name.
@@ -42,17 +44,19 @@ impl Calibrated {
 
     pub(super) fn set_refinements(&mut self, real: &Graph, refinements: &Refinements) {
         let stored = |(&node, refinement): (&NodeId, &Refinement)| {
-            let Refinement { bits, tight, channels } = refinement.clone();
-            (real[node].name.clone(), pimc_bundle::Refinement { bits, tight, channels })
+            let Refinement { bits, tight, channels, radii, centres, deviations } =
+                refinement.clone();
+            let own = pimc_bundle::Refinement { bits, tight, channels, radii, centres, deviations };
+            (real[node].name.clone(), own)
         };
         self.refinements = refinements.iter().map(stored).collect();
     }
 
     pub(super) fn refinements_for(&self, real: &Graph) -> Refinements {
         let of_node = |node: NodeId| {
-            let pimc_bundle::Refinement { bits, tight, channels } =
+            let pimc_bundle::Refinement { bits, tight, channels, radii, centres, deviations } =
                 self.refinements.get(&real[node].name)?.clone();
-            Some((node, Refinement { bits, tight, channels }))
+            Some((node, Refinement { bits, tight, channels, radii, centres, deviations }))
         };
         real.order().into_iter().filter_map(of_node).collect()
     }

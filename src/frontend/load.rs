@@ -24,6 +24,7 @@ impl Model {
 
 fn read(path: &Path, options: &LoadOptions) -> Result<Model> {
     options.monitor.check()?;
+    let options = &options.with_text_tokenized(path)?;
     let mut notices = Vec::new();
     let mut onnx = match options.memory.bytes(path)? {
         Some(bytes) => Onnx::decode(bytes, &options.for_reading(), &mut notices)?,

@@ -68,6 +68,9 @@ impl Model {
                  {HOW_TO_CALIBRATE}"
             );
         }
+        if options.weight_group.is_some() {
+            usage!("--weight-group is for int8; to quantize the model, {HOW_TO_CALIBRATE}");
+        }
         Ok(())
     }
 }

@@ -19,6 +19,8 @@ use rustc_hash::FxHashSet;
 const FLOAT_ONLY: &str = "Equal Greater GreaterOrEqual Less LessOrEqual Sign ThresholdedRelu";
 /// The same, but these have integer recipes under [`Precision::Mixed`].
 const NOT_IN_8_BITS: &str = "Erf Gelu Mish Softplus";
+/// A smaller group of rows would take more bits for its scales than its weights save.
+const LEAST_GROUP: u32 = 8;
 
 /// A model as far as a real graph.
 pub struct RealModel {
@@ -64,7 +66,13 @@ fn wants_integers(options: &LoadOptions, is_quantized: bool, is_calibrated: bool
     if let Some(bits) = options.weight_bits.filter(|bits| !(2..=8).contains(bits)) {
         usage!("--weight-bits must be from 2 to 8, not {bits}");
     }
+    if let Some(rows) = options.weight_group.filter(|rows| (1..LEAST_GROUP).contains(rows)) {
+        usage!("--weight-group must be at least {LEAST_GROUP} rows, or 0 for all, not {rows}");
+    }
     match options.numerics {
+        Some(Numerics::Ideal) if options.weight_group.is_some() => {
+            usage!("--weight-group is for int8; leave it out, or leave out --numerics ideal")
+        }
         Some(Numerics::Ideal) if is_quantized => usage!(
             "the model is quantized, so its numerics are int8; leave out --numerics ideal, or \
              compile the float model"

@@ -25,11 +25,16 @@ pub struct LoadOptions {
     /// Without one: `Int8` for a quantized or calibrated model and on a physical chip, and otherwise
     /// `Ideal`.
     pub numerics: Option<Numerics>,
-    /// An `.npy` or `.npz` file of typical inputs, from which a float model is quantized.
+    /// An `.npy` or `.npz` file of typical inputs, from which a float model is quantized. For a
+    /// language model it may be a `.txt` file, which the `tokenizer.json` beside the model reads.
     #[serde(with = "pimc_base::os_path::optional")]
     pub calibration: Option<PathBuf>,
     /// The bits of a weight under `Int8`, from 2 to 8. Without them: 8, or 4 where the model has those.
     pub weight_bits: Option<u32>,
+    /// The input rows of a layer whose weights share a scale, if those have fewer than 8 bits; or 0
+    /// for all rows. Without it: a model's own blocks, 128 for a language model, and otherwise all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight_group: Option<u32>,
     /// Inputs, each with the output that becomes it for the next sample.
     pub state: Vec<(String, String)>,
     /// Whether names such as `past` and `present`, or `h0` and `hn`, make such pairs too.
@@ -41,6 +46,9 @@ pub struct LoadOptions {
     /// Hears the progress of loading, and can cancel it.
     #[serde(skip)]
     pub monitor: Monitor,
+    /// The folder with the tokenizer for a text, if the model has been copied away from it.
+    #[serde(skip)]
+    pub(crate) tokenizer: Option<PathBuf>,
     /// What an earlier calibration found, in place of its samples.
     #[serde(skip)]
     pub(crate) calibrated: Calibrated,

@@ -1,13 +1,15 @@
 //! Samples as the consecutive steps of a model with state: a *stream*.
 
-use super::Model;
+use super::{LoadOptions, Model};
 use crate::tokens;
 use crate::tokens::{Prompt, SequencePosition, TokenInputs};
 use pimc_base::error::Tried;
 use pimc_base::npy::ArraySource;
 use pimc_base::tensor::{Array, Arrays};
 use pimc_base::{Monitor, Result, npy, usage};
+use pimc_bundle::Role;
 use std::collections::BTreeMap;
+use std::path::Path;
 
 /// Carries a model's state from each step to the next, however the steps are computed.
 pub struct StateStream<'a> {
@@ -44,6 +46,20 @@ impl<'a> StateStream<'a> {
     }
 }
 
+impl LoadOptions {
+    /// With token ids in place of a text to calibrate on, by the tokenizer beside `model`.
+    pub(super) fn with_text_tokenized(&self, model: &Path) -> Result<Self> {
+        let mut options = self.clone();
+        if let Some(text) = self.calibration.as_deref().filter(|path| tokens::is_text(path)) {
+            let folder = self.tokenizer.as_deref().unwrap_or(tokens::folder_of(model));
+            let ids = tokens::read_text(text, &[folder], &self.memory)?;
+            let ids = Array::integers(vec![ids.len()], ids);
+            options.memory.insert_arrays(text, Arrays::from([(tokens::IDS.into(), ids)]));
+        }
+        Ok(options)
+    }
+}
+
 impl Model {
     /// Samples with all their inputs. A file that leaves out the state holds consecutive steps.
     pub(super) fn read_whole_samples(
@@ -63,11 +79,7 @@ impl Model {
         }
         let shapes = self.step_inputs();
         wanted.shapes = &shapes;
-        let samples = match self.read_text(source)? {
-            Some(samples) => samples,
-            None => npy::read_samples(source, &wanted)?.samples,
-        };
-        self.as_stream(&samples, monitor)
+        self.as_stream(&npy::read_samples(source, &wanted)?.samples, monitor)
     }
 
     /// Whether a file of samples has arrays for the state too.
@@ -89,23 +101,45 @@ impl Model {
         samples.iter().enumerate().map(whole).collect()
     }
 
-    /// The steps of a language model, if the file has only their token ids.
-    pub(crate) fn read_text(&self, source: &ArraySource) -> Result<Option<Vec<Arrays>>> {
+    /// Whether its steps take token ids.
+    pub(super) fn takes_tokens(&self) -> bool {
+        let mut roles = self.stepping.iter().flat_map(|stepping| &stepping.decoding.inputs);
+        roles.any(|(name, role)| *role == Role::Token && !self.input_types[name].is_float())
+    }
+
+    /// The most tokens of which a step sees all, if there is a limit.
+    pub(super) fn window(&self) -> Option<usize> {
+        self.stepping.as_ref()?.decoding.window
+    }
+
+    /// What makes a step's inputs, if they follow from its token alone.
+    pub(super) fn token_inputs(&self) -> Result<Option<TokenInputs<'_>>> {
         let Some(stepping) = &self.stepping else { return Ok(None) };
         let roles = &stepping.decoding.inputs;
         let inputs = TokenInputs::new(roles, &self.inputs, &mut Arrays::new()).ok_unless_fatal()?;
         let has_floats_alone =
             roles.len() == 1 && roles.keys().all(|name| self.input_types[name].is_float());
-        let Some(inputs) = inputs.filter(|_| !has_floats_alone) else { return Ok(None) };
-        let others =
-            npy::read_named(source, |name| name != tokens::IDS && roles.contains_key(name))?;
-        if !others.is_empty() {
+        Ok(inputs.filter(|_| !has_floats_alone))
+    }
+
+    /// The token ids in a file that has no other input of a language model.
+    pub(super) fn read_tokens(&self, source: &ArraySource) -> Result<Option<Vec<i64>>> {
+        let is_other = |name: &str| name != tokens::IDS && self.inputs.contains_key(name);
+        if self.token_inputs()?.is_none() || !npy::read_named(source, is_other)?.is_empty() {
             return Ok(None);
         }
         let text = Prompt::read(source)?.tokens;
         if text.is_empty() {
             usage!("{source}: it has no tokens");
         }
+        Ok(Some(text))
+    }
+
+    /// The steps of a language model, if the file has only their token ids.
+    pub(crate) fn read_text(&self, source: &ArraySource) -> Result<Option<Vec<Arrays>>> {
+        let Some((inputs, text)) = self.token_inputs()?.zip(self.read_tokens(source)?) else {
+            return Ok(None);
+        };
         let step = |(count, token)| inputs.step(token, SequencePosition::default().after(count));
         Ok(Some(text.into_iter().enumerate().map(step).collect()))
     }

@@ -10,7 +10,7 @@
 //! | `roles` | Guesses each input's role from its name and shape |
 //! | `probe`, `masks` | Runs a few steps on made-up tokens, and so finds how the masks work |
 //! | `inputs` | Makes a step's inputs from their roles |
-//! | `prompt` | Reads token ids |
+//! | `prompt`, `text_file` | Reads token ids, or a text in their place |
 //! | `tokenizer` | Turns text into ids, and back |
 
 mod inputs;
@@ -19,6 +19,7 @@ mod probe;
 mod prompt;
 mod roles;
 mod signature;
+mod text_file;
 #[allow(dead_code)]
 mod tokenizer;
 
@@ -27,5 +28,6 @@ pub use probe::{CacheMode, StepProbe, StepResult, StepTrial, first_difference};
 pub use prompt::{IDS, Prompt};
 pub use roles::is_context;
 pub use signature::{Signature, StateInput};
+pub use text_file::{folder_of, is_text, read_text};
 #[allow(unused_imports)]
 pub use tokenizer::{TOKENIZER_FILE, Tokenizer};

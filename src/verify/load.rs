@@ -47,6 +47,7 @@ fn completed(given: &LoadOptions, manifest: Manifest, dir: &Path) -> Result<Load
         refinements: manifest.refinements,
         snr_db: manifest.calibration_snr_db,
         input_limits: manifest.input_limits,
+        weight_group: Some(manifest.weight_group.unwrap_or(0)),
     };
     options.input_shapes = manifest.model_inputs;
     for (name, fixed) in manifest.fixed_inputs {

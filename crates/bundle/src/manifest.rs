@@ -26,6 +26,9 @@ pub struct Manifest {
     /// What the mapping file said of weights' widths, which verification must repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned_bits: Option<PinnedBits>,
+    /// The input rows of a layer whose narrow weights share a scale. Without it, all do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight_group: Option<u32>,
     /// Global memory used.
     pub global_bytes: u64,
     /// The model's inputs, each with the shape compiled for.
@@ -96,7 +99,8 @@ pub struct Manifest {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refinement {
     /// With 16, it keeps 16 bits even where crossbars read it. With 32, it also keeps 32 bits as an
-    /// input, through a re-indexing, and as the argument of a function.
+    /// input, through a re-indexing, and as the argument of a function. Squares keep 32 bits, and their
+    /// mean is taken in two scales.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bits: Option<u8>,
     /// Whether its 16 bits end just past the calibrated range, in place of twice as far or more.
@@ -105,6 +109,16 @@ pub struct Refinement {
     /// If each channel has a scale of its own, the least and the greatest value seen in each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub channels: Vec<[f32; 2]>,
+    /// In place of `channels`: how far from its centre each channel's integers reach.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub radii: Vec<f32>,
+    /// With `radii`, the value that each channel holds as 0. Without them, all are zero.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub centres: Vec<f32>,
+    /// Each channel's standard deviation. Narrow weights are clipped to suit the channels that vary
+    /// most.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deviations: Vec<f32>,
 }
 
 /// The widths to which weights were rounded.

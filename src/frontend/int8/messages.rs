@@ -36,14 +36,19 @@ pub fn explain(graph: &Graph, error: QuantizeError) -> Error {
 }
 
 /// The notice for an output that calibration has found to be poor, as a whole or in some channels.
-pub fn loss(name: &str, Errors { whole, channels, .. }: &Errors) -> Option<String> {
+/// Those are not judged if they are the scores of words, since most words have no chance.
+pub fn loss(
+    name: &str,
+    Errors { whole, channels, .. }: &Errors,
+    has_words: bool,
+) -> Option<String> {
     if let Some(db) = whole.db().filter(|&db| db < DEFAULT_MIN_SNR_DB) {
         return Some(format!(
             "rounding leaves {name:?} a signal-to-noise ratio of only {db:.1} dB on the calibration \
              samples, which --verify would refuse"
         ));
     }
-    let worst = channels.worst()?;
+    let worst = channels.worst().filter(|_| !has_words)?;
     let count = channels.lost();
     (count > 0).then(|| {
         format!("{count} channel(s) of {name:?} are smaller than their rounding errors ({worst})")

@@ -6,15 +6,18 @@
 //! |---|---|
 //! | `samples` | Reads the calibration samples |
 //! | `survey`, `fills` | Runs the real graph on them, to find each tensor's range |
+//! | `language` | Reads a text, and refines a language model's tensors from their statistics |
 //! | `bench` | Measures an integer graph against the real one |
 //! | `refine` | Searches for the tensors that need more than one range in 8 bits |
 //! | `messages` | What the user is told of losses and refusals |
 //!
 //! A model that came quantized needs no samples. Nor does one that is loaded to verify a bundle,
-//! since that brings its [`Calibrated`]. Nominal ranges come from noise, and are not refined.
+//! since that brings its [`Calibrated`]. Nominal ranges come from noise, and nothing is
+//! searched for.
 
 mod bench;
 mod fills;
+mod language;
 mod messages;
 mod refine;
 mod samples;
@@ -28,7 +31,9 @@ use crate::graph::quantize::{
     self, Precision, QuantizeOptions, Quantized, Ranges, Refinements, masks,
 };
 use crate::graph::{Graph, Node, Op};
+use crate::tokens;
 use bench::{OutputErrors, TestBench};
+use language::{WeightRounding, text::Text};
 use pimc_base::error::Tried;
 use pimc_base::npy::ArraySource;
 use pimc_base::tensor::{Array, Arrays, DataType};
@@ -36,7 +41,7 @@ use pimc_base::{Monitor, Result, usage};
 use pimc_bundle::{Numerics, PinnedBits};
 use samples::CalibrationSamples;
 use std::collections::BTreeMap;
-use survey::ChannelRanges;
+use survey::{ChannelStatistics, Survey};
 
 /// All that an integer graph is made from, but for the widths of its weights.
 pub struct Unrounded {
@@ -45,6 +50,8 @@ pub struct Unrounded {
     precision: Precision,
     ranges: Ranges,
     refinements: Refinements,
+    /// The rows whose narrow weights share a scale. `None` for all.
+    weight_group: Option<usize>,
     /// Present if there were samples.
     bench: Option<TestBench>,
 }
@@ -58,6 +65,9 @@ struct Rounded {
 /// Widths for the weights of single layers, by their names.
 type LayerBits = BTreeMap<String, u8>;
 
+/// The rows of a language model's groups of narrow weights, unless the options say.
+const LANGUAGE_GROUP: usize = 128;
+
 static NO_LAYER_BITS: LayerBits = BTreeMap::new();
 
 impl Model {
@@ -68,8 +78,20 @@ impl Model {
         self.calibrated = options.calibrated.clone();
         if self.calibrated.is_nominal && self.calibrated.ranges.is_empty() {
             self.calibrated = self.nominal_ranges(precision, monitor)?;
+            if self.is_language_model(precision) {
+                let widths =
+                    language::nominal_refinements(&self.graph, options.weight_bits.unwrap_or(8));
+                self.calibrated.set_refinements(&self.graph, &widths);
+            }
         }
         let calibrate = |path: &std::path::Path| {
+            if tokens::is_text(path) && self.token_inputs()?.is_none() {
+                usage!(
+                    "{}: a text calibrates only a language model that takes one token a step, with \
+                     --state auto; for another, {HOW_TO_CALIBRATE}",
+                    path.display()
+                );
+            }
             self.calibrate(&options.memory.arrays(path), precision, monitor)
         };
         let (bench, channels) = options.calibration.as_deref().map(calibrate).transpose()?.unzip();
@@ -83,13 +105,29 @@ impl Model {
         }
         let ranges = self.calibrated.ranges_for(&graph);
         let refinements = self.calibrated.refinements_for(&graph);
-        let mut real = Unrounded { graph, precision, ranges, refinements, bench };
+        let stored_group = quantize::stored_group(&graph);
+        let usual_group = stored_group.or(self.takes_tokens().then_some(LANGUAGE_GROUP));
+        let chosen_group = options.weight_group.or(options.calibrated.weight_group);
+        let weight_group =
+            chosen_group.map_or(usual_group, |rows| (rows > 0).then_some(rows as usize));
+        self.calibrated.weight_group = Some(weight_group.unwrap_or(0) as u32);
+        let mut real = Unrounded { graph, precision, ranges, refinements, weight_group, bench };
         let mut with_8_bits = None;
         if !is_repeat && let Some(channels) = channels {
+            if self.is_language_model(precision) {
+                let rounding = WeightRounding {
+                    bits: options.weight_bits.unwrap_or(8),
+                    group: weight_group,
+                    is_stored: stored_group.is_some(),
+                };
+                let plain = self.quantize_options(&real, 8, &NO_LAYER_BITS);
+                real.refinements = language::refinements(&real.graph, plain, &channels, rounding);
+            }
             with_8_bits = self.refine(&mut real, &channels, monitor)?;
         }
 
-        let (rounded, bits) = self.with_chosen_bits(&real, options, with_8_bits)?;
+        let has_blocks = stored_group.is_some() && weight_group.is_some();
+        let (rounded, bits) = self.with_chosen_bits(&real, options, has_blocks, with_8_bits)?;
         self.adopt(&real.graph, rounded)?;
         self.weight_bits = Some(bits);
         self.unrounded = Some(real.into());
@@ -119,22 +157,38 @@ impl Model {
         source: &ArraySource,
         precision: Precision,
         monitor: &Monitor,
-    ) -> Result<(TestBench, ChannelRanges)> {
-        let samples = CalibrationSamples::read(self, source, precision, monitor)?;
+    ) -> Result<(TestBench, ChannelStatistics)> {
         let real = masks::with_finite_fills(&self.graph);
+        let mut survey = Survey::new(&real, &self.state, precision);
+        if self.is_language_model(precision) {
+            survey = survey.with_moments();
+        }
+        let samples = match self.read_tokens(source)? {
+            Some(tokens) => {
+                language::text::survey(self, &real, &Text { tokens, source }, &mut survey, monitor)?
+            }
+            None => CalibrationSamples::read(self, source, precision, monitor)?,
+        };
         let mut bench = TestBench::new(self, &real, &samples)?;
-        let (ranges, channels) =
-            survey::ranges(&real, &self.state, &samples, precision, Some(&mut bench), monitor)?;
+        let (mut ranges, channels) = survey.ranges(&samples, Some(&mut bench), monitor)?;
+        if self.is_language_model(precision) {
+            language::widen_softmax_sums(&real, &mut ranges);
+        }
         self.calibrated = Calibrated::of_ranges(&real, &ranges);
         self.samples = samples.kept(self, &real).into();
         self.notices.extend(samples.blank_inputs(&real).map(messages::blank_input));
         Ok((bench, channels))
     }
 
+    /// Whether it is refined as one. A recurrent network of only 8-bit tensors has no outliers.
+    fn is_language_model(&self, precision: Precision) -> bool {
+        self.takes_tokens() && precision == Precision::Mixed
+    }
+
     fn nominal_ranges(&self, precision: Precision, monitor: &Monitor) -> Result<Calibrated> {
         let real = masks::with_finite_fills(&self.graph);
         let survey = |noise: &CalibrationSamples| {
-            survey::ranges(&real, &self.state, noise, precision, None, monitor)
+            Survey::new(&real, &self.state, precision).ranges(noise, None, monitor)
         };
         let noise = CalibrationSamples::noise(self)?;
         let (ranges, _) = match survey(&noise) {
@@ -155,12 +209,12 @@ impl Model {
         Ok(noise.all)
     }
 
-    /// Chooses the refinements. It does so with 8-bit weights, so that they are the same for any
-    /// width. If none are needed, it gives the graph that it made with those weights.
+    /// Searches for further refinements. It does so with 8-bit weights, so that they are the same for
+    /// any width. If none are needed, it gives the graph that it made with those weights.
     fn refine(
         &mut self,
         real: &mut Unrounded,
-        channels: &ChannelRanges,
+        channels: &ChannelStatistics,
         monitor: &Monitor,
     ) -> Result<Option<Rounded>> {
         let Some(bench) = &real.bench else { return Ok(None) };
@@ -175,31 +229,39 @@ impl Model {
             real: &real.graph,
             options,
             bench,
-            channels,
+            channels: &channels.ranges,
             monitor,
         };
+        let known = real.refinements.len();
         real.refinements =
             search.refinements(plain.as_ref().and_then(|plain| plain.errors.as_ref()))?;
         self.calibrated.set_refinements(&real.graph, &real.refinements);
-        Ok(plain.filter(|_| real.refinements.is_empty()))
+        Ok(plain.filter(|_| real.refinements.len() == known))
     }
 
     /// The graph and the bits of its weights. Unless the options say, those are 4 if the file has
-    /// such weights and every layer fits them exactly, and otherwise 8.
+    /// such weights and every layer fits them exactly, and otherwise 8. Blocks with zero points may
+    /// fit 5.
     fn with_chosen_bits(
         &self,
         real: &Unrounded,
         options: &LoadOptions,
+        has_blocks: bool,
         with_8_bits: Option<Rounded>,
     ) -> Result<(Rounded, u32)> {
         let with_bits = |bits| self.rounded(real, bits, &NO_LAYER_BITS, &options.monitor);
         let mut kinds = self.original.constants.values().map(|constant| constant.kind);
-        if options.weight_bits.is_none()
-            && kinds.any(DataType::is_packed)
-            && let Some(narrow) = with_bits(4).ok_unless_fatal()?
-            && narrow.quantized.rounded_layers.is_empty()
-        {
-            return Ok((narrow, 4));
+        let narrow_bits: &[u32] = match options.weight_bits {
+            None if has_blocks => &[4, 5],
+            None if kinds.any(DataType::is_packed) => &[4],
+            _ => &[],
+        };
+        for &bits in narrow_bits {
+            if let Some(narrow) = with_bits(bits).ok_unless_fatal()?
+                && narrow.quantized.rounded_layers.is_empty()
+            {
+                return Ok((narrow, bits));
+            }
         }
         match (options.weight_bits.unwrap_or(8), with_8_bits) {
             (8, Some(known)) => Ok((known, 8)),
@@ -234,6 +296,7 @@ impl Model {
             precision: real.precision,
             weight_bits: bits as u8,
             layer_bits,
+            weight_group: real.weight_group,
         }
     }
 
@@ -255,7 +318,11 @@ impl Model {
             let ratios =
                 errors.iter().filter_map(|(name, own)| Some((name.clone(), own.whole.db()?)));
             self.calibrated.snr_db = ratios.collect();
-            notices.extend(errors.iter().filter_map(|(name, own)| messages::loss(name, own)));
+            notices.extend(
+                errors
+                    .iter()
+                    .filter_map(|(name, own)| messages::loss(name, own, self.takes_tokens())),
+            );
         }
         if quantize::stated_bits(real).is_some() && !quantized.rounded_layers.is_empty() {
             notices.push(messages::rounded_anew(&quantized));

@@ -35,7 +35,7 @@ const BUDGET: f64 = 2e10;
 const FEWEST_TRIALS: usize = 8;
 const MOST_TRIALS: usize = 300;
 
-/// What the search works with. `real` is the graph to refine.
+/// What the search works with. `real` is the graph to refine. The refinements of `options` stay.
 pub struct RefinementSearch<'a> {
     pub model: &'a Model,
     pub real: &'a Graph,
@@ -83,7 +83,8 @@ impl RefinementSearch<'_> {
             chosen = upgrades;
             score = Some(better);
         }
-        if let Some(score) = score.filter(|score| score.swamped > 0) {
+        // A word whose score hardly varies is not one whose score matters.
+        if let Some(score) = score.filter(|score| score.swamped > 0 && !self.model.takes_tokens()) {
             chosen = self.for_channels(chosen, &score)?;
         }
         Ok(self.as_refinements(&chosen))
@@ -207,7 +208,7 @@ impl RefinementSearch<'_> {
     }
 
     fn as_refinements(&self, upgrades: &[Upgrade]) -> Refinements {
-        let mut refinements = Refinements::new();
+        let mut refinements = self.options.refinements.clone();
         for &Upgrade { node, kind } in upgrades {
             let own: &mut Refinement = refinements.entry(node).or_default();
             match kind {
@@ -224,6 +225,9 @@ impl RefinementSearch<'_> {
     fn upgrades(&self) -> Vec<Upgrade> {
         let mut upgrades = Vec::new();
         for (node, bits) in quantize::calibrated_tensors(self.real, self.options) {
+            if self.options.refinements.contains_key(&node) {
+                continue;
+            }
             let ranges = &self.channels[node.index()];
             let elements = self.real[node].shape.elements() as f64;
             let noise = rounding_noise(ranges, bits);

@@ -92,6 +92,12 @@ impl CalibrationSamples {
         Ok(samples)
     }
 
+    /// Consecutive steps, each with all the model's inputs.
+    pub fn of_stream(model: &Model, steps: Vec<Arrays>, source: &ArraySource) -> Result<Self> {
+        let all = steps.iter().map(|step| model.run_host_before(step)).collect::<Result<_>>()?;
+        Ok(Self { source: source.to_string(), all, given: steps.len(), stream: Some(steps) })
+    }
+
     /// Noise in place of the user's samples. With state, each has a random one of its own.
     pub fn noise(model: &Model) -> Result<Self> {
         let count = affordable(NOISE_WORK, NOISE, &model.graph).min(model.most_random_steps());

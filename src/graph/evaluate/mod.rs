@@ -5,6 +5,7 @@
 //! its node's type.
 
 mod maps;
+mod stored_weights;
 
 pub use maps::step_ranges;
 
@@ -43,9 +44,12 @@ impl<'a> Evaluator<'a> {
         let order = graph.order();
         let mut filters = vec![None; graph.id_bound()];
         let mut cached = 0;
+        let is_large =
+            order.iter().map(|&id| weight_count(graph, id)).sum::<usize>() > MAX_CACHED_WEIGHTS;
         for &id in &order {
             if let Op::Linear(layer) = &graph[id].op
                 && cached < MAX_CACHED_WEIGHTS
+                && !(is_large && stored_weights::suits(layer, graph[id].shape))
             {
                 let own = filters_of(layer, graph[graph.operands(id)[0]].shape, graph[id].shape);
                 cached += own.len();
@@ -108,7 +112,9 @@ impl View {
     /// Where each element lies among its node's, in row-major order.
     pub fn offsets(&self) -> impl Iterator<Item = usize> {
         let along = |starts: Vec<usize>, (&size, &stride): (&usize, &usize)| {
-            starts.iter().flat_map(|start| (0..size).map(move |i| start + i * stride)).collect()
+            let mut offsets = Vec::with_capacity(starts.len() * size);
+            starts.iter().for_each(|start| offsets.extend((0..size).map(|i| start + i * stride)));
+            offsets
         };
         self.shape.iter().zip(&self.strides).fold(vec![0], along).into_iter()
     }
@@ -181,12 +187,20 @@ fn node_values(
         Op::Input => Ok(values[id.index()].clone()),
         Op::Constant(values) => Ok(values.to_vec()),
         Op::Gather(rule) => {
-            let all: Vec<_> = operands.iter().flat_map(|operand| operand.values).collect();
-            let sources = rule.runs(0..rule.len()).flat_map(StridedRun::sources);
-            Ok(sources.map(|source| source.map_or(0.0, |at| *all[at])).collect())
+            let all = Vec::from_iter(operands.iter().map(|operand| operand.values)).concat();
+            let mut picked = Vec::with_capacity(rule.len());
+            for run in rule.runs(0..rule.len()) {
+                picked.extend(
+                    StridedRun::sources(run).map(|source| source.map_or(0.0, |at| all[at])),
+                );
+            }
+            Ok(picked)
         }
         Op::Linear(layer) => Ok(match filters {
             Some(filters) => linear(layer, filters, operands[0], shape),
+            None if stored_weights::suits(layer, shape) => {
+                stored_weights::linear(layer, operands[0].at([0; 3]), shape.c)
+            }
             None => linear(layer, &filters_of(layer, operands[0].shape, shape), operands[0], shape),
         }),
         Op::Pool(kind, window) => by_position(shape, |at, channels| {
@@ -236,6 +250,11 @@ fn by_position(
         .enumerate()
         .try_for_each(|(at, channels)| fill(position(shape, at), channels))?;
     Ok(values)
+}
+
+fn weight_count(graph: &Graph, id: NodeId) -> usize {
+    let Op::Linear(layer) = &graph[id].op else { return 0 };
+    graph[graph.operands(id)[0]].shape.c / layer.groups * layer.window.taps() * graph[id].shape.c
 }
 
 /// The layer's weights, with a row for each output channel.

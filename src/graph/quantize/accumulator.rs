@@ -26,16 +26,22 @@ pub struct Accumulator {
 }
 
 impl Accumulator {
-    /// `None` if a weight is not finite.
-    pub fn new(layer: &Linear, inputs: usize, outputs: usize, weight_bits: u8) -> Option<Self> {
+    /// `importance` is as for [`Filter::of`]. `None` if a weight is not finite.
+    pub fn new(
+        layer: &Linear,
+        [inputs, outputs]: [usize; 2],
+        weight_bits: u8,
+        importance: &[f32],
+    ) -> Option<Self> {
         let mut layer = layer.clone();
         let weight_scale: Vec<f64> = match layer.weights.scale.take() {
             Some(scale) => scale.iter().copied().map(f64::from).collect(),
             None => vec![1.0; outputs],
         };
         let depth = inputs / layer.groups;
-        let measure =
-            |output| Filter::of(&Vec::from_iter(weights_of(&layer, depth, output)), weight_bits);
+        let measure = |output| {
+            Filter::of(&Vec::from_iter(weights_of(&layer, depth, output)), weight_bits, importance)
+        };
         let filters: Vec<_> = (0..outputs).into_par_iter().map(measure).collect();
         let sums = filters.iter().map(|filter| filter.positive_sum + filter.negative_sum);
         let bias = layer.bias.iter().flat_map(|bias| bias.iter());

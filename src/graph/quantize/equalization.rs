@@ -6,8 +6,10 @@
 //! so none of this takes a pass of the vector unit to itself.
 
 use super::filter::weights_of;
+use super::interval::Interval;
 use super::quantization::{INNER_BITS, largest};
 use crate::graph::{Linear, Quantization, WeightFormat, Weights};
+use rayon::prelude::*;
 
 /// Samples say less about one channel than about a whole tensor, so a channel's scale holds this
 /// many times what was seen: in 8 bits, and in 16.
@@ -40,6 +42,20 @@ impl Equalization {
         let (quantization, fitted) =
             if bits == 8 { Self::in_8_bits(&ranges) } else { Self::in_16_bits(&ranges) };
         (!fitted.is_neutral()).then_some((quantization, fitted))
+    }
+
+    /// Those with which each channel reaches just its radius from its centre. `None` unless all are
+    /// numbers that a quantization can hold, as they may not be in a damaged manifest.
+    pub fn spanning(centres: &[f32], radii: &[f32], bits: u8) -> Option<(Quantization, Self)> {
+        let widest = radii.iter().copied().fold(0.0, f32::max);
+        let scale = widest / Interval::of_width(bits).magnitude() as f32;
+        let gains = Vec::from_iter(radii.iter().map(|&radius| f64::from(widest / radius)));
+        let mut centres = Vec::from_iter(centres.iter().copied().map(f64::from));
+        centres.resize(radii.len(), 0.0);
+        let is_sound = scale.is_normal()
+            && gains.iter().all(|gain| gain.is_finite() && *gain >= 1.0)
+            && centres.iter().all(|centre| centre.is_finite());
+        is_sound.then_some((Quantization { scale, zero_point: 0, bits }, Self { gains, centres }))
     }
 
     fn in_8_bits(ranges: &[[f64; 2]]) -> (Quantization, Self) {
@@ -98,15 +114,18 @@ impl Equalization {
         assert!(self.gains.len().is_multiple_of(layer.groups), "each input channel needs a gain");
         let depth = self.gains.len() / layer.groups;
         let mut bias = layer.bias.as_deref().map_or(vec![0.0; outputs], <[f64]>::to_vec);
-        let mut bytes = Vec::with_capacity(4 * outputs * layer.window.taps() * depth);
-        for (output, bias) in bias.iter_mut().enumerate() {
+        let filter_bytes = size_of::<f32>() * layer.window.taps() * depth;
+        let mut bytes = vec![0; outputs * filter_bytes];
+        let filters = bytes.par_chunks_mut(filter_bytes).zip(&mut bias).enumerate();
+        filters.for_each(|(output, (filter, bias))| {
             let first_input = output / (outputs / layer.groups) * depth;
-            for (at, weight) in weights_of(layer, depth, output).enumerate() {
-                let input = first_input + at % depth;
+            let inputs = (first_input..first_input + depth).cycle();
+            let weights = weights_of(layer, depth, output).zip(inputs);
+            for (stored, (weight, input)) in filter.as_chunks_mut().0.iter_mut().zip(weights) {
                 *bias += weight * self.centres[input];
-                bytes.extend(((weight / self.gains[input]) as f32).to_le_bytes());
+                *stored = ((weight / self.gains[input]) as f32).to_le_bytes();
             }
-        }
+        });
         let weights = Weights {
             bytes: bytes.into(),
             format: WeightFormat::F32,

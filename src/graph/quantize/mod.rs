@@ -11,7 +11,8 @@
 //! 3. `proof` checks by `interval` arithmetic that no input can make an integer overflow.
 //!
 //! Two things keep a single range from losing small values. [`masks`] shrinks the huge constants of
-//! attention masks, and `equalization` gives each channel a scale of its own.
+//! attention masks, and `equalization` gives each channel a scale of its own. Narrow weights
+//! may have a scale for each of several [`groups`] of rows.
 //!
 //! The result follows from the graph and the options alone. `verify` relies on that to rebuild a
 //! stored bundle's integers, so a change of any integer here makes old bundles fail it.
@@ -22,6 +23,7 @@ mod equalization;
 mod filter;
 mod fixed_point;
 mod formats;
+mod groups;
 mod interval;
 mod lower;
 pub mod masks;
@@ -35,6 +37,7 @@ mod static_bounds;
 mod tests;
 
 pub use equalization::Equalization;
+pub use groups::stored_group;
 pub use merge::merge_maps;
 pub use ranges::{RangeKey, Ranges, Refinement, Refinements};
 
@@ -52,6 +55,8 @@ pub struct QuantizeOptions<'a> {
     pub weight_bits: u8,
     /// The layers whose weights have another width, by name.
     pub layer_bits: &'a BTreeMap<String, u8>,
+    /// The input rows whose weights share a scale, if they have fewer than 8 bits. `None` for all.
+    pub weight_group: Option<usize>,
 }
 
 /// The widths that tensors start with. A [`Refinement`] can widen single ones under either.

@@ -54,6 +54,7 @@ fn bounds(graph: &Graph, id: NodeId, operands: &[&[Interval]]) -> Option<Bounds>
             let points = values.iter().map(|&value| Interval::point(value as i64));
             vec![Interval::hull(points); node.shape.c]
         }
+        Op::Concat(parts) if let [only] = &parts[..] => operands[0][only.clone()].to_vec(),
         // These only select among values of their own width.
         Op::Input | Op::Pool(PoolKind::Max, _) | Op::Concat(_) | Op::Gather(_) => {
             vec![Interval::of_width(bits); node.shape.c]

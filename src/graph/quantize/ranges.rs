@@ -35,6 +35,12 @@ pub struct Refinement {
     pub tight: bool,
     /// The range of each channel, if each is to have a scale of its own.
     pub channels: Vec<[f32; 2]>,
+    /// In place of those ranges, how far from its centre each channel's integers are to reach.
+    pub radii: Vec<f32>,
+    /// Those centres. Empty if all are zero.
+    pub centres: Vec<f32>,
+    /// Each channel's standard deviation, for the layers that round narrow weights. It may be empty.
+    pub deviations: Vec<f32>,
 }
 
 /// Where bits are cheap, a scale holds this many times what calibration saw.

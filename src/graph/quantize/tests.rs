@@ -21,6 +21,7 @@ fn options<'a>(ranges: &'a Ranges, refinements: &'a Refinements) -> QuantizeOpti
     static NO_PINS: BTreeMap<String, u8> = BTreeMap::new();
     let precision = Precision::EightBit;
     QuantizeOptions {
+        weight_group: None,
         ranges,
         refinements,
         state: &[],

@@ -177,7 +177,8 @@ impl FixedPointWriter {
 
     fn inverse_root(&mut self, x: &Affine) -> Option<Affine> {
         let argument = self.argument(x)?;
-        let split = self.split(&argument, 2, INVERSE_ROOT_OCTAVES);
+        let octaves = if self.has_fine_variance { TOP_BITS } else { INVERSE_ROOT_OCTAVES };
+        let split = self.split(&argument, 2, octaves);
         let one = self.numerator(&Affine::constant(vec![1.0; x.offset.len()]))?;
         Some(self.over_root(one, split, 2))
     }

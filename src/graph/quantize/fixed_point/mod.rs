@@ -94,6 +94,8 @@ pub struct FixedPointWriter {
     equalization: Option<Equalization>,
     /// The forms that have been materialized in that way.
     materialized_by_channel: Vec<(Affine, Term)>,
+    /// Whether the argument of an inverse root needs all its bits.
+    pub has_fine_variance: bool,
 }
 
 impl FixedPointWriter {
@@ -105,6 +107,7 @@ impl FixedPointWriter {
             materialized: Vec::new(),
             equalization: None,
             materialized_by_channel: Vec::new(),
+            has_fine_variance: false,
         }
     }
 

@@ -8,7 +8,7 @@ use super::{IntTensor, Lowered, Lowering, ResultFormat};
 use crate::graph::quantize::equalization::Equalization;
 use crate::graph::quantize::fixed_point::Format;
 use crate::graph::quantize::quantization::INNER_BITS;
-use crate::graph::quantize::{RangeKey, formats};
+use crate::graph::quantize::{RangeKey, Refinement, formats};
 use crate::graph::{Axis, IndexRule, Linear, NodeId, Op, Quantization, StridedRun};
 use std::ops::Range;
 
@@ -20,11 +20,17 @@ impl Lowering<'_> {
         for id in self.real.order() {
             let node = &self.real[id];
             let Some(refinement) = self.options.refinements.get(&id) else { continue };
-            let bits = self.chosen_quantization(id).map_or(INNER_BITS, |chosen| chosen.bits);
-            if refinement.channels.len() == node.shape.c
-                && formats::stated(self.real, id).is_none()
-                && let Some((quantization, fitted)) =
-                    Equalization::fitted(&refinement.channels, bits)
+            let Refinement { channels, radii, centres, .. } = refinement;
+            let fitted = if radii.len() == node.shape.c {
+                Equalization::spanning(centres, radii, refinement.bits.map_or(8, |_| INNER_BITS))
+            } else if channels.len() == node.shape.c {
+                let bits = self.chosen_quantization(id).map_or(INNER_BITS, |chosen| chosen.bits);
+                Equalization::fitted(channels, bits)
+            } else {
+                None
+            };
+            if formats::stated(self.real, id).is_none()
+                && let Some((quantization, fitted)) = fitted
             {
                 let equalization = self.register(fitted);
                 self.equalized[id.index()] =

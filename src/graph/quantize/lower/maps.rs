@@ -6,7 +6,7 @@ use crate::graph::quantize::equalization::Equalization;
 use crate::graph::quantize::fixed_point::{
     Affine, FixedPointExpr, FixedPointWriter, Format, IntegerCode, LayerAdjustment,
 };
-use crate::graph::quantize::{Precision, QuantizeError, RangeKey, formats};
+use crate::graph::quantize::{Precision, QuantizeError, RangeKey, Refinement, formats};
 use crate::graph::{
     ChannelReduction, Expr, Graph, NodeId, Op, Operand, PoolKind, Quantization, Step,
 };
@@ -59,6 +59,29 @@ pub fn may_stay_unrounded(real: &Graph, id: NodeId) -> bool {
 
 impl Lowering<'_> {
     pub(super) fn map(&mut self, id: NodeId, expr: &Expr) -> Lowered {
+        let sources = self.sources(id, expr)?;
+        let result_format = self.map_format(id, expr, &sources);
+        self.expression(id, None, expr, &sources, result_format)
+    }
+
+    /// Computes a map a second time, into another quantization. `None` for another node, and for a map
+    /// that reads a layer's sum, which only one expression can.
+    pub(super) fn map_again(
+        &mut self,
+        id: NodeId,
+        quantization: Quantization,
+    ) -> Lowered<Option<IntTensor>> {
+        let real = self.real;
+        let Op::Map(expr) = &real[id].op else { return Ok(None) };
+        let sources = self.sources(id, expr)?;
+        if sources.iter().any(|source| matches!(source, MapOperand::Layer(_))) {
+            return Ok(None);
+        }
+        self.expression(id, Some("fine"), expr, &sources, Format::Given(quantization).into())
+            .map(Some)
+    }
+
+    fn sources(&mut self, id: NodeId, expr: &Expr) -> Lowered<Vec<MapOperand>> {
         if !has_finite_constants(expr) {
             return Err(QuantizeError::NotFinite(id));
         }
@@ -74,8 +97,7 @@ impl Lowering<'_> {
                 MapOperand::Tensor(self.own(operand)?)
             });
         }
-        let result_format = self.map_format(id, expr, &sources);
-        self.expression(id, None, expr, &sources, result_format)
+        Ok(sources)
     }
 
     /// The format of a map's result.
@@ -90,7 +112,7 @@ impl Lowering<'_> {
             && real.consumers(id).iter().all(is_sum);
         match (self.formats[id.index()], sources) {
             _ if self.is_mixed() && is_summed_product && may_stay_unrounded(real, id) => {
-                Format::Exact.into()
+                self.fine_squares(id, expr).unwrap_or(Format::Exact).into()
             }
             (None, &[MapOperand::Tensor(IntTensor { quantization, .. })])
                 if quantization.bits == 8 && formats::only_selects(real, id, quantization) =>
@@ -99,6 +121,16 @@ impl Lowering<'_> {
             }
             _ => self.result_format(id),
         }
+    }
+
+    /// The format of a product that is refined to 32 bits. Its factors have a scale for each channel,
+    /// so no one scale holds it exactly.
+    fn fine_squares(&self, id: NodeId, expr: &Expr) -> Option<Format> {
+        let is_refined = formats::refined_bits(self.options, id) == Some(32)
+            && !expr.steps.iter().any(Step::is_function);
+        let clip = self.options.ranges.clip(RangeKey::Tensor(id)).filter(|_| is_refined)?;
+        // Requantization to 32 bits keeps one of them for its rounding.
+        Some(Format::Given(Quantization::symmetric(2.0 * clip, 32)))
     }
 
     /// Requantizes `source`, which holds the value of `id`.
@@ -139,13 +171,14 @@ impl Lowering<'_> {
         let needs_32_bits = self.wide_copies.contains_key(&id)
             || formats::refined_bits(self.options, id) == Some(32)
             || matches!(format, Format::Given(Quantization { bits: 32, .. }));
-        let writer = match equalization {
+        let mut writer = match equalization {
             Some(own) => FixedPointWriter::equalizing(self.equalizations[own].clone()),
             None if needs_32_bits || sources.iter().any(MapOperand::is_equalized) => {
                 FixedPointWriter::equalizing(Equalization::neutral(self.real[id].shape.c))
             }
             None => FixedPointWriter::new(precision),
         };
+        writer.has_fine_variance = self.real.operands(id).iter().any(|&own| self.is_fine_mean(own));
         let FixedPointExpr { expr, result, quantization, adjustment } =
             writer.write(expr, values, &clips, format).ok_or(QuantizeError::Overflow(id))?;
         if expr.steps.is_empty()
@@ -158,12 +191,14 @@ impl Lowering<'_> {
 
         let adjustment =
             adjustment.unwrap_or_else(|| LayerAdjustment::unchanged(self.real[id].shape.c));
-        let sum = layer.map(|layer| self.add_layer(&layer, &adjustment));
+        let sums = layer.map(|layer| self.add_layer(&layer, &adjustment)).unwrap_or_default();
+        let mut sums = sums.into_iter();
         let node = |source: &MapOperand| match source {
             MapOperand::Tensor(tensor) => Some(tensor.node),
-            MapOperand::Layer(_) => sum,
+            MapOperand::Layer(_) => sums.next(),
         };
-        let operands: Vec<_> = sources.iter().filter_map(node).collect();
+        let mut operands: Vec<_> = sources.iter().filter_map(node).collect();
+        operands.extend(sums);
         let tensor = self.add(id, suffix, Op::Map(expr), quantization, &operands);
         Ok(self.with_bounds(IntTensor { equalization, ..tensor }, result.hull()))
     }
@@ -197,7 +232,10 @@ impl Lowering<'_> {
     ) -> Vec<Affine> {
         let origins = if expr.steps.is_empty() { vec![id] } else { self.real.operands(id) };
         let value = |(place, source): (usize, &MapOperand)| {
-            let clip = self.options.ranges.clip(RangeKey::Tensor(origins[place]));
+            // Radii have their headroom already, and a clip inside them would only cost steps.
+            let has_radii = |own: &Refinement| !own.radii.is_empty() && source.is_equalized();
+            let mut clip = self.options.ranges.clip(RangeKey::Tensor(origins[place]));
+            clip.take_if(|_| self.options.refinements.get(&origins[place]).is_some_and(has_radii));
             let value = match source {
                 MapOperand::Tensor(tensor) => {
                     let Quantization { scale, zero_point, .. } = tensor.quantization;
@@ -208,7 +246,7 @@ impl Lowering<'_> {
                         None => held,
                     }
                 }
-                MapOperand::Layer(_) => layer?.value(Operand::Input(place)),
+                MapOperand::Layer(_) => layer?.value(place, sources.len()),
             };
             Some(match (source, clip) {
                 _ if precision == Precision::Mixed => Affine { clip, ..value },

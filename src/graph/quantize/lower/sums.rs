@@ -2,12 +2,13 @@
 
 use super::maps::may_stay_unrounded;
 use super::{IntTensor, Lowered, Lowering, MapOperand};
-use crate::graph::quantize::QuantizeError;
 use crate::graph::quantize::accumulator::Accumulator;
-use crate::graph::quantize::fixed_point::{Affine, IntegerCode, LayerAdjustment};
+use crate::graph::quantize::fixed_point::{Affine, IntegerCode, LayerAdjustment, Term, TermKind};
+use crate::graph::quantize::groups::{self, Rounding, WeightGroup};
 use crate::graph::quantize::interval::Interval;
-use crate::graph::quantize::quantization::INNER_BITS;
-use crate::graph::{ChannelReduction, NodeId, Op, Operand, Quantization, Window};
+use crate::graph::quantize::quantization::{INNER_BITS, largest};
+use crate::graph::quantize::{QuantizeError, RangeKey, Refinement, formats};
+use crate::graph::{ChannelReduction, NodeId, Op, Operand, Quantization, Shape, StepOp, Window};
 
 const LARGEST_SUM: i64 = i32::MAX as i64;
 /// A tensor gives up low bits to keep a sum from overflowing, but its integers still reach this
@@ -15,17 +16,33 @@ const LARGEST_SUM: i64 = i32::MAX as i64;
 const LEAST_MAGNITUDE: i64 = 128;
 /// A mean rounds down, so its terms first get this many more bits.
 const MEAN_FRACTION_BITS: u32 = 14;
+/// A refined mean gains at most this many low bits, as long as its range stays below the next.
+const FINE_MEAN_BITS: u32 = 12;
+const FINE_MEAN_TOP: i64 = 1 << 30;
 
 /// A layer that is not in the graph yet: its weights are measured, and its input is ready.
 pub struct PendingLayer {
     id: NodeId,
-    accumulator: Accumulator,
+    /// One, unless its weights have a scale for each group of rows.
+    groups: Vec<WeightGroup>,
     pub input: IntTensor,
 }
 
 impl PendingLayer {
-    pub fn value(&self, operand: Operand) -> Affine {
-        self.accumulator.value(operand, self.input.quantization, self.input.bounds)
+    /// In terms of its groups' sums. The first is the operand at `place`, and the others are those
+    /// from `further` on.
+    pub fn value(&self, place: usize, further: usize) -> Affine {
+        let of_group = |group: &WeightGroup, place: usize| {
+            let IntTensor { quantization, bounds, .. } = self.input;
+            group.accumulator.value(Operand::Input(place), quantization, bounds)
+        };
+        let mut value = of_group(&self.groups[0], place);
+        for (group, place) in self.groups[1..].iter().zip(further..) {
+            // Only the first group's bias takes on the requantization's constant.
+            let terms = of_group(group, place).terms.into_iter();
+            value.terms.extend(terms.map(|term| Term { kind: TermKind::Plain, ..term }));
+        }
+        value
     }
 }
 
@@ -45,12 +62,15 @@ impl Lowering<'_> {
         };
         let pinned = self.options.layer_bits.get(&self.real[id].name).copied();
         let bits = pinned.unwrap_or(self.options.weight_bits);
-        let accumulator =
-            Accumulator::new(layer, inputs, outputs, bits).ok_or(QuantizeError::NotFinite(id))?;
-        if !accumulator.is_exact {
+        let variances = self.input_variances(operand, equalized);
+        let rounding = Rounding { bits, rows: self.options.weight_group, variances: &variances };
+        let groups = groups::split(layer, [inputs, outputs], rounding)
+            .ok_or(QuantizeError::NotFinite(id))?;
+        let accumulators = || groups.iter().map(|group| &group.accumulator);
+        if accumulators().any(|own| !own.is_exact) {
             self.rounded_layers.push(self.real[id].name.clone());
         }
-        let limit = accumulator.largest_input();
+        let limit = accumulators().map(Accumulator::largest_input).fold(i64::MAX, i64::min);
         let input = match equalized {
             Some(own) if own.quantization.bits == 8 => own,
             Some(own) => self.centred_from(operand, own, limit)?,
@@ -59,7 +79,21 @@ impl Lowering<'_> {
                 None => self.centred(operand, limit)?,
             },
         };
-        Ok(PendingLayer { id, accumulator, input })
+        Ok(PendingLayer { id, groups, input })
+    }
+
+    /// Those of a node's channels as crossbars read them, as shares of the largest. Empty unless
+    /// calibration has kept them.
+    fn input_variances(&self, id: NodeId, equalized: Option<IntTensor>) -> Vec<f32> {
+        let Some(Refinement { deviations, .. }) = self.options.refinements.get(&id) else {
+            return Vec::new();
+        };
+        let mut held = Vec::from_iter(deviations.iter().copied().map(f64::from));
+        if let Some(own) = equalized.and_then(|input| self.equalization(input)) {
+            held.iter_mut().zip(&own.gains).for_each(|(deviation, gain)| *deviation *= gain);
+        }
+        let top = largest(&held).max(f64::MIN_POSITIVE);
+        held.iter().map(|deviation| (deviation / top).powi(2) as f32).collect()
     }
 
     /// The 8-bit quantization in which crossbars read a node. `None` if they read 16 bits.
@@ -72,14 +106,31 @@ impl Lowering<'_> {
         Ok(self.chosen_quantization(id).filter(|chosen| chosen.bits == 8))
     }
 
+    /// Gives the sum of each group.
     pub(super) fn add_layer(
         &mut self,
         layer: &PendingLayer,
         adjustment: &LayerAdjustment,
-    ) -> NodeId {
-        let IntTensor { node, quantization, .. } = layer.input;
-        let op = Op::Linear(layer.accumulator.integer_layer(adjustment, quantization));
-        self.add(layer.id, None, op, Quantization { bits: 32, ..quantization }, &[node]).node
+    ) -> Vec<NodeId> {
+        let &PendingLayer { id, ref groups, input } = layer;
+        let quantization = input.quantization;
+        let unchanged = LayerAdjustment::unchanged(self.real[id].shape.c);
+        let add_group = |(nth, group): (usize, &WeightGroup)| {
+            let mut rows = input.node;
+            if groups.len() > 1 {
+                let slice = Op::Concat(vec![group.channels.clone()]);
+                let suffix = format!("rows{nth}");
+                rows = self.add(id, Some(&suffix), slice, quantization, &[input.node]).node;
+                self.graph[rows].shape =
+                    Shape { c: group.channels.len(), ..self.graph[input.node].shape };
+            }
+            let adjustment = if nth == 0 { adjustment } else { &unchanged };
+            let op = Op::Linear(group.accumulator.integer_layer(adjustment, quantization));
+            let suffix = (nth > 0).then(|| format!("group{nth}"));
+            let sum = Quantization { bits: 32, ..quantization };
+            self.add(id, suffix.as_deref(), op, sum, &[rows]).node
+        };
+        groups.iter().enumerate().map(add_group).collect()
     }
 
     /// A node in at least 16 bits with no zero point, and with a scale so coarse that its integers
@@ -128,7 +179,51 @@ impl Lowering<'_> {
             if input.quantization.bits == 32 { 0 } else { MEAN_FRACTION_BITS.min(spare_bits) };
         let terms = self.widened(id, input, gain, 32);
         let mean = self.add(id, None, self.real[id].op.clone(), terms.quantization, &[terms.node]);
-        self.kept_or_rounded(id, IntTensor { bounds: terms.bounds, ..mean })
+        let mean = IntTensor { bounds: terms.bounds, ..mean };
+        let finer = self.finer_mean(id, mean)?;
+        self.kept_or_rounded(id, finer.unwrap_or(mean))
+    }
+
+    pub(super) fn is_fine_mean(&self, id: NodeId) -> bool {
+        matches!(self.real[id].op, Op::ReduceChannels(ChannelReduction::Mean))
+            && formats::refined_bits(self.options, id) == Some(32)
+    }
+
+    /// A mean of squares that is refined to 32 bits. `None` for any other.
+    ///
+    /// A scale that holds the square of a massive activation leaves a usual token's variance only a few
+    /// steps. So the mean is also taken of squares in a finer scale, in which massive ones saturate.
+    /// Neither mean is too large, and one of them is right, so the result is the larger.
+    fn finer_mean(&mut self, id: NodeId, coarse: IntTensor) -> Lowered<Option<IntTensor>> {
+        let is_refined = self.is_fine_mean(id);
+        let Some(clip) = self.options.ranges.clip(RangeKey::Tensor(id)).filter(|_| is_refined)
+        else {
+            return Ok(None);
+        };
+        let steps = 2.0 * clip / f64::from(coarse.quantization.scale);
+        let gain =
+            1i64 << ((FINE_MEAN_TOP as f64 / steps).max(1.0) as u64).ilog2().min(FINE_MEAN_BITS);
+        let quantization =
+            Quantization { scale: coarse.quantization.scale / gain as f32, ..coarse.quantization };
+        let Some(terms) = self.map_again(self.real.operands(id)[0], quantization)? else {
+            return Ok(None);
+        };
+        let fine =
+            self.add(id, Some("fine"), self.real[id].op.clone(), quantization, &[terms.node]);
+
+        let shape = self.real[id].shape;
+        let mut code = IntegerCode::default();
+        let held = code.clamp(
+            coarse.operand(0, shape),
+            Interval { min: 0, max: FINE_MEAN_TOP / gain },
+            32,
+        );
+        let raised = code.scale(held, gain, 32);
+        let fine_mean = IntTensor { bounds: terms.bounds, ..fine }.operand(1, shape);
+        let bounds = code.binary(StepOp::Max, &raised, &fine_mean, 32).hull();
+        let operands = [coarse.node, fine.node];
+        let larger = self.add(id, Some("larger"), Op::Map(code.expr), quantization, &operands);
+        Ok(Some(IntTensor { bounds, ..larger }))
     }
 
     /// The operand of `id` in `bits` bits, without its zero point, and with `gain` more low bits.
