@@ -88,7 +88,7 @@ pub use pimc_target::{
 pub use report::Report;
 pub use report::diff::Diff;
 pub use report::timing::TimeReport;
-pub use runner::Accuracy;
+pub use runner::{Accuracy, Metric};
 pub use spatial::policy::{self, MappingPolicy};
 pub use study::{check, sweep};
 pub use verify::{

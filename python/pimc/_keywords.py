@@ -19,6 +19,7 @@ class Reading(TypedDict, total=False):
     random_weights: bool | int | None
     numerics: Literal["ideal", "int8"] | None
     calibrate: Arrays | None
+    weight_group: int | None
 
 
 class Loading(Reading, total=False):
@@ -58,6 +59,7 @@ class Comparison(Samples, total=False):
 
 class Scoring(TypedDict, total=False):
     labels: Arrays | None
+    metric: Literal["top1", "top5", "snr", "perplexity"] | None
     device: Json | None
     trials: int | None
 
@@ -89,6 +91,7 @@ class Run(Scoring, total=False):
     output: File | None
     dump_tensor: str | Iterable[str] | None
     exact: bool | None
+    tokenizer: File | None
     seed: int | None
     min_snr: float | None
     state: Arrays | None

@@ -41,7 +41,7 @@ class Outputs(_Printed, dict[str, NDArray[Any]]):
     """The arrays that a run gives, by name."""
 
     accuracy: dict[str, Any] | None
-    """With `labels`: top-1 accuracy from 0 to 1, as `mean`, and that of each trial."""
+    """With `labels` or `metric`: its value as `mean`, and that of each trial."""
     state: dict[str, NDArray[Any]] | None
     """With `save_state`: what the last step leaves, for the `state` of a later run."""
 

@@ -1,16 +1,21 @@
 //! Executing a bundle on samples, and measuring its accuracy.
 
 use super::Bundle;
-use crate::runner::{Accuracy, Labels, Padding, Runner, SampleResult, SequenceState};
+use crate::runner::{Accuracy, Metric, Padding, Runner, SampleResult, Scorer, SequenceState};
+use crate::tokens::{self, Prompt};
 use pimc_base::fidelity::DEFAULT_MIN_SNR_DB;
 use pimc_base::npy::{self, ArraySource};
 use pimc_base::tensor::Arrays;
-use pimc_base::{Error, Monitor, Result};
+use pimc_base::{Error, MemoryFiles, Monitor, Result, usage};
 use pimc_bundle::{DebugInfo, Probe};
 use pimc_sim::{Arithmetic, Device, Draw, Run};
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 
 const IDLE_TRIALS: &str = "the crossbars have no random faults, so all trials are the same";
+const NO_NOISE: &str = "the products are exact, so a ratio against exact products shows no noise; \
+    give the model's own outputs as --labels";
+const NO_LABELS: &str = "perplexity takes no --labels, since the text has the right tokens";
 
 /// How to run a bundle. Start from [`RunOptions::default`] and set fields.
 #[derive(Debug, Clone)]
@@ -24,8 +29,13 @@ pub struct RunOptions {
     pub seed: u64,
     /// Intermediate tensors to add to the outputs, by their own names or by those of their layers.
     pub tensors: Vec<String>,
-    /// The right class for each prediction, for [`RunResult::accuracy`].
+    /// The right class for each prediction, for [`RunResult::accuracy`]. For [`Metric::Snr`], the
+    /// values that the first output should have.
     pub labels: Option<ArraySource>,
+    /// What that measures. Without one, it is top-1 accuracy if there are labels.
+    pub metric: Option<Metric>,
+    /// For a text: a `tokenizer.json`, or its folder. Without it, the bundle's folder or its parent.
+    pub tokenizer: Option<PathBuf>,
     /// Samples are refused if the bundle's `int8` inputs leave them a lower signal-to-noise ratio.
     pub min_snr_db: f64,
     /// For a bundle with state: what the first step starts from, in place of zeros.
@@ -58,7 +68,7 @@ pub struct RunResult {
     /// The model's outputs, less those that become its state, and [`RunOptions::tensors`]. Samples
     /// lie along the same axis as they did in the inputs.
     pub outputs: Arrays,
-    /// With [`RunOptions::labels`].
+    /// With [`RunOptions::labels`] or [`RunOptions::metric`].
     pub accuracy: Option<Accuracy>,
     /// With [`RunOptions::save_state`]: what the last step leaves, for a later run to start from.
     pub state: Option<Arrays>,
@@ -68,6 +78,10 @@ pub struct RunResult {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct AccuracyOptions {
+    /// What to measure.
+    pub metric: Metric,
+    /// As [`RunOptions::tokenizer`].
+    pub tokenizer: Option<PathBuf>,
     /// Cells, converters and faults in place of the chip's own.
     pub device: Option<Device>,
     /// How many differently faulty chips to average over. One will do for a chip without faults.
@@ -86,6 +100,8 @@ impl Default for RunOptions {
             seed: 0,
             tensors: Vec::new(),
             labels: None,
+            metric: None,
+            tokenizer: None,
             min_snr_db: DEFAULT_MIN_SNR_DB,
             state: None,
             save_state: false,
@@ -97,7 +113,14 @@ impl Default for RunOptions {
 
 impl Default for AccuracyOptions {
     fn default() -> Self {
-        Self { device: None, trials: NonZeroUsize::MIN, seed: 0, monitor: Monitor::default() }
+        Self {
+            metric: Metric::Top1,
+            tokenizer: None,
+            device: None,
+            trials: NonZeroUsize::MIN,
+            seed: 0,
+            monitor: Monitor::default(),
+        }
     }
 }
 
@@ -105,6 +128,8 @@ impl Bundle {
     /// Executes the bundle's programs on `inputs`, which has an array for each input of the model.
     ///
     /// An extra leading axis holds several samples or, for a bundle with state, consecutive steps.
+    /// For [`Metric::Perplexity`], `inputs` is a row of token ids or a `.txt` file, and no outputs are
+    /// kept.
     pub fn run(&self, inputs: impl Into<ArraySource>, options: &RunOptions) -> Result<RunResult> {
         let inputs = inputs.into();
         let monitor = &options.monitor;
@@ -116,8 +141,19 @@ impl Bundle {
             return Err(Error::Usage("--min-snr must be a number of decibels".into()));
         }
         let runner = trials.open(self)?;
-        if options.labels.is_some() && !matches!(options.crossbars, CrossbarModel::Exact) {
+        let metric = options.metric.or(options.labels.as_ref().map(|_| Metric::Top1));
+        if metric.is_some() && !matches!(options.crossbars, CrossbarModel::Exact) {
             runner.require_converters_count()?;
+        }
+        if metric == Some(Metric::Perplexity) {
+            options.require_text_alone()?;
+            let tokens = self.read_tokens(&inputs, options.tokenizer.as_deref())?;
+            let arithmetic = trials.arithmetic(&runner, &options.crossbars)?;
+            let accuracy = Some(trials.perplexity(runner, &tokens, arithmetic.as_ref())?);
+            return Ok(RunResult { outputs: Arrays::new(), accuracy, state: None });
+        }
+        if options.tokenizer.is_some() || as_text(&inputs).is_some() {
+            usage!("a text and --tokenizer are for --metric perplexity");
         }
         if options.state.is_some() || options.save_state {
             runner.require_state()?;
@@ -137,8 +173,12 @@ impl Bundle {
         monitor.notices(runner.check_ranges(&inputs, &samples, options.min_snr_db)?);
         monitor.notices(mask_notice);
         samples.start_from(&start.arrays);
-        let labels = options.labels.as_ref().map(Labels::read).transpose()?;
+        let scorer = |metric| Scorer::new(metric, options.labels.as_ref(), &runner, &samples);
+        let scorer = metric.map(scorer).transpose()?;
         let arithmetic = trials.arithmetic(&runner, &options.crossbars)?;
+        if metric == Some(Metric::Snr) && options.labels.is_none() && arithmetic.is_none() {
+            monitor.notice(NO_NOISE);
+        }
         let probes = find_probes(&runner, &options.tensors)?;
 
         let mut outputs = Vec::new();
@@ -147,8 +187,8 @@ impl Bundle {
         trials.for_each(|draw| {
             let run = Run { probes: &probes, arithmetic: arithmetic.as_ref(), draw, earlier: 0 };
             let mut results = runner.execute(&samples, run)?;
-            if let Some(labels) = &labels {
-                scores.push(labels.score(&results, &runner)?);
+            if let Some(scorer) = &scorer {
+                scores.push(scorer.score(&results, &runner)?);
             }
             if options.save_state {
                 let steps = results.len();
@@ -162,30 +202,36 @@ impl Bundle {
         if outputs.is_empty() && !options.save_state {
             monitor.notice("every output of the model is state, which only --save-state saves");
         }
-        let accuracy = labels.map(|labels| Accuracy::new(scores, &labels));
+        let accuracy = metric.map(|metric| Accuracy::new(metric, &scores));
         Ok(RunResult { outputs, accuracy, state })
     }
 
-    /// Top-1 accuracy on `inputs`, where `labels` has the right class for each prediction.
-    ///
-    /// This is for comparing chips. Unlike [`Self::run`], it keeps no outputs, and takes any
-    /// samples and any seed. Both refuse a bundle with nominal ranges, and an accuracy under ideal
-    /// numerics on a physical chip.
+    /// The [`Self::score`] of `inputs`, where `labels` has the right class for each prediction.
     pub fn accuracy(
         &self,
         inputs: impl Into<ArraySource>,
         labels: impl Into<ArraySource>,
         options: &AccuracyOptions,
     ) -> Result<Accuracy> {
+        self.score(inputs, Some(&labels.into()), options)
+    }
+
+    /// The value of a metric on `inputs`. They and the `labels` are as for [`Self::run`].
+    ///
+    /// This is for comparing chips. Unlike [`Self::run`], it keeps no outputs, and takes any
+    /// samples and any seed. Both refuse a bundle with nominal ranges, and a score under ideal
+    /// numerics on a physical chip.
+    pub fn score(
+        &self,
+        inputs: impl Into<ArraySource>,
+        labels: Option<&ArraySource>,
+        options: &AccuracyOptions,
+    ) -> Result<Accuracy> {
         let inputs = inputs.into();
-        let monitor = &options.monitor;
+        let &AccuracyOptions { metric, ref monitor, .. } = options;
         let mut trials = Trials { count: options.trials.get(), seed: options.seed, monitor };
         let runner = trials.open(self)?;
         runner.require_converters_count()?;
-        let samples = runner.prepare(runner.read_samples(&inputs)?.samples)?;
-        // The accuracy is true however poor it is, but a mismatch of scales would explain it.
-        monitor.notices(runner.check_ranges(&inputs, &samples, f64::NEG_INFINITY)?);
-        let labels = Labels::read(&labels.into())?;
         let mut notices = Vec::new();
         let arithmetic = runner.arithmetic(options.device.as_ref(), &mut notices)?;
         monitor.notices(notices);
@@ -193,13 +239,61 @@ impl Bundle {
             monitor.notice(IDLE_TRIALS);
             trials.count = 1;
         }
+        match (metric, labels) {
+            (Metric::Perplexity, Some(_)) => usage!("{NO_LABELS}"),
+            (Metric::Perplexity, None) => {
+                let tokens = self.read_tokens(&inputs, options.tokenizer.as_deref())?;
+                return trials.perplexity(runner, &tokens, arithmetic.as_ref());
+            }
+            (Metric::Snr, None) if arithmetic.is_none() => monitor.notice(NO_NOISE),
+            _ => {}
+        }
+        let samples = runner.prepare(runner.read_samples(&inputs)?.samples)?;
+        // The score is true however poor it is, but a mismatch of scales would explain it.
+        monitor.notices(runner.check_ranges(&inputs, &samples, f64::NEG_INFINITY)?);
+        let scorer = Scorer::new(metric, labels, &runner, &samples)?;
         let mut scores = Vec::new();
         trials.for_each(|draw| {
             let run = Run { arithmetic: arithmetic.as_ref(), draw, ..Run::default() };
-            scores.push(labels.score(&runner.execute(&samples, run)?, &runner)?);
+            scores.push(scorer.score(&runner.execute(&samples, run)?, &runner)?);
             Ok(())
         })?;
-        Ok(Accuracy::new(scores, &labels))
+        Ok(Accuracy::new(metric, &scores))
+    }
+
+    /// A row of token ids, or those of a text.
+    fn read_tokens(&self, source: &ArraySource, tokenizer: Option<&Path>) -> Result<Vec<i64>> {
+        let Some(text) = as_text(source) else { return Ok(Prompt::read(source)?.tokens) };
+        let parent = self.dir.join("..");
+        let places = tokenizer.map_or(vec![&*self.dir, &*parent], |given| vec![given]);
+        tokens::read_text(text, &places, &MemoryFiles::default())
+    }
+}
+
+fn as_text(source: &ArraySource) -> Option<&Path> {
+    match source {
+        ArraySource::File(path) if tokens::is_text(path) => Some(path),
+        _ => None,
+    }
+}
+
+impl RunOptions {
+    /// Refuses what perplexity would ignore.
+    fn require_text_alone(&self) -> Result<()> {
+        if self.labels.is_some() {
+            usage!("{NO_LABELS}");
+        }
+        if self.state.is_some()
+            || self.save_state
+            || self.sliding_window
+            || !self.tensors.is_empty()
+        {
+            usage!(
+                "perplexity starts each window from an empty cache, and keeps no tensors; leave out \
+                 --state, --save-state, --sliding-window and --dump-tensor"
+            );
+        }
+        Ok(())
     }
 }
 
@@ -211,10 +305,8 @@ pub(super) struct Trials<'a> {
 }
 
 impl Trials<'_> {
-    /// Progress counts trials if there are several, and otherwise what the runner counts.
     fn open(&self, bundle: &Bundle) -> Result<Runner> {
-        let monitor = if self.count > 1 { &self.monitor.silenced() } else { self.monitor };
-        let runner = Runner::open(&bundle.dir, monitor)?;
+        let runner = Runner::open(&bundle.dir, &self.inner_monitor())?;
         runner.require_real_ranges()?;
         Ok(runner)
     }
@@ -241,6 +333,29 @@ impl Trials<'_> {
             self.monitor.notice(IDLE_TRIALS);
         }
         Ok(arithmetic)
+    }
+
+    fn perplexity(
+        &self,
+        runner: Runner,
+        tokens: &[i64],
+        arithmetic: Option<&Arithmetic>,
+    ) -> Result<Accuracy> {
+        // A text takes many executions, so it is counted in tokens, and not in their steps.
+        let runner = runner.silenced();
+        let monitor = self.inner_monitor();
+        let mut scores = Vec::new();
+        self.for_each(|draw| {
+            let run = Run { arithmetic, draw, ..Run::default() };
+            scores.push(runner.perplexity(tokens, run, &monitor)?);
+            Ok(())
+        })?;
+        Ok(Accuracy::new(Metric::Perplexity, &scores))
+    }
+
+    /// Progress counts trials if there are several, and otherwise what happens inside one.
+    fn inner_monitor(&self) -> Monitor {
+        if self.count > 1 { self.monitor.silenced() } else { self.monitor.clone() }
     }
 
     fn for_each(&self, mut run: impl FnMut(Draw) -> Result<()>) -> Result<()> {

@@ -104,7 +104,10 @@ impl Serialize for Answer {
             Self::Verification(verification) => verification.serialize(to),
             Self::Run(RunResult { outputs, accuracy, .. }) => {
                 let shapes = outputs.iter().map(|(name, array)| (name, &array.shape));
-                json!({ "shapes": BTreeMap::from_iter(shapes), "accuracy": accuracy }).serialize(to)
+                let shapes = BTreeMap::from_iter(shapes);
+                let (metric, value) = accuracy.as_ref().map(|own| (own.metric, own.mean)).unzip();
+                json!({ "shapes": shapes, "accuracy": accuracy, "metric": metric, "value": value })
+                    .serialize(to)
             }
             Self::Generation { tokens, .. } => json!({ "tokens": tokens }).serialize(to),
             Self::Time { report, .. } => report.serialize(to),

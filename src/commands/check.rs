@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", default_value = "0", requires = "baseline")]
     #[arg(value_parser = values::percent)]
     max_regression: f64,
-    /// How many percentage points below the baseline an accuracy may fall
+    /// How many percentage points below the baseline an accuracy may fall, or percent a perplexity rise
     #[arg(long, value_name = "POINTS", default_value = "0", requires = "baseline")]
     #[arg(value_parser = values::percent)]
     max_accuracy_drop: f64,

@@ -113,12 +113,12 @@ impl<'a> Decoder<'a> {
     }
 }
 
-fn scores(mut outputs: Arrays) -> Result<Array> {
+pub(super) fn scores(mut outputs: Arrays) -> Result<Array> {
     let names = Vec::from_iter(outputs.keys().cloned());
     let name = if let [only] = &names[..] { only } else { LOGITS };
     outputs.remove(name).ok_or_else(|| {
         Error::Usage(format!(
-            "--generate needs one output, or one named {LOGITS}, but the model has {names:?}"
+            "a language model needs one output, or one named {LOGITS}, but the model has {names:?}"
         ))
     })
 }

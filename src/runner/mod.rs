@@ -11,7 +11,7 @@
 //! | `state`, `padding` | The state between steps, and how it is read from a prefill's outputs |
 //! | `decoder` | Greedy generation of tokens |
 //! | `infer_decoding` | Finds the inputs' roles for a bundle whose manifest lacks them |
-//! | `accuracy` | Top-1 accuracy against labels |
+//! | `accuracy` | Accuracy against labels, signal-to-noise ratio and perplexity |
 
 mod accuracy;
 mod decoder;
@@ -24,7 +24,7 @@ mod segments;
 mod state;
 mod steps;
 
-pub use accuracy::{Accuracy, Labels};
+pub use accuracy::{Accuracy, Metric, Scorer};
 pub use decoder::Decoder;
 pub use state::{Padding, SequenceState};
 
@@ -90,6 +90,11 @@ impl Runner {
         let host_reads_state = host_before.iter().flat_map(HostModel::inputs).any(is_state);
         let dir = dir.to_owned();
         Ok(Self { dir, host_before, chip, host_after, host_reads_state, monitor: monitor.clone() })
+    }
+
+    /// One that can still be cancelled, but tells of no steps.
+    pub fn silenced(self) -> Self {
+        Self { monitor: self.monitor.silenced(), ..self }
     }
 
     pub fn manifest(&self) -> &Manifest {

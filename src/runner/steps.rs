@@ -12,10 +12,16 @@ use std::collections::BTreeMap;
 
 /// Steps overlap as far as the programs let them, and all their ports are held meanwhile.
 const STEPS_AT_ONCE: usize = 8;
+/// Each execution programs the cells anew, which takes as long as many steps.
+const ANALOG_STEPS_AT_ONCE: usize = 64;
 
 impl Runner {
     pub(super) fn execute_steps(&self, steps: &[Arrays], run: Run) -> Result<Vec<SampleResult>> {
-        let at_once = if self.manifest().carried.is_empty() { STEPS_AT_ONCE } else { 1 };
+        let at_once = match run.arithmetic {
+            _ if !self.manifest().carried.is_empty() => 1,
+            Some(_) => ANALOG_STEPS_AT_ONCE,
+            None => STEPS_AT_ONCE,
+        };
         let mut state = self.first_state(steps.first());
         let mut results = Vec::new();
         for group in steps.chunks(at_once) {
@@ -33,6 +39,22 @@ impl Runner {
         }
         if let Some(last) = results.last_mut() {
             last.state = state;
+        }
+        Ok(results)
+    }
+
+    /// Whether no state stays on the chip, so that steps of different sequences can run together.
+    pub(super) fn carries_all_state(&self) -> bool {
+        self.pairs().len() == self.manifest().carried.len()
+    }
+
+    /// One step of each of several sequences, in one execution. Each brings its state, and gets the next.
+    pub(super) fn step_each(&self, mut steps: Vec<Arrays>, run: Run) -> Result<Vec<SampleResult>> {
+        debug_assert!(self.carries_all_state(), "the chip holds the state of only one sequence");
+        steps.iter_mut().try_for_each(|step| self.run_host_before(step))?;
+        let mut results = self.execute_together(&steps, run, &self.monitor)?;
+        for result in &mut results {
+            result.state = self.take_state(result)?;
         }
         Ok(results)
     }

@@ -6,6 +6,8 @@ use crate::bundle::{AccuracyOptions, Bundle};
 use crate::compile::{Compiled, NO_ROOM_FOR_DRAFT, WriteOptions, compile, standing_notices};
 use crate::files::{Inbox, Input, Snapshot};
 use crate::frontend::{LoadOptions, Model};
+use crate::runner::Accuracy;
+use crate::tokens;
 use crate::verify::VerifyOptions;
 use pimc_base::error::catch_panic;
 use pimc_base::temporary::Temporary;
@@ -132,6 +134,7 @@ impl Evaluator {
         job.snapshot.require_unchanged()?;
         let chip = job.chip.build_from(&job.snapshot)?;
         let mut resolved = job.settings.resolve(&job.snapshot)?;
+        resolved.settings.load.tokenizer = Some(tokens::folder_of(&job.model).into());
         resolved.settings.load.monitor = monitor.clone();
         resolved.settings.options.monitor = monitor.clone();
         let Settings { load, options, verify, accuracy, min_snr_db, .. } = &resolved.settings;
@@ -164,12 +167,14 @@ impl Evaluator {
         let accuracy = write(compiled, &dir, monitor)
             .and_then(|bundle| execute(&bundle, model, &resolved, &collector));
         outcome.notices.extend(notices.try_iter());
-        outcome.accuracy = accuracy.map_err(|error| match &error {
+        let score = accuracy.map_err(|error| match &error {
             Error::Invalid(cause) if cause.starts_with(&*dir.to_string_lossy()) => {
                 no_room_for_bundle(error)
             }
             _ => error.into(),
         })?;
+        outcome.accuracy = score.as_ref().and_then(|own| own.metric.ranks().and(Some(own.mean)));
+        (outcome.metric, outcome.value) = score.map(|own| (own.metric, own.mean)).unzip();
         Ok(())
     }
 
@@ -193,13 +198,13 @@ fn write(compiled: Compiled, dir: &Path, monitor: &Monitor) -> Result<Bundle> {
     compiled.write_with(dir, &WriteOptions { monitor: monitor.clone(), ..WriteOptions::default() })
 }
 
-/// Verifies and scores the bundle, as far as was asked. Gives the accuracy.
+/// Verifies and scores the bundle, as far as was asked. Gives the score.
 fn execute(
     bundle: &Bundle,
     model: &Model,
     Resolved { settings, device }: &Resolved,
     monitor: &Monitor,
-) -> Result<Option<f64>> {
+) -> Result<Option<Accuracy>> {
     if let Some(comparison) = &settings.verify {
         let options = VerifyOptions {
             tolerance: comparison.tolerance,
@@ -212,12 +217,14 @@ fn execute(
     }
     let Some(test) = &settings.accuracy else { return Ok(None) };
     let options = AccuracyOptions {
+        metric: test.metric,
+        tokenizer: settings.load.tokenizer.clone(),
         device: *device,
         trials: test.trials,
         seed: test.seed,
         monitor: monitor.clone(),
     };
-    Ok(Some(bundle.accuracy(&test.samples, &test.labels, &options)?.mean))
+    bundle.score(&test.samples, test.labels.as_ref().map(Into::into).as_ref(), &options).map(Some)
 }
 
 fn no_room_for_bundle(cause: Error) -> Failure {

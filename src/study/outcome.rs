@@ -4,6 +4,7 @@ use crate::report::efficiency::Efficiency;
 use crate::report::fidelity::Ranges;
 use crate::report::summary::largest_bound;
 use crate::report::{Metrics, Report};
+use crate::runner::Metric;
 use pimc_base::{Error, Result};
 use pimc_bundle::{Numerics, OutputFidelity};
 use serde::{Deserialize, Serialize};
@@ -26,8 +27,14 @@ pub struct Outcome {
     pub chip_cores: Option<usize>,
     /// The area of all its chips, if they give areas.
     pub area_mm2: Option<f64>,
-    /// Top-1 accuracy from 0 to 1, if that was asked for.
+    /// Top-1 or top-5 accuracy from 0 to 1, if that was asked for.
     pub accuracy: Option<f64>,
+    /// What was measured on the samples, if anything was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metric: Option<Metric>,
+    /// Its value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<f64>,
     /// If an output's fidelity is below the floor, the sentence that says so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub below_floor: Option<String>,

@@ -3,6 +3,7 @@
 use crate::files::{Input, Snapshot};
 use crate::frontend::LoadOptions;
 use crate::options::Options;
+use crate::runner::Metric;
 use pimc_base::{Error, Result, os_path, usage};
 use pimc_sim::Device;
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,7 @@ pub struct Settings {
     pub mapping_file: Option<PathBuf>,
     /// Execute what was compiled, and compare it with the model.
     pub verify: Option<Comparison>,
-    /// Execute what was compiled, and measure its top-1 accuracy.
+    /// Execute what was compiled, and score its results.
     pub accuracy: Option<AccuracyTest>,
     /// The floor under each output's fidelity, in place of the default. A check fails a model that
     /// is below it, and a sweep keeps such a point off its front.
@@ -52,16 +53,20 @@ pub struct Comparison {
     pub samples: Option<PathBuf>,
 }
 
-/// Labelled samples, and the faults under which a job classifies them.
+/// Samples, and the faults under which a job scores its results on them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct AccuracyTest {
-    /// An `.npy` or `.npz` file of inputs.
+    /// What to measure.
+    #[serde(default)]
+    pub metric: Metric,
+    /// An `.npy` or `.npz` file of inputs. For perplexity it has token ids, or is a `.txt` file for the
+    /// tokenizer beside the model.
     #[serde(with = "os_path")]
     pub samples: PathBuf,
-    /// The file of their classes.
-    #[serde(with = "os_path")]
-    pub labels: PathBuf,
+    /// The file of their classes, or for a ratio that of their outputs.
+    #[serde(with = "os_path::optional")]
+    pub labels: Option<PathBuf>,
     /// A device file: cells, converters and faults to use in place of the chip's own.
     #[serde(with = "os_path::optional")]
     pub device: Option<PathBuf>,
@@ -72,11 +77,17 @@ pub struct AccuracyTest {
 }
 
 impl AccuracyTest {
-    /// One trial, on the chip's own devices.
+    /// Top-1 accuracy in one trial, on the chip's own devices.
     pub fn new(samples: impl Into<PathBuf>, labels: impl Into<PathBuf>) -> Self {
+        Self { labels: Some(labels.into()), ..Self::of_metric(Metric::Top1, samples) }
+    }
+
+    /// The same for a metric that needs no labels.
+    pub fn of_metric(metric: Metric, samples: impl Into<PathBuf>) -> Self {
         Self {
+            metric,
             samples: samples.into(),
-            labels: labels.into(),
+            labels: None,
             device: None,
             trials: NonZeroUsize::MIN,
             seed: 0,
@@ -137,7 +148,8 @@ impl Settings {
             paths.extend(&mut comparison.samples);
         }
         if let Some(test) = &mut self.accuracy {
-            paths.extend([&mut test.samples, &mut test.labels]);
+            paths.push(&mut test.samples);
+            paths.extend(&mut test.labels);
             paths.extend(&mut test.device);
         }
         paths.extend(&mut self.load.calibration);

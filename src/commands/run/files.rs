@@ -3,7 +3,7 @@
 use super::{Args, StateFlags};
 use crate::commands::{Caller, deliver};
 use crate::files::{Input, Kind, Output};
-use crate::{Arrays, Error, Result};
+use crate::{Arrays, Error, Metric, Result};
 use pimc_base::npy;
 use std::path::Path;
 
@@ -13,6 +13,9 @@ const SAVE_STATE: &str = "--save-state";
 pub fn check_outputs(args: &Args, caller: &Caller) -> Result<()> {
     let StateFlags { state, save_state, .. } = &args.steps;
     let save_state = caller.on_disk(save_state.as_deref());
+    if args.metric == Some(Metric::Perplexity) && args.output.is_some() {
+        return Err(Error::Usage("perplexity keeps no outputs; leave out -o".into()));
+    }
     args.output.as_deref().map(Format::of).transpose()?;
     let output = Output::if_asked("-o", args.output.as_deref(), Kind::Arrays);
     if let Some(path) = save_state {

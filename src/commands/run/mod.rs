@@ -4,8 +4,8 @@ mod files;
 
 use super::{Answer, Caller, deliver};
 use crate::{
-    Array, Bundle, CrossbarModel, GenerateError, GenerateOptions, Generation, Result, RunOptions,
-    RunResult,
+    Array, Bundle, CrossbarModel, GenerateError, GenerateOptions, Generation, Metric, Result,
+    RunOptions, RunResult,
 };
 use files::save;
 use pimc_base::text::table;
@@ -18,6 +18,7 @@ Examples:
   pimc run model.pimc --input x.npy -o y.npz
   pimc run model.pimc --input x.npy -o y.npz --dump-tensor relu3
   pimc run int8.pimc --input x.npy --labels classes.npy --device rram.json --trials 10
+  pimc run decode.pimc --input text.txt --metric perplexity --tokenizer smollm2
   pimc run stream.pimc --input frames.npy -o y.npz --save-state last.npz
   pimc run decode.pimc --prompt 464,3290,318 --generate 32
   pimc run decode.pimc --state prefill.npz --generate 32")]
@@ -33,9 +34,16 @@ pub struct Args {
     /// Also collect an intermediate tensor, or the result of a layer
     #[arg(long, value_name = "NAME")]
     dump_tensor: Vec<String>,
-    /// The right class for each sample, to print top-1 accuracy
+    /// The right class for each sample, to print an accuracy; or for snr, the right outputs
     #[arg(long, value_name = "FILE.npy")]
     labels: Option<PathBuf>,
+    /// What to measure; for perplexity, --input is token ids or a .txt [default: top1, with --labels]
+    #[arg(long, value_enum, hide_possible_values = true, value_name = "top1|top5|snr|perplexity")]
+    #[arg(conflicts_with_all = ["generate", "prompt"])]
+    metric: Option<Metric>,
+    /// The tokenizer.json for a text [default: in the bundle's folder, or in its parent]
+    #[arg(long, value_name = "FILE|FOLDER", requires = "metric")]
+    tokenizer: Option<PathBuf>,
     /// Cells, converters and faults for an int8 bundle, in place of the chip's own
     #[arg(long, value_name = "FILE.json")]
     device: Option<PathBuf>,
@@ -103,6 +111,8 @@ fn on_samples(bundle: &Bundle, args: &Args, input: &Path, caller: &Caller) -> Re
         seed: args.seed,
         tensors: args.dump_tensor.clone(),
         labels: args.labels.as_ref().map(arrays),
+        metric: args.metric,
+        tokenizer: args.tokenizer.clone(),
         min_snr_db: args.min_snr,
         state: args.steps.state.as_ref().map(arrays),
         save_state: args.steps.save_state.is_some(),
@@ -156,6 +166,7 @@ impl Args {
 pub fn text(RunResult { outputs, accuracy, .. }: &RunResult) -> String {
     let table = table(&["output", "shape", ">least", ">greatest"], outputs.iter().map(row));
     match accuracy {
+        Some(accuracy) if outputs.is_empty() => accuracy.to_string(),
         Some(accuracy) => format!("{}\n\n{accuracy}", table.trim_end()),
         None => table,
     }

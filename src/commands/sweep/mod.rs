@@ -82,12 +82,12 @@ struct ModelLine {
 #[command(next_help_heading = "Accuracy")]
 struct TestSet {
     /// Samples to execute at every point (.npy or .npz); accuracy then joins the Pareto front
-    #[arg(long, value_name = "X", requires = "labels")]
+    #[arg(long, value_name = "X", requires = "score")]
     input: Option<PathBuf>,
     #[command(flatten)]
     scoring: Scoring,
     /// Seed of the faults
-    #[arg(long, value_name = "N", default_value_t = 0, requires = "labels")]
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "score")]
     seed: u64,
     /// Keep a point off the front if its fidelity on the --calibrate samples is lower [default: 10]
     #[arg(long, value_name = "DB", value_parser = verify::decibels, allow_negative_numbers = true)]

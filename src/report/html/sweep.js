@@ -37,12 +37,15 @@ const DIMENSIONS = (rows[0]?.dims ?? []).map(([name], index) => ({ title: `dim $
 const fourDigits = (number) => String(Number(number.toPrecision(4)));
 const decibels = (db) => `${db.toFixed(1)} dB`;
 const clipRate = (share) => `${Number((100 * share).toPrecision(2))}%`;
+const valueOf = (metric) => (row) => (row.metric === metric ? row.value : null);
 
 const MEASURES = [
   { title: "tokens/s", value: (row) => row.summary?.tokens_per_s, format: (rate) => count(Number(rate.toPrecision(4))), moreIsBetter: true, isKey: true },
   { title: "latency", value: field("latency_ns"), format: duration, objective: "latency" },
   { title: "energy", value: field("energy_pj"), format: energy, objective: "latency" },
   { title: "accuracy", value: field("accuracy"), format: (share) => `${(100 * share).toFixed(2)}%`, moreIsBetter: true, isKey: true },
+  { title: "perplexity", value: valueOf("perplexity"), format: fourDigits, isKey: true },
+  { title: "test SNR", value: valueOf("snr"), format: decibels, moreIsBetter: true, isKey: true },
   { title: "fidelity", value: field("chip_snr_db"), format: decibels, moreIsBetter: true, isKey: true },
   { title: "area", value: field("area_mm2"), format: (area) => `${fourDigits(area)} mm²`, isKey: true },
   { title: "crossbars", value: field("chip_crossbars"), format: (n) => count(Number(n.toFixed(1))) },
@@ -113,7 +116,7 @@ function drawPlot(view) {
   const [across, up] = [view.across, view.up].map((title) => AXES.find((axis) => axis.title === title));
   const sound = rows.filter((row) => row.model === view.model && row.outcome === "ok");
   const all = (key) => sound.every((row) => row[key] != null);
-  const costs = [...frontMeasures(view.model).map(({ title }) => title), all("accuracy") && "accuracy"].filter(Boolean);
+  const costs = [...frontMeasures(view.model).map(({ title }) => title), all("accuracy") ? "accuracy" : all("value") && sound[0]?.metric].filter(Boolean);
   drawScatter($("#plot"), sound.filter((row) => across.value(row) != null && up.value(row) != null), {
     across,
     up,
@@ -154,7 +157,7 @@ function drawNotes(model) {
     const subject = (chips.length > 1 ? chip : "The chip") + (lists.size > 1 ? ", at some points," : "");
     return [...lists].filter(Boolean).map((list) => `${subject} gives zero energy to: ${list}.`);
   });
-  if (sound.some(({ summary, accuracy }) => summary?.ranges && !summary.fidelity && accuracy == null)) {
+  if (sound.some(({ summary, accuracy, value }) => summary?.ranges && !summary.fidelity && (accuracy ?? value) == null)) {
     notes.push("Fidelity is unknown, so the front may hold chips whose results are noise; pass --calibrate SAMPLES.");
   }
   replace("#notes", notes.map((note) => html("p", { class: "hint" }, note)));

@@ -6,10 +6,11 @@
 //! for every score, the model is a binary classifier, whose scores are probabilities if all lie
 //! between 0 and 1, and otherwise logits.
 
+use super::{Score, first_outputs};
 use crate::runner::{Runner, SampleResult};
 use pimc_base::npy::{self, ArraySource};
 use pimc_base::tensor::{Array, ArrayData};
-use pimc_base::{Error, Result};
+use pimc_base::{Error, Result, usage};
 use pimc_bundle::Manifest;
 
 /// How far rounding to integers may push a probability outside 0 to 1.
@@ -19,14 +20,6 @@ const PROBABILITY_SLACK: f32 = 1.0 / 64.0;
 pub struct Labels {
     classes: Vec<i64>,
     shape: Vec<usize>,
-}
-
-/// How one trial did.
-pub struct Score {
-    /// Of the labels, from 0 to 1.
-    pub(super) share: f64,
-    /// For a binary classifier, the score above which it predicts class 1.
-    pub(super) threshold: Option<f32>,
 }
 
 impl Labels {
@@ -41,30 +34,26 @@ impl Labels {
         Ok(Self { classes, shape: array.shape.clone() })
     }
 
-    pub(super) fn count(&self) -> usize {
+    fn count(&self) -> usize {
         self.classes.len()
     }
 
-    pub fn score(&self, results: &[SampleResult], runner: &Runner) -> Result<Score> {
-        let name = runner
-            .manifest()
-            .model_outputs
-            .iter()
-            .find(|&name| results.iter().all(|result| result.outputs.contains_key(name)));
-        let outputs =
-            Vec::from_iter(results.iter().flat_map(|SampleResult { outputs, .. }| {
-                name.map_or(outputs.values().next(), |name| outputs.get(name))
-            }));
+    /// A label is right if it is among the `ranks` highest scores.
+    pub fn score(&self, results: &[SampleResult], runner: &Runner, ranks: usize) -> Result<Score> {
+        let (name, outputs) = first_outputs(results, runner);
         let Some(first) = outputs.first() else { return Err(self.miscounted(0)) };
         let values = || outputs.iter().flat_map(|output| output.to_f32().to_vec());
         let mut threshold = None;
         let predicted: Vec<i64> = if let ArrayData::I64(_) = first.data {
             // The model has taken the ArgMax itself.
+            require_one_rank(ranks)?;
             values().map(|class| class as i64).collect()
         } else if let Some(axis) = self.class_axis(&outputs, name, runner)? {
             self.require_below(first.shape[axis])?;
-            outputs.iter().flat_map(|output| classes_along(output, axis)).collect()
+            let rows = outputs.iter().flat_map(|output| rows_along(output, axis));
+            rows.zip(&self.classes).map(|(row, &label)| nearest_class(&row, label, ranks)).collect()
         } else {
+            require_one_rank(ranks)?;
             self.require_below(2)?;
             let is_probability = |score: f32| (score - 0.5).abs() <= 0.5 + PROBABILITY_SLACK;
             let are_probabilities = values().filter(|s| !s.is_nan()).all(is_probability);
@@ -75,7 +64,11 @@ impl Labels {
             return Err(self.miscounted(predicted.len()));
         }
         let right = predicted.iter().zip(&self.classes).filter(|(class, label)| class == label);
-        Ok(Score { share: right.count() as f64 / self.count() as f64, threshold })
+        Ok(Score {
+            value: right.count() as f64 / self.count() as f64,
+            count: self.count(),
+            threshold,
+        })
     }
 
     /// `None` for a binary classifier's single score.
@@ -170,17 +163,32 @@ fn prefer(axes: &mut Vec<usize>, passes: impl Fn(usize) -> bool) {
     }
 }
 
-/// The class at each position along the other axes, in row-major order.
-fn classes_along(output: &Array, axis: usize) -> Vec<i64> {
+fn require_one_rank(ranks: usize) -> Result<()> {
+    if ranks > 1 {
+        usage!("top-{ranks} accuracy needs a score for each class, which the model does not give");
+    }
+    Ok(())
+}
+
+/// The classes' scores at each position along the other axes, in row-major order.
+fn rows_along(output: &Array, axis: usize) -> Vec<Vec<f32>> {
     let stride: usize = output.shape[axis + 1..].iter().product();
     let scores = output.to_f32();
     let blocks = scores.chunks((output.shape[axis] * stride).max(1));
     let of_block = |block: &[f32]| {
-        Vec::from_iter(
-            (0..stride).map(|at| predicted_class(block[at..].iter().copied().step_by(stride))),
-        )
+        Vec::from_iter((0..stride).map(|at| block[at..].iter().copied().step_by(stride).collect()))
     };
     blocks.flat_map(of_block).collect()
+}
+
+/// The label if it is among the `ranks` highest scores, and otherwise the [`predicted_class`]. Of
+/// equal scores, the first is the higher.
+fn nearest_class(scores: &[f32], label: i64, ranks: usize) -> i64 {
+    let best = predicted_class(scores.iter().copied());
+    let (before, rest) = scores.split_at(label as usize);
+    let ahead = before.iter().filter(|&&other| other >= rest[0]).count()
+        + rest.iter().filter(|&&other| other > rest[0]).count();
+    if best >= 0 && ahead < ranks { label } else { best }
 }
 
 /// The position of the first of the highest scores. With a NaN among them there is none.
@@ -210,7 +218,13 @@ mod tests {
     #[test]
     fn classes_may_lie_along_any_axis() {
         let scores = Array::floats(vec![2, 3], vec![1.0, 5.0, 2.0, 4.0, 0.0, 3.0]);
-        assert_eq!(classes_along(&scores, 0), [1, 0, 1]);
-        assert_eq!(classes_along(&scores, 1), [1, 0]);
+        assert_eq!(rows_along(&scores, 0), [[1.0, 4.0], [5.0, 0.0], [2.0, 3.0]]);
+        assert_eq!(rows_along(&scores, 1), [[1.0, 5.0, 2.0], [4.0, 0.0, 3.0]]);
+    }
+
+    #[test]
+    fn a_label_counts_within_its_ranks_and_ties_go_to_the_first() {
+        let scores = [2.0, 9.0, 2.0, 1.0];
+        assert_eq!([0, 1, 2, 3].map(|label| nearest_class(&scores, label, 2)), [0, 1, 1, 1]);
     }
 }

@@ -3,6 +3,7 @@
 use super::{Check, CheckModel, CheckOptions, ModelResult};
 use crate::files::Versioned;
 use crate::report::{Figure, Metrics, change};
+use crate::runner::Metric;
 use crate::study::Status;
 use crate::study::models::portable_name;
 use pimc_base::text::{accuracy, counted, energy, one_line};
@@ -15,7 +16,7 @@ use std::path::Path;
 pub struct Allowance {
     /// How far each of its [`Metrics`], and its steady energy, may rise, in percent.
     pub rise: f64,
-    /// How far its accuracy may fall, in percentage points.
+    /// How far its accuracy may fall, in percentage points, or its perplexity rise, in percent.
     pub drop: f64,
 }
 
@@ -44,14 +45,19 @@ impl Check {
     pub(super) fn unwatched(&self, baseline: &Self) -> Vec<String> {
         let of_model = |model: &ModelResult| match baseline.find(&model.path) {
             None => Some("is not in the baseline"),
-            Some(old) => match (old.accuracy, model.accuracy, model.status) {
-                (Some(_), None, Status::Ok) => Some("has an accuracy only in the baseline"),
-                (None, Some(_), _) => Some("has no accuracy in the baseline"),
-                (.., Status::Ok) if model.fidelity.is_empty() && !old.fidelity.is_empty() => {
-                    Some("has a fidelity only in the baseline")
+            Some(old) if old.metric.zip(model.metric).is_some_and(|(old, new)| old != new) => {
+                Some("has another metric in the baseline")
+            }
+            Some(old) => {
+                match (old.accuracy.or(old.value), model.accuracy.or(model.value), model.status) {
+                    (Some(_), None, Status::Ok) => Some("has an accuracy only in the baseline"),
+                    (None, Some(_), _) => Some("has no accuracy in the baseline"),
+                    (.., Status::Ok) if model.fidelity.is_empty() && !old.fidelity.is_empty() => {
+                        Some("has a fidelity only in the baseline")
+                    }
+                    _ => None,
                 }
-                _ => None,
-            },
+            }
         };
         let own = self.models.iter().filter_map(|model| Some((model, of_model(model)?)));
         let gone = self.lacks(baseline).map(|old| (old, "is in the baseline, but not in this run"));
@@ -120,10 +126,28 @@ impl ModelResult {
         }
     }
 
+    /// `None` if it was scored by another metric, or by none.
+    pub(super) fn value_of(&self, metric: Metric) -> Option<f64> {
+        self.value.filter(|_| self.metric == Some(metric))
+    }
+
     fn regressions(&self, old: &Self, options: &CheckOptions) -> Vec<String> {
         let allowance = options.allowance;
         let mut regressions = rises(&old.watched(), &self.watched(), allowance.rise);
-        if let Some((old, new)) = old.accuracy.zip(self.accuracy)
+        let both = |metric| old.value_of(metric).zip(self.value_of(metric));
+        if let Some((old, new)) = both(Metric::Perplexity)
+            && 100.0 * (new / old - 1.0) > allowance.drop + ROUNDING
+        {
+            regressions.push(format!("perplexity rose from {old:.3} to {new:.3}"));
+        }
+        if let Some((old, new)) = both(Metric::Snr)
+            && old - new > options.max_snr_drop_db
+        {
+            regressions.push(format!("the test's SNR fell from {old:.1} dB to {new:.1} dB"));
+        }
+        // An older baseline names no metric, and has top-1 accuracy.
+        if old.metric.unwrap_or_default() == self.metric.unwrap_or_default()
+            && let Some((old, new)) = old.accuracy.zip(self.accuracy)
             && 100.0 * (old - new) > allowance.drop + ROUNDING
         {
             regressions.push(format!("accuracy fell from {} to {}", accuracy(old), accuracy(new)));

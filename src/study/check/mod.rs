@@ -131,8 +131,13 @@ fn require_working_limits(models: &[CheckModel], options: &CheckOptions) -> Resu
             usage!("--min-accuracy must be a percentage from 0 to 100, not {least}");
         }
         let settings = model.settings.as_ref().unwrap_or(&options.settings);
-        if settings.accuracy.is_none() && settings.usage_error.is_none() {
-            usage!("{}: --min-accuracy needs --input and --labels", portable_name(&model.path));
+        let has_accuracy =
+            settings.accuracy.as_ref().is_some_and(|test| test.metric.ranks().is_some());
+        if !has_accuracy && settings.usage_error.is_none() {
+            usage!(
+                "{}: --min-accuracy needs --input and --labels, with top1 or top5",
+                portable_name(&model.path)
+            );
         }
     }
     Ok(())
@@ -204,6 +209,8 @@ fn result_of(path: &Path, outcome: Outcome) -> ModelResult {
         converters_clipped: summary.and_then(|summary| summary.converters_clipped),
         outputs_clipped: summary.and_then(|summary| summary.outputs_clipped),
         accuracy: outcome.accuracy,
+        metric: outcome.metric,
+        value: outcome.value,
         seconds: Some(outcome.seconds),
     }
 }

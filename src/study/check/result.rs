@@ -2,6 +2,7 @@
 
 use crate::files::Versioned;
 use crate::report::Metrics;
+use crate::runner::Metric;
 use crate::study::Status;
 use pimc_base::text::counted;
 use pimc_base::{Error, Result};
@@ -63,9 +64,15 @@ pub struct ModelResult {
     /// The share of the outputs' values that do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outputs_clipped: Option<f64>,
-    /// Top-1 accuracy from 0 to 1, where labels were given.
+    /// Top-1 or top-5 accuracy from 0 to 1, where labels were given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<f64>,
+    /// What was measured on the samples, if anything was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metric: Option<Metric>,
+    /// Its value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<f64>,
     /// Wall time. A saved baseline leaves it out, so that it changes only when the results do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seconds: Option<f64>,

@@ -2,6 +2,7 @@
 
 use super::{Check, ModelResult};
 use crate::fidelity::clip_rate;
+use crate::runner::Metric;
 use crate::study::columns::Columns;
 use pimc_base::text::{accuracy, count, duration, energy, one_line, power, significant};
 use pimc_bundle::OutputFidelity;
@@ -36,6 +37,9 @@ impl Check {
         });
         columns.add_if_any(">ADCs clip", |model| model.converters_clipped.map(clip_rate));
         columns.add_if_any(">accuracy", |model| model.accuracy.map(accuracy));
+        for (metric, title) in Metric::COLUMNS {
+            columns.add_if_any(title, |model| Some(metric.show(model.value_of(metric)?)));
+        }
         columns.add(">time", |model| Some(format!("{:.1} s", model.seconds?)));
         columns.note_zero_energy(|model| model.figures.map(|_| &*model.zero_energy));
         columns.text()

@@ -19,7 +19,7 @@ const RESULTS: &str = "status cores_used crossbars_used instructions latency_ns 
     arrays_mm2 dacs_mm2 adcs_mm2 scratchpad_mm2 mesh_mm2 rest_of_the_cores_mm2 global_memory_mm2 \
     rest_of_the_chip_mm2 chips batch segments programming_ns samples_until_worn programming_pj \
     chip_links_pj weight_bits tokens_per_s state_bytes objective steady_energy_pj power_w \
-    ranges integer_snr_db chip_snr_db converters_clipped outputs_clipped below_floor";
+    ranges integer_snr_db chip_snr_db converters_clipped outputs_clipped below_floor metric value";
 
 pub(super) fn has_column(name: &str) -> bool {
     SETTINGS.split(' ').chain(RESULTS.split(' ')).any(|column| column == name)

@@ -1,6 +1,7 @@
 //! What design points are compared by, and which of them nothing beats.
 
 use crate::options::Objective;
+use crate::runner::Metric;
 use serde::Serialize;
 
 /// What points are compared by. The front is that of time, energy, size and accuracy, where the
@@ -25,8 +26,14 @@ pub struct Costs {
     /// The cells of one crossbar. A stored sweep has them as `xbar`.
     #[serde(skip)]
     pub crossbar_cells: f64,
-    /// Top-1 accuracy from 0 to 1, where labels were given.
+    /// Top-1 or top-5 accuracy from 0 to 1, where labels were given.
     pub accuracy: Option<f64>,
+    /// What was measured on the samples, if anything was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metric: Option<Metric>,
+    /// Its value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<f64>,
     /// The fidelity of the weakest output, where there were samples. Of a mean, the least.
     pub chip_snr_db: Option<f64>,
     /// Tera-operations a second. It and the next two follow from the rest.
@@ -44,6 +51,8 @@ impl Costs {
         let of_optional = |value: fn(&Self) -> Option<f64>| {
             all.iter().map(value).collect::<Option<_>>().map(geometric_mean)
         };
+        let is_shared = |metric: &Metric| all.iter().all(|costs| costs.metric == Some(*metric));
+        let metric = all.first().and_then(|first| first.metric).filter(is_shared);
         Self {
             latency_ns: of(|costs| costs.latency_ns),
             interval_ns: of(|costs| costs.interval_ns),
@@ -54,11 +63,24 @@ impl Costs {
             chip_crossbars: of(|costs| costs.chip_crossbars),
             crossbar_cells: of(|costs| costs.crossbar_cells),
             accuracy: of_optional(|costs| costs.accuracy),
+            metric,
+            value: match metric {
+                // Decibels are logarithms already.
+                Some(Metric::Snr) => {
+                    all.iter().map(|costs| Some(costs.value? / all.len() as f64)).sum()
+                }
+                _ => metric.and(of_optional(|costs| costs.value)),
+            },
             chip_snr_db: all.iter().filter_map(|costs| costs.chip_snr_db).reduce(f64::min),
             tops: of_optional(|costs| costs.tops),
             tops_per_w: of_optional(|costs| costs.tops_per_w),
             tops_per_mm2: of_optional(|costs| costs.tops_per_mm2),
         }
+    }
+
+    /// Its metric and that metric's value, unless that is an accuracy.
+    pub(super) fn other_score(&self) -> Option<(Metric, f64)> {
+        self.metric.zip(self.value).filter(|_| self.accuracy.is_none())
     }
 
     /// The time and the energy of a sample on a chip that is run as the objective has it.
@@ -101,7 +123,8 @@ pub(super) fn front(all: &[Option<Costs>], objective: Objective) -> Vec<bool> {
         let cells = costs.chip_crossbars * costs.crossbar_cells;
         let size = costs.area_mm2.filter(|_| by_area).unwrap_or(cells);
         let [time, energy] = costs.time_and_energy(objective);
-        [time, energy, size, -costs.accuracy.unwrap_or(0.0)]
+        let loss = costs.other_score().map(|(metric, value)| metric.loss(value));
+        [time, energy, size, loss.unwrap_or(-costs.accuracy.unwrap_or(0.0))]
     };
     let rivals: Vec<_> = all.iter().flatten().map(less_is_better).collect();
     let beats = |a: &[f64; 4], b: &[f64; 4]| a != b && a.iter().zip(b).all(|(a, b)| a <= b);

@@ -132,6 +132,8 @@ impl<'a> SweepPlan<'a> {
             summary: outcome.summary,
             area_mm2: outcome.area_mm2.or(*area_mm2),
             accuracy: outcome.accuracy,
+            metric: outcome.metric,
+            value: outcome.value,
             pareto: false,
         }
     }

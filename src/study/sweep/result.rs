@@ -7,6 +7,7 @@ use crate::files::{Fingerprint, Versioned};
 use crate::options::Objective;
 use crate::report::efficiency::Efficiency;
 use crate::report::{Metrics, html};
+use crate::runner::Metric;
 use crate::study::{ChipSource, Status, Summary};
 use pimc_base::text::counted;
 use pimc_base::{Error, Monitor, Result};
@@ -121,8 +122,14 @@ pub struct Point {
     pub summary: Option<Summary>,
     /// `None` where the chip gives no areas.
     pub area_mm2: Option<f64>,
-    /// Top-1 accuracy from 0 to 1, where labels were given.
+    /// Top-1 or top-5 accuracy from 0 to 1, where labels were given.
     pub accuracy: Option<f64>,
+    /// What was measured on the samples, if anything was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metric: Option<Metric>,
+    /// Its value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<f64>,
     /// It compiles, but its fidelity is below the floor. It is then on no front, and beats no other.
     #[serde(default)]
     pub below_floor: bool,
@@ -336,6 +343,8 @@ impl Point {
             chip_crossbars: self.design.crossbars()?,
             crossbar_cells: self.design.xbar.iter().map(|&side| side as f64).product(),
             accuracy: self.accuracy,
+            metric: self.metric,
+            value: self.value,
             chip_snr_db: self.weakest_output().map(|weakest| weakest.chip_snr_db),
         })
     }

@@ -5,6 +5,7 @@ use super::result::{MEAN, common_objective};
 use super::{Costs, Design, Mean, Point, Sweep};
 use crate::fidelity::clip_rate;
 use crate::options::Objective;
+use crate::runner::Metric;
 use crate::study::Status;
 use crate::study::columns::Columns;
 use pimc_base::text;
@@ -102,13 +103,22 @@ impl<'a> Columns<'a, Row<'a>> {
         self.add_if_any(">SNR, dB", |row| Some(format!("{:.1}", row.costs?.chip_snr_db?)));
         self.add_if_any(">ADCs clip", |row| row.converters_clipped.map(clip_rate));
         self.add_if_any(">accuracy", |row| row.costs?.accuracy.map(accuracy));
+        for (metric, title) in Metric::COLUMNS {
+            let own = |&(own, _): &(Metric, f64)| own == metric;
+            self.add_if_any(title, |row| {
+                Some(metric.show(row.costs?.other_score().filter(own)?.1))
+            });
+        }
     }
 
     /// Says what the stars mean.
     fn note_front(&mut self, objective: Objective) {
         let costs = self.rows.iter().find_map(|row| row.costs).unwrap_or_default();
         let time_and_energy = costs.name_of_time_and_energy(objective);
-        let accuracy = costs.accuracy.map_or("", |_| ", accuracy");
+        let accuracy = match costs.other_score() {
+            Some((metric, _)) => &format!(", {metric}"),
+            None => costs.accuracy.map_or("", |_| ", accuracy"),
+        };
         let size = if self.compares_areas() {
             "area"
         } else if self.has_any_area() {
@@ -144,7 +154,7 @@ impl<'a> Row<'a> {
             costs: point.costs(),
             tokens_per_s: summary.and_then(|summary| summary.tokens_per_s),
             converters_clipped: summary.and_then(|summary| summary.converters_clipped),
-            is_untested: lacks_fidelity && point.accuracy.is_none(),
+            is_untested: lacks_fidelity && point.accuracy.or(point.value).is_none(),
             zero_energy: point.zero_energy(),
             remark,
         }
