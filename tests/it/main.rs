@@ -21,6 +21,7 @@ mod indexed;
 mod inspect;
 mod int8;
 mod integer_arithmetic;
+mod language;
 mod layer_costs;
 mod layering;
 mod library;

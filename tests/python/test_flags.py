@@ -85,6 +85,11 @@ LOADING = [
     (WEIGHTLESS, "--random-weights --effort low", {"random_weights": True, "effort": "low"}),
     (DIGITS, "--calibrate x.npy", {"calibrate": X}),
     (DIGITS, "--calibrate x.npy --weight-bits 4", {"calibrate": X, "weight_bits": 4}),
+    (
+        DIGITS,
+        "--calibrate x.npy --weight-bits 4 --weight-group 72",
+        {"calibrate": X, "weight_bits": 4, "weight_group": 72},
+    ),
     (DIGITS, "--chip reram-edge --numerics ideal", {"chip": "reram-edge", "numerics": "ideal"}),
 ]
 CHIP = [
@@ -134,6 +139,11 @@ SCORING = [
         DIGITS,
         "--calibrate x.npy --input x.npy --labels y.npy --device noisy.json --trials 2 --seed 5",
         {"calibrate": X, "input": X, "labels": Y, "device": NOISY, "trials": 2, "seed": 5},
+    ),
+    (
+        DIGITS,
+        "--input x.npy --labels y.npy --metric top5",
+        {"input": X, "labels": Y, "metric": "top5"},
     ),
     (DIGITS, "--flags-file models.flags", {"flags_file": "models.flags"}),
     (DIGITS, "!--jobs 1", {"jobs": 1}),
@@ -203,6 +213,12 @@ CASES = {
             "--input x.npy --device noisy.json --trials 2 --seed 5",
             {"input": X, "device": NOISY, "trials": 2, "seed": 5},
         ),
+        ("edge", "--input x.npy --metric snr", {"input": X, "metric": "snr"}),
+        (
+            "edge",
+            "--input x.npy --metric snr --tokenizer chip.json",
+            {"input": X, "metric": "snr", "tokenizer": "chip.json"},
+        ),
         ("edge", "--input x.npy --min-snr 900", {"input": X, "min_snr": 900}),
         (
             "stream",
@@ -221,6 +237,7 @@ CASES = {
         ("plain", "--input x.npy", {"input": X}),
         ("edge", "--min-snr 90", {"min_snr": 90}),
         ("edge", "!--calibrate x.npy --weight-bits 8", {"calibrate": X, "weight_bits": 8}),
+        ("edge", "--weight-group 3", {"weight_group": 3}),
         ("edge", "--numerics ideal", {"numerics": "ideal"}),
         ("plain", "--input-shape image=2x1x8x8", {"input_shape": {"image": [2, 1, 8, 8]}}),
         ("plain", "--input-value image=1", {"input_value": {"image": 1}}),
