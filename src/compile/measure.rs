@@ -51,7 +51,7 @@ impl Compiled {
             part.manifest.readouts = readouts.iter().map(kept).collect();
         }
         if has_real_samples {
-            self.price_activity(&draft, monitor)?;
+            self.price_activity(model, &draft, monitor)?;
         }
         self.measure_fidelity(model, AnalogChip::of(&runner)?.as_ref(), monitor)
     }
@@ -66,7 +66,7 @@ impl Compiled {
     }
 
     /// Times the draft with the activity that was measured, as `pimc time` will time the bundle.
-    fn price_activity(&mut self, draft: &Writer, monitor: &Monitor) -> Result<()> {
+    fn price_activity(&mut self, model: &Model, draft: &Writer, monitor: &Monitor) -> Result<()> {
         match &self.form {
             Form::Whole(whole) => draft.manifest(&whole.artifacts.manifest)?,
             Form::InSegments(all) => {
@@ -81,7 +81,9 @@ impl Compiled {
             set_figures(&mut part.report, &folder.analysis.figures);
             Ok(())
         })?;
-        set_figures(self.report_and_manifest().0, &whole.figures);
+        let report = self.report_and_manifest().0;
+        set_figures(report, &whole.figures);
+        report.experts = super::report::experts(model, report);
         Ok(())
     }
 

@@ -143,6 +143,7 @@ fn whole_or_in_segments(
         let mut whole = single_chip::compile(model, chip, options, subject)?;
         let Artifacts { report, manifest, target, notices, figures, .. } = &mut whole.artifacts;
         state::add_to_report(report, model, manifest, &[manifest], target, figures);
+        report.experts = report::experts(model, report);
         let notices = segments::with_idle_requests(notices, target.chip(), options, &[]);
         Ok(Compiled { form: Form::Whole(whole.into()), notices })
     };

@@ -73,6 +73,7 @@ pub(super) fn from_onnx(
         host_after: imported.host_after,
         state: imported.state,
         stepping,
+        experts: imported.experts,
         numerics: Numerics::Ideal,
         weight_bits: None,
         pinned_bits: None,

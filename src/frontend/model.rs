@@ -3,7 +3,7 @@
 
 use super::Calibrated;
 use super::decoding::Stepping;
-use super::import::{HalfCast, HostPart, half_casts};
+use super::import::{Experts, HalfCast, HostPart, half_casts};
 use super::int8::{KeptSamples, Unrounded};
 use super::nominal::Source;
 use crate::graph::{Evaluator, Graph, Op, StatePair, Values};
@@ -35,6 +35,8 @@ pub struct Model {
     /// The chip's part. Under `Int8` it is the integer graph.
     pub(crate) graph: Graph,
     pub(crate) host_after: Option<HostPart>,
+    /// Which of its nodes are experts that a router chooses from.
+    pub(crate) experts: Option<Experts>,
 
     // What passes from one sample to the next.
     pub(crate) state: Vec<StatePair>,

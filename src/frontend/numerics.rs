@@ -18,7 +18,7 @@ use rustc_hash::FxHashSet;
 /// range, so the graph does not show that.
 const FLOAT_ONLY: &str = "Equal Greater GreaterOrEqual Less LessOrEqual Sign ThresholdedRelu";
 /// The same, but these have integer recipes under [`Precision::Mixed`].
-const NOT_IN_8_BITS: &str = "Erf Gelu Mish Softplus";
+const NOT_IN_8_BITS: &str = "ArgMax ArgMin Erf Gelu Mish Softplus TopK";
 /// A smaller group of rows would take more bits for its scales than its weights save.
 const LEAST_GROUP: u32 = 8;
 

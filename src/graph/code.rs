@@ -63,6 +63,7 @@ impl StepOp {
             StepOp::Function(Function::Log) => left.ln(),
             StepOp::Function(Function::Root) => left.sqrt(),
             StepOp::Function(Function::InverseRoot) => left.sqrt().recip(),
+            StepOp::Function(Function::Sign) => f64::from(left > 0.0) - f64::from(left < 0.0),
             StepOp::Function(Function::Quotient) => left / right,
         }
     }
@@ -110,6 +111,12 @@ impl Code {
     pub fn abs(&mut self, value: &Operand) -> Operand {
         let negated = self.neg(value);
         self.max(value, negated)
+    }
+
+    /// `value`, clamped to lie from 0 to 1.
+    pub fn unit_clamp(&mut self, value: Operand) -> Operand {
+        let raised = self.max(value, 0.0);
+        self.min(raised, 1.0)
     }
 
     /// `value`, with the largest floats in place of the infinities.

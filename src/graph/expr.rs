@@ -52,6 +52,8 @@ pub enum Function {
     Log,
     Root,
     InverseRoot,
+    /// −1, 0 or 1.
+    Sign,
     /// The left operand over the right.
     Quotient,
 }

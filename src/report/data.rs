@@ -1,6 +1,7 @@
 //! `report.json`: the placement report.
 
 use super::efficiency::Efficiency;
+use super::experts::Experts;
 use super::fidelity::Ranges;
 use super::state::State;
 use crate::options::Objective;
@@ -67,6 +68,9 @@ pub struct Report {
     /// For a model compiled with `--state`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
+    /// For a mixture of experts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub experts: Option<Experts>,
 }
 
 impl Report {
@@ -264,6 +268,12 @@ pub struct MultiplyAdds {
     pub vector: u64,
     /// On the host.
     pub host: u64,
+}
+
+impl MultiplyAdds {
+    pub(crate) fn total(&self) -> u64 {
+        self.crossbar.saturating_add(self.vector).saturating_add(self.host)
+    }
 }
 
 /// Sums over all cores. Bytes are for one sample.

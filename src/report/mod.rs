@@ -5,7 +5,7 @@
 //!
 //! | Module | Holds |
 //! |---|---|
-//! | [`data`], [`efficiency`], [`fidelity`], [`state`] | The parts of `report.json` |
+//! | [`data`], [`efficiency`], [`experts`], [`fidelity`], [`state`] | The parts of `report.json` |
 //! | [`summary`] | The text that a compile prints |
 //! | [`timing`] | Where a bundle's time and energy go |
 //! | [`diff`] | Two bundles, layer by layer |
@@ -15,6 +15,7 @@ mod busy;
 pub mod data;
 pub mod diff;
 pub mod efficiency;
+pub mod experts;
 pub mod fidelity;
 mod figures;
 pub(crate) mod html;

@@ -2,6 +2,7 @@
 
 use super::data::{Bound, Timing};
 use super::efficiency::{Efficiency, zero_energy_text};
+use super::experts::Experts;
 use super::fidelity::{self, Ranges};
 use super::state::State;
 use super::{Report, segments};
@@ -37,9 +38,9 @@ pub(crate) fn facts(report: &Report) -> Vec<(&'static str, String)> {
         ("used", used(report)),
         ("traffic", traffic(report)),
         ("multiply-adds", multiply_adds(report)),
-        ("on the host", host(report)),
-        ("numerics", numerics(report)),
     ]);
+    facts.extend(report.experts.iter().map(Experts::fact));
+    facts.extend([("on the host", host(report)), ("numerics", numerics(report))]);
     facts.extend(fidelity::facts(report));
     facts.extend([
         ("latency", latency(report)),
@@ -105,7 +106,7 @@ fn traffic(Report { totals, .. }: &Report) -> String {
 }
 
 fn multiply_adds(Report { multiply_adds: work, .. }: &Report) -> String {
-    let total = work.crossbar.saturating_add(work.vector).saturating_add(work.host);
+    let total = work.total();
     if total == 0 {
         return "none".into();
     }

@@ -12,6 +12,7 @@ mod damaged_bundles;
 mod devices;
 mod energy;
 mod estimating;
+mod experts;
 mod exploring;
 mod exports;
 mod files;

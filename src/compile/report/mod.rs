@@ -1,7 +1,10 @@
 //! Fills in `report.json` from a mapping and its timed program. The types are in `crate::report`.
 
 pub mod efficiency;
+mod experts;
 mod flows;
+
+pub use experts::experts;
 
 use super::timed::TimedProgram;
 use crate::files::Versioned;
@@ -89,6 +92,7 @@ pub fn report(
         segments: Vec::new(),
         pipeline: None,
         state: None,
+        experts: None,
         layers,
         cores,
         totals,

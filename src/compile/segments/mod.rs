@@ -225,6 +225,7 @@ impl InSegments {
         let mut report =
             report::report(model, &segmentation.fused.graph, objective, &parts, &figures, chain)?;
         state::add_to_report(&mut report, model, &manifest, &of_segments, &first.target, &figures);
+        report.experts = super::report::experts(model, &report);
         Ok(Self { manifest, host: HostFiles::of(model), mapping, report, parts })
     }
 }

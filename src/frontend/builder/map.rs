@@ -113,7 +113,7 @@ impl Builder {
     }
 
     /// Undoes an explicit broadcast, since a map broadcasts its operands for free.
-    fn without_repeats(&mut self, value: &Value) -> Result<Value> {
+    pub fn without_repeats(&mut self, value: &Value) -> Result<Value> {
         let (value, mut axes) = self.axes(value)?;
         for digits in &mut axes.digits {
             if matches!(**digits, [Digit::Strided { stride: 0, .. }]) {

@@ -10,7 +10,7 @@
 //! frame. That is free if the elements lie so already, or if only channels are picked. Otherwise it
 //! is one gather, however many views came before.
 //!
-//! `map`, `linear`, `reduce` and `reindex` hold the operations. `state` and `cache` lay out the
+//! `map`, `linear`, `reduce`, `ranking` and `reindex` hold the operations. `state` and `cache` lay out the
 //! tensors that stay on the chip between samples.
 
 mod cache;
@@ -18,6 +18,7 @@ mod frame;
 mod indexing;
 mod linear;
 mod map;
+mod ranking;
 mod reduce;
 mod reindex;
 mod state;
@@ -29,6 +30,7 @@ pub use frame::Frame;
 pub use indexing::inverse_permutation;
 pub use linear::Convolution;
 pub use map::broadcast_shape;
+pub use ranking::Ties;
 pub use reduce::Reduction;
 pub use value::{Storage, Value};
 

@@ -116,6 +116,11 @@ impl Value {
         Some(self.stored()?.floats().map(f64::from).collect())
     }
 
+    /// A constant's elements, or none for a tensor on the chip.
+    pub fn to_integers(&self) -> Vec<i64> {
+        self.stored().map_or(Vec::new(), |stored| stored.ints().collect())
+    }
+
     /// Whether this is a constant that holds nothing but `value`.
     pub fn is_everywhere(&self, value: f64) -> bool {
         self.stored().is_some_and(|stored| stored.reals().all(|element| element == value))

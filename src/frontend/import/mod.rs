@@ -15,6 +15,7 @@
 //! | `shape_trials` | The shapes of the host's results |
 //! | `host_prefix`, `host_nodes`, `duplicates` | Work that is added to the host's first part |
 //! | `selection`, `selectors`, `sequence_lengths` | Indices and lengths that come from an input |
+//! | `routing` | Indices that the chip computes, as in a mixture of experts |
 //! | `state`, `layer_names`, `advice`, `survey` | State pairs, names for reports, hints in errors, and a walk for shapes alone |
 
 mod advice;
@@ -28,6 +29,7 @@ mod host_parts;
 mod host_prefix;
 mod layer_names;
 mod placement;
+mod routing;
 mod selection;
 mod selectors;
 mod sequence_lengths;
@@ -40,6 +42,7 @@ mod unroll;
 
 pub use half_casts::{HalfCast, half_casts, settle_casts};
 pub use host_parts::HostPart;
+pub use routing::Experts;
 pub use survey::{ShapeSurvey, survey};
 pub use unroll::unrolled;
 
@@ -79,6 +82,7 @@ pub struct Imported {
     pub host_before: Option<HostPart>,
     pub host_after: Option<HostPart>,
     pub state: Vec<StatePair>,
+    pub experts: Option<Experts>,
 }
 
 #[derive(Clone, Copy)]
@@ -114,6 +118,7 @@ struct Importer<'a> {
     duplicates: Duplicates,
     /// The host's names for tensors that it computes as well as the chip.
     host_copies: FxHashMap<String, String>,
+    routing: routing::Routing,
     refusals: Vec<RefusedNode>,
 }
 
@@ -140,6 +145,7 @@ impl<'a> Importer<'a> {
             after: Vec::new(),
             duplicates: Duplicates::default(),
             host_copies: FxHashMap::default(),
+            routing: routing::Routing::default(),
             refusals: Vec::new(),
         };
         onnx.inputs.iter().try_for_each(|input| importer.add_input(input))?;
@@ -187,8 +193,11 @@ impl<'a> Importer<'a> {
         if node.reads().any(|name| self.tensors.is_unknown(name)) {
             return Ok(());
         }
+        if self.route(node, operator)? {
+            return Ok(());
+        }
         if let Some(values) = self.fold(node, operator)? {
-            return self.define(node, values.into_iter().map(Binding::Value).collect());
+            return self.define_values(node, values);
         }
         match self.placement(node, operator) {
             Destination::Host(side) => self.on_host(node, side),
@@ -224,11 +233,18 @@ impl<'a> Importer<'a> {
 
     fn define_on_chip(&mut self, node: &NodeProto, values: Vec<Value>) -> Result<()> {
         let kind = self.model_kind(node);
+        let is_padded = node.reads().any(|name| self.routing.is_padded(name));
         for (name, value) in node.output.iter().zip(&values).filter(|(name, _)| !name.is_empty()) {
-            self.builder.label(name, value);
+            if !is_padded {
+                self.builder.label(name, value);
+            }
             self.tensors.note_kind(name, kind.filter(|_| !value.is_constant()));
         }
-        self.define(node, written(node, values).map(Binding::Value).collect())
+        self.define_values(node, written(node, values).collect())
+    }
+
+    fn define_values(&mut self, node: &NodeProto, values: Vec<Value>) -> Result<()> {
+        self.define(node, values.into_iter().map(Binding::Value).collect())
     }
 
     /// The type that the model gives the results of a node on the chip.

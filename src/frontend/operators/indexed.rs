@@ -30,11 +30,11 @@ pub const KNOWN_INDICES: Rule = Rule("indices that are constant or that the host
 const PLAIN_REDUCTION: Rule = Rule("the reduction none, add, mul, max or min");
 
 /// The data as a list of slices along its first axis, and those that the indices name.
-struct PickedSlices {
-    slices: Value,
-    picks: Vec<usize>,
+pub struct PickedSlices {
+    pub slices: Value,
+    pub picks: Vec<usize>,
     /// That of the picked slices together.
-    shape: Vec<usize>,
+    pub shape: Vec<usize>,
 }
 
 /// An index that may count from the end.
@@ -51,7 +51,7 @@ fn misfit<T>(call: &Call) -> Result<T> {
     invalid!("indices of shape {indices:?} do not fit data of shape {data:?}")
 }
 
-fn picked_slices(call: &Call) -> Result<PickedSlices> {
+pub fn picked_slices(call: &Call) -> Result<PickedSlices> {
     let indices = call.required_list(1, "indices", KNOWN_INDICES)?;
     if call.op_type.ends_with("ND") { by_tuple(call, &indices) } else { by_element(call, &indices) }
 }

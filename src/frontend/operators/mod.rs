@@ -50,6 +50,7 @@ mod window;
 
 pub use call::{Call, Rule, Scope};
 pub use expansions::{Expansion, NodePool, Parts};
+pub use indexed::{PickedSlices, picked_slices};
 pub use quantization::exact_mask;
 pub use row::{Expander, Operator, Role};
 

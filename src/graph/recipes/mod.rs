@@ -296,6 +296,24 @@ pub fn tanh_gate(code: &mut Code, x: &Operand, linear: f64, cubic: f64) -> Opera
     code.apply(StepOp::Sigmoid, logit)
 }
 
+/// Exactly −1, 0 or 1, however small `x` is.
+pub fn sign(code: &mut Code, x: &Operand) -> Operand {
+    if code.keeps_functions() {
+        return code.function(Function::Sign, x);
+    }
+    let steep = (0..2).fold(x.clone(), |value, _| code.mul(value, 2f64.powi(100)));
+    let raised = code.max(steep, -1.0);
+    code.min(raised, 1.0)
+}
+
+/// For a whole number that rounding may have moved by up to a quarter: exactly 1 if it is positive,
+/// and otherwise 0.
+pub fn is_one_or_more(code: &mut Code, x: &Operand) -> Operand {
+    let steep = code.mul(x, 2.0);
+    let centred = code.sub(steep, 0.5);
+    code.unit_clamp(centred)
+}
+
 /// 0 where `keep` is 1, and −∞ where it is 0. For integers, the lowest float serves as −∞.
 pub fn mask_bias(code: &mut Code, keep: &Operand) -> Operand {
     // Zero times infinity is NaN, so the infinity is reached by overflow.

@@ -168,7 +168,9 @@ fn too_many_pairs_are_refused_unless_no_layer_follows() {
 }
 
 #[test]
-fn indices_that_a_layer_computes_are_refused() {
+fn indices_that_a_layer_computes_must_come_from_a_router() {
     let net = between_layers(3, "i = ArgMax a keepdims=0; b = Gather a i");
-    Sandbox::with_model(&net).compile_model("").fails(4, "(ArgMax)");
+    Sandbox::with_model(&net).compile_model("--verify").ok();
+    let net = between_layers(3, "i = Cast a to=7; b = Gather a i");
+    Sandbox::with_model(&net).compile_model("").fails(4, "(Cast)");
 }

@@ -77,6 +77,7 @@ impl FixedPointWriter {
             Function::Log => self.log(&left),
             Function::Root => self.root(&left),
             Function::InverseRoot => self.inverse_root(&left),
+            Function::Sign => self.sign(&left),
             Function::Quotient => self.quotient(&left, &right?),
         }
     }
@@ -97,6 +98,16 @@ impl FixedPointWriter {
         let power = polynomial(code, &fraction, domain, 3, |f| ONE * libm::exp2(-f / one as f64));
         let result = code.binary(StepOp::ShiftRight, &power, &whole, INNER_BITS);
         Some(Affine::of_integer(result, libm::exp(top) / ONE, 0))
+    }
+
+    /// Taken in the finest unit among the terms, so that two integers which differ never tie.
+    fn sign(&mut self, x: &Affine) -> Option<Affine> {
+        let units = x.terms.iter().flat_map(|term| &term.scale).map(|unit| unit.abs());
+        let finest = units.filter(|&unit| unit > 0.0).reduce(f64::min).unwrap_or(1.0);
+        let scale = finest.max(largest(&x.range()) / f64::from(1u32 << FINE_BITS));
+        let integer = self.requantize(x, Destination { scale, zero_point: 0, bits: 32 })?;
+        let sign = self.code.clamp(integer, Interval { min: -1, max: 1 }, INNER_BITS);
+        Some(Affine::of_integer(sign, 1.0, 0))
     }
 
     /// The `tanh` of a cubic, as in the usual form of Gelu.
