@@ -75,6 +75,7 @@ pub fn of_model(model: &Model, network: &Network, target: &Target) -> Manifest {
         segments: Vec::new(),
         batch: None,
         state: Vec::new(),
+        context: Vec::new(),
         resident: Vec::new(),
         carried: Vec::new(),
     }

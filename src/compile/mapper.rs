@@ -35,7 +35,7 @@ pub struct Mapper<'a> {
 impl<'a> Subject<'a> {
     pub fn whole(model: &'a Model, chip: &Chip, pins: &'a LayerPins) -> Self {
         let cores = chip.cores().unwrap_or(limits::MAX_CORES);
-        let state_budget = StateBudget { pairs: &model.state, cores };
+        let state_budget = StateBudget { pairs: &model.state, context: &model.context, cores };
         Self { graph: &model.graph, state_budget, pins, is_segment: false }
     }
 
@@ -44,10 +44,15 @@ impl<'a> Subject<'a> {
     }
 
     /// Tries `attempt` with the state in the scratchpads and, if that leaves some step no room, again
-    /// with it in global memory.
+    /// with the context in global memory, and then with all of it there.
     pub fn with_or_without_state<T>(self, attempt: impl Fn(Self) -> Result<T>) -> Result<T> {
         let keeps_state = !self.state_budget.pairs.is_empty() && self.state_budget.cores > 0;
+        let keeps_context = keeps_state && !self.state_budget.context.is_empty();
         match attempt(self) {
+            Err(error) if error.does_not_fit() && keeps_context => {
+                let state_budget = StateBudget { context: &[], ..self.state_budget };
+                Self { state_budget, ..self }.with_or_without_state(attempt)
+            }
             Err(error) if error.does_not_fit() && keeps_state => {
                 attempt(self.with_state_in_global_memory())
             }

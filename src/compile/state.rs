@@ -41,7 +41,9 @@ pub fn add_to_manifest(
         network.states.iter().map(|_| vec![]).collect();
     for (id, buffer) in program.plan.buffers.iter_enumerated() {
         match buffer.persistent {
-            Some(Persistent::State(state)) => regions[state].push(region(program, id)?),
+            Some(Persistent::State(state) | Persistent::Context(state)) => {
+                regions[state].push(region(program, id)?)
+            }
             Some(Persistent::Constants { address }) => {
                 manifest.resident.push(Resident {
                     region: region(program, id)?,
@@ -52,16 +54,25 @@ pub fn add_to_manifest(
         }
     }
     for (spatial::State { view, read_layer, .. }, regions) in network.states.iter().zip(regions) {
-        let Some(of_model) = model.state.iter().find(|own| own.input == view.name) else {
-            continue;
-        };
-        manifest.state.push(bundle::State {
-            pair: pair(of_model),
-            shape: view.shape.clone(),
-            strides: view.strides.clone(),
-            quantization: quantization(view, network[*read_layer].element),
-            regions,
-        });
+        let shape = view.shape.clone();
+        let strides = view.strides.clone();
+        let quantization = quantization(view, network[*read_layer].element);
+        match model.state.iter().find(|own| own.input == view.name).map(pair) {
+            Some(pair) => {
+                manifest.state.push(bundle::State { pair, shape, strides, quantization, regions })
+            }
+            None => {
+                let input = view.name.clone();
+                manifest.context.push(bundle::Context {
+                    input,
+                    shape,
+                    strides,
+                    quantization,
+                    regions,
+                });
+                manifest.format_version = bundle::CONTEXT_FORMAT_VERSION;
+            }
+        }
     }
     manifest.carried = carried(model, &[manifest]);
     Ok(())
@@ -69,14 +80,11 @@ pub fn add_to_manifest(
 
 /// The pairs that none of these manifests keeps.
 pub fn carried(model: &Model, manifests: &[&Manifest]) -> Vec<Pair> {
-    model.state.iter().filter(|own| !is_kept(own, manifests)).map(pair).collect()
+    model.state.iter().filter(|own| !is_kept(&own.input, manifests)).map(pair).collect()
 }
 
-fn is_kept(pair: &StatePair, manifests: &[&Manifest]) -> bool {
-    manifests
-        .iter()
-        .flat_map(|manifest| &manifest.state)
-        .any(|state| state.pair.input == pair.input)
+fn is_kept(input: &str, manifests: &[&Manifest]) -> bool {
+    manifests.iter().flat_map(|manifest| manifest.kept()).any(|kept| kept.input == input)
 }
 
 fn pair(StatePair { input, output, grows, .. }: &StatePair) -> Pair {
@@ -99,26 +107,31 @@ pub fn add_to_report(
     figures: &Figures,
 ) {
     let Some(stepping) = &model.stepping else { return };
-    let tensor = |pair: &StatePair| {
-        let shape = model.inputs[&pair.input].clone();
+    let tensor = |input: &String, output: Option<&String>| {
+        let shape = model.inputs[input].clone();
         let graph = &model.graph;
-        let port = graph.inputs.iter().find(|port| port.view.name == pair.input);
+        let port = graph.inputs.iter().find(|port| port.view.name == *input);
         let bytes = port.map_or(0, |port| spatial::state::bytes_of(graph, port.node, report.bits));
         StateTensor {
-            input: pair.input.clone(),
-            output: pair.output.clone(),
+            input: input.clone(),
+            output: output.cloned(),
             shape,
             bytes: bytes as u64,
-            in_scratchpads: is_kept(pair, manifests),
-            layer: report.layers.iter().position(|layer| layer.name == pair.input),
+            in_scratchpads: is_kept(input, manifests),
+            layer: report.layers.iter().position(|layer| layer.name == *input),
         }
     };
     let resident =
         manifests.iter().flat_map(|manifest| &manifest.resident).map(|one| one.region.bytes).sum();
     // The counter comes last, and never reaches the chip.
     let pairs = model.state.iter().filter(|pair| Some(&pair.input) != model.counter());
-    report.state =
-        Some(State::new(pairs.map(tensor).collect(), resident, stepping.tokens_per_step));
+    let pairs = pairs.map(|pair| tensor(&pair.input, Some(&pair.output)));
+    // A merged decoder may take an input that this branch of it never reads.
+    let context =
+        model.context.iter().map(|input| tensor(input, None)).filter(|own| own.layer.is_some());
+    let state = State::new(pairs.chain(context).collect(), resident, stepping.tokens_per_step);
+    let loading = Steps::loading(manifests, target);
+    report.state = Some(State { loading_ns: loading.ns, loading_pj: loading.pj, ..state });
     let layers = Vec::from_iter(report.layers.iter().map(|layer| layer.name.clone()));
     let step = Steps::of(top, manifests, target).map(|steps| steps.figures(figures, &layers));
     set_figures(report, step.as_ref().unwrap_or(figures));
@@ -131,15 +144,17 @@ pub fn notices(model: &Model, options: &Options, report: &Report) -> Vec<String>
     if options.objective == Objective::Throughput {
         notices.push("--objective throughput has no effect with --state, since each step needs the one before it".into());
     }
-    let outside =
-        state.tensors.iter().zip(&model.state).filter(|(tensor, _)| !tensor.in_scratchpads);
-    let (aligned, apart): (Vec<_>, Vec<_>) = outside.partition(|(_, pair)| pair.is_aligned);
+    let outside = state.tensors.iter().filter(|tensor| !tensor.in_scratchpads);
+    let is_apart = |tensor: &&StateTensor| {
+        model.state.iter().any(|pair| pair.input == tensor.input && !pair.is_aligned)
+    };
+    let (apart, aligned): (Vec<_>, Vec<_>) = outside.partition(is_apart);
     for (group, why) in [(aligned, why_not_kept(report)), (apart, NOT_ALIGNED)] {
-        let Some((first, _)) = group.first() else { continue };
+        let Some(first) = group.first() else { continue };
         notices.push(format!(
             "state stays in global memory ({}, {}, from {} on): {why}",
             counted(group.len(), "tensor"),
-            bytes(group.iter().map(|(tensor, _)| tensor.bytes).sum()),
+            bytes(group.iter().map(|tensor| tensor.bytes).sum()),
             first.input
         ));
     }

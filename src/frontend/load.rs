@@ -72,6 +72,7 @@ pub(super) fn from_onnx(
         host_before: imported.host_before,
         host_after: imported.host_after,
         state: imported.state,
+        context: imported.context,
         stepping,
         experts: imported.experts,
         numerics: Numerics::Ideal,

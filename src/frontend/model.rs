@@ -40,6 +40,8 @@ pub struct Model {
 
     // What passes from one sample to the next.
     pub(crate) state: Vec<StatePair>,
+    /// The inputs that no step changes, as the keys and values of cross-attention.
+    pub(crate) context: Vec<String>,
     /// Present if there is state.
     pub(crate) stepping: Option<Stepping>,
 

@@ -152,7 +152,7 @@ fn guess(inputs: &[&String], outputs: &[String]) -> Vec<StateNames> {
 }
 
 /// Optimum lists the keys and values of cross-attention among the past, but no step makes them anew.
-fn is_encoders_result(name: &str) -> bool {
+pub fn is_encoders_result(name: &str) -> bool {
     let words = words(name);
     words.contains(&"past".into()) && words.iter().any(|word| is_in("encoder cross", word))
 }

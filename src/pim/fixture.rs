@@ -168,7 +168,12 @@ impl Fixture {
         let target = chip.resolve(8, CORES).unwrap();
         let capacity = target.plain_core().addressable_bytes();
         Self {
-            network: spatial::network(graph, 8, capacity, StateBudget { pairs, cores: CORES }),
+            network: spatial::network(
+                graph,
+                8,
+                capacity,
+                StateBudget { pairs, context: &[], cores: CORES },
+            ),
             mapping: Mapping { residents: vec![].into(), layers: vec![].into(), stages: vec![] },
             target,
             options: Options::default(),

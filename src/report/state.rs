@@ -23,7 +23,14 @@ pub struct State {
     /// The dynamic energy of that.
     #[serde(default)]
     pub sliding_pj: f64,
-    /// Each tensor of the state.
+    /// The time to bring the context from global memory into the scratchpads. That is done once for
+    /// a sequence, and is no part of a step.
+    #[serde(default)]
+    pub loading_ns: f64,
+    /// The dynamic energy of that.
+    #[serde(default)]
+    pub loading_pj: f64,
+    /// Each tensor of the state, and then of the context.
     pub tensors: Vec<StateTensor>,
 }
 
@@ -43,8 +50,9 @@ pub struct Tokens {
 pub struct StateTensor {
     /// The model's input that reads it.
     pub input: String,
-    /// The model's output that becomes it for the next step.
-    pub output: String,
+    /// The model's output that becomes it for the next step. The context has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
     /// The input's shape.
     pub shape: Vec<usize>,
     /// Its size, or zero if only the host reads it.
@@ -82,6 +90,8 @@ impl State {
             tokens: Tokens { tokens_per_step, tokens_per_s: 0.0, token_energy_pj: 0.0 },
             sliding_ns: 0.0,
             sliding_pj: 0.0,
+            loading_ns: 0.0,
+            loading_pj: 0.0,
             bytes: tensors.iter().map(|tensor| tensor.bytes).sum(),
             global_bytes: outside.map(|tensor| tensor.bytes).sum(),
             resident_bytes,
@@ -118,6 +128,11 @@ impl State {
         let mut text = format!("{} in {tensors}, {place}", bytes(self.bytes));
         if self.resident_bytes > 0 {
             text += &format!("; {} of constants stay resident", bytes(self.resident_bytes));
+        }
+        if self.loading_ns > 0.0 {
+            let time = duration(self.loading_ns);
+            text +=
+                &format!("; the context is loaded once, in {time} and {}", energy(self.loading_pj));
         }
         if self.sliding_ns > 0.0 {
             let time = duration(self.sliding_ns);

@@ -45,8 +45,8 @@ impl Runner {
     }
 
     /// For each integer port to which the samples bring any signal.
-    fn port_losses(&self, samples: &PreparedSamples) -> Result<Vec<PortLoss<'_>>> {
-        let ports = self.chip.input_ports();
+    fn port_losses(&self, samples: &PreparedSamples) -> Result<Vec<PortLoss>> {
+        let ports = self.chip.input_ports().into_iter();
         let mut losses =
             Vec::from_iter(ports.filter_map(|port| PortLoss::new(port, self.manifest())));
         if losses.is_empty() {
@@ -72,8 +72,8 @@ impl Runner {
 }
 
 /// What one input port does to the samples.
-struct PortLoss<'a> {
-    port: &'a Port,
+struct PortLoss {
+    port: Port,
     quantization: Quantization,
     /// One, unless each channel has a range of its own.
     channels: Vec<ChannelRange>,
@@ -90,9 +90,9 @@ struct ChannelRange {
     given: [f32; 2],
 }
 
-impl<'a> PortLoss<'a> {
+impl PortLoss {
     /// `None` for a port that takes real numbers.
-    fn new(port: &'a Port, manifest: &Manifest) -> Option<Self> {
+    fn new(port: Port, manifest: &Manifest) -> Option<Self> {
         let quantization @ Quantization { bits, scale, zero_point } = port.quantization?;
         let limit = 1i64 << (bits - 1);
         let [a, b] = [-limit, limit - 1].map(|end| (end - i64::from(zero_point)) as f32 * scale);
@@ -142,7 +142,7 @@ impl ChannelRange {
     }
 }
 
-impl std::fmt::Display for PortLoss<'_> {
+impl std::fmt::Display for PortLoss {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let channels = self.channels.iter().enumerate();
         let worst = channels.max_by(|a, b| a.1.reach().total_cmp(&b.1.reach()));

@@ -30,7 +30,7 @@ pub use state::{Padding, SequenceState};
 
 use pimc_base::tensor::{Arrays, Input};
 use pimc_base::{Monitor, Result};
-use pimc_bundle::{DebugInfo, HostParts, Manifest, Pair, Port, Readout, Segments};
+use pimc_bundle::{Context, DebugInfo, HostParts, Manifest, Pair, Port, Readout, Segments};
 use pimc_onnx::HostModel;
 use pimc_sim::{Arithmetic, Device, Observed, Results, Run, Sample, Simulator, nothing_makes};
 use std::collections::BTreeMap;
@@ -273,7 +273,15 @@ impl OnChip {
         }
     }
 
-    fn input_ports(&self) -> impl Iterator<Item = &Port> {
-        self.parts().into_iter().flat_map(|part| &part.inputs)
+    /// With the context, which the host rounds as it does for a port. That has no address.
+    fn input_ports(&self) -> Vec<Port> {
+        let as_port = |context: &Context| {
+            let Context { input, shape, strides, quantization, .. } = context.clone();
+            Port { name: input, shape, address: 0, strides, quantization }
+        };
+        let parts = self.parts().into_iter();
+        parts
+            .flat_map(|part| part.inputs.iter().cloned().chain(part.context.iter().map(as_port)))
+            .collect()
     }
 }

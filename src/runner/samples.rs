@@ -25,9 +25,10 @@ impl Runner {
     /// The inputs on whose values no result depends.
     fn unread_inputs(&self) -> BTreeSet<String> {
         let manifest = self.manifest();
+        let ports = self.chip.input_ports();
         let is_read = |name: &String| {
             self.host_input(name).is_some()
-                || self.chip.input_ports().any(|port| port.name == *name)
+                || ports.iter().any(|port| port.name == *name)
                 || manifest.model_outputs.contains(name)
         };
         manifest.model_inputs.keys().filter(|name| !is_read(name)).cloned().collect()

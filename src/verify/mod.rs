@@ -142,7 +142,12 @@ fn on_random_samples(
     runner: &mut Runner,
     options: &VerifyOptions,
 ) -> Result<Verification> {
-    let random = random_samples::draw(model, sample_count::for_model(model), options.seed)?;
+    let mut random = random_samples::draw(model, sample_count::for_model(model), options.seed)?;
+    // The context must be seen to last from one step to the next.
+    if let Some((first, rest)) = random.split_first_mut() {
+        let context = || model.context.iter().map(|name| (name.clone(), first[name].clone()));
+        rest.iter_mut().for_each(|step| step.extend(context()));
+    }
     match compare_on(model, runner, &random, options) {
         Err(fault) if !fault.is_fatal() => match random_samples::within_domain(model, &random)? {
             Some(adjusted) => compare_on(model, runner, &adjusted, options),

@@ -32,12 +32,12 @@ pub use decoding::{Decoding, Mask, Role, Roles};
 pub use fidelity::{Fidelity, FidelityRun, OutputFidelity};
 pub use io::read_blocks;
 pub use manifest::{
-    Constant, FORMAT_VERSION, Group, Host, Manifest, MeasuredActivity, Numerics, PinnedBits, Port,
-    Quantization, RangeCheck, Readout, Refinement, SegmentEntry,
+    CONTEXT_FORMAT_VERSION, Constant, FORMAT_VERSION, Group, Host, Manifest, MeasuredActivity,
+    Numerics, PinnedBits, Port, Quantization, RangeCheck, Readout, Refinement, SegmentEntry,
 };
 pub use programs::Programs;
 pub use segments::{Segments, segment_folder};
-pub use state::{Pair, Region, Resident, State};
+pub use state::{Context, Kept, Pair, Region, Resident, State};
 pub use writer::Writer;
 
 use io::{damaged, map_file, read_file};

@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 
 /// The format that pimc writes. Every earlier one is read too.
 pub const FORMAT_VERSION: u32 = 2;
+/// That of a manifest with a `context`, which a reader of format 2 would leave unloaded.
+pub const CONTEXT_FORMAT_VERSION: u32 = 3;
 
 /// What execution needs beyond the instructions.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -84,7 +86,10 @@ pub struct Manifest {
     /// Tensors that last in the scratchpads from each sample to the next. They are not ports.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub state: Vec<State>,
-    /// Only with `state`: constants that are in the scratchpads before the first sample.
+    /// Inputs that no step changes, and that lie in the scratchpads. They are not ports.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub context: Vec<crate::Context>,
+    /// Only with `state` or `context`: constants that are in the scratchpads before the first sample.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resident: Vec<Resident>,
     /// State that passes from each sample to the next as an ordinary output and input.

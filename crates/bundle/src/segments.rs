@@ -96,12 +96,13 @@ impl Segments {
             return Err("its numerics differ from those of the whole bundle".into());
         }
         let chip = self.parts[index].entry.chip;
-        if !own.state.is_empty()
+        if own.kept().next().is_some()
             && top.segments.iter().filter(|entry| entry.chip == chip).count() > 1
         {
             return Err("it keeps state in scratchpads that another segment uses".into());
         }
         own.pairs().try_for_each(|pair| validate::pair(pair, top))?;
+        own.context.iter().try_for_each(|context| validate::context(context, top))?;
         let earlier = || self.parts[..index].iter().flat_map(|part| &part.manifest.outputs);
         for port in &own.inputs {
             let made = earlier().rfind(|made| made.name == port.name).map(|made| &made.shape);
@@ -130,7 +131,7 @@ fn check_top(manifest: &Manifest) -> Result<(), String> {
     folders.iter().try_for_each(|folder| validate::inside(folder))?;
     let follows =
         |pair: &[SegmentEntry]| matches!(pair[1].chip.checked_sub(pair[0].chip), Some(0 | 1));
-    if !manifest.state.is_empty() || !manifest.resident.is_empty() {
+    if manifest.kept().next().is_some() || !manifest.resident.is_empty() {
         Err("only a segment's own manifest can give regions of its scratchpads".into())
     } else if folders.is_empty() || folders.len() < manifest.segments.len() {
         Err("segments is empty, or names a folder twice".into())

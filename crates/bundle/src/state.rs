@@ -31,6 +31,45 @@ pub struct State {
     pub regions: Vec<Region>,
 }
 
+/// An input that no step changes, as the keys and values of cross-attention. The host loads it into
+/// the scratchpads before the first step that has it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Context {
+    pub input: String,
+    pub shape: Vec<usize>,
+    /// In elements, through the regions laid end to end.
+    pub strides: Vec<usize>,
+    /// Only under `int8`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantization: Option<Quantization>,
+    /// Where it lies.
+    pub regions: Vec<Region>,
+}
+
+/// How an input lies in the scratchpads, be it a [`State`] or a [`Context`].
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Kept<'a> {
+    pub input: &'a str,
+    pub shape: &'a [usize],
+    pub strides: &'a [usize],
+    pub quantization: Option<Quantization>,
+    pub regions: &'a [Region],
+}
+
+impl State {
+    pub fn kept(&self) -> Kept<'_> {
+        let Self { pair, shape, strides, quantization, regions } = self;
+        Kept { input: &pair.input, shape, strides, quantization: *quantization, regions }
+    }
+}
+
+impl Context {
+    pub fn kept(&self) -> Kept<'_> {
+        let Self { input, shape, strides, quantization, regions } = self;
+        Kept { input, shape, strides, quantization: *quantization, regions }
+    }
+}
+
 /// Bytes of one core's scratchpad.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Region {
@@ -49,6 +88,11 @@ pub struct Resident {
 }
 
 impl Manifest {
+    /// The inputs that lie in the scratchpads: the state, and then the context.
+    pub fn kept(&self) -> impl Iterator<Item = Kept<'_>> {
+        self.state.iter().map(State::kept).chain(self.context.iter().map(Context::kept))
+    }
+
     /// The state that is kept in the scratchpads, and then that which is carried through ports.
     pub fn pairs(&self) -> impl Iterator<Item = &Pair> {
         self.state.iter().map(|state| &state.pair).chain(&self.carried)

@@ -5,7 +5,9 @@ use crate::functional;
 use crate::functional::{Inputs, Products, Results, Values};
 use pimc_base::tensor::{Array, Arrays};
 use pimc_base::{Error, Monitor, Result};
-use pimc_bundle::{DebugInfo, Manifest, MappedBundle, Numerics, Port, Probe, Readout, State};
+use pimc_bundle::{
+    Context, DebugInfo, Manifest, MappedBundle, Numerics, Port, Probe, Readout, State,
+};
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
@@ -128,17 +130,59 @@ impl Simulator {
         self.advance(samples, Run::default(), Products::Watched(&watch))
     }
 
-    /// The first sample may bring a state to start from.
-    fn advance(&self, samples: &mut [Sample], run: Run, products: Products) -> Result<()> {
+    /// The first sample may bring a state to start from. Whenever a sample brings another context,
+    /// the host loads that, and the state goes on.
+    fn advance(&self, samples: &mut [Sample], mut run: Run, products: Products) -> Result<()> {
+        let manifest = self.manifest();
+        let has_same_context = |one: &Sample, next: &Sample| {
+            let mut inputs = manifest.context.iter().map(|context| &context.input);
+            inputs.all(|input| one.from_host.get(input) == next.from_host.get(input))
+        };
+        let mut left = Arrays::new();
+        let mut groups = samples.chunk_by_mut(has_same_context).peekable();
+        while let Some(group) = groups.next() {
+            self.advance_together(group, &left, run, products)?;
+            run.earlier += group.len();
+            if let Some(last) = group.last_mut().filter(|_| groups.peek().is_some()) {
+                let own = |State { pair, .. }: &State| last.made.state.remove_entry(&pair.input);
+                left = manifest
+                    .state
+                    .iter()
+                    .filter_map(own)
+                    .map(|(name, held)| (name, held.real()))
+                    .collect();
+            }
+        }
+        Ok(())
+    }
+
+    /// For samples of one context. `left` is the state that any earlier ones have left.
+    fn advance_together(
+        &self,
+        samples: &mut [Sample],
+        left: &Arrays,
+        run: Run,
+        products: Products,
+    ) -> Result<()> {
+        let first = |name: &str| samples.first()?.from_host.get(name);
         let feed =
             |sample| self.manifest().inputs.iter().map(|port| self.values(port, sample)).collect();
         let given = |State { pair, shape, .. }: &State| {
-            let array = samples.first().and_then(|first| first.from_host.get(&pair.input));
+            let array = left.get(&pair.input).or_else(|| first(&pair.input));
             array.map(|array| self.checked(&pair.input, shape, array)).transpose()
         };
+        let loaded = |Context { input, shape, .. }: &Context| {
+            let array = first(input).ok_or_else(|| nothing_makes(&self.dir, input))?;
+            self.checked(input, shape, array).map(Some)
+        };
+        let Manifest { state, context, .. } = self.manifest();
         let inputs = Inputs {
             samples: samples.iter().map(feed).collect::<Result<_>>()?,
-            start: self.manifest().state.iter().map(given).collect::<Result<_>>()?,
+            start: state
+                .iter()
+                .map(given)
+                .chain(context.iter().map(loaded))
+                .collect::<Result<_>>()?,
             earlier: run.earlier,
         };
         let results =

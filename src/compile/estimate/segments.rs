@@ -111,7 +111,8 @@ fn end_to_end(
         }));
     }
     dynamic_pj += layers.iter().map(|layer| layer.energy_pj).sum::<f64>();
-    let lower_bound_ns = largest(&segment::lower_bounds(&fused.graph, &model.state, target, chips));
+    let lower_bound_ns =
+        largest(&segment::lower_bounds(&fused.graph, &model.state, &model.context, target, chips));
     let latency_ns = lower_bound_ns.max(now_ns);
     let leaking_ns = latency_ns * chips as f64 / batch as f64;
     Estimate {

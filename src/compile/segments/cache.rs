@@ -89,6 +89,7 @@ impl SegmentKey {
         pairs.retain(|pair| !fused.is_read_outside(&self.ops, &pair.input));
         let state_budget = StateBudget {
             pairs: &pairs,
+            context: &model.context,
             cores: if self.is_alone { target.core_count() } else { 0 },
         };
         let pins = &segment::layer_pins(spec, fused, self.ops.start, || {
@@ -171,8 +172,8 @@ impl CompiledSegment {
 
 /// A segment is a model of its own, whose inputs and outputs are its ports.
 fn without_host(mut artifacts: Artifacts) -> Artifacts {
-    let Manifest { inputs, outputs, state, .. } = &artifacts.manifest;
-    let kept = state.iter().map(|state| (state.pair.input.clone(), state.shape.clone()));
+    let Manifest { inputs, outputs, .. } = &artifacts.manifest;
+    let kept = artifacts.manifest.kept().map(|kept| (kept.input.into(), kept.shape.into()));
     artifacts.manifest = Manifest {
         model_inputs: inputs
             .iter()

@@ -55,7 +55,13 @@ pub fn report(
         objective: Some(objective),
         traffic: by_pair(&whole.traffic),
         efficiency: Some(efficiency(target, pipeline.chips, occupancy)),
-        timing: bounded_by(segment::lower_bounds(graph, &model.state, target, pipeline.chips)),
+        timing: bounded_by(segment::lower_bounds(
+            graph,
+            &model.state,
+            &model.context,
+            target,
+            pipeline.chips,
+        )),
         pipeline: Some(pipeline),
         ..whole
     };

@@ -99,17 +99,26 @@ impl Builder {
     /// `value` times `factor`, if it is a view of a joined cache. The product that reads it will
     /// scale its other operand instead.
     pub fn scaled_cache(&mut self, value: &Value, factor: f64) -> Result<Option<Value>> {
-        let Some((node, joined)) = self.joined_cache_of(value) else { return Ok(None) };
-        let dense = Value::dense(node, self.graph[node].shape.dims().into());
-        let Some(scaled) = self.scaled(&dense, factor)?.node() else { return Ok(None) };
+        let Some((node, joined)) = self.joined_cache_of(value) else {
+            return self.scaled_context(value, factor);
+        };
+        let Some(scaled) = self.scaled_node(node, factor)? else { return Ok(None) };
         self.caches.joined.insert(scaled, JoinedCache { factor: joined.factor * factor, ..joined });
         Ok(Some(Value { source: Storage::Node(scaled), indexing: value.indexing.clone() }))
+    }
+
+    /// A node whose elements are those of `node`, in their order, times `factor`.
+    pub(super) fn scaled_node(&mut self, node: NodeId, factor: f64) -> Result<Option<NodeId>> {
+        let dense = Value::dense(node, self.graph[node].shape.dims().into());
+        Ok(self.scaled(&dense, factor)?.node())
     }
 
     /// `[batch.., m, k]` times `[batch.., k, p]`, if the latter is a view of a joined cache with
     /// its positions along `k` or `p`. Heads that share entries become rows of one product.
     pub(super) fn times_cache(&mut self, left: &Value, right: &Value) -> Result<Option<Value>> {
-        let Some((node, joined)) = self.joined_cache_of(right) else { return Ok(None) };
+        let Some((node, joined)) = self.joined_cache_of(right) else {
+            return self.times_context(left, right);
+        };
         let Shape { w: length, c: width, .. } = self.graph[node].shape;
         let Some(Axes { offset: 0, mut digits }) = right.indexing.axes() else { return Ok(None) };
         let matrix = digits.split_off(right.rank() - 2);
@@ -186,7 +195,7 @@ impl Builder {
 
     /// The cache as `[heads, k, p]`. If its layout is still open, it is fixed as the one that a
     /// product reads.
-    fn settled_cache(&mut self, past: &Value) -> Result<Value> {
+    pub(super) fn settled_cache(&mut self, past: &Value) -> Result<Value> {
         let rows = self.swap_last_axes(past)?;
         let arranged = rows.reshape([&rows.shape()[..1], &[1], &rows.shape()[1..]].concat())?;
         let Some(node) = self.relaid(&arranged)? else { return Ok(past.clone()) };
@@ -228,14 +237,22 @@ impl Builder {
         self.transpose(value, order)?.reshape(vec![1, 1, positions, value.elements() / positions])
     }
 
+    pub(super) fn is_movable(&self, input: NodeId) -> bool {
+        self.caches.movable.contains(&input)
+    }
+
     fn movable_port(&self, value: &Value) -> Option<(usize, NodeId)> {
-        let node = value.node().filter(|node| self.caches.movable.contains(node))?;
+        let node = value.node().filter(|&node| self.is_movable(node))?;
         Some((self.graph.inputs.iter().position(|port| port.node == node)?, node))
     }
 
     /// The input's name, if `value` is a whole cache just as the model takes it.
     fn cache_name(&self, value: &Value) -> Option<String> {
-        let view = &self.graph.inputs[self.movable_port(value)?.0].view;
+        let (place, node) = self.movable_port(value)?;
+        if self.contexts.contains_key(&node) {
+            return None;
+        }
+        let view = &self.graph.inputs[place].view;
         (self.whole_view(&view.name, value)? == *view).then(|| view.name.clone())
     }
 
@@ -246,25 +263,25 @@ impl Builder {
 }
 
 /// The batch axes of a product, as the digits that pick the right operand's matrix.
-struct Heads {
+pub(super) struct Heads {
     digits: Vec<Digit>,
     /// Those that give another matrix, and then those that repeat one.
     order: Vec<usize>,
 }
 
 impl Heads {
-    fn new(digits: Vec<Digit>) -> Self {
+    pub fn new(digits: Vec<Digit>) -> Self {
         let mut order = Vec::from_iter(0..digits.len());
         order.sort_by_key(|&digit| repeats(&digits[digit]));
         Self { digits, order }
     }
 
-    fn distinct(&self) -> Vec<Digit> {
+    pub fn distinct(&self) -> Vec<Digit> {
         self.digits.iter().filter(|digit| !repeats(digit)).cloned().collect()
     }
 
     /// `[batch.., m, k]` as `[distinct heads, rows, k]`.
-    fn folded(&self, builder: &mut Builder, left: &Value) -> Result<Value> {
+    pub fn folded(&self, builder: &mut Builder, left: &Value) -> Result<Value> {
         let matrix = &left.shape()[left.rank() - 2..];
         let fine =
             left.reshape(self.digits.iter().map(Digit::size).chain(matrix.to_vec()).collect())?;
@@ -274,7 +291,7 @@ impl Heads {
     }
 
     /// The other way, for a result with `m` rows in each head. The batch axes stay as digits.
-    fn unfolded(&self, builder: &mut Builder, result: &Value, m: usize) -> Result<Value> {
+    pub fn unfolded(&self, builder: &mut Builder, result: &Value, m: usize) -> Result<Value> {
         let sizes = self.order.iter().map(|&digit| self.digits[digit].size());
         let fine = result.reshape(sizes.chain([m, result.shape()[2]]).collect())?;
         builder.transpose(&fine, &inverse_permutation(&self.with_matrix()))

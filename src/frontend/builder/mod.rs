@@ -10,10 +10,11 @@
 //! frame. That is free if the elements lie so already, or if only channels are picked. Otherwise it
 //! is one gather, however many views came before.
 //!
-//! `map`, `linear`, `reduce`, `ranking` and `reindex` hold the operations. `state` and `cache` lay out the
+//! `map`, `linear`, `reduce`, `ranking` and `reindex` hold the operations. `state`, `cache` and `context` lay out the
 //! tensors that stay on the chip between samples.
 
 mod cache;
+mod context;
 mod frame;
 mod indexing;
 mod linear;
@@ -64,6 +65,8 @@ pub struct Builder {
     /// Inputs that nothing reads yet, whose four axes can still be chosen.
     unread_inputs: FxHashSet<NodeId>,
     caches: cache::Caches,
+    /// By the node that holds each.
+    contexts: FxHashMap<NodeId, context::ScaledContext>,
     table_entries: usize,
 }
 

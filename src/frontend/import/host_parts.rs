@@ -113,6 +113,7 @@ impl Importer<'_> {
             pair.is_aligned &= on_host.all(|name| *name != pair.input && *name != pair.output);
         }
         Ok(Imported {
+            context: self.context(),
             experts: self.routing.experts(&self.builder.graph),
             graph: self.builder.graph,
             host_before: before.part,

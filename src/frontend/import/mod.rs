@@ -82,6 +82,8 @@ pub struct Imported {
     pub host_before: Option<HostPart>,
     pub host_after: Option<HostPart>,
     pub state: Vec<StatePair>,
+    /// With state, the inputs that no step changes.
+    pub context: Vec<String>,
     pub experts: Option<Experts>,
 }
 

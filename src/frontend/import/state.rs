@@ -1,9 +1,9 @@
-//! The inputs and outputs that `--state` pairs.
+//! The inputs and outputs that `--state` pairs, and the inputs that no step changes.
 
 use super::Importer;
 use crate::frontend::builder::Value;
 use crate::frontend::operators::Scope;
-use crate::frontend::state_names::StateNames;
+use crate::frontend::state_names::{StateNames, is_encoders_result};
 use crate::graph::StatePair;
 use pimc_base::tensor::Growth;
 use pimc_base::{Result, usage};
@@ -16,6 +16,9 @@ impl Importer<'_> {
     /// If the input is a state, tells the builder so, and whether it is a cache that the model adds
     /// entries to.
     pub(super) fn note_state_input(&mut self, name: &str, value: &Value) {
+        if self.is_context(name) {
+            return self.builder.expect_no_change(value);
+        }
         let Some(pair) = self.settings.state.iter().find(|pair| pair.input == name) else { return };
         self.builder.keep_layout(value);
         let mut chain = self.tensors.topology.first_input_chain(&pair.output);
@@ -23,6 +26,20 @@ impl Importer<'_> {
         if joiner.is_some_and(|node| node.is("Concat") || node.is("Attention")) {
             self.builder.expect_entries(value);
         }
+    }
+
+    /// The chip's inputs that are the same in every step, and so may stay in its scratchpads.
+    pub(super) fn context(&self) -> Vec<String> {
+        let names = self.onnx.inputs.iter().map(|input| &input.name);
+        names
+            .filter(|name| self.is_context(name) && self.tensors.is_on_chip(name))
+            .cloned()
+            .collect()
+    }
+
+    fn is_context(&self, name: &str) -> bool {
+        let state = self.settings.state;
+        !state.is_empty() && is_encoders_result(name) && state.iter().all(|pair| pair.input != name)
     }
 
     /// Checks each pair's shapes. Whether it is aligned shows only once the outputs are added.

@@ -43,6 +43,9 @@ pub fn check(
         let History { last_read, first_write, bytes_written } = histories[id];
         let buffer = &plan.buffers[*id];
         let fault = match buffer.persistent {
+            Some(Persistent::Context(_)) if first_write.is_some() => {
+                format!("the context in {id} is overwritten")
+            }
             Some(Persistent::State(_)) if bytes_written != buffer.bytes as u64 => {
                 format!("the state in {id} is not overwritten once")
             }

@@ -106,6 +106,8 @@ pub struct Buffer {
 pub enum Persistent {
     /// A state's buffers are its tiles, in order.
     State(StateId),
+    /// The same, for an input that no sample overwrites.
+    Context(StateId),
     /// The constants that are at this address of global memory too.
     Constants { address: u64 },
 }

@@ -57,7 +57,10 @@ impl PlanBuilder<'_> {
             spec.block.elements() * self.element_bytes(),
             self.result_stops()?.result,
         );
-        self.plan.buffers[buffer].persistent = Some(Persistent::State(state));
+        let is_updated = self.context.network.states[state].is_updated;
+        let persistent =
+            if is_updated { Persistent::State(state) } else { Persistent::Context(state) };
+        self.plan.buffers[buffer].persistent = Some(persistent);
         Ok(self.end_job(spec, None, Some(buffer)))
     }
 

@@ -10,7 +10,7 @@ function drawState() {
   const cores = (tensor) => (tensor.in_scratchpads ? report.layers[tensor.layer]?.cores.length : null);
   const columns = [
     { title: "input", value: (tensor) => tensor.input, wraps: true },
-    { title: "output", value: (tensor) => tensor.output, wraps: true },
+    { title: "output", value: (tensor) => tensor.output ?? "none: it is context", wraps: true },
     { title: "shape", value: (tensor) => tensor.shape.join("×") },
     { title: "size", value: (tensor) => tensor.bytes, format: bytes },
     { title: "lies in", value: (tensor) => (tensor.in_scratchpads ? "scratchpads" : "global memory") },

@@ -85,6 +85,8 @@ pub struct State {
     pub view: View,
     /// The layer whose result it is, with a [`Head::ReadState`].
     pub read_layer: LayerId,
+    /// Whether each sample overwrites it. If not, it is context, which the host loads.
+    pub is_updated: bool,
 }
 
 /// A dense tensor in global memory. A cache that is kept there has one for its input and its

@@ -4,7 +4,7 @@
 //! needs no load or store, but tasks must still fit beside it. So a scratchpad is reckoned in twelfths:
 //! state may fill seven on average and eight at most, which leaves a task its third.
 
-use crate::graph::{Element, Graph, NodeId, StatePair, StatePorts};
+use crate::graph::{Element, Graph, NodeId, Port, StatePair, StatePorts};
 use crate::spatial::factors;
 
 /// A tile of state takes at most one of this many parts of a scratchpad.
@@ -21,6 +21,8 @@ const _: () = assert!(
 #[derive(Debug, Clone, Copy, Default)]
 pub struct StateBudget<'a> {
     pub pairs: &'a [StatePair],
+    /// The inputs that no step changes. They get the room that the pairs leave.
+    pub context: &'a [String],
     /// The cores that may hold it. With none, it all stays in global memory.
     pub cores: usize,
 }
@@ -35,21 +37,35 @@ pub struct StatePlacement<'a> {
     pub is_kept: bool,
 }
 
+/// What a budget comes to for one graph.
+pub struct StateChoice<'a> {
+    pub pairs: Vec<StatePlacement<'a>>,
+    /// The inputs of the context that the scratchpads keep.
+    pub context: Vec<&'a Port>,
+}
+
 impl StateBudget<'_> {
     /// In the model's order, each state that still finds room is kept.
-    pub fn choose<'a>(
-        self,
-        graph: &'a Graph,
-        bits: u32,
-        capacity: usize,
-    ) -> Vec<StatePlacement<'a>> {
+    pub fn choose<'a>(self, graph: &'a Graph, bits: u32, capacity: usize) -> StateChoice<'a> {
         let mut free_bytes = self.cores.saturating_mul(state_bytes_of_a_core(capacity));
-        let place = |ports: StatePorts<'a>| {
-            let left = free_bytes.checked_sub(bytes_of(graph, ports.input.node, bits));
+        let mut finds_room = |input: &Port| {
+            let left = free_bytes.checked_sub(bytes_of(graph, input.node, bits));
             free_bytes = left.unwrap_or(free_bytes);
-            StatePlacement { ports, appended: graph.appended(ports), is_kept: left.is_some() }
+            left.is_some()
         };
-        self.pairs.iter().filter_map(|pair| graph.state_ports(pair)).map(place).collect()
+        let place = |ports: StatePorts<'a>| StatePlacement {
+            ports,
+            appended: graph.appended(ports),
+            is_kept: finds_room(ports.input),
+        };
+        let pairs =
+            self.pairs.iter().filter_map(|pair| graph.state_ports(pair)).map(place).collect();
+        let is_read_context = |port: &&Port| {
+            self.context.contains(&port.view.name) && !graph.consumers(port.node).is_empty()
+        };
+        let context =
+            graph.inputs.iter().filter(is_read_context).filter(|port| finds_room(port)).collect();
+        StateChoice { pairs, context }
     }
 }
 

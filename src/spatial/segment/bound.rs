@@ -9,11 +9,12 @@ use pimc_target::Target;
 pub fn lower_bounds(
     graph: &Graph,
     state: &[StatePair],
+    context: &[String],
     target: &Target,
     chips: usize,
 ) -> Vec<Bound> {
     // With all state in the scratchpads, the bounds hold whichever the segments keep.
-    let all_kept = StateBudget { pairs: state, cores: usize::MAX };
+    let all_kept = StateBudget { pairs: state, context, cores: usize::MAX };
     let core = target.plain_core();
     let network =
         &spatial::network(graph, core.cells().weight_bits(), core.addressable_bytes(), all_kept)

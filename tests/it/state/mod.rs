@@ -2,6 +2,7 @@
 
 mod caches;
 mod commands;
+mod context;
 mod generation;
 mod halves;
 mod pairs;

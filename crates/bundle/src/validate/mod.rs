@@ -22,7 +22,7 @@ macro_rules! require {
 // After the macro, which it uses.
 mod state;
 
-pub use state::pair;
+pub use state::{context, pair};
 
 /// The target, holding weights of the manifest's width.
 pub fn target(manifest: &Manifest, target: &Target) -> Verdict<Target> {
@@ -81,6 +81,7 @@ pub fn model(manifest: &Manifest) -> Verdict {
         elements(&bound).map_err(|cause| format!("input {name}: {cause}"))?;
     }
     manifest.pairs().try_for_each(|each| pair(each, manifest))?;
+    manifest.context.iter().try_for_each(|each| context(each, manifest))?;
     manifest.decoding.iter().try_for_each(|each| state::decoding(each, manifest))?;
     [&manifest.host.before, &manifest.host.after]
         .into_iter()

@@ -1,7 +1,7 @@
 //! What a manifest's state and resident constants must agree with.
 
 use super::{Verdict, element_bytes, elements, fits, span};
-use crate::{Decoding, Manifest, Pair, Programs, Region, Resident, State};
+use crate::{Context, Decoding, Kept, Manifest, Pair, Programs, Region, Resident};
 use pimc_target::CoreId;
 
 pub fn pair(Pair { input, grows, .. }: &Pair, manifest: &Manifest) -> Verdict {
@@ -17,6 +17,14 @@ pub fn pair(Pair { input, grows, .. }: &Pair, manifest: &Manifest) -> Verdict {
     require!(
         kept.all(|state| state.shape == *shape),
         "the state {input} has not the shape of that input"
+    );
+    Ok(())
+}
+
+pub fn context(Context { input, shape, .. }: &Context, manifest: &Manifest) -> Verdict {
+    require!(
+        manifest.model_inputs.get(input) == Some(shape),
+        "the context {input} is no input of the model, or has not its shape"
     );
     Ok(())
 }
@@ -41,21 +49,20 @@ pub(super) fn scratchpad_regions(
     programs: &Programs,
     data_bytes: u64,
 ) -> Verdict {
-    let Manifest { state, resident, .. } = manifest;
+    let resident = &manifest.resident;
     require!(
-        resident.is_empty() || !state.is_empty(),
+        resident.is_empty() || manifest.kept().next().is_some(),
         "only a bundle with state may keep constants resident"
     );
-    let kept = state.iter().flat_map(|state| &state.regions);
+    let kept = manifest.kept().flat_map(|kept| kept.regions);
     let mut regions = Vec::from_iter(kept.chain(resident.iter().map(|one| &one.region)));
     regions.iter().try_for_each(|each| region(each, manifest, programs))?;
     regions.sort_by_key(|region| (region.core, region.address));
     let are_apart =
         regions.is_sorted_by(|a, b| a.core < b.core || a.address + a.bytes <= b.address);
     require!(are_apart, "two regions of a scratchpad overlap");
-    for each in state {
-        fills_regions(each, manifest)
-            .map_err(|cause| format!("state {}: {cause}", each.pair.input))?;
+    for each in manifest.kept() {
+        fills_regions(each, manifest).map_err(|cause| format!("state {}: {cause}", each.input))?;
     }
     for Resident { region, offset } in resident {
         let cells = region.bytes / manifest.element_bytes();
@@ -82,15 +89,15 @@ fn region(
     Ok(())
 }
 
-fn fills_regions(state: &State, manifest: &Manifest) -> Verdict {
+fn fills_regions(state: Kept, manifest: &Manifest) -> Verdict {
     let width = element_bytes(state.quantization, manifest)?;
-    let count = elements(&state.shape)? as u64;
+    let count = elements(state.shape)? as u64;
     let bytes = state.regions.iter().fold(0, |sum, region| region.bytes.saturating_add(sum));
     require!(
         bytes == count * width,
         "its regions have {bytes} bytes, and its shape takes {}",
         count * width
     );
-    require!(span(&state.shape, &state.strides)? == count, "its strides do not fill its regions");
+    require!(span(state.shape, state.strides)? == count, "its strides do not fill its regions");
     Ok(())
 }

@@ -186,8 +186,9 @@ fn run_batch(context: &RunContext, first: usize, batch: &[Feed]) -> Result<Vec<R
         let ports = ports.map(|port| Ok((port.name.clone(), shared.global.collect(sample, port)?)));
         let tensors = captures.into_iter().map(tensors::Capture::finish).collect();
         let left = manifest.state.iter().filter(|_| sample + 1 == batch.len());
-        let state = left
-            .map(|state| Ok((state.pair.input.clone(), state::collect(state, manifest, &cores)?)));
+        let state = left.map(|state| {
+            Ok((state.pair.input.clone(), state::collect(state.kept(), manifest, &cores)?))
+        });
         Ok(Results {
             ports: ports.collect::<Fallible<_>>()?,
             tensors,

@@ -6,8 +6,8 @@
 
 use super::energy::{GLOBAL_MEMORY, charge_to_load};
 use super::{Analysis, Cause, CauseShare, Figures, TimingModel};
-use pimc_bundle::Manifest;
-use pimc_target::{Charge, Target};
+use pimc_bundle::{Manifest, Region};
+use pimc_target::{Charge, CoreId, Node, Operation, Target};
 
 /// The steps of a bundle that has state.
 pub struct Steps {
@@ -32,6 +32,25 @@ impl Steps {
             Some((pair.input.clone(), target.shared_costs().copy_global(bytes)))
         });
         Some(Self { copies: copies.collect() })
+    }
+
+    /// What it takes to bring the context of these `parts` from global memory into the scratchpads,
+    /// once for a sequence. Each region is an `ld`. They take turns on the port, and only the
+    /// slowest one's way to its core adds to that.
+    pub fn loading(parts: &[&Manifest], target: &Target) -> Charge {
+        let mut total = Charge::default();
+        let mut longest_way_ns = 0.0_f64;
+        let contexts = parts.iter().flat_map(|part| &part.context);
+        for &Region { core, bytes, .. } in contexts.flat_map(|context| &context.regions) {
+            let core = CoreId::new(core);
+            let route = target.shared_costs().route(core, Node::GLOBAL);
+            let price =
+                target.core(core).costs().price(Operation::Load { bytes: bytes as usize, route });
+            total.ns += price.phases.compute.ns();
+            total.pj += price.energy.total();
+            longest_way_ns = longest_way_ns.max((price.phases.total() - price.phases.compute).ns());
+        }
+        Charge { ns: total.ns + longest_way_ns, ..total }
     }
 
     /// The figures of one step, from those of its programs. `layers` are their names.

@@ -112,7 +112,8 @@ impl<'a> Replay<'a> {
             if let Some(Work::Task(task)) = job.call.map(|call| plan.calls[call].work) {
                 replay.jobs[task] = Some(id);
             } else if let Some(buffer) = job.result
-                && let Some(Persistent::State(_)) = plan.buffers[buffer].persistent
+                && let Some(Persistent::State(_) | Persistent::Context(_)) =
+                    plan.buffers[buffer].persistent
             {
                 replay.buffers[buffer] = replay.expected.result(id);
             }

@@ -36,13 +36,18 @@ pub fn network_with_nodes(
     capacity: usize,
     state_budget: StateBudget,
 ) -> (Network, ByLayer<NodeId>) {
-    let outputs = outputs(graph, &state_budget.choose(graph, bits, capacity));
+    let kept = state_budget.choose(graph, bits, capacity);
+    let outputs = outputs(graph, &kept.pairs);
     let order = live_nodes(graph, &outputs);
     let mut outputs_of = FxHashMap::<NodeId, Vec<Output>>::default();
     outputs.iter().for_each(|output| outputs_of.entry(output.node).or_default().push(*output));
     let host_of = hosts(graph, &order, &outputs_of);
     let fused: FxHashSet<NodeId> = host_of.values().copied().collect();
-    let mut builder = NetworkBuilder::new(graph, bits, capacity, &outputs);
+    let mut builder = NetworkBuilder::new(graph, bits, capacity);
+    for port in &graph.inputs {
+        let is_kept_context = kept.context.iter().any(|own| own.node == port.node);
+        builder.add_input(port, &outputs, is_kept_context && order.contains(&port.node));
+    }
     let mut nodes = ByLayer::new();
     for &id in order.iter().filter(|id| !fused.contains(id)) {
         builder.add(id, host_of.get(&id).copied());
@@ -115,7 +120,7 @@ struct NetworkBuilder<'a> {
 }
 
 impl<'a> NetworkBuilder<'a> {
-    fn new(graph: &'a Graph, bits: u32, capacity: usize, outputs: &[Output]) -> Self {
+    fn new(graph: &'a Graph, bits: u32, capacity: usize) -> Self {
         let network = Network {
             layers: IndexVec::new(),
             globals: IndexVec::new(),
@@ -125,7 +130,7 @@ impl<'a> NetworkBuilder<'a> {
             states: IndexVec::new(),
             bits,
         };
-        let mut builder = Self {
+        Self {
             graph,
             capacity,
             network,
@@ -135,9 +140,7 @@ impl<'a> NetworkBuilder<'a> {
             next_states: FxHashMap::default(),
             names: FxHashSet::default(),
             weights: WeightIds::default(),
-        };
-        graph.inputs.iter().for_each(|port| builder.add_input(port, outputs));
-        builder
+        }
     }
 
     /// Adds the layers of a node, which is the tail of `host` if there is one.

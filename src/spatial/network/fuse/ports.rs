@@ -60,26 +60,25 @@ impl Output<'_> {
 
 impl NetworkBuilder<'_> {
     /// Decides how an input arrives. Its layer is added when its node is reached.
-    pub(super) fn add_input(&mut self, port: &Port, outputs: &[Output]) {
+    pub(super) fn add_input(&mut self, port: &Port, outputs: &[Output], is_kept_context: bool) {
         let output = outputs
             .iter()
             .find(|output| output.input().is_some_and(|input| input.node == port.node));
-        let head = match output {
-            Some(Output { destination: Destination::Scratchpad(_), .. }) => {
-                let state = State { view: port.view.clone(), read_layer: LayerId::new(0) };
-                Head::ReadState(self.network.states.push(state))
+        let is_updated =
+            matches!(output, Some(Output { destination: Destination::Scratchpad(_), .. }));
+        let head = if is_updated || is_kept_context {
+            let state = State { view: port.view.clone(), read_layer: LayerId::new(0), is_updated };
+            Head::ReadState(self.network.states.push(state))
+        } else {
+            // A cache is the start of its own output.
+            let whole = output.map_or(port, |output| output.port);
+            let global = self.global(whole.node, None);
+            if output.is_some() {
+                self.stored.insert(whole.node, global);
             }
-            _ => {
-                // A cache is the start of its own output.
-                let whole = output.map_or(port, |output| output.port);
-                let global = self.global(whole.node, None);
-                if output.is_some() {
-                    self.stored.insert(whole.node, global);
-                }
-                let view = View { strides: whole.view.strides.clone(), ..port.view.clone() };
-                self.network.inputs.push(network::Port { view, global });
-                Head::Load(global)
-            }
+            let view = View { strides: whole.view.strides.clone(), ..port.view.clone() };
+            self.network.inputs.push(network::Port { view, global });
+            Head::Load(global)
         };
         self.inputs.insert(port.node, head);
     }
