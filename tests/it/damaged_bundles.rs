@@ -57,7 +57,7 @@ fn a_damaged_program_is_refused() {
 fn files_that_disagree_are_refused() {
     let huge = u64::MAX;
     let cases = [
-        ("manifest", "/format_version", json!(3), "use a newer pimc"),
+        ("manifest", "/format_version", json!(4), "use a newer pimc"),
         ("manifest", "/bits", json!(0), "bits is 0"),
         ("manifest", "/numerics", json!("int8"), "needs its quantization"),
         ("manifest", "/model_inputs/x", json!([huge, huge]), "input x: shape"),

@@ -11,7 +11,7 @@ use serde_json::Value;
 const ROUTER: &str = "x = input Tx16; scores = MatMul x w16x4; shares = Softmax scores
     top,picks = TopK shares [2]; total = ReduceSum top [-1]; weights = Div top total
     size = Shape x; sum0 = ConstantOfShape size";
-const EXPERT: &str = "a# = MatMul in# w16x8; b# = Tanh a#; out# = MatMul b# w8x16";
+const EXPERT: &str = "up# = MatMul in# w16x8; act# = Tanh up#; out# = MatMul act# w8x16";
 
 /// The loop of Hugging Face's models: `torch.where` on a one-hot mask, and `index_add`.
 const LISTED: [&str; 2] = [
@@ -106,7 +106,7 @@ fn the_unchosen_experts_take_their_share_of_the_experts_energy() {
     let report = sandbox.json("m.pimc/report.json");
     let is_expert = |layer: &&Value| {
         let name = layer["name"].as_str().unwrap();
-        name.starts_with("out") || name.len() == 2 && name.starts_with(['a', 'b'])
+        ["up", "act", "out"].iter().any(|stem| name.starts_with(stem))
     };
     let layers = report["layers"].as_array().unwrap().iter().filter(is_expert);
     let of_experts: f64 = layers.map(|layer| number(&layer["energy_pj"])).sum();
@@ -160,15 +160,19 @@ fn a_softmax_after_the_router_sees_only_the_picked_scores() {
 fn what_absent_tokens_would_change_is_refused() {
     let listed = text(LISTED);
     for (from, to, node) in [
-        ("b0 = Tanh a0", "b0 = Softmax a0 axis=0", "\"b0\""),
-        ("b0 = Tanh a0", "mean = ReduceMean a0 axes=[0]; b0 = Sub a0 mean", "\"mean\""),
-        ("b0 = Tanh a0", "b0 = CumSum a0 i0", "\"b0\""),
+        ("act0 = Tanh up0", "act0 = Softmax up0 axis=0", "\"act0\""),
+        ("act0 = Tanh up0", "mean = ReduceMean up0 axes=[0]; act0 = Sub up0 mean", "\"mean\""),
+        ("act0 = Tanh up0", "act0 = CumSum up0 i0", "\"act0\""),
         (
             "token0 = Gather found0 i1",
             "all = Gather found0 i1; token0 = Slice all [0] [2]",
             "\"token0\"",
         ),
-        ("b0 = Tanh a0", "s = Shape a0; n = Gather s i0; f = Cast n to=1; b0 = Div a0 f", "\"b0\""),
+        (
+            "act0 = Tanh up0",
+            "s = Shape up0; n = Gather s i0; f = Cast n to=1; act0 = Div up0 f",
+            "\"act0\"",
+        ),
         ("hot = OneHot picks", "a,sorted = TopK picks [2]; hot = OneHot a", "\"a\""),
     ] {
         assert!(listed.contains(from));
