@@ -113,7 +113,7 @@ fn the_unchosen_experts_take_their_share_of_the_experts_energy() {
     let experts = &report["experts"];
     assert_eq!([&experts["count"], &experts["chosen_per_token"]], [4, 1]);
     let share = number(&experts["unchosen_energy_pj"]) / of_experts;
-    assert!((0.75..0.85).contains(&share), "{share}");
+    assert!((share - 0.75).abs() < 1e-9, "{share}");
 }
 
 #[test]
@@ -177,8 +177,8 @@ fn what_absent_tokens_would_change_is_refused() {
     ] {
         assert!(listed.contains(from));
         let outcome = sandbox(&listed.replace(from, to)).compile_model("--dim T=4");
-        let error = outcome.fails(4, "a program without branches cannot follow");
-        assert!(error.contains(node), "{error}");
+        assert!(outcome.stderr.contains(node), "{}", outcome.stderr);
+        outcome.fails(4, "a program without branches cannot follow");
     }
     let with_picks = sandbox(&listed.replace("output y", "output y picks"));
     with_picks.compile_model("--dim T=4").fails(4, "export the model without that output");

@@ -57,7 +57,10 @@ impl Routing {
                     if list.is_one_slot(router) { 1.0 / router.experts() as f64 } else { picked };
                 owners.extend(list.nodes.iter().map(|name| (name, (index, 1.0 - present))));
             }
-            if lists.is_empty() {
+            // Each pick reads the weights of all the experts.
+            let others = 1.0 - 1.0 / router.experts() as f64;
+            owners.extend(router.look_ups.iter().map(|name| (name, (index, others))));
+            if lists.is_empty() && router.look_ups.is_empty() {
                 let gated = gated_nodes(graph, &order, router).into_iter();
                 let names = gated.flat_map(|id| &graph[id].origins);
                 owners.extend(names.map(|name| (name, (index, 1.0 - picked))));

@@ -29,6 +29,8 @@ pub(super) struct Router {
     /// `[tokens, 1, experts]` tensors that have been made for all experts at once. The key is empty
     /// for the mask of those that are picked, and otherwise names the weight of each slot.
     pub gates: FxHashMap<Vec<(NodeId, Vec<i64>)>, Value>,
+    /// The model's nodes that gather the weights of the experts that it picks.
+    pub look_ups: Vec<String>,
 }
 
 impl Router {
@@ -78,7 +80,7 @@ impl Importer<'_> {
         let mask = self.builder.largest(&keys, slots, ties)?;
 
         let first_pick = self.routing.routers.last().map_or(0, |router| router.picks().end);
-        let router = Router { mask, first_pick, gates: FxHashMap::default() };
+        let router = Router { mask, first_pick, gates: FxHashMap::default(), look_ups: Vec::new() };
         let numbers = router.picks().map(|pick| pick as i64);
         let picks = Stored::from_ints(DataType::I64, shape.clone(), numbers).into();
         let mut results = vec![self.builder.transpose(&picks, &back)?];
@@ -234,6 +236,11 @@ impl Importer<'_> {
         let (size, inner) = (rest[0], &rest[1..]);
         let mask = self.mask_of(node, 1)?;
         let mask = self.widened(&mask, size)?;
+        if let Some(router) =
+            self.routing.routers.last_mut().filter(|_| data.is_constant() && inner.len() > 1)
+        {
+            router.look_ups.push(node.name.clone());
+        }
         let distinct = [outer, &mask.shape()[..named.len()], inner].concat();
         let selector = mask.reshape(vec![mask.elements() / size, size])?;
         let slices = data.reshape(vec![outer.iter().product(), size, inner.iter().product()])?;
