@@ -35,7 +35,9 @@ pub struct Mapper<'a> {
 impl<'a> Subject<'a> {
     pub fn whole(model: &'a Model, chip: &Chip, pins: &'a LayerPins) -> Self {
         let cores = chip.cores().unwrap_or(limits::MAX_CORES);
-        let state_budget = StateBudget { pairs: &model.state, context: &model.context, cores };
+        let is_step = !model.state.is_empty();
+        let state_budget =
+            StateBudget { pairs: &model.state, context: &model.context, cores, is_step };
         Self { graph: &model.graph, state_budget, pins, is_segment: false }
     }
 

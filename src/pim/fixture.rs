@@ -172,7 +172,7 @@ impl Fixture {
                 graph,
                 8,
                 capacity,
-                StateBudget { pairs, context: &[], cores: CORES },
+                StateBudget { pairs, context: &[], cores: CORES, is_step: !pairs.is_empty() },
             ),
             mapping: Mapping { residents: vec![].into(), layers: vec![].into(), stages: vec![] },
             target,

@@ -90,6 +90,7 @@ impl SegmentKey {
         let state_budget = StateBudget {
             pairs: &pairs,
             context: &model.context,
+            is_step: !model.state.is_empty(),
             cores: if self.is_alone { target.core_count() } else { 0 },
         };
         let pins = &segment::layer_pins(spec, fused, self.ops.start, || {

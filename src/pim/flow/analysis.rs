@@ -134,10 +134,14 @@ impl Analysis<'_> {
             let edges = self.follow(tensor, &made.merge(&consumed).path());
             // Its chain starts at DDR, which the path leaves out.
             let inside_producer = made.stops().len() - 2;
-            OperandEdges {
-                edge: edges[inside_producer],
-                windows: self.edge_into(&edges, BufferKind::Fractal),
-            }
+            let edge = edges[inside_producer];
+            let held = self.flows.edges[edge].to;
+            let is_shared = self.context.network.is_step
+                && self.cores[id].len() > 1
+                && self.flows.edges[edge].transports.contains(&Transport::Mesh);
+            let relay =
+                is_shared.then(|| self.flows.edge(held, held, || smallvec![Transport::Mesh]));
+            OperandEdges { edge, windows: self.edge_into(&edges, BufferKind::Fractal), relay }
         };
         parts.iter().map(|part| part.layer).map(edges_from).collect()
     }

@@ -116,6 +116,8 @@ pub struct OperandEdges {
     pub edge: EdgeId,
     /// The copy that gathers its windows.
     pub windows: Option<EdgeId>,
+    /// In a step, from the cores that have fetched a block to others that need the same.
+    pub relay: Option<EdgeId>,
 }
 
 #[derive(Debug, Clone, Copy)]

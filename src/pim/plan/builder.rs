@@ -3,6 +3,7 @@
 use super::constants::ConstantPool;
 use super::groups::{self, Groups};
 use super::persistent::ResidentRoom;
+use super::relay::Relays;
 use super::{
     Buffer, BufferId, Call, CallId, GlobalLayout, Job, JobId, Location, Movement, Pattern,
     PatternId, Plan, RoutineId, Task, Transfer, Wave, WaveId, Work,
@@ -31,6 +32,7 @@ pub(super) struct PlanBuilder<'a> {
     routines: FxHashMap<(RoutineKey, *const Core), RoutineId>,
     pub constant_pool: ConstantPool,
     pub resident_room: ResidentRoom,
+    pub relays: Relays,
     /// The waves that the current wave reads.
     pub needs: Vec<WaveId>,
 }
@@ -81,6 +83,7 @@ impl<'a> PlanBuilder<'a> {
             routines: FxHashMap::default(),
             constant_pool: ConstantPool::default(),
             resident_room: ResidentRoom::new(context),
+            relays: Relays::default(),
             needs: vec![],
         })
     }
@@ -175,6 +178,7 @@ impl<'a> PlanBuilder<'a> {
         if jobs.is_empty() {
             return Ok(());
         }
+        self.relays.clear();
         let constant_transfers = self.supply_constants()?;
         let waves = &self.plan.waves;
         if waves.last().is_some_and(|last| last.layer == self.layer) {
@@ -217,7 +221,7 @@ impl<'a> PlanBuilder<'a> {
         // A message must suit the instructions of both its cores.
         let ends = [movement.from(), movement.to()].into_iter().flatten();
         let longest = ends.map(|end| self.context.target.core(end.core).operand_piece());
-        let pattern = pattern.in_chunks_of(longest.fold(usize::MAX, usize::min));
+        let pattern = pattern.in_chunks_of(longest.fold(self.longest_chunk(), usize::min));
         let pattern =
             *self.patterns.entry(pattern).or_insert_with(|| self.plan.patterns.push(pattern));
         Ok(self.plan.calls.push(Call {

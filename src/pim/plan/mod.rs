@@ -9,6 +9,7 @@
 //! | [`builder`] | Any one buffer, transfer, task or wave |
 //! | [`jobs`] | The jobs of each layer |
 //! | [`operands`] | The views and transfers that bring a job's operands |
+//! | [`relay`] | In a step, operands that cores pass on to each other |
 //! | [`constants`] | The same for its constants |
 //! | [`persistent`] | State, and the constants that stay beside it |
 //! | [`pattern`] | How a transfer is cut into instructions |
@@ -22,6 +23,7 @@ mod jobs;
 mod operands;
 mod pattern;
 mod persistent;
+mod relay;
 #[cfg(test)]
 mod tests;
 

@@ -5,6 +5,7 @@
 //! Otherwise it gets a buffer, with a copy or a message for each fragment and a fill for each border.
 
 use super::builder::PlanBuilder;
+use super::relay::DirectFetch;
 use super::{BufferId, JobId, Location, Movement, Pattern, ids};
 use crate::pim::flow::{EdgeId, Transport};
 use crate::pim::kernel::TermOperands;
@@ -118,6 +119,10 @@ impl PlanBuilder<'_> {
         {
             return Ok(Some(view));
         }
+        let direct = self.direct_fetch(budget.core, &fragments);
+        if let Some(relayed) = self.relayed(budget.core, reads, bytes, direct)? {
+            return Ok(Some(relayed));
+        }
         // A source that joins several tensors has one buffer, which counts as the first one's.
         let edge = self.layer_flows().operands[reads[0].source][0].edge;
         let buffer = self.buffer(budget.core, bytes, self.flows.edges[edge].to);
@@ -130,7 +135,17 @@ impl PlanBuilder<'_> {
             transfers.extend(self.padding(edge, read, start));
             start = start.plus(self.bytes_of(read));
         }
-        self.fill_buffer(buffer, transfers).map(Some)
+        let fetched = self.fill_buffer(buffer, transfers)?;
+        self.offer(reads, fetched, direct);
+        Ok(Some(fetched))
+    }
+
+    /// Only a step relays operands, so nothing else is priced.
+    fn direct_fetch(&self, core: CoreId, fragments: &[Vec<Fragment>]) -> DirectFetch {
+        let priced = fragments.iter().flatten().filter(|_| self.context.network.is_step);
+        priced.fold(DirectFetch::default(), |all, Fragment { result, part, width, .. }| {
+            all.and(self.context.target, result.core, core, part.elements() * width)
+        })
     }
 
     /// One block, of which each read brings the part that lies inside its source.

@@ -3,11 +3,10 @@
 use super::builder::{JobSpec, PlanBuilder};
 use super::{BufferId, JobId, Movement, Pattern, Persistent};
 use crate::pim::Context;
-use crate::spatial::state;
-use crate::spatial::{Point, StateId};
+use crate::spatial::{Head, Point, StateId, factors, state};
 use index_vec::{IndexVec, index_vec};
 use pimc_base::Result;
-use pimc_target::CoreId;
+use pimc_target::{CoreId, Operation};
 
 /// Resident constants take at most one such part of a scratchpad.
 const CONSTANT_SHARE: usize = 8;
@@ -87,6 +86,19 @@ impl PlanBuilder<'_> {
             self.follow_readers_of(state);
         }
         Ok(self.end_job(spec, Some(call), None))
+    }
+
+    /// The most bytes that one instruction of the current layer may move. An update fills the time
+    /// in which its core waits, so each of its copies must soon give the port back.
+    pub(super) fn longest_chunk(&self) -> usize {
+        if !matches!(self.context.network[self.layer].head, Head::WriteState { .. }) {
+            return usize::MAX;
+        }
+        let core = self.context.target.plain_core();
+        let word = core.word_bytes().next_multiple_of(self.element_bytes());
+        let word_ns = core.costs().phases(Operation::Copy { bytes: word }).port().ns();
+        let words = (factors::LONGEST_UPDATE_NS / word_ns) as usize;
+        words.max(1).saturating_mul(word)
     }
 
     /// Has the current wave follow the last wave of each layer that reads the state.

@@ -12,7 +12,6 @@ use crate::pim::flow::Flows;
 use crate::pim::plan::{
     Buffer, BufferId, Call, CallId, Movement, Pattern, Plan, Transfer, Work, ids,
 };
-use crate::spatial::Head;
 use index_vec::{IndexVec, index_vec};
 use pimc_base::{Error, Result};
 use pimc_target::CoreId;
@@ -187,9 +186,7 @@ impl<'a> Windows<'a> {
 impl Window {
     fn has_room(&self, context: &Context, call: &Call) -> bool {
         let uses = |lever| context.options.uses(lever);
-        // A state's long copies would hold up the port, and can run while the outputs are stored.
-        let updates_state = matches!(context.network[call.layer].head, Head::WriteState { .. });
-        let may_overtake = call.is_task() || (uses(Lever::TimedTransfers) && !updates_state);
+        let may_overtake = call.is_task() || uses(Lever::TimedTransfers);
         let is_in_turn = may_overtake || self.open_tasks == 0;
         let size = if uses(Lever::Interleaving) { WINDOW } else { 1 };
         self.spill_move.is_none() && is_in_turn && self.open < size

@@ -32,6 +32,7 @@ struct Interleaver<'a> {
     open: OpenCalls<'a>,
     machine: Machine,
     cores: IndexVec<CoreId, Issuer>,
+    is_step: bool,
     /// Cores that may have something to issue.
     woken: Vec<CoreId>,
     port_requests: BinaryHeap<Reverse<PortRequest>>,
@@ -85,6 +86,7 @@ pub fn interleave(
         open: OpenCalls::new(plan, streams, context.target),
         machine: Machine::new(context.target, |core| plan.groups[core].len()),
         cores: context.target.cores().map(|_| Issuer::default()).collect(),
+        is_step: context.network.is_step,
         woken: vec![],
         port_requests: BinaryHeap::new(),
         plan,
@@ -195,7 +197,7 @@ impl Interleaver<'_> {
             return false;
         };
         let Ready { stream, kind, rank } = ready(best);
-        if best.unit == Unit::Matrix && self.would_keep_a_peer_waiting(core, rank) {
+        if self.would_keep_a_peer_waiting(core, best.unit, rank) {
             return false;
         }
         self.issue(core, self.open.next(stream, core));
@@ -220,12 +222,18 @@ impl Interleaver<'_> {
     }
 
     /// A core that does one thing at a time answers no message during an `mvmul`, so it first settles
-    /// those of a better rank that are ready. Their peers wake it.
+    /// those of a better rank that are ready. Their peers wake it. In a step every core does so before
+    /// any computation, which would hold its port while the peer has nothing else to do.
     #[inline]
-    fn would_keep_a_peer_waiting(&self, core: CoreId, rank: u32) -> bool {
+    fn would_keep_a_peer_waiting(&self, core: CoreId, unit: Unit, rank: u32) -> bool {
+        let holds_up = match unit {
+            Unit::Transfer => false,
+            Unit::Matrix => self.is_step || self.machine.cores[core].is_serial(),
+            Unit::Vector => self.is_step,
+        };
         let transfers = &self.cores[core].ready[Unit::Transfer as usize];
         let mut better = transfers.iter().take_while(|ready| ready.rank < rank);
-        self.machine.cores[core].is_serial() && better.any(|ready| ready.kind.peer().is_some())
+        holds_up && better.any(|ready| ready.kind.peer().is_some())
     }
 
     /// The best transfer that would not hold the unit while it waits. If the global-memory port is

@@ -28,6 +28,10 @@ pub const EXPOSED_UNDER_CROSSBARS: f64 = 0.5;
 /// the rows, and the first tiles start before the last have theirs.
 pub const SERIAL_SHARE_OF_CACHE_MESSAGES: f64 = 0.25;
 
+/// A cache may lie near its layer on cores that hold up to this many times their even share of the
+/// state. More would lengthen their updates.
+pub const MOST_SHARES_OF_STATE: usize = 2;
+
 // The layouts that are tried.
 
 /// Counts of shifted kernels. Each step gains less than the last, so the steps grow.
@@ -195,3 +199,6 @@ pub const FIRST_THRESHOLD: f64 = 0.1;
 
 /// A wave waits for its cores too, so it starts this many times its own time ahead of its readers.
 pub const SKEW: f64 = 1.4;
+/// One copy of a state's update holds the scratchpad's port for at most so many ns. Any operation of
+/// the step may have to wait that long, and shorter copies would only lengthen the program.
+pub const LONGEST_UPDATE_NS: f64 = 100.0;

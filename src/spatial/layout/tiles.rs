@@ -143,6 +143,17 @@ pub fn vector_tile(
     cores: usize,
     waves: usize,
 ) -> Option<VectorTile> {
+    vector_tile_with(estimator, id, cores, waves, |_| 0.0)
+}
+
+/// The same, where a tile takes some `further` time that the estimator does not know of.
+pub fn vector_tile_with(
+    estimator: &Estimator,
+    id: LayerId,
+    cores: usize,
+    waves: usize,
+    further: impl Fn(Tile) -> f64,
+) -> Option<VectorTile> {
     let layer = &estimator.network[id];
     let bytes = |tile| footprint::of_vector_task(estimator.network, layer, tile);
     let mut candidates = Vec::new();
@@ -156,7 +167,8 @@ pub fn vector_tile(
                 continue;
             }
             if let Some(tile) = partition.fitting_tile(first, estimator.capacity, bytes) {
-                let timed = VectorTile::timed(estimator, id, tile, cores, None);
+                let mut timed = VectorTile::timed(estimator, id, tile, cores, None);
+                timed.time += further(tile);
                 let occupied =
                     Tiling { shape: layer.shape, tile }.count().min(cores) as f64 / cores as f64;
                 let score = timed.time * (1.0 + estimator.weight_of_occupancy(id) * occupied);

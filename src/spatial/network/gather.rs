@@ -8,7 +8,7 @@
 //! axis, and each half is treated in the same way. Each line becomes one pick from its block, and picks
 //! that continue one another are joined.
 
-use crate::graph::{IndexRule, Shape, StridedRun};
+use crate::graph::{Digit, IndexRule, Shape, StridedRun};
 use crate::spatial::{Axes, Block, Dim, Point, Read, Span};
 
 /// A tile fetches at most this many elements for each that it uses. Some waste is cheaper than
@@ -67,6 +67,29 @@ struct Line {
 }
 
 impl Gather {
+    pub fn has_holes(&self) -> bool {
+        self.rule.has_holes()
+    }
+
+    /// Whether it plainly takes each element of its only operand once.
+    pub fn is_permutation(&self) -> bool {
+        let (IndexRule::Digits { offset: 0, digits }, [operand]) = (&self.rule, &self.operands[..])
+        else {
+            return false;
+        };
+        let step = |digit: &Digit| match *digit {
+            Digit::Strided { size, stride } => Some((stride, size)),
+            Digit::List(_) => None,
+        };
+        let Some(mut steps) = digits.iter().map(step).collect::<Option<Vec<_>>>() else {
+            return false;
+        };
+        steps.sort_unstable();
+        let covered =
+            steps.iter().try_fold(1, |all, &(stride, size)| (stride == all).then(|| all * size));
+        covered == Some(operand.shape.elements())
+    }
+
     pub fn new(rule: IndexRule, shape: Shape, operands: impl Iterator<Item = Shape>) -> Self {
         let mut end = 0;
         let operand = |shape: Shape| {

@@ -67,6 +67,8 @@ pub struct Network {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub states: IndexVec<StateId, State>,
+    /// Whether it is a step of a model with state, or a part of one. Steps never overlap.
+    pub is_step: bool,
     /// The width of the widest weights, and of a real element.
     pub bits: u32,
 }

@@ -25,6 +25,8 @@ pub struct StateBudget<'a> {
     pub context: &'a [String],
     /// The cores that may hold it. With none, it all stays in global memory.
     pub cores: usize,
+    /// Whether the model has any state, even if this part of it has none.
+    pub is_step: bool,
 }
 
 /// A state's input and output, and how it passes from one sample to the next.
@@ -84,7 +86,8 @@ pub fn largest_tile(capacity: usize) -> usize {
     capacity / PARTS
 }
 
-fn state_bytes_of_a_core(capacity: usize) -> usize {
+/// What state may take of one scratchpad on average.
+pub fn state_bytes_of_a_core(capacity: usize) -> usize {
     largest_tile(capacity) * PARTS_FOR_STATE
 }
 

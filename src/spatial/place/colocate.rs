@@ -124,7 +124,8 @@ impl Placer<'_> {
         let input = &network[reader].sources[0];
         let saved = estimator.delivery(id, tile) + estimator.fetch(input, tiling.block(0));
         let rounds = tiling.count().div_ceil(cores) as f64;
-        let time = VectorTile::timed(estimator, id, tile, cores, None).time - rounds * saved;
+        let time = VectorTile::timed(estimator, id, tile, cores, None).time - rounds * saved
+            + self.exchange_time(id, tile, None);
         Some(Colocated {
             time: time * factors::EXPOSED_UNDER_CROSSBARS,
             placement: Placement::Vectors { tile, cores: weights.cores.clone() },
@@ -154,7 +155,8 @@ impl Placer<'_> {
             return None;
         }
         Some(Colocated {
-            time: VectorTile::timed(self.estimator, id, tile, distinct(cores).len(), local).time,
+            time: VectorTile::timed(self.estimator, id, tile, distinct(cores).len(), local).time
+                + self.exchange_time(id, tile, local),
             placement: Placement::Vectors { tile, cores: cores.to_vec() },
         })
     }

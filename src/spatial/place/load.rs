@@ -48,7 +48,15 @@ impl Placer<'_> {
         let positions_each = layer.shape.positions().div_ceil(loaders);
         let rows = (positions_each / layer.shape.w).clamp(1, usual.rows);
         let columns = positions_each.min(usual.columns);
-        let tiling = Tiling { shape: layer.shape, tile: Tile { rows, columns, ..usual } };
+        let mut channels = usual.channels;
+        if self.network.is_step {
+            // A token's mask has one position, and is as long as the cache.
+            let word =
+                (self.estimator.core.word_bytes() / self.network.bytes_of(layer.element)).max(1);
+            let pieces = (loaders / layer.shape.positions()).max(1);
+            channels = channels.min(layer.shape.c.div_ceil(pieces).next_multiple_of(word));
+        }
+        let tiling = Tiling { shape: layer.shape, tile: Tile { rows, columns, channels } };
         let count = tiling.count().min(loaders);
         let core = |nth: usize| stage[(nth * stage.len() / count + id.index()) % stage.len()];
         self.aligned(tiling, (0..count).map(core).collect())

@@ -40,19 +40,36 @@ pub fn align(
         let down = origin.images * tiling.shape.h as isize + origin.rows;
         Located { item: lane, across: origin.columns, down }
     };
-    let on_mesh = |core: CoreId| {
-        let [across, down] = target.position(core).map(|at| at as isize);
-        Located { item: core, across, down }
-    };
     let mut lanes: Vec<_> = (0..cores.len()).map(in_image).collect();
     lanes.sort_by_key(|lane| size(lane.item));
     for alike in lanes.chunk_by_mut(|a, b| size(a.item) == size(b.item)) {
-        let mut places: Vec<_> = alike.iter().map(|lane| on_mesh(cores[lane.item])).collect();
+        let mut places: Vec<_> =
+            alike.iter().map(|lane| on_mesh(target, cores[lane.item])).collect();
         bisect(alike, &mut places);
         for (lane, place) in alike.iter().zip(places) {
             cores[lane.item] = place.item;
         }
     }
+}
+
+/// Reorders `cores` so that any run of them is a compact patch of the mesh.
+pub fn in_patches(target: &Target, cores: &mut [CoreId]) {
+    let lane = |item: usize| Located { item, across: item as isize, down: item as isize };
+    let mut lanes = Vec::from_iter((0..cores.len()).map(lane));
+    let mut places = Vec::from_iter(cores.iter().map(|&core| on_mesh(target, core)));
+    bisect(&mut lanes, &mut places);
+    cores.iter_mut().zip(places).for_each(|(core, place)| *core = place.item);
+}
+
+/// In hops.
+pub fn distance(target: &Target, from: CoreId, to: CoreId) -> usize {
+    let [from, to] = [from, to].map(|core| target.position(core));
+    from[0].abs_diff(to[0]) + from[1].abs_diff(to[1])
+}
+
+fn on_mesh(target: &Target, core: CoreId) -> Located<CoreId> {
+    let [across, down] = target.position(core).map(|at| at as isize);
+    Located { item: core, across, down }
 }
 
 /// Sorts both so that they pair up: halve the cores across their longer side, and the lanes alike.

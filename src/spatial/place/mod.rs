@@ -4,6 +4,7 @@
 //! - `vector` places a layer that uses no crossbars, and `load` one that reads global memory.
 //! - `colocate` offers it the tiles and cores of a neighbour, which saves a transfer.
 //! - `state` places what stays in the scratchpads from one sample to the next.
+//! - `step` counts the messages of a decoder's step, and keeps them short.
 //! - `mesh` lays each layer's image over the mesh the same way round.
 //! - `sited` makes a mapping of one that has been refined, in which all of this is already chosen.
 
@@ -12,6 +13,7 @@ mod load;
 pub mod mesh;
 mod sited;
 mod state;
+mod step;
 mod vector;
 
 pub use sited::sited;
@@ -44,6 +46,7 @@ pub fn place(
     for assignment in &decision.assignments {
         placer.on_crossbars(assignment, &decision)?;
     }
+    placer.find_widths_read();
     let mut stage_cores = decision.stage_cores;
     stage_cores.resize(network.layers.len(), 0..offered.len());
     for (id, cores) in network.ids().zip(&stage_cores) {
@@ -73,6 +76,8 @@ struct Placer<'a> {
     vector_load: IndexVec<CoreId, f64>,
     /// The state that each core holds so far.
     state_bytes: IndexVec<CoreId, usize>,
+    /// The most channels of each layer that one task of a reader needs.
+    widths_read: ByLayer<usize>,
 }
 
 impl<'a> Placer<'a> {
@@ -97,6 +102,7 @@ impl<'a> Placer<'a> {
             placed: index_vec![None; network.layers.len()],
             vector_load: index_vec![0.0; target.core_count()],
             state_bytes: index_vec![0; target.core_count()],
+            widths_read: index_vec![1; network.layers.len()],
         }
     }
 

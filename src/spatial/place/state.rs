@@ -3,11 +3,11 @@
 //! A state never moves, so work goes to it. The layer that updates it runs on its tiles, and so does
 //! a product with a key or value cache, whose other operand is small.
 
-use super::Placer;
+use super::{Placer, mesh};
 use crate::graph::Shape;
 use crate::spatial::cost::factors;
 use crate::spatial::layout::tiles::{VectorTile, even_sizes};
-use crate::spatial::{Block, Head, Layer, LayerId, Placement, Tile, Tiling, state};
+use crate::spatial::{Block, Head, Layer, LayerId, Placement, Source, Tile, Tiling, state};
 use pimc_base::{Error, Result, usage};
 use pimc_target::CoreId;
 
@@ -20,7 +20,9 @@ impl Placer<'_> {
             Head::WriteState { state, .. } => {
                 self.place_update(id, network.states[state].read_layer).map(Some)
             }
-            _ if self.pins[id].is_empty() => Ok(self.on_cache(&network[id])),
+            _ if self.pins[id].is_empty() => {
+                Ok(self.on_cache(&network[id]).or_else(|| self.conversion_on_cache(id)))
+            }
             _ => Ok(None),
         }
     }
@@ -44,12 +46,52 @@ impl Placer<'_> {
                 layer.name
             );
         }
+        if pin.cores.is_none()
+            && let Some(product) = self.product_with(id)
+        {
+            cores = self.around_product(id, product, tiling, cores.len());
+        }
         cores.truncate(tiling.count());
         let element_bytes = self.network.bytes_of(layer.element);
         for (nth, &core) in (0..tiling.count()).zip(cores.iter().cycle()) {
             self.state_bytes[core] += tiling.block(nth).elements() * element_bytes;
         }
         Ok(Placement::Vectors { tile, cores })
+    }
+
+    /// At most `count` cores for a cache's tiles. They lie near the layer that makes the queries, as
+    /// far as those have room, and each head has a patch of the mesh.
+    fn around_product(
+        &self,
+        cache: LayerId,
+        product: LayerId,
+        tiling: Tiling,
+        count: usize,
+    ) -> Vec<CoreId> {
+        let count = count.min(tiling.count());
+        let element = self.network[cache].element;
+        let each = tiling.tile.elements()
+            * self.network.bytes_of(element)
+            * tiling.count().div_ceil(count);
+        let share = self.network.state_bytes() / self.offered.len();
+        let most = (factors::MOST_SHARES_OF_STATE * share.max(each))
+            .min(state::state_bytes_of_a_core(self.scratchpad(self.offered)));
+        let centre = self.last_crossbars_before(product);
+        let mut cores = self.offered.to_vec();
+        cores.sort_by_cached_key(|&core| {
+            let excess = (self.state_bytes[core] + each).saturating_sub(most);
+            (excess, centre.map(|centre| mesh::distance(self.target, centre, core)))
+        });
+        cores.truncate(count);
+        mesh::in_patches(self.target, &mut cores);
+        cores
+    }
+
+    fn product_with(&self, cache: LayerId) -> Option<LayerId> {
+        let near = self.readers[cache].iter().copied();
+        let mut readers =
+            near.flat_map(|one| std::iter::once(one).chain(self.readers[one].iter().copied()));
+        readers.find(|&one| self.cache_of(&self.network[one]) == Some(cache))
     }
 
     /// The largest that may stay on these cores or, for a cache, the one that makes its product quickest.
@@ -59,10 +101,7 @@ impl Placer<'_> {
         let most_bytes = state::largest_tile(self.scratchpad(cores));
         let most = (most_bytes / network.bytes_of(network[id].element)).max(1);
         let largest = largest_contiguous_tile(shape, most);
-        let mut readers = self.readers[id].iter().copied();
-        let Some(product) = readers.find(|&one| self.cache_of(&network[one]) == Some(id)) else {
-            return largest;
-        };
+        let Some(product) = self.product_with(id) else { return largest };
         let timed = |columns: usize| {
             let tile = Tile { rows: 1, columns, ..largest };
             let of_product = self.product_tile(&network[product], tile, cores)?;
@@ -91,15 +130,38 @@ impl Placer<'_> {
         Some(Placement::Vectors { tile, cores: cores.to_vec() })
     }
 
-    /// The state that is all of a product's right operand.
+    /// For a layer that converts a cache for its product, the cache's own tiles and cores.
+    fn conversion_on_cache(&self, id: LayerId) -> Option<Placement> {
+        let cache = self.converted_state(id).filter(|&cache| self.product_with(cache).is_some())?;
+        let placement = self.placed[cache].as_ref()?;
+        let cores = placement.cores(&self.residents);
+        self.fits_comfortably(&self.network[id], placement.tile(), cores).then(|| placement.clone())
+    }
+
+    /// The state of which the layer only converts each element, as for a product in 16 bits.
+    fn converted_state(&self, id: LayerId) -> Option<LayerId> {
+        let layer = &self.network[id];
+        let (Head::Elementwise, [source]) = (&layer.head, &layer.sources[..]) else { return None };
+        self.whole_layer(source)
+            .filter(|&state| self.is_state(state) && source.shape == layer.shape)
+    }
+
+    fn whole_layer(&self, source: &Source) -> Option<LayerId> {
+        let [part] = &source.parts[..] else { return None };
+        (self.network[part.layer].shape == source.shape).then_some(part.layer)
+    }
+
+    fn is_state(&self, id: LayerId) -> bool {
+        matches!(self.network[id].head, Head::ReadState(_))
+    }
+
+    /// The state that is all of a product's right operand, as it is or once converted.
     fn cache_of(&self, product: &Layer) -> Option<LayerId> {
         let (Head::Product, [_, right, ..]) = (&product.head, &product.sources[..]) else {
             return None;
         };
-        let [part] = &right.parts[..] else { return None };
-        let operand = &self.network[part.layer];
-        let is_cache = matches!(operand.head, Head::ReadState(_)) && operand.shape == right.shape;
-        if is_cache { Some(part.layer) } else { None }
+        let operand = self.whole_layer(right)?;
+        if self.is_state(operand) { Some(operand) } else { self.converted_state(operand) }
     }
 
     /// The product's tile that reads just one tile of the cache, if it fits these cores.

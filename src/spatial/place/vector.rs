@@ -23,8 +23,10 @@ impl Placer<'_> {
         let waves = self.waves_of(id, layer.shape.elements() / count, factors::ELEMENTS);
         let own = match pin.tile {
             Some(tile) => VectorTile::timed(self.estimator, id, tile, count, None),
-            None => tiles::vector_tile(self.estimator, id, count, waves)
-                .ok_or_else(|| no_tile(&layer.name))?,
+            None => tiles::vector_tile_with(self.estimator, id, count, waves, |tile| {
+                self.exchange_time(id, tile, None)
+            })
+            .ok_or_else(|| no_tile(&layer.name))?,
         };
         let placement = if let Some(cores) = pinned_cores {
             Placement::Vectors { tile: own.tile, cores }
@@ -32,6 +34,12 @@ impl Placer<'_> {
             && colocated.time <= own.time
         {
             colocated.placement
+        } else if self.network.is_step {
+            let tiling = Tiling { shape: layer.shape, tile: own.tile };
+            Placement::Vectors {
+                tile: own.tile,
+                cores: self.near_operands(id, tiling, stage, count),
+            }
         } else {
             self.on_least_loaded(layer, own, stage, count)
         };

@@ -14,7 +14,8 @@ pub fn lower_bounds(
     chips: usize,
 ) -> Vec<Bound> {
     // With all state in the scratchpads, the bounds hold whichever the segments keep.
-    let all_kept = StateBudget { pairs: state, context, cores: usize::MAX };
+    let all_kept =
+        StateBudget { pairs: state, context, cores: usize::MAX, is_step: !state.is_empty() };
     let core = target.plain_core();
     let network =
         &spatial::network(graph, core.cells().weight_bits(), core.addressable_bytes(), all_kept)

@@ -6,6 +6,7 @@ mod context;
 mod generation;
 mod halves;
 mod pairs;
+mod speed;
 
 use crate::support::Sandbox;
 use crate::support::onnx::Net;

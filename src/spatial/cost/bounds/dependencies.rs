@@ -77,7 +77,7 @@ impl Workload<'_> {
     }
 
     /// The one instruction that the last of a head's operands must still pass through.
-    fn head_step(&self, layer: &Layer) -> f64 {
+    pub(super) fn head_step(&self, layer: &Layer) -> f64 {
         let step = self.elementwise(1, 1, layer.head_element).total().ns();
         match (layer.convolution(), &layer.head) {
             (Some(conv), _) if layer.is_depthwise() => self.quickest_mvmul_ns(conv).min(step),
@@ -89,7 +89,7 @@ impl Workload<'_> {
     }
 
     /// The least time from the operands of a head to one element of its result.
-    fn one_element(&self, layer: &Layer) -> f64 {
+    pub(super) fn one_element(&self, layer: &Layer) -> f64 {
         let step = |operands: usize| self.elementwise(operands, 1, layer.head_element).total().ns();
         let tree = |terms: usize| f64::from(terms.next_power_of_two().ilog2()) * step(2);
         match (layer.convolution(), &layer.head) {
@@ -108,7 +108,7 @@ impl Workload<'_> {
     }
 
     /// The steps of the tail that depend on one of its inputs. One vector unit runs them in turn.
-    fn steps_after(&self, layer: &Layer, input: usize) -> f64 {
+    pub(super) fn steps_after(&self, layer: &Layer, input: usize) -> f64 {
         let steps = &layer.tail.steps;
         let mut depends = Vec::<bool>::new();
         for step in steps {
@@ -128,7 +128,7 @@ impl Workload<'_> {
 }
 
 /// Whether every element of the head's operands bears on the result.
-fn reads_every_element(layer: &Layer) -> bool {
+pub(super) fn reads_every_element(layer: &Layer) -> bool {
     let covers = |axis: Axis, outputs: usize, inputs: usize| {
         axis.dilation == 1 && axis.taps >= axis.stride && axis.span(outputs) >= inputs + axis.pad
     };

@@ -6,10 +6,12 @@
 //!
 //! - [`throughput`]: the least work that one kind of resource must do, shared evenly among all of its kind.
 //! - [`dependencies`]: instructions that must follow one another, however many cores there are.
+//! - [`spans`]: for a step, both together.
 //! - [`links`]: the data that must cross the mesh.
 
 mod dependencies;
 mod links;
+mod spans;
 #[cfg(test)]
 mod tests;
 mod throughput;
@@ -35,7 +37,7 @@ pub fn lower_bounds(network: &Network, target: &Target) -> Vec<Bound> {
     let loads = workload.loads();
     let global = |layer| workload.global_port(layer, network.result_bytes(layer));
     let bound = |name, latency_ns, assumes| Bound { name, latency_ns, assumes };
-    vec![
+    let mut bounds = vec![
         bound(
             "global-memory port",
             network.layers.iter().map(global).sum(),
@@ -86,7 +88,16 @@ pub fn lower_bounds(network: &Network, target: &Target) -> Vec<Bound> {
             "the inputs cross the global-memory port in the best order, and the last element of \
              each then passes down its longest chain",
         ),
-    ]
+    ];
+    if network.is_step {
+        bounds.push(bound(
+            "layers in turn",
+            workload.layers_in_turn(&loads),
+            "each layer has the whole chip from when its first operand exists, a sum over a token's \
+             channels waits for the last of them, and transfers are free",
+        ));
+    }
+    bounds
 }
 
 /// The least time that one core would take, if it had room for the network.

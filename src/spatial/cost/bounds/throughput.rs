@@ -10,7 +10,7 @@
 
 use super::{Workload, fewest_taps, steps_on_crossbars};
 use crate::graph::{Axis, Element, Window};
-use crate::spatial::{Convolution, Head, Layer, Unfolding, factors};
+use crate::spatial::{Convolution, Head, Layer, LayerId, Unfolding, factors};
 use pimc_target::{Core, Operation, Phases, Widths};
 
 /// The largest shift that these bounds allow for. A mapping file may pin a larger one.
@@ -20,7 +20,7 @@ const _: () = assert!(
     "the bounds allow for every shift that the mapper tries"
 );
 /// A vector so long that rounding up to whole words no longer counts.
-const LONG: usize = 1 << 20;
+pub(super) const LONG: usize = 1 << 20;
 
 /// The climb moves weight between resources in steps of one over each of these, which floats hold exactly.
 const FINEST_WEIGHTS: [f64; 3] = [4.0, 16.0, 64.0];
@@ -80,6 +80,12 @@ impl Workload<'_> {
 impl Loads {
     pub fn bound(&self, resource: Resource) -> f64 {
         self.weighted(Resource::ALL.map(|own| f64::from(own == resource)))
+    }
+
+    /// The least time of one layer, on the resource that its best form needs most.
+    pub fn least_of(&self, id: LayerId) -> f64 {
+        let busiest = |times: &ByResource| times.iter().copied().fold(0.0, f64::max);
+        self.0[id.index()].iter().map(busiest).fold(f64::MAX, f64::min)
     }
 
     /// With one form of each layer for all resources.

@@ -44,6 +44,7 @@ pub fn network_with_nodes(
     let host_of = hosts(graph, &order, &outputs_of);
     let fused: FxHashSet<NodeId> = host_of.values().copied().collect();
     let mut builder = NetworkBuilder::new(graph, bits, capacity);
+    builder.network.is_step = state_budget.is_step;
     for port in &graph.inputs {
         let is_kept_context = kept.context.iter().any(|own| own.node == port.node);
         builder.add_input(port, &outputs, is_kept_context && order.contains(&port.node));
@@ -128,6 +129,7 @@ impl<'a> NetworkBuilder<'a> {
             inputs: vec![],
             outputs: vec![],
             states: IndexVec::new(),
+            is_step: false,
             bits,
         };
         Self {
