@@ -185,6 +185,13 @@ fn what_absent_tokens_would_change_is_refused() {
 }
 
 #[test]
+fn the_host_cannot_prepare_what_follows_from_a_router() {
+    let model = "x = input 1x4; scores = Relu x; top,picks = TopK scores [2]
+        hot = OneHot picks i4 f[0,1]; wave = Sin hot; y = MatMul wave w4x2; output y";
+    sandbox(model).compile_model("").fails(4, "(Sin)");
+}
+
+#[test]
 fn a_traced_loop_over_the_experts_in_use_must_have_met_them_all() {
     let traced = |experts: &str, sizes: &str| {
         let before = format!(

@@ -32,6 +32,9 @@ impl<'a> Importer<'a> {
         let mut prefix = BTreeMap::new();
         let mut pending = Vec::from_iter(node.reads());
         while let Some(name) = pending.pop() {
+            if self.routing.is_stand_in(name) {
+                return None;
+            }
             let is_input = self.onnx.inputs.iter().any(|input| input.name == name);
             if !self.tensors.is_on_chip(name) || is_input || self.host_copies.contains_key(name) {
                 continue;

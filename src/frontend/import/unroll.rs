@@ -115,6 +115,9 @@ impl Unroller<'_> {
     }
 
     fn known_ints(&self, name: &str) -> Option<Vec<i64>> {
+        if self.importer.routing.is_stand_in(name) {
+            return None;
+        }
         Some(self.importer.tensors.constant(name)?.stored()?.ints().collect())
     }
 

@@ -174,7 +174,7 @@ impl Importer<'_> {
         // Exporters repeat a token's index for each of its features.
         let per_row = count / length;
         let is_run = |run: &[usize]| {
-            run[0] % per_row == 0 && run.iter().copied().eq(run[0]..run[0] + per_row)
+            run[0].is_multiple_of(per_row) && run.iter().copied().eq(run[0]..run[0] + per_row)
         };
         let has_runs =
             slices % per_row == 0 && targets.iter().all(|picks| picks.chunks(per_row).all(is_run));

@@ -66,6 +66,11 @@ enum Mark {
 }
 
 impl Routing {
+    /// Whether the tensor's binding only stands in for it, even if that is a constant.
+    pub fn is_stand_in(&self, name: &str) -> bool {
+        self.marks.contains_key(name)
+    }
+
     /// Whether the tensor is bound as for the longest list, and so is not the model's own.
     pub fn is_padded(&self, name: &str) -> bool {
         matches!(self.marks.get(name), Some(Mark::Rows(_) | Mark::Length { .. }))
@@ -91,7 +96,7 @@ impl Importer<'_> {
             return Ok(false);
         } else if has_picks {
             self.on_picks(node, operator)?;
-        } else if has_counts || self.reads_routed_mask(node) {
+        } else if has_counts || self.reads_routed_mask(node, operator) {
             self.on_counts(node, operator)?;
         } else if self.is_router(node, operator) {
             self.add_router(node)?;
@@ -103,16 +108,17 @@ impl Importer<'_> {
 
     /// Whether the node, after a router and before a layer, turns the chip's values into a mask or
     /// into integers.
-    fn reads_routed_mask(&self, node: &NodeProto) -> bool {
+    fn reads_routed_mask(&self, node: &NodeProto, operator: &Operator) -> bool {
         !self.routing.routers.is_empty()
             && (node.is("NonZero") || cast_target(node).is_some_and(|kind| !kind.is_float()))
-            && self.is_between_layers(node)
+            && self.is_between_layers(node, operator)
     }
 
-    /// Whether the node reads from the chip, and the host cannot do it afterwards.
-    fn is_between_layers(&self, node: &NodeProto) -> bool {
+    /// Whether the node reads from the chip, and the host can do it neither before nor afterwards.
+    fn is_between_layers(&self, node: &NodeProto, operator: &Operator) -> bool {
         node.input.first().is_some_and(|name| self.tensors.is_on_chip(name))
             && !self.tensors.topology.can_finish(node)
+            && self.host_prefix(node, operator).is_none()
     }
 
     fn mark(&mut self, name: &str, mark: Mark) -> Result<()> {

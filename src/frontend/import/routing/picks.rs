@@ -53,9 +53,7 @@ impl Router {
 
 impl Importer<'_> {
     pub(super) fn is_router(&self, node: &NodeProto, operator: &Operator) -> bool {
-        is_one_of(node, "TopK ArgMax ArgMin")
-            && self.is_between_layers(node)
-            && self.host_prefix(node, operator).is_none()
+        is_one_of(node, "TopK ArgMax ArgMin") && self.is_between_layers(node, operator)
     }
 
     pub(super) fn add_router(&mut self, node: &NodeProto) -> Result<()> {
@@ -244,7 +242,9 @@ impl Importer<'_> {
         let distinct = [outer, &mask.shape()[..named.len()], inner].concat();
         let selector = mask.reshape(vec![mask.elements() / size, size])?;
         let slices = data.reshape(vec![outer.iter().product(), size, inner.iter().product()])?;
-        let slices = self.builder.without_infinities(&slices)?;
+        // Weights are finite, and stay in their file.
+        let slices =
+            if slices.is_constant() { slices } else { self.builder.without_infinities(&slices)? };
         let picked = self.builder.matmul(&selector, &slices)?.reshape(distinct)?;
         self.builder.broadcast(&picked, &[outer, &named, inner].concat())
     }
@@ -317,7 +317,7 @@ impl Importer<'_> {
             let (earlier, own) = (picks[at - stride] as usize, picks[at] as usize);
             earlier < own && token_of(earlier) == token_of(own)
         };
-        Ok((0..picks.len()).filter(|at| at / stride % size > 0).all(follows))
+        Ok((0..picks.len()).filter(|at| !(at / stride).is_multiple_of(size)).all(follows))
     }
 
     /// A Where under the node's name. It knows what to do with a mask's infinities.

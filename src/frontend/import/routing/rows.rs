@@ -187,7 +187,8 @@ impl Importer<'_> {
                 let outer: usize = shape[..axis].iter().product();
                 let length = self.routing.lists[list].length;
                 (0..result.len()).find(|&own| {
-                    result[..own].iter().product::<usize>() == outer && result[own] % length == 0
+                    result[..own].iter().product::<usize>() == outer
+                        && result[own].is_multiple_of(length)
                 })
             }
             ("Transpose", _) => match node.ints("perm") {
