@@ -33,7 +33,7 @@
 //! | Estimate costs without a program | [`estimate()`] |
 //! | Map layers onto cores in your own way | [`policy`] |
 //! | Measure accuracy under analog faults | [`Bundle::accuracy`], [`Device`] |
-//! | Generate tokens | [`Bundle::generate`] |
+//! | Generate text, and find what a token costs | [`generate()`], [`Bundle::generate`] |
 //! | Compare chips, or gate CI on many models | [`study`] |
 //! | Follow progress, hear notices, or cancel | [`Monitor`] |
 //! | Tell one failure from another | [`Error`] |
@@ -53,6 +53,7 @@ mod compile;
 mod fidelity;
 pub mod files;
 mod frontend;
+mod generate;
 mod graph;
 mod options;
 mod pim;
@@ -69,6 +70,9 @@ pub use bundle::{
 };
 pub use compile::{Compiled, Estimate, LayerEstimate, View, WriteOptions, compile, estimate};
 pub use frontend::{LoadOptions, Model, Support, supported as supported_operators};
+pub use generate::{
+    Generated, GenerationRequest, PhaseCosts, PromptSource, Sampling, Sequence, generate,
+};
 pub use options::{Depthwise, Effort, Lever, Objective, Options, Replication};
 pub use pimc_base::error::{Amounts, Resource, Shortage};
 pub use pimc_base::fidelity::Channel;

@@ -11,7 +11,7 @@ files do. docs/python.md is the manual.
 
 _HOMES = {
     "_bundle": ["Bundle", "diff", "load"],
-    "_commands": ["check", "chips", "compile", "estimate", "fill", "ops", "sweep"],
+    "_commands": ["check", "chips", "compile", "estimate", "fill", "generate", "ops", "sweep"],
     "_errors": [
         "CheckFailed",
         "DoesNotFit",

@@ -1,6 +1,6 @@
 from . import policy
 from ._bundle import Bundle, diff, load
-from ._commands import check, chips, compile, estimate, fill, ops, sweep
+from ._commands import check, chips, compile, estimate, fill, generate, ops, sweep
 from ._errors import (
     CheckFailed,
     DoesNotFit,
@@ -38,6 +38,7 @@ __all__ = [
     "diff",
     "estimate",
     "fill",
+    "generate",
     "load",
     "ops",
     "policy",

@@ -73,6 +73,23 @@ def estimate(
     return costs
 
 
+@takes_flags_of("generate")
+def generate(
+    model: File,
+    *,
+    policy: Policy | None = None,
+    progress: bool | None = None,
+    **flags: Unpack[_keywords.Generate],
+) -> Result:
+    """Generates text with a language model's folder, and says what each token costs on the chip.
+
+    The result has `tokens`, `text`, `first_token_ns`, `token_ns`, `tokens_per_s`, `token_pj` and
+    `power_w`. With `prompt_length` in place of a prompt it has only the costs.
+    """
+    generated: Result = Request("generate", flags).add_path(model).run(result_of, progress, policy)
+    return generated
+
+
 @takes_flags_of("sweep")
 def sweep(
     model: ModelLike = (),

@@ -16,6 +16,7 @@ class Reading(TypedDict, total=False):
     input_shape: Mapping[str, Sequence[int] | str] | None
     input_value: Mapping[str, float] | None
     state: str | Mapping[str, str] | Sequence[str] | None
+    last_scores: bool | None
     random_weights: bool | int | None
     numerics: Literal["ideal", "int8"] | None
     calibrate: Arrays | None
@@ -81,6 +82,25 @@ class Verified(Estimate, Comparison, total=False):
 class Compile(Verified, total=False):
     output: File | None
     emit: str | Iterable[str] | None
+
+
+class Generate(Estimate, Comparison, total=False):
+    text: str | None
+    prompt: ArrayLike | None
+    prompt_length: int | None
+    chat: bool | None
+    tokens: int | None
+    sequences: int | None
+    chunk: int | None
+    every_block: bool | None
+    output: File | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    ignore_end: bool | None
+    device: Json | None
+    exact: bool | None
+    verify: bool | None
 
 
 class Verify(Loading, Comparison, total=False):

@@ -16,6 +16,7 @@ mod time;
 
 pub use generate::{GenerateError, GenerateOptions, Generation};
 pub use inspect::CoreProgram;
+pub(crate) use run::Trials;
 pub use run::{AccuracyOptions, CrossbarModel, RunOptions, RunResult};
 pub use time::TimeOptions;
 

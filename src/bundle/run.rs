@@ -298,7 +298,7 @@ impl RunOptions {
 }
 
 /// The chips to run on. Each has faults of its own, drawn from the seed and its number.
-pub(super) struct Trials<'a> {
+pub(crate) struct Trials<'a> {
     pub count: usize,
     pub seed: u64,
     pub monitor: &'a Monitor,

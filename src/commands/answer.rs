@@ -5,8 +5,8 @@ use crate::report::efficiency::peak_text;
 use crate::report::summary::summary;
 use crate::study::{Check, Sweep};
 use crate::{
-    Arrays, Bundle, Census, Chip, CoreProgram, Diff, Estimate, Model, Peak, Report, Result,
-    RunResult, Support, TimeReport, Verification,
+    Arrays, Bundle, Census, Chip, CoreProgram, Diff, Estimate, Generated, Model, Peak, Report,
+    Result, RunResult, Support, TimeReport, Verification,
 };
 use pimc_base::text::one_line;
 use serde::{Serialize, Serializer};
@@ -30,6 +30,7 @@ pub enum Answer {
         tokens: Vec<i64>,
         state: Option<Arrays>,
     },
+    Generated(Box<Generated>),
     Time {
         report: Box<TimeReport>,
         lists_all: bool,
@@ -70,6 +71,7 @@ impl Answer {
             Self::Generation { tokens, .. } => {
                 Vec::from_iter(tokens.iter().map(i64::to_string)).join(",")
             }
+            Self::Generated(generated) => generated.to_string(),
             Self::Time { report, lists_all } => report.to_text(*lists_all),
             Self::Census(census) => inspect::tables(census),
             Self::Program(program) => program.to_string(),
@@ -110,6 +112,7 @@ impl Serialize for Answer {
                     .serialize(to)
             }
             Self::Generation { tokens, .. } => json!({ "tokens": tokens }).serialize(to),
+            Self::Generated(generated) => generated.serialize(to),
             Self::Time { report, .. } => report.serialize(to),
             Self::Census(census) => census.serialize(to),
             Self::Program(program) => program.serialize(to),

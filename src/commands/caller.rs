@@ -2,7 +2,7 @@
 
 use super::Answer;
 use crate::study::{ChipSource, Executor};
-use crate::{Chip, Device, MappingPolicy, MemoryFiles, Model, Monitor, Result};
+use crate::{Chip, CrossbarModel, Device, MappingPolicy, MemoryFiles, Model, Monitor, Result};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -83,6 +83,15 @@ impl<'a> Caller<'a> {
             Some(bytes) => Device::parse(&bytes, path),
             None => Device::load(path),
         }
+    }
+
+    /// As `--device` and `--exact` choose them.
+    pub(super) fn crossbars(&self, device: Option<&Path>, is_exact: bool) -> Result<CrossbarModel> {
+        Ok(match device {
+            Some(path) => CrossbarModel::Device(self.device(path)?),
+            None if is_exact => CrossbarModel::Exact,
+            None => CrossbarModel::OfChip,
+        })
     }
 
     /// The path of an output, unless that is only to be answered with.

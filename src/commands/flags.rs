@@ -57,6 +57,9 @@ pub struct ReadingFlags {
     /// Keep these inputs on the chip, each as its output of the sample before
     #[arg(long, value_name = "auto|INPUT=OUTPUT,...", value_delimiter = ',', value_parser = state_pair)]
     state: Vec<StateFlag>,
+    /// With --state, score only the last position of a step, as a prefill needs
+    #[arg(long)]
+    last_scores: bool,
     /// Fill a model stored without weights with seeded random ones
     #[arg(long, value_name = "SEED", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "0")]
@@ -91,6 +94,7 @@ impl ModelFlags {
             dims: sizes.dim.iter().cloned().collect(),
             state: reading.state.iter().filter_map(named).collect(),
             auto_state: reading.state.contains(&StateFlag::Auto),
+            last_scores: reading.last_scores,
             input_shapes: reading.input_shape.iter().cloned().collect(),
             input_values: reading.input_value.clone(),
             random_weights: reading.random_weights,

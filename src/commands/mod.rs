@@ -26,6 +26,7 @@ mod estimate;
 mod fill;
 mod flags;
 mod flags_file;
+mod generate;
 mod inspect;
 mod job_flags;
 mod load;
@@ -82,6 +83,8 @@ enum Request {
 pub(crate) enum Command {
     /// Execute a bundle on your inputs
     Run(run::Args),
+    /// Generate text with a language model, and say what a token costs
+    Generate(Box<generate::Args>),
     /// Execute a bundle and compare it with its model
     Verify(verify::Args),
     /// Count a bundle's instructions, or disassemble a core
@@ -110,6 +113,7 @@ impl Command {
     pub fn run(self, caller: &Caller) -> Result<()> {
         match self {
             Self::Run(args) => run::run(args, caller),
+            Self::Generate(args) => generate::run(*args, caller),
             Self::Verify(args) => verify::run(args, caller),
             Self::Inspect(args) => inspect::run(args, caller),
             Self::Time(args) => time::run(args, caller),

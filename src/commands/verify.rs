@@ -96,7 +96,7 @@ pub fn decibels(text: &str) -> Result<f64, &'static str> {
     value.ok_or("expected a number of decibels, such as 20")
 }
 
-fn tolerance(text: &str) -> Result<f64, &'static str> {
+pub fn tolerance(text: &str) -> Result<f64, &'static str> {
     let value = text.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0);
     value.ok_or("expected a number that is zero or more, such as 1e-3")
 }

@@ -21,6 +21,8 @@ pub struct Subject<'a> {
     pub state_budget: StateBudget<'a>,
     pub pins: &'a LayerPins,
     pub is_segment: bool,
+    /// Segments that have been mapped, of which it may be a repeat.
+    pub earlier: &'a [(&'a Network, &'a Mapping)],
 }
 
 /// A network, with the policy and the target that it is going to be mapped by and onto.
@@ -38,7 +40,7 @@ impl<'a> Subject<'a> {
         let is_step = !model.state.is_empty();
         let state_budget =
             StateBudget { pairs: &model.state, context: &model.context, cores, is_step };
-        Self { graph: &model.graph, state_budget, pins, is_segment: false }
+        Self { graph: &model.graph, state_budget, pins, is_segment: false, earlier: &[] }
     }
 
     pub fn with_state_in_global_memory(self) -> Self {

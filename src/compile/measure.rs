@@ -6,7 +6,6 @@
 //! to the system's temporary folder.
 
 use super::report::set_figures;
-use super::single_chip::Artifacts;
 use super::{Compiled, Form, WriteOptions};
 use crate::bundle::Bundle;
 use crate::fidelity::{self, AnalogChip};
@@ -54,6 +53,17 @@ impl Compiled {
             self.price_activity(model, &draft, monitor)?;
         }
         self.measure_fidelity(model, AnalogChip::of(&runner)?.as_ref(), monitor)
+    }
+
+    /// For readouts that have come from another program.
+    pub(super) fn price_given_activity(&mut self, model: &Model, monitor: &Monitor) -> Result<()> {
+        let mut readouts = self.parts().into_iter().flat_map(|part| &part.manifest.readouts);
+        if readouts.all(|readout| readout.activity.is_none()) {
+            return Ok(());
+        }
+        let folder = Bundle::temporary().at(no_room)?;
+        let draft = self.write_draft(&folder, monitor)?;
+        self.price_activity(model, &draft, monitor)
     }
 
     /// It is never committed, and so goes with its writer.
@@ -126,14 +136,6 @@ impl Compiled {
         match &mut self.form {
             Form::Whole(whole) => (&mut whole.artifacts.report, &mut whole.artifacts.manifest),
             Form::InSegments(segments) => (&mut segments.report, &mut segments.manifest),
-        }
-    }
-
-    /// Each segment, or the whole.
-    fn parts_mut(&mut self) -> Vec<&mut Artifacts> {
-        match &mut self.form {
-            Form::Whole(whole) => vec![&mut whole.artifacts],
-            Form::InSegments(all) => all.parts.iter_mut().map(|part| &mut part.artifacts).collect(),
         }
     }
 }

@@ -9,6 +9,9 @@
 //! | `timed` | Checks a program and has the simulator time it |
 //! | `estimate/` | The costs of a mapping, with no program |
 //! | `segments/` | The pipeline for a model that must be cut, or is to be |
+//! | `stages` | Deals a decoder's blocks to chips, for those segments |
+//! | `companion` | A second program for the same weights and state |
+//! | `step_costs` | What one run costs, where some blocks may stand for the others |
 //! | `data`, `manifest`, `debug_info`, `report/` | What a bundle's files say of the result |
 //! | `converters`, `state` | What those gain on a physical chip, and for a model with state |
 //! | `measure` | Executes the result on samples, to fit its converters and find its fidelity |
@@ -17,6 +20,7 @@
 //! | `advice/`, `idle` | Which flags would make a model fit, or make use of idle cores |
 
 mod advice;
+mod companion;
 mod converters;
 mod data;
 mod debug_info;
@@ -32,13 +36,17 @@ mod search;
 mod segments;
 mod single_chip;
 mod space;
+mod stages;
 mod state;
+mod step_costs;
 mod timed;
 mod widths;
 mod write;
 
 pub use estimate::{Estimate, LayerEstimate, estimate};
 pub(crate) use measure::NO_ROOM_FOR_DRAFT;
+pub(crate) use stages::{MANY_WEIGHTS, Staging, on_enough_chips};
+pub(crate) use step_costs::{Repeats, StepCosts};
 pub use widths::standing_notices;
 pub use write::{View, WriteOptions};
 
@@ -72,9 +80,18 @@ enum Form {
 /// each once. If the model does not fit, the error is [`DoesNotFit`](crate::Error::DoesNotFit),
 /// and names settings with which it would.
 pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled> {
+    compile_pinned(model, chip, options, &MappingSpec::parse(options.mapping.as_deref())?)
+}
+
+/// With these pins, in place of those of the options.
+fn compile_pinned(
+    model: &Model,
+    chip: &Chip,
+    options: &Options,
+    spec: &MappingSpec,
+) -> Result<Compiled> {
     let monitor = &options.monitor;
-    let (spec, model, requantized) = prepare(model, chip, options)?;
-    let spec = &spec;
+    let (model, requantized) = prepare(model, chip, options, spec)?;
     let model = requantized.as_ref().map_or(model, |own| &own.model);
     let used = &effective_options(model, options)?;
     let mut compiled = whole_or_in_segments(model, chip, used, spec)
@@ -86,22 +103,23 @@ pub fn compile(model: &Model, chip: &Chip, options: &Options) -> Result<Compiled
     Ok(compiled)
 }
 
-/// The first steps of a compile and of an estimate. Gives the pins, the model in the chip's numerics,
-/// and that model with the pinned widths, if there are any.
+/// The first steps of a compile and of an estimate. Gives the model in the chip's numerics, and that
+/// model with the pinned widths, if there are any.
 fn prepare<'a>(
     model: &'a Model,
     chip: &Chip,
     options: &Options,
-) -> Result<(MappingSpec, &'a Model, Option<widths::Requantized>)> {
+    spec: &MappingSpec,
+) -> Result<(&'a Model, Option<widths::Requantized>)> {
     let monitor = &options.monitor;
     monitor.check()?;
     monitor.notices(chip.notices());
-    let spec = MappingSpec::parse(options.mapping.as_deref())?;
-    monitor.notices(widths::notices_that_stand(&spec, model));
+    monitor.notices(widths::notices_that_stand(spec, model));
     check_ranges(options)?;
+    stages::require_room_for_weights(model, chip, options)?;
     let model = model_for(model, chip, options)?;
-    let requantized = widths::apply(&spec, model, monitor)?;
-    Ok((spec, model, requantized))
+    let requantized = widths::apply(spec, model, monitor)?;
+    Ok((model, requantized))
 }
 
 fn check_ranges(options: &Options) -> Result<()> {
@@ -116,7 +134,7 @@ fn check_ranges(options: &Options) -> Result<()> {
 }
 
 /// The model in the numerics that this chip gives it.
-fn model_for<'a>(model: &'a Model, chip: &Chip, options: &Options) -> Result<&'a Model> {
+pub(crate) fn model_for<'a>(model: &'a Model, chip: &Chip, options: &Options) -> Result<&'a Model> {
     if chip.device().is_none() {
         return model.require_samples_for_integers().map(|()| model);
     }
@@ -199,6 +217,21 @@ impl Compiled {
         match &self.form {
             Form::Whole(whole) => &whole.artifacts,
             Form::InSegments(segments) => &segments.parts[0].artifacts,
+        }
+    }
+
+    /// Each segment, or the whole.
+    fn parts(&self) -> Vec<&Artifacts> {
+        match &self.form {
+            Form::Whole(whole) => vec![&whole.artifacts],
+            Form::InSegments(all) => all.parts.iter().map(|part| &part.artifacts).collect(),
+        }
+    }
+
+    fn parts_mut(&mut self) -> Vec<&mut Artifacts> {
+        match &mut self.form {
+            Form::Whole(whole) => vec![&mut whole.artifacts],
+            Form::InSegments(all) => all.parts.iter_mut().map(|part| &mut part.artifacts).collect(),
         }
     }
 

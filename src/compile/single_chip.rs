@@ -10,8 +10,8 @@ use crate::pim::Program;
 use crate::report::Report;
 use crate::spatial::{Mapping, Network};
 use index_vec::IndexVec;
-use pimc_base::Result;
 use pimc_base::error::Resource;
+use pimc_base::{Error, Result};
 use pimc_bundle::{DebugInfo, Manifest};
 use pimc_onnx::Maps;
 use pimc_sim::timing::Figures;
@@ -70,7 +70,13 @@ fn attempt(model: &Model, chip: &Chip, options: &Options, subject: Subject) -> R
         chip.idle_under_ideal_numerics().into_iter().for_each(|notice| chip.note(notice));
     }
     let mapper = Mapper::new(&network, &core, &chip, options, subject.pins)?;
-    let (mapping, timed) = search::best(&mapper, options, subject.is_segment)?;
+    let like = subject.earlier.iter().find(|(other, _)| network.has_form_of(other));
+    // Its sums may be wider than the other's, and find no room.
+    let repeated = like.map(|&(_, mapping)| search::repeated(&mapper, options, mapping.clone()));
+    let (mapping, timed) = match repeated {
+        Some(outcome) if !outcome.as_ref().is_err_and(Error::does_not_fit) => outcome?,
+        _ => search::best(&mapper, options, subject.is_segment)?,
+    };
     let target = with_enough_global_memory(mapper.target.clone(), timed.program.plan.global.bytes)?;
     let mut notices = target.chip().notices().to_vec();
     notices.extend(idle::notice(&mapper, options, &mapping)?);

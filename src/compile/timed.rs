@@ -4,7 +4,7 @@
 //! them is an [`Outline`] of each core: its counts, and where each layer's code lies.
 
 use crate::codegen::{self, Outline, Sink};
-use crate::pim::{ArrayGroup, Program, ScheduledPlan};
+use crate::pim::{ArrayGroup, Persistent, Program, ScheduledPlan};
 use index_vec::IndexVec;
 use pimc_base::{Monitor, Result};
 use pimc_sim::timing;
@@ -86,6 +86,11 @@ impl ProgramSource for Streams<'_> {
         let outline = codegen::unroll(self.program, CoreId::new(core), &mut checked)?;
         self.outlines[core].get_or_init(|| outline);
         Ok(())
+    }
+
+    fn keeps_state(&self) -> bool {
+        let mut buffers = self.program.plan.buffers.iter();
+        buffers.any(|buffer| matches!(buffer.persistent, Some(Persistent::State(_))))
     }
 
     fn layer_spans(&self, core: usize) -> Vec<(u32, u32)> {

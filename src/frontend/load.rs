@@ -4,10 +4,11 @@ use super::decoding::{self, CheckedModel};
 use super::import::{self, ImportOptions};
 use super::nominal::Source;
 use super::numerics::RealModel;
-use super::{Calibrated, LoadOptions, Model, quantized, state_names};
+use super::state_names::StateNames;
+use super::{Calibrated, LoadOptions, Model, language, quantized, state_names};
 use crate::graph::quantize::Precision;
-use pimc_base::Result;
 use pimc_base::error::Context;
+use pimc_base::{Result, usage};
 use pimc_bundle::Numerics;
 use pimc_onnx::Onnx;
 use std::path::Path;
@@ -32,12 +33,41 @@ fn read(path: &Path, options: &LoadOptions) -> Result<Model> {
     };
     quantized::expand(&mut onnx)?;
     import::settle_casts(&mut onnx);
+    from_file(path, onnx, options, notices)
+}
+
+/// `onnx` has been read from `path`, and its quantized operators spelled out.
+pub(super) fn from_file(
+    path: &Path,
+    mut onnx: Onnx,
+    options: &LoadOptions,
+    notices: Vec<String>,
+) -> Result<Model> {
+    if options.last_scores {
+        language::keep_last_scores(&mut onnx)?;
+    }
     let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
     let maps = onnx.maps.clone();
     let model = from_onnx(name, onnx, options, notices);
     maps.release();
     // A file that changed while it was mapped explains any other error, so it is reported first.
     maps.require_unchanged().and(model)
+}
+
+pub(super) fn import_options<'a>(
+    options: &'a LoadOptions,
+    state: &'a [StateNames],
+) -> ImportOptions<'a> {
+    ImportOptions {
+        is_calibrated: options.calibration.is_some()
+            || options.calibrated.is_nominal
+            || !options.calibrated.ranges.is_empty(),
+        precision: Precision::EightBit,
+        prepares_floats: false,
+        stored_ranges: &options.calibrated.ranges,
+        state,
+        monitor: &options.monitor,
+    }
 }
 
 pub(super) fn from_onnx(
@@ -49,16 +79,10 @@ pub(super) fn from_onnx(
     let source = Source::new(&onnx, options, &notices);
     let pairs = state_names::pairs(&onnx, options, &mut notices)?;
     onnx.mark_sliding_caches(pairs.iter().map(|pair| &pair.input));
-    let settings = ImportOptions {
-        is_calibrated: options.calibration.is_some()
-            || options.calibrated.is_nominal
-            || !options.calibrated.ranges.is_empty(),
-        precision: Precision::EightBit,
-        prepares_floats: false,
-        stored_ranges: &options.calibrated.ranges,
-        state: &pairs,
-        monitor: &options.monitor,
-    };
+    if options.last_scores && pairs.is_empty() {
+        usage!("--last-scores needs --state");
+    }
+    let settings = import_options(options, &pairs);
     let CheckedModel { onnx, real, stepping } = decoding::prepare(onnx, settings, options)?;
     let RealModel { imported, precision } = real;
     let inputs = || onnx.inputs.iter();

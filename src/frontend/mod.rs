@@ -15,12 +15,14 @@
 //! `options` and `model` hold what goes in and what comes out. `calibrated` is what `int8` finds, in
 //! the form that a bundle keeps. `stream` feeds a model with state. `nominal` gives a float model
 //! integers without samples, once a chip asks for them, and `random_samples` is its noise.
+//! `language` cuts the models of a generation from a language model's files.
 
 mod builder;
 mod calibrated;
 mod decoding;
 mod import;
 mod int8;
+mod language;
 mod load;
 mod model;
 mod nominal;
@@ -35,6 +37,7 @@ mod stream;
 pub use calibrated::Calibrated;
 pub use import::{HalfCast, HostPart};
 pub use int8::KeptSamples;
+pub use language::{Blocks, EncoderFile, StepFile, StepSizes};
 pub use model::Model;
 pub use operators::{Support, supported};
 pub use options::LoadOptions;

@@ -39,6 +39,11 @@ impl Model {
         self.source.as_ref().is_some_and(|source| !asked(&source.options))
     }
 
+    /// The bits that its weights have or, once they are integers, have been asked to have.
+    pub(crate) fn expected_weight_bits(&self) -> Option<u32> {
+        self.weight_bits.or(self.source.as_ref().and_then(|source| source.options.weight_bits))
+    }
+
     /// With nominal ranges if it is a float model that may have them, and otherwise as it is.
     pub(crate) fn with_integers(&self, monitor: &Monitor) -> Result<&Self> {
         let Some(source) = &self.source else { return Ok(self) };

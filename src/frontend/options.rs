@@ -39,6 +39,9 @@ pub struct LoadOptions {
     pub state: Vec<(String, String)>,
     /// Whether names such as `past` and `present`, or `h0` and `hn`, make such pairs too.
     pub auto_state: bool,
+    /// Whether a language model with state scores only its last position, as a prefill needs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub last_scores: bool,
     /// Stands in for the model's file, or that of `calibration`, if it has one of that name. In a
     /// study, it does so for any file of the model's settings.
     #[serde(skip)]
@@ -46,6 +49,10 @@ pub struct LoadOptions {
     /// Hears the progress of loading, and can cancel it.
     #[serde(skip)]
     pub monitor: Monitor,
+    /// Whether its steps are already known to be right with caches of a fixed length, and with no
+    /// counter. They are then not tried out.
+    #[serde(skip)]
+    pub(crate) skips_trials: bool,
     /// The folder with the tokenizer for a text, if the model has been copied away from it.
     #[serde(skip)]
     pub(crate) tokenizer: Option<PathBuf>,
@@ -61,6 +68,7 @@ impl LoadOptions {
             input_shapes: self.input_shapes.clone(),
             input_values: self.input_values.clone(),
             random_weights: self.random_weights,
+            sizes_later: false,
         }
     }
 }

@@ -35,14 +35,7 @@ pub fn pairs(
     options: &LoadOptions,
     notices: &mut Vec<String>,
 ) -> Result<Vec<StateNames>> {
-    let mut pairs = Vec::new();
-    for (input, output) in &options.state {
-        let pair = StateNames { input: input.clone(), output: output.clone() };
-        check(onnx, &pair, &pairs)?;
-        pairs.push(pair);
-    }
-    let mut guessed = guess(&input_names(onnx), &onnx.outputs);
-    guessed.retain(|pair| !pairs.iter().any(|given| given.shares_a_name(pair)));
+    let [mut pairs, guessed] = named_and_guessed(onnx, options)?;
     if options.auto_state {
         if guessed.is_empty() && pairs.is_empty() {
             usage!(
@@ -62,6 +55,19 @@ pub fn pairs(
     }
     pairs.iter().try_for_each(|pair| require_elements(onnx, &pair.input))?;
     Ok(pairs)
+}
+
+/// The pairs that the options name, and the others that the model's names suggest.
+pub fn named_and_guessed(onnx: &Onnx, options: &LoadOptions) -> Result<[Vec<StateNames>; 2]> {
+    let mut pairs = Vec::new();
+    for (input, output) in &options.state {
+        let pair = StateNames { input: input.clone(), output: output.clone() };
+        check(onnx, &pair, &pairs)?;
+        pairs.push(pair);
+    }
+    let mut guessed = guess(&input_names(onnx), &onnx.outputs);
+    guessed.retain(|pair| !pairs.iter().any(|given| given.shares_a_name(pair)));
+    Ok([pairs, guessed])
 }
 
 impl StateNames {

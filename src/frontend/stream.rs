@@ -119,7 +119,7 @@ impl Model {
         let inputs = TokenInputs::new(roles, &self.inputs, &mut Arrays::new()).ok_unless_fatal()?;
         let has_floats_alone =
             roles.len() == 1 && roles.keys().all(|name| self.input_types[name].is_float());
-        Ok(inputs.filter(|_| !has_floats_alone))
+        Ok(inputs.filter(|own| own.require_one_token().is_ok() && !has_floats_alone))
     }
 
     /// The token ids in a file that has no other input of a language model.

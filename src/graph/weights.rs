@@ -2,6 +2,7 @@
 
 use super::Window;
 use bytes::Bytes;
+use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -65,6 +66,32 @@ impl Weights {
                 Self { bytes, ..self.clone() }
             }
         }
+    }
+
+    /// The same weights with each output channel's side by side, for work that reads every filter
+    /// more than once. A matrix that is stored by inputs would miss the cache at each weight.
+    pub fn by_output(&self, window: Window, depth: usize, outputs: usize) -> Self {
+        /// Outputs that fill a few lines of the cache.
+        const BAND: usize = 64;
+        let is_by_input = self.strides[0] == 1 && self.strides[1] > BAND && window.taps() == 1;
+        if !is_by_input || self.format != WeightFormat::F32 {
+            return self.clone();
+        }
+        let stored = self.bytes.as_chunks::<4>().0;
+        let mut turned = vec![0; outputs * depth * 4];
+        turned.as_chunks_mut().0.par_chunks_mut(BAND * depth).enumerate().for_each(
+            |(band, filters)| {
+                // Blocks that are narrow both ways keep the reads and the writes in the cache.
+                for first in (0..depth).step_by(16) {
+                    for (output, filter) in (band * BAND..).zip(filters.chunks_mut(depth)) {
+                        for (input, weight) in (first..).zip(filter[first..].iter_mut().take(16)) {
+                            *weight = stored[self.index(output, input, 0, 0)];
+                        }
+                    }
+                }
+            },
+        );
+        Self { bytes: turned.into(), strides: [depth, 1, 0, 0], input_order: None, ..self.clone() }
     }
 
     /// The bits of an integer weight. A float counts as `--bits` wide, which the IR does not know.

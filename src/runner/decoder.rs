@@ -1,11 +1,9 @@
 //! Greedy decoding: the host picks each token, and makes the mask and the position of the next step.
 
 use super::accuracy::argmax;
-use super::state::LOGITS;
 use super::{Runner, SequenceState};
-use crate::tokens::TokenInputs;
-use crate::tokens::mask_of_empty_places;
-use pimc_base::tensor::{Array, ArrayData, Arrays};
+use crate::tokens::{LOGITS, TokenInputs, mask_of_empty_places, scores};
+use pimc_base::tensor::{ArrayData, Arrays};
 use pimc_base::{Error, Result};
 use pimc_bundle::{Decoding, Role};
 use pimc_sim::Run;
@@ -90,16 +88,23 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    /// Runs one step. If it fails, the state stays as it was.
+    /// Runs one step on a single token. If it fails, the state stays as it was.
     pub fn feed(&mut self, token: i64) -> Result<()> {
+        self.inputs.require_one_token()?;
+        self.feed_all(&[token])
+    }
+
+    /// The same on all the tokens that a step takes, one sequence after another.
+    pub fn feed_all(&mut self, tokens: &[i64]) -> Result<()> {
         let progress = self.state.progress;
-        let mut step = self.inputs.step(token, progress);
+        let mut step = self.inputs.step_of(tokens, progress);
         step.extend(self.state.arrays.clone());
         let run = Run { earlier: progress.position, ..self.run };
         let result = match self.runner.run(&[step], run) {
             Ok(mut results) => results.remove(0),
             // The bundle has been read, so it is the token or the position that its tables lack.
             Err(Error::Invalid(cause)) => {
+                let token = Vec::from_iter(tokens.iter().map(i64::to_string)).join(",");
                 return Err(Error::Usage(format!(
                     "the model cannot take token {token} at position {}: {cause}",
                     progress.position
@@ -111,14 +116,4 @@ impl<'a> Decoder<'a> {
         self.state = SequenceState { logits, ..self.state.after(1, result.state, self.runner) };
         Ok(())
     }
-}
-
-pub(super) fn scores(mut outputs: Arrays) -> Result<Array> {
-    let names = Vec::from_iter(outputs.keys().cloned());
-    let name = if let [only] = &names[..] { only } else { LOGITS };
-    outputs.remove(name).ok_or_else(|| {
-        Error::Usage(format!(
-            "a language model needs one output, or one named {LOGITS}, but the model has {names:?}"
-        ))
-    })
 }

@@ -21,8 +21,12 @@ impl Runner {
 
     pub(super) fn infer_decoding(&self) -> Result<Decoding> {
         let signature = self.signature();
-        let mut decoding =
-            Decoding { inputs: signature.guess_roles(), counter: None, window: None };
+        let mut decoding = Decoding {
+            inputs: signature.guess_roles(),
+            counter: None,
+            window: None,
+            last_scores: false,
+        };
         let has_caches = signature.caches().next().is_some();
         let masks = decoding.masks();
         let is_ids =

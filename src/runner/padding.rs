@@ -4,7 +4,7 @@
 //! those from tokens. So a padded mask is saved beside the outputs, and generation reads it there.
 
 use super::Runner;
-use super::state::LOGITS;
+use crate::tokens::LOGITS;
 use crate::tokens::is_context;
 use pimc_base::tensor::{Array, Arrays};
 use pimc_bundle::{Decoding, Mask};

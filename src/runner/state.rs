@@ -2,7 +2,7 @@
 //! prefill, or what an earlier run saved.
 
 use super::Runner;
-use crate::tokens::SequencePosition;
+use crate::tokens::{LOGITS, SequencePosition};
 use pimc_base::npy::{self, ArraySource};
 use pimc_base::tensor::{Array, ArrayData, Arrays, Growth};
 use pimc_base::{Error, Monitor, Result};
@@ -11,8 +11,6 @@ use std::collections::BTreeMap;
 
 /// The count of tokens so far, which a cache of a fixed length does not show.
 const POSITION: &str = "next_position";
-/// The scores of the next token.
-pub(super) const LOGITS: &str = "logits";
 
 /// All that a sequence needs in order to go on. The default is a fresh start.
 #[derive(Default)]
@@ -142,6 +140,11 @@ impl SequenceState {
     pub fn after(&self, steps: usize, arrays: Arrays, runner: &Runner) -> Self {
         let progress = self.progress.after(steps.saturating_mul(runner.entries_per_step()));
         Self { arrays, progress, logits: None, lacks_position: self.lacks_position }
+    }
+
+    /// Those of the next token.
+    pub fn take_scores(&mut self) -> Option<Array> {
+        self.logits.take()
     }
 
     pub fn into_arrays(mut self) -> Arrays {

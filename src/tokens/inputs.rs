@@ -24,7 +24,7 @@ impl SequencePosition {
     }
 }
 
-/// Makes all the inputs of a step that takes one token.
+/// Makes all the inputs of a step from its tokens.
 pub struct TokenInputs<'a> {
     roles: &'a Roles,
     shapes: &'a BTreeMap<String, Vec<usize>>,
@@ -40,7 +40,7 @@ impl<'a> TokenInputs<'a> {
         given: &mut Arrays,
     ) -> Result<Self> {
         let mut inputs = Self { roles, shapes, context: Arrays::new() };
-        inputs.require_one_token()?;
+        inputs.token_input()?;
         for name in inputs.names(Role::Context) {
             let shape = &shapes[name];
             let array = given.remove(name).filter(|array| array.shape == *shape);
@@ -55,10 +55,15 @@ impl<'a> TokenInputs<'a> {
         Ok(inputs)
     }
 
-    /// The inputs for this token.
+    /// The inputs for this token, which all sequences take.
     pub fn step(&self, token: i64, progress: SequencePosition) -> Arrays {
+        self.step_of(&[token], progress)
+    }
+
+    /// The inputs for these tokens, one sequence after another.
+    pub fn step_of(&self, tokens: &[i64], progress: SequencePosition) -> Arrays {
         let array = |(name, &role): (&String, &Role)| {
-            Some((name.clone(), made_input(role, &self.shapes[name], token, progress)?))
+            Some((name.clone(), made_input(role, &self.shapes[name], tokens, progress)?))
         };
         self.roles.iter().filter_map(array).chain(self.context.clone()).collect()
     }
@@ -67,7 +72,7 @@ impl<'a> TokenInputs<'a> {
         self.roles.iter().filter(|(_, own)| **own == role).map(|(name, _)| name).collect()
     }
 
-    fn require_one_token(&self) -> Result<()> {
+    fn token_input(&self) -> Result<&String> {
         let unknown = self.names(Role::Given);
         let [token] = self.names(Role::Token)[..] else {
             return Err(Error::Usage(format!(
@@ -82,11 +87,22 @@ impl<'a> TokenInputs<'a> {
                  --generate"
             )));
         }
+        Ok(token)
+    }
+
+    /// Over all sequences.
+    pub fn tokens_per_step(&self) -> Result<usize> {
+        Ok(self.shapes[self.token_input()?].iter().product())
+    }
+
+    /// Refuses a step that takes several tokens of a sequence.
+    pub fn require_one_token(&self) -> Result<()> {
+        let token = self.token_input()?;
         let shape = &self.shapes[token];
-        if shape.iter().any(|&size| size != 1) {
+        if shape.last().is_some_and(|&size| size != 1) {
             return Err(Error::Usage(format!(
                 "decoding feeds one token at a time, but {token} has the shape {shape:?}; compile \
-                 with a batch and a sequence length of 1"
+                 with a sequence length of 1"
             )));
         }
         Ok(())
@@ -115,13 +131,13 @@ pub fn mask_of_empty_places<'a>(
 pub(super) fn made_input(
     role: Role,
     shape: &[usize],
-    token: i64,
+    tokens: &[i64],
     progress: SequencePosition,
 ) -> Option<Array> {
     let elements = 0..shape.iter().product::<usize>();
     let row = shape.last().copied().unwrap_or(1);
     let values = match role {
-        Role::Token => elements.map(|_| token).collect(),
+        Role::Token => elements.map(|at| tokens[at % tokens.len()]).collect(),
         Role::Position => elements.map(|at| (progress.position + at % row) as i64).collect(),
         Role::Zero => elements.map(|_| 0).collect(),
         Role::Mask(mask) => return Some(mask_input(mask, shape, progress.filled)),

@@ -11,6 +11,7 @@
 //! | `probe`, `masks` | Runs a few steps on made-up tokens, and so finds how the masks work |
 //! | `inputs` | Makes a step's inputs from their roles |
 //! | `prompt`, `text_file` | Reads token ids, or a text in their place |
+//! | `scores` | Finds the scores among a step's outputs |
 //! | `tokenizer` | Turns text into ids, and back |
 
 mod inputs;
@@ -18,16 +19,16 @@ mod masks;
 mod probe;
 mod prompt;
 mod roles;
+mod scores;
 mod signature;
 mod text_file;
-#[allow(dead_code)]
 mod tokenizer;
 
 pub use inputs::{SequencePosition, TokenInputs, mask_of_empty_places};
 pub use probe::{CacheMode, StepProbe, StepResult, StepTrial, first_difference};
 pub use prompt::{IDS, Prompt};
 pub use roles::is_context;
+pub use scores::{LOGITS, scores};
 pub use signature::{Signature, StateInput};
 pub use text_file::{folder_of, is_text, read_text};
-#[allow(unused_imports)]
 pub use tokenizer::{TOKENIZER_FILE, Tokenizer};

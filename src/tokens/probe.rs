@@ -132,7 +132,7 @@ fn step_input(input: &Input, trial: StepTrial, token: i64, progress: SequencePos
     if let (Role::Mask(mask), CacheMode::Growing) = (role, trial.mode) {
         shape[mask.axis] = shape[mask.axis].min(progress.filled + mask.new);
     }
-    made_input(role, &shape, token, progress).unwrap_or_else(|| {
+    made_input(role, &shape, &[token], progress).unwrap_or_else(|| {
         if !input.kind.is_float() || input.name.contains("mask") {
             return Array::integers(shape, vec![1; input.elements()]);
         }

@@ -56,6 +56,7 @@ fn completed(given: &LoadOptions, manifest: Manifest, dir: &Path) -> Result<Load
         }
         options.input_shapes.insert(name, fixed.shape);
     }
+    options.last_scores |= manifest.decoding.as_ref().is_some_and(|own| own.last_scores);
     // Loading adds a counter of tokens again, if the model needs one.
     if let Some(counter) = manifest.decoding.and_then(|decoding| decoding.counter) {
         options.state.retain(|(input, _)| *input != counter);

@@ -17,6 +17,7 @@ mod exploring;
 mod exports;
 mod files;
 mod fronts;
+mod generate;
 mod graph_rewrites;
 mod indexed;
 mod inspect;

@@ -31,6 +31,7 @@ FUNCTIONS = {
     "report": pimc.Bundle.html,
     "diff": pimc.diff,
     "estimate": pimc.estimate,
+    "generate": pimc.generate,
     "sweep": pimc.sweep,
     "check": pimc.check,
     "chips": pimc.chips,
@@ -82,6 +83,11 @@ LOADING = [
     (LSTM, "--input-value h0=0", {"input_value": {"h0": False}}),
     (LSTM, "--state auto", {"state": "auto"}),
     (LSTM, "--state h0=hn", {"state": {"h0": "hn"}}),
+    (
+        DECODER,
+        "--dim T=2 --dim P=3 --state auto --last-scores",
+        {"dim": {"T": 2, "P": 3}, "state": "auto", "last_scores": True},
+    ),
     (WEIGHTLESS, "--random-weights --effort low", {"random_weights": True, "effort": "low"}),
     (DIGITS, "--calibrate x.npy", {"calibrate": X}),
     (DIGITS, "--calibrate x.npy --weight-bits 4", {"calibrate": X, "weight_bits": 4}),
@@ -148,6 +154,8 @@ SCORING = [
     (DIGITS, "--flags-file models.flags", {"flags_file": "models.flags"}),
     (DIGITS, "!--jobs 1", {"jobs": 1}),
 ]
+IDS = np.arange(1, 7)
+SHORT = {"prompt": [1, 2, 3], "tokens": 4}
 FAILING_BASELINE = "--cores 1 --baseline base.json"
 AGAINST_BASELINE = {"cores": 1, "baseline": "base.json"}
 CASES = {
@@ -163,6 +171,63 @@ CASES = {
         ),
     ],
     "estimate": SHARED,
+    "generate": [
+        ("lm", "--text 'w3 w7' --chat --tokens 3", {"text": "w3 w7", "chat": True, "tokens": 3}),
+        (
+            "lm",
+            "--prompt 1,2,3 --tokens 4 --chunk 2 --sequences 1 --ignore-end --output out/kept",
+            {**SHORT, "chunk": 2, "sequences": 1, "ignore_end": True, "output": "out/kept"},
+        ),
+        (
+            "lm",
+            "--prompt 1,2,3 --tokens 4 --temperature 2 --top-k 9 --top-p 0.9 --seed 3",
+            {**SHORT, "temperature": 2, "top_k": 9, "top_p": 0.9, "seed": 3},
+        ),
+        (
+            "lm",
+            "--input ids.npy --tokens 4 --verify --tolerance 0.01 --state auto --last-scores",
+            {"input": IDS, "tokens": 4, "verify": True, "tolerance": 0.01}
+            | {"state": "auto", "last_scores": True},
+        ),
+        (
+            "lm",
+            "--prompt 1,2,3 --tokens 4 --calibrate ids.npy --weight-bits 6 --weight-group 16 "
+            "--device noisy.json",
+            {**SHORT, "calibrate": IDS, "weight_bits": 6, "weight_group": 16, "device": NOISY},
+        ),
+        (
+            "lm",
+            "--prompt 1,2,3 --tokens 4 --numerics int8 --exact --verify --min-snr 1",
+            {**SHORT, "numerics": "int8", "exact": True, "verify": True, "min_snr": 1},
+        ),
+        (
+            "lm",
+            "--prompt-length 4 --every-block --random-weights --dim P=70 --chips 2 --batch 1",
+            {"prompt_length": 4, "every_block": True, "random_weights": True}
+            | {"dim": {"P": 70}, "chips": 2, "batch": 1},
+        ),
+        (
+            "lm",
+            "--prompt-length 1 --input-value position_ids=0 --mapping none.json --bits 4",
+            {"prompt_length": 1, "input_value": {"position_ids": 0}}
+            | {"mapping": {"layers": {}}, "bits": 4},
+        ),
+        (
+            "lm",
+            "--prompt-length 4 --chip reram-edge --cores 4 --xbar 64 --xbars-per-core 16 "
+            "--local-memory 64KiB --set rob_size=4 --objective energy --replication none "
+            "--effort low --depthwise vector --max-layout-loss 3 --without placement",
+            {"prompt_length": 4, "chip": "reram-edge", "cores": 4, "xbar": 64}
+            | {"xbars_per_core": 16, "local_memory": "64KiB", "set": {"rob_size": 4}}
+            | {"objective": "energy", "replication": "none", "effort": "low"}
+            | {"depthwise": "vector", "max_layout_loss": 3, "without": "placement"},
+        ),
+        (
+            "lm",
+            "!--prompt-length 1 --input-shape input_ids=1x1",
+            {"prompt_length": 1, "input_shape": {"input_ids": (1, 1)}},
+        ),
+    ],
     "sweep": [
         *SHARED,
         *SCORING,
@@ -243,6 +308,7 @@ CASES = {
         ("plain", "--input-value image=1", {"input_value": {"image": 1}}),
         ("plain", "!--random-weights=3", {"random_weights": 3}),
         ("decoder", "!--state auto --dim T=1", {"state": "auto", "dim": {"T": 1}}),
+        ("decoder", "!--last-scores", {"last_scores": True}),
     ],
     "time": [
         ("plain", "--model pimsim-nn", {"model": "pimsim-nn"}),
@@ -290,15 +356,31 @@ def test_the_cases_try_every_flag(name):
     assert {keyword for *_, keywords in CASES[name] for keyword in keywords} == flags_in_help(name)
 
 
+def write_language_model(folder):
+    folder.mkdir()
+    shutil.copy(DECODER, folder / "model.onnx")
+    words = {f"w{number}": number for number in range(40)}
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        "model": {"type": "WordLevel", "vocab": words, "unk_token": "w0"},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "chat_template.jinja").write_text("w1 {{ messages[0].content }} w2")
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     arrays = {"x": X, "y": Y, "zeros": 0 * Y, "steps": STEPS, "wrong": np.zeros(3)}
     for name, array in arrays.items():
         np.save(folder / name, array)
+    np.save(folder / "ids", IDS)
+    write_language_model(folder / "lm")
     np.savez(folder / "state", **STATE)
     shard = pimc.sweep(DIGITS, cores=[1, 2]).json
-    for name, value in {"noisy": NOISY, "pins": PINS, "shard": shard}.items():
+    for name, value in {"noisy": NOISY, "pins": PINS, "none": {"layers": {}}, "shard": shard}.items():
         (folder / f"{name}.json").write_text(json.dumps(value))
     (folder / "chip.json").write_text(command("chips", "sram-edge", "--cores", 4).stdout)
     (folder / "models.flags").write_text(f"{DIGITS} --bits 4")
@@ -377,6 +459,6 @@ def test_keywords_give_what_their_flags_do(name, subject, flags, keywords, files
     expected = observed(from_command_line(name, subject, flags.lstrip("!")))
     assert observed(from_python(name, subject, keywords)) == expected
     status, result, written = expected
-    assert result or written or (status and name in ("run", "verify"))
+    assert result or written or (status and name in ("run", "verify", "generate"))
     if not flags.startswith("!"):
         assert observed(from_command_line(name, subject, "")) != expected

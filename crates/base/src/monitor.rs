@@ -48,6 +48,17 @@ impl Monitor {
         Self { listener: None, ..self.clone() }
     }
 
+    /// The same monitor, whose listener hears only the events that are `wanted`.
+    #[must_use]
+    pub fn filtered(&self, wanted: impl Fn(Event) -> bool + Send + Sync + 'static) -> Self {
+        let Some(listener) = self.listener.clone() else { return self.clone() };
+        self.with_listener(move |event| {
+            if wanted(event) {
+                listener(event);
+            }
+        })
+    }
+
     /// Makes the work end with [`Error::Cancelled`] at its next step.
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::Relaxed);

@@ -97,6 +97,22 @@ pub fn own_files(dir: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(names)
 }
 
+/// Removes the files that pimc wrote into a bundle, and the folders that this leaves empty.
+pub fn remove(dir: &Path) -> io::Result<()> {
+    if !is_bundle(dir) {
+        return Ok(());
+    }
+    let own = survey(dir)?.own.into_iter().rev().map(|name| dir.join(name));
+    for path in own.chain([dir.into()]) {
+        if !path.is_dir() {
+            fs::remove_file(path)?;
+        } else if fs::read_dir(&path)?.next().is_none() {
+            fs::remove_dir(path)?;
+        }
+    }
+    Ok(())
+}
+
 /// Without a readable marker no view counts as pimc's, so nothing of the user's is lost.
 pub fn survey(dir: &Path) -> io::Result<Contents> {
     let views: Checksums = read_json(&dir.join(MARKER)).unwrap_or_default();

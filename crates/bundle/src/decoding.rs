@@ -17,6 +17,9 @@ pub struct Decoding {
     /// The most tokens of which a step sees all, its own included. Without it, there is no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<usize>,
+    /// Whether the model was changed to score only the last of a step's positions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub last_scores: bool,
 }
 
 /// What one input of a decoder's step holds.

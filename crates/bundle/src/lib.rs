@@ -26,7 +26,7 @@ mod validate;
 mod writer;
 
 pub use census::{Census, ComputeUnit, Counts, listing};
-pub use contents::{is_part_of_one, is_standard, record_view, release_view};
+pub use contents::{is_part_of_one, is_standard, record_view, release_view, remove};
 pub use debug::{DebugInfo, Piece, Probe};
 pub use decoding::{Decoding, Mask, Role, Roles};
 pub use fidelity::{Fidelity, FidelityRun, OutputFidelity};

@@ -155,11 +155,7 @@ fn generate(bundle: &Bundle, args: &Args, count: usize, caller: &Caller) -> Resu
 
 impl Args {
     fn crossbars(&self, caller: &Caller) -> Result<CrossbarModel> {
-        Ok(match &self.device {
-            Some(path) => CrossbarModel::Device(caller.device(path)?),
-            None if self.exact => CrossbarModel::Exact,
-            None => CrossbarModel::OfChip,
-        })
+        caller.crossbars(self.device.as_deref(), self.exact)
     }
 }
 

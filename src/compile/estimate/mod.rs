@@ -11,6 +11,7 @@ use super::space::Space;
 use super::{effective_options, prepare, weight_bits};
 use crate::frontend::Model;
 use crate::options::{Effort, Options};
+use crate::spatial::spec::MappingSpec;
 use crate::spatial::{self, Bound, LayerId, Mapping, Network, Outlook, distinct};
 use pimc_base::Result;
 use pimc_target::{Chip, Target};
@@ -35,7 +36,8 @@ use serde::Serialize;
 /// # Ok::<(), pimc::Error>(())
 /// ```
 pub fn estimate(model: &Model, chip: &Chip, options: &Options) -> Result<Estimate> {
-    let (spec, model, requantized) = prepare(model, chip, options)?;
+    let spec = MappingSpec::parse(options.mapping.as_deref())?;
+    let (model, requantized) = prepare(model, chip, options, &spec)?;
     let spec = &spec;
     let model = requantized.as_ref().map_or(model, |own| &own.model);
     let options = &effective_options(model, options)?;

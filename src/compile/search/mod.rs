@@ -42,6 +42,17 @@ pub fn best(
     search.winner()
 }
 
+/// The program of a mapping that was found for a network of the same form.
+pub fn repeated(
+    mapper: &Mapper,
+    options: &Options,
+    mapping: Mapping,
+) -> Result<(Mapping, TimedProgram)> {
+    let mut search = Search::new(mapper, options, options.objective, true);
+    search.admit(vec![search.judged(&search.space.fallback(), mapping)])?;
+    search.winner()
+}
+
 struct Search<'a> {
     judge: Judge<'a>,
     space: Space,

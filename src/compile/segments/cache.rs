@@ -9,11 +9,11 @@ use crate::frontend::Model;
 use crate::options::{Objective, Options};
 use crate::pim::{Context, Program};
 use crate::report::data::HostWork;
-use crate::spatial;
 use crate::spatial::segment;
 use crate::spatial::segment::{Segment, Segmentation};
 use crate::spatial::spec::MappingSpec;
 use crate::spatial::state::StateBudget;
+use crate::spatial::{self, Mapping, Network};
 use pimc_base::error::Shortage;
 use pimc_base::{Error, Monitor, Result};
 use pimc_bundle::{Host, Manifest};
@@ -102,7 +102,8 @@ impl SegmentKey {
                 state_budget,
             )
         })?;
-        let mut outcome = work(Subject { graph, state_budget, pins, is_segment: true });
+        let mut outcome =
+            work(Subject { graph, state_budget, pins, is_segment: true, earlier: &[] });
         if let Err(Error::DoesNotFit(Shortage { cause, .. })) = &mut outcome {
             *cause = format!("in the segment from `{}`: {cause}", fused.name(self.ops.start));
         }
@@ -134,11 +135,19 @@ impl<'a> SegmentCache<'a> {
     pub fn get(&mut self, keys: &[SegmentKey]) -> Result<Vec<&CompiledSegment>> {
         let new = Vec::from_iter(keys.iter().filter(|key| !self.made.contains_key(key)));
         let progress = SharedProgress::new(&self.options.monitor, "segments", new.len());
-        let parts = in_parallel(&new, |key| {
-            self.options.monitor.check()?;
-            let outcome = self.compile(key);
-            progress.advance().and(outcome)
-        })?;
+        let compile = |keys: &[&SegmentKey], earlier: &[(&Network, &Mapping)]| {
+            in_parallel(keys, |key| {
+                self.options.monitor.check()?;
+                let outcome = self.compile(key, earlier);
+                progress.advance().and(outcome)
+            })
+        };
+        let (first, later) =
+            new.split_at(self.spec.before_repeats().unwrap_or(usize::MAX).min(new.len()));
+        let mut parts = compile(first, &[])?;
+        let earlier = parts.iter().map(|part| (&part.artifacts.network, &part.artifacts.mapping));
+        let mut repeats = compile(later, &Vec::from_iter(earlier))?;
+        parts.append(&mut repeats);
         self.made.extend(new.into_iter().cloned().zip(parts));
         Ok(keys.iter().map(|key| &self.made[key]).collect())
     }
@@ -147,12 +156,16 @@ impl<'a> SegmentCache<'a> {
         keys.iter().filter_map(|key| self.made.remove(key)).collect()
     }
 
-    fn compile(&self, key: &SegmentKey) -> Result<CompiledSegment> {
+    fn compile(
+        &self,
+        key: &SegmentKey,
+        earlier: &[(&Network, &Mapping)],
+    ) -> Result<CompiledSegment> {
         let Self { model, segmentation, spec, .. } = *self;
         let Segmentation { fused, target, .. } = segmentation;
         let options = key.options(self.options);
         let whole = key.with_subject(model, segmentation, spec, |subject| {
-            single_chip::compile(model, target.chip(), &options, subject)
+            single_chip::compile(model, target.chip(), &options, Subject { earlier, ..subject })
         })?;
         let artifacts = without_host(whole.artifacts);
         let fingerprints = fingerprints(&artifacts, &fused.sharing_weights(&key.ops))?;

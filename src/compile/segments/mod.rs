@@ -16,7 +16,7 @@ use crate::options::{Objective, Options};
 use crate::report::Report;
 use crate::spatial::segment;
 use crate::spatial::segment::{Segment, Segmentation};
-use crate::spatial::spec::{self, MappedSegment, MappingSpec};
+use crate::spatial::spec::{self, MappedSegment, MappingSpec, SegmentStart};
 use cache::{CompiledSegment, SegmentCache};
 pub use cache::{SegmentKey, in_parallel};
 use pimc_base::error::Resource;
@@ -26,12 +26,14 @@ use pimc_base::{Error, Result};
 use pimc_bundle as bundle;
 use pimc_bundle::{Manifest, SegmentEntry};
 use pimc_sim::timing::chain::Chain;
-use pimc_sim::timing::{Figures, chain};
+use pimc_sim::timing::{Figures, Steps, chain};
 use pimc_target::{Chip, Target};
 
 pub struct InSegments {
     pub parts: Vec<CompiledSegment>,
     pub manifest: Manifest,
+    /// Where each starts.
+    pub starts: Vec<SegmentStart>,
     host: HostFiles,
     /// The text of the file that pins the cuts and all that lies between them.
     mapping: String,
@@ -145,7 +147,8 @@ pub fn compile(
         }
     }
     notices.extend(cut_notice(timed_cuts.cuts, spec));
-    let segments = InSegments::new(model, &segmentation, options.objective, timed_cuts, parts)?;
+    let segments =
+        InSegments::new(model, &segmentation, spec, options.objective, timed_cuts, parts)?;
     Ok(Compiled { form: Form::InSegments(segments.into()), notices })
 }
 
@@ -178,17 +181,8 @@ impl<'a> TimedCuts<'a> {
                 fingerprints: part.fingerprints.clone(),
             };
         let entries = Vec::from_iter(cuts.iter().zip(&compiled).enumerate().map(entry));
-        let timed =
-            entries.iter().zip(compiled).map(|(entry, CompiledSegment { artifacts, .. })| {
-                chain::TimedSegment {
-                    entry,
-                    manifest: &artifacts.manifest,
-                    figures: &artifacts.figures,
-                    layers: &artifacts.debug.layers,
-                }
-            });
         let batch = if segment::reprograms(cuts) { options.batch } else { 1 };
-        let (figures, chain) = chain::simulate(target, batch, &Vec::from_iter(timed))?;
+        let (figures, chain) = chained(target, batch, &entries, &compiled)?;
         with_enough_global_memory(target, &chain)?;
         Ok(Self { cuts, keys, entries, figures, chain })
     }
@@ -198,6 +192,7 @@ impl InSegments {
     fn new(
         model: &Model,
         segmentation: &Segmentation,
+        pinned: &MappingSpec,
         objective: Objective,
         timed_cuts: TimedCuts,
         parts: Vec<CompiledSegment>,
@@ -226,8 +221,42 @@ impl InSegments {
             report::report(model, &segmentation.fused.graph, objective, &parts, &figures, chain)?;
         state::add_to_report(&mut report, model, &manifest, &of_segments, &first.target, &figures);
         report.experts = super::report::experts(model, &report);
-        Ok(Self { manifest, host: HostFiles::of(model), mapping, report, parts })
+        let fused = &segmentation.fused;
+        let start = |Segment { ops, .. }: &Segment| {
+            let mut starts = pinned.segments.iter().map(|pin| &pin.from);
+            let own = starts.find(|start| fused.start_of(start) == Some(ops.start));
+            own.cloned().unwrap_or_else(|| SegmentStart::Layer(fused.name(ops.start).into()))
+        };
+        let starts = cuts.iter().map(start).collect();
+        Ok(Self { manifest, starts, host: HostFiles::of(model), mapping, report, parts })
     }
+
+    /// Those of one step through the segments from `first` on.
+    pub fn figures_from(&self, first: usize) -> Result<Figures> {
+        let parts = Vec::from_iter(&self.parts[first..]);
+        let target = &parts[0].artifacts.target;
+        let (figures, _) = chained(target, 1, &self.manifest.segments[first..], &parts)?;
+        let manifests = Vec::from_iter(parts.iter().map(|part| &part.artifacts.manifest));
+        let steps = Steps::of(&self.manifest, &manifests, target);
+        Ok(steps.map(|steps| steps.figures(&figures, &[])).unwrap_or(figures))
+    }
+}
+
+fn chained(
+    target: &Target,
+    batch: usize,
+    entries: &[SegmentEntry],
+    parts: &[&CompiledSegment],
+) -> Result<(Figures, Chain)> {
+    let timed = entries.iter().zip(parts).map(|(entry, CompiledSegment { artifacts, .. })| {
+        chain::TimedSegment {
+            entry,
+            manifest: &artifacts.manifest,
+            figures: &artifacts.figures,
+            layers: &artifacts.debug.layers,
+        }
+    });
+    chain::simulate(target, batch, &Vec::from_iter(timed))
 }
 
 fn with_enough_global_memory(target: &Target, chain: &Chain) -> Result<Target> {

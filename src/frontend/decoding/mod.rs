@@ -42,10 +42,16 @@ pub fn prepare(onnx: Onnx, settings: ImportOptions, options: &LoadOptions) -> Re
     let monitor = settings.monitor;
     monitor.progress("decoding checks", 0, 2)?;
     let model = StatefulModel::new(onnx, &real.imported.state, None);
+    if options.skips_trials {
+        let stepping = Stepping::guess(model);
+        let onnx = stepping.compiled.onnx.clone();
+        return Ok(CheckedModel { onnx, real, stepping: Some(stepping) });
+    }
     let has_longer_outputs = model.signature.caches().next().is_some();
     let trimming = model.with_trimmed_caches(monitor)?;
     let slides_itself = trimming.is_some() && !has_longer_outputs;
     let mut stepping = Stepping::guess(trimming.unwrap_or(model));
+    stepping.decoding.last_scores = options.last_scores;
     let mismatch = stepping.find_mismatch(monitor)?;
     monitor.progress("decoding checks", 1, 2)?;
     if let Some(mismatch) = mismatch {
@@ -121,7 +127,7 @@ impl Stepping {
         unread.for_each(|(_, role)| *role = Role::Zero);
         Self {
             tokens_per_step: model.tokens_per_step(&inputs),
-            decoding: Decoding { inputs, counter: None, window: None },
+            decoding: Decoding { inputs, counter: None, window: None, last_scores: false },
             compiled: model.into(),
             growing: None,
         }

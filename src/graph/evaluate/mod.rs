@@ -199,7 +199,8 @@ fn node_values(
         Op::Linear(layer) => Ok(match filters {
             Some(filters) => linear(layer, filters, operands[0], shape),
             None if stored_weights::suits(layer, shape) => {
-                stored_weights::linear(layer, operands[0].at([0; 3]), shape.c)
+                let inputs = operands[0].values.chunks(operands[0].shape.c);
+                inputs.flat_map(|input| stored_weights::linear(layer, input, shape.c)).collect()
             }
             None => linear(layer, &filters_of(layer, operands[0].shape, shape), operands[0], shape),
         }),

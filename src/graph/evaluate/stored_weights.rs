@@ -8,6 +8,8 @@ use rayon::prelude::*;
 
 /// Outputs for one task. Their sums stay in the cache while the weights stream past.
 const OUTPUTS_AT_ONCE: usize = 768;
+/// With more, as a long batch of sequences has, converting the weights pays.
+const FEW_POSITIONS: usize = 16;
 /// Sums that are kept side by side, so that the processor can overlap their additions.
 const LANES: usize = 8;
 
@@ -15,7 +17,10 @@ const LANES: usize = 8;
 pub(super) fn suits(layer: &Linear, shape: Shape) -> bool {
     let [per_output, per_input, ..] = layer.weights.strides;
     let is_dense = per_output == 1 || (per_input == 1 && layer.weights.input_order.is_none());
-    shape.positions() == 1 && layer.window == Window::POINT && layer.groups == 1 && is_dense
+    shape.positions() <= FEW_POSITIONS
+        && layer.window == Window::POINT
+        && layer.groups == 1
+        && is_dense
 }
 
 pub(super) fn linear(layer: &Linear, input: &[f64], outputs: usize) -> Vec<f64> {

@@ -39,6 +39,7 @@ impl Accumulator {
             None => vec![1.0; outputs],
         };
         let depth = inputs / layer.groups;
+        layer.weights = layer.weights.by_output(layer.window, depth, outputs);
         let measure = |output| {
             Filter::of(&Vec::from_iter(weights_of(&layer, depth, output)), weight_bits, importance)
         };

@@ -6,8 +6,7 @@
 
 use super::Score;
 use crate::runner::Runner;
-use crate::runner::decoder::scores;
-use crate::tokens::{SequencePosition, TokenInputs};
+use crate::tokens::{SequencePosition, TokenInputs, scores};
 use pimc_base::tensor::{ArrayData, Arrays};
 use pimc_base::{Error, Monitor, Result, usage};
 use pimc_sim::Run;
@@ -43,6 +42,11 @@ impl Runner {
         let decoding = self.decoding()?;
         let shapes = &self.manifest().model_inputs;
         let inputs = TokenInputs::new(&decoding.inputs, shapes, &mut Arrays::new())?;
+        if inputs.tokens_per_step()? > 1 {
+            usage!(
+                "perplexity feeds one token a step; compile with a batch and a sequence length of 1"
+            );
+        }
         let reading = Reading { runner: self, inputs, tokens, run, monitor, done: 0.into() };
         let count = tokens.len() - 1;
         let window = decoding.window.unwrap_or(count).clamp(1, count);

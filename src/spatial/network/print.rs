@@ -25,6 +25,19 @@ impl fmt::Display for Network {
 }
 
 impl Network {
+    /// Whether the two differ only in names, values and widths, so that one mapping suits both.
+    pub fn has_form_of(&self, other: &Self) -> bool {
+        let unnamed = |network: &Self| {
+            let mut network = network.clone();
+            for layer in &mut network.layers {
+                layer.name.clear();
+                layer.tail.steps.clear();
+            }
+            network.to_string()
+        };
+        self.layers.len() == other.layers.len() && unnamed(self) == unnamed(other)
+    }
+
     fn write_head(&self, f: &mut fmt::Formatter, layer: &Layer) -> fmt::Result {
         match &layer.head {
             Head::Load(global) | Head::Store(global) => write!(f, " {global}"),

@@ -5,6 +5,7 @@
 
 use crate::graph::{Graph, NodeId, Op};
 use crate::spatial::network::state::StateBudget;
+use crate::spatial::spec::SegmentStart;
 use crate::spatial::{self, ByLayer, Head, Layer, LayerId, Network};
 use pimc_target::Core;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -94,6 +95,29 @@ impl FusedGraph {
     pub(super) fn find(&self, layer: &str) -> Option<usize> {
         let id = self.network.layers.position(|known| known.name == layer)?;
         Some(self.ops.partition_point(|op| op.layers.end <= id))
+    }
+
+    /// The op after the one that makes this tensor of the model.
+    pub(super) fn op_after(&self, tensor: &str) -> Option<usize> {
+        let holds =
+            |id: &NodeId| self.graph[*id].value.as_ref().is_some_and(|own| own.name == tensor);
+        Some(self.last_maker(self.graph.order().into_iter().find(holds)?)? + 1)
+    }
+
+    /// A layer in pieces is a concatenation, which is no op of its own.
+    fn last_maker(&self, node: NodeId) -> Option<usize> {
+        if !matches!(self.graph[node].op, Op::Concat(_)) {
+            return self.producer(node);
+        }
+        self.graph.operands(node).into_iter().filter_map(|part| self.last_maker(part)).max()
+    }
+
+    /// The first op of a segment.
+    pub fn start_of(&self, start: &SegmentStart) -> Option<usize> {
+        match start {
+            SegmentStart::Layer(name) => self.find(name),
+            SegmentStart::After(tensor) => self.op_after(tensor),
+        }
     }
 
     pub(super) fn producer(&self, node: NodeId) -> Option<usize> {

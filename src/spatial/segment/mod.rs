@@ -5,7 +5,7 @@
 //! - `split` first cuts any layer that is itself larger than the chip into pieces.
 //! - `spread` does the same to a layer that would hold up a pipeline of chips.
 //! - `prices` estimates each segment that could be made, and `cuts` chooses among them.
-//! - `pinned` takes the cuts from a mapping file instead.
+//! - `pinned` takes the cuts from a mapping file instead, and `stages` finds some to pin.
 //! - `extract` makes a segment a graph of its own, with a port for each tensor that crosses a cut.
 //! - `bound` has the lower bounds that hold wherever the cuts fall.
 
@@ -17,11 +17,13 @@ mod pinned;
 mod prices;
 mod split;
 mod spread;
+mod stages;
 
 pub use bound::lower_bounds;
 pub use fused::FusedGraph;
 pub use pinned::layer_pins;
 pub use split::is_piece_of;
+pub use stages::Stager;
 
 use super::policy::{Problem, Replication};
 use super::spec::{LayerPins, MappingSpec};
@@ -67,7 +69,8 @@ impl Segmentation {
     ) -> Result<Self> {
         let core = &chip.plain_core(weight_bits)?;
         let fused = split::until_all_fit(graph, core, chip.cores(), settings)?;
-        let named = spec.segments.iter().flat_map(|pin| pin.layers.names().chain([&*pin.from]));
+        let named =
+            spec.segments.iter().flat_map(|pin| pin.layers.names().chain([pin.from.name()]));
         let mut fused = split::into_named_halves(fused, &Vec::from_iter(named), core);
         // Pins name whole layers, which must then stay so.
         if let Some(cores) = chip.cores()

@@ -13,11 +13,14 @@ pub fn cuts(spec: &MappingSpec, fused: &FusedGraph, chips: usize) -> Result<Opti
     let mut starts = Vec::new();
     let mut pinned_chips = Vec::new();
     for pin in &spec.segments {
-        let Some(start) = fused.find(&pin.from).filter(|&start| start < fused.len()) else {
-            return Err(wrong(&pin.from, "no layer has that name; `--emit mapping` lists them"));
+        let Some(start) = fused.start_of(&pin.from).filter(|&start| start < fused.len()) else {
+            return Err(wrong(
+                pin.from.name(),
+                "no layer has that name; `--emit mapping` lists them",
+            ));
         };
         if starts.last().is_some_and(|&last| last >= start) {
-            return Err(wrong(&pin.from, "it must start after the segment before it"));
+            return Err(wrong(pin.from.name(), "it must start after the segment before it"));
         }
         starts.push(start);
         pinned_chips.push(pin.chip);
@@ -47,7 +50,7 @@ pub fn layer_pins(
     if !spec.layers.is_empty() {
         pins = spec.layers.narrowed_to(&network(), &fused.network)?;
     }
-    if let Some(own) = spec.segments.iter().find(|pin| fused.find(&pin.from) == Some(start)) {
+    if let Some(own) = spec.segments.iter().find(|pin| fused.start_of(&pin.from) == Some(start)) {
         pins.overlay(&own.layers);
     }
     Ok(pins)

@@ -1,7 +1,8 @@
 //! Which layers the names and patterns of a mapping file mean.
 
+use super::write::whole_pin;
 use super::{Pin, Selector, unsuitable};
-use crate::spatial::{ByLayer, LayerId, Network};
+use crate::spatial::{ByLayer, LayerId, Mapping, Network};
 use pimc_base::{Error, Result};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
@@ -21,6 +22,14 @@ pub struct ResolvedPins {
 }
 
 impl LayerPins {
+    /// Pins all that stays on a chip from run to run: weights, and state.
+    pub fn of_residents(mapping: &Mapping, network: &Network) -> Self {
+        let pin = |id| (network[id].name.clone(), whole_pin(mapping, network, id));
+        let owners = mapping.residents.iter().map(|resident| pin(resident.owner));
+        let weights = owners.map(|(name, pin)| (name, Pin { tile: None, ..pin }));
+        Self(weights.chain(network.states.iter().map(|state| pin(state.read_layer))).collect())
+    }
+
     /// Those of layers, and patterns.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)

@@ -42,12 +42,34 @@ pub struct MappingSpec {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SegmentPin {
-    /// Its first layer.
-    pub from: String,
+    pub from: SegmentStart,
     pub chip: Option<usize>,
     /// These replace the file's own entries of the same name.
     #[serde(default)]
     pub layers: LayerPins,
+}
+
+/// What a segment starts with.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(from = "String")]
+pub enum SegmentStart {
+    /// Its first layer, as a file names it.
+    Layer(String),
+    /// Whatever follows the layer that makes this tensor of the model.
+    After(String),
+}
+
+impl From<String> for SegmentStart {
+    fn from(layer: String) -> Self {
+        Self::Layer(layer)
+    }
+}
+
+impl SegmentStart {
+    pub fn name(&self) -> &str {
+        let (Self::Layer(name) | Self::After(name)) = self;
+        name
+    }
 }
 
 /// What is left of a file without its segments and widths.
@@ -78,6 +100,14 @@ impl MappingSpec {
             return Err(malformed(format!("format {version} is not known to this release")));
         }
         Ok(Self { layers, weight_bits, segments })
+    }
+
+    /// If the cuts fall between repeated blocks, the segments of the first two stages. The first
+    /// may differ from the others in where its input comes from.
+    pub fn before_repeats(&self) -> Option<usize> {
+        let is_edge = |pin: &&SegmentPin| matches!(pin.from, SegmentStart::After(_));
+        let second = self.segments.iter().filter(is_edge).nth(1)?;
+        self.segments.iter().position(|pin| pin.from == second.from).map(|at| at + 1)
     }
 
     pub fn has_cuts(&self) -> bool {
@@ -139,7 +169,7 @@ mod tests {
         let pins = |text: &str| serde_json::from_str::<LayerPins>(text).unwrap();
         assert_eq!(spec.layers, pins(r#"{"b*": {"copies": 3}}"#));
         let [segment] = &spec.segments[..] else { panic!("{spec:?}") };
-        assert_eq!((&*segment.from, segment.chip), ("b1", Some(1)));
+        assert_eq!((segment.from.name(), segment.chip), ("b1", Some(1)));
         assert_eq!(segment.layers, pins(r#"{"b1": {"shift": 2}}"#));
     }
 

@@ -45,7 +45,7 @@ pub fn mapping_file_in_segments(segments: &[MappedSegment], widths: Option<&Pinn
 }
 
 /// Leaves a policy nothing to choose.
-fn whole_pin(mapping: &Mapping, network: &Network, id: LayerId) -> Pin {
+pub(super) fn whole_pin(mapping: &Mapping, network: &Network, id: LayerId) -> Pin {
     let mut pin = Pin {
         tile: Some(mapping.layers[id].tile()),
         cores: Some(mapping.cores(id).to_vec()),

@@ -6,7 +6,7 @@ use super::{ReadOptions, Stored, output_names, random, stored, used_names};
 use bytes::Bytes;
 use pimc_base::error::Context;
 use pimc_base::tensor::DataType;
-use pimc_base::{Result, invalid, too_large, unsupported, usage};
+use pimc_base::{Result, invalid, unsupported, usage};
 use prost::Message;
 use std::collections::{BTreeMap, HashSet};
 
@@ -109,10 +109,10 @@ fn random_weights(
         total = total.saturating_add(shape.iter().product());
         wanted.push((name, kind, shape));
     }
-    if total > random::MAX_ELEMENTS {
-        too_large!("{total} random weights are more than the limit of {}", random::MAX_ELEMENTS);
-    }
     let readers = random::Readers::of(nodes);
+    if total > random::MOST_DRAWN {
+        return readers.fill_from_pools(wanted, seed);
+    }
     let fill = |(name, kind, shape): (String, _, _)| {
         let stored = readers.fill(&name, kind, shape, seed);
         (name, stored)

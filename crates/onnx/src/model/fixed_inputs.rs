@@ -29,7 +29,7 @@ pub fn values<'a>(
 
 impl Onnx {
     /// Moves these inputs to the constants.
-    pub(super) fn fix_inputs(&mut self, values: &BTreeMap<&str, f64>) -> Result<()> {
+    pub fn fix_inputs(&mut self, values: &BTreeMap<&str, f64>) -> Result<()> {
         for input in self.inputs.extract_if(.., |input| values.contains_key(&*input.name)) {
             let value = values[&*input.name];
             require_held(&input, value)?;

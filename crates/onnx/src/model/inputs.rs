@@ -104,6 +104,7 @@ pub fn resolve(
     let mut symbols = Symbols { names: symbol_names(infos), sizes: given_symbols(infos, options)? };
     let is_used = |info: &&ValueInfoProto| used.contains(&*info.name);
     let open = infos.iter().filter(|info| !options.input_shapes.contains_key(&info.name));
+    let open = open.filter(|_| !options.sizes_later);
     open.filter(is_used).for_each(|info| symbols.assume_batch(info, notices));
 
     let mut inputs = Vec::new();
@@ -115,7 +116,7 @@ pub fn resolve(
         let shape = given.unwrap_or_else(|| symbols.shape(info, &mut flags));
         let fits = checked_elements(&shape).at(|| format!("input {name:?}"));
         match element_type(info).and_then(|kind| fits.map(|_| kind)) {
-            Ok(kind) if flags.is_empty() => {
+            Ok(kind) if flags.is_empty() || options.sizes_later => {
                 let symbols = open_sizes(info, shape.len());
                 inputs.push(Input { name: name.clone(), kind, shape, symbols });
             }

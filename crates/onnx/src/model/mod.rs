@@ -64,6 +64,8 @@ pub struct ReadOptions {
     pub input_values: Vec<(String, f64)>,
     /// The seed with which to fill a model that is stored without its weights.
     pub random_weights: Option<u64>,
+    /// Whether every open size is 1 for now, since the caller will set the inputs' shapes itself.
+    pub sizes_later: bool,
 }
 
 /// The versions of the standard operator set whose meaning pimc knows.
@@ -136,6 +138,20 @@ impl Onnx {
     /// The tensors that a node reads, or that are outputs.
     pub fn used_names(&self) -> HashSet<&str> {
         used_names(&self.nodes, &self.outputs)
+    }
+
+    /// After a change of its outputs or its nodes: puts the nodes in order, and leaves out those
+    /// that are dead, with their constants and inputs.
+    pub fn drop_unused(&mut self) -> Result<()> {
+        let nodes = std::mem::take(&mut self.nodes);
+        let is_given = |name: &str| {
+            self.constants.contains_key(name) || self.inputs.iter().any(|input| input.name == name)
+        };
+        self.nodes = live_in_order(nodes, self.outputs.iter().map(String::as_str), is_given)?;
+        let used = used_names(&self.nodes, &self.outputs);
+        self.constants.retain(|name, _| used.contains(&**name));
+        self.inputs.retain(|input| used.contains(&*input.name));
+        Ok(())
     }
 
     /// The model with no `inputs` yet, and those as the file describes them.

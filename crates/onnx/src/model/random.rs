@@ -3,16 +3,23 @@
 use super::proto::NodeProto;
 use super::{NodeExt, Stored};
 use pimc_base::tensor::DataType;
+use pimc_base::{Result, too_large};
 use rand::{Rng, SeedableRng};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 /// The external-data location that marks an initializer as left out.
 pub const LOCATION: &str = "pimc-random-weights";
-/// Weights that one model may ask for.
-pub const MAX_ELEMENTS: usize = 1 << 29;
+/// The most values that are drawn for one model. A larger one's tensors overlap.
+pub const MOST_DRAWN: usize = 1 << 29;
+/// The most weights that one model may ask for.
+const MOST_WEIGHTS: usize = 1 << 38;
 
 const PASS_THROUGH: [&str; 6] =
     ["Identity", "Cast", "Reshape", "Unsqueeze", "Squeeze", "Transpose"];
+
+/// The name, the type and the shape of a tensor that is left out.
+pub type Wanted = (String, DataType, Vec<usize>);
 
 /// The first reader of each tensor, with the tensor's position among its inputs.
 pub struct Readers<'a>(FxHashMap<&'a str, (&'a NodeProto, usize)>);
@@ -27,23 +34,47 @@ impl<'a> Readers<'a> {
 
     /// The values depend only on the seed, the name and the tensor's use.
     pub fn fill(&self, name: &str, kind: DataType, shape: Vec<usize>, seed: u64) -> Stored {
-        let (mean, deviation) = self.distribution(name, &shape);
-        let centre = mean as f32;
-        let half_width = (deviation * 3f64.sqrt()) as f32;
-        let key =
-            name.bytes().fold(seed, |key, byte| (key ^ u64::from(byte)).wrapping_mul(FNV_PRIME));
-        let mut random = rand_pcg::Pcg32::seed_from_u64(key);
-        let mut draw =
-            || centre + half_width * (random.next_u32() as i32 as f32 / -(i32::MIN as f32));
-        let mut bytes = vec![0; shape.iter().product::<usize>() * kind.bytes()];
-        match kind {
-            DataType::F16 => {
-                bytes.as_chunks_mut().0.fill_with(|| half::f16::from_f32(draw()).to_le_bytes());
-            }
-            DataType::F64 => bytes.as_chunks_mut().0.fill_with(|| f64::from(draw()).to_le_bytes()),
-            _ => bytes.as_chunks_mut().0.fill_with(|| draw().to_le_bytes()),
+        let distribution = self.distribution(name, &shape);
+        drawn(name, kind, shape, distribution, seed)
+    }
+
+    /// For a model that is too large to have each value drawn. The tensors of one distribution are
+    /// slices of one pool, each an element further on, so they differ and take no memory of their own.
+    pub fn fill_from_pools(&self, wanted: Vec<Wanted>, seed: u64) -> Result<Vec<(String, Stored)>> {
+        let elements = |(.., shape): &Wanted| shape.iter().product::<usize>();
+        let total = wanted.iter().map(elements).fold(0, usize::saturating_add);
+        if total > MOST_WEIGHTS {
+            too_large!("{total} random weights are more than the limit of {MOST_WEIGHTS}");
         }
-        Stored { kind, shape, bytes: bytes.into() }
+        let mut pools = BTreeMap::<_, Vec<Wanted>>::new();
+        for tensor in wanted {
+            let (mean, deviation) = self.distribution(&tensor.0, &tensor.2);
+            pools
+                .entry((mean.to_bits(), deviation.to_bits(), tensor.1.code()))
+                .or_default()
+                .push(tensor);
+        }
+        let length =
+            |pool: &Vec<Wanted>| pool.iter().map(elements).fold(0, usize::max) + pool.len();
+        let lengths: usize = pools.values().map(length).sum();
+        if lengths > 4 * MOST_DRAWN {
+            too_large!(
+                "the largest random weights have {lengths} values, past the limit of {}",
+                4 * MOST_DRAWN
+            );
+        }
+        let mut filled = Vec::new();
+        for pool in pools.into_values() {
+            let (name, kind, shape) = &pool[0];
+            let all = drawn(name, *kind, vec![length(&pool)], self.distribution(name, shape), seed);
+            for (start, tensor) in pool.into_iter().enumerate() {
+                let end = start + elements(&tensor);
+                let (name, kind, shape) = tensor;
+                let bytes = all.bytes.slice(start * kind.bytes()..end * kind.bytes());
+                filled.push((name, Stored { kind, shape, bytes }));
+            }
+        }
+        Ok(filled)
     }
 
     /// A mean and a standard deviation.
@@ -97,6 +128,30 @@ impl<'a> Readers<'a> {
     fn next(&self, node: &NodeProto) -> Option<(&'a NodeProto, usize)> {
         self.0.get(node.writes().next()?).copied()
     }
+}
+
+/// Uniform values with this mean and deviation.
+fn drawn(
+    name: &str,
+    kind: DataType,
+    shape: Vec<usize>,
+    (mean, deviation): (f64, f64),
+    seed: u64,
+) -> Stored {
+    let centre = mean as f32;
+    let half_width = (deviation * 3f64.sqrt()) as f32;
+    let key = name.bytes().fold(seed, |key, byte| (key ^ u64::from(byte)).wrapping_mul(FNV_PRIME));
+    let mut random = rand_pcg::Pcg32::seed_from_u64(key);
+    let mut draw = || centre + half_width * (random.next_u32() as i32 as f32 / -(i32::MIN as f32));
+    let mut bytes = vec![0; shape.iter().product::<usize>() * kind.bytes()];
+    match kind {
+        DataType::F16 => {
+            bytes.as_chunks_mut().0.fill_with(|| half::f16::from_f32(draw()).to_le_bytes());
+        }
+        DataType::F64 => bytes.as_chunks_mut().0.fill_with(|| f64::from(draw()).to_le_bytes()),
+        _ => bytes.as_chunks_mut().0.fill_with(|| draw().to_le_bytes()),
+    }
+    Stored { kind, shape, bytes: bytes.into() }
 }
 
 const FNV_PRIME: u64 = 0x0100_0000_01b3;

@@ -5,10 +5,10 @@ use super::external::ExternalFiles;
 use super::file::open;
 use super::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto};
 use super::subgraphs::subgraphs_mut;
-use super::{Half, NodeExt, ReadOptions, Stored, functions, inputs};
+use super::{Half, NodeExt, Onnx, ReadOptions, Stored, functions, inputs};
 use bytes::Bytes;
 use pimc_base::error::Context;
-use pimc_base::tensor::DataType;
+use pimc_base::tensor::{DataType, Input};
 use pimc_base::{Error, Result, too_large};
 use prost::Message;
 use std::collections::BTreeSet;
@@ -48,6 +48,22 @@ pub fn encode(
         functions: Vec::new(),
     };
     model.encode_to_vec()
+}
+
+impl Onnx {
+    /// Its file, with the inputs' present shapes.
+    pub fn to_file(&self) -> Vec<u8> {
+        let constants = self.constants.iter().map(|(name, stored)| (&**name, stored.clone()));
+        let input =
+            |own: &Input| inputs::value_info(&own.name, own.kind.computed(), Some(&own.shape));
+        let output = |name: &String| {
+            let kind = self.output_kinds.get(name).map_or(DataType::F32, |kind| kind.computed());
+            inputs::value_info(name, kind, None)
+        };
+        let inputs = self.inputs.iter().map(input).collect();
+        let outputs = self.outputs.iter().map(output).collect();
+        encode(self.opset, &self.nodes, &Vec::from_iter(constants), inputs, outputs)
+    }
 }
 
 fn tensor(name: &str, stored: &Stored) -> Bytes {
@@ -122,11 +138,16 @@ fn filled(path: &Path, seed: u64) -> Result<ModelProto> {
 
     let names = initializer_names(graph)?;
     let constants = initializers(graph, &nodes, &mut files, &options)?;
+    require_one_file(constants.values().map(|constant| constant.bytes.len()).sum())?;
     graph.input.retain(|info| constants.contains_key(&info.name) || !names.contains(&info.name));
     graph.initializer = constants.into_iter().map(|(name, data)| tensor(&name, &data)).collect();
     files.maps.require_unchanged()?;
-    if model.encoded_len() > i32::MAX as usize {
+    require_one_file(model.encoded_len()).map(|()| model)
+}
+
+fn require_one_file(bytes: usize) -> Result<()> {
+    if bytes > i32::MAX as usize {
         too_large!("with its weights the model is past the 2 GiB that one ONNX file can hold");
     }
-    Ok(model)
+    Ok(())
 }

@@ -74,6 +74,11 @@ pub trait ProgramSource: Sync {
     fn stream(&self, core: usize, take: &mut dyn FnMut(&[Instruction]) -> Result<()>)
     -> Result<()>;
 
+    /// Whether the programs keep state in the scratchpads, so that samples cannot overlap.
+    fn keeps_state(&self) -> bool {
+        false
+    }
+
     /// Once a core has been streamed: ascending, an instruction and the layer that runs from there.
     fn layer_spans(&self, _core: usize) -> Vec<(u32, u32)> {
         Vec::new()
@@ -105,7 +110,8 @@ pub fn measure(
     monitor: &Monitor,
 ) -> Result<Figures> {
     let decoded = Decoded::new(programs, model, monitor)?;
-    Ok(figures(&decoded, &mut NoRecord, |core| programs.layer_spans(core))?.0)
+    let spans = |core| programs.layer_spans(core);
+    Ok(figures(&decoded, programs.keeps_state(), &mut NoRecord, spans)?.0)
 }
 
 /// The figures, and where the time goes. Without a manifest, work on padding cannot be told from
@@ -120,7 +126,8 @@ pub fn analyse(
     let decoded = Decoded::new(programs, model, monitor)?;
     let mut log = Log::new(&decoded)?;
     let spans = |core| debug.and_then(|debug| debug.spans.get(core)).cloned().unwrap_or_default();
-    let (figures, last) = figures(&decoded, &mut log, spans)?;
+    let keeps_state = manifest.is_some_and(|manifest| !manifest.state.is_empty());
+    let (figures, last) = figures(&decoded, keeps_state, &mut log, spans)?;
     let on_sample = debug.and(manifest).and_then(|manifest| works_on_sample(programs, manifest));
     Ok(Analysis::new(&decoded, debug, on_sample.as_deref(), log, last, figures))
 }
@@ -128,19 +135,24 @@ pub fn analyse(
 /// Also gives the end of the single run, from which `recorder` can trace the critical path back.
 fn figures<R: Recorder + Send>(
     decoded: &Decoded,
+    keeps_state: bool,
     recorder: &mut R,
     layer_spans: impl Fn(usize) -> Vec<(u32, u32)>,
 ) -> Result<(Figures, record::Moment<R::Mark>)> {
     let repeated = |rounds| fabric::simulate(decoded, rounds, &mut NoRecord).map(|end| end.at);
-    let ((once, twice), four_times) =
-        rayon::join(|| (fabric::simulate(decoded, 1, recorder), repeated(2)), || repeated(4));
-    let last = once?;
-    let twice = twice?;
-    let four_times = four_times?;
+    let (last, interval_ns) = if keeps_state {
+        let last = fabric::simulate(decoded, 1, recorder)?;
+        (last, ns(last.at))
+    } else {
+        let ((once, twice), four_times) =
+            rayon::join(|| (fabric::simulate(decoded, 1, recorder), repeated(2)), || repeated(4));
+        let last = once?;
+        let twice = twice?;
+        // Filling and draining the pipeline of layers is in both runs, and cancels.
+        (last, ns(four_times?.saturating_sub(twice)) / 2.0)
+    };
     let control_pj = control::energy_pj(decoded)?;
     let energy = energy::by_component(decoded, &control_pj, ns(last.at));
-    // Filling and draining the pipeline of layers is in both runs, and cancels.
-    let interval_ns = ns(four_times.saturating_sub(twice)) / 2.0;
     let leakage_mw = decoded.leakage().total();
     let strict = decoded.programs.target();
     let omitted_mw = strict.leakage(strict.core_count()).total() - leakage_mw;
