@@ -79,11 +79,7 @@ pub fn verify(
         MeasuredOn::Input | MeasuredOn::Noise => Some(found),
     };
     let chip = judged.map(|found| ChipFidelity::new(found, measured_on, options.min_snr_db));
-    // A router that picks another expert for one of a few made-up tokens changes all its results,
-    // so only real samples, or a floor that was asked for, can condemn the chip.
-    let is_inconclusive =
-        measured_on == MeasuredOn::Noise && model.experts.is_some() && options.min_snr_db.is_none();
-    if let Some(chip) = chip.as_ref().filter(|_| is_physical && !is_inconclusive) {
+    if let Some(chip) = chip.as_ref().filter(|_| is_physical) {
         chip.require_floor()?;
     }
     let has_samples = chip.is_some() && measured_on != MeasuredOn::Noise;
