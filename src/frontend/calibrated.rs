@@ -36,6 +36,25 @@ impl Calibrated {
         keys.filter_map(|key| Some((key, *self.ranges.get(&text(real, key))?))).collect()
     }
 
+    /// For the same model in other shapes. That may re-index a tensor where this did not, and each
+    /// such gather gets the ranges of what it reads.
+    pub(super) fn extended_to(&self, real: &Graph) -> Self {
+        let mut extended = self.clone();
+        for node in real.order() {
+            let (Op::Gather(_), &[operand]) = (&real[node].op, &*real.operands(node)) else {
+                continue;
+            };
+            if extended.ranges.contains_key(&real[node].name) {
+                continue;
+            }
+            for key in [RangeKey::Tensor, RangeKey::Outliers] {
+                let range = extended.ranges.get(&text(real, key(operand))).copied();
+                extended.ranges.extend(range.map(|range| (text(real, key(node)), range)));
+            }
+        }
+        extended
+    }
+
     /// Whether `earlier` has ranges, and this has each of them.
     pub(super) fn has_ranges_of(&self, earlier: &Self) -> bool {
         !earlier.ranges.is_empty()

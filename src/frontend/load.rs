@@ -110,6 +110,10 @@ pub(super) fn from_onnx(
         rounding_notices: 0,
     };
     match precision {
+        Some(precision) if options.has_other_shapes => {
+            let calibrated = options.calibrated.extended_to(&model.graph);
+            model.into_int8(&LoadOptions { calibrated, ..options.clone() }, precision)
+        }
         Some(precision) => model.into_int8(options, precision),
         None => Ok(Model { source: source.map(Arc::new), ..model }),
     }

@@ -56,6 +56,9 @@ pub struct LoadOptions {
     /// The folder with the tokenizer for a text, if the model has been copied away from it.
     #[serde(skip)]
     pub(crate) tokenizer: Option<PathBuf>,
+    /// Whether `calibrated` is of the model in other shapes.
+    #[serde(skip)]
+    pub(crate) has_other_shapes: bool,
     /// What an earlier calibration found, in place of its samples.
     #[serde(skip)]
     pub(crate) calibrated: Calibrated,

@@ -73,6 +73,7 @@ impl DecoderPhases {
             skips_trials: !job.writes_bundles() && model.counter().is_none(),
             last_scores: step.can_keep_last_scores(),
             calibration: None,
+            has_other_shapes: true,
             calibrated: model_for(&model, job.chip, &job.request.options)?.calibrated.clone(),
             ..loading
         };

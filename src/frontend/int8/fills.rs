@@ -83,19 +83,11 @@ pub fn saturating<'a>(
 }
 
 /// Whether the node's range must reach out to its saturated fills. Arithmetic, and the host's
-/// Softmax, need a masked value to lie well below the real ones.
+/// Softmax, need a masked value to lie well below the real ones. A product with a selector passes
+/// masked values on.
 fn needs_margin(graph: &Graph, id: NodeId) -> bool {
-    let is_map = |&reader: &NodeId| matches!(graph[reader].op, Op::Map(_));
-    graph.is_output(id) || graph.consumers(id).iter().any(is_map) || feeds_product(graph, id)
-}
-
-/// A product with a selector passes masked values on.
-fn feeds_product(graph: &Graph, id: NodeId) -> bool {
-    graph.consumers(id).into_iter().any(|reader| match graph[reader].op {
-        Op::Product => true,
-        Op::Gather(_) => feeds_product(graph, reader),
-        _ => false,
-    })
+    let computes = |reader: NodeId| matches!(graph[reader].op, Op::Map(_) | Op::Product);
+    graph.is_output(id) || masks::readers_through_gathers(graph, id).into_iter().any(computes)
 }
 
 /// How far out the node's range need go for its masked values. For a Softmax's scores, a margin

@@ -58,11 +58,27 @@ pub fn fill_magnitude(graph: &Graph, id: NodeId, unmasked: &Ranges) -> f32 {
 /// The largest real magnitude in the node, in its operands, and in what its readers combine it
 /// with.
 fn largest_nearby(graph: &Graph, id: NodeId, unmasked: &Ranges) -> f32 {
-    let readers = graph.consumers(id).into_iter().chain([id]);
+    let readers = readers_through_gathers(graph, id).into_iter().chain([id]);
     let meets_fill = |&reader: &NodeId| !matches!(graph[reader].op, Op::Linear(_));
     let operands = readers.filter(meets_fill).flat_map(|reader| graph.operands(reader));
     let ends = operands.chain([id]).filter_map(|near| unmasked.of_tensor(near)).flatten();
     ends.fold(0.0, |largest: f32, end| largest.max(end.abs()))
+}
+
+/// A node's readers, and those of each gather among them. A batch's mask is repeated for each head
+/// before it meets the scores.
+pub fn readers_through_gathers(graph: &Graph, id: NodeId) -> Vec<NodeId> {
+    let mut readers = graph.consumers(id);
+    let mut next = 0;
+    while let Some(&reader) = readers.get(next) {
+        if matches!(graph[reader].op, Op::Gather(_)) {
+            let mut further = graph.consumers(reader);
+            further.retain(|one| !readers.contains(one));
+            readers.extend(further);
+        }
+        next += 1;
+    }
+    readers
 }
 
 /// Adds [`RangeKey::Fills`] for the node, if it has any. `unmasked` has the ranges without masked

@@ -80,6 +80,34 @@ fn under_int8_the_prefill_has_the_bits_of_the_decode_step() {
 }
 
 #[test]
+fn a_batch_of_several_heads_has_a_prefill_under_int8() {
+    let text = "input_ids = ids BxT; position_ids = ids BxT; attention_mask = ids BxP+T
+        past_key = input Bx2xPx8; past_value = input Bx2xPx8
+        words = Gather w24x16 input_ids; x = Mul words 9.0
+        sums = CumSum attention_mask i1; counts = Unsqueeze sums [1,2]; own = Unsqueeze position_ids [1,3]
+        later = Sub counts own; seen = Less later i2; given = Cast attention_mask to=9; held = Unsqueeze given [1,2]
+        open = And seen held; mask = Where open 0.0 -inf
+        qa = MatMul x w16x16; qb = Reshape qa [0,0,2,8]; q = Transpose qb perm=[0,2,1,3]
+        ka = MatMul x w16x16; kb = Reshape ka [0,0,2,8]; k = Transpose kb perm=[0,2,1,3]
+        va = MatMul x w16x16; vb = Reshape va [0,0,2,8]; v = Transpose vb perm=[0,2,1,3]
+        present_key = Concat past_key k axis=2; present_value = Concat past_value v axis=2
+        keys = Transpose present_key perm=[0,1,3,2]; raw = MatMul q keys; scores = Add raw mask
+        shares = Softmax scores; ya = MatMul shares present_value; yb = Transpose ya perm=[0,2,1,3]
+        y = Reshape yb [0,0,16]; sum = Add x y; last = Tanh sum; logits = MatMul last w16x24
+        output logits present_key present_value";
+    let sandbox = Sandbox::new();
+    sandbox.write("lm/model.onnx", Net::parse(text).encode());
+    let flags = "--tokens 4 --chip reram-edge --cores 4";
+    let alone = generate(&sandbox, &format!("{PROMPT_FLAG} {flags} --exact"));
+    for prompt in [&format!("{PROMPT_FLAG} --exact --verify"), "--prompt-length 7"] {
+        let pair = generate(&sandbox, &format!("{prompt} {flags} --sequences 2"));
+        assert_eq!(phases(&pair), ["prefill 1x7", "decode 3x1"]);
+        let sequences = pair["sequences"].as_array().unwrap();
+        assert!(sequences.iter().all(|own| tokens(own) == tokens(&alone)), "{sequences:?}");
+    }
+}
+
+#[test]
 fn kept_bundles_are_like_any_other() {
     let sandbox = with_decoder(1);
     let result = generate(&sandbox, &format!("{PROMPT_FLAG} --tokens 4 -o kept"));
