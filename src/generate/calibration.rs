@@ -7,15 +7,19 @@ use super::plan::Plan;
 use super::sequences;
 use super::source::Source;
 use crate::frontend::{LoadOptions, Model, StateStream};
-use crate::tokens::{IDS, SequencePosition, TokenInputs, scores};
+use crate::tokens::{IDS, SequencePosition, TokenInputs, folder_of, read_text, scores};
 use pimc_base::tensor::{Array, Arrays};
-use pimc_base::{Result, npy};
+use pimc_base::{Result, npy, usage};
 use pimc_bundle::Numerics;
+use std::path::Path;
 
 const SAMPLES_FILE: &str = "the prompt and what follows it";
 /// Each of an encoder-decoder's samples holds all of the encoder's results, so they are limited to
 /// this many values.
 const MOST_VALUES: usize = 1 << 26;
+
+/// Of an encoder's samples that are cut from a text.
+const MOST_ROWS: usize = 64;
 
 pub const NOTICE: &str = "the ranges are calibrated on this prompt and the float model's own \
     answer, which flatters the integers; give --calibrate other text for a fair test";
@@ -28,6 +32,19 @@ pub fn is_needed(job: &Job, model: &Model) -> bool {
 pub fn use_samples(loading: &mut LoadOptions, samples: Arrays) {
     loading.memory.insert_arrays(SAMPLES_FILE, samples);
     loading.calibration = Some(SAMPLES_FILE.into());
+}
+
+/// A text as samples for an encoder whose input has this shape.
+pub fn rows_of_text(job: &Job, path: &Path, shape: &[usize]) -> Result<Array> {
+    let tokenizer = job.loading.tokenizer.as_deref().unwrap_or(folder_of(&job.checkpoint.step));
+    let mut tokens = read_text(path, &[tokenizer], &job.loading.memory)?;
+    let each: usize = shape.iter().product();
+    let count = (tokens.len() / each).min(MOST_ROWS);
+    if count == 0 {
+        usage!("{} has {} tokens, and the encoder takes {each}", path.display(), tokens.len());
+    }
+    tokens.truncate(count * each);
+    Ok(Array::integers([&[count], shape].concat(), tokens))
 }
 
 /// The steps by which a float decoder answers the prompt.

@@ -13,7 +13,10 @@ const MOST_STEPS: u64 = 1_000_000;
 /// The text up to where the model's answer begins.
 pub fn wrapped(checkpoint: &Checkpoint, turn: &str) -> Result<String> {
     let config: Value = checkpoint.json(CONFIG_FILE)?.unwrap_or_default();
-    let template = match (checkpoint.file(TEMPLATE_FILE), config["chat_template"].as_str()) {
+    let mut named = config["chat_template"].as_array().into_iter().flatten();
+    let usual = named.find(|own| own["name"] == "default").map(|own| &own["template"]);
+    let inline = usual.unwrap_or(&config["chat_template"]).as_str();
+    let template = match (checkpoint.file(TEMPLATE_FILE), inline) {
         (Some(path), _) => encoding::read_text(&path).map_err(|cause| Error::io(&path, cause))?,
         (None, Some(text)) => text.into(),
         (None, None) => usage!("--chat needs a {TEMPLATE_FILE}, or a template in {CONFIG_FILE}"),
@@ -35,6 +38,7 @@ pub fn wrapped(checkpoint: &Checkpoint, turn: &str) -> Result<String> {
         add_generation_prompt => true,
         bos_token => token("bos_token"),
         eos_token => token("eos_token"),
+        pad_token => token("pad_token"),
     };
     jinja.render_str(&template, values).map_err(unusable)
 }

@@ -37,6 +37,8 @@ pub struct TokenConfig {
     pub forced_decoder_ids: Vec<(usize, Option<i64>)>,
     pub suppress_tokens: Vec<i64>,
     pub begin_suppress_tokens: Vec<i64>,
+    pub language: Option<String>,
+    pub task: Option<String>,
     pub lang_to_id: BTreeMap<String, i64>,
     pub task_to_id: BTreeMap<String, i64>,
     pub no_timestamps_token_id: Option<i64>,
@@ -46,6 +48,9 @@ pub struct TokenConfig {
     num_beams: Option<f64>,
     repetition_penalty: Option<f64>,
     no_repeat_ngram_size: Option<f64>,
+    min_length: Option<f64>,
+    min_new_tokens: Option<f64>,
+    bad_words_ids: Vec<Value>,
     do_sample: bool,
 }
 
@@ -142,6 +147,9 @@ impl TokenConfig {
             ("num_beams", self.num_beams > Some(1.0)),
             ("repetition_penalty", self.repetition_penalty.is_some_and(|own| own != 1.0)),
             ("no_repeat_ngram_size", self.no_repeat_ngram_size > Some(0.0)),
+            ("min_length", self.min_length > Some(0.0)),
+            ("min_new_tokens", self.min_new_tokens > Some(0.0)),
+            ("bad_words_ids", !self.bad_words_ids.is_empty()),
             ("do_sample", self.do_sample && !samples),
         ];
         all.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name).collect()

@@ -79,20 +79,33 @@ impl DecoderPhases {
         };
         drop(model);
         let sizes = StepSizes { tokens: plan.chunk, ..sizes };
-        let mut prefill = None;
-        match (plan.chunk > 1).then(|| prefill_of(job, step, sizes, &loading, &compiled)) {
-            Some(Ok((model, compiled))) => {
-                let phase = job.finish(PREFILL, &compiled, repeats, &model)?;
-                prefill = Some(Phase { model: step.command(sizes, &loading)?, ..phase });
+        let prefill = |loading: &LoadOptions| {
+            let (model, compiled) = prefill_of(job, step, sizes, loading, &compiled)?;
+            Ok((model, compiled, step.command(sizes, loading)?))
+        };
+        // The scoring layer may be rounded in another way behind the choice of the last position.
+        let or_with_all_scores = |error: Error| {
+            if error.is_fatal() || !loading.last_scores {
+                return Err(error);
+            }
+            prefill(&LoadOptions { last_scores: false, ..loading.clone() })
+        };
+        let prefill = match (plan.chunk > 1).then(|| prefill(&loading).or_else(or_with_all_scores))
+        {
+            Some(Ok((model, compiled, command))) => {
+                Some(Phase { model: command, ..job.finish(PREFILL, &compiled, repeats, &model)? })
             }
             Some(Err(error)) if error.is_fatal() => return Err(error),
-            Some(Err(error)) => job.request.monitor.notice(&format!(
-                "the prompt is taken token by token, since no prefill of {} tokens goes with the \
-                 decode step: {error}",
-                plan.chunk
-            )),
-            None => {}
-        }
+            Some(Err(error)) => {
+                job.request.monitor.notice(&format!(
+                    "the prompt is taken token by token, since no prefill of {} tokens goes with \
+                     the decode step: {error}",
+                    plan.chunk
+                ));
+                None
+            }
+            None => None,
+        };
         Ok(Self { decode, prefill, sampled_blocks: placement.sampled_blocks() })
     }
 

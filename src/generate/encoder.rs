@@ -6,6 +6,7 @@ use super::source::Source;
 use crate::compile::on_enough_chips;
 use crate::frontend::{EncoderFile, LoadOptions, Model, StepFile};
 use crate::options::Options;
+use crate::tokens::is_text;
 use pimc_base::Result;
 use pimc_base::tensor::Arrays;
 use pimc_sim::{Draw, Run};
@@ -35,6 +36,10 @@ impl EncoderPhase {
             last_scores: false,
             ..job.loading.clone()
         };
+        if let Some(text) = job.loading.calibration.as_deref().filter(|path| is_text(path)) {
+            let rows = calibration::rows_of_text(job, text, &source.array.shape)?;
+            calibration::use_samples(&mut loading, [(file.source.name.clone(), rows)].into());
+        }
         let mut model = EncoderFile::load(&joined, &loading)?;
         if calibration::is_needed(job, &model) {
             calibration::use_samples(&mut loading, inputs.clone());

@@ -49,7 +49,11 @@ impl<'a> Job<'a> {
         chip: &'a Chip,
         request: &'a GenerationRequest,
     ) -> Result<Self> {
-        let loading = LoadOptions { monitor: request.monitor.clone(), ..request.loading.clone() };
+        let loading = LoadOptions {
+            monitor: request.monitor.clone(),
+            tokenizer: checkpoint.file(TOKENIZER_FILE),
+            ..request.loading.clone()
+        };
         let mut job = Self { checkpoint, chip, request, loading, tokenizer: None };
         job.check_output()?;
         request.monitor.notices(chip.notices());
@@ -168,8 +172,13 @@ impl<'a> Job<'a> {
 
     /// So that `pimc run` can take a text.
     pub fn keep_tokenizer(&self) -> Result<()> {
-        let from = self.checkpoint.file(TOKENIZER_FILE).filter(|_| self.request.output.is_some());
-        let Some(from) = from else { return Ok(()) };
+        let Some(folder) = &self.request.output else { return Ok(()) };
+        let Some(from) = self.checkpoint.file(TOKENIZER_FILE) else {
+            let other = folder.join(TOKENIZER_FILE);
+            let notice = || format!("{} stays, though it is not this model's", other.display());
+            self.request.monitor.notices(other.exists().then(notice));
+            return Ok(());
+        };
         let bytes = std::fs::read(&from).map_err(|cause| Error::io(&from, cause))?;
         self.keep(TOKENIZER_FILE, &bytes).map(drop)
     }
@@ -177,6 +186,10 @@ impl<'a> Job<'a> {
     /// A bundle that an earlier generation kept would not go with the new ones.
     pub fn remove_earlier(&self, phase: &str) -> Result<()> {
         let Some(folder) = self.bundle_folder(phase) else { return Ok(()) };
+        let joined = folder.with_file_name(EncoderFile::JOINED);
+        if phase == ENCODER && folder.is_dir() && joined.is_file() {
+            std::fs::remove_file(&joined).map_err(|cause| Error::io(&joined, cause))?;
+        }
         pimc_bundle::remove(&folder).map_err(|cause| Error::io(&folder, cause))
     }
 

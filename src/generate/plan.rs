@@ -5,6 +5,7 @@ use super::phase::Job;
 use super::source::Source;
 use crate::frontend::StepFile;
 use pimc_base::{Result, usage};
+use std::collections::BTreeMap;
 
 const USUAL_TOKENS: usize = 64;
 /// Of a chunk, over all sequences. Programs are unrolled, so they grow with it.
@@ -32,11 +33,28 @@ impl Plan {
         let opening = if source.is_encoded { opening(config)? } else { Vec::new() };
         let prompt = if source.is_encoded { opening.len() } else { source.length() };
         let room = config.positions().map(|all| all.saturating_sub(prompt));
-        let usual =
-            room.filter(|&room| room > 0).map_or(USUAL_TOKENS, |room| room.min(USUAL_TOKENS));
-        let tokens = job.request.tokens.unwrap_or(usual);
-        // The last new token is never fed, and a step sees its own besides the cache.
-        let cached = (prompt + tokens - 2).max(1);
+        let tokens = job
+            .request
+            .tokens
+            .unwrap_or(room.map_or(USUAL_TOKENS, |room| room.clamp(1, USUAL_TOKENS)));
+        // The last new token is never fed.
+        let fed = prompt + tokens - 1;
+        if let Some(positions) = config.positions().filter(|&positions| positions < fed) {
+            job.request.monitor.notice(&format!(
+                "the model was made for {positions} positions, and the prompt and the new tokens take {fed}"
+            ));
+        }
+        // A step sees its own token besides the cache.
+        let needed = (fed - 1).max(1);
+        let cached = match job.loading.dims.iter().find(|(name, _)| step.counts_entries(name)) {
+            Some((name, &given)) if given < needed => {
+                usage!(
+                    "--dim {name}={given} is too short: the prompt and the new tokens need {needed}"
+                )
+            }
+            Some((_, &given)) => given,
+            None => needed,
+        };
 
         let mut most = job.request.chunk.unwrap_or(USUAL_CHUNK / source.sequences());
         if source.is_encoded || !step.takes_chunks() {
@@ -74,13 +92,25 @@ fn opening(config: &TokenConfig) -> Result<Vec<Vec<i64>>> {
     } else {
         // A multilingual speech model names the language that it hears, and is then told its task.
         let token = |position| forced(position).and_then(|(_, token)| *token);
-        opening.push(token(1).map_or(languages, |own| vec![own]));
-        let task = token(2).or(config.task_to_id.get("transcribe").copied());
+        let language = named(config.language.as_deref(), &config.lang_to_id)?.or(token(1));
+        opening.push(language.map_or(languages, |own| vec![own]));
+        let task = named(config.task.as_deref(), &config.task_to_id)?.or(token(2));
+        let task = task.or(config.task_to_id.get("transcribe").copied());
         opening.extend(task.map(|own| vec![own]));
     }
     let plain = config.no_timestamps_token_id.map(|token| vec![token]);
     opening.extend(plain.filter(|own| !opening.contains(own)));
     Ok(opening)
+}
+
+/// The token of a language or a task that the configuration names.
+fn named(name: Option<&str>, tokens: &BTreeMap<String, i64>) -> Result<Option<i64>> {
+    let Some(name) = name else { return Ok(None) };
+    let Some(&token) = tokens.get(name).or_else(|| tokens.get(&format!("<|{name}|>"))) else {
+        let known = Vec::from_iter(tokens.keys().map(|own| own.trim_matches(['<', '|', '>'])));
+        usage!("the model's configuration names {name:?}; put one of {} there", known.join(", "));
+    };
+    Ok(Some(token))
 }
 
 #[cfg(test)]
@@ -99,5 +129,9 @@ mod tests {
             "lang_to_id": {"de": 3, "en": 4}, "no_timestamps_token_id": 8}"#;
         let found = opening(&serde_json::from_str(config).unwrap()).unwrap();
         assert_eq!(found, [vec![9], vec![3, 4], vec![7], vec![8]]);
+
+        let tuned = r#"{"decoder_start_token_id": 9, "language": "de", "task": "translate",
+            "lang_to_id": {"<|de|>": 3, "<|en|>": 4}, "task_to_id": {"transcribe": 7, "translate": 6}}"#;
+        assert_eq!(opening(&serde_json::from_str(tuned).unwrap()).unwrap(), [[9], [3], [6]]);
     }
 }

@@ -1,7 +1,7 @@
 //! What a generation gives: its tokens, and its phases' costs added up.
 
 use super::decoder::DecoderPhases;
-use super::phase::Phase;
+use super::phase::{ENCODER, Phase};
 use super::plan::Plan;
 use crate::compile::StepCosts;
 use crate::verify::Verification;
@@ -176,8 +176,10 @@ impl Generated {
     }
 
     fn facts(&self) -> Vec<(&'static str, String)> {
+        let has_encoder = self.phases.iter().any(|phase| phase.name == ENCODER);
+        let given = if has_encoder { "that start the decoder" } else { "in the prompt" };
         let mut tokens = format!(
-            "{} in the prompt and {} new, with a cache of {}",
+            "{} {given} and {} new, with a cache of {}",
             count(self.prompt_tokens as u64),
             count(self.new_tokens as u64),
             count(self.cache_length as u64)

@@ -380,7 +380,8 @@ def files(tmp_path_factory):
     write_language_model(folder / "lm")
     np.savez(folder / "state", **STATE)
     shard = pimc.sweep(DIGITS, cores=[1, 2]).json
-    for name, value in {"noisy": NOISY, "pins": PINS, "none": {"layers": {}}, "shard": shard}.items():
+    objects = {"noisy": NOISY, "pins": PINS, "none": {"layers": {}}, "shard": shard}
+    for name, value in objects.items():
         (folder / f"{name}.json").write_text(json.dumps(value))
     (folder / "chip.json").write_text(command("chips", "sram-edge", "--cores", 4).stdout)
     (folder / "models.flags").write_text(f"{DIGITS} --bits 4")

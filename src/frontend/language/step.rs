@@ -57,9 +57,6 @@ impl StepFile {
         if let Some(switch) = branch_switch(&onnx) {
             onnx.fix_inputs(&[(&*switch, 1.0)].into())?;
         }
-        // Its first step makes the keys and values of cross-attention, and its later ones only
-        // pass something on under their names.
-        onnx.outputs.retain(|name| !is_context(name));
         let pairs = state_pairs(&onnx, options)?;
         let symbols = onnx.inputs.iter().flat_map(|input| input.symbols.iter().flatten());
         let symbols = BTreeSet::from_iter(symbols);
@@ -98,6 +95,17 @@ impl StepFile {
     pub fn context(&self) -> Vec<&str> {
         let names = self.roles.iter().filter(|(_, role)| **role == Role::Context);
         names.map(|(name, _)| &**name).filter(|name| !name.contains("mask")).collect()
+    }
+
+    /// Whether this names the length of its caches.
+    pub fn counts_entries(&self, symbol: &str) -> bool {
+        let mut states = self
+            .onnx
+            .inputs
+            .iter()
+            .filter(|own| self.pairs.iter().any(|pair| pair.input == own.name));
+        self.tokens.symbol(0) != Some(symbol)
+            && states.any(|state| state.symbols.iter().flatten().any(|own| own == symbol))
     }
 
     /// The elements of all its constants.

@@ -89,6 +89,10 @@ fn every_token_takes_the_same_step_after_one_run_of_the_encoder() {
     sandbox.line("verify kept/encoder.onnx kept/encoder.pimc").ok();
     generate(&sandbox, &format!("{PROMPT_FLAG} --tokens 6 --chip reram-edge --cores 4 --verify"));
 
+    super::texts::add_tokenizer(&sandbox);
+    sandbox.write("text.txt", String::from_iter((0..60).map(|at| format!("w{} ", at * 7 % WORDS))));
+    generate(&sandbox, &format!("{PROMPT_FLAG} --tokens 6 --calibrate text.txt --verify"));
+
     sandbox.write("lm/generation_config.json", r#"{"forced_decoder_ids": [[1, 7], [2, 11]]}"#);
     let forced = generate(&sandbox, &format!("{PROMPT_FLAG} --tokens 4"));
     assert_eq!(tokens(&forced), from_the_first_step(&sandbox, &[1, 7, 11], 4));

@@ -23,7 +23,7 @@ const INPUTS: &str = "input_ids = ids BxT; position_ids = ids BxT; attention_mas
 
 const BLOCK: &str = "
     past_key_values.#.key = input BxPx16; past_key_values.#.value = input BxPx16
-    n# = LayerNormalization x# p16 w16
+    n# = LayerNormalization x# p16
     q# = MatMul n# w16x16; k# = MatMul n# w16x16; v# = MatMul n# w16x16
     present.#.key = Concat past_key_values.#.key k# axis=1
     present.#.value = Concat past_key_values.#.value v# axis=1
@@ -40,7 +40,7 @@ fn decoder(blocks: usize) -> Net {
         text += &BLOCK.replace("NEXT", &format!("x{}", block + 1)).replace('#', &block.to_string());
         outputs += &format!(" present.{block}.key present.{block}.value");
     }
-    let head = format!("last = LayerNormalization x{blocks} p16 w16; logits = MatMul last w16x24");
+    let head = format!("last = LayerNormalization x{blocks} p16; logits = MatMul last w16x24");
     Net::parse(&format!("{text}; {head}; {outputs}"))
 }
 

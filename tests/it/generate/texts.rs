@@ -3,9 +3,14 @@
 use super::*;
 use serde_json::json;
 
-/// Its words are `w0` to `w23`.
 fn with_tokenizer() -> Sandbox {
     let sandbox = with_decoder(1);
+    add_tokenizer(&sandbox);
+    sandbox
+}
+
+/// Its words are `w0` to `w23`.
+pub fn add_tokenizer(sandbox: &Sandbox) {
     let vocabulary = serde_json::Map::from_iter((0..WORDS).map(|id| (format!("w{id}"), json!(id))));
     let tokenizer = json!({
         "version": "1.0", "added_tokens": [], "normalizer": null, "post_processor": null, "decoder": null,
@@ -13,7 +18,6 @@ fn with_tokenizer() -> Sandbox {
         "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "w0"},
     });
     sandbox.write("lm/tokenizer.json", tokenizer.to_string());
-    sandbox
 }
 
 #[test]

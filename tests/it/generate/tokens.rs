@@ -12,6 +12,7 @@ fn any_chunk_gives_the_tokens_of_a_model_with_no_cache() {
     for (flags, runs) in [
         ("", ["prefill 1x7", "decode 5x1"].as_slice()),
         ("--chunk 3", &["prefill 2x3", "decode 6x1"]),
+        ("--dim P=20", &["prefill 1x7", "decode 5x1"]),
         ("--chunk 1", &["decode 12x1"]),
         ("--chunk 3 --cores 4 --xbar 16 --xbars-per-core 3", &["prefill 2x3", "decode 6x1"]),
     ] {
@@ -86,7 +87,7 @@ fn a_batch_of_several_heads_has_a_prefill_under_int8() {
         words = Gather w24x16 input_ids; x = Mul words 9.0
         sums = CumSum attention_mask i1; counts = Unsqueeze sums [1,2]; own = Unsqueeze position_ids [1,3]
         later = Sub counts own; seen = Less later i2; given = Cast attention_mask to=9; held = Unsqueeze given [1,2]
-        open = And seen held; mask = Where open 0.0 -inf
+        open = And seen held; mask = Where open 0.0 -10000.0
         qa = MatMul x w16x16; qb = Reshape qa [0,0,2,8]; q = Transpose qb perm=[0,2,1,3]
         ka = MatMul x w16x16; kb = Reshape ka [0,0,2,8]; k = Transpose kb perm=[0,2,1,3]
         va = MatMul x w16x16; vb = Reshape va [0,0,2,8]; v = Transpose vb perm=[0,2,1,3]
@@ -156,6 +157,7 @@ fn a_wrong_request_says_what_is_wrong() {
         ("lm --prompt 1 --top-p 2", 2, "--top-p must be"),
         ("lm --prompt 1 --batch 2", 2, "--sequences"),
         ("lm --prompt 1 --dim Q=2", 2, "--dim names \"Q\""),
+        ("lm --prompt-length 40 --tokens 4 --dim P=8", 2, "need 42"),
         ("lm --input rows.npy --sequences 3", 2, "has 2 rows"),
         ("lm --input ragged.npz", 2, "as many tokens"),
         ("lm --input speech.wav", 2, "this model takes tokens"),
