@@ -48,15 +48,19 @@ def run_on(session: onnxruntime.InferenceSession, known: dict[str, Array]) -> li
     return results
 
 
+def whole_sequence(tokens: list[int]) -> dict[str, Array]:
+    ids = np.array([tokens])
+    positions = np.arange(len(tokens))[None]
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": positions}
+
+
 def decoder(folder: Path) -> Scorer:
     """The whole text runs again for each token."""
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     first, *others = session.get_inputs()
 
     def at_once(tokens: list[int]) -> Array:
-        ids = np.array([tokens])
-        known = {"attention_mask": np.ones_like(ids), "position_ids": np.arange(len(tokens))[None]}
-        return np.array(run_on(session, {"input_ids": ids, **known})[0][0, -1])
+        return np.array(run_on(session, whole_sequence(tokens))[0][0, -1])
 
     def step_by_step(tokens: list[int]) -> Array:
         state: dict[str, Array] = {}

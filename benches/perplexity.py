@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from decoding import Array, Subject, whole_sequence
+from decoding import Subject
+from generation import Array, whole_sequence
 from measuring import PIMC, run, table
 from transformers import AutoTokenizer
 

@@ -281,7 +281,7 @@ CASES = {
         ("edge", "--input x.npy --metric snr", {"input": X, "metric": "snr"}),
         (
             "edge",
-            "--input x.npy --metric snr --tokenizer chip.json",
+            "!--input x.npy --metric snr --tokenizer chip.json",
             {"input": X, "metric": "snr", "tokenizer": "chip.json"},
         ),
         ("edge", "--input x.npy --min-snr 900", {"input": X, "min_snr": 900}),
